@@ -1,0 +1,1 @@
+"""Oddsmith beside its peers. Run `python -m benchmarks --help`."""

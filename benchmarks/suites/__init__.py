@@ -1,0 +1,1 @@
+"""One module per table of docs/benchmarks.md."""

@@ -1,0 +1,1 @@
+"""Losses, penalties, matrix blocks, row shards and errors."""

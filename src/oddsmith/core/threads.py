@@ -1,0 +1,123 @@
+"""The one thread pool. Work is cut into pieces that do not depend on its size, so neither do results."""
+
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from oddsmith.core.errors import OptionError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class _Pool:
+    """The process's helper threads, and its hold on BLAS's own."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.executor = ThreadPoolExecutor(max(size - 1, 1), "oddsmith")
+        self.inside = threading.local()
+        self.lock = threading.Lock()
+        self.blas_holders = 0
+        self.blas_limit: Any = None
+        self.blas: Any = None
+        self.modules_seen = 0
+
+    def hold_blas(self) -> None:
+        with self.lock:
+            if self.blas_holders == 0:
+                if self.modules_seen != len(sys.modules):  # an import may have loaded another BLAS
+                    self.blas, self.modules_seen = ThreadpoolController().select(user_api="blas"), len(sys.modules)
+                self.blas_limit = self.blas.limit(limits=1)
+            self.blas_holders += 1
+
+    def release_blas(self) -> None:
+        with self.lock:
+            self.blas_holders -= 1
+            if self.blas_holders == 0:
+                self.blas_limit.restore_original_limits()
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+_pool = _Pool(_usable_cores())
+
+
+def _renew_pool() -> None:
+    global _pool
+    _pool = _Pool(_pool.size)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_pool)  # threads do not survive a fork
+
+
+def thread_count() -> int:
+    return _pool.size
+
+
+def set_threads(count: int | None) -> None:
+    """Use `count` threads from now on, or every usable core if None. Results are the same either way."""
+    if count is not None and count < 1:
+        raise OptionError(f"The number of threads must be at least 1, not {count}.")
+    _pool.size = count or _usable_cores()
+    _pool.executor = ThreadPoolExecutor(max(_pool.size - 1, 1), "oddsmith")
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread. Wrap a whole fit in this: BLAS's idle threads spin, and would slow the pool's."""
+    pool = _pool
+    pool.hold_blas()
+    try:
+        yield
+    finally:
+        pool.release_blas()
+
+
+def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`function` of each item, in order. The caller works too, and nested calls run serially."""
+    pool = _pool
+    waiting = deque(enumerate(items))
+    if len(waiting) < 2 or getattr(pool.inside, "working", False):
+        return [function(item) for _, item in waiting]
+    results: list[Any] = [None] * len(waiting)
+
+    def work() -> None:
+        pool.inside.working = True
+        try:
+            while True:
+                try:
+                    position, item = waiting.popleft()
+                except IndexError:
+                    return
+                results[position] = function(item)
+        finally:
+            waiting.clear()  # after an error or Ctrl-C, the other threads stop at their next item
+            pool.inside.working = False
+
+    with serial_blas():
+        helpers = [pool.executor.submit(work) for _ in range(min(pool.size, len(waiting)) - 1)]
+        try:
+            work()
+        finally:
+            for helper in helpers:
+                if not helper.cancel():
+                    helper.result()
+    return results
+
+
+def even_ranges(length: int, count: int) -> list[tuple[int, int]]:
+    """Cut `range(length)` into at most `count` (start, stop) pieces of nearly equal size."""
+    count = max(min(count, length), 1)
+    return list(pairwise(length * piece // count for piece in range(count + 1)))

@@ -1,0 +1,1 @@
+"""Column encoders: a table in, a matrix out."""

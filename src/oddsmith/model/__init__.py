@@ -1,0 +1,1 @@
+"""Training from a table, the trained model and its file."""

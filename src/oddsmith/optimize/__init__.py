@@ -1,0 +1,1 @@
+"""Solvers, schedules and the gradient check."""

@@ -1,0 +1,1 @@
+"""Plots and the HTML page, drawn from plain results."""

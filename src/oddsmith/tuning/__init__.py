@@ -1,0 +1,1 @@
+"""Validation splits and the search for penalties."""
