@@ -1,0 +1,56 @@
+"""What each step of a descent is given: its rate and its rows. Both follow from counters, so a run resumes exactly."""
+
+import math
+from numbers import Integral
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from oddsmith.core.errors import OptionError
+from oddsmith.core.jit import kernel
+from oddsmith.core.types import Array
+
+SCHEDULES = ("constant", "step", "inverse_time", "cosine")
+CONSTANT, STEP, INVERSE_TIME, COSINE = range(len(SCHEDULES))
+COSINE_FLOOR = 0.01  # above zero, so that a stream which outlasts the horizon is still learnt
+
+
+class Schedule(NamedTuple):
+    kind: int
+    rate: float  # at the first step
+    horizon: float  # in steps
+
+    @classmethod
+    def of(cls, name: str, rate: float, horizon: float) -> Self:
+        return cls(SCHEDULES.index(name), float(rate), float(horizon))
+
+
+@kernel
+def rate_at(schedule: Schedule, step: int) -> float:
+    """The rate after `step` earlier steps."""
+    progress = step / schedule.horizon
+    if schedule.kind == STEP:
+        return schedule.rate * 0.5 ** np.floor(progress)
+    if schedule.kind == INVERSE_TIME:
+        return schedule.rate / (1 + progress)
+    if schedule.kind == COSINE:
+        wave = (1 + math.cos(math.pi * min(progress, 1.0))) / 2
+        return schedule.rate * (COSINE_FLOOR + (1 - COSINE_FLOOR) * wave)
+    return schedule.rate
+
+
+def epoch_order(n_rows: int, seed: int, epoch: int, sampling: str = "shuffle", shard: int = 0) -> Array:
+    """The rows that one epoch visits in one shard. `sampling` is "shuffle", "replace" or "sequential"."""
+    if sampling == "sequential":
+        return np.arange(n_rows)
+    random = np.random.default_rng([seed, epoch, shard])
+    return random.integers(n_rows, size=n_rows) if sampling == "replace" else random.permutation(n_rows)
+
+
+def draw_seed(random_state: Any) -> int:
+    """One whole number that stands for `random_state`. None gives 0, so that fits repeat by default."""
+    if isinstance(random_state, np.random.RandomState | np.random.Generator):
+        return int.from_bytes(random_state.bytes(4))
+    if random_state is None or (isinstance(random_state, Integral) and int(random_state) >= 0):
+        return int(random_state or 0)
+    raise OptionError(f"random_state must be None, a whole number from 0 or a NumPy generator, not {random_state!r}.")
