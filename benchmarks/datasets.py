@@ -43,7 +43,9 @@ def images(name: str, part: str = "train", dtype: type = np.float64) -> tuple[np
     """Pixels / 255 of "mnist" or "fashion-mnist". `part` is "train" or "t10k"."""
 
     def read(kind: str, header: int) -> np.ndarray:
-        return np.frombuffer(gzip.decompress(public(f"{name}/{part}-{kind}-ubyte.gz").read_bytes()), np.uint8, -1, header)
+        return np.frombuffer(
+            gzip.decompress(public(f"{name}/{part}-{kind}-ubyte.gz").read_bytes()), np.uint8, -1, header
+        )
 
     return read("images-idx3", 16).reshape(-1, 784).astype(dtype) / dtype(255), read("labels-idx1", 8).astype(int)
 

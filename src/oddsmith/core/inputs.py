@@ -55,9 +55,7 @@ def _as_floats(values: Array, name: str) -> Array:
     try:
         return values if values.dtype in (np.float32, np.float64) else values.astype(np.float64)
     except ValueError as error:
-        raise DataError(
-            f"{name} must hold numbers ({error}). For categories and text, use oddsmith.train."
-        ) from None
+        raise DataError(f"{name} must hold numbers ({error}). For categories and text, use oddsmith.train.") from None
 
 
 def _require_two_dimensions(X: Any) -> None:

@@ -1,0 +1,76 @@
+"""A dense block. Its products go to BLAS, a cache-sized tile at a time."""
+
+import numpy as np
+
+from oddsmith.core.jit import kernel
+from oddsmith.core.types import Array
+
+_TILE_ENTRIES = 2**17
+_SMALL_PRODUCT = 10**6  # OpenBLAS multiplies twice as fast up to this many steps, as it skips packing
+_GRAM_ROWS = 1024
+
+
+class Dense:
+    """`values` − `centre`, for float32 or float64 values in either order. The whole array is never copied."""
+
+    def __init__(self, values: Array, centre: Array | None = None) -> None:
+        self.values, self.centre = values, centre
+        self.n_rows, self.n_columns = values.shape
+        self.n_entries = values.size
+
+    def rows(self, start: int, stop: int) -> "Dense":
+        return Dense(self.values[start:stop], self.centre)
+
+    def take(self, rows: Array) -> "Dense":
+        return Dense(self.values[rows], self.centre)
+
+    def centred(self, centre: Array) -> "Dense":
+        return Dense(self.values, centre)
+
+    def full_columns(self) -> Array:
+        """Which columns have a stored entry in every row."""
+        return np.ones(self.n_columns, dtype=bool)
+
+    def explicit(self) -> Array:
+        return self.values if self.centre is None else self.values - self.centre
+
+    def tile_rows(self, n_outputs: int) -> int:
+        width = max(self.n_columns, 1)
+        rows, small = _TILE_ENTRIES // width, _SMALL_PRODUCT // (width * n_outputs)
+        return max(min(rows, small) // 8 * 8, 8) if small >= 32 or n_outputs == 1 else 256
+
+    def tile(self, start: int, stop: int) -> "Dense":
+        """Some rows, ready for the products below: centred, contiguous and float64."""
+        values = self.values[start:stop]
+        if self.centre is not None:
+            values = values - self.centre
+        elif values.dtype != np.float64 or not values.flags.forc:
+            values = values.astype(np.float64)
+        return Dense(values)
+
+    def add_product(self, weights: Array, scores: Array, squared: bool = False) -> None:
+        scores += np.dot(np.square(self.values) if squared else self.values, weights)
+
+    def add_transposed_product(self, slopes: Array, sums: Array, squared: bool = False) -> None:
+        sums += np.dot((np.square(self.values) if squared else self.values).T, slopes)
+
+    def gram(self, rows: Array, weights: Array, dtype: type) -> Array:
+        """Σ weight · x xᵀ over `rows`, where x is a row with a 1 appended."""
+        centre = np.zeros(self.n_columns) if self.centre is None else self.centre
+        total: Array = np.zeros((self.n_columns + 1,) * 2, dtype)
+        buffer: Array = np.empty((min(len(rows), _GRAM_ROWS), self.n_columns + 1), dtype)
+        for start in range(0, len(rows), _GRAM_ROWS):
+            chunk = slice(start, start + _GRAM_ROWS)
+            scaled = buffer[: len(rows[chunk])]
+            _gather_scaled(self.values, centre, rows[chunk], weights[chunk], scaled)
+            total += np.dot(scaled.T, scaled)
+        return total
+
+
+@kernel
+def _gather_scaled(values: Array, centre: Array, rows: Array, weights: Array, out: Array) -> None:
+    for position in range(len(rows)):
+        row, scaled, scale = values[rows[position]], out[position], np.sqrt(weights[position])
+        for column in range(len(centre)):
+            scaled[column] = (row[column] - centre[column]) * scale
+        scaled[-1] = scale

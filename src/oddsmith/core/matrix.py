@@ -1,0 +1,153 @@
+"""A matrix: a row of blocks, read a cache-sized tile at a time."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from oddsmith.core.blocks import Block, Dense, Sparse
+from oddsmith.core.threads import even_ranges, parallel_map
+from oddsmith.core.types import CSR, Array
+
+_PIECE_WORK = 400_000  # entries; less does not repay waking a thread
+_MOST_PIECES = 16
+_CENTRE_SAMPLE = 32
+
+
+class Tile:
+    """A few rows of a matrix, which stay in cache between one product and the next."""
+
+    def __init__(self, rows: slice, parts: list[tuple[Block, slice]]) -> None:
+        self.rows, self._parts = rows, parts
+
+    def add_product(self, weights: Array, scores: Array, squared: bool = False) -> None:
+        """scores += X weights. With `squared`, each entry of X is squared. The arrays are C-contiguous."""
+        for block, columns in self._parts:
+            block.add_product(weights[columns], scores, squared)
+
+    def add_transposed_product(self, slopes: Array, sums: Array, squared: bool = False) -> None:
+        """sums += Xᵀ slopes."""
+        for block, columns in self._parts:
+            block.add_transposed_product(slopes, sums[columns], squared)
+
+
+class Matrix:
+    """Blocks side by side, times an optional sparse `basis` that maps the model's terms to the stored columns.
+
+    A basis lets terms that are mostly non-zero, such as ramps, be stored as ones that are mostly zero, such as hats.
+    Tiles and `gram` are in stored columns; `product`, `transposed_product` and `explicit` are in terms.
+    """
+
+    def __init__(self, blocks: Sequence[Block], basis: CSR | None = None) -> None:
+        self.blocks, self.basis = tuple(blocks), basis
+        edges = list(accumulate((block.n_columns for block in blocks), initial=0))
+        self._spans = [slice(*span) for span in pairwise(edges)]
+        self.n_rows, self.n_columns = blocks[0].n_rows, edges[-1]
+        self.n_terms: int = self.n_columns if basis is None else basis.shape[1]
+        self.n_entries = sum(block.n_entries for block in blocks)
+        self.is_dense = all(isinstance(block, Dense) for block in blocks)
+
+    @staticmethod
+    def of(X: Array | CSR) -> "Matrix":
+        return Matrix([Dense(X) if isinstance(X, np.ndarray) else Sparse(X)])
+
+    def rows(self, start: int, stop: int) -> "Matrix":
+        return Matrix([block.rows(start, stop) for block in self.blocks], self.basis)
+
+    def take(self, rows: Array) -> "Matrix":
+        return Matrix([block.take(rows) for block in self.blocks], self.basis)
+
+    def tiles(self, n_outputs: int) -> Iterator[Tile]:
+        height = min(block.tile_rows(n_outputs) for block in self.blocks)
+        for start in range(0, self.n_rows, height):
+            blocks = [block.tile(start, start + height) for block in self.blocks]
+            yield Tile(slice(start, start + height), list(zip(blocks, self._spans, strict=True)))
+
+    def pieces(self, n_outputs: int = 1) -> list[tuple[int, int]]:
+        """Row ranges for threads: enough work in each to repay its hand-off, and its own sums."""
+        work = (self.n_entries * (1 if self.is_dense else 4) + 8 * self.n_rows) * (1 + n_outputs // 4)
+        for_sums = self.n_entries // (self.n_columns * (self.n_columns * 4 if self.is_dense else 16) + 1)
+        count = max(min(work // _PIECE_WORK, max(for_sums, 2), max(work // (8 * _PIECE_WORK), 2), _MOST_PIECES), 1)
+        return even_ranges(self.n_rows, 1 << (count.bit_length() - 1))
+
+    def add_product(self, stored_weights: Array, scores: Array, squared: bool = False) -> Array:
+        for tile in self.tiles(scores.shape[1]):
+            tile.add_product(stored_weights, scores[tile.rows], squared)
+        return scores
+
+    def column_sums(self, slopes: Array, squared: bool = False) -> Array:
+        """Xᵀ slopes, in stored columns, on this thread."""
+        sums = np.zeros((self.n_columns, slopes.shape[1]))
+        for tile in self.tiles(slopes.shape[1]):
+            tile.add_transposed_product(slopes[tile.rows], sums, squared)
+        return sums
+
+    def product(self, weights: Array) -> Array:
+        """X weights, on all threads."""
+        stored = np.ascontiguousarray(weights if self.basis is None else self.basis @ weights, dtype=np.float64)
+        scores = np.zeros((self.n_rows, weights.shape[1]))
+        parallel_map(lambda r: self.rows(*r).add_product(stored, scores[slice(*r)]), self.pieces(weights.shape[1]))
+        return scores
+
+    def transposed_product(self, slopes: Array) -> Array:
+        """Xᵀ slopes, on all threads."""
+        slopes = np.ascontiguousarray(slopes, dtype=np.float64)
+        sums, *rest = parallel_map(lambda r: self.rows(*r).column_sums(slopes[slice(*r)]), self.pieces(slopes.shape[1]))
+        for more in rest:
+            sums += more
+        return sums if self.basis is None else self.basis.T @ sums
+
+    def gram(self, rows: Array, weights: Array, dtype: type = np.float64) -> Array:
+        """Σ weight · x xᵀ over `rows`, where x is a row's stored columns with a 1 appended."""
+        if len(self.blocks) == 1 and (self.is_dense or not self._mostly_stored()):
+            return self.blocks[0].gram(rows, weights, dtype)
+        total: Array = np.zeros((self.n_columns + 1,) * 2)
+        height = max(2**22 * self.n_rows // max(self.n_entries, 1), 1)
+        for start in range(0, len(rows), height):
+            chunk = self.take(rows[start : start + height])
+            block = Matrix.of(chunk._stacked(dense=self._mostly_stored())).blocks[0]
+            total += block.gram(np.arange(block.n_rows), weights[start : start + height], dtype)
+        return total
+
+    def _mostly_stored(self) -> bool:
+        """Whether BLAS on the zeros too beats scattering the non-zeros."""
+        return self.n_entries * 4 > self.n_rows * self.n_columns
+
+    def _stacked(self, dense: bool) -> Array | CSR:
+        parts = [block.explicit() for block in self.blocks]
+        if dense:
+            parts = [part if isinstance(part, np.ndarray) else part.toarray() for part in parts]
+            return parts[0] if len(parts) == 1 else np.hstack(parts)
+        from scipy import sparse
+
+        return parts[0] if len(parts) == 1 else sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
+
+    def explicit(self) -> Array | CSR:
+        """The terms' values: an array if every block is dense, or else CSR."""
+        stored = self._stacked(self.is_dense)
+        return stored if self.basis is None else stored @ self.basis
+
+    def far_centre(self) -> Array | None:
+        """A typical value for each stored column that lies far from zero, such as years, and 0 for the others.
+
+        Subtracting it avoids cancellation. The columns that need it have no zeros, so sparse stays sparse.
+        """
+        rows = np.linspace(0, self.n_rows - 1, min(self.n_rows, _CENTRE_SAMPLE)).astype(np.intp)
+        centre = np.zeros(self.n_columns)
+        for block, span in zip(self.blocks, self._spans, strict=True):
+            sample = block.take(rows)
+            if len(full := np.flatnonzero(sample.full_columns())) == 0:
+                continue
+            values = sample.explicit()[:, full]
+            values = np.sort(values if isinstance(values, np.ndarray) else values.toarray(), axis=0)
+            trim = len(rows) // 16
+            low, middle, high = values[[trim, len(rows) // 2, -1 - trim]].astype(np.float64)
+            if (far := (np.abs(middle) > 4 * (high - low)) & (np.abs(middle) > 1)).any():
+                centre[span][full] = np.where(far & block.full_columns()[full], middle, 0.0)
+        return centre if centre.any() else None
+
+    def centred(self, centre: Array | None) -> "Matrix":
+        if centre is None:
+            return self
+        spans = zip(self.blocks, self._spans, strict=True)
+        return Matrix([b.centred(centre[span]) if centre[span].any() else b for b, span in spans], self.basis)

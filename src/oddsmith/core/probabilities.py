@@ -1,0 +1,25 @@
+"""From raw scores to class probabilities. NumPy only, so that predicting need not import Numba."""
+
+import numpy as np
+
+from oddsmith.core.types import Array
+
+
+def _below_best(scores: Array) -> Array:
+    """A score for every class, less the row's largest. A single output is the second class's lead over the first."""
+    if scores.shape[1] == 1:
+        return np.minimum(scores * (-1.0, 1.0), 0.0)
+    return scores - scores.max(axis=1, keepdims=True)
+
+
+def probabilities(scores: Array) -> Array:
+    """(rows, outputs) to (rows, classes)."""
+    odds = np.exp(_below_best(scores))
+    odds /= odds.sum(axis=1, keepdims=True)
+    return odds
+
+
+def log_probabilities(scores: Array) -> Array:
+    """Finite even where the probabilities themselves underflow."""
+    shifted = _below_best(scores)
+    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))

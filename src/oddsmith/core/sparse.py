@@ -1,0 +1,147 @@
+"""A block of compressed sparse rows: words, category levels, hats. Indices are unsigned, which spares a sign test."""
+
+from copy import copy
+
+import numpy as np
+
+from oddsmith.core.jit import kernel
+from oddsmith.core.types import CSR, Array
+
+_TILE_ENTRIES = 2**18
+
+
+class Sparse:
+    """A view of a well-formed CSR matrix of float32 or float64 values. A row's columns may be in any order."""
+
+    def __init__(self, matrix: CSR) -> None:
+        self.values = matrix.data
+        self.columns = matrix.indices.astype(np.int32, copy=False).view(np.uint32)
+        self.starts = matrix.indptr.astype(np.uint64)
+        self.n_columns = matrix.shape[1]
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def n_entries(self) -> int:
+        return int(self.starts[-1] - self.starts[0])
+
+    @property
+    def _stored(self) -> slice:
+        return slice(int(self.starts[0]), int(self.starts[-1]))
+
+    def rows(self, start: int, stop: int) -> "Sparse":
+        part = copy(self)
+        part.starts = self.starts[start : stop + 1]
+        return part
+
+    tile = rows
+
+    def take(self, rows: Array) -> "Sparse":
+        return Sparse(self.explicit()[rows])
+
+    def centred(self, centre: Array) -> "Sparse":
+        """Only full columns may have a centre. This copies the values."""
+        shifted = copy(self)
+        shifted.values = self.values - centre[self.columns]
+        return shifted
+
+    def full_columns(self) -> Array:
+        """Which columns have a stored entry in every row."""
+        return np.bincount(self.columns[self._stored].view(np.int32), minlength=self.n_columns) == self.n_rows
+
+    def explicit(self) -> CSR:
+        from scipy.sparse import csr_array
+
+        starts = (self.starts - self.starts[0]).astype(np.int32 if self.n_entries < 2**31 else np.int64)
+        parts = self.values[self._stored], self.columns[self._stored].view(np.int32), starts
+        return csr_array(parts, shape=(self.n_rows, self.n_columns))
+
+    def tile_rows(self, n_outputs: int) -> int:
+        return _TILE_ENTRIES * self.n_rows // max(self.n_entries, 1) + 1
+
+    def add_product(self, weights: Array, scores: Array, squared: bool = False) -> None:
+        if weights.shape[1] == 1:
+            _add_dots(self.starts, self.columns, self.values, weights.ravel(), scores.ravel(), squared)
+        else:
+            _add_product(self.starts, self.columns, self.values, weights, scores, squared)
+
+    def add_transposed_product(self, slopes: Array, sums: Array, squared: bool = False) -> None:
+        if slopes.shape[1] == 1:
+            _add_rows(self.starts, self.columns, self.values, slopes.ravel(), sums.ravel(), squared)
+        else:
+            _add_transposed_product(self.starts, self.columns, self.values, slopes, sums, squared)
+
+    def gram(self, rows: Array, weights: Array, dtype: type) -> Array:
+        """Σ weight · x xᵀ over `rows`, where x is a row with a 1 appended. Always in float64, which costs no more."""
+        half = np.zeros((self.n_columns + 1,) * 2)
+        _add_half_gram(self.starts, self.columns, self.values, rows, weights, half)
+        return half + half.T
+
+
+_ONE, _TWO = np.uint64(1), np.uint64(2)
+
+
+@kernel(inline=True)
+def _entry(values: Array, at: int, squared: bool) -> float:
+    value = np.float64(values[at])
+    return value * value if squared else value
+
+
+@kernel
+def _add_dots(starts: Array, columns: Array, values: Array, weights: Array, scores: Array, squared: bool) -> None:
+    for row in range(len(scores)):
+        at, stop = starts[row], starts[row + 1]
+        even = odd = 0.0  # two sums halve the wait on each addition; vector gathers would be slower
+        while at + _ONE < stop:
+            even += _entry(values, at, squared) * weights[columns[at]]
+            odd += _entry(values, at + _ONE, squared) * weights[columns[at + _ONE]]
+            at += _TWO
+        if at < stop:
+            even += _entry(values, at, squared) * weights[columns[at]]
+        scores[row] += even + odd
+
+
+@kernel
+def _add_rows(starts: Array, columns: Array, values: Array, slopes: Array, sums: Array, squared: bool) -> None:
+    for row in range(len(slopes)):
+        if (slope := slopes[row]) != 0:
+            for at in range(starts[row], starts[row + 1]):
+                sums[columns[at]] += slope * _entry(values, at, squared)
+
+
+@kernel(reorder=True)
+def _add_product(starts: Array, columns: Array, values: Array, weights: Array, scores: Array, squared: bool) -> None:
+    for row in range(len(scores)):
+        for at in range(starts[row], starts[row + 1]):
+            column, value = columns[at], _entry(values, at, squared)
+            for k in range(scores.shape[1]):
+                scores[row, k] += value * weights[column, k]
+
+
+@kernel(reorder=True)
+def _add_transposed_product(
+    starts: Array, columns: Array, values: Array, slopes: Array, sums: Array, squared: bool
+) -> None:
+    for row in range(len(slopes)):
+        if slopes[row].any():
+            for at in range(starts[row], starts[row + 1]):
+                column, value = columns[at], _entry(values, at, squared)
+                for k in range(slopes.shape[1]):
+                    sums[column, k] += value * slopes[row, k]
+
+
+@kernel
+def _add_half_gram(starts: Array, columns: Array, values: Array, rows: Array, weights: Array, half: Array) -> None:
+    """Add each pair of a row's entries once, so that half + halfᵀ is the whole."""
+    for position in range(len(rows)):
+        row, weight = rows[position], weights[position]
+        stop = starts[row + 1]
+        for first in range(starts[row], stop):
+            line, scaled = half[columns[first]], weight * values[first]
+            line[columns[first]] += 0.5 * scaled * values[first]
+            for second in range(first + _ONE, stop):
+                line[columns[second]] += scaled * values[second]
+            line[-1] += scaled
+        half[-1, -1] += 0.5 * weight

@@ -1,0 +1,40 @@
+"""The one loop that stops a solver, records its curve and reports its progress."""
+
+from collections.abc import Iterable
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+from oddsmith.core import progress
+
+
+class State(Protocol):
+    @property
+    def value(self) -> float:
+        """The objective."""
+
+    @property
+    def gap(self) -> float:
+        """What must fall to `tol`; infinity while it is not known."""
+
+
+AnyState = TypeVar("AnyState", bound=State)
+
+
+class Result(NamedTuple, Generic[AnyState]):
+    state: AnyState
+    curve: list[float]  # the objective at the start and after each step
+    converged: bool
+
+    @property
+    def n_iter(self) -> int:
+        return len(self.curve) - 1
+
+
+def minimise(states: Iterable[AnyState], *, tol: float, max_iter: int, unit: str = "step") -> Result[AnyState]:
+    """Follow a solver from its starting state until the gap is within `tol`, or it or its steps run out."""
+    curve = []
+    for n_iter, state in enumerate(states):
+        curve.append(state.value)
+        progress.report(f"{unit} {n_iter}, objective {state.value:.7g}")
+        if state.gap <= tol or n_iter >= max_iter:
+            break
+    return Result(state, curve, state.gap <= tol)

@@ -1,0 +1,63 @@
+"""Seeded validation splits."""
+
+import numpy as np
+
+from oddsmith.core.types import Array
+
+ALWAYS_TRAINS = -1
+
+
+def make_folds(
+    n_rows: int,
+    *,
+    classes: Array | None = None,
+    groups: Array | None = None,
+    times: Array | None = None,
+    seed: int = 0,
+    n_folds: int = 5,
+    holdout: bool = False,
+) -> Array:
+    """The fold in which each row validates, numbered from 0, or `ALWAYS_TRAINS`.
+
+    Folds are stratified by `classes`, and keep each of `groups` whole; both are integer codes. With `holdout` only
+    one fold is kept. With `times` that one fold is the latest rows. Every class trains in every fold, so the rows of
+    a class that would not are never validated. Tiny inputs get fewer folds, or none.
+    """
+    classes = np.zeros(n_rows, np.intp) if classes is None else classes
+    groups = np.arange(n_rows) if groups is None else np.unique(groups, return_inverse=True)[1]
+    if times is not None:
+        folds = _latest(times, groups, 1 / n_folds)
+    else:
+        folds = _deal(classes, groups, n_folds, np.random.default_rng(seed))
+        if holdout:
+            folds[folds > 0] = ALWAYS_TRAINS
+    counts = np.bincount(classes)
+    for fold in range(n_folds):
+        inside = folds == fold
+        stranded = np.bincount(classes[inside], minlength=len(counts)) == counts
+        folds[np.isin(groups, groups[inside & stranded[classes]])] = ALWAYS_TRAINS
+    validating = folds >= 0
+    folds[validating] = np.unique(folds[validating], return_inverse=True)[1]
+    return folds
+
+
+def _deal(classes: Array, groups: Array, n_folds: int, random: np.random.Generator) -> Array:
+    """Lay the groups end to end, class by class in a random order, and deal them out like cards."""
+    sizes = np.bincount(groups)
+    rarity = np.argsort(np.argsort(np.bincount(classes), kind="stable"))
+    strata = np.full(len(sizes), len(rarity))
+    np.minimum.at(strata, groups, rarity[classes])  # a group counts as its rarest class
+    order = random.permutation(len(sizes))
+    order = order[np.lexsort((np.log2(sizes[order]).astype(int), strata[order]))]  # like sizes together, for balance
+    folds = np.empty(len(sizes), np.intp)
+    folds[order] = np.arange(len(sizes)) % n_folds
+    return folds[groups]
+
+
+def _latest(times: Array, groups: Array, share: float) -> Array:
+    """Validate on the groups that begin last. Rows of one time stay on one side, and undated rows train."""
+    begins = np.full(groups.max() + 1, np.inf)
+    np.minimum.at(begins, groups, np.where(np.isnan(times), -np.inf, times))
+    begins = begins[groups]
+    cut = np.quantile(begins, 1 - share, method="higher")
+    return np.where((begins >= cut) & (begins > begins.min()), 0, ALWAYS_TRAINS)
