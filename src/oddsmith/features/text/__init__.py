@@ -1,0 +1,1 @@
+"""Texts in, sparse matrices out: one tokeniser and n-gram counter, under `BagOfWords` and the default text model."""

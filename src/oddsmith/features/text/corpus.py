@@ -1,0 +1,124 @@
+"""One text column, counted once, from which the encoder of any training fold follows cheaply."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from oddsmith.core.errors import OptionError
+from oddsmith.core.types import CSR, Array
+from oddsmith.features.text.encoder import Mix, TextEncoder, side_by_side
+from oddsmith.features.text.tokens import Tokenizer, as_texts
+from oddsmith.features.text.vocabulary import Vocabulary
+from oddsmith.features.text.weighting import dampen, inverse_frequencies, text_frequencies
+
+MIXES: tuple[Mix, ...] = ((1.0, 1.0, 1.0, 0.4), (1.0, 0.5, 0.25, 0.25))
+LONGEST_PHRASE = 3
+CHARACTER_LENGTHS = (3, 5)
+SHORT_TEXT_TOKENS = 150  # texts that average fewer also get character n-grams
+LEAST_TEXTS = 2  # that a learnt term must occur in
+IDF_POWER = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Corpus:
+    """The columns are all the terms that any fold could keep. A fold gives the others a scale of 0."""
+
+    words: Vocabulary
+    characters: Vocabulary | None
+    counts: CSR  # dampened, unless `plain`
+    least_texts: int
+    plain: bool
+
+    @classmethod
+    def count(
+        cls,
+        texts: Any,
+        weights: Array,
+        ngrams: int | None = None,
+        vocabulary: Sequence[str] | None = None,
+        plain: bool = False,
+    ) -> Self:
+        """Each of the three options replaces the default terms by word n-grams alone.
+
+        A `vocabulary` lists the terms or, beside `ngrams` of 2 or more, the words that n-grams are made of.
+        """
+        texts, characters = as_texts(texts), None
+        chosen = ngrams is not None or vocabulary is not None or plain
+        tokenizer = Tokenizer(boundaries=not chosen)
+        listed = None if vocabulary is None else _distinct_terms(tokenizer, vocabulary)
+        if listed and (ngrams or 1) == 1:
+            words, least_texts = Vocabulary.of_terms(tokenizer, listed), 0
+            counts = words.count(words.streams(texts), np.float32)
+        else:
+            least_texts = 1 if plain else LEAST_TEXTS
+            least = 1 if weights.max() >= least_texts else least_texts  # one heavy row stands for several texts
+            longest = ngrams or (1 if plain else LONGEST_PHRASE)
+            only = listed and [token for term in listed for token in term]
+            tokenized = tokenizer.cut(texts)
+            words, streams = Vocabulary.learn(tokenized, longest, least, alphabetical=False, only=only)
+            counts = words.count(streams, np.float32)
+            if not chosen and np.average(tokenized.lengths(), weights=weights) < SHORT_TEXT_TOKENS:
+                characters, character_counts = _count_characters(texts, least)
+                counts = side_by_side([counts, character_counts])
+        if not plain:
+            dampen(counts)
+        return cls(words, characters, counts, least_texts, plain)
+
+    @property
+    def mixes(self) -> tuple[Mix, ...]:
+        """The mixes worth trying, the likeliest first."""
+        return MIXES if self.words.levels and not self.plain else MIXES[:1]
+
+    def learn(self, targets: Array, weights: Array, regression: bool = False) -> TextEncoder:
+        """The encoder that these rows give. Rows of weight 0 have no effect on it."""
+        frequencies, strengths = text_frequencies(self.counts, weights), None
+        if not self.plain:
+            kept = self._kept_terms(frequencies, weights)
+            if regression:
+                targets = targets > np.average(targets[weights > 0], weights=weights[weights > 0])
+            idf = inverse_frequencies(frequencies.astype(np.float32), float(weights.sum()))
+            strengths = idf**IDF_POWER * np.sqrt(self._contrasts(targets, weights, frequencies, kept)) * kept
+        return TextEncoder(self.words, self.characters, frequencies.astype(np.float32), strengths, self.mixes[0])
+
+    def encode(self, encoder: TextEncoder) -> CSR:
+        """All rows, as `encoder.transform` would give them."""
+        return encoder.weigh(self.counts, np.empty_like(self.counts.data))
+
+    def _kept_terms(self, frequencies: Array, weights: Array) -> Array:
+        """A light row still counts as a whole text, so that weights that sum to 1 do not empty the vocabulary."""
+        whole_texts = np.where(weights > 0, np.maximum(weights, 1), 0)
+        if (whole_texts != weights).any():
+            frequencies = text_frequencies(self.counts, whole_texts)
+        kept = frequencies >= self.least_texts
+        if self.words.tokenizer.boundaries:
+            kept[self.words.firsts[1] - 2 : self.words.firsts[1]] = False  # alone, the two ends of a text say nothing
+        return kept
+
+    def _contrasts(self, classes: Array, weights: Array, frequencies: Array, kept: Array) -> Array:
+        """For each term, the range over the classes of its log probability under naive Bayes."""
+        highest, lowest = np.full(len(kept), -np.inf, np.float32), np.full(len(kept), np.inf, np.float32)
+        *labels, last = np.unique(classes[weights > 0])
+        remaining = frequencies.copy()
+        for label in (*labels, last):
+            in_class = remaining if label == last else text_frequencies(self.counts, weights * (classes == label))
+            smoothed = np.add(in_class, 1, dtype=np.float32)
+            log_shares = np.log(smoothed / np.float32(max((smoothed * kept).sum(dtype=np.float64), 1)))
+            np.maximum(highest, log_shares, out=highest)
+            np.minimum(lowest, log_shares, out=lowest)
+            remaining -= in_class
+        return highest - lowest
+
+
+def _distinct_terms(tokenizer: Tokenizer, vocabulary: Sequence[str]) -> list[tuple[str, ...]]:
+    if not (terms := [term for term in dict.fromkeys(tokenizer.split_terms(vocabulary)) if term]):
+        raise OptionError("The vocabulary is empty. List one word or phrase on each line.")
+    return terms
+
+
+def _count_characters(texts: list[str], least: int) -> tuple[Vocabulary, CSR]:
+    shortest, longest = CHARACTER_LENGTHS
+    tree, streams = Vocabulary.learn(Tokenizer("char", boundaries=True).cut(texts), longest, least, alphabetical=False)
+    terms = tree.with_terms(np.arange(tree.firsts[shortest - 1], tree.firsts[-1]))
+    return terms, terms.count(streams, np.float32)
