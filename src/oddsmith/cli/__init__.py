@@ -1,1 +1,28 @@
-"""The command line: parse, call the library, print."""
+"""The command line: parse, call the library, print.
+
+Verbs import the library inside their functions, so that `--help` pays for Click alone.
+"""
+
+import click
+
+from oddsmith import __version__
+from oddsmith.cli.predict import predict
+from oddsmith.cli.test import test
+from oddsmith.cli.train import train
+
+
+class _Verbs(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of use, not of the alphabet
+
+
+@click.group(
+    "oddsmith",
+    cls=_Verbs,
+    commands=[train, predict, test],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    epilog="Start with: oddsmith train data.csv --label COLUMN",
+)
+@click.version_option(__version__, message="%(prog)s %(version)s")
+def main() -> None:
+    """Turn a labelled file into a tuned, calibrated, explainable classifier, certified to be at its optimum."""

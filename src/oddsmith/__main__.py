@@ -1,0 +1,6 @@
+"""`python -m oddsmith`."""
+
+from oddsmith.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="oddsmith")

@@ -1,0 +1,124 @@
+"""What every verb shares: its options, and how it starts and ends."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from oddsmith.core.errors import OddsmithError, OptionError
+from oddsmith.data.options import FORMATS
+
+MISTAKE, FAILURE, INTERRUPTED = 2, 1, 130
+_THREAD_VARIABLES = ("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+
+
+class Flag(click.Option):
+    """An option that `--help` lists under a heading."""
+
+    def __init__(self, names: Iterable[str], section: str = "Options", **settings: Any) -> None:
+        super().__init__(list(names), **settings)
+        self.section = section
+
+
+class _Verb(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if line := parameter.get_help_record(ctx):
+                section = "General" if parameter.name == "help" else getattr(parameter, "section", "Options")
+                sections.setdefault(section, []).append(line)
+        for section, lines in sections.items():
+            with formatter.section(section):
+                formatter.write_dl(lines)
+
+
+def _reading_flags() -> list[Flag]:
+    flag = functools.partial(Flag, section="Reading", default=None)
+    return [
+        flag(["--format"], type=click.Choice(FORMATS), help="By default, found from the file."),
+        flag(["--encoding"], metavar="NAME", help="The text's encoding, if it is not UTF-8."),
+        flag(["--separator"], metavar="CHAR", help="What stands between cells. By default, found from the file."),
+        flag(["--header/--no-header"], help="Whether the first line names the columns. If not, they are 1, 2, ..."),
+        flag(["--missing"], metavar="TEXT", multiple=True, help="A word that stands for a missing value."),
+        flag(["--decimal"], type=click.Choice([".", ","]), help="The decimal mark, where the numbers leave it open."),
+        flag(["--dates"], type=click.Choice(["dmy", "mdy"]), help="Day or month first, where the dates leave it open."),
+    ]
+
+
+def _general_flags() -> list[Flag]:
+    flag = functools.partial(Flag, section="General")
+    return [
+        flag(["--json", "as_json"], is_flag=True, help="Print the result as one JSON object."),
+        flag(["--quiet", "-q"], is_flag=True, help="Show no progress and no notes."),
+        flag(["--threads"], type=click.IntRange(min=1), metavar="N", help="By default, one for each core."),
+    ]
+
+
+cost_option = click.option(
+    "--cost", multiple=True, metavar="RULE", help="balanced, or TRUE:PREDICTED=NUMBER, repeated. Replaces stored costs."
+)
+
+
+def verb(*flags: Flag) -> Callable[[Callable[..., None]], click.Command]:
+    """Make a command of `function(screen, reading, **its_own_options)`. `reading` holds the reading options given."""
+
+    def decorate(function: Callable[..., None]) -> click.Command:
+        reading_flags = _reading_flags()
+
+        @functools.wraps(function)
+        def run(as_json: bool, quiet: bool, threads: int | None, **options: Any) -> None:
+            given = {flag.name: options.pop(str(flag.name)) for flag in reading_flags}
+            reading = {name: value for name, value in given.items() if value not in (None, ())}
+            _run(functools.partial(function, reading=reading, **options), as_json, quiet, threads)
+
+        command = click.command(cls=_Verb)(run)
+        command.params += [*flags, *reading_flags, *_general_flags()]
+        return command
+
+    return decorate
+
+
+def _run(work: Callable[..., None], as_json: bool, quiet: bool, threads: int | None) -> None:
+    from oddsmith.cli.screen import Screen
+
+    screen = Screen(as_json=as_json, quiet=quiet)
+    try:
+        with screen.listening():
+            _limit_threads(threads)
+            work(screen)
+    except OddsmithError as error:
+        screen.fail(str(error), MISTAKE)
+    except KeyboardInterrupt:
+        screen.fail("Interrupted.", INTERRUPTED)
+    except BrokenPipeError:  # the reader has seen enough, as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        screen.fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.", FAILURE)
+    except MemoryError:
+        screen.fail("Out of memory. Give `train` a limit, such as --memory 2GB, and it will work from disk.", FAILURE)
+
+
+def _limit_threads(count: int | None) -> None:
+    if count is not None:
+        from oddsmith.core.threads import set_threads
+
+        os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(count)))  # each library reads its own on import
+        set_threads(count)
+
+
+def source_of(paths: tuple[str, ...]) -> str | list[str]:
+    return paths[0] if len(paths) == 1 else list(paths)
+
+
+def require_output(output: str, inputs: Iterable[str | None]) -> None:
+    """Fail now, not after the work, if `output` cannot be written or would destroy one of the inputs."""
+    from oddsmith.data.files import require_writable
+
+    path = Path(output)
+    require_writable(path)
+    if path.is_file() and any(name and Path(name).exists() and path.samefile(name) for name in inputs):
+        raise OptionError(f"-o {output} would overwrite a file that this command reads. Choose another name.")

@@ -1,0 +1,201 @@
+"""How the results of `train` and `test` read."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from oddsmith.analysis.decisions import threshold_for
+from oddsmith.analysis.metrics import Evaluation
+from oddsmith.cli.screen import Screen
+from oddsmith.core.types import Array
+from oddsmith.data.schema import Schema
+from oddsmith.model.model import Model
+from oddsmith.model.summary import Candidate, Fitting
+
+_TITLES = {"log_loss": "log loss", "auc": "AUC", "cost": "mean cost", "rmse": "RMSE", "mae": "mean error", "r2": "R2"}
+_KINDS = ("number", "category", "date", "text", "ignored")
+_LINE = 96  # characters of names in a line
+_LINES_PER_KIND = 4
+_LARGEST_CONFUSION = 12  # classes
+_MOST_CLASS_LINES = 30
+
+
+def training_json(model: Model) -> dict[str, Any]:
+    summary, fit = model.summary, model.summary.fit
+    validation = summary.validation and summary.validation.to_dict() | {"split": summary.split, "tuned": summary.tuned}
+    return {
+        "rows": summary.rows,
+        "label": model.schema.label.name,
+        "task": model.schema.label.task,
+        "classes": model.schema.label.classes,
+        "columns": model.columns,
+        "validation": validation,
+        "method": fit.method,
+        "settings": fit.settings,
+        "gap": fit.gap,
+        "converged": fit.converged,
+    } | ({"compared": [asdict(candidate) for candidate in fit.compared]} if fit.compared else {})
+
+
+def show_training(screen: Screen, model: Model) -> None:
+    summary, label = model.summary, model.schema.label
+    screen.heading("Read", f"{summary.rows:,} rows")
+    target = _describe_classes(label.classes, summary.base_rates) if label.classes else "a measurement, so a regression"
+    screen.table([["label", f"{label.name}: {target}"], *_column_lines(model.schema)], "<<")
+    if summary.fit.compared:
+        _show_comparison(screen, summary.fit.compared)
+    if summary.validation:
+        screen.heading("Validated", f"on {summary.validation.rows:,} held-out rows: {summary.split}")
+        _show_measures(screen, summary.validation)
+        screen.line(
+            "These rows also tuned the model, so `oddsmith test` on new rows has the last word."
+            if summary.tuned
+            else "Nothing was tuned on these rows."
+        )
+    screen.heading("Fitted", summary.fit.method)
+    _show_fit(screen, summary.fit)
+    if model.costs is not None:
+        screen.line(_describe_decision(model.costs, label.classes))
+
+
+def _describe_classes(classes: Sequence[str], shares: Array) -> str:
+    if len(classes) <= 6:
+        return ", ".join(f"{name} {share:.1%}" for name, share in zip(classes, shares, strict=True))
+    most, least = shares.argmax(), shares.argmin()
+    return f"{len(classes):,} classes, from {classes[most]} {shares[most]:.1%} to {classes[least]} {shares[least]:.1%}"
+
+
+def _column_lines(schema: Schema) -> list[list[str]]:
+    if schema.indices is not None:
+        return [["number", f"{len(schema.indices):,} {schema.layout} columns"]]
+    by_kind = {kind: [column.name for column in schema.columns if column.kind == kind] for kind in _KINDS}
+    return [[kind * (at == 0), line] for kind in _KINDS for at, line in enumerate(_wrapped(by_kind[kind]))]
+
+
+def _wrapped(names: Sequence[str]) -> list[str]:
+    lines: list[str] = []
+    for position, name in enumerate(names):
+        if lines and len(lines[-1]) + len(name) < _LINE:
+            lines[-1] += f", {name}"
+        elif len(lines) == _LINES_PER_KIND:
+            lines[-1] += f" and {len(names) - position:,} more"
+            break
+        else:
+            lines.append(name)
+    return [line + "," for line in lines[:-1]] + lines[-1:]
+
+
+def _show_comparison(screen: Screen, candidates: Sequence[Candidate]) -> None:
+    screen.heading("Compared", "on the same validation rows")
+    lines = [
+        [c.model, _figure(c.loss), _figure(c.std_error), _measure("accuracy", c.accuracy), f"{c.seconds:,.1f} s"]
+        for c in candidates
+    ]
+    accuracy = "accuracy" * (candidates[0].accuracy is not None)
+    screen.table(lines, "<>>>>", ["", "log loss" if accuracy else "squared error", "std. error", accuracy, "time"])
+
+
+def _show_fit(screen: Screen, fit: Fitting) -> None:
+    if fit.settings:
+        screen.line(", ".join(f"{name} = {_setting(value)}" for name, value in fit.settings.items()))
+    if fit.gap is not None:
+        verdict = "certified" if fit.converged else "NOT certified: more than --tol"
+        screen.line(f"gap to the optimum at most {fit.gap:.1e} ({verdict})")
+
+
+def _setting(value: float | str) -> str:
+    return f"{value:,}" if isinstance(value, int) else f"{value:.4g}" if isinstance(value, float) else value
+
+
+def _describe_decision(costs: Array, classes: Sequence[str]) -> str:
+    if len(classes) == 2 and (threshold := threshold_for(costs)) is not None:
+        return f"by the costs, predicts {classes[1]} from a probability of {threshold:.3g}"
+    return "predicts the class of least expected cost"
+
+
+def show_test(screen: Screen, evaluation: Evaluation, classes: Sequence[str]) -> None:
+    screen.heading("Tested", f"on {evaluation.rows:,} rows")
+    _show_measures(screen, evaluation)
+    if evaluation.confusion is not None:
+        (_show_confusion if len(classes) <= _LARGEST_CONFUSION else _show_classes)(
+            screen, evaluation.confusion, classes
+        )
+    if evaluation.thresholds is not None:
+        screen.heading("Thresholds", f"on the probability of {classes[1]}")
+        _show_thresholds(screen, evaluation.thresholds.table(evaluation.costs), threshold_for(evaluation.costs))
+
+
+def _show_measures(screen: Screen, evaluation: Evaluation) -> None:
+    lines = [
+        [
+            _TITLES.get(name, name),
+            _measure(name, value),
+            " to ".join(_measure(name, end) for end in evaluation.intervals.get(name, ())),
+            _measure(name, evaluation.baseline.get(name)),
+        ]
+        for name, value in evaluation.measures.items()
+        if name != "calibration_error"
+    ]
+    guess = "always the mean" if evaluation.accuracy is None else "always guessing"
+    screen.table(lines, "<>>>", ["", "model", "95% interval", guess])
+
+
+def _measure(name: str, value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:.2%}" if name == "accuracy" else _figure(value) if name in ("rmse", "mae") else f"{value:z.4f}"
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:#.4g}"
+
+
+def _count(weight: float) -> str:
+    return f"{weight:,.0f}" if weight.is_integer() else _figure(weight)
+
+
+def _share(part: float, whole: float) -> str:
+    return f"{part / whole:.1%}" if whole else "-"
+
+
+def _show_confusion(screen: Screen, confusion: Array, classes: Sequence[str]) -> None:
+    screen.heading("Confusion", "of true classes (down) with predictions (across)")
+    lines = [
+        [name, *map(_count, row), _share(row[k], row.sum())]
+        for k, (name, row) in enumerate(zip(classes, confusion, strict=True))
+    ]
+    lines.append(["precision", *map(_share, confusion.diagonal(), confusion.sum(axis=0)), ""])
+    screen.table(lines, "<" + ">" * (len(classes) + 1), ["", *classes, "recall"])
+
+
+def _show_classes(screen: Screen, confusion: Array, classes: Sequence[str]) -> None:
+    """For more classes than a square table has room for."""
+    mistakes = confusion - np.diag(confusion.diagonal())
+    shown = np.sort(np.argsort(-mistakes.sum(axis=1), kind="stable")[:_MOST_CLASS_LINES])
+    which = f"the {len(shown)} classes with the most mistakes" if len(shown) < len(classes) else "each class"
+    screen.heading("Confusion", f"of {which} (--json has the whole table)")
+    lines = [
+        [
+            classes[k],
+            _count(confusion[k].sum()),
+            _share(confusion[k, k], confusion[k].sum()),
+            _share(confusion[k, k], confusion[:, k].sum()),
+            f"{classes[mistakes[k].argmax()]} ({_count(mistakes[k].max())})" if mistakes[k].any() else "",
+        ]
+        for k in shown
+    ]
+    screen.table(lines, "<>>><", ["", "rows", "recall", "precision", "most often taken for"])
+
+
+def _show_thresholds(screen: Screen, table: list[dict[str, float]], in_use: float | None) -> None:
+    formats = {"threshold": ".3g", "flagged": ".1%", "precision": ".1%", "recall": ".1%", "lift": ".2f", "cost": ".4f"}
+    lines = [
+        [*(format(value, formats[name]) for name, value in line.items()), "<- in use" * (line["threshold"] == in_use)]
+        for line in table
+    ]
+    if lines:
+        screen.table(lines, ">" * len(table[0]) + "<", [*(_TITLES.get(name, name) for name in table[0]), ""])
+    else:
+        screen.line("No row reaches a probability of 0.1.")

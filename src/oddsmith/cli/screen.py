@@ -1,0 +1,132 @@
+"""Everything that is printed passes through here, so that control codes in the data never reach a terminal."""
+
+import json
+import logging
+import math
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NoReturn
+
+import click
+
+from oddsmith.core import progress
+from oddsmith.data.terminal import printable
+
+_WIDEST_CELL = 60
+
+
+class Screen(logging.Handler):
+    """Results go to standard output. Progress, notes and errors go to standard error."""
+
+    def __init__(self, *, as_json: bool, quiet: bool) -> None:
+        super().__init__()
+        self.as_json, self.quiet = as_json, quiet
+        self.notes: list[str] = []
+        self._spinner = ExitStack()
+        self._console: Any = None
+        self._printed = False
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """Show the library's progress while it works, and its notes and warnings once the results are out."""
+        for stream in (sys.stdout, sys.stderr):
+            if reconfigure := getattr(stream, "reconfigure", None):
+                reconfigure(errors="backslashreplace")
+        logger = logging.getLogger("oddsmith")
+        with self._spinner, warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: self.note(str(message))
+            logger.addHandler(self)
+            if sys.stderr.isatty() and not self.quiet:
+                self._start_progress()
+            try:
+                yield
+            finally:
+                logger.removeHandler(self)
+        sys.stdout.flush()
+        if self.notes and not self.quiet:
+            notes = (f"{click.style('Note:', fg='yellow')} {printable(note)}" for note in self.notes)
+            click.echo("\n" * (self._printed and sys.stdout.isatty()) + "\n".join(notes), err=True)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.name == "oddsmith.notes":
+            self.note(record.getMessage())
+        elif self._console:
+            self._console.print(printable(record.getMessage()), style="dim")
+        elif not self.quiet:
+            click.echo(printable(record.getMessage()), err=True)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def _start_progress(self) -> None:
+        from rich.console import Console
+        from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        columns = SpinnerColumn("line"), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+        display = Progress(
+            *columns, console=self._console, transient=True, redirect_stdout=False, redirect_stderr=False
+        )
+        task = self._spinner.enter_context(display).add_task("Starting")
+        self._spinner.enter_context(progress.watched_by(lambda line: display.update(task, description=printable(line))))
+
+    def stop_progress(self) -> None:
+        self._spinner.close()
+
+    def fail(self, message: str, status: int) -> NoReturn:
+        click.echo(f"{click.style('Error:', fg='red', bold=True)} {printable(message, keep_lines=True)}", err=True)
+        raise SystemExit(status)
+
+    def json(self, result: dict[str, Any]) -> None:
+        """Strict JSON in ASCII, with the notes so far. Numbers that are not finite become null."""
+        self._echo(json.dumps(_finite(result | {"notes": self.notes}), allow_nan=False))
+
+    def heading(self, title: str, detail: str = "") -> None:
+        if self._printed:
+            self._echo("")
+        self._echo(click.style(printable(title), bold=True) + (f" {printable(detail)}" if detail else ""))
+
+    def line(self, text: str = "") -> None:
+        self._echo(f"  {printable(text)}".rstrip())
+
+    def table(self, rows: Sequence[Sequence[str]], align: str, header: Sequence[str] = ()) -> None:
+        """`align` has a < or > for each column. Cells are cut to a readable width, except in the last."""
+        lines = [[printable(cell) for cell in row] for row in ([header, *rows] if header else rows)]
+        lines = [[*map(_shortened, line[:-1]), line[-1]] for line in lines]
+        widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+        for number, line in enumerate(lines):
+            text = "  " + "  ".join(map(_padded, line, widths, align)).rstrip()
+            self._echo(click.style(text, dim=True) if header and number == 0 else text)
+
+    def _echo(self, text: str) -> None:
+        self.stop_progress()
+        self._printed = True
+        click.echo(text)
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 3] + "..."
+
+
+def _padded(text: str, width: int, side: str) -> str:
+    padding = " " * (width - _width(text))
+    return text + padding if side == "<" else padding + text
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

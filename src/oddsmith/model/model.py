@@ -1,0 +1,155 @@
+"""A trained model: all that is needed to read new rows, score them and decide."""
+
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oddsmith.analysis.decisions import cost_matrix, decide
+from oddsmith.analysis.metrics import Evaluation, Outcomes, evaluate
+from oddsmith.core import progress
+from oddsmith.core.errors import DataError, OptionError
+from oddsmith.core.probabilities import probabilities
+from oddsmith.core.types import Array
+from oddsmith.data.files import require_writable
+from oddsmith.data.notes import Notes
+from oddsmith.data.options import Reading
+from oddsmith.data.schema import Rows, Schema
+from oddsmith.data.sources import batches
+from oddsmith.data.table import Table
+from oddsmith.model.file import read_file, write_file
+from oddsmith.model.options import cost_rules
+from oddsmith.model.problem import Predictor, inputs_of, outputs_for, weights_of
+from oddsmith.model.summary import Summary
+
+
+class Batch(NamedTuple):
+    table: Table  # as it was written
+    rows: Rows  # as the model reads it
+    scores: Array
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Model:
+    """Made by `oddsmith.train` or `oddsmith.load`.
+
+    Wherever a method takes `data`, that is a path or several, a Polars or pandas frame, a dict, a list of dicts or,
+    for a model of one text column, a list of texts. `reading` holds the reading options, such as `separator`.
+    """
+
+    schema: Schema
+    predictor: Predictor
+    costs: Array | None  # by true and predicted class
+    summary: Summary
+
+    def __post_init__(self) -> None:
+        n_classes = len(self.schema.label.classes)
+        if self.predictor.n_outputs != outputs_for(n_classes) or self.summary.base_rates.shape != (n_classes or 1,):
+            raise ValueError("the weights do not match the classes")
+        if self.costs is not None and self.costs.shape != (n_classes, n_classes):
+            raise ValueError("the costs do not match the classes")
+
+    def __repr__(self) -> str:
+        return f"<Model of {self.schema.label.name!r}: {self.summary.fit.method}, {self.summary.rows:,} training rows>"
+
+    @cached_property
+    def classes(self) -> Array:
+        """In the order of `predict_proba`'s columns. Empty for a regression."""
+        return self.schema.label.values()
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """How each column is read: number, category, date, text or ignored."""
+        return self.schema.kinds()
+
+    @property
+    def validation(self) -> Evaluation | None:
+        """Results on rows that were held out in training, unless there were too few."""
+        return self.summary.validation
+
+    @property
+    def gap(self) -> float | None:
+        """A proven bound on (objective - optimum) / objective, or None if the method gives no certificate."""
+        return self.summary.fit.gap
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.summary.notes
+
+    def predict(self, data: Any, *, cost: Any = None, **reading: Any) -> Array:
+        """Each row's class of least expected cost, or its estimate. `cost` overrides the stored costs."""
+        costs = self.costs_for(cost)
+        if not len(self.classes):
+            return np.concatenate([scores[:, 0] for scores in self._scores(data, reading)])
+        return self.classes[np.concatenate([decide(scores, costs) for scores in self._scores(data, reading)])]
+
+    def predict_proba(self, data: Any, **reading: Any) -> Array:
+        """(rows, classes). Costs never change these."""
+        if not len(self.classes):
+            raise OptionError("A regression has no classes to give probabilities of. Use predict.")
+        return np.concatenate([probabilities(scores) for scores in self._scores(data, reading)])
+
+    def test(self, data: Any, *, cost: Any = None, label: str | None = None, **reading: Any) -> Evaluation:
+        """Measure the model on labelled rows. `label` is needed only to name the labels file of IDX images."""
+        costs, notes = self.costs_for(cost), Notes()
+        rates = self.summary.base_rates
+        outcomes = Outcomes.join(
+            Outcomes.of(scores, rows.targets, weights_of(rows), rates, costs)
+            for _, rows, scores in self.batches(data, notes, labelled=True, label=label, **reading)
+        )
+        _require_known_labels(outcomes.targets, self.schema)
+        tell(notes)
+        return replace(evaluate(outcomes, rates, costs), notes=tuple(notes))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        require_writable(Path(path))
+        write_file(self, Path(path))
+
+    def costs_for(self, cost: Any) -> Array | None:
+        """The matrix for rules such as "balanced" or "bad:good=5", or the stored one if there are none."""
+        if cost is None or not (rules := cost_rules(cost)):
+            return self.costs
+        return cost_matrix(rules, self.schema.label, self.summary.base_rates)
+
+    def batches(
+        self, data: Any, notes: Notes, *, labelled: bool = False, label: str | None = None, **reading: Any
+    ) -> Iterator[Batch]:
+        """Score `data` a piece at a time. What the user should hear about it is added to `notes`."""
+        done = 0
+        for table in batches(data, Reading(**reading), label=label, schema=self.schema):
+            rows = self.schema.apply(table, labelled=labelled)
+            notes.update(rows.notes)
+            if rows.n_rows:
+                yield Batch(table, rows, self.predictor.scores(inputs_of(rows), notes))
+            done += table.n_rows
+            progress.report(f"{done:,} rows")
+
+    def _scores(self, data: Any, reading: dict[str, Any]) -> Iterator[Array]:
+        notes = Notes()
+        for batch in self.batches(data, notes, **reading):
+            yield batch.scores
+        tell(notes)
+
+
+def _require_known_labels(targets: Array, schema: Schema) -> None:
+    if schema.label.classes and (targets < 0).all():
+        raise DataError(
+            f"No row has a label that the model knows in column {schema.label.name!r}. "
+            f"Check that the file and the model belong together; its classes are {schema.label.classes[:30]}."
+        )
+
+
+def tell(notes: Iterable[str]) -> None:
+    """Notes go to the `oddsmith.notes` logger, and so to standard error unless logging is set up otherwise."""
+    for note in notes:
+        logging.getLogger("oddsmith.notes").warning("%s", note)
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Read a file written by `oddsmith train` or `Model.save`."""
+    return read_file(Path(path), Model)

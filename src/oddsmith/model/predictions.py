@@ -1,0 +1,32 @@
+"""The table that `oddsmith predict` writes."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import polars as pl
+
+from oddsmith.analysis.decisions import decide
+from oddsmith.core.errors import OptionError
+from oddsmith.core.probabilities import probabilities
+from oddsmith.data.notes import Notes
+from oddsmith.model.model import Model, tell
+
+
+def prediction_frames(
+    model: Model, data: Any, *, keep: Sequence[str] = (), cost: Any = None, **reading: Any
+) -> Iterator[pl.DataFrame]:
+    """One row out per row in, a batch at a time: the kept columns, `prediction`, then `p_<class>` for each class."""
+    costs, notes = model.costs_for(cost), Notes()
+    classes = pl.Series("prediction", model.classes.tolist())
+    names = [f"p_{name}" for name in model.schema.label.classes]
+    for table, _, scores in model.batches(data, notes, **reading):
+        if names:
+            frame = pl.DataFrame(probabilities(scores), names, orient="row")
+            frame.insert_column(0, classes.gather(decide(scores, costs)))
+        else:
+            frame = pl.DataFrame({"prediction": scores[:, 0]})
+        kept = {column.name: column for column in map(table.column, keep)}
+        for name in kept.keys() & frame.columns:
+            raise OptionError(f"--keep {name} clashes with the output's own column {name!r}. Rename it in the data.")
+        yield pl.DataFrame([*kept.values(), *frame])
+    tell(notes)

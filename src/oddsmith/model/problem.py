@@ -1,0 +1,80 @@
+"""What a trainer is given, and what it hands back."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from oddsmith.core.types import Array
+from oddsmith.data.notes import Notes
+from oddsmith.data.schema import Rows, Schema
+from oddsmith.model.options import Options
+from oddsmith.model.summary import Fitting
+
+if TYPE_CHECKING:
+    from oddsmith.core.losses import Loss
+
+
+class Predictor(Protocol):
+    """The stored part of a model that scores rows."""
+
+    @property
+    def n_outputs(self) -> int: ...
+
+    def scores(self, rows: Any, notes: Notes) -> Array:
+        """(rows, outputs): a logit for two classes, softmax scores for more, or the estimate of a measurement.
+
+        `rows` is a frame typed by the schema, or the matrix of a LIBSVM or IDX file.
+        """
+
+
+@dataclass(frozen=True)
+class Problem:
+    rows: Any  # as for `Predictor.scores`; every row has a label and a weight above 0
+    schema: Schema
+    targets: Array  # the class's position, or the measurement
+    weights: Array
+    folds: Array  # each row's validation fold; -1 always trains
+    options: Options
+    groups: Array | None = None  # rows that share a code are not independent, and share a fold
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """Empty for a regression."""
+        return tuple(self.schema.label.classes)
+
+    @property
+    def holdout(self) -> Array:
+        """Folds for a model that is validated only once, on the rows of the first."""
+        return np.where(self.folds == 0, 0, -1)
+
+    @property
+    def n_outputs(self) -> int:
+        return outputs_for(len(self.classes))
+
+    @property
+    def loss(self) -> "Loss":
+        from oddsmith.core.losses import Squared, loss_for  # here, so that predicting need not import Numba
+
+        return loss_for(len(self.classes)) if self.classes else Squared()
+
+
+@dataclass(frozen=True)
+class Trained:
+    predictor: Predictor
+    held_out: Array  # each row's scores from a fit that did not see it; NaN where the row was not validated
+    tuned: bool  # whether those rows also chose a setting, a temperature or when to stop
+    fit: Fitting
+    notes: tuple[str, ...] = ()
+
+
+def outputs_for(n_classes: int) -> int:
+    return n_classes if n_classes > 2 else 1
+
+
+def inputs_of(rows: Rows) -> Any:
+    return rows.frame if rows.matrix is None else rows.matrix
+
+
+def weights_of(rows: Rows) -> Array:
+    return np.ones(rows.n_rows) if rows.weights is None else rows.weights

@@ -1,0 +1,78 @@
+"""Which rows validate: entities and exact duplicates stay on one side, and time runs forward."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from oddsmith.core.inputs import is_sparse
+from oddsmith.core.types import Array
+from oddsmith.data.schema import Rows, Schema
+from oddsmith.model.problem import Problem, inputs_of
+from oddsmith.tuning.splits import make_folds
+
+_HASHED_CELLS = 1 << 18  # at a time, so that the widened copy stays in cache
+_NAMED_CLASSES = 10
+
+
+class Split(NamedTuple):
+    folds: Array
+    groups: Array | None
+
+
+def split_rows(rows: Rows, schema: Schema, seed: int) -> Split:
+    groups = rows.groups
+    if groups is None and rows.times is None:
+        groups = duplicate_groups(inputs_of(rows))
+    classes = rows.targets.astype(np.intp) if schema.label.classes else None
+    return Split(make_folds(rows.n_rows, classes=classes, groups=groups, times=rows.times, seed=seed), groups)
+
+
+def duplicate_groups(inputs: Any) -> Array | None:
+    """A code per row, shared by rows with the same inputs, or None if rows are to count as independent.
+
+    They do when most are repeats: a few coarse columns must repeat, and new rows will repeat them too.
+    """
+    _, first, codes = np.unique(_hash_rows(inputs), return_index=True, return_inverse=True)
+    if not len(codes) / 2 <= len(first) < len(codes):
+        return None
+    return np.argsort(np.argsort(first))[codes]  # numbered as they appear, since hashes vary between releases
+
+
+def _hash_rows(inputs: Any) -> Array:
+    if isinstance(inputs, pl.DataFrame):
+        return inputs.hash_rows().to_numpy()
+    random = np.random.default_rng(0)
+    if is_sparse(inputs):
+        return inputs @ random.random(inputs.shape[1])
+    words = inputs.view(np.uint32)  # whole numbers, because BLAS can round two equal rows differently
+    factors, step = random.integers(1 << 63, size=words.shape[1], dtype=np.uint64), _HASHED_CELLS // words.shape[1] + 1
+    return np.concatenate([np.einsum("ij,j", words[at : at + step], factors) for at in range(0, len(words), step)])
+
+
+def describe_split(problem: Problem, validated: Array) -> str:
+    """How the rows marked in `validated` were held out, for people to read."""
+    options, n_folds = problem.options, len(np.unique(problem.folds[validated]))
+    if not n_folds:
+        return "too few rows to hold any out"
+    share, stratified = f"{validated.mean():.0%}", "stratified " * bool(problem.classes)
+    if options.time:
+        how = f"the latest {share} by {options.time!r}"
+    else:
+        how = f"{n_folds} {stratified}folds" if n_folds > 1 else f"a random {stratified}{share}"
+    if options.group:
+        return f"{how}, each {options.group!r} on one side"
+    return how if problem.groups is None else f"{how}, duplicates on one side"
+
+
+def note_rare_classes(problem: Problem, validated: Array) -> list[str]:
+    if not problem.classes or not validated.any():
+        return []
+    classes, n_classes = problem.targets.astype(np.intp), len(problem.classes)
+    total, held_out = (np.bincount(part, minlength=n_classes) for part in (classes, classes[validated]))
+    rare = np.flatnonzero((held_out == 0) | (total < 5))
+    if not len(rare):
+        return []
+    named = [f"{problem.classes[k]!r} has {total[k]:,} row{'s' * (total[k] != 1)}" for k in rare[:_NAMED_CLASSES]]
+    more = f", and {len(rare) - len(named):,} more classes are as rare" * (len(rare) > len(named))
+    return [f"Class {', '.join(named)}{more}: too few to validate. Such rows are still learnt from."]

@@ -1,0 +1,22 @@
+"""The classes that a model file may hold. A name in a file only ever selects from this table.
+
+The names are part of the file format: a class may move, but its name here must stay.
+"""
+
+STORED = {
+    "model": "oddsmith.model.model:Model",
+    "summary": "oddsmith.model.summary:Summary",
+    "fitting": "oddsmith.model.summary:Fitting",
+    "curve": "oddsmith.model.summary:Curve",
+    "candidate": "oddsmith.model.summary:Candidate",
+    "profile": "oddsmith.model.profiles:Profile",
+    "evaluation": "oddsmith.analysis.metrics:Evaluation",
+    "thresholds": "oddsmith.analysis.decisions:Thresholds",
+    "reliability": "oddsmith.analysis.calibration:Reliability",
+    "schema": "oddsmith.data.schema:Schema",
+    "column": "oddsmith.data.schema:Column",
+    "label": "oddsmith.data.labels:Label",
+    "text": "oddsmith.features.text.encoder:TextEncoder",
+    "vocabulary": "oddsmith.features.text.vocabulary:Vocabulary",
+    "tokenizer": "oddsmith.features.text.tokens:Tokenizer",
+}

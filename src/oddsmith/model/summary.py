@@ -1,0 +1,59 @@
+"""What a model remembers of its training: enough to explain it and report on it without the rows."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from oddsmith.analysis.metrics import Evaluation
+from oddsmith.core.types import Array
+from oddsmith.model.profiles import Profile
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Validation loss against a setting, or training loss against time."""
+
+    x_name: str
+    y_name: str
+    x: Array
+    y: Array
+
+    def __post_init__(self) -> None:
+        if not self.x.shape == self.y.shape == (self.x.size,):
+            raise ValueError("a curve's axes differ in shape")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One of the models that `--model best` compared."""
+
+    model: str
+    loss: float
+    std_error: float
+    accuracy: float | None
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """A trainer's account of its work."""
+
+    method: str
+    settings: dict[str, float | int | str] = field(default_factory=dict)
+    gap: float | None = None  # bounds (objective - optimum) / objective, where the solver can certify
+    converged: bool = True
+    curve: Curve | None = None
+    compared: tuple[Candidate, ...] = ()
+    inference: Any = None  # standard errors and the like, which cannot be had later without the rows
+
+
+@dataclass(frozen=True)
+class Summary:
+    rows: int
+    options: tuple[str, ...]  # those that were given, as on a command line
+    base_rates: Array  # each class's share of the rows' weight; for a regression, the mean label alone
+    split: str  # how rows were set aside for validation
+    validation: Evaluation | None  # None if there were too few rows
+    tuned: bool  # whether the validation rows also chose settings, which flatters their scores a little
+    fit: Fitting
+    profiles: tuple[Profile, ...]
+    notes: tuple[str, ...]

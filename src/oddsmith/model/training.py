@@ -1,0 +1,118 @@
+"""From labelled rows to a model: read, split, check, fit and sum up."""
+
+from dataclasses import fields
+from difflib import get_close_matches
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from oddsmith.analysis.decisions import cost_matrix
+from oddsmith.analysis.metrics import Evaluation, Outcomes, evaluate
+from oddsmith.core import progress
+from oddsmith.core.errors import OptionError
+from oddsmith.core.types import Array
+from oddsmith.data.inference import learn_schema
+from oddsmith.data.options import Reading, Roles
+from oddsmith.data.sources import read
+from oddsmith.model.model import Model, tell
+from oddsmith.model.options import Options
+from oddsmith.model.problem import Problem, Trained, inputs_of, weights_of
+from oddsmith.model.profiles import profile_columns
+from oddsmith.model.recipe.leaks import check_leaks
+from oddsmith.model.splitting import describe_split, note_rare_classes, split_rows
+from oddsmith.model.summary import Summary
+
+TRAINERS = {  # each of these modules has `train(problem) -> Trained`
+    "linear": "oddsmith.model.recipe",
+    "descent": "oddsmith.model.descent",
+    "perceptron": "oddsmith.model.descent",
+    "mlp": "oddsmith.model.mlp",
+    "knn": "oddsmith.model.knn",
+    "best": "oddsmith.model.best",
+}
+
+
+def train(data: Any, label: str | None = None, **settings: Any) -> Model:
+    """Learn to predict the column `label` of a file, a folder, several files, or a Polars or pandas frame.
+
+    The settings are the options of `oddsmith train`, with underscores for hyphens: `C=10`, `drop=["id"]`,
+    `model="mlp"`, `cost="balanced"`, `separator=";"` and so on.
+    """
+    options, reading = _sort_settings({"label": label, **settings})
+    with progress.stage("Reading"):
+        problem = read_problem(data, options, reading)
+    rates = base_rates(problem)
+    costs = cost_matrix(options.cost, problem.schema.label, rates)
+    with progress.stage("Checking for leaks"):
+        leaks = check_leaks(problem)
+    with progress.stage("Training"):
+        trained = import_module(TRAINERS[options.trainer]).train(problem)
+    model = Model(problem.schema, trained.predictor, costs, summarise(problem, trained, rates, costs, leaks))
+    tell(model.notes)
+    return model
+
+
+def _sort_settings(settings: dict[str, Any]) -> tuple[Options, Reading]:
+    for_training, for_reading = ({option.name for option in fields(kind)} for kind in (Options, Reading))
+    for name in settings.keys() - for_training - for_reading:
+        close = get_close_matches(name, for_training | for_reading, n=1)
+        remedy = f"Did you mean {close[0]!r}?" if close else "`oddsmith train --help` lists them."
+        raise OptionError(f"train has no option {name!r}. {remedy}")
+    return (
+        Options(**{name: value for name, value in settings.items() if name in for_training}),
+        Reading(**{name: value for name, value in settings.items() if name in for_reading}),
+    )
+
+
+def read_problem(data: Any, options: Options, reading: Reading) -> Problem:
+    table = read(data, reading, label=options.label)
+    schema = learn_schema(table, Roles(**{role.name: getattr(options, role.name) for role in fields(Roles)}))
+    rows = schema.apply(table, labelled=True)
+    folds, groups = split_rows(rows, schema, options.seed)
+    return Problem(inputs_of(rows), schema, rows.targets, weights_of(rows), folds, options, groups)
+
+
+def base_rates(problem: Problem) -> Array:
+    if not problem.classes:
+        return np.average(problem.targets, weights=problem.weights, keepdims=True)
+    return np.bincount(problem.targets.astype(np.intp), problem.weights, len(problem.classes)) / problem.weights.sum()
+
+
+def summarise(problem: Problem, trained: Trained, rates: Array, costs: Array | None, leaks: list[str]) -> Summary:
+    schema, options = problem.schema, problem.options
+    validated = ~np.isnan(trained.held_out[:, 0])
+    validation = _validate(problem, trained.held_out, validated, rates, costs)
+    return Summary(
+        rows=len(problem.targets),
+        options=tuple(options.spelled(name) for name in options.given),
+        base_rates=rates,
+        split=describe_split(problem, validated),
+        validation=validation,
+        tuned=trained.tuned,
+        fit=trained.fit,
+        profiles=profile_columns(problem.rows, schema.kinds()) if schema.layout == "table" else (),
+        notes=(
+            *schema.notes,
+            *leaks,
+            *note_rare_classes(problem, validated),
+            *trained.notes,
+            *_note_verdict(validation),
+        ),
+    )
+
+
+def _validate(problem: Problem, scores: Array, rows: Array, rates: Array, costs: Array | None) -> Evaluation | None:
+    if rows.sum() < 2:
+        return None
+    outcomes = Outcomes.of(scores[rows], problem.targets[rows], problem.weights[rows], rates, costs)
+    return evaluate(outcomes, rates, costs, None if problem.groups is None else problem.groups[rows])
+
+
+def _note_verdict(validation: Evaluation | None) -> list[str]:
+    if validation is None:
+        return ["There are too few rows to validate on, so the model is untested."]
+    loss = "rmse" if validation.log_loss is None else "log_loss"
+    if validation.measures[loss] < validation.baseline[loss]:
+        return []
+    return ["On validation rows the model does no better than one that ignores every column."]
