@@ -9,7 +9,7 @@ from pathlib import Path
 ASPECTS = (
     "the acting|the script|the ending|the plot|the dialogue|the soundtrack|the direction|the cast|the photography|"
     "the pacing|the story|the lead performance|the editing|the first hour|the final act|the humour"
-).split("|")
+)
 ADJECTIVES = {
     "positive": "good|great|superb|wonderful|moving|funny|clever|gripping|beautiful|charming|fresh|convincing|"
     "excellent|memorable|brilliant|original",
@@ -19,7 +19,7 @@ ADJECTIVES = {
 VERDICTS = {
     "positive": "I loved it|I would happily see it again|Well worth the ticket|Do not miss it|The two hours flew by|"
     "One of the best films of the year|I left the cinema smiling|Highly recommended|It never puts a foot wrong|"
-    "Far better than I expected|It stayed with me for days|I was hooked from the first scene|A joy from start to finish",
+    "Far better than I expected|It stayed with me for days|I was hooked from the start|A joy from start to finish",
     "negative": "I hated it|I would never see it again|Not worth the ticket|Do not bother|The two hours dragged|"
     "One of the worst films of the year|I left before the end|A waste of time|It never comes to life|"
     "Far worse than I expected|I had forgotten it by the car park|I nearly fell asleep|A mess from start to finish",
@@ -28,7 +28,7 @@ ASIDES = (
     "I saw it on a Sunday afternoon|It is based on a novel|This is the director's third film|It runs for two hours|"
     "I went with my sister|It is set in a fishing town|The cinema was half full|It follows two brothers|"
     "It is a remake of an old thriller|I knew nothing about it beforehand"
-).split("|")
+)
 OPPOSITE = {"positive": "negative", "negative": "positive"}
 
 NEW_REVIEWS = (
@@ -40,19 +40,23 @@ NEW_REVIEWS = (
 )
 
 
+def pick(draw: random.Random, choices: str) -> str:
+    return draw.choice(choices.split("|"))
+
+
 def opinion(draw: random.Random, mood: str) -> str:
-    aspect, verb = draw.choice(ASPECTS), draw.choice(["is", "was"])
+    aspect, verb = pick(draw, ASPECTS), draw.choice(["is", "was"])
     if draw.random() < 0.2:
         return f"{aspect} {verb} not {draw.choice(ADJECTIVES[OPPOSITE[mood]].split('|')[:6])}"
     adverb = draw.choice(["", "", "", "really ", "rather ", "so ", "often "])
-    return f"{aspect} {verb} {adverb}{draw.choice(ADJECTIVES[mood].split('|'))}"
+    return f"{aspect} {verb} {adverb}{pick(draw, ADJECTIVES[mood])}"
 
 
 def review(draw: random.Random, label: str) -> str:
     def mood() -> str:  # reviewers are seldom wholly for or against
         return label if draw.random() < 0.88 else OPPOSITE[label]
 
-    sentences = [draw.choice(ASIDES)] if draw.random() < 0.5 else []
+    sentences = [pick(draw, ASIDES)] if draw.random() < 0.5 else []
     for _ in range(draw.randint(1, 2)):
         first, second = mood(), mood()
         sentence = opinion(draw, first)
@@ -60,7 +64,7 @@ def review(draw: random.Random, label: str) -> str:
             sentence += f"{' and' if first == second else ', but'} {opinion(draw, second)}"
         sentences.append(sentence.capitalize())
     if draw.random() < 0.7:
-        sentences.append(draw.choice(VERDICTS[mood()].split("|")))
+        sentences.append(pick(draw, VERDICTS[mood()]))
     return ". ".join(sentences) + "."
 
 
