@@ -1,26 +1,33 @@
 """Search dense rows. Distances come from differences in float64, so a large offset costs no accuracy."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic
 
 from oddsmith.core.jit import kernel
 from oddsmith.core.types import Array
 from oddsmith.learners.neighbors.shortlist import TIE, offer, power
-from oddsmith.learners.neighbors.tile import (
-    LANES,
-    QUERIES,
-    chebyshev_tile,
-    hamming_tile,
-    manhattan_tile,
-    squared_tile,
-)
+from oddsmith.learners.neighbors.tile import LANES, QUERIES, compare
 
 NO_LIMIT = 2**31 - 1
 
 
-@kernel(reorder=True)
+@intrinsic  # type: ignore[untyped-decorator]
+def _borrowed(_: Any, array: Any) -> Any:
+    """An argument's array with no owner, so that passing it on costs no atomic count of references."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        view = context.make_array(array)(context, builder, arguments[0])
+        view.meminfo, view.parent = view.meminfo.type(None), view.parent.type(None)
+        return view._getvalue()
+
+    return array(array), generate
+
+
+@kernel(reorder=True, inline=True)
 def _distance(X: Array, row: int, queries: Array, query: int, p: float) -> float:
     total, n_columns = 0.0, X.shape[1]
     if p == 2.0:
@@ -50,11 +57,19 @@ def _distance(X: Array, row: int, queries: Array, query: int, p: float) -> float
 @kernel
 def scan(X: Array, p: float, queries: Array, k: int, distances: Array, rows: Array) -> None:
     """Measure every row against every query."""
+    X, queries, distances, rows = _borrowed(X), _borrowed(queries), _borrowed(distances), _borrowed(rows)
     lengths = np.zeros(len(queries), np.int64)
     for row in range(len(X)):
         for query in range(len(queries)):
             distance = _distance(X, row, queries, query, p)
             lengths[query] = offer(distances, rows, query, lengths[query], k, distance, row)
+
+
+@kernel
+def _measure(
+    X: Array, row: int, queries: Array, query: int, p: float, k: int, distances: Array, rows: Array, length: int
+) -> int:
+    return offer(distances, rows, query, length, k, _distance(X, row, queries, query, p), row)
 
 
 @kernel(inline=True)
@@ -90,6 +105,7 @@ def sift(
     d * stretch + slack of each other, by the p-norm `norm`. A row with one of the k least bounds so far is measured at
     once, to tighten the limit. Other rows within the limit wait, since the final limit rules most of them out.
     """
+    X, queries, distances, rows = _borrowed(X), _borrowed(queries), _borrowed(distances), _borrowed(rows)
     n_queries, room = len(queries), 256 + 8 * k
     lengths, n_waiting = np.zeros(n_queries, np.int64), np.zeros(n_queries, np.int64)
     waiting = np.empty((n_queries, room, 2), np.int64)
@@ -99,8 +115,7 @@ def sift(
     bounds, passed = np.empty((QUERIES, LANES), np.int32), np.empty(QUERIES, np.uint64)
 
     def measure(query: int, row: int) -> None:
-        distance = _distance(X, row, queries, query, p)
-        lengths[query] = offer(distances, rows, query, lengths[query], k, distance, row)
+        lengths[query] = _measure(X, row, queries, query, p, k, distances, rows, lengths[query])
         reach = distances[query, k - 1] * TIE * stretch + slack
         limits[query] = min(reach * reach if norm == 2.0 else reach, NO_LIMIT)
 
@@ -112,14 +127,7 @@ def sift(
 
     for panel in range(len(panels)):
         for first in range(0, n_queries, QUERIES):
-            if norm == 2.0:
-                found = squared_tile(panels, panel, codes, first, limits, bounds, passed)
-            elif norm == 1.0:
-                found = manhattan_tile(panels, panel, codes, first, limits, bounds, passed)
-            elif norm == 0.0:
-                found = hamming_tile(panels, panel, codes, first, limits, bounds, passed)
-            else:
-                found = chebyshev_tile(panels, panel, codes, first, limits, bounds, passed)
+            found = compare(norm, panels, panel, codes, first, limits, bounds, passed)
             for slot in range(QUERIES if found else 0):
                 query, bits = first + slot, passed[slot]
                 while bits:

@@ -4,6 +4,7 @@ Numba's vectoriser cannot keep a tile of sums in registers, so this one loop is 
 instructions. Two neighbouring coordinates share a 32-bit word, which x86 multiplies and adds in one instruction.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,7 @@ from numba.extending import intrinsic
 QUERIES = 4
 LANES = 64 if "+avx512bw" in (config.CPU_FEATURES or codegen.get_host_cpu_features()) else 16  # rows in a panel
 
-_INT = ir.IntType(32)
+_INT, _LONG = ir.IntType(32), ir.IntType(64)
 _SUMS = ir.VectorType(_INT, LANES)
 _PAIRS = ir.VectorType(ir.IntType(16), 2 * LANES)
 _WIDE_PAIRS = ir.VectorType(_INT, 2 * LANES)
@@ -67,52 +68,61 @@ def _larger_half(builder: Any, sums: Any) -> Any:
     return _larger(builder, *_halves(builder, builder.sext(builder.bitcast(sums, _PAIRS), _WIDE_PAIRS)))
 
 
-def _tile(fold: Fold, finish: Callable[[Any, Any], Any] = lambda builder, sums: sums) -> Any:
-    """A function, callable in kernels, that compares one panel with the `QUERIES` queries from `first` on.
+def _unchanged(builder: Any, sums: Any) -> Any:
+    return sums
 
-    `panels` is (panels, words, LANES) and `queries` is (queries, words). It fills `bounds`, (QUERIES, LANES), and
-    sets in each of `passed` one bit for each row whose bound is within that query's limit. It returns whether any is.
+
+_NORMS = {  # how each folds differences into its sums, and turns those into distances
+    2.0: (_add_squares, _unchanged),
+    1.0: (_add_magnitudes, _unchanged),
+    0.0: (_count_mismatches, _both_halves),
+    math.inf: (_keep_largest, _larger_half),
+}
+
+
+def _vector_at(builder: Any, array: Any, position: Any) -> Any:
+    return builder.gep(builder.bitcast(array.data, _SUMS.as_pointer()), [position])
+
+
+def _fold_panel(builder: Any, fold: Fold, panels: Any, panel: Any, queries: Any, first: Any) -> list[Any]:
+    n_words = builder.extract_value(queries.shape, 1)
+    totals = [cgutils.alloca_once_value(builder, _SUMS(None)) for _ in range(QUERIES)]
+    with cgutils.for_range(builder, n_words) as word:
+        rows = builder.load(_vector_at(builder, panels, builder.add(builder.mul(panel, n_words), word.index)), align=4)
+        for slot, total in enumerate(totals):
+            position = builder.add(builder.mul(builder.add(first, _LONG(slot)), n_words), word.index)
+            query = _spread(builder, builder.load(builder.gep(queries.data, [position])))
+            gaps = builder.sub(builder.bitcast(rows, _PAIRS), builder.bitcast(query, _PAIRS))
+            builder.store(fold(builder, builder.load(total), gaps), total)
+    return [builder.load(total) for total in totals]
+
+
+def _generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    norm, panels, panel, queries, first, limits, bounds, passed = (
+        context.make_array(kind)(context, builder, value) if isinstance(kind, types.Array) else value
+        for kind, value in zip(signature.args, arguments, strict=True)
+    )
+    any_bits = cgutils.alloca_once_value(builder, _LONG(0))
+    for choice, (fold, finish) in _NORMS.items():
+        with builder.if_then(builder.fcmp_ordered("==", norm, norm.type(choice))):
+            for slot, sums in enumerate(_fold_panel(builder, fold, panels, panel, queries, first)):
+                distances = finish(builder, sums)
+                limit = _spread(builder, builder.load(builder.gep(limits.data, [builder.add(first, _LONG(slot))])))
+                within = builder.icmp_signed("<=", distances, limit)
+                bits = builder.zext(builder.bitcast(within, ir.IntType(LANES)), _LONG)
+                builder.store(distances, _vector_at(builder, bounds, _LONG(slot)), align=4)
+                builder.store(bits, builder.gep(passed.data, [_LONG(slot)]))
+                builder.store(builder.or_(builder.load(any_bits), bits), any_bits)
+    return builder.icmp_signed("!=", builder.load(any_bits), _LONG(0))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def compare(
+    _: Any, norm: Any, panels: Any, panel: Any, queries: Any, first: Any, limits: Any, bounds: Any, passed: Any
+) -> Any:
+    """In a kernel, compare one panel with the `QUERIES` queries from `first` on. The 2-norm is left squared.
+
+    `panels` is (panels, words, LANES) and `queries` is (queries, words). Fills `bounds`, (QUERIES, LANES), and sets in
+    each of `passed` one bit for each row whose bound is within that query's limit. Returns whether any is.
     """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        panels, panel, queries, first, limits, bounds, passed = (
-            context.make_array(kind)(context, builder, value) if isinstance(kind, types.Array) else value
-            for kind, value in zip(signature.args, arguments, strict=True)
-        )
-        n_words = builder.extract_value(queries.shape, 1)
-        slots = [first.type(slot) for slot in range(QUERIES)]
-
-        def vector_at(array: Any, position: Any) -> Any:
-            return builder.gep(builder.bitcast(array.data, _SUMS.as_pointer()), [position])
-
-        totals = [cgutils.alloca_once_value(builder, _SUMS(None)) for _ in slots]
-        with cgutils.for_range(builder, n_words) as word:
-            rows = builder.load(vector_at(panels, builder.add(builder.mul(panel, n_words), word.index)), align=4)
-            for slot, total in zip(slots, totals, strict=True):
-                position = builder.add(builder.mul(builder.add(first, slot), n_words), word.index)
-                query = _spread(builder, builder.load(builder.gep(queries.data, [position])))
-                gaps = builder.sub(builder.bitcast(rows, _PAIRS), builder.bitcast(query, _PAIRS))
-                builder.store(fold(builder, builder.load(total), gaps), total)
-
-        any_bits = first.type(0)
-        for slot, total in zip(slots, totals, strict=True):
-            sums = finish(builder, builder.load(total))
-            limit = _spread(builder, builder.load(builder.gep(limits.data, [builder.add(first, slot)])))
-            bits = builder.zext(builder.bitcast(builder.icmp_signed("<=", sums, limit), ir.IntType(LANES)), first.type)
-            builder.store(sums, vector_at(bounds, slot), align=4)
-            builder.store(bits, builder.gep(passed.data, [slot]))
-            any_bits = builder.or_(any_bits, bits)
-        return builder.icmp_signed("!=", any_bits, first.type(0))
-
-    def compare(
-        _: Any, panels: Any, panel: Any, queries: Any, first: Any, limits: Any, bounds: Any, passed: Any
-    ) -> Any:
-        return types.boolean(panels, types.int64, queries, types.int64, limits, bounds, passed), generate
-
-    return intrinsic(compare)
-
-
-squared_tile = _tile(_add_squares)
-manhattan_tile = _tile(_add_magnitudes)
-hamming_tile = _tile(_count_mismatches, _both_halves)
-chebyshev_tile = _tile(_keep_largest, _larger_half)
+    return types.boolean(types.float64, panels, types.int64, queries, types.int64, limits, bounds, passed), _generate
