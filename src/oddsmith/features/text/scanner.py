@@ -78,7 +78,7 @@ def scan(texts: Sequence[bytes], kinds: Array) -> Scan:
     size = len(joined)
     numbers, offsets = np.empty(size + 3 * len(texts), np.int32), np.zeros(len(texts) + 1, np.int64)
     spellings = np.empty(2 * size, np.uint8)
-    bits = min(size.bit_length() + 1, 17)
+    bits = min(size.bit_length() + 1, 18)
     while True:
         slots, counts = np.zeros(2 << bits, np.uint64), np.zeros(1 << (bits - 1), np.int64)
         n_numbers, spelt = _scan(

@@ -21,7 +21,7 @@ from oddsmith.features.text.scanner import BREAK, END, FIRST_TOKEN, START, Scan,
 START_NAME, END_NAME = "<s>", "</s>"  # no token is spelt like these, since "<" stands alone
 ABSENT = -1  # in a stream: an unknown token or n-gram, or the gap between two texts
 _SKIPPED = -2
-_STREAM_CHARACTERS = 2_000_000
+_STREAM_CHARACTERS = 9_000_000
 _LEAST_SHARED_CHARACTERS = 50_000
 
 
