@@ -1,0 +1,90 @@
+"""Read CSV and its relatives. Every row is accounted for: it is in the table, in a note, or in an error."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+import numpy as np
+import polars as pl
+
+from oddsmith.core.errors import DataError
+from oddsmith.data.dialect import SAMPLE_ROWS, Dialect, sniff
+from oddsmith.data.furniture import blank_rows, is_blank, note_titles, without_repeated_headers, without_totals
+from oddsmith.data.header import Expected
+from oddsmith.data.options import Reading
+from oddsmith.data.quoting import Records, records
+from oddsmith.data.streams import Lines, Turns, as_lines, decode
+from oddsmith.data.table import Origin, Table
+from oddsmith.data.terminal import counted
+
+
+def split_cells(block: Records, separator: str, width: int) -> pl.DataFrame:
+    """`width` cells of each record. Polars refuses a longer record, and fills a shorter one with nulls."""
+    names = [str(position) for position in range(width)]
+    # With a header of its own, the block cannot be mistaken for compressed data, or for a narrower table.
+    return pl.read_csv(
+        (separator * (width - 1) + "\n").encode() + block.data,
+        has_header=False,
+        separator=separator,
+        quote_char='"' if len(block.quotes) else None,
+        schema=dict.fromkeys(names, pl.String),
+    ).slice(1)
+
+
+def _ragged(block: Records, row: int, dialect: Dialect, name: str) -> DataError:
+    found, width = int(block.widths(dialect.separator)[row]), len(dialect.names)
+    remedy = (
+        f"Put quotes around any cell that holds {dialect.separator!r}"
+        if found > width
+        else "Fill in the missing cells, or delete the line if it is not data"
+    )
+    return DataError(
+        f"{name}, line {block.lines[row]}: this row has {counted(found, 'cell')}, but "
+        f"{'the header names' if dialect.header else 'the others have'} {width:,}.\n"
+        f"{remedy}. If the file has a title above the table, delete it; if it has another separator, pass --separator."
+    )
+
+
+def _parse(block: Records, dialect: Dialect, name: str) -> Table:
+    width = len(dialect.names)
+    try:
+        cells = split_cells(block, dialect.separator, dialect.padded_width)
+    except pl.exceptions.ComputeError:
+        decode(as_lines(block.data, int(block.lines[0])), name)
+        widths = block.widths(dialect.separator)
+        if (excessive := widths > 2 * width + 8).any():
+            raise _ragged(block, int(excessive.argmax()), dialect, name) from None
+        cells = split_cells(block, dialect.separator, int(widths.max()))
+    blank = blank_rows(cells)
+    faulty = np.zeros(len(blank), bool)
+    for position in range(width, cells.width):
+        faulty |= ~is_blank(cells.to_series(position))
+    last = cells.to_series(width - 1)
+    if last.has_nulls() and (last.is_null().to_numpy() & ~blank).any():
+        faulty |= (block.widths(dialect.separator) < width) & ~blank
+    if faulty.any():
+        raise _ragged(block, int(faulty.argmax()), dialect, name)
+    cells = pl.DataFrame([series.alias(title) for series, title in zip(cells, dialect.names, strict=False)])
+    table = Table(cells, [Origin(name, block.lines)], headerless=not dialect.header)
+    return without_repeated_headers(table.where(~blank))
+
+
+def opening_lines(blocks: Iterator[Lines]) -> Lines:
+    """Enough of the first blocks to judge the file by, joined."""
+    head = next(blocks, as_lines(b"", 1))
+    while len(head.ends) < 4 * SAMPLE_ROWS and len(head.data) < 1 << 24 and (more := next(blocks, None)):
+        head = as_lines(head.data + more.data, head.first)
+    return head
+
+
+def read_delimited(
+    blocks: Iterator[Lines], name: str, reading: Reading, expected: Expected, turns: Turns
+) -> Iterator[Table]:
+    head = opening_lines(blocks)
+    if not head.data or (dialect := sniff(head, reading, expected, name)) is None:
+        return
+    lines = chain([head.after(dialect.skipped)], blocks)
+    del head
+    cut = records(lines, dialect.separator, len(dialect.names), name, bare=dialect.bare)
+    for table in without_totals(_parse(block, dialect, name) if turns.mine() else None for block in cut):
+        note_titles(table.notes, dialect.titles)
+        yield table

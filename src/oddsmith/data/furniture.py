@@ -1,0 +1,71 @@
+"""The rows of a sheet that are not data: blank ones, repeats of the header, and totals."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import polars as pl
+
+from oddsmith.core.types import Array
+from oddsmith.data.header import is_figure
+from oddsmith.data.notes import Notes
+from oddsmith.data.table import Table
+
+_TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
+
+
+def is_blank(cells: pl.Series) -> Array:
+    return (cells.str.strip_chars().fill_null("") == "").to_numpy()
+
+
+def blank_rows(cells: pl.DataFrame) -> Array:
+    """Which rows hold nothing. Each column is looked at only in the rows that the others left in doubt."""
+    if cells.width == 1:  # here `""` is the only way to write a row whose value is missing
+        return is_blank(cells.to_series()) & (cells.to_series() != "").fill_null(True).to_numpy()
+    blank = is_blank(cells.to_series()).copy()
+    rows = np.flatnonzero(blank)
+    for position in range(1, cells.width):
+        if len(rows) == 0:
+            break
+        blank[rows] = is_blank(cells.to_series(position).gather(rows))
+        rows = rows[blank[rows]]
+    return blank
+
+
+def note_titles(notes: Notes, titles: list[str]) -> None:
+    if titles:
+        notes.add("Skipped the text above the table", examples=titles)
+
+
+def without_repeated_headers(table: Table) -> Table:
+    first = table.cells.to_series()
+    if table.headerless or table.cells.width == 1 or not (first == first.name).any():
+        return table
+    same = (pl.nth(position).str.strip_chars() == name for position, name in enumerate(table.columns))
+    repeats = table.cells.select(pl.all_horizontal(same).fill_null(False)).to_series().to_numpy()
+    table.notes.add("Skipped repeats of the header", int(repeats.sum()))
+    return table.where(~repeats)
+
+
+def _ends_in_totals(table: Table) -> bool:
+    """Whether the last row is a word such as "Total", found nowhere above it, and then only numbers."""
+    filled = [(position, cell.strip()) for position, cell in enumerate(table.cells.row(-1)) if cell and cell.strip()]
+    if len(filled) < 2 or table.n_rows < 3 or not _TOTAL.fullmatch(filled[0][1]):
+        return False
+    column = table.cells.to_series(filled[0][0])
+    return all(is_figure(cell) for _, cell in filled[1:]) and (column == column[-1]).sum() == 1
+
+
+def without_totals(tables: Iterable[Table | None]) -> Iterator[Table]:
+    """The batches of one file, less a last row of totals. None stands for a batch that another worker reads."""
+    held = None
+    for table in tables:
+        if table is None or table.n_rows:
+            if held:
+                yield held
+            held = table
+    if held and _ends_in_totals(held):
+        held.notes.add("Skipped the row of totals at the end")
+        held = held.where(np.arange(held.n_rows) < held.n_rows - 1)
+    if held:
+        yield held

@@ -1,0 +1,223 @@
+"""Learn a schema from the training rows, in one pass and in bounded memory."""
+
+import shlex
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from oddsmith.core.errors import DataError, OptionError
+from oddsmith.core.types import Array
+from oddsmith.data.kinds import judge
+from oddsmith.data.labels import Label, LabelSurvey, is_unlabelled
+from oddsmith.data.names import USUAL_LABELS, name_key
+from oddsmith.data.notes import Notes
+from oddsmith.data.options import Roles
+from oddsmith.data.schema import Column, Schema, map_columns, no_labels, note_unlabelled, read_weights
+from oddsmith.data.survey import Survey
+from oddsmith.data.table import Table
+from oddsmith.data.terminal import listed, printable, quoted
+from oddsmith.data.words import as_strings, is_scalar
+
+_SET_ASIDE = {"drop": "it was dropped", "weight": "it holds the weights", "group": "it holds the groups"}
+
+
+def _find_label(table: Table, label: str | None) -> str:
+    if table.layout != "table" or (table.texts and label is None):
+        if "label" not in table.columns:
+            raise no_labels(table)
+        return "label"
+    if label is not None:
+        return table.column(label).name
+    usual = [name for name in table.columns if name_key(name) in USUAL_LABELS]
+    if len(usual) == 1:
+        return usual[0]
+    scalars = [cells for cells in table.columns.values() if is_scalar(cells)]
+    counts = {cells.name: cells.head(10_000).n_unique() for cells in reversed(scalars)}
+    likely = usual or sorted((name for name in counts if 1 < counts[name] <= 50), key=counts.__getitem__)
+    raise OptionError(
+        f"Name the column to predict with --label: no labels found in {table.name} under "
+        f"{'one name alone' if usual else 'the usual names, label and target'}.\n"
+        + (f"The likeliest are {listed(likely, 8)}. " if likely else "")
+        + f"Its columns are {listed(table.columns, 40)}."
+    )
+
+
+def _declarations(table: Table, roles: Roles, label: str) -> dict[str, str]:
+    """For each column that an option names, that option."""
+    named = {"drop": roles.drop, "number": roles.number, "category": roles.category, "text": roles.text}
+    named |= {option: (name,) for option, name in (("weight", roles.weight), ("group", roles.group)) if name}
+    given = [option for option in named if named[option]] + ["time"] * bool(roles.time)
+    if given and table.layout != "table":
+        raise OptionError(f"--{given[0]} names a column of a table, but {table.name} is used as it is. Leave it out.")
+    declared: dict[str, str] = {}
+    for option, names in named.items():
+        for name in (table.column(name).name for name in names):
+            earlier = "label" if name == label and option != "category" else declared.setdefault(name, option)
+            if earlier != option and option != "group" and (earlier, option) != ("drop", "weight"):
+                raise OptionError(f"Column {quoted(name)} is named by both --{earlier} and --{option}. Choose one.")
+    if roles.time and table.column(roles.time).name == label:
+        raise OptionError(f"Column {quoted(label)} is named by both --label and --time. Choose one.")
+    return {"text": "text"} | declared if table.texts else declared
+
+
+class _Learner:
+    """Gathers what the batches show, and then decides."""
+
+    def __init__(self, first: Table, roles: Roles) -> None:
+        self.source, self.reading = first.name, first.reading
+        self.layout, self.headerless = first.layout, first.headerless
+        self.task = roles.task
+        self.label = _find_label(first, roles.label)
+        self.declared = _declarations(first, roles, self.label)
+        self.weight, self.group, self.time = (
+            first.column(name).name if name else None for name in (roles.weight, roles.group, roles.time)
+        )
+        self.first_column = next(iter(first.columns))
+        self.labels = LabelSurvey()
+        self.surveys: dict[str, Survey] = {}
+        self.indices: Array | None = None
+        self.notes = Notes()
+
+    def add(self, table: Table) -> None:
+        self.notes.update(table.notes)
+        table = self._counting_rows(table)
+        if table.n_rows == 0:
+            return
+        if table.indices is not None:
+            self.indices = table.indices if self.indices is None else np.union1d(self.indices, table.indices)
+        for name in table.columns:
+            if name != self.label:
+                self.surveys.setdefault(name, Survey())
+
+        def survey(name: str) -> None:
+            (self.labels if name == self.label else self.surveys[name]).add(table, table.columns[name])
+
+        undecided = [name for name in table.columns if self.declared.get(name) not in ("drop", "text", "group")]
+        map_columns(survey, list(dict.fromkeys(undecided + [self.time] * bool(self.time))), table)
+
+    def _counting_rows(self, table: Table) -> Table:
+        """Rows with no label or no weight have no say in what the columns are."""
+        if self.label not in table.columns:
+            raise no_labels(table)
+        if not is_scalar(table.columns[self.label]):
+            raise table.fault(0, self.label, "the label holds lists or other nested values. Give each row one label.")
+        cells = as_strings(table.columns[self.label]).fill_null("")
+        short = cells.filter(cells.str.strip_chars().cast(float, strict=False).fill_nan(None).is_null()).unique()
+        marks = [cell for cell in short.to_list() if is_unlabelled(cell, self.reading.missing)]
+        labelled = ~cells.is_in([*marks, *self.reading.missing]).to_numpy()
+        note_unlabelled(table, labelled, self.notes)
+        table = table.where(labelled)
+        if self.weight:
+            table = table.where(read_weights(table, table.columns[self.weight], "", self.notes) > 0)
+        return table
+
+    def schema(self) -> Schema:
+        if not self.labels.spellings:
+            weighted = " and a weight above 0" * bool(self.weight)
+            raise DataError(f"No row of {self.source} has a label{weighted}. Check column {quoted(self.label)}.")
+        if self.headerless:
+            self.notes.add(f"There is no header, so the columns are named 1 to {len(self.surveys) + 1}")
+        label = self._label()
+        columns = {name: self._column(name) for name in self.surveys}
+        self._explain(list(columns.values()))
+        return Schema(
+            list(columns.values()),
+            label,
+            list(self.notes),
+            self.layout,
+            self.indices,
+            weight=replace(columns[self.weight], kind="number") if self.weight else None,
+            group=Column(self.group, "category") if self.group else None,
+            time=replace(columns[self.time], kind=self._time_kind(self.time)) if self.time else None,
+            missing=list(self.reading.missing),
+            headerless=self.headerless,
+        )
+
+    def _label(self) -> Label:
+        exact = self.declared.get(self.label) == "category"
+        if self.task == "regress" or (self.task is None and not exact and self.labels.is_measurement(self.label)):
+            if self.task is None:
+                self.notes.add(
+                    f"The label {quoted(self.label)} is a measurement, so this is a regression. "
+                    "To treat its values as classes, pass --task classify"
+                )
+            return Label(self.label, "regress", decimal=self._decimal(self.labels.survey))
+        label = self.labels.classes(self.label, exact, self.notes)
+        numeric = self.layout == "table" and self.labels.survey.numbers == self.labels.survey.filled
+        if self.task is None and numeric and len(label.classes) > 10:
+            self.notes.add(
+                f"Took the numbers in {quoted(self.label)} as classes. For a measurement, pass --task regress"
+            )
+        return label
+
+    def _decimal(self, survey: Survey) -> str:
+        return self.reading.decimal or _agreed(survey.decimals) or self._table_decimal
+
+    @cached_property
+    def _table_decimal(self) -> str:
+        surveys = (self.labels.survey, *self.surveys.values())
+        return _agreed({mark for survey in surveys if 2 * survey.numbers > survey.filled for mark in survey.decimals})
+
+    @cached_property
+    def _table_order(self) -> str:
+        return _agreed({order for survey in self.surveys.values() for order in survey.orders})
+
+    @cached_property
+    def _candidates(self) -> list[str]:
+        return [name for name in self.surveys if self.declared.get(name) not in _SET_ASIDE]
+
+    def _column(self, name: str) -> Column:
+        survey, option = self.surveys[name], self.declared.get(name)
+        if option in _SET_ASIDE:
+            kind, reason = "ignored", _SET_ASIDE[option]
+        elif option:
+            kind, reason = option, ""
+            if option == "number" and survey.dates > survey.numbers:
+                kind = "date"
+        else:
+            kind, reason = judge(name, survey, first=name == self.first_column, alone=len(self._candidates) == 1)
+        decimal = self._decimal(survey) if survey.numbers else ""
+        order = self.reading.dates or _agreed(survey.orders) or self._table_order if survey.dates else ""
+        return Column(name, kind, reason, option is not None, decimal, order)
+
+    def _time_kind(self, name: str) -> str:
+        survey = self.surveys[name]
+        if 2 * max(survey.dates, survey.numbers) <= survey.filled or not survey.filled:
+            raise OptionError(f"--time needs dates or numbers, but column {quoted(name)} holds neither. Name another.")
+        return "date" if survey.dates >= survey.numbers else "number"
+
+    def _explain(self, columns: list[Column]) -> None:
+        left_out: dict[str, list[str]] = {}
+        for column in columns:
+            if column.kind == "ignored" and not column.declared:
+                left_out.setdefault(column.reason, []).append(column.name)
+            elif column.reason and not column.declared:
+                self.notes.add(
+                    f"Read {quoted(column.name)} as a category, because {column.reason}. "
+                    f"If it is a measurement, pass --number {printable(shlex.quote(column.name))}"
+                )
+        for reason, names in left_out.items():
+            self.notes.add(f"Left out {listed(names, 8)}, because {reason if len(names) == 1 else 'each' + reason[2:]}")
+        if all(column.kind == "ignored" for column in columns) and (self.indices is None or len(self.indices) == 0):
+            causes = "".join(f" {quoted(column.name)} is left out, because {column.reason}." for column in columns[:5])
+            raise DataError(
+                f"{self.source} has nothing to learn from beside its label.{causes}\n"
+                "Add columns that describe the rows, or keep one by naming it under --number, --category or --text."
+            )
+
+
+def _agreed(conventions: set[str]) -> str:
+    return min(conventions) if len(conventions) == 1 else ""
+
+
+def learn_schema(tables: Table | Iterable[Table], roles: Roles = Roles()) -> Schema:
+    """Decide how to read the label and each column, from a whole table or from all of its batches."""
+    learner = None
+    for table in [tables] if isinstance(tables, Table) else tables:
+        learner = learner or _Learner(table, roles)
+        learner.add(table)
+    if learner is None:
+        raise DataError("There are no rows to learn from.")
+    return learner.schema()

@@ -1,0 +1,185 @@
+"""Read LIBSVM files: on each line a label, then index:value pairs. Only the indices that occur become columns."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import polars as pl
+from scipy.sparse import csr_array
+
+from oddsmith.core.errors import DataError
+from oddsmith.core.jit import kernel
+from oddsmith.core.threads import even_ranges, parallel_map
+from oddsmith.core.types import CSR, Array
+from oddsmith.data.limits import MAX_INDEX
+from oddsmith.data.streams import Lines, Turns, decode
+from oddsmith.data.table import Origin, Table
+from oddsmith.data.terminal import quoted
+
+_LF, _SPACE, _HASH, _COLON, _MINUS, _PLUS, _POINT, _ZERO, _NINE, _Q, _I, _D = b"\n #:-+.09qid"
+_POWERS_OF_TEN = np.array([float(10**power) for power in range(16)])
+_PIECE_BYTES = 1 << 19
+
+
+@kernel(inline=True)
+def _ends_word(byte: int) -> bool:
+    return byte <= _SPACE or byte == _HASH
+
+
+@kernel(inline=True)
+def _digits(text: Array, at: int, value: int) -> tuple[int, int]:
+    """Append a run of digits to `value`. Past 18 digits it wraps round, so callers check how many there were."""
+    while _ZERO <= (byte := text[np.uint64(at)]) <= _NINE:
+        value, at = 10 * value + (byte - _ZERO), at + 1
+    return at, value
+
+
+@kernel(inline=True)
+def _short_decimal(text: Array, at: int) -> tuple[int, float]:
+    """A number of up to 15 digits and no exponent, which one division rounds correctly. NaN for anything else."""
+    sign = text[at]
+    start = at + (sign == _MINUS or sign == _PLUS)
+    at, digits = _digits(text, start, 0)
+    count, places = at - start, 0
+    if text[at] == _POINT:
+        end, digits = _digits(text, at + 1, digits)
+        places, at = end - at - 1, end
+    if not (0 < count + places <= 15 and _ends_word(text[at])):
+        return at, np.nan
+    value = digits / _POWERS_OF_TEN[places] if places else float(digits)
+    return at, -value if sign == _MINUS else value
+
+
+@kernel(inline=True)
+def _copy_word(text: Array, at: int, words: Array, size: int) -> tuple[int, int]:
+    while not _ends_word(text[at]):
+        words[size] = text[at]
+        at, size = at + 1, size + 1
+    words[size] = _LF
+    return at, size + 1
+
+
+@kernel
+def _scan(
+    text: Array, counts: Array, indices: Array, values: Array, labels: Array, deferred: Array
+) -> tuple[int, int, int, int]:
+    """Parse lines that end in LF, which stops every loop. `counts` gets each line's pairs, or -1 if it is blank.
+
+    Labels, and the values that need a full parser, are copied out one to a line; such a value is left as NaN.
+    Returns the position of the first bad word or else -1, and how much of `values`, `labels` and `deferred` is used.
+    """
+    at = pairs = label_size = deferred_size = 0
+    for line in range(len(counts)):
+        first_pair, first_word, labelled = pairs, True, False
+        while True:
+            while text[at] <= _SPACE and text[at] != _LF:
+                at += 1
+            if _ends_word(text[at]):
+                break
+            start = at
+            at, index = _digits(text, start, 0)
+            if text[at] == _COLON and 0 < at - start <= 18 and index <= MAX_INDEX and not _ends_word(text[at + 1]):
+                start = at + 1
+                at, value = _short_decimal(text, start)
+                if np.isnan(value):
+                    at, deferred_size = _copy_word(text, start, deferred, deferred_size)
+                indices[pairs], values[pairs] = index, value
+                pairs += 1
+            elif first_word and text[at] != _COLON:
+                at, label_size = _copy_word(text, start, labels, label_size)
+                labelled = True
+            elif text[start] == _Q and text[start + 1] == _I and text[start + 2] == _D and text[start + 3] == _COLON:
+                at, _ = _digits(text, start + 4, 0)
+            else:
+                return start, pairs, label_size, deferred_size
+            first_word = False
+        while text[at] != _LF:
+            at += 1
+        at += 1
+        counts[line] = -1 if first_word else pairs - first_pair
+        if not (first_word or labelled):
+            labels[label_size] = _LF
+            label_size += 1
+    return -1, pairs, label_size, deferred_size
+
+
+def _bad_word(place: str, word: str) -> DataError:
+    return DataError(
+        f"{place}: expected index:value, with a whole index from 0 to {MAX_INDEX:,} and a finite value, but found "
+        f"{quoted(word)}.\nMend that pair or leave it out. If this is not a LIBSVM file, pass --format."
+    )
+
+
+def _words(text: Array) -> pl.Series:
+    """The words that `_scan` copied out."""
+    return pl.read_lines(b"\n" + text.tobytes()).to_series().slice(1)
+
+
+def _parse_piece(block: Lines, name: str, span: tuple[int, int]) -> tuple[Array, Array, Array, Array]:
+    """For some of a block's lines: their numbers of pairs, their indices and values, and their labels' bytes."""
+    start = block.ends[span[0] - 1] + 1 if span[0] else 0
+    text = np.frombuffer(block.data, np.uint8)[start : block.ends[span[1] - 1] + 1]
+    room = np.count_nonzero(text == _COLON)
+    counts, indices, values = np.empty(span[1] - span[0], np.int64), np.empty(room, np.int64), np.empty(room)
+    labels, deferred = np.empty_like(text), np.empty_like(text)
+    bad, pairs, label_size, deferred_size = _scan(text, counts, indices, values, labels, deferred)
+    if bad >= 0:
+        word = text[bad : bad + 200].tobytes().split()[0].decode(errors="replace")
+        raise _bad_word(f"{name}, line {block.line_at(start + bad)}", word)
+    indices, values = indices[:pairs], values[:pairs]
+    if deferred_size:
+        waiting, words = np.flatnonzero(np.isnan(values)), _words(deferred[:deferred_size])
+        values[waiting] = words.cast(pl.Float64, strict=False).to_numpy()
+        if not (finite := np.isfinite(values[waiting])).all():
+            word = int(finite.argmin())
+            line = block.first + span[0] + np.searchsorted(np.cumsum(np.maximum(counts, 0)), waiting[word], "right")
+            raise _bad_word(f"{name}, line {line}", f"{indices[waiting[word]]}:{words[word]}")
+    return counts, indices, values, labels[:label_size]
+
+
+def _compact(indices: Array) -> tuple[Array, Array]:
+    """The distinct indices, and the position of each index among them. Memory follows their number, not their size."""
+    highest = int(indices.max(initial=0))
+    if highest > len(indices):
+        distinct = pl.Series(indices).unique().sort()
+        ranks = pl.Series(np.arange(len(distinct), dtype=np.int32))
+        return distinct.to_numpy(), pl.Series(indices).replace_strict(distinct, ranks).to_numpy(writable=True)
+    occurs = np.zeros(highest + 1, bool)
+    occurs[indices] = True
+    return np.flatnonzero(occurs), (np.cumsum(occurs, dtype=np.int32) - 1).take(indices)
+
+
+def _require_single(table: Table, matrix: CSR, distinct: Array) -> None:
+    """Refuse a line with several labels, or with several values for one index."""
+    if "label" in table.columns and len(odd := table.columns["label"].str.contains("[,:]").arg_true()):
+        raise DataError(
+            f"{table.place(odd[0])}: expected one label, found {quoted(table.columns['label'][odd[0]])}. "
+            "Keep one label a line, or train a yes/no model for each. If this is not a LIBSVM file, pass --format."
+        )
+    if not matrix.has_canonical_format:
+        matrix.sort_indices()
+        rows = np.repeat(np.arange(table.n_rows), np.diff(matrix.indptr))
+        if len(twice := np.flatnonzero((np.diff(matrix.indices) == 0) & (np.diff(rows) == 0))):
+            index = distinct[matrix.indices[twice[0]]]
+            raise DataError(f"{table.place(rows[twice[0]])}: index {index} occurs twice. Keep one of its values.")
+        matrix.has_canonical_format = True
+
+
+def _parse(block: Lines, name: str) -> Table:
+    if not block.data.isascii():
+        decode(block, name)
+    spans = even_ranges(len(block.ends), len(block.data) // _PIECE_BYTES)
+    pieces = parallel_map(partial(_parse_piece, block, name), spans)
+    counts, indices, values, labels = map(np.concatenate, zip(*pieces, strict=True))
+    lines = np.flatnonzero(counts >= 0)
+    distinct, columns = _compact(indices)
+    starts = np.append(0, np.cumsum(counts[lines])).astype(np.int32)  # a block is far smaller than 2 GB
+    matrix = csr_array((values, columns, starts), shape=(len(lines), len(distinct)))
+    cells = pl.DataFrame({"label": _words(labels)} if len(labels) > len(lines) else {})
+    table = Table(cells, [Origin(name, block.first + lines)], matrix, distinct)
+    _require_single(table, matrix, distinct)
+    return table
+
+
+def read_libsvm(blocks: Iterator[Lines], name: str, turns: Turns) -> Iterator[Table]:
+    return (_parse(block, name) for block in blocks if turns.mine())

@@ -1,0 +1,145 @@
+"""Cells as numbers, whether written plainly or as a spreadsheet shows them."""
+
+import shlex
+from collections.abc import Collection
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from oddsmith.core.types import Array
+from oddsmith.data.table import Table
+from oddsmith.data.terminal import printable, quoted
+from oddsmith.data.words import MISSING, as_strings, is_missing
+
+_SPACES = r" \u00a0\u202f\u2009"
+_EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
+
+
+class TwoReadings(NamedTuple):
+    """Cells read under each of two conventions, such as 1,234 with either decimal mark. NaN where one fails."""
+
+    values: dict[str, Array]  # by the convention's name
+    missing: Array
+
+    def evidence(self) -> set[str]:
+        """The conventions that alone can read some cell."""
+        (first, one), (second, other) = ((name, ~np.isnan(values)) for name, values in self.values.items())
+        return {name for name, only in ((first, one & ~other), (second, other & ~one)) if only.any()}
+
+    def ambiguous(self) -> Array:
+        one, other = self.values.values()
+        return (one < other) | (one > other)
+
+    def readable(self) -> Array:
+        return ~np.isnan(np.fmax(*self.values.values()))
+
+    def choose(self, given: str | None, learnt: str) -> str | None:
+        """The user's word, else what the cells prove, else what training found. None if it cannot be told."""
+        evidence = self.evidence()
+        if given or len(evidence) == 1:
+            return given or evidence.pop()
+        if learnt or (not evidence and self.ambiguous().any()):
+            return learnt or None
+        return min(self.values, key=lambda name: int(np.isnan(self.values[name]).sum()))
+
+
+def missing_cells(cells: pl.Series, extra: Collection[str]) -> Array:
+    trimmed = cells.str.strip_chars().fill_null("")
+    return (trimmed.str.to_lowercase().is_in(list(MISSING)) | trimmed.is_in(list(extra))).to_numpy()
+
+
+def _with_mark(digits: pl.Series, decimal: str, thousands: str) -> Array:
+    groups = rf"[1-9][0-9]{{0,2}}(?:[{thousands}{_SPACES}'’][0-9]{{3}})+"
+    lakhs = r"|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}" if thousands == "," else ""
+    valid = digits.str.contains(rf"^[-+]?(?:{groups}{lakhs}|[0-9]*)(?:[{decimal}][0-9]*)?{_EXPONENT}$")
+    plain = digits.str.replace_all(rf"[{thousands}{_SPACES}'’]", "").str.replace(decimal, ".", literal=True)
+    return np.where(valid.to_numpy(), plain.cast(pl.Float64, strict=False).to_numpy(), np.nan)
+
+
+def read_both_ways(cells: pl.Series, missing: Collection[str]) -> TwoReadings:
+    """Text cells as numbers with a decimal point and with a decimal comma. Currency signs go; 12% is 0.12."""
+    trimmed = cells.fill_null("").str.strip_chars().str.strip_chars("'")
+    digits = (
+        trimmed.str.replace(r"^\((.+)\)$", "-$1")
+        .str.replace("−", "-", literal=True)
+        .str.replace(rf"^([-+]?)\p{{Sc}}[{_SPACES}]?|[{_SPACES}]?[%\p{{Sc}}]$", "$1")
+    )
+    absent = missing_cells(cells, missing)
+    divisor = np.where(absent, np.nan, np.where(trimmed.str.ends_with("%").to_numpy(), 100.0, 1.0))
+    return TwoReadings({mark: _with_mark(digits, mark, other) / divisor for mark, other in (".,", ",.")}, absent)
+
+
+def read_plain(table: Table, cells: pl.Series, missing: Collection[str]) -> Array | None:
+    """A column as float64 with NaN for missing, if every cell is missing or is a number as programs write them."""
+    if cells.dtype.is_numeric():
+        return cells.cast(pl.Float64).to_numpy()
+    if cells.name in table.numbers:
+        return table.numbers[cells.name]
+    cells = as_strings(cells)
+    if first := cells[0] if len(cells) else None:
+        if not is_missing(first, missing) and not _is_float(first):
+            return None
+        if first != first.strip():
+            cells = cells.str.strip_chars()
+    values = cells.cast(pl.Float64, strict=False)
+    if values.null_count() > cells.null_count():
+        others = cells.filter(values.is_null()).unique()
+        if len(others) > 32 or not all(is_missing(cell, missing) for cell in others.to_list()):
+            return None
+    table.numbers[cells.name] = values.to_numpy()
+    return table.numbers[cells.name]
+
+
+def _is_float(cell: str) -> bool:
+    with suppress(ValueError):
+        float(cell)
+        return True
+    return False
+
+
+def without_sentinels(values: Array, missing: Collection[str]) -> Array:
+    """Blank the numbers, such as -999, that the user says mark a missing value."""
+    sentinels = [float(mark) for mark in missing if _is_float(mark)]
+    return np.where(np.isin(values, sentinels), np.nan, values) if sentinels else values
+
+
+def missing_remedy(cell: str) -> str:
+    return f"If that marks a missing value, pass --missing {printable(shlex.quote(cell.strip()[:60]))}."
+
+
+def _read_formatted(table: Table, cells: pl.Series, decimal: str, missing: Collection[str]) -> Array:
+    cells = as_strings(cells)
+    readings = read_both_ways(cells, missing)
+    if (mark := readings.choose(table.reading.decimal, decimal)) is None:
+        row = int(readings.ambiguous().argmax())
+        message = (
+            f"{quoted(cells[row])} is {readings.values['.'][row]:.15g} with a decimal point, but "
+            f"{readings.values[','][row]:.15g} with a decimal comma.\nSay which with --decimal . or --decimal ,"
+        )
+        raise table.fault(row, cells.name, message)
+    if (stray := np.isnan(readings.values[mark]) & ~readings.missing).any():
+        row = int(stray.argmax())
+        if readings.readable()[row]:
+            remedy = f"The decimal mark is taken to be {mark!r}. Write every number that way, or pass --decimal."
+        else:
+            remedy = missing_remedy(cells[row]) + " If the row holds units or totals, delete it."
+            remedy += f" If the column is a category, train with --category {printable(shlex.quote(cells.name))}."
+        raise table.fault(row, cells.name, f"expected a number, found {quoted(cells[row])}.\n{remedy}")
+    return readings.values[mark]
+
+
+def read_numbers(table: Table, cells: pl.Series, decimal: str, missing: Collection[str]) -> Array:
+    """A column as finite float64 with NaN for missing. `decimal` is the mark that training found, if any."""
+    plain = cells.dtype.is_numeric() or (table.reading.decimal or decimal) != ","
+    values = read_plain(table, cells, missing) if plain else None
+    if values is None:
+        values = _read_formatted(table, cells, decimal, missing)
+    if missing:
+        values = without_sentinels(values, missing)
+    if (infinite := np.isinf(values)).any():
+        row = int(infinite.argmax())
+        cell = str(cells[row])
+        raise table.fault(row, cells.name, f"expected a finite number, found {quoted(cell)}.\n{missing_remedy(cell)}")
+    return values

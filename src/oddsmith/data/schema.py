@@ -1,0 +1,231 @@
+"""How each column is read. It is learnt in training, kept in the model, and applied unchanged ever after."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
+
+from oddsmith.core.errors import DataError
+from oddsmith.core.types import CSR, Array
+from oddsmith.data.dates import read_dates
+from oddsmith.data.header import Expected
+from oddsmith.data.labels import Label
+from oddsmith.data.names import match_names, missing_columns
+from oddsmith.data.notes import Notes
+from oddsmith.data.numbers import read_numbers
+from oddsmith.data.survey import require_small_cells
+from oddsmith.data.table import Table, select_indices
+from oddsmith.data.terminal import counted, quoted
+from oddsmith.data.words import is_scalar, levels, texts
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_LAYOUTS = {"table": "a table", "sparse": "a LIBSVM file", "dense": "an IDX file"}
+
+
+def map_columns(function: Callable[[Item], Result], columns: Sequence[Item], table: Table) -> list[Result]:
+    """`function` of each column, on all cores if the table is long enough to repay that."""
+    if table.n_rows < 10_000:
+        return [function(column) for column in columns]
+    from oddsmith.core.threads import parallel_map
+
+    return parallel_map(function, columns)
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: str  # "number", "category", "date", "text" or "ignored"
+    reason: str = ""
+    declared: bool = False  # whether the user named its kind
+    decimal: str = ""  # the decimal mark of the training file, if it showed one
+    dates: str = ""  # likewise, "dmy" or "mdy"
+
+    def read(self, table: Table, cells: pl.Series, missing: Sequence[str]) -> pl.Series:
+        if not is_scalar(cells):
+            raise table.fault(0, cells.name, f"expected a {self.kind}, found nested values. Give one value per cell.")
+        if self.kind == "number":
+            return pl.Series(self.name, read_numbers(table, cells, self.decimal, missing))
+        if self.kind == "date":
+            return pl.Series(self.name, read_dates(table, cells, self.dates, missing))
+        require_small_cells(table, cells)
+        return (levels if self.kind == "category" else texts)(cells, missing).alias(self.name)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A table's rows in the types that the model expects."""
+
+    frame: pl.DataFrame  # numbers and dates are Float64 with NaN for missing; the others are String with ""
+    matrix: Array | CSR | None
+    source_rows: Array  # each row's position in the table
+    notes: Notes
+    targets: Array | None = None
+    weights: Array | None = None
+    groups: Array | None = None
+    times: Array | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.source_rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    columns: list[Column]  # all but the label
+    label: Label
+    notes: list[str] = field(default_factory=list)
+    layout: str = "table"
+    indices: Array | None = None  # the index that the training file gave each column of its matrix
+    weight: Column | None = None
+    group: Column | None = None
+    time: Column | None = None
+    missing: list[str] = field(default_factory=list)
+    headerless: bool = False
+
+    def kinds(self) -> dict[str, str]:
+        if self.indices is not None:
+            return dict.fromkeys(map(str, self.indices.tolist()), "number")
+        return {column.name: column.kind for column in self.columns}
+
+    def names(self, kind: str) -> list[str]:
+        return [name for name, own in self.kinds().items() if own == kind]
+
+    @cached_property
+    def _used(self) -> list[Column]:
+        return [column for column in self.columns if column.kind != "ignored"]
+
+    @cached_property
+    def expected(self) -> Expected:
+        """What a reader should look for in data for this model."""
+        return Expected(
+            names=(*(column.name for column in self.columns), self.label.name),
+            width=len(self.columns) + 1 if self.headerless else 0,
+            text=self._used[0].name if [column.kind for column in self._used] == ["text"] else None,
+            format={"sparse": "libsvm", "dense": "idx"}.get(self.layout),
+        )
+
+    def apply(self, table: Table, *, labelled: bool = False) -> Rows:
+        """Read a table as training did. With `labelled`, also read the targets, and leave out rows that have none."""
+        if table.layout != self.layout:
+            raise DataError(
+                f"The model was trained on {_LAYOUTS[self.layout]}, but {table.name} is {_LAYOUTS[table.layout]}. "
+                "Give it data in the form that it was trained on, or pass --format."
+            )
+        notes, missing = Notes(), [*self.missing, *table.reading.missing]
+        notes.update(table.notes)
+        found = self._locate(table, labelled)
+        rows, targets, weights = np.arange(table.n_rows), None, None
+        if labelled:
+            targets = self.label.targets(table, table.columns[found[self.label.name]], missing, notes)
+            table, rows, weights = self._counting_rows(table, found, ~np.isnan(targets), notes)
+            targets = targets[rows]
+
+        def read(column: Column) -> pl.Series:
+            return column.read(table, table.columns[found[column.name]], missing)
+
+        frame = pl.DataFrame(map_columns(read, self._used, table))
+        groups = _codes(read(self.group)) if labelled and self.group and self.group.name in found else None
+        times = None
+        if labelled and self.time and self.time.name in found:
+            times = read(self.time).to_numpy()
+            times = np.where(np.isnan(times), -np.inf, times)  # a row of unknown time cannot be among the latest
+        return Rows(frame, self._matrix(table, notes), rows, notes, targets, weights, groups, times)
+
+    def _locate(self, table: Table, labelled: bool) -> dict[str, str]:
+        """For each of training's columns that the table has, its name there."""
+        names = self.expected.names
+        if table.texts and self.expected.text:
+            found = {self.expected.text: "text"} | ({self.label.name: "label"} if "label" in table.columns else {})
+        elif self.headerless and table.headerless:
+            found = self._locate_by_position(table, labelled)
+        else:
+            found = match_names(names, table.columns)
+        if absent := [column.name for column in self._used if column.name not in found]:
+            raise missing_columns(absent, table.columns, table.name)
+        if labelled and self.label.name not in found:
+            if table.texts or self.layout != "table":
+                raise no_labels(table)
+            raise missing_columns([self.label.name], table.columns, table.name)
+        return found
+
+    def _locate_by_position(self, table: Table, labelled: bool) -> dict[str, str]:
+        """Without its label, a file's later columns each move one place to the left."""
+        width, present = self.expected.width, list(table.columns)
+        if len(present) == width - 1 and not labelled:
+            return dict(zip(self.expected.names, present, strict=False))
+        if len(present) < width:
+            raise DataError(
+                f"{table.name} has {counted(len(present), 'column')}, but the training file had {width:,} with its "
+                f"label in column {self.label.name}. With no header, the columns must be the same, in the same order."
+            )
+        return {name: name for name in self.expected.names}
+
+    def _counting_rows(
+        self, table: Table, found: dict[str, str], labelled: Array, notes: Notes
+    ) -> tuple[Table, Array, Array | None]:
+        """The rows that have a label and some weight: as a table, as positions, and their weights."""
+        note_unlabelled(table, labelled, notes)
+        table, rows = table.where(labelled), np.flatnonzero(labelled)
+        if not (self.weight and self.weight.name in found):
+            return table, rows, None
+        weights = read_weights(table, table.columns[found[self.weight.name]], self.weight.decimal, notes)
+        return table.where(weights > 0), rows[weights > 0], weights[weights > 0]
+
+    def _matrix(self, table: Table, notes: Notes) -> Array | CSR | None:
+        if table.matrix is None or table.indices is None or self.indices is None:
+            return None
+        if self.layout == "dense":
+            if len(table.indices) != len(self.indices):
+                raise DataError(
+                    f"The images in {table.name} have {len(table.indices):,} values each, but the model was trained "
+                    f"on {len(self.indices):,}. Give it images of the same size."
+                )
+            return table.matrix.astype(np.promote_types(table.matrix.dtype, np.float32), copy=False)
+        matrix = select_indices(table.matrix, table.indices, self.indices)
+        if matrix.nnz < table.matrix.nnz:
+            count = int(np.count_nonzero(np.diff(matrix.indptr) < np.diff(table.matrix.indptr)))
+            notes.add(
+                "Ignored indices not seen in training", count, map(str, np.setdiff1d(table.indices, self.indices))
+            )
+        return matrix
+
+
+def _codes(cells: pl.Series) -> Array:
+    """A number for each level. A row with no level is a group by itself."""
+    codes = cells.rank("dense").to_numpy().astype(np.int64) - 1
+    alone = (cells == "").to_numpy()
+    codes[alone] = codes.max(initial=0) + 1 + np.arange(alone.sum())
+    return codes
+
+
+def no_labels(table: Table) -> DataError:
+    remedy = {
+        "table": "Start each line with one, as in: __label__spam Win a prize",
+        "sparse": "Start each line with one, as in: 1 3:0.5 7:1",
+        "dense": "Name the file of labels with --label.",
+    }
+    return DataError(f"{table.name}: no labels found. {remedy[table.layout]}")
+
+
+def note_unlabelled(table: Table, labelled: Array, notes: Notes) -> None:
+    if not labelled.all():
+        places = [Path(table.place(int(labelled.argmin()))).name]  # notes are kept in the model, so no folder is named
+        notes.add("Left out the rows that have no label", int(np.count_nonzero(~labelled)), places)
+
+
+def read_weights(table: Table, cells: pl.Series, decimal: str, notes: Notes) -> Array:
+    weights = read_numbers(table, cells, decimal, table.reading.missing)
+    if not (usable := weights >= 0).all():
+        row = int(usable.argmin())
+        found = quoted(str(cells[row] or ""))
+        raise table.fault(
+            row, cells.name, f"a weight must be a number from 0 up, not {found}. Write 0 to skip the row."
+        )
+    notes.add("Left out the rows of weight 0", int(np.count_nonzero(weights == 0)))
+    return weights

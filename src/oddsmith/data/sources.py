@@ -1,0 +1,216 @@
+"""The way in: any source of rows, as one table or as batches of bounded size."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from oddsmith.core.errors import DataError
+from oddsmith.data.delimited import opening_lines, read_delimited
+from oddsmith.data.dialect import sniff
+from oddsmith.data.frames import as_frame, from_frame
+from oddsmith.data.header import Expected
+from oddsmith.data.idx import is_idx, read_idx
+from oddsmith.data.names import match_names
+from oddsmith.data.options import Reading
+from oddsmith.data.schema import Schema
+from oddsmith.data.streams import STANDARD_INPUT, Lines, Stream, Turns, line_blocks
+from oddsmith.data.table import Table, concatenate
+from oddsmith.data.terminal import listed
+from oddsmith.data.texts import LABEL_PREFIX, read_fasttext, read_folder, visible
+from oddsmith.data.typed import read_excel, read_json_lines, read_parquet
+
+BATCH_BYTES = 16 * 2**20
+
+_EXTENSIONS = {
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".psv"), "csv"),
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "excel"),
+    **dict.fromkeys((".libsvm", ".svm", ".svmlight"), "libsvm"),
+    **dict.fromkeys((".ft", ".fasttext"), "fasttext"),
+}
+_ARCHIVES = {b"BZh91AY": "bzip2", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "Zstandard", b"7z\xbc\xaf": "7-Zip"}
+_LIBSVM_LINE = re.compile(rb"^[ \t]*(?:[^\s:#]+[ \t]+)?(?:qid:\d+[ \t]+)?\d+:[-+.\d]\S*(?:\s+\d+:|\s*$|\s+#)", re.M)
+
+
+def _named_format(path: Path) -> str | None:
+    return _EXTENSIONS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+
+
+def _binary_format(stream: Stream) -> str | None:
+    head = stream.head
+    archive = next((kind for magic, kind in _ARCHIVES.items() if head.startswith(magic)), None)
+    if archive or (head.startswith(b"PK\x03\x04") and stream.path.suffix.lower() == ".zip"):
+        raise DataError(
+            f"{stream.name} is packed with {archive or 'zip'}. Unpack it first; only gzip is read as it is."
+        )
+    if head.startswith(b"PAR1\x15"):
+        return "parquet"
+    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return "excel"
+    return "idx" if is_idx(head) else None
+
+
+def _text_format(head: Lines, reading: Reading, expected: Expected, name: str) -> str:
+    """The format of a file whose name does not tell."""
+    lines = [line for line in head.data[: 1 << 16].split(b"\n", 200)[:200] if line.strip() and line[:1] != b"#"]
+    if reading.separator or reading.header is not None or not lines:
+        return "csv"
+    if lines[0].lstrip().startswith((b'{"', b"{ ")):
+        return "jsonl"
+    if any(word.startswith(LABEL_PREFIX.encode()) for line in lines[:10] for word in line.split()):
+        return "fasttext"
+    pairs = [bool(_LIBSVM_LINE.match(line)) for line in lines if len(line.split()) > 1 or b":" in line]
+    if expected.format or (pairs and pairs[0] and 2 * sum(pairs) > len(pairs)):
+        return "libsvm"
+    if expected.text and (dialect := sniff(head, reading, expected, name)):
+        named = dialect.header and match_names(expected.names, dialect.names)
+        if not (named or (len(dialect.names) == expected.width and dialect.separator != " ")):
+            return "lines"
+    return "csv"
+
+
+def _read_file(
+    path: Path, reading: Reading, expected: Expected, label: str | None, size: int, turns: Turns
+) -> Iterator[Table]:
+    if path.is_dir() or reading.format == "folder":
+        yield from read_folder(path, reading.encoding, size, turns)
+        return
+    with ExitStack() as closing:
+        stream = Stream(path, closing)
+        kind = reading.format or _binary_format(stream) or _named_format(path)
+        if not stream.head:
+            return
+        if kind == "parquet":
+            yield from read_parquet(stream, size, turns)
+        elif kind == "excel":
+            yield from read_excel(stream, reading, expected, turns)
+        elif kind == "idx":
+            yield from read_idx(stream, label, size, turns)
+        else:
+            blocks = line_blocks(stream, reading.encoding, size)
+            yield from _read_lines(blocks, stream.name, kind, reading, expected, turns)
+
+
+def _read_lines(
+    blocks: Iterator[Lines], name: str, kind: str | None, reading: Reading, expected: Expected, turns: Turns
+) -> Iterator[Table]:
+    if kind is None:
+        head = opening_lines(blocks)
+        kind, blocks = _text_format(head, reading, expected, name), chain([head], blocks)
+        del head
+    if kind == "csv":
+        yield from read_delimited(blocks, name, reading, expected, turns)
+    elif kind == "jsonl":
+        yield from read_json_lines(blocks, name, turns)
+    elif kind == "libsvm":
+        from oddsmith.data.libsvm import read_libsvm  # the only reader that needs Numba
+
+        yield from read_libsvm(blocks, name, turns)
+    else:
+        for table in read_fasttext(blocks, name, turns):
+            if kind == "lines":
+                table.notes.add("No header names the model's column, so each line was read as one text")
+            yield table
+
+
+def _expand(pattern: str, reading: Reading) -> list[Path]:
+    """The files that a name stands for. A name that exists is never taken for a pattern."""
+    path = Path(os.path.expanduser(pattern))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+    if path == STANDARD_INPUT:
+        return [path]
+    if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for a name that is too long)
+        if matches := sorted(glob.glob(str(path), recursive=True)):  # noqa: PTH207 (Path.glob takes no absolute path)
+            return [Path(match) for match in matches]
+        kind = "No file matches" if glob.has_magic(pattern) else "There is no file or folder called"
+        raise DataError(f"{kind} {pattern}. Check the spelling, and the folder that you are in.")
+    if path.is_dir() and reading.format != "folder":  # the parts of one table, unless it is a folder of texts
+        entries = visible(path)
+        if entries and all(entry.is_file() and (reading.format or _named_format(entry)) for entry in entries):
+            return entries
+    return [path]
+
+
+def _paths(source: Any, reading: Reading) -> list[Path]:
+    names = source if isinstance(source, list | tuple) else [source]
+    if not all(isinstance(name, str | os.PathLike) for name in names):
+        raise DataError(
+            f"Cannot read rows from a {type(source).__name__}. Pass a path, a list of paths, a Polars or pandas "
+            "frame, a dict or a list of dicts. For arrays, use an estimator such as oddsmith.LogisticRegression."
+        )
+    return [path for name in names for path in _expand(os.fspath(name), reading)]
+
+
+def _are_texts(source: Any, expected: Expected) -> bool:
+    """Whether a list of strings is texts to classify. If they are all files, it is not."""
+    if not (expected.text and isinstance(source, list | tuple) and all(isinstance(text, str) for text in source)):
+        return False
+    return not all(text == "-" or os.path.isfile(text) or _named_format(Path(text[-99:])) for text in source)  # noqa: PTH113
+
+
+def _aligned(table: Table, first: Table) -> Table:
+    """A later file's table, under the first file's column names."""
+    found = match_names(first.columns, table.columns)
+    differing = [name for name in first.columns if name not in found]
+    differing += [name for name in table.columns if name not in found.values()]
+    if table.layout != first.layout or (table.layout == "dense" and len(table.indices) != len(first.indices)):
+        raise DataError(f"{table.name} and {first.name} differ in format or size. Read only like files together.")
+    if differing and table.origins[0].name != first.origins[0].name:
+        raise DataError(
+            f"{table.name} and {first.name} do not have the same columns: only one has {listed(differing, 8)}. "
+            "Give them the same header, or read them one at a time."
+        )
+    return replace(table, cells=table.cells.rename({own: name for name, own in found.items() if own != name}))
+
+
+def batches(
+    source: Any,
+    reading: Reading = Reading(),
+    *,
+    label: str | None = None,
+    schema: Schema | None = None,
+    size: int = BATCH_BYTES,
+    share: tuple[int, int] = (0, 1),
+) -> Iterator[Table]:
+    """The rows of `source`, from about `size` bytes of it at a time.
+
+    `label` and `schema` tell what the header should hold; for IDX, `label` is the file of labels. With `share` (k, n),
+    only the k-th of n workers' part is returned: whole files if there are enough, and otherwise every n-th block.
+    """
+    expected = schema.expected if schema else Expected((label,) if label else ())
+    frame = as_frame({expected.text: source} if _are_texts(source, expected) else source, expected)
+    if frame is not None:
+        if frame.is_empty():
+            raise DataError("The data has no rows. Pass at least one.")
+        if share[0] == 0:
+            yield replace(from_frame(frame), reading=reading)
+        return
+    paths, turns = _paths(source, reading), Turns(*share)
+    if len(paths) >= turns.workers:
+        paths, turns = paths[turns.worker :: turns.workers], Turns()
+    first = None
+    for path in paths:
+        for table in _read_file(path, reading, expected, label, size, turns):
+            if table.n_rows:
+                first = first or replace(table, cells=table.cells.clear(), matrix=_outline(table), numbers={})
+                yield replace(_aligned(table, first), reading=reading)
+    if first is None and share[1] == 1:
+        name = "Standard input" if paths == [STANDARD_INPUT] else ", ".join(map(str, paths[:3]))
+        raise DataError(
+            f"{name} has no rows of data: it is empty, or holds only a header. Check that it was saved whole."
+        )
+
+
+def _outline(table: Table) -> Any:
+    return None if table.matrix is None else table.matrix[:0].copy()
+
+
+def read(source: Any, reading: Reading = Reading(), *, label: str | None = None, schema: Schema | None = None) -> Table:
+    """All the rows of `source`."""
+    return concatenate(list(batches(source, reading, label=label, schema=schema)))

@@ -1,0 +1,159 @@
+"""What a column holds, in a summary of bounded size that grows batch by batch."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from oddsmith.core.types import Array
+from oddsmith.data import dates, numbers
+from oddsmith.data.limits import MAX_CELL_BYTES
+from oddsmith.data.table import Table
+from oddsmith.data.words import as_strings, is_scalar, tidy_level
+
+FEW = 32  # how many distinct values are remembered
+_PADDED = r"^\s*0[0-9]+\s*$"
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+_PROBE = 2_000  # values that are looked at where an estimate will do
+
+
+def _remember(known: set[str], values: Collection[str]) -> None:
+    for value in values:
+        if len(known) < FEW:
+            known.add(value)
+
+
+def require_small_cells(table: Table, cells: pl.Series) -> None:
+    if cells.dtype == pl.String and cells.estimated_size() > MAX_CELL_BYTES:
+        huge = (cells.str.len_bytes() > MAX_CELL_BYTES).arg_true()
+        if len(huge):
+            message = f"this cell is larger than the limit of {MAX_CELL_BYTES >> 20} MB. Shorten it, or split it up."
+            raise table.fault(huge[0], cells.name, message)
+
+
+@dataclass
+class Survey:
+    """Counts are of rows. A cell is missing, a number, a date or a word; 20240131 is both a number and a date."""
+
+    filled: int = 0
+    missing: int = 0
+    numbers: int = 0
+    dates: int = 0
+    distinct: int = 0  # summed over batches; for numbers, counted only if they are whole and widely spread
+    words: float = 0.0  # in all the cells together
+    low: float = np.inf
+    high: float = -np.inf
+    whole: bool = True
+    rising: bool = True  # whether each number is larger than the one before
+    padded: str = ""  # a whole number that is written with a leading zero
+    typed: str = ""  # "category" or "nested", if a frame's own type says so
+    values: set[str] = field(default_factory=set)  # some levels, with those that mark a missing value
+    number_values: set[str] = field(default_factory=set)
+    strays: set[str] = field(default_factory=set)  # some cells that are not numbers
+    decimals: set[str] = field(default_factory=set)  # the decimal marks that some cell proves
+    orders: set[str] = field(default_factory=set)  # likewise, the orders of day and month
+
+    def add(self, table: Table, cells: pl.Series) -> None:
+        missing = table.reading.missing
+        if not is_scalar(cells):
+            self.typed = "nested"
+        elif dates.is_dated(cells):
+            self._count(len(cells) - cells.null_count(), cells.null_count())
+            self.dates += len(cells) - cells.null_count()
+            _remember(self.values, [tidy_level(cell) for cell in as_strings(cells.unique().head(FEW)).to_list()])
+        else:
+            if isinstance(cells.dtype, pl.Categorical | pl.Enum):
+                self.typed = "category"
+            require_small_cells(table, cells)
+            plain = numbers.read_plain(table, cells, missing)
+            if plain is None or np.isnan(plain).all():
+                self._add_written(as_strings(cells), missing)
+            else:
+                self._add_plain(cells, numbers.without_sentinels(plain, missing))
+
+    def _count(self, filled: int, missing: int) -> None:
+        self.filled += filled
+        self.missing += missing
+
+    def _add_plain(self, cells: pl.Series, values: Array) -> None:
+        absent = np.isnan(values)
+        present = values[~absent] if absent.any() else values
+        self._count(len(present), len(values) - len(present))
+        self.numbers += len(present)
+        if len(present) < len(values):
+            self.values.add("")
+        if len(present) == 0:
+            return
+        self._add_numbers(present)
+        if not self.whole:  # a column whose fractions all have three digits could be thousands, as in 1.234
+            thousandths = np.abs(present[:_PROBE]) * 1000
+            if cells.dtype == pl.String and ((thousandths < 1000) & (thousandths > 0)).any():
+                self.decimals.add(".")
+            elif cells.dtype == pl.String and cells.head(_PROBE).str.contains(r"\.(?:[0-9]{1,2}|[0-9]{4,})\s*$").any():
+                self.decimals.add(".")
+            return
+        if self.high - self.low > len(present) / 4:
+            self.distinct += pl.Series(present).n_unique()
+        if 19000101 <= self.low and self.high <= 20991231:
+            days = dates.calendar_days(present // 10_000, present // 100 % 100, present % 100)
+            self.dates += int(np.count_nonzero(~np.isnan(days)))
+        if cells.dtype == pl.String and not self.padded:
+            self._find_padding(cells)
+
+    def _find_padding(self, cells: pl.Series) -> None:
+        if len(padded := cells.filter(cells.str.contains(_PADDED))):
+            self.padded = padded[0].strip()
+
+    def _add_numbers(self, present: Array) -> None:
+        start = present[:_PROBE]
+        self.rising = self.rising and present[0] > self.high and bool((start[1:] > start[:-1]).all())
+        self.whole = self.whole and all(bool((part == np.rint(part)).all()) for part in (start, present))
+        low, high = float(present.min()), float(present.max())
+        self.low, self.high = min(self.low, low), max(self.high, high)
+        some = [f"{value + 0.0!r}".removesuffix(".0") for value in (low, high, *np.unique(start)[:FEW].tolist())]
+        _remember(self.number_values, some)
+        _remember(self.values, some)
+
+    def _add_written(self, cells: pl.Series, missing: Collection[str]) -> None:
+        """Look at each distinct cell once."""
+        distinct, tally = cells.alias("cell").value_counts().get_columns()
+        counts, absent = tally.to_numpy(), numbers.missing_cells(distinct.str.head(64), missing)
+        self._count(int(counts[~absent].sum()), int(counts[absent].sum()))
+        _remember(self.values, [tidy_level(cell, missing)[:200] for cell in distinct.head(2 * FEW).to_list()])
+        distinct, counts = distinct.filter(~absent), counts[~absent]
+        self.distinct += len(distinct)
+        if len(distinct) == 0:
+            return
+        self._add_words(distinct, counts)
+        figures = (distinct.str.len_bytes() < 64).to_numpy() & distinct.str.head(64).str.contains("[0-9]").to_numpy()
+        stray = np.ones(len(distinct), bool)
+        if figures.any():
+            stray[figures] = ~self._add_figures(distinct.filter(figures), counts[figures])
+        _remember(self.strays, distinct.filter(stray).str.head(64).sort().head(FEW).str.strip_chars().to_list())
+
+    def _add_words(self, distinct: pl.Series, counts: Array) -> None:
+        """Two characters of a script that has no spaces count as a word."""
+        step = len(distinct) // _PROBE + 1
+        sample = distinct.gather_every(step).str.head(200).str.strip_chars()
+        words = sample.str.count_matches(r"\s+").to_numpy() + 1.0
+        words = np.maximum(words, sample.str.count_matches(_UNSPACED).to_numpy() / 2)
+        self.words += float(np.average(words, weights=counts[::step]) * counts.sum())
+
+    def _add_figures(self, distinct: pl.Series, counts: Array) -> Array:
+        """Count the numbers and dates among cells that hold a digit, and return which are numbers."""
+        as_numbers = numbers.read_both_ways(distinct, ())
+        is_number = as_numbers.readable()
+        self.numbers += int(counts[is_number].sum())
+        self.decimals |= as_numbers.evidence()
+        if is_number.any():
+            values = as_numbers.values
+            first, second = (values[","], values["."]) if self.decimals == {","} else (values["."], values[","])
+            self._add_numbers(np.sort(np.where(np.isnan(first), second, first)[is_number]))
+            self.rising = False
+            self._find_padding(distinct)
+        if not is_number.all():
+            as_dates = dates.read_both_ways(distinct, ())
+            self.dates += int(counts[as_dates.readable()].sum())
+            self.orders |= as_dates.evidence()
+        return is_number

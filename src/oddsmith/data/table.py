@@ -1,0 +1,118 @@
+"""What every reader returns: cells as they were written, and where each row came from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from oddsmith.core.errors import DataError
+from oddsmith.core.types import CSR, Array
+from oddsmith.data.names import match_names, missing_columns
+from oddsmith.data.notes import Notes
+from oddsmith.data.options import Reading
+from oddsmith.data.terminal import quoted
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a run of rows came from."""
+
+    name: str
+    numbers: Array  # for each row, its line or row number there, or the name of its file
+    unit: str = "line"
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    cells: pl.DataFrame  # beside a matrix, only the labels
+    origins: list[Origin]
+    matrix: Array | CSR | None = None
+    indices: Array | None = None  # the index that the file gives each of the matrix's columns, ascending
+    headerless: bool = False
+    texts: bool = False  # whether the format itself says that the column "text" is text
+    reading: Reading = field(default_factory=Reading)
+    notes: Notes = field(default_factory=Notes)
+    numbers: dict[str, Array] = field(default_factory=dict)  # columns parsed so far, so that none is parsed twice
+
+    @property
+    def n_rows(self) -> int:
+        return sum(len(origin.numbers) for origin in self.origins)
+
+    @property
+    def name(self) -> str:
+        first, *others = dict.fromkeys(origin.name for origin in self.origins)
+        return f"{first} (with {len(others):,} more)" if others else first
+
+    @property
+    def layout(self) -> str:
+        return "table" if self.matrix is None else "dense" if isinstance(self.matrix, np.ndarray) else "sparse"
+
+    @cached_property
+    def columns(self) -> dict[str, pl.Series]:
+        return {series.name: series for series in self.cells.get_columns()}
+
+    def column(self, name: str) -> pl.Series:
+        """The column of that name, in any letter case."""
+        if not (found := match_names([name], self.columns)):
+            raise missing_columns([name], self.columns, self.name)
+        return self.columns[found[name]]
+
+    def place(self, row: int) -> str:
+        for origin in self.origins:
+            if row < len(origin.numbers):
+                return f"{origin.name}, {origin.unit} {origin.numbers[row]}"
+            row -= len(origin.numbers)
+        raise IndexError(row)
+
+    def fault(self, row: int, column: str, message: str) -> DataError:
+        return DataError(f"{self.place(row)}, column {quoted(column)}: {message}")
+
+    def where(self, keep: Array) -> "Table":
+        """The rows for which `keep` is true."""
+        if keep.all():
+            return self
+        masks = np.split(keep, np.cumsum([len(origin.numbers) for origin in self.origins[:-1]], dtype=int))
+        origins = [replace(old, numbers=old.numbers[mask]) for old, mask in zip(self.origins, masks, strict=True)]
+        matrix = None if self.matrix is None else self.matrix[keep]
+        return replace(self, cells=self.cells.filter(keep), origins=origins, matrix=matrix, numbers={})
+
+
+def numbered_rows(name: str, count: int, first: int = 1) -> list[Origin]:
+    return [Origin(name, np.arange(first, first + count), "row")]
+
+
+def select_indices(matrix: CSR, present: Array, wanted: Array) -> CSR:
+    """A sparse matrix whose columns have the indices `present`, laid out with the columns `wanted` instead."""
+    from scipy.sparse import csr_array
+
+    if np.array_equal(present, wanted):
+        return matrix
+    if not (known := np.isin(present, wanted)).all():
+        matrix, present = matrix[:, known], present[known]
+    moved = np.searchsorted(wanted, present).astype(matrix.indices.dtype)[matrix.indices]
+    return csr_array((matrix.data, moved, matrix.indptr), shape=(matrix.shape[0], len(wanted)))
+
+
+def concatenate(tables: Sequence[Table]) -> Table:
+    """Tables of one layout and the same column names, end to end."""
+    first = tables[0]
+    if len(tables) == 1:
+        return first
+    notes = Notes()
+    for table in tables:
+        notes.update(table.notes)
+    matrix, indices = first.matrix, first.indices
+    if first.layout == "dense":
+        matrix = np.concatenate([np.asarray(table.matrix) for table in tables])
+    elif first.layout == "sparse":
+        from scipy.sparse import vstack
+
+        present = [np.asarray(table.indices) for table in tables]
+        indices = np.unique(np.concatenate(present))
+        parts = [select_indices(table.matrix, own, indices) for table, own in zip(tables, present, strict=True)]
+        matrix = vstack(parts, format="csr")
+    cells = pl.concat([table.cells for table in tables], how="diagonal_relaxed")
+    origins = [origin for table in tables for origin in table.origins]
+    return replace(first, cells=cells, origins=origins, matrix=matrix, indices=indices, notes=notes, numbers={})

@@ -1,0 +1,63 @@
+"""Cells as words: the levels of a category, texts, and the marks of a missing value."""
+
+import re
+import unicodedata
+from collections.abc import Collection
+
+import polars as pl
+
+MISSING = frozenset({"", "na", "n/a", "?", "nan", "null", "none", "#n/a", "<na>", "nat", "\\n"})
+FEW_ROWS = 64  # up to here, a loop in Python is quicker than a call into Polars
+
+_WHOLE_WITH_POINT = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
+
+
+def is_missing(cell: str | None, extra: Collection[str] = ()) -> bool:
+    """Whether a cell of a number or date column stands for no value."""
+    return cell is None or (cell := cell.strip()).lower() in MISSING or cell in extra
+
+
+def tidy_text(cell: str | None) -> str:
+    return unicodedata.normalize("NFC", (cell or "").strip().replace("\r\n", "\n"))
+
+
+def tidy_level(cell: str | None, missing: Collection[str] = ()) -> str:
+    """One spelling for what files and frames write in several ways: `12.0` and `12`, `True` and `true`."""
+    level = tidy_text(cell)
+    if whole := _WHOLE_WITH_POINT.fullmatch(level):
+        level = "" if level in missing else whole[1]
+    if level in missing:
+        return ""
+    return level.lower() if level in ("True", "TRUE", "False", "FALSE") else level
+
+
+def is_scalar(cells: pl.Series) -> bool:
+    return not (cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Binary))
+
+
+def as_strings(cells: pl.Series) -> pl.Series:
+    """Cells of any scalar type, as a file would hold them."""
+    if cells.dtype.is_float():
+        cells = cells.fill_nan(None)
+    return cells.dt.to_string() if cells.dtype == pl.Duration else cells.cast(pl.String)
+
+
+def levels(cells: pl.Series, missing: Collection[str]) -> pl.Series:
+    cells = as_strings(cells)
+    if len(cells) <= FEW_ROWS:
+        return pl.Series(cells.name, [tidy_level(cell, missing) for cell in cells.to_list()], pl.String)
+    cells = cells.fill_null("")
+    changes = {cell: level for cell in cells.unique().to_list() if (level := tidy_level(cell, missing)) != cell}
+    return cells.replace(changes) if changes else cells
+
+
+def texts(cells: pl.Series, missing: Collection[str]) -> pl.Series:
+    cells = as_strings(cells)
+    if len(cells) <= FEW_ROWS:
+        cells = pl.Series(cells.name, [tidy_text(cell) for cell in cells.to_list()], pl.String)
+    else:
+        cells = cells.fill_null("").str.strip_chars()
+        untidy = cells.str.contains(r"[\r\x{300}-\x{10FFFF}]").arg_true()  # all below U+0300 is already composed
+        if len(untidy):
+            cells = cells.scatter(untidy, [tidy_text(cell) for cell in cells.gather(untidy).to_list()])
+    return cells.replace(dict.fromkeys(missing, "")) if missing else cells
