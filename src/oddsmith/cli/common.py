@@ -13,6 +13,7 @@ from oddsmith.core.errors import OddsmithError, OptionError
 from oddsmith.data.options import FORMATS
 
 MISTAKE, FAILURE, INTERRUPTED = 2, 1, 130
+_FLAG_WIDTH = 22
 _THREAD_VARIABLES = ("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
@@ -28,9 +29,9 @@ class _Verb(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
-            if line := parameter.get_help_record(ctx):
-                section = "General" if parameter.name == "help" else getattr(parameter, "section", "Options")
-                sections.setdefault(section, []).append(line)
+            if isinstance(parameter, click.Option) and (line := parameter.get_help_record(ctx)):
+                section = "General" if "--help" in parameter.opts else getattr(parameter, "section", "Options")
+                sections.setdefault(section, []).append((line[0].ljust(_FLAG_WIDTH), line[1]))
         for section, lines in sections.items():
             with formatter.section(section):
                 formatter.write_dl(lines)
@@ -39,13 +40,13 @@ class _Verb(click.Command):
 def _reading_flags() -> list[Flag]:
     flag = functools.partial(Flag, section="Reading", default=None)
     return [
-        flag(["--format"], type=click.Choice(FORMATS), help="By default, found from the file."),
+        flag(["--format"], metavar="NAME", help=f"One of {', '.join(FORMATS)}. By default, found from the file."),
         flag(["--encoding"], metavar="NAME", help="The text's encoding, if it is not UTF-8."),
         flag(["--separator"], metavar="CHAR", help="What stands between cells. By default, found from the file."),
         flag(["--header/--no-header"], help="Whether the first line names the columns. If not, they are 1, 2, ..."),
         flag(["--missing"], metavar="TEXT", multiple=True, help="A word that stands for a missing value."),
-        flag(["--decimal"], type=click.Choice([".", ","]), help="The decimal mark, where the numbers leave it open."),
-        flag(["--dates"], type=click.Choice(["dmy", "mdy"]), help="Day or month first, where the dates leave it open."),
+        flag(["--decimal"], metavar=".|,", help="The decimal mark, where the numbers leave it open."),
+        flag(["--dates"], metavar="dmy|mdy", help="Day or month first, where the dates leave it open."),
     ]
 
 
@@ -54,7 +55,7 @@ def _general_flags() -> list[Flag]:
     return [
         flag(["--json", "as_json"], is_flag=True, help="Print the result as one JSON object."),
         flag(["--quiet", "-q"], is_flag=True, help="Show no progress and no notes."),
-        flag(["--threads"], type=click.IntRange(min=1), metavar="N", help="By default, one for each core."),
+        flag(["--threads"], type=int, metavar="N", help="By default, one for each core."),
     ]
 
 
@@ -106,8 +107,8 @@ def _limit_threads(count: int | None) -> None:
     if count is not None:
         from oddsmith.core.threads import set_threads
 
-        os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(count)))  # each library reads its own on import
         set_threads(count)
+        os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(count)))  # each library reads its own on import
 
 
 def source_of(paths: tuple[str, ...]) -> str | list[str]:

@@ -33,6 +33,7 @@ def predict(
         screen.stop_progress()
 
     from oddsmith.core import progress
+    from oddsmith.data.terminal import counted
     from oddsmith.data.writers import open_writer
     from oddsmith.model.model import load
     from oddsmith.model.predictions import prediction_frames
@@ -50,4 +51,4 @@ def predict(
     if screen.as_json:
         screen.json({"rows": n_rows, "output": output})
     elif output:
-        screen.heading("Wrote", f"{n_rows:,} prediction{'s' * (n_rows != 1)} to {output}")
+        screen.heading("Wrote", f"{counted(n_rows, 'prediction')} to {output}")

@@ -16,15 +16,16 @@ from oddsmith.core import progress
 from oddsmith.core.errors import DataError, OptionError
 from oddsmith.core.probabilities import probabilities
 from oddsmith.core.types import Array
-from oddsmith.data.files import require_writable
+from oddsmith.data.labels import Label
 from oddsmith.data.notes import Notes
 from oddsmith.data.options import Reading
 from oddsmith.data.schema import Rows, Schema
 from oddsmith.data.sources import batches
 from oddsmith.data.table import Table
+from oddsmith.data.terminal import listed
 from oddsmith.model.file import read_file, write_file
 from oddsmith.model.options import cost_rules
-from oddsmith.model.problem import Predictor, inputs_of, outputs_for, weights_of
+from oddsmith.model.problem import Predictor, inputs_of, labels_of, outputs_for
 from oddsmith.model.summary import Summary
 
 
@@ -98,16 +99,15 @@ class Model:
         """Measure the model on labelled rows. `label` is needed only to name the labels file of IDX images."""
         costs, notes = self.costs_for(cost), Notes()
         rates = self.summary.base_rates
-        outcomes = Outcomes.join(
-            Outcomes.of(scores, rows.targets, weights_of(rows), rates, costs)
+        parts = [
+            Outcomes.of(scores, *labels_of(rows), rates, costs)
             for _, rows, scores in self.batches(data, notes, labelled=True, label=label, **reading)
-        )
-        _require_known_labels(outcomes.targets, self.schema)
+        ]
+        _require_known_labels(parts, self.schema.label)
         tell(notes)
-        return replace(evaluate(outcomes, rates, costs), notes=tuple(notes))
+        return replace(evaluate(Outcomes.join(parts), rates, costs), notes=tuple(notes))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        require_writable(Path(path))
         write_file(self, Path(path))
 
     def costs_for(self, cost: Any) -> Array | None:
@@ -136,11 +136,12 @@ class Model:
         tell(notes)
 
 
-def _require_known_labels(targets: Array, schema: Schema) -> None:
-    if schema.label.classes and (targets < 0).all():
+def _require_known_labels(parts: list[Outcomes], label: Label) -> None:
+    if not any(not label.classes or (part.targets >= 0).any() for part in parts):
+        known = f"one of {listed(label.classes)}" if label.classes else "a number"
         raise DataError(
-            f"No row has a label that the model knows in column {schema.label.name!r}. "
-            f"Check that the file and the model belong together; its classes are {schema.label.classes[:30]}."
+            f"There is nothing to test on: no row has {known} in column {label.name!r}. "
+            "Check that the file and the model belong together, or use `predict`, which needs no labels."
         )
 
 

@@ -34,7 +34,7 @@ def _number(expected: str, allowed: Callable[[float], bool], *, whole: bool = Fa
 
 
 def _choice(names: tuple[str, ...]) -> Kind:
-    return Kind("|".join(names), f"one of {', '.join(names)}", lambda given: names[names.index(given)])
+    return Kind("NAME", f"one of {', '.join(names)}", lambda given: names[names.index(given)])
 
 
 def _each(given: Any) -> tuple[Any, ...]:
@@ -76,6 +76,8 @@ _CLUSTER = Kind("ADDRESS", "an address or a Dask client", lambda given: given)
 
 
 def _option(section: str, kind: Kind, default: Any, meaning: str) -> Any:
+    if kind.metavar == "NAME":
+        meaning = f"{kind.expected.capitalize()}. {meaning}"
     return field(default=default, metadata={"section": section, "kind": kind, "help": meaning})
 
 
@@ -92,7 +94,7 @@ class Options:
     category: tuple[str, ...] = _option("Columns", COLUMNS, (), "Read this column as a category.")
     text: tuple[str, ...] = _option("Columns", COLUMNS, (), "Read this column as text.")
 
-    model: str = _option("Model", _choice(MODELS), "linear", "best compares linear, mlp and knn.")
+    model: str = _option("Model", _choice(MODELS), "linear", "The last compares linear, mlp and knn.")
     task: str | None = _option("Model", _choice(("classify", "regress")), None, "By default the label decides.")
     C: float | None = _option("Model", _STRENGTH, None, "The inverse of the penalty's strength. By default, tuned.")
     l1_ratio: float = _option("Model", _SHARE, 0.0, "The share of the penalty that is L1, which zeroes weights.")
@@ -105,7 +107,7 @@ class Options:
     k: int | None = _option("Model", COUNT, None, "The number of neighbours. By default, tuned.")
     metric: str | None = _option("Model", _choice(METRICS), None, "The distance between neighbours.")
 
-    solver: str = _option("Solver", _choice(SOLVERS), "auto", "auto certifies; the rest are gradient descent.")
+    solver: str = _option("Solver", _choice(SOLVERS), "auto", "All but the first are gradient descent.")
     loss: str | None = _option("Solver", _choice(LOSSES), None, "What gradient descent minimises.")
     rate: float | None = _option("Solver", POSITIVE, None, "The learning rate. By default, searched for.")
     schedule: str | None = _option("Solver", _choice(SCHEDULES), None, "How the learning rate falls.")

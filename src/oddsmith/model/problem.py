@@ -1,10 +1,12 @@
 """What a trainer is given, and what it hands back."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from oddsmith.analysis.metrics import Outcomes
 from oddsmith.core.types import Array
 from oddsmith.data.notes import Notes
 from oddsmith.data.schema import Rows, Schema
@@ -58,6 +60,23 @@ class Problem:
 
         return loss_for(len(self.classes)) if self.classes else Squared()
 
+    @cached_property
+    def base_rates(self) -> Array:
+        """Each class's share of the weight; for a regression, the mean label alone."""
+        if not self.classes:
+            return np.average(self.targets, weights=self.weights, keepdims=True)
+        return np.bincount(self.targets.astype(np.intp), self.weights, len(self.classes)) / self.weights.sum()
+
+    def outcomes(self, held_out: Array, costs: Array | None = None) -> Outcomes:
+        """Of the rows whose scores are not NaN."""
+        rows = ~np.isnan(held_out[:, 0])
+        return Outcomes.of(held_out[rows], self.targets[rows], self.weights[rows], self.base_rates, costs)
+
+    def validation_loss(self, held_out: Array) -> float:
+        """The mean log loss, or squared error."""
+        outcomes = self.outcomes(held_out)
+        return float(np.average(outcomes.losses, weights=outcomes.weights))
+
 
 @dataclass(frozen=True)
 class Trained:
@@ -76,5 +95,7 @@ def inputs_of(rows: Rows) -> Any:
     return rows.frame if rows.matrix is None else rows.matrix
 
 
-def weights_of(rows: Rows) -> Array:
-    return np.ones(rows.n_rows) if rows.weights is None else rows.weights
+def labels_of(rows: Rows) -> tuple[Array, Array]:
+    """The targets and weights of rows that were read with their labels."""
+    assert rows.targets is not None
+    return rows.targets, np.ones(rows.n_rows) if rows.weights is None else rows.weights

@@ -8,7 +8,8 @@ import polars as pl
 from oddsmith.core.inputs import is_sparse
 from oddsmith.core.types import Array
 from oddsmith.data.schema import Rows, Schema
-from oddsmith.model.problem import Problem, inputs_of
+from oddsmith.data.terminal import counted
+from oddsmith.model.problem import Problem, inputs_of, labels_of
 from oddsmith.tuning.splits import make_folds
 
 _HASHED_CELLS = 1 << 18  # at a time, so that the widened copy stays in cache
@@ -24,7 +25,7 @@ def split_rows(rows: Rows, schema: Schema, seed: int) -> Split:
     groups = rows.groups
     if groups is None and rows.times is None:
         groups = duplicate_groups(inputs_of(rows))
-    classes = rows.targets.astype(np.intp) if schema.label.classes else None
+    classes = labels_of(rows)[0].astype(np.intp) if schema.label.classes else None
     return Split(make_folds(rows.n_rows, classes=classes, groups=groups, times=rows.times, seed=seed), groups)
 
 
@@ -73,6 +74,6 @@ def note_rare_classes(problem: Problem, validated: Array) -> list[str]:
     rare = np.flatnonzero((held_out == 0) | (total < 5))
     if not len(rare):
         return []
-    named = [f"{problem.classes[k]!r} has {total[k]:,} row{'s' * (total[k] != 1)}" for k in rare[:_NAMED_CLASSES]]
+    named = [f"{problem.classes[k]!r} has {counted(total[k], 'row')}" for k in rare[:_NAMED_CLASSES]]
     more = f", and {len(rare) - len(named):,} more classes are as rare" * (len(rare) > len(named))
     return [f"Class {', '.join(named)}{more}: too few to validate. Such rows are still learnt from."]

@@ -19,4 +19,9 @@ STORED = {
     "text": "oddsmith.features.text.encoder:TextEncoder",
     "vocabulary": "oddsmith.features.text.vocabulary:Vocabulary",
     "tokenizer": "oddsmith.features.text.tokens:Tokenizer",
+    "neighbors": "oddsmith.model.knn:NeighborsPredictor",
+    "vote": "oddsmith.model.knn:Vote",
+    "table-examples": "oddsmith.model.examples:TableExamples",
+    "dense-examples": "oddsmith.model.examples:DenseExamples",
+    "sparse-examples": "oddsmith.model.examples:SparseExamples",
 }

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from oddsmith.analysis.decisions import cost_matrix
-from oddsmith.analysis.metrics import Evaluation, Outcomes, evaluate
+from oddsmith.analysis.metrics import Evaluation, evaluate
 from oddsmith.core import progress
 from oddsmith.core.errors import OptionError
 from oddsmith.core.types import Array
@@ -17,7 +17,7 @@ from oddsmith.data.options import Reading, Roles
 from oddsmith.data.sources import read
 from oddsmith.model.model import Model, tell
 from oddsmith.model.options import Options
-from oddsmith.model.problem import Problem, Trained, inputs_of, weights_of
+from oddsmith.model.problem import Problem, Trained, inputs_of, labels_of
 from oddsmith.model.profiles import profile_columns
 from oddsmith.model.recipe.leaks import check_leaks
 from oddsmith.model.splitting import describe_split, note_rare_classes, split_rows
@@ -42,13 +42,12 @@ def train(data: Any, label: str | None = None, **settings: Any) -> Model:
     options, reading = _sort_settings({"label": label, **settings})
     with progress.stage("Reading"):
         problem = read_problem(data, options, reading)
-    rates = base_rates(problem)
-    costs = cost_matrix(options.cost, problem.schema.label, rates)
+    costs = cost_matrix(options.cost, problem.schema.label, problem.base_rates)
     with progress.stage("Checking for leaks"):
         leaks = check_leaks(problem)
     with progress.stage("Training"):
         trained = import_module(TRAINERS[options.trainer]).train(problem)
-    model = Model(problem.schema, trained.predictor, costs, summarise(problem, trained, rates, costs, leaks))
+    model = Model(problem.schema, trained.predictor, costs, summarise(problem, trained, costs, leaks))
     tell(model.notes)
     return model
 
@@ -70,23 +69,20 @@ def read_problem(data: Any, options: Options, reading: Reading) -> Problem:
     schema = learn_schema(table, Roles(**{role.name: getattr(options, role.name) for role in fields(Roles)}))
     rows = schema.apply(table, labelled=True)
     folds, groups = split_rows(rows, schema, options.seed)
-    return Problem(inputs_of(rows), schema, rows.targets, weights_of(rows), folds, options, groups)
+    return Problem(inputs_of(rows), schema, *labels_of(rows), folds, options, groups)
 
 
-def base_rates(problem: Problem) -> Array:
-    if not problem.classes:
-        return np.average(problem.targets, weights=problem.weights, keepdims=True)
-    return np.bincount(problem.targets.astype(np.intp), problem.weights, len(problem.classes)) / problem.weights.sum()
-
-
-def summarise(problem: Problem, trained: Trained, rates: Array, costs: Array | None, leaks: list[str]) -> Summary:
+def summarise(problem: Problem, trained: Trained, costs: Array | None, leaks: list[str]) -> Summary:
     schema, options = problem.schema, problem.options
     validated = ~np.isnan(trained.held_out[:, 0])
-    validation = _validate(problem, trained.held_out, validated, rates, costs)
+    validation = None
+    if validated.sum() > 1:
+        groups = None if problem.groups is None else problem.groups[validated]
+        validation = evaluate(problem.outcomes(trained.held_out, costs), problem.base_rates, costs, groups)
     return Summary(
         rows=len(problem.targets),
         options=tuple(options.spelled(name) for name in options.given),
-        base_rates=rates,
+        base_rates=problem.base_rates,
         split=describe_split(problem, validated),
         validation=validation,
         tuned=trained.tuned,
@@ -100,13 +96,6 @@ def summarise(problem: Problem, trained: Trained, rates: Array, costs: Array | N
             *_note_verdict(validation),
         ),
     )
-
-
-def _validate(problem: Problem, scores: Array, rows: Array, rates: Array, costs: Array | None) -> Evaluation | None:
-    if rows.sum() < 2:
-        return None
-    outcomes = Outcomes.of(scores[rows], problem.targets[rows], problem.weights[rows], rates, costs)
-    return evaluate(outcomes, rates, costs, None if problem.groups is None else problem.groups[rows])
 
 
 def _note_verdict(validation: Evaluation | None) -> list[str]:
