@@ -158,11 +158,9 @@ class BagOfWords(Estimator):
             self._require_number(name, 0, np.inf if isinstance(getattr(self, name), Integral) else 1)
         if self.max_features is not None:
             self._require_number("max_features", 1, whole=True)
-        match self.ngram_range:
-            case (Integral() as shortest, Integral() as longest) if 1 <= shortest <= longest:
-                pass
-            case other:
-                raise OptionError(f"ngram_range must be two rising whole numbers such as (1, 2), not {other!r}.")
+        lengths = np.asarray(self.ngram_range)
+        if lengths.shape != (2,) or lengths.dtype.kind not in "iu" or not 1 <= lengths[0] <= lengths[1]:
+            raise OptionError(f"ngram_range must be two rising whole numbers such as (1, 2), not {self.ngram_range!r}.")
         if isinstance(self.stop_words, str):
             raise OptionError(f"stop_words must be a list of words, not {self.stop_words!r}. No list is built in.")
         if self.stop_words is not None and self.analyzer != "word":

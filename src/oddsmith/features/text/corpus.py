@@ -55,7 +55,7 @@ class Corpus:
             least_texts = 1 if plain else LEAST_TEXTS
             least = 1 if weights.max() >= least_texts else least_texts  # one heavy row stands for several texts
             longest = ngrams or (1 if plain else LONGEST_PHRASE)
-            only = listed and [token for term in listed for token in term]
+            only = [token for term in listed for token in term] if listed else None
             tokenized = tokenizer.cut(texts)
             words, streams = Vocabulary.learn(tokenized, longest, least, alphabetical=False, only=only)
             counts = words.count(streams, np.float32)

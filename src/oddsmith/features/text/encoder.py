@@ -89,7 +89,9 @@ class TextEncoder:
         if self.strengths is None:
             return np.ones(self.n_terms, np.float32)
         factors = np.full(self.n_terms, self.mix[3], np.float32)
-        factors[: self.words.n_terms] = np.float32(self.mix[:3]).take(self.words.term_lengths() - 1, mode="clip")
+        factors[: self.words.n_terms] = np.array(self.mix[:3], np.float32).take(
+            self.words.term_lengths() - 1, mode="clip"
+        )
         return factors * self.strengths
 
 

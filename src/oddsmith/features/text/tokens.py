@@ -99,7 +99,7 @@ class Tokenized(NamedTuple):
             found, positions = part
             renumbering = np.empty(FIRST_TOKEN + len(positions), np.int32)
             renumbering[BREAK], renumbering[FIRST_TOKEN:] = ABSENT, numbers[positions]
-            renumbering[START], renumbering[END] = ends or (_SKIPPED, _SKIPPED)
+            renumbering[[START, END]] = ends or _SKIPPED
             stream = Stream(np.empty((longest, len(found.numbers)), np.int32), np.zeros_like(found.offsets))
             _renumber(found.numbers, found.offsets, renumbering, stream.nodes[0], stream.offsets)
             return stream

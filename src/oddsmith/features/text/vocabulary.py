@@ -28,7 +28,8 @@ class Vocabulary:
         if any(keys.dtype != np.int64 or keys.ndim != 1 for keys in self.levels):
             raise ValueError("n-gram keys must be a list of int64")
         if self.columns is not None and (
-            (self.columns.dtype, self.columns.shape) != (np.int32, (self.firsts[-1],))
+            self.columns.dtype != np.int32
+            or self.columns.shape != (self.firsts[-1],)
             or self.columns.min(initial=ABSENT) < ABSENT
         ):
             raise ValueError("each n-gram must have one column")
