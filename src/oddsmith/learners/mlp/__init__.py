@@ -1,0 +1,5 @@
+"""Multilayer perceptrons."""
+
+from oddsmith.learners.mlp.estimators import MLPClassifier, MLPRegressor
+
+__all__ = ["MLPClassifier", "MLPRegressor"]

@@ -1,0 +1,241 @@
+"""What the two estimators share: their settings, and fitting a network to targets that are already numbers."""
+
+import warnings
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+
+from oddsmith.autodiff.units import ACTIVATIONS, THRESHOLD
+from oddsmith.core.errors import ConvergenceWarning, DataError, DivergenceError, OptionError, not_fitted
+from oddsmith.core.estimator import Estimator
+from oddsmith.core.inputs import require_finite
+from oddsmith.core.losses import Squared, loss_for
+from oddsmith.core.types import Array
+from oddsmith.learners.mlp.batches import Rows, count_batches
+from oddsmith.learners.mlp.descent import Descent, Origin, Settings
+from oddsmith.learners.mlp.network import Network
+from oddsmith.learners.mlp.stopping import Limits, Run
+from oddsmith.optimize.curves import diagnose
+from oddsmith.optimize.schedules import SCHEDULES, Schedule, draw_seed
+from oddsmith.optimize.updates import Rule
+from oddsmith.tuning.splits import make_folds
+
+AUTO_BATCH = 200
+AUTO_EPOCHS, AUTO_STEPS = 10, 50  # of patience, whichever is longer: momentum alone can raise the loss for 20 steps
+
+
+class MLP(Estimator):
+    coefs_: list[Array]
+    intercepts_: list[Array]
+    _run: Run
+    _origin: Origin
+    _steps_per_epoch: int  # of the first call, which fixes the schedule
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Sequence[int] | int = (100,),
+        activation: str = "relu",
+        *,
+        solver: str = "adam",
+        alpha: float = 1e-4,
+        weight_decay: float = 0.0,
+        dropout: float = 0.0,
+        batch_size: int | str | None = "auto",
+        learning_rate: str = "constant",
+        learning_rate_init: float = 1e-3,
+        horizon: float = 200,
+        max_iter: int = 200,
+        shuffle: bool = True,
+        random_state: Any = None,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        momentum: float = 0.9,
+        nesterovs_momentum: bool = True,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-8,
+        n_iter_no_change: int | str = "auto",
+    ) -> None:
+        self.hidden_layer_sizes, self.activation = hidden_layer_sizes, activation
+        self.alpha, self.weight_decay, self.dropout = alpha, weight_decay, dropout
+        self.solver, self.momentum, self.nesterovs_momentum = solver, momentum, nesterovs_momentum
+        self.beta_1, self.beta_2, self.epsilon = beta_1, beta_2, epsilon
+        self.learning_rate, self.learning_rate_init, self.horizon = learning_rate, learning_rate_init, horizon
+        self.batch_size, self.shuffle, self.random_state = batch_size, shuffle, random_state
+        self.max_iter, self.tol, self.n_iter_no_change, self.warm_start = max_iter, tol, n_iter_no_change, warm_start
+        self.early_stopping, self.validation_fraction = early_stopping, validation_fraction
+
+    @classmethod
+    def from_weights(cls, coefs: Sequence[Any], intercepts: Sequence[Any], activation: str = "threshold") -> Self:
+        """A network set by hand. Each layer has weights of shape (inputs, units), and one intercept per unit."""
+        model = cls(activation=activation)
+        model._require_choice("activation", ACTIVATIONS)
+        model.coefs_, model.intercepts_ = ([np.array(each, float) for each in part] for part in (coefs, intercepts))
+        network = model._network()
+        if not all(np.isfinite(array).all() for array in network.parameters):
+            raise DataError("The weights hold NaN or infinity. Give finite numbers.")
+        model._publish(network)
+        model.hidden_layer_sizes = tuple(bias.size for bias in network.biases[:-1])
+        model.n_features_in_ = len(network.weights[0])
+        return model
+
+    def activations(self, X: Any) -> list[Array]:
+        """Each hidden layer's values, as (rows, units): the basis functions that the network has learnt."""
+        return self._network().layers(self._fitted_matrix(X), slice(-1))
+
+    def _scores(self, X: Any) -> Array:
+        return self._network().scores(self._fitted_matrix(X))
+
+    def _network(self) -> Network:
+        """Predictions come from the public weights, so that editing those has effect."""
+        if not hasattr(self, "coefs_"):
+            raise not_fitted(self)
+        dtype = np.float32 if all(getattr(each, "dtype", None) == np.float32 for each in self.coefs_) else np.float64
+        weights = tuple(np.ascontiguousarray(each, dtype) for each in self.coefs_)
+        biases = tuple(np.ascontiguousarray(each, dtype).reshape(1, -1) for each in self.intercepts_)
+        return Network(weights, biases, self.activation)
+
+    def _publish(self, network: Network) -> None:
+        self.coefs_, self.intercepts_ = list(network.weights), [bias[0] for bias in network.biases]
+        self.n_layers_, self.n_outputs_ = len(self.coefs_) + 1, len(self.intercepts_[-1])
+
+    def _begin(self, X: Any, *, resume: bool) -> Any:
+        """Check the settings and X. A new fit forgets the last, and meets NaN in its loss rather than in an extra pass."""
+        self._check_settings()
+        if resume and hasattr(self, "coefs_"):
+            return self._fitted_matrix(X)
+        for name in [name for name in vars(self) if name.endswith("_") or name == "_run"]:
+            delattr(self, name)
+        return self._training_matrix(X, check_finite=False)
+
+    def _hidden(self) -> tuple[int, ...]:
+        given: Any = self.hidden_layer_sizes
+        sizes = tuple(given) if np.iterable(given) else (given,)
+        if not all(isinstance(size, Integral) and int(size) > 0 for size in sizes):
+            raise OptionError(f"hidden_layer_sizes must be whole numbers above 0, such as (256, 128), not {given!r}.")
+        return tuple(map(int, sizes))
+
+    def _check_settings(self) -> None:
+        self._require_choice("activation", ACTIVATIONS)
+        if ACTIVATIONS[self.activation] == THRESHOLD and self._hidden():
+            raise OptionError(
+                "Threshold units cannot be trained: a step's gradient is zero wherever it exists, so no signal reaches "
+                "their weights. Train with activation='sigmoid', a smoothed step, or set the weights with from_weights."
+            )
+        self._require_choice("solver", ("adam", "sgd"))
+        self._require_choice("learning_rate", SCHEDULES)
+        for name in ("alpha", "weight_decay", "tol"):
+            self._require_number(name, 0)
+        for name in ("learning_rate_init", "horizon", "epsilon"):
+            self._require_number(name, 0, above=True)
+        for name in ("dropout", "momentum", "beta_1", "beta_2"):
+            self._require_number(name, 0, 1)
+            if getattr(self, name) == 1:
+                raise OptionError(f"{name} must be below 1.")
+        for name, words in (("max_iter", ()), ("n_iter_no_change", ("auto",)), ("batch_size", ("auto", None))):
+            if getattr(self, name) not in words:
+                self._require_number(name, 1, whole=True)
+        if self.early_stopping:
+            self._require_number("validation_fraction", 0, 0.5, above=True)
+
+    def _settings(self, n_rows: int, seed: int) -> Settings:
+        size = AUTO_BATCH if self.batch_size == "auto" else int(self.batch_size or n_rows)
+        if not hasattr(self, "_run"):
+            self._steps_per_epoch = count_batches(n_rows, size)
+        schedule = Schedule.of(self.learning_rate, self.learning_rate_init, self.horizon * self._steps_per_epoch)
+        if self.solver == "adam":
+            rule = Rule.of("adam", self.beta_1, self.beta_2, self.epsilon)
+        else:
+            rule = Rule.of("nesterov" if self.nesterovs_momentum else "momentum", self.momentum)
+        loss = loss_for(self._n_classes) if self._n_classes else Squared()
+        return Settings(loss, rule, schedule, size, self.alpha, self.weight_decay, self.dropout, self.shuffle, seed)
+
+    @property
+    def _n_classes(self) -> int:
+        return len(getattr(self, "classes_", ()))
+
+    def _prepare_run(self, rows: Rows, seed: int) -> None:
+        """Go on with the last run if the public weights are still its own. Else start from them, or at random."""
+        settings = self._settings(int(np.count_nonzero(rows.weights)), seed)
+        origin = Origin.of(rows, self._n_classes)
+        if hasattr(self, "coefs_"):
+            public = self._network()
+            if (hidden := tuple(bias.size for bias in public.biases[:-1])) != self._hidden():
+                raise OptionError(f"Training cannot go on with other hidden layers than {hidden}. Fit a new network.")
+            if self._can_continue(public, settings):
+                self._run.descent.settings = settings
+                return
+            network = public.rescaled(1 / origin.scale, -origin.shift / origin.scale)
+        else:
+            network = Network.random(
+                rows.X.shape[1], self._hidden(), origin.scores, self.activation, rows.X.dtype, seed
+            )
+        self._run, self._origin = Run(Descent(network, settings)), origin
+
+    def _can_continue(self, public: Network, settings: Settings) -> bool:
+        if not hasattr(self, "_run") or self._run.descent.settings.rule.kind != settings.rule.kind:
+            return False
+        own = self._origin.restored(self._run.network)
+        return own.activation == public.activation and all(map(np.array_equal, own.parameters, public.parameters))
+
+    def _validation_matrix(self, X_val: Any, y_val: Any) -> Any:
+        if (X_val is None) != (y_val is None):
+            raise OptionError("X_val and y_val go together. Pass both, or neither.")
+        return None if X_val is None else self._fitted_matrix(X_val)
+
+    def _hold_out(self, rows: Rows, seed: int) -> tuple[Rows, Rows]:
+        """Training rows, where those held out weigh nothing, and the rows held out."""
+        require_finite(rows.X)
+        usable, n_folds = np.flatnonzero(rows.weights), round(1 / self.validation_fraction)
+        strata = rows.targets[usable].astype(np.intp) if self._n_classes else None
+        held = usable[make_folds(len(usable), classes=strata, seed=seed, n_folds=n_folds, holdout=True) == 0]
+        if len(held) == 0:
+            raise DataError(f"{len(usable)} sample(s) are too few to validate on. Pass X_val, or early_stopping=False.")
+        weights = rows.weights.copy()
+        weights[held] = 0
+        return rows._replace(weights=weights), Rows(*(part[held] for part in rows))
+
+    def _limits(self, *, once: bool) -> Limits:
+        automatic = max(AUTO_EPOCHS, AUTO_STEPS // self._steps_per_epoch)
+        patience = automatic if self.n_iter_no_change == "auto" else int(self.n_iter_no_change)
+        return Limits(1 if once else self.max_iter, self.tol, patience)
+
+    def _train(self, rows: Rows, validation: Rows | None, *, once: bool) -> Self:
+        if once and self.early_stopping:
+            raise OptionError("partial_fit cannot stop early. Set early_stopping=False, or use fit with warm_start.")
+        seed = self._run.descent.settings.seed if hasattr(self, "_run") else draw_seed(self.random_state)
+        if validation is None and self.early_stopping:
+            rows, validation = self._hold_out(rows, seed)
+        self._prepare_run(rows, seed)
+        run, origin = self._run, self._origin
+        epochs, earlier = run.descent.epochs([origin.standardised(rows)], rows.mean_weight), len(run.descent.curve[1:])
+        watched = None if validation is None else origin.standardised(validation)
+        try:
+            stalled = run.advance(epochs, watched, self._limits(once=once), "learning_rate_init")
+        except BaseException as error:
+            del self._run  # it may hold NaN, or half an epoch; the public weights stay as they were
+            if isinstance(error, DivergenceError):
+                require_finite(rows.X)
+            raise
+        self._publish(origin.restored(run.network))
+        self._describe(run, earlier)
+        if not once and (not stalled or run.descent.curve[-1] > run.descent.curve[0]):
+            self._warn_if_unfinished()
+        return self
+
+    def _describe(self, run: Run, earlier_epochs: int) -> None:
+        units = self._origin.scale**2
+        self.loss_curve_ = [units * value for value in run.descent.curve[1:]]
+        self.validation_losses_ = [units * value for value in run.validation_losses]
+        self.loss_, self.best_loss_ = self.loss_curve_[-1], min(self.loss_curve_)
+        self.n_iter_, self.diagnosis_ = len(self.loss_curve_) - earlier_epochs, diagnose(run.descent.curve)
+
+    def _warn_if_unfinished(self) -> None:
+        if self.diagnosis_ != "converged":
+            remedy = "Raise max_iter or" if self.diagnosis_ == "too slow" else "Lower"
+            message = f"After {self.n_iter_} epochs, training is {self.diagnosis_}. {remedy} learning_rate_init"
+            warnings.warn(f"{message}, and scale the columns of X alike.", ConvergenceWarning, stacklevel=4)

@@ -1,0 +1,132 @@
+"""The network as a classifier and as a regressor."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from oddsmith.core.errors import DataError, OptionError
+from oddsmith.core.estimator import Classifier, Regressor
+from oddsmith.core.inputs import as_classes, as_measurements, as_weights, require_two_classes, weigh_classes
+from oddsmith.core.probabilities import log_probabilities, probabilities
+from oddsmith.core.types import Array
+from oddsmith.learners.mlp.base import MLP
+from oddsmith.learners.mlp.batches import Rows
+
+
+class MLPClassifier(MLP, Classifier):
+    """A network whose output is a sigmoid for two classes and a softmax for more, trained on the log loss."""
+
+    def __init__(self, *layers: Any, class_weight: Any = None, **settings: Any) -> None:
+        super().__init__(*layers, **settings)
+        self.class_weight = class_weight
+
+    # scikit-learn's tools, and help(), read the settings from the signature.
+    __init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [*inspect.signature(MLP.__init__).parameters.values(), inspect.signature(__init__).parameters["class_weight"]]
+    )
+
+    @classmethod
+    def from_weights(cls, coefs: Sequence[Any], intercepts: Sequence[Any], activation: str = "threshold") -> Self:
+        """A network set by hand. One output gives the classes 0 and 1; more give a class each."""
+        model = super().from_weights(coefs, intercepts, activation)
+        if model.n_outputs_ == 2:
+            raise DataError("Two classes take one output: the second class's lead. Subtract one column from the other.")
+        model.classes_ = np.arange(max(model.n_outputs_, 2))
+        return model
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Train. Given `X_val` and `y_val`, stop early on their loss and keep the best weights."""
+        X = self._begin(X, resume=self.warm_start)
+        if not hasattr(self, "classes_"):
+            self.classes_ = as_classes(y, X.shape[0])[0]
+        rows, X_val = self._rows(X, y, sample_weight), self._validation_matrix(X_val, y_val)
+        if not hasattr(self, "coefs_"):
+            require_two_classes(self.classes_, rows.targets.astype(np.intp), rows.weights)
+        return self._train(rows, None if X_val is None else self._rows(X_val, y_val, sample_weight_val), once=False)
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Train for one more epoch. The first call needs `classes`: every label that will occur."""
+        X = self._begin(X, resume=True)
+        if isinstance(self.class_weight, str):
+            raise OptionError("partial_fit cannot balance classes that it has not yet seen. Give class_weight a dict.")
+        if not hasattr(self, "classes_"):
+            if classes is None or len(np.unique(classes)) < 2:
+                raise OptionError("The first call of partial_fit needs classes: every label, and at least two.")
+            self.classes_ = np.unique(classes)
+        elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+            raise OptionError(f"classes must stay as in the first call: {self.classes_.tolist()}.")
+        return self._train(self._rows(X, y, sample_weight), None, once=True)
+
+    def decision_function(self, X: Any) -> Array:
+        scores = self._scores(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict_proba(self, X: Any) -> Array:
+        return probabilities(self._scores(X))
+
+    def predict_log_proba(self, X: Any) -> Array:
+        return log_probabilities(self._scores(X))
+
+    def predict(self, X: Any) -> Array:
+        scores = self.decision_function(X)
+        if scores.ndim == 2:
+            return self.classes_[scores.argmax(axis=1)]
+        fires = scores >= 0 if self.activation == "threshold" else scores > 0
+        return self.classes_[fires.astype(np.intp)]
+
+    def _rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
+        labels, codes = as_classes(y, X.shape[0])
+        places = {label: place for place, label in enumerate(self.classes_.tolist())}
+        if unknown := [label for label in labels.tolist() if label not in places]:
+            raise DataError(f"y holds {unknown}, but the network's classes are {list(places)}. Fit a new network.")
+        codes = np.array([places[label] for label in labels.tolist()])[codes]
+        weights = weigh_classes(as_weights(sample_weight, len(codes)), self.class_weight, self.classes_, codes)
+        return Rows(X, codes.astype(np.float64), as_weights(weights, len(codes)))
+
+
+class MLPRegressor(MLP, Regressor):
+    """A network with a linear output, trained on half the squared error of the standardised targets."""
+
+    @classmethod
+    def from_weights(cls, coefs: Sequence[Any], intercepts: Sequence[Any], activation: str = "threshold") -> Self:
+        model = super().from_weights(coefs, intercepts, activation)
+        if model.n_outputs_ != 1:
+            raise DataError(f"A regressor has one output, but the last layer has {model.n_outputs_}.")
+        return model
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Train. Given `X_val` and `y_val`, stop early on their loss and keep the best weights."""
+        rows = _measured(self._begin(X, resume=self.warm_start), y, sample_weight)
+        X_val = self._validation_matrix(X_val, y_val)
+        return self._train(rows, None if X_val is None else _measured(X_val, y_val, sample_weight_val), once=False)
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train for one more epoch."""
+        return self._train(_measured(self._begin(X, resume=True), y, sample_weight), None, once=True)
+
+    def predict(self, X: Any) -> Array:
+        return self._scores(X)[:, 0]
+
+
+def _measured(X: Any, y: Any, sample_weight: Any) -> Rows:
+    return Rows(X, as_measurements(y, X.shape[0]), as_weights(sample_weight, X.shape[0]))
