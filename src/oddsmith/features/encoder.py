@@ -1,0 +1,86 @@
+"""What every encoder offers.
+
+An encoder writes a row as a few *stored* columns, and its `Basis` turns those into the model's *terms*. A curve, for
+one, has dozens of terms, yet stores two values a row.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from oddsmith.core.types import CSR, Array
+from oddsmith.data.notes import Notes
+
+Rows: TypeAlias = Any  # a Polars frame typed by the schema, or the matrix of a LIBSVM or IDX file
+Strengths = Mapping[str, float]  # 1/C for each penalty group: "linear", "curve", "value", "pair" and "text"
+
+
+class Entries(NamedTuple):
+    """Stored columns with equally many entries in each row. Both arrays are (entries, rows)."""
+
+    columns: Array
+    values: Array
+
+    def __matmul__(self, weights: Array) -> Array:
+        return np.einsum("er,ero->ro", self.values, weights.take(self.columns, axis=0))
+
+    @classmethod
+    def one_hot(cls, columns: Array) -> "Entries":
+        """A 1 in each row's column, or nothing where that is negative."""
+        return cls(np.maximum(columns, 0)[None], (columns >= 0).astype(np.float32)[None])
+
+
+class Basis(NamedTuple):
+    """The non-zeros of a (stored columns, terms) matrix."""
+
+    stored: Array
+    terms: Array
+    values: Array
+
+    @classmethod
+    def of(cls, matrix: Array) -> "Basis":
+        places = matrix.nonzero()
+        return cls(places[0], places[1], matrix[places])
+
+
+class Encoder:
+    """The defaults suit an encoder whose stored columns are its terms."""
+
+    @property
+    def name(self) -> str:
+        """The column, or columns, that the terms describe."""
+        raise NotImplementedError
+
+    @property
+    def n_terms(self) -> int:
+        raise NotImplementedError
+
+    def names(self) -> list[str]:
+        raise NotImplementedError
+
+    def encode(self, rows: Rows, notes: Notes) -> Entries | Array | CSR:
+        """The rows' stored columns."""
+        raise NotImplementedError
+
+    @property
+    def n_stored(self) -> int:
+        return self.n_terms
+
+    def basis(self) -> Basis | None:
+        return None
+
+    def penalties(self, strengths: Strengths) -> Array:
+        return np.full(self.n_terms, strengths["linear"])
+
+    def own_units(self) -> tuple[Array, Array]:
+        """The shift and scale of each term: it is (the column's value − shift) / scale."""
+        return np.zeros(self.n_terms), np.ones(self.n_terms)
+
+    def stored_weights(self, weights: Array) -> Array:
+        """The weights of the stored columns that give the same scores as these weights of the terms."""
+        if (basis := self.basis()) is None:
+            return weights
+        stored = np.zeros((self.n_stored, weights.shape[1]))
+        np.add.at(stored, basis.stored, basis.values[:, None] * weights[basis.terms])
+        return stored

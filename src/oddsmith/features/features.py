@@ -1,0 +1,81 @@
+"""All the encoders of a model, side by side."""
+
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from oddsmith.core.types import CSR, Array
+from oddsmith.data.notes import Notes
+from oddsmith.features.encoder import Encoder, Entries, Rows, Strengths
+
+if TYPE_CHECKING:
+    from oddsmith.core.matrix import Matrix
+
+MOSTLY_ZEROS = 0.1  # the share of non-zeros below which terms are written out as CSR
+
+
+@dataclass(frozen=True)
+class Features:
+    """Building a matrix imports Numba and SciPy. Scoring a table imports neither."""
+
+    encoders: tuple[Encoder, ...]
+
+    @property
+    def n_terms(self) -> int:
+        return sum(encoder.n_terms for encoder in self.encoders)
+
+    def parts(self) -> list[tuple[Encoder, slice]]:
+        """Each encoder, and where its terms lie."""
+        edges = accumulate((encoder.n_terms for encoder in self.encoders), initial=0)
+        return [(encoder, slice(*span)) for encoder, span in zip(self.encoders, pairwise(edges), strict=True)]
+
+    def names(self) -> list[str]:
+        return [name for encoder in self.encoders for name in encoder.names()]
+
+    def owners(self, terms: tuple[int, ...]) -> list[str]:
+        """The columns that these terms describe."""
+        found = (encoder.name for encoder, span in self.parts() if any(span.start <= t < span.stop for t in terms))
+        return list(dict.fromkeys(found))
+
+    def penalties(self, strengths: Strengths) -> Array:
+        return np.concatenate([encoder.penalties(strengths) for encoder in self.encoders])
+
+    def own_units(self) -> tuple[Array, Array]:
+        """The shift and scale of each term: it is (the column's value − shift) / scale."""
+        shifts, scales = zip(*(encoder.own_units() for encoder in self.encoders), strict=True)
+        return np.concatenate(shifts), np.concatenate(scales)
+
+    def stored_weights(self, weights: Array) -> list[Array]:
+        """The terms' weights, recast for `scores` and `contributions`."""
+        return [encoder.stored_weights(weights[span]) for encoder, span in self.parts()]
+
+    def scores(self, rows: Rows, stored_weights: list[Array], notes: Notes) -> Array:
+        """(rows, outputs), without the intercept."""
+        total = np.zeros((rows.shape[0], stored_weights[0].shape[1]))
+        for encoder, weights in zip(self.encoders, stored_weights, strict=True):
+            total += encoder.encode(rows, notes) @ weights
+        return total
+
+    def contributions(self, rows: Rows, stored_weights: list[Array], notes: Notes) -> dict[str, Array]:
+        """The scores, split by column or pair of columns."""
+        shares: dict[str, Array] = {}
+        for encoder, weights in zip(self.encoders, stored_weights, strict=True):
+            shares[encoder.name] = shares.get(encoder.name, 0.0) + encoder.encode(rows, notes) @ weights
+        return shares
+
+    def encode(self, rows: Rows, notes: Notes) -> list[Entries | Array | CSR]:
+        return [encoder.encode(rows, notes) for encoder in self.encoders]
+
+    def matrix(self, rows: Rows, notes: Notes) -> "Matrix":
+        from oddsmith.features.assembly import assemble
+
+        return assemble(self.encoders, self.encode(rows, notes))
+
+    def explicit(self, rows: Rows, notes: Notes) -> Array | CSR:
+        """The terms written out, for learners that take no `Matrix`."""
+        terms = self.matrix(rows, notes).explicit()
+        if isinstance(terms, np.ndarray) or terms.nnz < MOSTLY_ZEROS * rows.shape[0] * self.n_terms:
+            return terms
+        return terms.toarray()

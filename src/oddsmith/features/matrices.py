@@ -1,0 +1,34 @@
+"""The encoder of rows that arrive as a matrix: LIBSVM or IDX."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from oddsmith.core.types import CSR, Array
+from oddsmith.data.notes import Notes
+from oddsmith.features.encoder import Encoder, Rows
+
+
+@dataclass(frozen=True)
+class Scaled(Encoder):
+    """A term for each column, all on one scale."""
+
+    indices: Array  # the file's own number for each column
+    scale: float
+
+    @property
+    def name(self) -> str:
+        return "values"
+
+    @property
+    def n_terms(self) -> int:
+        return len(self.indices)
+
+    def names(self) -> list[str]:
+        return [str(index) for index in self.indices.tolist()]
+
+    def own_units(self) -> tuple[Array, Array]:
+        return np.zeros(self.n_terms), np.full(self.n_terms, self.scale)
+
+    def encode(self, rows: Rows, notes: Notes) -> Array | CSR:
+        return rows if self.scale == 1 else rows / self.scale

@@ -1,0 +1,80 @@
+"""The encoder of a category."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from oddsmith.core.types import Array
+from oddsmith.data.notes import Notes
+from oddsmith.features.encoder import Basis, Encoder, Entries, Rows
+from oddsmith.features.table.sources import Source
+
+
+def positions(levels: pl.Series, known: pl.Enum) -> Array:
+    """Each level's place among the known ones, or −1."""
+    return levels.cast(known, strict=False).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+
+
+def level_name(source: Source, level: str) -> str:
+    return f"{source.name}={level}" if level else f"{source.name} missing"
+
+
+@dataclass(frozen=True)
+class Levels(Encoder):
+    """A term for each level, and one that the `rare` levels share. A level not seen in training adds nothing.
+
+    With a `baseline`, the first level has no term. Adding nothing would then mean that level, so an unseen one gets
+    the mean of the levels instead, through a last stored column.
+    """
+
+    source: Source
+    levels: tuple[str, ...]
+    rare: tuple[str, ...]
+    counts: Array  # of training rows: for each level, then for all the rare ones
+    baseline: bool
+
+    def __post_init__(self) -> None:
+        if self.counts.shape != (len(self.levels) + bool(self.rare),) or not len(self.counts):
+            raise ValueError("expected one count for each level")
+        if len({*self.levels, *self.rare}) < len(self.levels) + len(self.rare):
+            raise ValueError("levels repeat")
+
+    @property
+    def name(self) -> str:
+        return self.source.column
+
+    @property
+    def n_terms(self) -> int:
+        return len(self.counts) - self.baseline
+
+    @property
+    def n_stored(self) -> int:
+        return len(self.counts) + self.baseline
+
+    def names(self) -> list[str]:
+        names = [level_name(self.source, level) for level in self.levels]
+        return [*names, *[f"{self.source.name} rare"] * bool(self.rare)][self.baseline :]
+
+    def basis(self) -> Basis | None:
+        if not self.baseline:
+            return None
+        terms, unseen = np.arange(self.n_terms), np.full(self.n_terms, self.n_stored - 1)
+        shares = self.counts[1:] / self.counts.sum()
+        return Basis(np.r_[terms + 1, unseen], np.r_[terms, terms], np.r_[np.ones(self.n_terms), shares])
+
+    @cached_property
+    def _known(self) -> pl.Enum:
+        return pl.Enum(self.levels + self.rare)
+
+    def encode(self, rows: Rows, notes: Notes) -> Entries:
+        levels = self.source.levels(rows)
+        columns = np.minimum(positions(levels, self._known), len(self.levels))
+        if (unseen := columns < 0).any():
+            examples = levels.filter(unseen).unique(maintain_order=True).head(3).to_list()
+            message = f"Column {self.source.name!r} has levels not seen in training"
+            notes.add(message, count=int(unseen.sum()), examples=examples)
+            if self.baseline:
+                columns[unseen] = self.n_stored - 1
+        return Entries.one_hot(columns)

@@ -1,0 +1,170 @@
+"""Encoders of a number: a straight line, or a curve through knots."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from oddsmith.core.types import Array
+from oddsmith.data.notes import Notes
+from oddsmith.features.encoder import Basis, Encoder, Entries, Rows, Strengths
+from oddsmith.features.table.sources import Source
+
+
+@dataclass(frozen=True)
+class Line(Encoder):
+    """One standardised term."""
+
+    source: Source
+    fill: float
+    centre: float
+    scale: float
+    low: float  # of the training range
+    high: float
+    clip: bool
+
+    @property
+    def name(self) -> str:
+        return self.source.column
+
+    @property
+    def n_terms(self) -> int:
+        return 1
+
+    def names(self) -> list[str]:
+        return [self.name]
+
+    def own_units(self) -> tuple[Array, Array]:
+        return np.array([self.centre]), np.array([self.scale])
+
+    def encode(self, rows: Rows, notes: Notes) -> Array:
+        return self.standardise(self.usable(self.source.numbers(rows), notes))[:, None]
+
+    def standardise(self, values: Array) -> Array:
+        return (values - self.centre) / self.scale
+
+    def usable(self, numbers: Array, notes: Notes) -> Array:
+        """The numbers with gaps filled, and clipped if this line is."""
+        values = np.where(np.isnan(numbers), self.fill, numbers)
+        if self.clip and (beyond := np.count_nonzero((values < self.low) | (values > self.high))):
+            span = f"{self.source.show(self.low)} to {self.source.show(self.high)}"
+            notes.add(f"Column {self.name!r} was clipped to its training range, {span}", count=int(beyond))
+            return values.clip(self.low, self.high)
+        return values
+
+
+@dataclass(frozen=True)
+class Missing(Encoder):
+    """The flag that goes with a `Line` whose column had gaps in training."""
+
+    source: Source
+
+    @property
+    def name(self) -> str:
+        return self.source.column
+
+    @property
+    def n_terms(self) -> int:
+        return 1
+
+    def names(self) -> list[str]:
+        return [f"{self.name} missing"]
+
+    def encode(self, rows: Rows, notes: Notes) -> Entries:
+        return Entries.one_hot(np.isnan(self.source.numbers(rows)).astype(np.int32) - 1)
+
+
+def hats(knots: Array, values: Array) -> Entries:
+    """Each value as a mix of the two knots around it. Values beyond the ends count as the ends."""
+    left = np.searchsorted(knots[1:-1], values, "right")
+    start = knots[left]
+    rise = (values.clip(knots[0], knots[-1]) - start) / (knots[left + 1] - start)
+    return Entries(np.array([left, left + 1]), np.array([1 - rise, rise]))
+
+
+def require_ascending(values: Array, least: int) -> None:
+    if values.ndim != 1 or len(values) < least or not (np.diff(values) > 0).all():
+        raise ValueError(f"expected at least {least} ascending values")
+
+
+@dataclass(frozen=True)
+class Curve(Encoder):
+    """A line, ramps that rise from 0 to 1 between neighbouring knots, flags for common values and one for gaps.
+
+    Every term is linear between knots, so a row is stored as a mix of two `points`. A flagged or missing value is a
+    point of its own. The last stored column is how far a value lies beyond the knots, which only the line follows.
+    """
+
+    line: Line
+    knots: Array
+    flagged: Array
+    has_missing: bool
+
+    def __post_init__(self) -> None:
+        require_ascending(self.knots, 2)
+        require_ascending(self.flagged, 0)
+
+    @property
+    def name(self) -> str:
+        return self.line.name
+
+    @property
+    def n_ramps(self) -> int:
+        return len(self.knots) - 1 if len(self.knots) > 2 else 0  # a single ramp would repeat the line
+
+    @property
+    def n_terms(self) -> int:
+        return 1 + self.n_ramps + len(self.flagged) + self.has_missing
+
+    @property
+    def n_stored(self) -> int:
+        return len(self.knots) + len(self.flagged) + self.has_missing + (not self.line.clip)
+
+    def names(self) -> list[str]:
+        show = self.line.source.show
+        ramps = [f"{self.name} {show(low)}..{show(high)}" for low, high in pairwise(self.knots[: self.n_ramps + 1])]
+        flags = [f"{self.name}={show(value)}" for value in self.flagged]
+        return [self.name, *ramps, *flags, *[f"{self.name} missing"] * self.has_missing]
+
+    def penalties(self, strengths: Strengths) -> Array:
+        kinds = strengths["linear"], strengths["curve"] * self.n_ramps, strengths["value"], strengths["linear"]
+        return np.repeat(kinds, (1, self.n_ramps, len(self.flagged), self.has_missing))
+
+    def own_units(self) -> tuple[Array, Array]:
+        shift, scale = super().own_units()
+        shift[0], scale[0] = self.line.centre, self.line.scale
+        return shift, scale
+
+    def points(self) -> Array:
+        """The knots, then the flagged values, then NaN if there is a flag for gaps."""
+        return np.r_[self.knots, self.flagged, [np.nan] * self.has_missing]
+
+    def terms_at_points(self) -> Array:
+        values = np.nan_to_num(self.points(), nan=self.line.fill)
+        ramps = ((values[:, None] - self.knots[:-1]) / np.diff(self.knots)).clip(0, 1)
+        flags = np.eye(len(values))[:, len(self.knots) :]
+        return np.c_[self.line.standardise(values), ramps[:, : self.n_ramps], flags]
+
+    def basis(self) -> Basis:
+        return Basis.of(np.r_[self.terms_at_points(), np.eye(int(not self.line.clip), self.n_terms)])
+
+    def encode(self, rows: Rows, notes: Notes) -> Entries:
+        numbers = self.line.source.numbers(rows)
+        values = self.line.usable(numbers, notes)
+        inside = values.clip(self.line.low, self.line.high)
+        columns, shares = hats(self.knots, inside)
+        own = self._own_points(np.isnan(numbers), inside)
+        has_own = own >= 0
+        columns[0] = np.where(has_own, len(self.knots) + own, columns[0])
+        shares[0] = np.where(has_own, 1.0, shares[0])
+        shares[1] *= ~has_own
+        if (beyond := values - inside).any():
+            last = np.full((1, len(values)), self.n_stored - 1)
+            return Entries(np.r_[columns, last], np.r_[shares, beyond[None] / self.line.scale])
+        return Entries(columns, shares)
+
+    def _own_points(self, missing: Array, values: Array) -> Array:
+        """Each row's place among the points that follow the knots, or −1."""
+        places = np.searchsorted(self.flagged[:-1], values)
+        flags = np.where(self.flagged[places] == values, places, -1) if len(self.flagged) else -1
+        return np.where(missing & self.has_missing, len(self.flagged), flags)

@@ -1,0 +1,33 @@
+"""The encoder of a text column."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from oddsmith.core.types import CSR, Array
+from oddsmith.data.notes import Notes
+from oddsmith.features.encoder import Encoder, Rows, Strengths
+from oddsmith.features.text.encoder import TextEncoder
+
+
+@dataclass(frozen=True)
+class Words(Encoder):
+    column: str
+    text: TextEncoder
+
+    @property
+    def name(self) -> str:
+        return self.column
+
+    @property
+    def n_terms(self) -> int:
+        return self.text.n_terms
+
+    def names(self) -> list[str]:
+        return [f"{self.column}: {phrase}" for phrase in self.text.names(np.arange(self.n_terms))]
+
+    def penalties(self, strengths: Strengths) -> Array:
+        return np.full(self.n_terms, strengths["text"])
+
+    def encode(self, rows: Rows, notes: Notes) -> CSR:
+        return self.text.transform(rows.get_column(self.column))

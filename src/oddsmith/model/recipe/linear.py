@@ -1,0 +1,111 @@
+"""Train the default model."""
+
+import math
+
+import numpy as np
+
+from oddsmith.core import progress
+from oddsmith.core.errors import OptionError
+from oddsmith.core.types import Array
+from oddsmith.features.encoder import Strengths
+from oddsmith.features.table.choosing import Style
+from oddsmith.model.problem import Problem, Trained
+from oddsmith.model.recipe.design import Design
+from oddsmith.model.recipe.final import fit_all_rows
+from oddsmith.model.recipe.penalties import first_strengths, given_strengths, groups_of, penalty_for
+from oddsmith.model.recipe.predictor import LinearPredictor
+from oddsmith.model.recipe.tuning import Choice, tune
+from oddsmith.model.recipe.validation import Trial, Validation, count_folds, encode_folds, widened
+from oddsmith.model.summary import Curve, Fitting
+from oddsmith.optimize.solve import Fit
+
+# Part of the rows can be separable where the whole is not, so an unpenalised model is validated at these values of C.
+ALMOST_UNPENALISED, LIKE_FIRTH = 1e5, 10.0
+
+
+def train(problem: Problem) -> Trained:
+    options = problem.options
+    if options.firth and not problem.classes:
+        raise OptionError(
+            "--firth is for classes, but the label is a measurement. Leave it out, or pass --task classify."
+        )
+    unpenalised = options.firth or math.inf == options.C
+    plain = options.plain or unpenalised
+    style = Style(plain, baseline=unpenalised, intercept=not options.no_intercept, extend=not problem.classes)
+    design = Design(problem, style, word_counts=plain)
+    n_folds = count_folds(problem, bool(design.corpora))
+
+    tuned = options.C is None and not options.firth and n_folds > 0
+    if tuned:
+        choice = tune(design, n_folds, with_pairs=not plain)
+        strengths = choice.trial.strengths
+    else:
+        C = math.inf if unpenalised else options.C
+        strengths = first_strengths(problem) if C is None else given_strengths(C)
+        stand_in = given_strengths(LIKE_FIRTH if options.firth else ALMOST_UNPENALISED) if unpenalised else strengths
+        choice = Choice(_validate(design, n_folds, stand_in))
+
+    encoded = design.encode(problem.weights, choice.mix, choice.pairs)
+    features, factor = encoded.features, choice.trial.factor
+    penalty = penalty_for(problem, features, strengths)
+    fit = fit_all_rows(problem, encoded, penalty, _warm_start(choice, features.n_terms))
+    settings = _settings({group: strengths[group] for group in groups_of(features)}, choice, fit)
+    fitting = Fitting(_method(problem), settings, None if options.firth else fit.gap, fit.converged, _curve(choice))
+    predictor = LinearPredictor(features, factor * fit.weights, factor * fit.intercept)
+    return Trained(predictor, choice.trial.held_out, tuned, fitting, tuple(_notes(problem, fit, plain)))
+
+
+def _validate(design: Design, n_folds: int, strengths: Strengths) -> Trial:
+    problem = design.problem
+    if not n_folds:
+        return Trial(strengths, np.full((len(problem.folds), problem.n_outputs), np.nan), 1.0, math.nan, [])
+    with progress.stage("Validating"):
+        return Validation(design, encode_folds(design, n_folds, 0)).trial(strengths)
+
+
+def _warm_start(choice: Choice, n_terms: int) -> Fit | None:
+    if not choice.trial.fits:
+        return None
+    fit = choice.trial.fits[0]
+    if choice.pairs and len(choice.trial.fits) > 1:  # the fold had pairs of its own
+        return None
+    return widened(fit, n_terms)
+
+
+def _method(problem: Problem) -> str:
+    if not problem.classes:
+        return "linear regression"
+    return "Firth's " * problem.options.firth + (
+        "logistic regression" if problem.n_outputs == 1 else "softmax regression"
+    )
+
+
+def _settings(strengths: Strengths, choice: Choice, fit: Fit) -> dict[str, float | int | str]:
+    """The first group's penalty is called C, and the others' after their terms."""
+    names = ["C", *(f"C for {group} terms" for group in list(strengths)[1:])]
+    values = [1 / strength if strength else math.inf for strength in strengths.values()]
+    settings: dict[str, float | int | str] = dict(zip(names, values, strict=True))
+    settings["terms"] = int(np.count_nonzero(fit.weights.any(axis=1)))
+    if choice.pairs:
+        settings["pairs"] = len(choice.pairs)
+    if choice.trial.factor != 1:
+        settings["temperature"] = 1 / choice.trial.factor
+    return settings
+
+
+def _curve(choice: Choice) -> Curve | None:
+    if not choice.losses:
+        return None
+    losses: Array = np.array(choice.losses)
+    return Curve("trial", "validation loss", np.arange(1.0, len(losses) + 1), losses)
+
+
+def _notes(problem: Problem, fit: Fit, plain: bool) -> list[str]:
+    notes = []
+    if plain and not problem.options.plain and problem.schema.layout == "table":
+        notes.append(
+            "Curves and pairs need a penalty, so the model has one straight-line term per column, as with --plain."
+        )
+    if not fit.unique:
+        notes.append("Some columns are collinear, so their weights are not unique. The predictions are.")
+    return notes

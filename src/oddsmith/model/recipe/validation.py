@@ -1,0 +1,94 @@
+"""Score penalties on rows that neither the fit nor the encoders have seen the labels of."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from oddsmith.analysis.calibration import fit_temperature
+from oddsmith.core.threads import parallel_map
+from oddsmith.core.types import Array
+from oddsmith.features.encoder import Strengths
+from oddsmith.features.table.pairs import Pair
+from oddsmith.model.problem import Problem
+from oddsmith.model.recipe.design import Design, Encoded
+from oddsmith.model.recipe.penalties import penalty_for
+from oddsmith.optimize.solve import Fit
+from oddsmith.tuning.held_out import HeldOut
+
+ENOUGH_ROWS, ENOUGH_TEXTS = 6000, 1000  # to validate on; each fold of text costs far more
+ENOUGH_EXCEPTIONS = 0.1  # of those, outside the commonest class
+TOL, TEXT_TOL = 1e-4, 1e-3
+
+
+class Trial(NamedTuple):
+    """What one choice of strengths came to."""
+
+    strengths: Strengths
+    held_out: Array  # times `factor`; NaN in the rows that were not validated
+    factor: float  # the inverse of the temperature
+    loss: float
+    fits: list[Fit]  # one for each fold
+
+
+def count_folds(problem: Problem, has_text: bool) -> int:
+    """As many folds as it takes to validate on enough rows."""
+    folds, enough = problem.folds, ENOUGH_TEXTS if has_text else ENOUGH_ROWS
+    exceptions = problem.targets != problem.base_rates.argmax() if problem.classes else np.ones(len(folds), bool)
+    for count in range(1, folds.max() + 1):
+        used = (folds >= 0) & (folds < count)
+        if used.sum() >= enough and (used & exceptions).sum() >= enough * ENOUGH_EXCEPTIONS:
+            return count
+    return int(folds.max()) + 1
+
+
+def training_weights(problem: Problem, fold: int) -> Array:
+    return problem.weights * (problem.folds != fold)
+
+
+def encode_folds(design: Design, n_folds: int, mix: int, pairs: Sequence[tuple[Pair, ...]] = ()) -> list[Encoded]:
+    if not (design.corpora or pairs):
+        return [design.encode(design.problem.weights)] * n_folds
+    return [
+        design.encode(training_weights(design.problem, fold), mix, pairs[fold] if pairs else ())
+        for fold in range(n_folds)
+    ]
+
+
+class Validation:
+    """The first few folds, each with its own encoding of all rows."""
+
+    def __init__(self, design: Design, encodings: list[Encoded]) -> None:
+        self.problem, self.encodings = design.problem, encodings
+        self._tempered = bool(design.corpora and self.problem.classes) and self.problem.options.C is None
+        tol = TEXT_TOL if design.corpora else TOL
+        self._folds = [self._held_out(fold, encoded, tol) for fold, encoded in enumerate(encodings)]
+
+    def _held_out(self, fold: int, encoded: Encoded, tol: float) -> HeldOut:
+        problem, intercept = self.problem, not self.problem.options.no_intercept
+        alone = np.where(problem.folds == fold, 0, -1)
+        rows = encoded.matrix, problem.targets, problem.weights
+        return HeldOut(*rows, problem.loss, alone, problem.n_outputs, intercept=intercept, tol=tol)
+
+    def trial(self, strengths: Strengths, starts: Sequence[Fit] = ()) -> Trial:
+        """Each fold's fit begins from its start, which may lack the last terms, or else from the last trial."""
+        problem = self.problem
+
+        def score(fold: int) -> Array:
+            features = self.encodings[fold].features
+            if starts:
+                self._folds[fold].fits[0] = widened(starts[fold], features.n_terms)
+            return self._folds[fold].scores(penalty_for(problem, features, strengths))
+
+        scores = np.full((len(problem.folds), problem.n_outputs), np.nan)
+        for fold, found in enumerate(parallel_map(score, range(len(self._folds)))):
+            scores[problem.folds == fold] = found[problem.folds == fold]
+        factor = fit_temperature(scores, problem.targets, problem.weights) if self._tempered else 1.0
+        scores *= factor
+        fits = [fit for fold in self._folds for fit in fold.fits if fit]
+        return Trial(strengths, scores, factor, problem.validation_loss(scores), fits)
+
+
+def widened(fit: Fit, n_terms: int) -> Fit:
+    """The same model, with weights of 0 for terms that were added at the end."""
+    return fit._replace(weights=np.pad(fit.weights, ((0, n_terms - len(fit.weights)), (0, 0))))
