@@ -66,7 +66,7 @@ def read_both_ways(cells: pl.Series, missing: Collection[str]) -> TwoReadings:
     year = np.select([year_digits == 4, year_digits == 2], [c, c + np.where(c < 69, 2000, 1900)], np.nan)
     year_first = ~a_named & (parts["a"].str.len_bytes().to_numpy() == 4)
     day_first, month_first = calendar_days(year, b, a), calendar_days(year, a, b)
-    cases, days = [year_first, a_named & b_named, a_named, b_named], [calendar_days(a, b, c), np.nan]
+    cases, days = [year_first, a_named & b_named, a_named, b_named], [calendar_days(a, b, c), np.full(len(a), np.nan)]
     absent = missing_cells(cells, missing)
     time = np.where(absent, np.nan, _time_of_day(parts))
     orders = {"dmy": day_first, "mdy": month_first}

@@ -64,7 +64,9 @@ def _parse(block: Records, dialect: Dialect, name: str) -> Table:
     if faulty.any():
         raise _ragged(block, int(faulty.argmax()), dialect, name)
     cells = pl.DataFrame([series.alias(title) for series, title in zip(cells, dialect.names, strict=False)])
-    table = Table(cells, [Origin(name, block.lines)], headerless=not dialect.header)
+    table = Table(
+        cells, [Origin(name, block.lines)], headerless=not dialect.header, semicolons=dialect.separator == ";"
+    )
     return without_repeated_headers(table.where(~blank))
 
 

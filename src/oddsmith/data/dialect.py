@@ -48,7 +48,8 @@ def _split(data: bytes, separator: str) -> Iterator[tuple[list[bytes], int, bool
         if data.find(b'"', position, end) < 0:
             yield data[position:end].split(separator.encode()), end + 1, False
         else:
-            cells, end, any_quoted = [], position - 1, False
+            cells: list[bytes] = []
+            end, any_quoted = position - 1, False
             while not cells or data[end] == ord(separator):
                 cell = quoted.match(data, end + 1) or bare.match(data, end + 1)
                 assert cell is not None  # a bare cell may be empty

@@ -22,7 +22,7 @@ class Expected:
     names: tuple[str, ...] = ()  # columns that it should have
     width: int = 0  # the number of columns of a headerless training file
     text: str | None = None  # the model's only column, if that is text
-    format: str | None = None  # the training file's, if the model can take no other
+    sparse: bool = False  # whether the model takes LIBSVM files
 
 
 class Start(NamedTuple):
@@ -45,16 +45,17 @@ def usual_width(rows: Sequence[Row]) -> tuple[int, int]:
 
 
 def named_row(rows: Sequence[Row], expected: Expected) -> int | None:
-    """The first row that holds most of the expected names, and at least one."""
+    """The row that holds most of the expected names, unless it looks as if a name were just one of the values."""
     keys = {name_key(name) for name in expected.names or USUAL_LABELS if not name.isdigit()}
-    scores = [len(keys.intersection(name_key(cell) for cell in row if len(cell) <= _LONGEST_NAME)) for row in rows[:30]]
-    if not any(scores):
+    hits = [keys.intersection(name_key(cell) for cell in row if len(cell) <= _LONGEST_NAME) for row in rows[:30]]
+    if not any(hits):
         return None
-    best = scores.index(max(scores))
-    # A name may also be a value. Above a real header there are only titles, never a run of rows as wide as the table.
+    best = max(range(len(hits)), key=lambda row: (len(hits[row]), _filled_width(rows[row])))
     width = _filled_width(rows[best])
-    as_wide = sum(_filled_width(row) >= width and len(row) == len(rows[best]) for row in rows[:best])
-    return best if as_wide == 0 or not any(rows[best - 1]) or (width <= 2 and expected.names) else None
+    if not any(_filled_width(row) >= width and len(row) == len(rows[best]) for row in rows[:best]):
+        return best
+    set_apart = not any(rows[best - 1]) or (width <= 2 and bool(expected.names))
+    return best if set_apart and not any(hits[best + 1 :]) else None
 
 
 def _header_evidence(first: Row, rows: Sequence[Row]) -> float:

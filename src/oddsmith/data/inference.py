@@ -13,7 +13,8 @@ from oddsmith.data.kinds import judge
 from oddsmith.data.labels import Label, LabelSurvey, is_unlabelled
 from oddsmith.data.names import USUAL_LABELS, name_key
 from oddsmith.data.notes import Notes
-from oddsmith.data.options import Roles
+from oddsmith.data.numbers import agreed
+from oddsmith.data.options import DEFAULT_ROLES, Roles
 from oddsmith.data.schema import Column, Schema, map_columns, no_labels, note_unlabelled, read_weights
 from oddsmith.data.survey import Survey
 from oddsmith.data.table import Table
@@ -94,8 +95,8 @@ class _Learner:
         def survey(name: str) -> None:
             (self.labels if name == self.label else self.surveys[name]).add(table, table.columns[name])
 
-        undecided = [name for name in table.columns if self.declared.get(name) not in ("drop", "text", "group")]
-        map_columns(survey, list(dict.fromkeys(undecided + [self.time] * bool(self.time))), table)
+        settled = {name for name, option in self.declared.items() if option in ("drop", "text", "group")}
+        map_columns(survey, [name for name in table.columns if name not in settled or name == self.time], table)
 
     def _counting_rows(self, table: Table) -> Table:
         """Rows with no label or no weight have no say in what the columns are."""
@@ -153,16 +154,16 @@ class _Learner:
         return label
 
     def _decimal(self, survey: Survey) -> str:
-        return self.reading.decimal or _agreed(survey.decimals) or self._table_decimal
+        return self.reading.decimal or agreed(survey.decimals) or self._table_decimal
 
     @cached_property
     def _table_decimal(self) -> str:
         surveys = (self.labels.survey, *self.surveys.values())
-        return _agreed({mark for survey in surveys if 2 * survey.numbers > survey.filled for mark in survey.decimals})
+        return agreed({mark for survey in surveys if 2 * survey.numbers > survey.filled for mark in survey.decimals})
 
     @cached_property
     def _table_order(self) -> str:
-        return _agreed({order for survey in self.surveys.values() for order in survey.orders})
+        return agreed({order for survey in self.surveys.values() for order in survey.orders})
 
     @cached_property
     def _candidates(self) -> list[str]:
@@ -179,7 +180,7 @@ class _Learner:
         else:
             kind, reason = judge(name, survey, first=name == self.first_column, alone=len(self._candidates) == 1)
         decimal = self._decimal(survey) if survey.numbers else ""
-        order = self.reading.dates or _agreed(survey.orders) or self._table_order if survey.dates else ""
+        order = self.reading.dates or agreed(survey.orders) or self._table_order if survey.dates else ""
         return Column(name, kind, reason, option is not None, decimal, order)
 
     def _time_kind(self, name: str) -> str:
@@ -208,11 +209,7 @@ class _Learner:
             )
 
 
-def _agreed(conventions: set[str]) -> str:
-    return min(conventions) if len(conventions) == 1 else ""
-
-
-def learn_schema(tables: Table | Iterable[Table], roles: Roles = Roles()) -> Schema:
+def learn_schema(tables: Table | Iterable[Table], roles: Roles = DEFAULT_ROLES) -> Schema:
     """Decide how to read the label and each column, from a whole table or from all of its batches."""
     learner = None
     for table in [tables] if isinstance(tables, Table) else tables:

@@ -78,7 +78,12 @@ def _judge_words(name: str, survey: Survey, alone: bool, reason: str = "") -> Ve
         or (length >= 3 and variety > 0.9)
     ):
         return Verdict("text")
-    if not alone and variety > 0.95 and survey.filled >= (2 if _last_word(name) in _KEY_WORDS else 10):
+    if (
+        not alone
+        and variety > 0.95
+        and survey.filled > survey.missing
+        and survey.filled >= (2 if _last_word(name) in _KEY_WORDS else 10)
+    ):
         return _IDENTIFIER
     return Verdict("category", reason)
 

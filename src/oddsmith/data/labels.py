@@ -61,6 +61,10 @@ class Label:
     match: str = "loose"  # which spellings are one class: "loose", "cased" (letter case matters) or "exact"
     decimal: str = ""
 
+    def __post_init__(self) -> None:
+        if self.task != ("classify" if len(self.classes) > 1 else "regress") or self.decimal not in ("", ".", ","):
+            raise ValueError(f"the label {quoted(self.name)} is of no known kind")
+
     @cached_property
     def _positions(self) -> dict[str, int]:
         return {_key(name, self.match): position for position, name in enumerate(self.classes)}

@@ -29,8 +29,8 @@ def _ends_word(byte: int) -> bool:
 @kernel(inline=True)
 def _digits(text: Array, at: int, value: int) -> tuple[int, int]:
     """Append a run of digits to `value`. Past 18 digits it wraps round, so callers check how many there were."""
-    while _ZERO <= (byte := text[np.uint64(at)]) <= _NINE:
-        value, at = 10 * value + (byte - _ZERO), at + 1
+    while _ZERO <= text[np.uint64(at)] <= _NINE:
+        value, at = 10 * value + (text[np.uint64(at)] - _ZERO), at + 1
     return at, value
 
 
@@ -38,7 +38,7 @@ def _digits(text: Array, at: int, value: int) -> tuple[int, int]:
 def _short_decimal(text: Array, at: int) -> tuple[int, float]:
     """A number of up to 15 digits and no exponent, which one division rounds correctly. NaN for anything else."""
     sign = text[at]
-    start = at + (sign == _MINUS or sign == _PLUS)
+    start = at + ((sign == _MINUS) | (sign == _PLUS))
     at, digits = _digits(text, start, 0)
     count, places = at - start, 0
     if text[at] == _POINT:
@@ -131,9 +131,9 @@ def _parse_piece(block: Lines, name: str, span: tuple[int, int]) -> tuple[Array,
         waiting, words = np.flatnonzero(np.isnan(values)), _words(deferred[:deferred_size])
         values[waiting] = words.cast(pl.Float64, strict=False).to_numpy()
         if not (finite := np.isfinite(values[waiting])).all():
-            word = int(finite.argmin())
-            line = block.first + span[0] + np.searchsorted(np.cumsum(np.maximum(counts, 0)), waiting[word], "right")
-            raise _bad_word(f"{name}, line {line}", f"{indices[waiting[word]]}:{words[word]}")
+            which = int(finite.argmin())
+            line = block.first + span[0] + np.searchsorted(np.cumsum(np.maximum(counts, 0)), waiting[which], "right")
+            raise _bad_word(f"{name}, line {line}", f"{indices[waiting[which]]}:{words[which]}")
     return counts, indices, values, labels[:label_size]
 
 

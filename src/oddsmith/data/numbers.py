@@ -45,6 +45,10 @@ class TwoReadings(NamedTuple):
         return min(self.values, key=lambda name: int(np.isnan(self.values[name]).sum()))
 
 
+def agreed(conventions: set[str]) -> str:
+    return min(conventions) if len(conventions) == 1 else ""
+
+
 def missing_cells(cells: pl.Series, extra: Collection[str]) -> Array:
     trimmed = cells.str.strip_chars().fill_null("")
     return (trimmed.str.to_lowercase().is_in(list(MISSING)) | trimmed.is_in(list(extra))).to_numpy()
@@ -105,6 +109,11 @@ def without_sentinels(values: Array, missing: Collection[str]) -> Array:
     return np.where(np.isin(values, sentinels), np.nan, values) if sentinels else values
 
 
+def proven_mark(columns: list[pl.Series]) -> str:
+    """The decimal mark that the first cells of some text columns show, if they show just one."""
+    return agreed(read_both_ways(pl.concat([cells.head(1000) for cells in columns]), ()).evidence()) if columns else ""
+
+
 def missing_remedy(cell: str) -> str:
     return f"If that marks a missing value, pass --missing {printable(shlex.quote(cell.strip()[:60]))}."
 
@@ -131,9 +140,10 @@ def _read_formatted(table: Table, cells: pl.Series, decimal: str, missing: Colle
 
 
 def read_numbers(table: Table, cells: pl.Series, decimal: str, missing: Collection[str]) -> Array:
-    """A column as finite float64 with NaN for missing. `decimal` is the mark that training found, if any."""
-    plain = cells.dtype.is_numeric() or (table.reading.decimal or decimal) != ","
-    values = read_plain(table, cells, missing) if plain else None
+    """A column as finite float64 with NaN for missing. `decimal` is the mark that other cells suggest, if any."""
+    mark = table.reading.decimal or decimal
+    doubtful = cells.dtype == pl.String and (mark == "," or (table.semicolons and not mark))
+    values = None if doubtful and cells.str.contains(".", literal=True).any() else read_plain(table, cells, missing)
     if values is None:
         values = _read_formatted(table, cells, decimal, missing)
     if missing:

@@ -65,3 +65,6 @@ class Roles:
 
     def __post_init__(self) -> None:
         _require_choice("task", self.task, ("classify", "regress"))
+
+
+DEFAULT_READING, DEFAULT_ROLES = Reading(), Roles()

@@ -16,7 +16,7 @@ from oddsmith.data.header import Expected
 from oddsmith.data.labels import Label
 from oddsmith.data.names import match_names, missing_columns
 from oddsmith.data.notes import Notes
-from oddsmith.data.numbers import read_numbers
+from oddsmith.data.numbers import proven_mark, read_numbers, read_plain
 from oddsmith.data.survey import require_small_cells
 from oddsmith.data.table import Table, select_indices
 from oddsmith.data.terminal import counted, quoted
@@ -25,6 +25,7 @@ from oddsmith.data.words import is_scalar, levels, texts
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+KINDS = ("number", "category", "date", "text", "ignored")
 _LAYOUTS = {"table": "a table", "sparse": "a LIBSVM file", "dense": "an IDX file"}
 
 
@@ -40,17 +41,22 @@ def map_columns(function: Callable[[Item], Result], columns: Sequence[Item], tab
 @dataclass(frozen=True)
 class Column:
     name: str
-    kind: str  # "number", "category", "date", "text" or "ignored"
+    kind: str
     reason: str = ""
     declared: bool = False  # whether the user named its kind
     decimal: str = ""  # the decimal mark of the training file, if it showed one
     dates: str = ""  # likewise, "dmy" or "mdy"
 
-    def read(self, table: Table, cells: pl.Series, missing: Sequence[str]) -> pl.Series:
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS or self.decimal not in ("", ".", ",") or self.dates not in ("", "dmy", "mdy"):
+            raise ValueError(f"column {quoted(self.name)} is of no known kind")
+
+    def read(self, table: Table, cells: pl.Series, missing: Sequence[str], decimal: str = "") -> pl.Series:
+        """`decimal` is the mark that this table's other columns show, which outranks that of the training file."""
         if not is_scalar(cells):
             raise table.fault(0, cells.name, f"expected a {self.kind}, found nested values. Give one value per cell.")
         if self.kind == "number":
-            return pl.Series(self.name, read_numbers(table, cells, self.decimal, missing))
+            return pl.Series(self.name, read_numbers(table, cells, decimal or self.decimal, missing))
         if self.kind == "date":
             return pl.Series(self.name, read_dates(table, cells, self.dates, missing))
         require_small_cells(table, cells)
@@ -88,6 +94,17 @@ class Schema:
     missing: list[str] = field(default_factory=list)
     headerless: bool = False
 
+    def __post_init__(self) -> None:
+        indices = self.indices
+        if self.layout not in _LAYOUTS or (indices is None) != (self.layout == "table"):
+            raise ValueError("the layout of the data is not a known one")
+        if indices is not None and not (
+            indices.ndim == 1 and indices.dtype.kind == "i" and (np.diff(indices) > 0).all()
+        ):
+            raise ValueError("the indices of the columns are not in order")
+        if len({column.name for column in self.columns}) < len(self.columns):
+            raise ValueError("two columns have the same name")
+
     def kinds(self) -> dict[str, str]:
         if self.indices is not None:
             return dict.fromkeys(map(str, self.indices.tolist()), "number")
@@ -101,13 +118,17 @@ class Schema:
         return [column for column in self.columns if column.kind != "ignored"]
 
     @cached_property
+    def _numbers(self) -> list[str]:
+        return [column.name for column in self.columns if column.kind == "number"]
+
+    @cached_property
     def expected(self) -> Expected:
         """What a reader should look for in data for this model."""
         return Expected(
             names=(*(column.name for column in self.columns), self.label.name),
             width=len(self.columns) + 1 if self.headerless else 0,
             text=self._used[0].name if [column.kind for column in self._used] == ["text"] else None,
-            format={"sparse": "libsvm", "dense": "idx"}.get(self.layout),
+            sparse=self.layout == "sparse",
         )
 
     def apply(self, table: Table, *, labelled: bool = False) -> Rows:
@@ -126,8 +147,10 @@ class Schema:
             table, rows, weights = self._counting_rows(table, found, ~np.isnan(targets), notes)
             targets = targets[rows]
 
+        decimal = _decimal_mark(table, [table.columns[found[name]] for name in self._numbers], missing)
+
         def read(column: Column) -> pl.Series:
-            return column.read(table, table.columns[found[column.name]], missing)
+            return column.read(table, table.columns[found[column.name]], missing, decimal)
 
         frame = pl.DataFrame(map_columns(read, self._used, table))
         groups = _codes(read(self.group)) if labelled and self.group and self.group.name in found else None
@@ -187,13 +210,21 @@ class Schema:
                     f"on {len(self.indices):,}. Give it images of the same size."
                 )
             return table.matrix.astype(np.promote_types(table.matrix.dtype, np.float32), copy=False)
-        matrix = select_indices(table.matrix, table.indices, self.indices)
-        if matrix.nnz < table.matrix.nnz:
-            count = int(np.count_nonzero(np.diff(matrix.indptr) < np.diff(table.matrix.indptr)))
+        written: CSR = table.matrix
+        matrix = select_indices(written, table.indices, self.indices)
+        if matrix.nnz < written.nnz:
+            count = int(np.count_nonzero(np.diff(matrix.indptr) < np.diff(written.indptr)))
             notes.add(
                 "Ignored indices not seen in training", count, map(str, np.setdiff1d(table.indices, self.indices))
             )
         return matrix
+
+
+def _decimal_mark(table: Table, numbers: list[pl.Series], missing: Sequence[str]) -> str:
+    """Where there is a sign of decimal commas, the mark that the number columns show. It settles what 1.234 means."""
+    written = [cells for cells in numbers if cells.dtype == pl.String]
+    plain = map_columns(lambda cells: read_plain(table, cells, missing) is not None, written, table)
+    return proven_mark(written) if table.semicolons or not all(plain) else ""
 
 
 def _codes(cells: pl.Series) -> Array:

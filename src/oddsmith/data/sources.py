@@ -10,6 +10,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from oddsmith.core.errors import DataError
 from oddsmith.data.delimited import opening_lines, read_delimited
 from oddsmith.data.dialect import sniff
@@ -17,7 +19,7 @@ from oddsmith.data.frames import as_frame, from_frame
 from oddsmith.data.header import Expected
 from oddsmith.data.idx import is_idx, read_idx
 from oddsmith.data.names import match_names
-from oddsmith.data.options import Reading
+from oddsmith.data.options import DEFAULT_READING, Reading
 from oddsmith.data.schema import Schema
 from oddsmith.data.streams import STANDARD_INPUT, Lines, Stream, Turns, line_blocks
 from oddsmith.data.table import Table, concatenate
@@ -67,7 +69,7 @@ def _text_format(head: Lines, reading: Reading, expected: Expected, name: str) -
     if any(word.startswith(LABEL_PREFIX.encode()) for line in lines[:10] for word in line.split()):
         return "fasttext"
     pairs = [bool(_LIBSVM_LINE.match(line)) for line in lines if len(line.split()) > 1 or b":" in line]
-    if expected.format or (pairs and pairs[0] and 2 * sum(pairs) > len(pairs)):
+    if (expected.sparse and b"," not in lines[0]) or (pairs and pairs[0] and 2 * sum(pairs) > len(pairs)):
         return "libsvm"
     if expected.text and (dialect := sniff(head, reading, expected, name)):
         named = dialect.header and match_names(expected.names, dialect.names)
@@ -159,7 +161,7 @@ def _aligned(table: Table, first: Table) -> Table:
     found = match_names(first.columns, table.columns)
     differing = [name for name in first.columns if name not in found]
     differing += [name for name in table.columns if name not in found.values()]
-    if table.layout != first.layout or (table.layout == "dense" and len(table.indices) != len(first.indices)):
+    if table.layout != first.layout or (table.layout == "dense" and np.size(table.indices) != np.size(first.indices)):
         raise DataError(f"{table.name} and {first.name} differ in format or size. Read only like files together.")
     if differing and table.origins[0].name != first.origins[0].name:
         raise DataError(
@@ -171,7 +173,7 @@ def _aligned(table: Table, first: Table) -> Table:
 
 def batches(
     source: Any,
-    reading: Reading = Reading(),
+    reading: Reading = DEFAULT_READING,
     *,
     label: str | None = None,
     schema: Schema | None = None,
@@ -211,6 +213,8 @@ def _outline(table: Table) -> Any:
     return None if table.matrix is None else table.matrix[:0].copy()
 
 
-def read(source: Any, reading: Reading = Reading(), *, label: str | None = None, schema: Schema | None = None) -> Table:
+def read(
+    source: Any, reading: Reading = DEFAULT_READING, *, label: str | None = None, schema: Schema | None = None
+) -> Table:
     """All the rows of `source`."""
     return concatenate(list(batches(source, reading, label=label, schema=schema)))

@@ -14,6 +14,7 @@ from oddsmith.data.words import as_strings, is_scalar, tidy_level
 
 FEW = 32  # how many distinct values are remembered
 _PADDED = r"^\s*0[0-9]+\s*$"
+_NO_THOUSANDS = r"\.(?:[0-9]{1,2}|[0-9]{4,})\b|\b(?:0|[0-9]{4,})\."  # a point that, unlike in 1.234, must be decimal
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 _PROBE = 2_000  # values that are looked at where an estimate will do
 
@@ -86,16 +87,13 @@ class Survey:
         if len(present) == 0:
             return
         self._add_numbers(present)
-        if not self.whole:  # a column whose fractions all have three digits could be thousands, as in 1.234
-            thousandths = np.abs(present[:_PROBE]) * 1000
-            if cells.dtype == pl.String and ((thousandths < 1000) & (thousandths > 0)).any():
-                self.decimals.add(".")
-            elif cells.dtype == pl.String and cells.head(_PROBE).str.contains(r"\.(?:[0-9]{1,2}|[0-9]{4,})\s*$").any():
+        if not self.whole:
+            if cells.dtype == pl.String and cells.head(_PROBE).str.contains(_NO_THOUSANDS).any():
                 self.decimals.add(".")
             return
         if self.high - self.low > len(present) / 4:
             self.distinct += pl.Series(present).n_unique()
-        if 19000101 <= self.low and self.high <= 20991231:
+        if self.low >= 19000101 and self.high <= 20991231:
             days = dates.calendar_days(present // 10_000, present // 100 % 100, present % 100)
             self.dates += int(np.count_nonzero(~np.isnan(days)))
         if cells.dtype == pl.String and not self.padded:

@@ -31,6 +31,7 @@ class Table:
     matrix: Array | CSR | None = None
     indices: Array | None = None  # the index that the file gives each of the matrix's columns, ascending
     headerless: bool = False
+    semicolons: bool = False  # the separator of those who write 1.234 for a thousand and more
     texts: bool = False  # whether the format itself says that the column "text" is text
     reading: Reading = field(default_factory=Reading)
     notes: Notes = field(default_factory=Notes)

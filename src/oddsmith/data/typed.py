@@ -24,9 +24,10 @@ from oddsmith.data.terminal import listed, printable, quoted
 
 @contextmanager
 def _explaining_damage(name: str, kind: str, *errors: type[BaseException]) -> Iterator[None]:
+    errors += (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
     try:
         yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, *errors) as error:
+    except errors as error:
         cause = printable(str(error).partition("\n")[0][:200])
         raise DataError(f"{name} cannot be read as {kind} ({cause}). Export it again, or pass --format.") from None
 
@@ -97,6 +98,12 @@ def read_json_lines(blocks: Iterator[Lines], name: str, turns: Turns) -> Iterato
             yield table
 
 
+def _with_all_digits(text: pl.Series, numbers: pl.Series) -> pl.Series:
+    """fastexcel rounds to nine decimal places when it gives a number as text."""
+    rounded = (text.cast(pl.Float64, strict=False) != numbers).fill_null(False)
+    return numbers.cast(pl.String).zip_with(rounded, text)
+
+
 def _first_sheet(stream: Stream) -> tuple[pl.DataFrame, str, list[str]]:
     """The cells, as text, of the first visible sheet that has any; its name; and the names of the sheets after it."""
     try:
@@ -108,7 +115,9 @@ def _first_sheet(stream: Stream) -> tuple[pl.DataFrame, str, list[str]]:
         for position, title in enumerate(book.sheet_names):
             sheet = book.load_sheet(title, header_row=None, skip_rows=0, dtypes="string")
             if sheet.visible == "visible" and sheet.height:
-                return pl.DataFrame(sheet), title, book.sheet_names[position + 1 :]
+                exact = book.load_sheet(title, header_row=None, skip_rows=0, dtypes="float")
+                cells = map(_with_all_digits, pl.DataFrame(sheet), pl.DataFrame(exact))
+                return pl.DataFrame(list(cells)), title, book.sheet_names[position + 1 :]
     return pl.DataFrame(), "", []
 
 
