@@ -1,0 +1,70 @@
+"""The table of estimates, standard errors, tests and intervals."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.special import ndtr, ndtri, stdtr, stdtrit
+
+from oddsmith.analysis.estimates import LEVEL, Estimates
+from oddsmith.analysis.posterior import Posterior
+from oddsmith.core.types import Array
+
+if TYPE_CHECKING:
+    from oddsmith.analysis.likelihood_profiles import Profiles
+
+
+def in_own_units(posterior: Posterior, shift: Array, scale: Array) -> Posterior:
+    """For the columns themselves, where the model's terms were (column − shift) / scale."""
+
+    def convert(array: Array, shift: Array) -> Array:
+        weights = (array[:-1].T / scale).T
+        return np.concatenate([weights, array[-1:] + np.tensordot(shift, weights, 1)])
+
+    return posterior.mapped(lambda array: convert(array, -shift), lambda array: convert(array, np.abs(shift)))
+
+
+def tabulate(
+    posterior: Posterior,
+    names: Sequence[str],
+    classes: Sequence[str],
+    *,
+    intercept: bool,
+    profiles: "Profiles | None" = None,
+) -> Estimates:
+    """With no penalty and over two classes, each class is set against the first, as only differences are determined."""
+    outputs = list(classes[-posterior.coefficients.shape[1] :]) or [""]
+    against = classes[0] if len(classes) == 2 or (classes and not posterior.penalised) else None
+    if len(outputs) > 1 and against is not None:
+        outputs = outputs[1:]
+        posterior = posterior.mapped(
+            lambda array: array[:, 1:] - array[:, :1], lambda array: array[:, 1:] + array[:, :1]
+        )
+    order = [len(names)] * intercept + list(range(len(names)))
+    weights, errors = posterior.coefficients[order].T.ravel(), posterior.std_errors[order].T.ravel()
+    student = not classes and not posterior.penalised
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratios = weights / errors
+    p_values = 2 * (stdtr(posterior.degrees, -np.abs(ratios)) if student else ndtr(-np.abs(ratios)))
+    reach = float(stdtrit(posterior.degrees, (1 + LEVEL) / 2) if student else ndtri((1 + LEVEL) / 2))
+    below, above = np.full((2, len(weights)), reach)
+    method = "laplace" if posterior.penalised else "student" if student else "wald"
+    if profiles is not None and profiles.affordable:
+        method, rows = "profile", np.concatenate(posterior.root[order].swapaxes(0, 1))
+        for at in np.flatnonzero(errors > 0):
+            below[at], above[at] = profiles.reach(-rows[at], reach), profiles.reach(rows[at], reach)
+            p_values[at] = 2 * ndtr(-profiles.rise(rows[at], -ratios[at]))
+    return Estimates(
+        terms=("intercept",) * intercept + tuple(names),
+        outputs=tuple(outputs),
+        against=against,
+        method=method,
+        weights=weights,
+        std_errors=errors,
+        statistics=None if posterior.penalised else ratios,
+        p_values=None if posterior.penalised else p_values,
+        lows=weights - below * errors,
+        highs=weights + above * errors,
+        collinear=tuple(names[term] for term in np.flatnonzero(posterior.undetermined[:-1].any(axis=1))),
+        fit=posterior.statistics,
+    )

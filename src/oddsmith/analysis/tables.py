@@ -1,0 +1,56 @@
+"""Results laid out as text, for the command line and for printing in Python."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+_WIDEST_CELL = 60
+
+
+class Section(NamedTuple):
+    title: str
+    detail: str
+    header: Sequence[str]
+    align: str  # a < or > for each column
+    rows: Sequence[Sequence[str]]
+    footer: Sequence[str] = ()
+
+
+def figure(value: float | None, digits: int = 4) -> str:
+    return "" if value is None else f"{value + 0.0:.{digits}g}"
+
+
+def aligned(rows: Sequence[Sequence[str]], align: str) -> list[str]:
+    """A line for each row. Cells are cut to a readable width, except in the last column."""
+    lines = [[*map(_shortened, row[:-1]), row[-1]] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    return ["  " + "  ".join(map(_padded, line, widths, align)).rstrip() for line in lines]
+
+
+def as_text(sections: Iterable[Section], notes: Iterable[str] = ()) -> str:
+    paragraphs = []
+    for title, detail, header, align, rows, footer in sections:
+        table = aligned([list(map(_escaped, row)) for row in (header, *rows) if row], align)
+        heading = _escaped(f"{title} {detail}".strip())
+        paragraphs.append("\n".join([heading, *table, *(f"  {_escaped(line)}" for line in footer)]))
+    return "\n\n".join([*paragraphs, *(f"Note: {_escaped(note)}" for note in notes)])
+
+
+def _escaped(text: str) -> str:
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 3] + "..."
+
+
+def _padded(text: str, width: int, side: str) -> str:
+    padding = " " * (width - _width(text))
+    return text + padding if side == "<" else padding + text

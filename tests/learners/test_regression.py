@@ -1,0 +1,225 @@
+import warnings
+
+import mpmath
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from scipy.sparse import csr_array, random_array
+from sklearn.linear_model import ElasticNet, Ridge
+from sklearn.utils.estimator_checks import check_estimator
+
+from benchmarks.nist import NAMES, correct_digits, read_certified
+from oddsmith import DataError, LinearRegression, OptionError, set_threads
+from oddsmith.core.errors import CollinearityWarning
+
+layouts = pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray, csr_array])
+intercepts = pytest.mark.parametrize("intercept", [True, False])
+
+
+def sample(n_rows, n_columns, seed=0):
+    random = np.random.default_rng(seed)
+    X = random.standard_normal((n_rows, n_columns))
+    y = X @ random.standard_normal(n_columns) + 3 * random.standard_normal(n_rows) + 7
+    return X, y, random.integers(0, 4, n_rows).astype(float)
+
+
+def exact(X, y, weights=None, l2=0.0, intercept=True):
+    """The weights and then the intercept, in 80-digit arithmetic."""
+    with mpmath.workdps(80):
+        A = mpmath.matrix(np.c_[X, np.ones((len(y), int(intercept)))].tolist())
+        weighted = A.T if weights is None else A.T * mpmath.diag(weights.tolist())
+        hessian = weighted * A + mpmath.diag([l2] * X.shape[1] + [0] * intercept)
+        return np.array(mpmath.lu_solve(hessian, weighted * mpmath.matrix(y.tolist())).tolist(), dtype=float)[:, 0]
+
+
+def coefficients(model):
+    return np.append(model.coef_, [model.intercept_] * model.fit_intercept)
+
+
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
+@pytest.mark.parametrize("name", NAMES)
+def test_nist_certified_values(public_data, name):
+    X, y, intercept, estimates, std_errors = read_certified(public_data / "nist-strd" / f"{name}.dat")
+    model = LinearRegression(fit_intercept=intercept).fit(X, y)
+    summary = model.summary()
+    A = np.c_[np.ones((len(y), int(intercept))), X]
+    peers = np.linalg.lstsq(A, y)[0], sm.OLS(y, A).fit().params
+    assert correct_digits(summary.weights, estimates) >= max(7, *(correct_digits(p, estimates) for p in peers))
+    assert correct_digits(summary.std_errors, std_errors) >= 7
+    # What is left is the rounding of the data themselves.
+    assert coefficients(model) == pytest.approx(exact(X, y, intercept=intercept), rel=1e-12)
+
+
+@layouts
+@intercepts
+@pytest.mark.parametrize("C", [np.inf, 0.1])
+def test_badly_scaled_weighted_columns(layout, intercept, C):
+    X, y, weights = sample(40, 4)
+    X = X * [86400, 1e-7, 1, 1e5] + [1.7e9, 0, 2000, 0]
+    model = LinearRegression(C=C, fit_intercept=intercept, tol=1e-12).fit(layout(X), y, weights)
+    assert coefficients(model) == pytest.approx(exact(X, y, weights, 1 / C, intercept), rel=1e-9)
+    assert model.converged_ and model.gap_ <= 1e-12
+
+
+@layouts
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("closeness", [1, 1e-3, 1e-6], ids=["one pass", "refined", "qr"])
+def test_many_rows(layout, dtype, closeness):
+    X, y, weights = sample(60_000, 14)
+    X[:, 1] = X[:, 0] + closeness * X[:, 1]
+    X = X.astype(dtype)
+    model = LinearRegression().fit(layout(X), y, weights)
+    roots = np.sqrt(weights)
+    truth, (squares,), *_ = np.linalg.lstsq(np.c_[X, np.ones(len(y))] * roots[:, None], y * roots)
+    assert coefficients(model) == pytest.approx(truth, rel=1e-6)
+    assert model.objective_ == pytest.approx(squares / 2, rel=1e-9)
+
+
+def test_threads_do_not_change_the_answer():
+    X, y, _ = sample(100_000, 20)
+    several = LinearRegression().fit(X, y).coef_
+    set_threads(1)
+    try:
+        assert np.array_equal(LinearRegression().fit(X, y).coef_, several)
+    finally:
+        set_threads(None)
+
+
+@layouts
+@pytest.mark.parametrize("n_rows", [30, 20_000])
+def test_collinear_columns_are_named_and_get_the_shortest_weights(layout, n_rows):
+    X, y, _ = sample(n_rows, 2)
+    X = np.c_[X, np.eye(3)[np.arange(n_rows) % 3], np.full(n_rows, 5.0), np.zeros(n_rows), 0.1 * X[:, 1]]
+    with pytest.warns(CollinearityWarning, match="of 'x1', 'x2', 'x3', 'x4', 'x5', 'x6', 'x7' are"):
+        model = LinearRegression().fit(layout(X), y)
+    assert model.coef_ == pytest.approx(np.linalg.lstsq(X - X.mean(axis=0), y, rcond=1e-10)[0], abs=1e-9)
+    reduced, summary = sm.OLS(y, X[:, :5]).fit(), model.summary()
+    assert summary["x0"].std_error == pytest.approx(reduced.bse[0])
+    assert [term.term for term in summary if term.std_error is not None] == ["x0"]
+
+
+def test_a_sum_of_far_columns_is_collinear_despite_its_rounding():
+    X, y, _ = sample(50, 2)
+    X += 1e7
+    with pytest.warns(CollinearityWarning):
+        model = LinearRegression().fit(np.c_[X, X.sum(axis=1)], y)
+    assert np.abs(model.coef_).max() < 10
+
+
+@layouts
+@intercepts
+@pytest.mark.parametrize("C", [np.inf, 0.5])
+@pytest.mark.parametrize("repeated", [False, True])
+def test_more_columns_than_rows(layout, intercept, C, repeated):
+    X, y, weights = sample(30, 150)
+    X[:, 0] += 100
+    X[1], weights[:2] = X[int(not repeated)], 1
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model = LinearRegression(C=C, fit_intercept=intercept).fit(layout(X), y, weights)
+    assert len(caught) == np.isinf(C)
+    X_mean, y_mean = (np.average(values, axis=0, weights=weights) * intercept for values in (X, y))
+    rows = np.r_[(X - X_mean) * np.sqrt(weights)[:, None], np.eye(150) / np.sqrt(C)]
+    truth = np.linalg.lstsq(rows, np.r_[(y - y_mean) * np.sqrt(weights), np.zeros(150)], rcond=1e-12)[0]
+    assert model.coef_ == pytest.approx(truth, abs=1e-8)
+    assert model.intercept_ == pytest.approx(y_mean - X_mean @ truth, abs=1e-7)
+
+
+def test_large_sparse_ridge_is_within_its_gap():
+    X, y = random_array((3000, 4000), density=0.002, format="csr", rng=0), sample(3000, 1)[1]
+    model, peer = LinearRegression(C=2).fit(X, y), Ridge(0.5, tol=1e-12).fit(X, y)
+    optimum = (np.sum((peer.predict(X) - y) ** 2) + 0.5 * peer.coef_ @ peer.coef_) / 2
+    assert -1e-12 <= 1 - optimum / model.objective_ <= model.gap_ <= 1e-6
+
+
+@intercepts
+@pytest.mark.parametrize("layout", [np.asarray, csr_array])
+@pytest.mark.parametrize("n_columns", [6, 24, 120])
+def test_leave_one_out_equals_refitting(intercept, layout, n_columns):
+    X, y, weights = sample(16, n_columns)
+    X[:, 0], X[:, 1] = X[:, 0] + 50, X[:, 2]
+    model = LinearRegression(C="auto", fit_intercept=intercept).fit(layout(X), y, weights)
+    strengths, errors = model.leave_one_out_
+    for at in (5, errors.argmin(), -5):
+        peer = Ridge(strengths[at], fit_intercept=intercept)
+        misses = [peer.fit(X, y, weights * (np.arange(16) != row)).predict(X)[row] - y[row] for row in range(16)]
+        assert errors[at] == pytest.approx(np.average(np.square(misses), weights=weights), rel=1e-6)
+    peer = Ridge(strengths[errors.argmin()], fit_intercept=intercept).fit(X, y, weights)
+    assert model.coef_ == pytest.approx(peer.coef_, abs=1e-8)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, csr_array])
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.5])
+def test_lasso_and_elastic_net_match_scikit_learn(layout, l1_ratio):
+    X, y, _ = sample(100, 20)
+    model = LinearRegression(C=1 / (0.6 * 100), l1_ratio=l1_ratio, tol=1e-12).fit(layout(X), y)
+    peer = ElasticNet(0.6, l1_ratio=l1_ratio, tol=1e-12).fit(X, y)
+    assert model.coef_ == pytest.approx(peer.coef_, abs=1e-5)
+    assert np.array_equal(model.coef_ == 0, peer.coef_ == 0) and (peer.coef_ == 0).any()
+    with pytest.raises(OptionError, match="L1"):
+        model.summary()
+
+
+def test_tuned_lasso_finds_the_few_columns_that_matter():
+    X, *_ = sample(200, 40)
+    y = 3 * X[:, 0] - 2 * X[:, 1] + np.random.default_rng(1).standard_normal(200)
+    model = LinearRegression(C="auto", l1_ratio=1).fit(X, y)
+    assert model.coef_[:2] == pytest.approx([3, -2], abs=0.4)
+    assert np.count_nonzero(model.coef_) < 25
+
+
+@intercepts
+def test_summary_matches_statsmodels_on_repeated_rows(intercept):
+    X, y, weights = sample(40, 3)
+    X[:, 0] += 2000
+    summary = LinearRegression(fit_intercept=intercept).fit(pd.DataFrame(X, columns=[*"abc"]), y, weights).summary()
+    rows = np.repeat(np.arange(40), weights.astype(int))
+    peer = sm.OLS(y[rows], np.c_[np.ones((40, int(intercept))), X][rows]).fit()
+    assert summary.terms == ("intercept",) * intercept + tuple("abc")
+    found = [summary.weights, summary.std_errors, summary.statistics, summary.p_values, summary.lows, summary.highs]
+    assert np.array(found) == pytest.approx(
+        np.r_[[peer.params, peer.bse, peer.tvalues, peer.pvalues], peer.conf_int().T]
+    )
+    names = "aic", "bic", "r2", "deviance", "log_likelihood"
+    assert [summary.fit[name] for name in names] == pytest.approx(
+        [peer.aic, peer.bic, peer.rsquared, peer.ssr, peer.llf]
+    )
+
+
+def test_ridge_has_posterior_intervals_and_no_p_values():
+    X, y, _ = sample(30, 3)
+    model = LinearRegression(C=0.2).fit(X, y)
+    A = np.c_[np.ones(30), X]
+    inverse = np.linalg.inv(A.T @ A + np.diag([0, 5, 5, 5]))
+    variance = np.sum((model.predict(X) - y) ** 2) / (30 - np.trace(A @ inverse @ A.T))
+    summary = model.summary()
+    assert summary.std_errors == pytest.approx(np.sqrt(variance * inverse.diagonal()))
+    assert summary.p_values is None and "Laplace" in str(summary)
+
+
+@pytest.mark.parametrize("C", [np.inf, "auto"])
+@pytest.mark.parametrize(("X", "y"), [([[1], [2]], [3, 5]), ([[1], [2], [4]], [7, 7, 7]), ([[1], [2], [4]], [0, 0, 0])])
+def test_exact_fits_converge(X, y, C):
+    model = LinearRegression(C=C).fit(X, y)
+    assert model.converged_ and np.isfinite(model.C_) == (C == "auto")
+    assert C == "auto" or model.predict(X) == pytest.approx(y)
+
+
+@pytest.mark.parametrize("shape", [(20, 3), (5, 200)])
+@pytest.mark.parametrize(("value", "message"), [(np.nan, "row 2, column 1"), (1e200, "too large")])
+def test_unusable_values(shape, value, message):
+    X, y, _ = sample(*shape)
+    X[2, 1] = value
+    with pytest.raises(DataError, match=message):
+        LinearRegression().fit(X, y)
+
+
+def test_l1_ratio_without_a_penalty_names_both():
+    with pytest.raises(OptionError, match=r"l1_ratio.*C=inf"):
+        LinearRegression(l1_ratio=0.5).fit([[0], [1]], [0, 1])
+
+
+@pytest.mark.filterwarnings("ignore::oddsmith.core.errors.CollinearityWarning", "ignore:Skipping check")
+@pytest.mark.parametrize("C", [np.inf, 1.0])
+def test_scikit_learn_protocol(C):
+    assert "passed" in {result["status"] for result in check_estimator(LinearRegression(C=C))}
