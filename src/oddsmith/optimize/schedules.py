@@ -43,8 +43,31 @@ def epoch_order(n_rows: int, seed: int, epoch: int, sampling: str = "shuffle", s
     """The rows that one epoch visits in one shard. `sampling` is "shuffle", "replace" or "sequential"."""
     if sampling == "sequential":
         return np.arange(n_rows)
-    random = np.random.default_rng([seed, epoch, shard])
-    return random.integers(n_rows, size=n_rows) if sampling == "replace" else random.permutation(n_rows)
+    return _draw_rows(n_rows, np.uint64(seed % 2**64), epoch, shard, sampling == "replace")
+
+
+@kernel(inline=True)
+def _scramble(counter: Any) -> Any:
+    """SplitMix64. Seeding one of NumPy's generators would take longer than an epoch on small data."""
+    bits = (counter + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@kernel
+def _draw_rows(n_rows: int, seed: Any, epoch: int, shard: int, replace: bool) -> Array:
+    stream = _scramble(_scramble(_scramble(seed) + np.uint64(epoch)) + np.uint64(shard))
+    order = np.empty(n_rows, np.int64)
+    for row in range(n_rows):
+        uniform = np.int64(_scramble(stream + np.uint64(row)) >> np.uint64(11)) * 2.0**-53
+        if replace:
+            order[row] = int(uniform * n_rows)
+        else:  # Fisher-Yates, inside out
+            place = int(uniform * (row + 1))
+            order[row] = order[place]
+            order[place] = row
+    return order
 
 
 def draw_seed(random_state: Any) -> int:

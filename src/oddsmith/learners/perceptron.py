@@ -1,0 +1,88 @@
+"""The perceptron."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+from oddsmith.core.errors import DataError, OptionError
+from oddsmith.core.shards import Shard
+from oddsmith.learners.linear import all_finite
+from oddsmith.learners.streams import StreamClassifier
+from oddsmith.optimize.descent.perceptron import PerceptronRun
+from oddsmith.optimize.driver import minimise
+from oddsmith.optimize.schedules import draw_seed
+
+_PATIENCE_ROWS = 1_000_000  # a narrow margin can keep the mistakes level for hundreds of epochs before they end
+
+
+class Perceptron(StreamClassifier):
+    """Corrects its weights on each mistake, and stops after an epoch without one. Then `separated_` is True.
+
+    With more than two classes, a mistake raises the right class's score and lowers the highest wrong one.
+
+    Parameters
+    ----------
+    average : predict with the mean of the weights over all rows seen, which is far steadier where classes overlap.
+    eta0 : the size of a correction. It scales the weights and changes no prediction.
+    max_iter : the most epochs.
+    tol, n_iter_no_change : give up when that many epochs have cut the mistakes by no more than the share `tol`. By
+        default the epochs are at least 5, and a million rows in all. `tol=None` never gives up.
+
+    Attributes
+    ----------
+    mistakes_ : their count in each epoch.
+    """
+
+    def __init__(
+        self,
+        *,
+        average: bool = False,
+        eta0: float = 1.0,
+        fit_intercept: bool = True,
+        max_iter: int = 1000,
+        tol: float | None = 1e-3,
+        n_iter_no_change: int | None = None,
+        shuffle: bool = True,
+        class_weight: Any = None,
+        warm_start: bool = False,
+        random_state: Any = 0,
+    ) -> None:
+        self.average, self.eta0, self.fit_intercept = average, eta0, fit_intercept
+        self.max_iter, self.tol, self.n_iter_no_change = max_iter, tol, n_iter_no_change
+        self.shuffle, self.class_weight = shuffle, class_weight
+        self.warm_start, self.random_state = warm_start, random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        resume = self.warm_start and hasattr(self, "_run")
+        return self._learn([self._all_rows(X, y, sample_weight, resume)], resume, self.max_iter)
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """One epoch on these rows. The first call must list all the `classes`."""
+        resume = hasattr(self, "_run")
+        return self._learn([self._chunk(X, y, classes, sample_weight, resume)], resume, 1)
+
+    def _learn(self, shards: Sequence[Shard], resume: bool, max_iter: int) -> Self:
+        self._check_settings()
+        shape = {"average": bool(self.average), "intercept": bool(self.fit_intercept)}
+        if not resume:
+            self._run = PerceptronRun(self._n_outputs, self.n_features_in_, seed=draw_seed(self.random_state), **shape)
+        elif shape != {"average": self._run.average, "intercept": self._run.intercept}:
+            raise OptionError("average and fit_intercept cannot change while a run goes on. Call fit to start again.")
+        patience = self.n_iter_no_change or max(5, _PATIENCE_ROWS // sum(len(shard.targets) for shard in shards))
+        sampling = "shuffle" if self.shuffle else "sequential"
+        epochs = self._run.epochs(shards, float(self.eta0), sampling, self.tol, patience)
+        self.n_iter_ = minimise(epochs, tol=0, max_iter=max_iter, unit="epoch").n_iter
+        self.mistakes_, self.t_ = self._run.mistakes, self._run.rows_seen
+        self.separated_ = self.mistakes_[-1] == 0
+        self.coef_, self.intercept_ = self._run.coefficients(shards)
+        if not all_finite(self.coef_):
+            raise DataError("The perceptron's weights overflowed. Divide X, or eta0, by a constant.")
+        return self
+
+    def _check_settings(self) -> None:
+        self._require_choice("average", (False, True))
+        self._require_number("eta0", 0, above=True)
+        self._require_number("max_iter", 1, whole=True)
+        if self.tol is not None:
+            self._require_number("tol", 0)
+        if self.n_iter_no_change is not None:
+            self._require_number("n_iter_no_change", 1, whole=True)

@@ -1,0 +1,297 @@
+"""Linear models fitted by gradient descent."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from oddsmith.core.errors import ConvergenceWarning, OptionError
+from oddsmith.core.inputs import as_measurements, as_weights
+from oddsmith.core.losses import Hinge, Logistic, Loss, Softmax, Squared, SquaredSigmoid, probabilities
+from oddsmith.core.shards import Shard
+from oddsmith.core.threads import serial_blas
+from oddsmith.core.types import Array
+from oddsmith.learners.linear import LinearModel, LinearRegressor
+from oddsmith.learners.streams import StreamClassifier, shard_of
+from oddsmith.optimize.curves import Diagnosis
+from oddsmith.optimize.descent.objective import Coefficients, MeanObjective
+from oddsmith.optimize.descent.rates import RateSearch
+from oddsmith.optimize.descent.run import Run, Settings
+from oddsmith.optimize.descent.step import NEVER
+from oddsmith.optimize.descent.stepper import FULL_BATCH
+from oddsmith.optimize.driver import minimise
+from oddsmith.optimize.schedules import SCHEDULES, draw_seed
+from oddsmith.optimize.updates import Rule
+
+_RULES = {"sgd": "plain", "momentum": "momentum", "nesterov": "nesterov", "adam": "adam"}
+_NOISY_TOL, _EXACT_TOL = 1e-4, 1e-12
+_LARGEST = 1e100
+_ADVICE = {
+    "too slow": "Raise max_iter or the rate",
+    "oscillating": "Lower the rate, or choose a falling learning_rate",
+    "diverging": "Lower the rate",
+}
+
+
+class _Descent(LinearModel):
+    """Minimises the weighted mean loss plus `alpha` times the penalty.
+
+    Parameters
+    ----------
+    penalty, alpha, l1_ratio : "l2", "l1", "elasticnet" or None, as in scikit-learn.
+    solver : "sgd" for plain steps, "momentum", "nesterov" or "adam".
+    batch_size : the rows in a step; None for all of them.
+    eta0 : the rate of textbook steps on the raw columns. None searches for one, on scaled columns.
+    learning_rate : "constant", "step", "inverse_time" or "cosine". "auto" is constant if `eta0` is given.
+    horizon : the schedule's length in epochs; by default 10, or 1000 steps if that is longer.
+    momentum : 0.9 by default. It is also Adam's β1.
+    weight_decay : each step shrinks the weights by this times the rate, apart from the gradient.
+    average : True for the mean of the weights over all steps, or the number of rows to see first. "auto" favours
+        late steps, and applies if the rate is searched for and the steps are noisy.
+    shuffle, replace : a fresh order in each epoch, or rows drawn with replacement.
+    max_iter, tol, n_iter_no_change : stop at `max_iter` epochs, or once `n_iter_no_change` of them have lowered the
+        objective by no more than the share `tol`. "auto" is 1e-4 for noisy steps and 1e-12 for exact ones.
+    warm_start : `fit` resumes the last run.
+
+    Attributes
+    ----------
+    loss_curve_ : the objective before training and after each epoch.
+    diagnosis_ : "converged", "too slow", "oscillating" or "diverging".
+    eta0_, rate_search_ : the rate in use, and the search that found it, if any.
+    n_iter_, t_ : the epochs of the last call, and the steps of the whole run.
+    """
+
+    _LOSSES: ClassVar[Mapping[str, Loss]]
+
+    def __init__(
+        self,
+        loss: str = "squared_error",
+        *,
+        penalty: str | None = "l2",
+        alpha: float = 1e-4,
+        l1_ratio: float = 0.15,
+        fit_intercept: bool = True,
+        solver: str = "sgd",
+        batch_size: int | None = 100,
+        eta0: float | None = None,
+        learning_rate: str = "auto",
+        horizon: float | None = None,
+        momentum: float | None = None,
+        weight_decay: float = 0.0,
+        average: bool | int | str = "auto",
+        shuffle: bool = True,
+        replace: bool = False,
+        max_iter: int = 1000,
+        tol: float | str | None = "auto",
+        n_iter_no_change: int = 5,
+        warm_start: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.loss, self.penalty, self.alpha, self.l1_ratio = loss, penalty, alpha, l1_ratio
+        self.fit_intercept, self.solver, self.batch_size = fit_intercept, solver, batch_size
+        self.eta0, self.learning_rate, self.horizon = eta0, learning_rate, horizon
+        self.momentum, self.weight_decay, self.average = momentum, weight_decay, average
+        self.shuffle, self.replace = shuffle, replace
+        self.max_iter, self.tol, self.n_iter_no_change = max_iter, tol, n_iter_no_change
+        self.warm_start, self.random_state = warm_start, random_state
+
+    @property
+    def diagnosis_(self) -> Diagnosis:
+        return self._run.diagnosis()
+
+    def _fit(self, shards: Sequence[Shard], n_outputs: int, resume: bool) -> Coefficients:
+        result = self._learn(shards, n_outputs, resume, self.max_iter)
+        if self.tol is not None and (diagnosis := self.diagnosis_) != "converged":
+            message = f"After {self.n_iter_} epochs at a rate of {self.eta0_:g}, the descent is {diagnosis}."
+            warnings.warn(f"{message} {_ADVICE[diagnosis]}.", ConvergenceWarning, stacklevel=3)
+        return result
+
+    def _learn(self, shards: Sequence[Shard], n_outputs: int, resume: bool, max_iter: int) -> Coefficients:
+        """A run whose settings have been changed starts afresh from the weights that it had reached."""
+        settings = self._settings(n_outputs)
+        with serial_blas():
+            if resume and settings.continues(self._run.settings):
+                self._run.meet(shards)
+            else:
+                self._run: Run = Run(settings, shards, self._run.coefficients if resume else None)
+            run = self._run
+            tol: Any = (_NOISY_TOL if run.is_noisy else _EXACT_TOL) if self.tol == "auto" else self.tol
+            epochs = run.epochs(shards, tol, self.n_iter_no_change)
+            self.n_iter_ = minimise(epochs, tol=0, max_iter=max_iter, unit="epoch").n_iter
+        self.t_, self.eta0_, self.rate_search_, self.loss_curve_ = run.steps, run.rate, run.search, run.curve
+        return Coefficients(run.coefficients.weights.copy(), run.coefficients.intercept.copy())
+
+    def _settings(self, n_outputs: int) -> Settings:
+        self._check_ranges()
+        l1_ratio = {"l1": 1.0, "elasticnet": self.l1_ratio}.get(self.penalty or "", 0.0)
+        alpha = float(self.alpha) if self.penalty else 0.0
+        self._check_pairs(has_l1=alpha * l1_ratio > 0)
+        loss = Softmax() if self.loss == "log_loss" and n_outputs > 1 else self._LOSSES[self.loss]
+        return Settings(
+            MeanObjective(loss, n_outputs, alpha * (1 - float(l1_ratio)), alpha * float(l1_ratio)),
+            Rule.of(_RULES[self.solver], 0.9 if self.momentum is None else self.momentum),
+            batch_size=int(self.batch_size or FULL_BATCH),
+            rate=self.eta0 and float(self.eta0),
+            schedule=self.learning_rate if self.learning_rate in SCHEDULES else None,
+            horizon=self.horizon,
+            average_after=None if self.average == "auto" else int(self.average) - 1 if self.average else NEVER,
+            weight_decay=float(self.weight_decay),
+            intercept=bool(self.fit_intercept),
+            sampling="replace" if self.replace else "shuffle" if self.shuffle else "sequential",
+            seed=draw_seed(self.random_state),
+        )
+
+    def _check_ranges(self) -> None:
+        self._require_choice("loss", self._LOSSES)
+        self._require_choice("penalty", ("l2", "l1", "elasticnet", None))
+        self._require_choice("solver", _RULES)
+        if self.learning_rate != "optimal":  # scikit-learn's name for its default
+            self._require_choice("learning_rate", ("auto", *SCHEDULES))
+        self._require_number("l1_ratio", 0, 1)
+        for name in ("alpha", "weight_decay"):
+            self._require_number(name, 0, _LARGEST)
+        for name in ("max_iter", "n_iter_no_change", *("batch_size",) * (self.batch_size is not None)):
+            self._require_number(name, 1, whole=True)
+        for name in ("eta0", "horizon"):
+            if getattr(self, name) is not None:
+                self._require_number(name, 0, _LARGEST, above=True)
+        if self.momentum is not None:
+            self._require_number("momentum", 0, 0.9999)
+        if self.tol not in ("auto", None):
+            self._require_number("tol", 0)
+        if self.average not in ("auto", False, True):
+            self._require_number("average", 0, whole=True)
+
+    def _check_pairs(self, has_l1: bool) -> None:
+        constant = self.learning_rate == "constant" or (self.learning_rate not in SCHEDULES and self.eta0)
+        for clash, first, second, reason in (
+            (has_l1 and self.solver != "sgd", "penalty", "solver", "only plain steps keep L1's exact zeros"),
+            (has_l1 and self.average not in ("auto", False), "penalty", "average", "an average loses L1's zeros"),
+            (self.momentum and self.solver == "sgd", "momentum", "solver", "plain steps have no momentum"),
+            (self.horizon and constant, "horizon", "learning_rate", "a constant rate has no horizon"),
+            (self.replace and self.batch_size is None, "replace", "batch_size", "a full batch draws no rows"),
+            (self.replace and not self.shuffle, "replace", "shuffle", "rows in order are not drawn"),
+        ):
+            if clash:
+                one, other = (f"{name}={getattr(self, name)!r}" for name in (first, second))
+                raise OptionError(f"{one} does not go with {other}: {reason}. Change one of them.")
+
+    def _search_rate(self, shard: Shard, n_outputs: int) -> RateSearch:
+        with serial_blas():
+            search = Run(replace(self._settings(n_outputs), rate=None), [shard]).search
+        assert search is not None
+        return search
+
+
+class SGDRegressor(_Descent, LinearRegressor):
+    __doc__ = f"Least squares by gradient descent. {_Descent.__doc__}"
+
+    _LOSSES: ClassVar[Mapping[str, Loss]] = {"squared_error": Squared()}
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        resume = self.warm_start and hasattr(self, "_run")
+        return self._adopt(self._fit([self._rows(X, y, sample_weight, resume)], 1, resume))
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """One more epoch, on these rows."""
+        resume = hasattr(self, "_run")
+        return self._adopt(self._learn([self._rows(X, y, sample_weight, resume)], 1, resume, 1))
+
+    def search_rate(self, X: Any, y: Any, sample_weight: Any = None) -> RateSearch:
+        """The search that `fit` makes if `eta0` is None, without the fit."""
+        return self._search_rate(copy(self)._rows(X, y, sample_weight, resume=False), 1)
+
+    def _rows(self, X: Any, y: Any, sample_weight: Any, resume: bool) -> Shard:
+        X = self._fitted_matrix(X) if resume else self._training_matrix(X)
+        return shard_of(X, as_measurements(y, X.shape[0]), as_weights(sample_weight, X.shape[0]))
+
+    def _adopt(self, result: Coefficients) -> Self:
+        self.coef_, self.intercept_ = result.weights[0], result.intercept
+        return self
+
+
+class SGDClassifier(_Descent, StreamClassifier):
+    __doc__ = f"""A linear classifier by gradient descent.
+
+    `loss` is "log_loss", "hinge", "perceptron", "squared_error" or "squared_sigmoid". With more than two classes,
+    "log_loss" is softmax and the others set each class against the rest. {_Descent.__doc__}"""
+
+    _LOSSES: ClassVar[Mapping[str, Loss]] = {
+        "log_loss": Logistic(),
+        "hinge": Hinge(),
+        "perceptron": Hinge(0.0),
+        "squared_error": Squared(),
+        "squared_sigmoid": SquaredSigmoid(),
+    }
+
+    def __init__(
+        self,
+        loss: str = "log_loss",
+        *,
+        penalty: str | None = "l2",
+        alpha: float = 1e-4,
+        l1_ratio: float = 0.15,
+        fit_intercept: bool = True,
+        solver: str = "sgd",
+        batch_size: int | None = 100,
+        eta0: float | None = None,
+        learning_rate: str = "auto",
+        horizon: float | None = None,
+        momentum: float | None = None,
+        weight_decay: float = 0.0,
+        average: bool | int | str = "auto",
+        shuffle: bool = True,
+        replace: bool = False,
+        max_iter: int = 1000,
+        tol: float | str | None = "auto",
+        n_iter_no_change: int = 5,
+        class_weight: Any = None,
+        warm_start: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        given = locals()  # scikit-learn's protocol needs the signature spelt out, but once is enough for the rest
+        super().__init__(**{name: given[name] for name in _Descent._defaults()})
+        self.class_weight = class_weight
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        resume = self.warm_start and hasattr(self, "_run")
+        shard = self._all_rows(X, y, sample_weight, resume)
+        return self._adopt(self._fit([shard], self._n_outputs, resume))
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """One more epoch, on these rows. The first call must list all the `classes`."""
+        resume = hasattr(self, "_run")
+        shard = self._chunk(X, y, classes, sample_weight, resume)
+        return self._adopt(self._learn([shard], self._n_outputs, resume, 1))
+
+    def search_rate(self, X: Any, y: Any, sample_weight: Any = None) -> RateSearch:
+        """The search that `fit` makes if `eta0` is None, without the fit."""
+        scout = copy(self)
+        shard = scout._all_rows(X, y, sample_weight, resume=False)
+        return self._search_rate(shard, scout._n_outputs)
+
+    @property
+    def predict_proba(self) -> Callable[[Any], Array]:
+        """Absent unless the loss fits probabilities, which is how scikit-learn's tools find out."""
+        if self.loss not in ("log_loss", "squared_sigmoid"):
+            raise AttributeError(f"loss={self.loss!r} gives no probabilities. Use 'log_loss', or decision_function.")
+        return self._probabilities
+
+    @property
+    def predict_log_proba(self) -> Callable[[Any], Array]:
+        predict_proba = self.predict_proba
+        return lambda X: np.log(predict_proba(X))
+
+    def _probabilities(self, X: Any) -> Array:
+        scores = self._scores(X)
+        if self.loss == "squared_sigmoid" and scores.shape[1] > 1:
+            scores = -np.logaddexp(0, -scores)  # each class's sigmoid, as a share of their sum
+        return probabilities(scores)
+
+    def _adopt(self, result: Coefficients) -> Self:
+        """Squared error fits 0 and 1, so its threshold of ½ is moved into the intercept."""
+        self.coef_, self.intercept_ = result.weights, result.intercept - (self.loss == "squared_error") / 2
+        return self

@@ -1,0 +1,1 @@
+"""Gradient descent on a linear model, from the full batch to single rows, and the perceptron's epochs."""

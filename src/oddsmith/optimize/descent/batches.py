@@ -1,0 +1,170 @@
+"""The kernel of stochastic descent: a stretch of batches, each at the cost of its entries and the eager columns.
+
+Rows are multiplied by, and added into, one table with a cell for every column. Lazy columns live there. Eager ones
+are copied in before a batch is scored, and then their cells are cleared to collect their gradient.
+"""
+
+import numpy as np
+
+from oddsmith.core.jit import kernel
+from oddsmith.core.losses import Loss, evaluate
+from oddsmith.core.types import Array
+from oddsmith.optimize.descent.lazy import History, catch_up_all, recall, settle, step_recalled
+from oddsmith.optimize.descent.rows import Rows, add, column, dot, fetch_ahead, span
+from oddsmith.optimize.descent.scaling import Scaling
+from oddsmith.optimize.descent.step import WEIGHTS, Pace, Plan, State, damped_gain, pace_at, step_group, unpenalised
+
+
+@kernel
+def run_batches(
+    loss: Loss,
+    against_rest: bool,
+    rows: Rows,
+    order: Array,
+    plan: Plan,
+    scaling: Scaling,
+    state: State,
+    history: History | None,
+    first_step: int,
+) -> None:
+    """Step through `order`. A `history` is needed if lazy columns have more state than their weights."""
+    table, eager = state.lazy[WEIGHTS], scaling.eager
+    n_outputs, n_columns = table.shape
+    size = min(plan.batch_size, len(order))
+    copies = n_outputs if against_rest else 1
+    scores, slopes = np.empty((size, n_outputs)), np.empty((size, n_outputs))
+    targets, weights = np.empty(size * copies), np.empty(size * copies)
+    offsets, totals, gradient = np.empty(n_outputs), np.empty((n_outputs, 1)), np.empty((n_outputs, len(eager)))
+    any_lazy = len(eager) < n_columns
+    paid = np.zeros(n_columns if plan.l1 != 0 and any_lazy else 0)
+    shrink, owed, now = 1.0, 0.0, 0  # a lazy weight is `shrink` times its cell
+
+    for start in range(0, len(order), size):
+        batch = order[start : start + size]
+        pace = pace_at(plan, first_step + now, len(batch))
+        if history is not None:
+            n_touched = recall(rows, batch, history, state.lazy, now)
+        elif len(paid) > 0:
+            _settle_batch(rows, batch, table, owed, paid)
+
+        unit = shrink * scaling.lazy_gain
+        _publish(state, scaling, table, 1 / unit, offsets)
+        _score(rows, order, start, len(batch), table, unit, offsets, scores)
+        count = _label(rows, batch, copies, plan.row_scale / len(batch), targets, weights)
+        evaluate(loss, scores[: len(batch)], targets[:count], weights[:count], slopes[: len(batch)])
+
+        factor = 1.0
+        if history is not None:
+            _clear(table, history.touched, n_touched)
+        elif any_lazy:
+            reach = pace.rate * damped_gain(pace, scaling.lazy_gain)
+            shrink *= 1 - reach * pace.l2 * scaling.lazy_gain - pace.rate * pace.weight_decay
+            if not 1e-100 < abs(shrink) < 1e100:
+                _fold(table, shrink, owed, paid)
+                shrink, owed = 1.0, 0.0
+            factor = -reach / shrink
+            owed += abs(factor) * pace.l1
+        _clear(table, eager, len(eager))
+        _scatter(rows, batch, slopes, factor, table, totals)
+
+        if history is not None:
+            _collect(table, history.touched, n_touched, 1.0, history.gradient)
+            step_recalled(pace, history, state.lazy, n_touched, now)
+        _collect(table, eager, len(eager), 1 / factor, gradient)
+        step_eager(plan, pace, scaling, state, gradient, totals)
+        now += 1
+
+    if history is not None:
+        catch_up_all(history, state.lazy, now)
+    else:
+        _fold(table, shrink, owed, paid)
+
+
+@kernel(inline=True)
+def _score(
+    rows: Rows, order: Array, start: int, count: int, table: Array, unit: float, offsets: Array, scores: Array
+) -> None:
+    for i in range(count):
+        fetch_ahead(rows, order, start + i)
+        for output in range(len(table)):
+            scores[i, output] = offsets[output] + unit * dot(rows, order[start + i], table, output)
+
+
+@kernel(inline=True)
+def _label(rows: Rows, batch: Array, copies: int, share: float, targets: Array, weights: Array) -> int:
+    """Gather the batch's targets and weights: once, or once for each class that is set against the rest."""
+    for i in range(len(batch)):
+        target = rows.targets[batch[i]]
+        for copy in range(copies):
+            targets[i * copies + copy] = target if copies == 1 else np.float64(target == copy)
+            weights[i * copies + copy] = share * rows.weights[batch[i]]
+    return len(batch) * copies
+
+
+@kernel(inline=True)
+def _scatter(rows: Rows, batch: Array, slopes: Array, factor: float, table: Array, totals: Array) -> None:
+    for output in range(len(table)):
+        totals[output, 0] = 0.0
+    for i in range(len(batch)):
+        for output in range(len(table)):
+            if slopes[i, output] != 0:
+                totals[output, 0] += slopes[i, output]
+                add(rows, batch[i], factor * slopes[i, output], table, output)
+
+
+@kernel(inline=True)
+def step_eager(plan: Plan, pace: Pace, scaling: Scaling, state: State, gradient: Array, totals: Array) -> None:
+    """Step the intercept and the eager columns. `gradient` is by the uncentred columns, `totals` by the intercept."""
+    for output in range(len(gradient)):
+        for slot in range(len(scaling.centre)):
+            gradient[output, slot] -= scaling.centre[slot] * totals[output, 0]
+    step_group(pace, state.eager, scaling.gain, gradient, len(scaling.gain))
+    if plan.intercept:
+        step_group(unpenalised(pace), state.intercept, scaling.intercept_gain, totals, 1)
+
+
+@kernel(reorder=True, inline=True)
+def _publish(state: State, scaling: Scaling, table: Array, factor: float, offsets: Array) -> None:
+    """Write the eager coefficients into the table, and work out the intercept that goes with them."""
+    all_eager = len(scaling.eager) == table.shape[1]
+    for output in range(len(table)):
+        offset = state.intercept[WEIGHTS, output, 0] * scaling.intercept_gain[0]
+        for slot in range(np.uint64(len(scaling.eager))):
+            coefficient = state.eager[WEIGHTS, output, slot] * scaling.gain[slot]
+            table[output, slot if all_eager else scaling.eager[slot]] = coefficient * factor
+            offset -= coefficient * scaling.centre[slot]
+        offsets[output] = offset
+
+
+@kernel(inline=True)
+def _clear(table: Array, columns: Array, count: int) -> None:
+    every = count == table.shape[1]
+    for output in range(len(table)):
+        for slot in range(np.uint64(count)):
+            table[output, slot if every else columns[slot]] = 0.0
+
+
+@kernel(inline=True)
+def _collect(table: Array, columns: Array, count: int, factor: float, out: Array) -> None:
+    for output in range(len(table)):
+        for slot in range(count):
+            out[output, slot] = factor * table[output, columns[slot]]
+
+
+@kernel
+def _settle_batch(rows: Rows, batch: Array, table: Array, owed: float, paid: Array) -> None:
+    for row in batch:
+        start, stop = span(rows, row)
+        for entry in range(start, stop):
+            settle(table, column(rows, start, entry), owed, paid)
+
+
+@kernel
+def _fold(table: Array, shrink: float, owed: float, paid: Array) -> None:
+    """Make each cell its weight again."""
+    for j in range(len(paid)):
+        settle(table, j, owed, paid)
+        paid[j] = 0.0
+    for output in range(len(table)):
+        for j in range(table.shape[1]):
+            table[output, j] *= shrink

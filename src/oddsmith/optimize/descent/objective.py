@@ -1,0 +1,89 @@
+"""What descent minimises: the weighted mean of the rows' losses, plus a penalty."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from oddsmith.core.losses import Hinge, Loss, Softmax, evaluate
+from oddsmith.core.shards import Shard, add_up
+from oddsmith.core.types import Array
+
+
+class Coefficients(NamedTuple):
+    weights: Array  # a row per output
+    intercept: Array
+
+    def scores(self, shard: Shard) -> Array:
+        scores = shard.matrix.product(self.weights.T)
+        scores += self.intercept
+        return scores
+
+    def classes(self, shard: Shard) -> Array:
+        return _predicted(self.scores(shard))
+
+
+class Epoch(NamedTuple):
+    """A state for the driver. There is no certificate, so the gap is 0 once the curve has stalled."""
+
+    value: float
+    gap: float
+
+
+@dataclass(frozen=True)
+class MeanObjective:
+    loss: Loss
+    n_outputs: int
+    l2: float
+    l1: float
+
+    @property
+    def against_rest(self) -> bool:
+        """Whether each class has a two-class loss of its own."""
+        return self.n_outputs > 1 and not isinstance(self.loss, Softmax)
+
+    @property
+    def counts_mistakes(self) -> bool:
+        """The perceptron's loss is least at zero weights, so its progress is measured by the 0-1 loss."""
+        return isinstance(self.loss, Hinge) and self.loss.margin == 0
+
+    def value(self, shards: Sequence[Shard], at: Coefficients) -> float:
+        total, mass = add_up((self._summed_loss(shard, at.scores(shard)), shard.weights.sum()) for shard in shards)
+        if self.counts_mistakes:
+            return float(total / mass)
+        flat = at.weights.ravel()
+        return float(total / mass + self.l2 / 2 * flat.dot(flat) + (self.l1 and self.l1 * np.abs(flat).sum()))
+
+    def value_without_weights(self, shards: Sequence[Shard], intercept: Array) -> float:
+        total, mass = add_up(
+            (self._summed_loss(shard, np.tile(intercept, (len(shard.targets), 1))), shard.weights.sum())
+            for shard in shards
+        )
+        return float(total / mass)
+
+    def loss_gradient(self, shards: Sequence[Shard], at: Coefficients) -> Coefficients:
+        """Of the mean loss. The penalty's is added by the step."""
+
+        def sums(shard: Shard) -> tuple[Array, Array, float]:
+            _, slopes = self._evaluate(shard, at.scores(shard))
+            return shard.matrix.transposed_product(slopes), slopes.sum(axis=0), shard.weights.sum()
+
+        by_weights, by_intercept, mass = add_up(map(sums, shards))
+        return Coefficients(np.ascontiguousarray(by_weights.T) / mass, by_intercept / mass)
+
+    def _summed_loss(self, shard: Shard, scores: Array) -> float:
+        if not self.counts_mistakes:
+            return self._evaluate(shard, scores)[0]
+        return float(shard.weights @ (_predicted(scores) != shard.targets))
+
+    def _evaluate(self, shard: Shard, scores: Array) -> tuple[float, Array]:
+        targets, weights, slopes = shard.targets, shard.weights, np.empty_like(scores)
+        if self.against_rest:
+            targets = np.eye(self.n_outputs)[targets.astype(np.intp)].ravel()
+            weights = np.repeat(weights, self.n_outputs)
+        return evaluate(self.loss, scores, targets, weights, slopes), slopes
+
+
+def _predicted(scores: Array) -> Array:
+    return scores[:, 0] >= 0 if scores.shape[1] == 1 else scores.argmax(axis=1)

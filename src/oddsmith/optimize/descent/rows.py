@@ -1,0 +1,160 @@
+"""Rows visited one at a time, in any order. Only `span` and `column` know whether they are dense or sparse."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, overload
+
+from oddsmith.core.jit import kernel
+from oddsmith.core.shards import Shard
+from oddsmith.core.types import Array
+from oddsmith.optimize.schedules import epoch_order
+
+_CALL_WORK = 2**23  # entries; a kernel cannot be interrupted, so each call is kept to a fraction of a second
+_ROW_WORK = 32  # what a row costs beyond its entries
+_AHEAD = 8  # rows
+_LINES = 16  # to fetch of a row; the processor's own prefetcher follows on from there
+
+
+class DenseRows(NamedTuple):
+    values: Array  # flat
+    width: int
+    targets: Array
+    weights: Array
+
+
+class SparseRows(NamedTuple):
+    values: Array
+    columns: Array  # unsigned, as are all indices here, which spares Numba its test for negative ones
+    starts: Array
+    targets: Array
+    weights: Array
+
+
+Rows = DenseRows | SparseRows
+
+
+def rows_of(shard: Shard) -> Rows:
+    return shard.recall("rows", None, lambda: _lay_out(shard))
+
+
+def _lay_out(shard: Shard) -> Rows:
+    X, labels = shard.matrix.explicit(), (_frozen(shard.targets), _frozen(shard.weights))
+    if isinstance(X, np.ndarray):
+        return DenseRows(_frozen(X).reshape(-1), X.shape[1], *labels)
+    columns = _frozen(X.indices).view(f"u{X.indices.itemsize}")
+    return SparseRows(_frozen(X.data), columns, _frozen(X.indptr.astype(np.uint64)), *labels)
+
+
+def _frozen(array: Array) -> Array:
+    """Read-only, so that arrays which arrive read-only need no kernels of their own."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+def visits(shards: Sequence[Shard], seed: int, epoch: int, sampling: str) -> Iterator[tuple[Shard, Array]]:
+    """One epoch: each shard, fetched only when its turn comes, and the order of its rows."""
+    shuffled = len(shards) > 1 and sampling != "sequential"
+    for number in epoch_order(len(shards), seed, epoch, shard=len(shards)).tolist() if shuffled else range(len(shards)):
+        shard = shards[number]
+        yield shard, epoch_order(len(shard.targets), seed, epoch, sampling, number)
+
+
+def short_calls(order: Array, rows: Rows, n_outputs: int, n_columns: int, batch_size: int = 1) -> list[Array]:
+    """Cut `order` between batches, into stretches that each repay a sweep over the columns."""
+    work = max(_CALL_WORK // n_outputs, 4 * n_columns)
+    batch_work = batch_size * (len(rows.values) // len(rows.targets) + _ROW_WORK)
+    length = max(work // batch_work, 1) * batch_size
+    return [order[start : start + length] for start in range(0, len(order), length)]
+
+
+def span(rows: Rows, row: int) -> tuple[int, int]:
+    """Where a row's entries start and stop in `rows.values`. For kernels only."""
+    raise NotImplementedError
+
+
+def column(rows: Rows, start: int, entry: int) -> int:
+    """The column of an entry in the row that begins at `start`. For kernels only."""
+    raise NotImplementedError
+
+
+def _fetch_indices(rows: Rows, row: int, later_row: int) -> None:
+    raise NotImplementedError
+
+
+@overload(span, inline="always", strict=False)
+def _compile_span(rows: Any, row: Any) -> Any:
+    if rows.instance_class is DenseRows:
+        return lambda rows, row: (np.uint64(row * rows.width), np.uint64((row + 1) * rows.width))
+    return lambda rows, row: (rows.starts[row], rows.starts[row + 1])
+
+
+@overload(column, inline="always", strict=False)
+def _compile_column(rows: Any, start: Any, entry: Any) -> Any:
+    if rows.instance_class is DenseRows:
+        return lambda rows, start, entry: entry - start
+    return lambda rows, start, entry: rows.columns[entry]
+
+
+@overload(_fetch_indices, inline="always", strict=False)
+def _compile_fetch_indices(rows: Any, row: Any, later_row: Any) -> Any:
+    def sparse(rows: Any, row: int, later_row: int) -> None:
+        _prefetch(rows.starts, later_row)
+        _fetch_lines(rows.columns, rows.starts[row], rows.starts[row + 1])
+
+    return (lambda rows, row, later_row: None) if rows.instance_class is DenseRows else sparse
+
+
+@intrinsic
+def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(function, [address, word(0), word(3), word(1)])  # for reading, into every level, as data
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp), generate
+
+
+@kernel(inline=True)
+def _fetch_lines(array: Array, start: int, stop: int) -> None:
+    line, first = 64 // array.itemsize, np.intp(start)
+    for entry in range(first, min(np.intp(stop) + line - 1, first + _LINES * line), line):
+        _prefetch(array, entry)
+
+
+@kernel(inline=True)
+def fetch_ahead(rows: Rows, order: Array, position: int) -> None:
+    """Ask for a row that is soon due. In random order, waiting for memory would take longer than the arithmetic."""
+    last = len(order) - 1
+    row = order[min(position + _AHEAD, last)]
+    start, stop = span(rows, row)
+    _fetch_lines(rows.values, start, stop)
+    _fetch_indices(rows, row, order[min(position + 2 * _AHEAD, last)])
+    _prefetch(rows.targets, row)
+    _prefetch(rows.weights, row)
+
+
+@kernel(reorder=True, inline=True)
+def dot(rows: Rows, row: int, table: Array, output: int) -> float:
+    """The row times `table[output]`."""
+    start, stop = span(rows, row)
+    total = 0.0
+    for entry in range(start, stop):
+        total += rows.values[entry] * table[output, column(rows, start, entry)]
+    return total
+
+
+@kernel(reorder=True, inline=True)
+def add(rows: Rows, row: int, factor: float, table: Array, output: int) -> None:
+    """Add `factor` times the row to `table[output]`."""
+    start, stop = span(rows, row)
+    for entry in range(start, stop):
+        table[output, column(rows, start, entry)] += factor * rows.values[entry]

@@ -1,0 +1,249 @@
+"""A run of gradient descent: what it decides from its first rows, and its course from epoch to epoch.
+
+Given a rate, it takes textbook steps on the raw columns. Otherwise it scales the columns, searches for a rate, and
+anneals and averages if its steps are noisy. It holds no rows, so it can be saved and resumed exactly.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from oddsmith.core.errors import DivergenceError
+from oddsmith.core.losses import Hinge, Softmax, Squared
+from oddsmith.core.shards import Shard, add_up
+from oddsmith.optimize.curves import Diagnosis, diagnose, divergence_error, has_stalled, is_diverging
+from oddsmith.optimize.descent.objective import Coefficients, Epoch, MeanObjective
+from oddsmith.optimize.descent.rates import RateSearch, search_rate
+from oddsmith.optimize.descent.scaling import Scaler, Scaling, profile
+from oddsmith.optimize.descent.step import NEVER, Plan
+from oddsmith.optimize.descent.stepper import FULL_BATCH, Stepper
+from oddsmith.optimize.schedules import Schedule, epoch_order
+from oddsmith.optimize.updates import ADAM, PLAIN, Rule
+
+_TRIAL_STEPS = 20
+_MOST_RETREATS = 30
+_STREAM_BLOCKS = 12
+
+
+@dataclass(frozen=True)
+class Settings:
+    """None leaves a choice to the run."""
+
+    objective: MeanObjective
+    rule: Rule
+    batch_size: int = 100  # or FULL_BATCH
+    rate: float | None = None
+    schedule: str | None = None
+    horizon: float | None = None  # in epochs
+    average_after: int | None = None  # rows; NEVER for no averaging
+    weight_decay: float = 0.0
+    intercept: bool = True
+    sampling: str = "shuffle"
+    seed: int = 0
+
+    def continues(self, earlier: "Settings") -> bool:
+        """Whether nothing but the seed has changed. Losses of different types can be equal tuples."""
+        return type(self.objective.loss) is type(earlier.objective.loss) and replace(self, seed=earlier.seed) == earlier
+
+
+class _Totals(NamedTuple):
+    n_rows: int
+    n_entries: int
+    mass: float
+    target_sum: float
+
+    @staticmethod
+    def of(shards: Sequence[Shard]) -> "_Totals":
+        each = ((len(s.targets), s.matrix.n_entries, s.weights.sum(), s.weights @ s.targets) for s in shards)
+        return _Totals(*add_up(each))
+
+
+class Run:
+    """Everything is fixed by the first `shards`, which may be read from disk as they are indexed."""
+
+    def __init__(self, settings: Settings, shards: Sequence[Shard], start: Coefficients | None = None) -> None:
+        self.settings, objective = settings, settings.objective
+        totals, n_columns = _Totals.of(shards), shards[0].matrix.n_terms
+        self._automatic = settings.rate is None
+        self._row_scale = totals.n_rows / totals.mass
+        self._batch_size = min(settings.batch_size, totals.n_rows) if self._automatic else settings.batch_size
+        self._batch_rows = min(settings.batch_size or totals.n_rows, totals.n_rows)
+        self._epoch_steps = -(-totals.n_rows // self._batch_rows)
+        self._noisy_from = NEVER if self._settles_at_a_fixed_rate() else 0
+
+        self._origin = Coefficients(np.zeros((objective.n_outputs, n_columns)), np.zeros(objective.n_outputs))
+        if self._automatic and settings.intercept and isinstance(objective.loss, Squared) and objective.n_outputs == 1:
+            self._origin.intercept[:] = totals.target_sum / totals.mass  # as if the targets were centred too
+        self.coefficients = start or self._origin
+        blank = objective.value_without_weights(shards, self._origin.intercept)
+        self.curve = [objective.value(shards, start) if start else blank]
+        self._baseline = 1.0 if objective.counts_mistakes else blank
+        self._recent = self.curve.copy()  # the curve since the rows last changed
+
+        n_eager = self._count_eager(totals, n_columns)
+        scaling = Scaling.identity(n_eager)
+        if self._automatic:
+            scaling = self._scaler().fit(profile(shards), n_eager, settings.intercept)
+        self._stepper = self._new_stepper(scaling, self.coefficients)
+        self.search = self._search(shards, *self._likely_rates(n_eager)) if self._automatic else None
+        self.rate: float = self.search.rate if self.search else settings.rate or 0.0
+
+    @property
+    def steps(self) -> int:
+        return self._stepper.steps
+
+    @property
+    def is_noisy(self) -> bool:
+        return self._noisy_from != NEVER
+
+    def epochs(self, shards: Sequence[Shard], tol: float | None, patience: int) -> Iterator[Epoch]:
+        """The present state, then the state after each further epoch."""
+        stalled = False
+        while True:
+            yield Epoch(self.curve[-1], 0.0 if stalled else math.inf)
+            with np.errstate(all="ignore"):
+                self._advance(shards)
+            stalled = tol is not None and has_stalled(self._recent, tol, patience)
+
+    def meet(self, shards: Sequence[Shard]) -> None:
+        """Prepare to go on with rows that may not be those of the last epoch."""
+        objective = self.settings.objective
+        value = objective.value(shards, self.coefficients)
+        if math.isclose(value, self.curve[-1], rel_tol=1e-13):
+            return
+        self._recent, self._noisy_from = [value], min(self._noisy_from, self.steps)
+        self._baseline = max(self._baseline, objective.value_without_weights(shards, self._origin.intercept))
+        if self._automatic:  # the first rows may have been too few, or too tame, to show what is stable
+            scaling, trace = self._scaler().widen(self._stepper.scaling, profile(shards))
+            self._stepper.rescale(scaling)
+            if self.settings.rule.kind != ADAM:
+                self.rate = min(self.rate, min(1.0, self._batch_rows / trace) / self._inertia())
+
+    def diagnosis(self) -> Diagnosis:
+        """A stream's curve is smoothed first, since each point is measured on other rows."""
+        if len(self._recent) == len(self.curve):
+            return diagnose(self.curve)
+        if len(self._recent) > 2:
+            return diagnose([max(self._baseline, self._recent[0]), *self._recent[1:]])
+        blocks = np.array_split(self.curve[1:], min(len(self.curve) - 1, _STREAM_BLOCKS))
+        return diagnose([self._baseline, *(block.mean() for block in blocks)])
+
+    def _advance(self, shards: Sequence[Shard]) -> None:
+        """One epoch. At a searched rate, one that goes wrong is undone and taken again more gently."""
+        settings, worst = self.settings, max(self._baseline, self._recent[0])
+        for _ in range(_MOST_RETREATS):
+            reached = self._stepper.epoch(shards, self._plan(self.rate), settings.sampling, settings.seed)
+            value = settings.objective.value(shards, reached)
+            if not self._automatic or value <= self._ceiling(worst):
+                break
+            self._stepper.place(self.coefficients)
+            self.rate /= 3
+        if is_diverging(curve := [worst, *self._recent[1:][-3:], value]):
+            self._stepper.place(self.coefficients)
+            raise self._divergence(shards, [worst, *self.curve[1:], curve[-1]])
+        self.coefficients = reached
+        self.curve.append(value)
+        self._recent.append(value)
+
+    def _ceiling(self, worst: float) -> float:
+        """The highest objective that a sound epoch can end at."""
+        must_fall = not self.is_noisy and self.settings.rule.kind == PLAIN and not self.settings.weight_decay
+        return self.curve[-1] + 1e-12 * worst if must_fall else 2 * worst + 1e-300
+
+    def _divergence(self, shards: Sequence[Shard], curve: list[float]) -> DivergenceError:
+        proposal = self._search(shards, self.rate / 10, self.rate / 3).rate
+        error = divergence_error(curve, self.rate, proposal)
+        return DivergenceError(f"{error} Or leave the rate out, to have one found on scaled columns.")
+
+    def _settles_at_a_fixed_rate(self) -> bool:
+        settings = self.settings
+        exact = self._epoch_steps == 1 and settings.sampling != "replace"
+        return exact and settings.rule.kind != ADAM and not isinstance(settings.objective.loss, Hinge)
+
+    def _count_eager(self, totals: _Totals, n_columns: int) -> int:
+        """All columns, if that costs no more than a batch's entries do; else the few that most need scaling."""
+        batch_entries = self._batch_rows * totals.n_entries // totals.n_rows
+        room = max(4 * batch_entries, 1024 if self.settings.rule.kind == ADAM else 64)
+        if n_columns <= room or self._batch_size == FULL_BATCH:
+            return n_columns
+        return min(room, max(batch_entries // 64, 256)) if self._automatic else 0
+
+    def _scaler(self) -> Scaler:
+        loss = self.settings.objective.loss
+        curvature = 0.25 if isinstance(loss, Softmax) else loss.terms(0.0, 1.0)[2] or 1.0
+        caution = 1.0 if isinstance(loss, Squared) else 0.1  # a bounded slope cannot feed on its own overshoot
+        return Scaler(curvature, self.settings.objective.l2, caution * self._row_scale / self._batch_rows)
+
+    def _inertia(self) -> float:
+        """How much further than its rate a steady gradient moves the weights."""
+        rule = self.settings.rule
+        return 1.0 if rule.kind in (PLAIN, ADAM) else 1 / (1 - rule.momentum)
+
+    def _likely_rates(self, n_eager: int) -> tuple[float, float]:
+        """A first guess, and the highest that is worth a trial."""
+        if self.settings.rule.kind == ADAM:  # its steps do not grow with the targets, so its rate must
+            reach = math.sqrt(2 * self._baseline) or 1.0
+            return 0.03 * reach, reach
+        guess = min(0.3, self._batch_rows / (n_eager + 1)) if self.is_noisy else 1.0
+        return guess / self._inertia(), 3.0 if self.is_noisy else 30.0
+
+    def _new_stepper(self, scaling: Scaling, start: Coefficients) -> Stepper:
+        average_lazy = self.settings.average_after not in (None, NEVER)
+        return Stepper(self.settings.objective, self.settings.rule, scaling, start, average_lazy)
+
+    def _plan(self, rate: float) -> Plan:
+        settings, objective = self.settings, self.settings.objective
+        anneal = self._automatic and self.is_noisy and settings.schedule is None
+        horizon = max(self._epoch_steps, 300) if anneal else max(10 * self._epoch_steps, 1000)
+        if settings.horizon is not None:
+            horizon = math.ceil(settings.horizon * self._epoch_steps)
+        average_from, average_bias = NEVER, 0.0
+        if settings.average_after is None and self._automatic and not objective.l1:  # an average has no exact zeros
+            average_from, average_bias = self._noisy_from, 3.0
+        elif settings.average_after not in (None, NEVER):
+            average_from = (settings.average_after or 0) // self._batch_rows
+        return Plan(
+            settings.rule,
+            Schedule.of(settings.schedule or ("inverse_time" if anneal else "constant"), rate, horizon),
+            self._batch_size,
+            objective.l2,
+            objective.l1,
+            settings.weight_decay,
+            settings.intercept,
+            self._row_scale,
+            average_from,
+            average_bias,
+            prorated=self._automatic and self._batch_size != FULL_BATCH,
+            damped=anneal and settings.rule.kind == PLAIN,
+        )
+
+    def _search(self, shards: Sequence[Shard], guess: float, highest: float) -> RateSearch:
+        """Short runs from zero on a sample of the rows."""
+        settings, objective = self.settings, self.settings.objective
+        sample = self._sample(shards)
+        steps = -(-sum(len(shard.targets) for shard in sample) // self._batch_rows)
+        start = objective.value_without_weights(sample, self._origin.intercept)
+
+        def trial(rate: float) -> list[float]:
+            stepper, plan, curve = self._new_stepper(self._stepper.scaling, self._origin), self._plan(rate), [start]
+            with np.errstate(all="ignore"):
+                while len(curve) <= -(-_TRIAL_STEPS // steps) and not is_diverging(curve):
+                    curve.append(objective.value(sample, stepper.epoch(sample, plan, settings.sampling, settings.seed)))
+            return curve
+
+        return search_rate(trial, guess, highest)
+
+    def _sample(self, shards: Sequence[Shard]) -> Sequence[Shard]:
+        n_rows = self._epoch_steps * self._batch_rows
+        share = max(_TRIAL_STEPS * self._batch_rows, 1000, min(n_rows // 50, 20_000)) / n_rows
+        if share > 0.5:
+            return shards
+        parts = []
+        for number, shard in enumerate(shards):
+            size = len(shard.targets)
+            rows = epoch_order(size, self.settings.seed, 0, shard=number)[: math.ceil(share * size)]
+            parts.append(Shard(shard.matrix.take(rows), shard.targets[rows], shard.weights[rows]))
+        return parts

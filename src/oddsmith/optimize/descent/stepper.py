@@ -1,0 +1,82 @@
+"""The weights under descent, and the epochs that move them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from oddsmith.core.shards import Shard
+from oddsmith.core.types import Array
+from oddsmith.optimize.descent.batches import run_batches, step_eager
+from oddsmith.optimize.descent.lazy import History
+from oddsmith.optimize.descent.objective import Coefficients, MeanObjective
+from oddsmith.optimize.descent.rows import rows_of, short_calls, visits
+from oddsmith.optimize.descent.scaling import Scaling
+from oddsmith.optimize.descent.step import AVERAGE, LAYERS, WEIGHTS, Plan, State, pace_at
+from oddsmith.optimize.updates import PLAIN, Rule
+
+FULL_BATCH = 0
+_POSITIONS = slice(WEIGHTS, None, AVERAGE - WEIGHTS)  # the layers that hold weights and their average
+
+
+class Stepper:
+    """Holds all that the next step depends on. With `average_lazy` off, only eager columns are ever averaged."""
+
+    def __init__(
+        self, objective: MeanObjective, rule: Rule, scaling: Scaling, start: Coefficients, average_lazy: bool
+    ) -> None:
+        any_lazy = len(scaling.eager) < start.weights.shape[1]
+        self.objective, self.scaling, self.average_lazy = objective, scaling, average_lazy and any_lazy
+        self.lazy_layers = LAYERS if any_lazy and (average_lazy or rule.kind != PLAIN) else 1
+        self.steps = self.epochs = 0
+        self.place(start)
+
+    def place(self, at: Coefficients) -> None:
+        """Stand at `at`, with no momentum."""
+        eager, centre, gain, lazy_gain, intercept_gain = self.scaling
+        self.state = State.zeros(*at.weights.shape, len(eager), self.lazy_layers)
+        weights = at.weights[:, eager]
+        self.state.intercept[_POSITIONS] = (at.intercept + weights @ centre)[:, None] / intercept_gain
+        self.state.eager[_POSITIONS] = weights / np.where(gain > 0, gain, np.inf)
+        np.divide(at.weights, lazy_gain, out=self.state.lazy[_POSITIONS])
+
+    def rescale(self, scaling: Scaling) -> None:
+        """Adopt lower gains, and keep the coefficients."""
+        old, new = self.scaling, scaling
+        self.state.eager[_POSITIONS] *= old.gain / np.where(new.gain > 0, new.gain, np.inf)
+        if new.lazy_gain != old.lazy_gain:
+            self.state.lazy[_POSITIONS] *= old.lazy_gain / new.lazy_gain
+        self.scaling = scaling
+
+    def coefficients(self, averaged: bool) -> Coefficients:
+        eager, centre, gain, lazy_gain, intercept_gain = self.scaling
+        layer = AVERAGE if averaged else WEIGHTS
+        weights = self.state.lazy[layer if self.average_lazy else WEIGHTS] * lazy_gain
+        weights[:, eager] = eager_weights = self.state.eager[layer] * gain
+        return Coefficients(weights, self.state.intercept[layer, :, 0] * intercept_gain - eager_weights @ centre)
+
+    def epoch(self, shards: Sequence[Shard], plan: Plan, sampling: str, seed: int) -> Coefficients:
+        """Visit every shard once, and return the model that results."""
+        if plan.batch_size == FULL_BATCH:
+            self._step_on_all(shards, plan)
+        else:
+            for shard, order in visits(shards, seed, self.epochs, sampling):
+                self._step_through(shard, order, plan)
+        self.epochs += 1
+        return self.coefficients(averaged=self.steps > plan.average_from)
+
+    def _step_on_all(self, shards: Sequence[Shard], plan: Plan) -> None:
+        gradient, totals = self.objective.loss_gradient(shards, self.coefficients(averaged=False))
+        step_eager(plan, pace_at(plan, self.steps, 0), self.scaling, self.state, gradient, totals.reshape(-1, 1))
+        self.steps += 1
+
+    def _step_through(self, shard: Shard, order: Array, plan: Plan) -> None:
+        objective, scaling, rows = self.objective, self.scaling, rows_of(shard)
+        layers, n_outputs, n_columns = self.state.lazy.shape
+        for stretch in short_calls(order, rows, n_outputs, n_columns, plan.batch_size):
+            n_steps, history = -(-len(stretch) // plan.batch_size), None
+            if layers > 1:
+                history = History.blank(self.state.lazy, scaling.eager, scaling.lazy_gain, n_steps)
+            run_batches(
+                objective.loss, objective.against_rest, rows, stretch, plan, scaling, self.state, history, self.steps
+            )
+            self.steps += n_steps
