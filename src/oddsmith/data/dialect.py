@@ -8,7 +8,7 @@ from typing import NamedTuple
 from oddsmith.data.header import Expected, Row, find_start, named_row, usual_width
 from oddsmith.data.names import require_few_columns, tidy_names
 from oddsmith.data.options import Reading
-from oddsmith.data.quoting import NO_SEPARATOR, cell_patterns, squeeze_spaces
+from oddsmith.data.quoting import NO_SEPARATOR, cell_patterns, quotes_are_text, squeeze_spaces
 from oddsmith.data.streams import Lines, as_lines, decode
 
 SAMPLE_ROWS = 50
@@ -39,13 +39,13 @@ class _Sample(NamedTuple):
         return count / sum(map(any, self.rows)) if width > 1 else 0.0
 
 
-def _split(data: bytes, separator: str) -> Iterator[tuple[list[bytes], int, bool]]:
+def _split(data: bytes, separator: str, literal: bool) -> Iterator[tuple[list[bytes], int, bool]]:
     """Each row's cells, the position after it, and whether any cell is quoted."""
     quoted, bare = cell_patterns(separator)
     position = 0
     while position < len(data):
         end = data.index(b"\n", position)
-        if data.find(b'"', position, end) < 0:
+        if literal or data.find(b'"', position, end) < 0:
             yield data[position:end].split(separator.encode()), end + 1, False
         else:
             cells: list[bytes] = []
@@ -64,7 +64,9 @@ def _sample(lines: Lines, separator: str) -> _Sample:
     if separator == " ":
         lines = squeeze_spaces(lines)
     sample, filled = _Sample(separator, [], [], []), 0
-    for cells, end, quoted in _split(lines.data, separator):
+    first = lines.data[: lines.data.find(b"\n")]
+    literal = separator == "\t" and not first.startswith(b'"') and quotes_are_text(lines, first.count(b"\t") + 1)
+    for cells, end, quoted in _split(lines.data, separator, literal):
         sample.rows.append([cell.decode().strip() for cell in cells])
         sample.ends.append(lines.line_at(end) - lines.first)
         sample.quoted.append(quoted)
@@ -88,7 +90,8 @@ def _best_sample(lines: Lines, expected: Expected) -> _Sample:
         return whole
     if best and best.agreement() >= 0.5 and (best.agreement() > 0.7 or best.agreement() >= spaced.agreement()):
         return best
-    return spaced if spaced.agreement() > 0.7 and row is None else whole
+    named = not expected.text and named_row(spaced.rows, expected) == 0
+    return spaced if row is None and (named or spaced.agreement() > 0.7) else whole
 
 
 def sniff(lines: Lines, reading: Reading, expected: Expected, name: str) -> Dialect | None:

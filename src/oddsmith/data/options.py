@@ -27,6 +27,8 @@ class Reading:
     dates: str | None = None
 
     def __post_init__(self) -> None:
+        marks = self.missing if isinstance(self.missing, list | tuple | set) else [self.missing]
+        object.__setattr__(self, "missing", tuple(str(mark).strip() for mark in marks if mark is not None))
         _require_choice("format", self.format, FORMATS)
         _require_choice("decimal", self.decimal, (".", ","))
         _require_choice("dates", self.dates, ("dmy", "mdy"))

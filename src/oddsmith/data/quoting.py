@@ -92,9 +92,9 @@ def squeeze_spaces(lines: Lines) -> Lines:
     return as_lines(text[~(gap & np.roll(text == LF, 1))].tobytes(), lines.first)
 
 
-def _quotes_are_text(lines: Lines, quotes: Array, width: int) -> bool:
+def quotes_are_text(lines: Lines, width: int) -> bool:
     """Whether tab-separated lines are each a whole row as they stand, and would not be if their quotes were obeyed."""
-    tabs = positions(lines.data, TAB)
+    tabs, quotes = positions(lines.data, TAB), positions(lines.data, QUOTE)
     counts = np.diff(np.searchsorted(tabs, lines.ends), prepend=0)
     filled = np.diff(lines.ends, prepend=-1) > counts + 2
     if not np.isin(counts[filled], (width - 1, width)).all():
@@ -112,7 +112,7 @@ def records(blocks: Iterable[Lines], separator: str, width: int, name: str, *, b
         if separator == " ":
             lines = squeeze_spaces(lines)
         quotes = positions(lines.data, QUOTE)
-        if len(quotes) and bare and _quotes_are_text(lines, quotes, width):
+        if len(quotes) and bare and quotes_are_text(lines, width):
             quotes = quotes[:0]
         elif not _by_the_book(lines.data, quotes, separator):
             lines = _requote(lines, separator, name)

@@ -23,7 +23,7 @@ from oddsmith.data.options import DEFAULT_READING, Reading
 from oddsmith.data.schema import Schema
 from oddsmith.data.streams import STANDARD_INPUT, Lines, Stream, Turns, line_blocks
 from oddsmith.data.table import Table, concatenate
-from oddsmith.data.terminal import listed
+from oddsmith.data.terminal import listed, quoted
 from oddsmith.data.texts import LABEL_PREFIX, read_fasttext, read_folder, visible
 from oddsmith.data.typed import read_excel, read_json_lines, read_parquet
 
@@ -149,11 +149,17 @@ def _paths(source: Any, reading: Reading) -> list[Path]:
     return [path for name in names for path in _expand(os.fspath(name), reading)]
 
 
+def _names_a_file(text: str) -> bool:
+    return text == "-" or os.path.lexists(text) or _named_format(Path(text[-99:])) is not None
+
+
 def _are_texts(source: Any, expected: Expected) -> bool:
-    """Whether a list of strings is texts to classify. If they are all files, it is not."""
-    if not (expected.text and isinstance(source, list | tuple) and all(isinstance(text, str) for text in source)):
+    """Whether a list of strings is texts to classify. One word could name a file by chance, but not a table's file."""
+    if not (expected.text and isinstance(source, list | tuple | np.ndarray) and np.ndim(source[:1]) == 1):
         return False
-    return not all(text == "-" or os.path.isfile(text) or _named_format(Path(text[-99:])) for text in source)  # noqa: PTH113
+    if not all(isinstance(text, str) or text is None for text in source):
+        return False
+    return not all(text and "." in Path(text).name and os.path.isfile(text) for text in source)  # noqa: PTH113
 
 
 def _aligned(table: Table, first: Table) -> Table:
@@ -193,6 +199,10 @@ def batches(
         if share[0] == 0:
             yield replace(from_frame(frame), reading=reading)
         return
+    if expected.text and isinstance(source, str) and " " in source and not _names_a_file(source):
+        raise DataError(
+            f"There is no file called {quoted(source)}. To classify it as a text in Python, put it in a list."
+        )
     paths, turns = _paths(source, reading), Turns(*share)
     if len(paths) >= turns.workers:
         paths, turns = paths[turns.worker :: turns.workers], Turns()

@@ -1,0 +1,272 @@
+"""LIBSVM, fastText, IDX, folders, JSON Lines, workbooks, and several files at once."""
+
+import gzip
+import random
+import struct
+import sys
+import tracemalloc
+
+import numpy as np
+import polars as pl
+import pytest
+import scipy.sparse
+import xlsxwriter
+from sklearn.datasets import dump_svmlight_file, load_svmlight_file
+
+from oddsmith import DataError, OptionError
+from oddsmith.data import quoting, streams, survey
+from oddsmith.data.limits import MAX_COLUMNS
+from oddsmith.data.options import Reading
+from oddsmith.data.sources import batches, read
+from oddsmith.data.table import concatenate
+
+
+def test_libsvm_indices_mean_what_they_meant_in_training(saved, learnt):
+    schema, rows = learnt(saved("1 0:1 1:1\n1 1:2\n0 2:1\n0 0:1 2:2\n", "train"))
+    assert rows.matrix.toarray().tolist() == [[1, 1, 0], [0, 2, 0], [0, 0, 1], [1, 0, 2]]
+    rows = schema.apply(read(saved("1 1:1\n0 2:1\n1 1:1 7:5\n", "test"), schema=schema))
+    assert rows.matrix.toarray().tolist() == [[0, 1, 0], [0, 0, 1], [0, 1, 0]]
+    assert list(rows.notes) == ["Ignored indices not seen in training (1 row: '7')."]
+    unlabelled = read(saved("1:1\n2:1\n", "new"), schema=schema)
+    assert schema.apply(unlabelled).matrix.toarray().tolist() == [[0, 1, 0], [0, 0, 1]]
+    with pytest.raises(DataError, match="no labels found"):
+        schema.apply(unlabelled, labelled=True)
+
+
+def test_libsvm_comments_queries_blank_lines_and_disorder(saved, learnt):
+    path = saved("\ufeff# made by hand\r\n+1 qid:3 9:-.5\t2:1e2  # é 5:5\r\n\r\n-1\r\n  -1 2:+3. ", "a.txt")
+    schema, rows = learnt(path)
+    assert (schema.names("number"), rows.targets.tolist()) == (["2", "9"], [1, 0, 0])
+    assert rows.matrix.toarray().tolist() == [[100, -0.5], [0, 0], [3, 0]]
+    assert read(path).place(2) == f"{path}, line 5"
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_libsvm_files_match_scikit_learn_to_the_last_bit(seed, tmp_path):
+    rng, path = np.random.default_rng(seed), tmp_path / "random"
+    X = scipy.sparse.random_array((300, [20, 90_000][seed % 2]), density=[0.3, 1e-4][seed % 2], rng=rng, format="csr")
+    X.data = np.round(rng.standard_normal(X.nnz) * 10.0 ** rng.integers(-8, 20, X.nnz), rng.integers(2, 20)) + 0.5
+    dump_svmlight_file(X, rng.integers(3, size=300), str(path), zero_based=seed < 4)
+    expected, labels = load_svmlight_file(path, zero_based=True)
+    table = concatenate(list(batches(path, size=2000)))
+    assert table.matrix.nnz == expected.nnz
+    assert (table.matrix != expected[:, table.indices]).nnz == 0
+    assert table.cells["label"].cast(float).to_list() == labels.tolist()
+
+
+def test_a_large_libsvm_index_costs_no_memory(saved, learnt):
+    def peak(index):
+        path = saved(f"1 1:1 {index}:2\n0 1:3\n", "a.svm")
+        tracemalloc.start()
+        schema, rows = learnt(path)
+        used = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert (schema.indices.tolist(), rows.matrix.toarray().tolist()) == ([1, index], [[1, 2], [3, 0]])
+        return used
+
+    learnt(saved("1 1:1\n0 1:3\n", "compile.svm"))
+    small = peak(2)
+    assert max(peak(2_000_000_000), peak(2**53)) < small + 100_000
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        *(
+            (f"1 1:1 {word}", f"found '{word}'")
+            for word in ("2:x", "2:", ":3", "-2:1", "2", "2:nan", "2:1e999", "2:1:1")
+        ),
+        ("1 99999999999999999999:1", "found '99999999999999999999:1'"),
+        ("1 2:1 1:1 2:3", "index 2 occurs twice"),
+        ("1,2 1:1", "expected one label, found '1,2'"),
+    ],
+)
+def test_a_bad_libsvm_line_is_named(line, message, saved):
+    with pytest.raises(DataError, match=f"a.svm, line 4: .*{message}"):
+        read(saved(f"1 1:1e0\n\n0 1:2\n{line}\n0 1:1\n", "a.svm"))
+
+
+def test_fasttext(saved, learnt):
+    schema, rows = learnt(saved('\ufeff__label__a red, "x\n\nblue __label__b sky\x85\r\n__label__a\tgrün\n', "a.txt"))
+    assert (schema.kinds(), schema.label.classes, rows.targets.tolist()) == ({"text": "text"}, ["a", "b"], [0, 1, 0])
+    assert rows.frame["text"].to_list() == ['red, "x', "blue sky", "grün"]
+
+
+def test_fasttext_refuses_several_labels_and_none(saved, learnt):
+    with pytest.raises(DataError, match="line 2: this text has several labels, '__label__a', '__label__b'"):
+        read(saved("__label__a red\n__label__a __label__b blue\n", "a.txt"))
+    with pytest.raises(DataError, match="no labels found"):
+        learnt(saved("a red\nb blue\n", "a.txt"), reading=Reading(format="fasttext"))
+    with pytest.raises(OptionError, match="no labels found"):
+        learnt(saved("a red\nb blue\n", "a.txt"))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_random_fasttext_files_come_back(seed, saved):
+    rng = random.Random(seed)
+    words = ["a", "好", '"', ",", "1:2", "#", "é", "x__label__y", "\t|"]
+    rows = [(rng.choice(["p", "Q:r"]), "w " + " ".join(rng.choices(words, k=rng.randrange(1, 9)))) for _ in range(500)]
+    path = saved(gzip.compress("".join(f"__label__{label} {text}\n" for label, text in rows).encode()), "a.gz")
+    assert concatenate(list(batches(path, size=999))).cells.rows() == rows
+
+
+def test_a_text_model_takes_plain_lines_and_lists(saved, learnt):
+    schema, _ = learnt({"review": ["a fine film", "a dull film"], "label": ["good", "bad"]})
+    texts = ["fine, really fine", 'a "dull", long one']
+    sources = [texts, pl.Series(texts), saved("\n".join(texts), "new.txt"), saved("\n".join(["Review", *texts]))]
+    for source in sources:
+        assert schema.apply(read(source, schema=schema)).frame["review"].to_list() == texts
+
+
+def idx(values, code=0x08):
+    return struct.pack(f">2xBB{values.ndim}I", code, values.ndim, *values.shape) + values.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("code", "dtype"), [(8, ">u1"), (9, ">i1"), (11, ">i2"), (12, ">i4"), (13, ">f4"), (14, ">f8")]
+)
+def test_random_idx_files_come_back(code, dtype, saved, learnt):
+    rng = np.random.default_rng(code)
+    images, labels = rng.uniform(0, 127, (30, 4, 5)).astype(dtype), rng.integers(3, size=30, dtype=np.uint8)
+    path = saved(gzip.compress(idx(images, code)), "a-images-idx3-ubyte.gz")
+    named = saved(idx(labels), "answers")
+    schema, rows = learnt(path, str(named))
+    assert np.array_equal(rows.matrix, images.reshape(30, 20)) and np.array_equal(rows.targets, labels)
+    with pytest.raises(DataError, match=r"no labels found\. Name the file of labels with --label"):
+        schema.apply(read(path), labelled=True)
+    named.rename(path.with_name("a-labels-idx1-ubyte.gz"))
+    parts = [schema.apply(part, labelled=True).targets for part in batches(path, size=100)]
+    assert len(parts) > 1 and np.array_equal(np.concatenate(parts), labels)
+
+
+IMAGES, LABELS = idx(np.ones((3, 2, 2), np.uint8)), idx(np.arange(3, dtype=np.uint8))
+
+
+@pytest.mark.parametrize(
+    ("images", "labels", "message"),
+    [
+        (IMAGES[:-1], LABELS, "shorter than its header"),
+        (IMAGES + b"x", LABELS, "longer than its header"),
+        (IMAGES, idx(np.arange(4, dtype=np.uint8)), "does not hold one label for each"),
+        (LABELS, IMAGES, "holds labels"),
+        (IMAGES, b"0,1,2", "not an IDX file"),
+        (struct.pack(">2xBB3I", 8, 3, *[2**32 - 1] * 3), LABELS, "more than the limit"),
+        (idx(np.full((3, 2), np.nan, ">f4"), 13), LABELS, "row 1: the image holds NaN"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_idx_files(images, labels, message, saved):
+    with pytest.raises(DataError, match=message):
+        read(saved(images, "images"), label=str(saved(labels, "labels")))
+
+
+def test_data_of_another_form_than_in_training_is_refused(saved, learnt):
+    schema, _ = learnt(saved(IMAGES, "images"), str(saved(LABELS, "labels")))
+    with pytest.raises(DataError, match="9 values each, but the model was trained on 4"):
+        schema.apply(read(saved(idx(np.ones((1, 3, 3), np.uint8)), "larger")))
+    with pytest.raises(DataError, match="trained on an IDX file, but the data is a table"):
+        schema.apply(read({"x": 1}))
+
+
+def test_a_folder_for_each_class(tmp_path, saved, learnt):
+    files = {"pos/1.txt": "\ufefffine\r\nfilm", "pos/2.txt": "good", "neg/1.txt": "dull", "neg/.DS_Store": b"\xff"}
+    for name, text in (files | {"urls.txt": "x", "unsup/1.txt": "unknown"}).items():
+        saved(text, f"train/{name}")
+    schema, rows = learnt(tmp_path / "train")
+    assert (rows.frame["text"].to_list(), rows.targets.tolist()) == (["dull", "fine\nfilm", "good"], [0, 1, 1])
+    assert schema.notes == ["Skipped what is not the folder of a class ('unsup', 'urls.txt')."]
+    assert schema.apply(read(tmp_path / "train/pos", schema=schema)).n_rows == 2
+    with pytest.raises(DataError, match="should hold the texts of one class"):
+        read(tmp_path)
+    saved(b"caf\xe9", "train/pos/3.txt")
+    with pytest.raises(DataError, match=r"3.txt: this is not UTF-8.*--encoding"):
+        read(tmp_path / "train")
+
+
+def test_several_files_are_one_data_set(tmp_path, saved, learnt):
+    paths = [saved("x,y\n1,a\n2,b\n", "parts/1.csv"), saved("Y;X\n\nb;3,5\n", "parts/2.csv")]
+    pl.DataFrame({"y": ["a"], "x": [4]}).write_parquet(tmp_path / "parts/3.parquet")
+    paths.append(tmp_path / "parts/3.parquet")
+    saved("x,y\n1,a\n2,b\n", "parts/.hidden.csv")
+    for source in (paths, tmp_path / "parts/*", tmp_path / "parts"):
+        table = read(source)
+        assert table.cells.rows() == [("1", "a"), ("2", "b"), ("3,5", "b"), ("4", "a")]
+        assert [table.place(2), table.place(3)] == [f"{paths[1]}, line 3", f"{paths[2]}, row 1"]
+    assert [[part.n_rows for part in batches(paths, share=(k, 2))] for k in (0, 1)] == [[2, 1], [1]]
+    with pytest.raises(DataError, match="do not have the same columns: only one has 'x', 'z'"):
+        read([paths[0], saved("z,y\n1,a\n")])
+
+
+def test_a_name_with_brackets_is_not_a_pattern(tmp_path, saved):
+    saved("x,y\n9,z\n", "data1.csv")
+    assert read(saved("x,y\n1,a\n", "data[1].csv")).cells.rows() == [("1", "a")]
+    for name, message in (("absent.csv", "no file or folder called"), ("*.tsv", "No file matches")):
+        with pytest.raises(DataError, match=message):
+            read(tmp_path / name)
+
+
+def test_json_lines_with_varying_keys_and_types(saved, learnt, contents):
+    lines = ['{"x": 1, "at": {"city": "a"}, "tags": [1], "label": true}', '{"label": 0, "x": "NA", "tags": []}']
+    lines += ['{"x": 2.5, "at": {"city": "b"}, "label": "true"}']
+    for gap in ("\n", "\r\n\r\n"):
+        schema, rows = learnt(saved(gap.join(lines), "a.jsonl"))
+        assert contents(rows) == {"x": [1, None, 2.5], "at.city": ["a", "", "b"]}
+        assert (rows.targets.tolist(), schema.kinds()["tags"]) == ([1, 0, 1], "ignored")
+
+
+@pytest.mark.parametrize("line", ['{"x": 1', "[1, 2]", '{"x": 1} {"x": 2}', '{"x": 1},', "null"])
+def test_a_bad_json_line_is_named(line, saved):
+    with pytest.raises(DataError, match=r"a.jsonl, line 2: expected a JSON object"):
+        read(saved(f'{{"x": 0}}\n{line}\n{{"x": 3}}\n', "a.jsonl"))
+
+
+def test_a_workbook_with_a_title_totals_and_another_sheet(tmp_path, learnt, contents):
+    rows = [["Survey"], [], ["code", "mass", "y"], ["007", 1e-12, "a"], [], ["07", 1 / 3, "b"], ["7", "NA", "a"]]
+    with xlsxwriter.Workbook(tmp_path / "a.XLSX") as book:
+        sheet = book.add_worksheet("Data")
+        for number, row in enumerate([*rows, ["Total", 0.3]]):
+            sheet.write_row(number + 1, 2, row)
+        book.add_worksheet("Remarks").write(0, 0, "none")
+    schema, typed = learnt(tmp_path / "a.XLSX", "y")
+    assert contents(typed) == {"code": ["007", "07", "7"], "mass": [1e-12, pytest.approx(1 / 3, abs=1e-15), None]}
+    assert read(tmp_path / "a.XLSX").place(1).endswith("a.XLSX, row 7")
+    assert all(word in " ".join(schema.notes) for word in ("'Survey'", "'Remarks'", "totals"))
+
+
+def test_a_missing_excel_extra_names_its_install_command(saved, monkeypatch):
+    monkeypatch.setitem(sys.modules, "fastexcel", None)
+    with pytest.raises(OptionError, match=r"pip install 'oddsmith\[excel\]'"):
+        read(saved(b"PK\x03\x04", "a.xlsx"))
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.xlsx"])
+def test_a_truncated_binary_file(name, tmp_path, saved):
+    frame = pl.DataFrame({"x": range(99)})
+    (frame.write_parquet if name == "a.parquet" else frame.write_excel)(tmp_path / name)
+    with pytest.raises(DataError, match=f"{name} cannot be read as"):
+        read(saved((tmp_path / name).read_bytes()[:-40], name))
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [(np.ones((2, 2)), "from a ndarray"), ([], "no rows"), ({"x": [1], "y": [1, 2]}, "differ in length")],
+)
+def test_unusable_data_in_memory(source, message):
+    with pytest.raises(DataError, match=message):
+        read(source)
+
+
+def test_too_many_columns(saved):
+    with pytest.raises(DataError, match="line 1: 100,001 columns are more than the limit"):
+        read(saved(("1," * MAX_COLUMNS + "1\n") * 2))
+
+
+def test_oversized_cells_and_rows(saved, learnt, monkeypatch):
+    monkeypatch.setattr(survey, "MAX_CELL_BYTES", 1000)
+    with pytest.raises(DataError, match="line 3, column 'text': this cell is larger than the limit"):
+        learnt(saved("text,label\na b,p\n" + "a " * 999 + ",q\n"))
+    for module in (streams, quoting):
+        monkeypatch.setattr(module, "MAX_ROW_BYTES", 5000)
+    for rest in ("a" * 9000, '"' + "a,b\n" * 9000):
+        with pytest.raises(DataError, match="line 302: this row is longer than the limit"):
+            list(batches(saved("text,label\n" + "a,p\n" * 300 + rest), size=500))
