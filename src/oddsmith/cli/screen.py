@@ -11,10 +11,9 @@ from typing import Any, NoReturn
 
 import click
 
+from oddsmith.analysis.tables import aligned
 from oddsmith.core import progress
 from oddsmith.data.terminal import printable
-
-_WIDEST_CELL = 60
 
 
 class Screen(logging.Handler):
@@ -93,35 +92,15 @@ class Screen(logging.Handler):
         self._echo(f"  {printable(text)}".rstrip())
 
     def table(self, rows: Sequence[Sequence[str]], align: str, header: Sequence[str] = ()) -> None:
-        """`align` has a < or > for each column. Cells are cut to a readable width, except in the last."""
+        """`align` has a < or > for each column."""
         lines = [[printable(cell) for cell in row] for row in ([header, *rows] if header else rows)]
-        lines = [[*map(_shortened, line[:-1]), line[-1]] for line in lines]
-        widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
-        for number, line in enumerate(lines):
-            text = "  " + "  ".join(map(_padded, line, widths, align)).rstrip()
+        for number, text in enumerate(aligned(lines, align)):
             self._echo(click.style(text, dim=True) if header and number == 0 else text)
 
     def _echo(self, text: str) -> None:
         self.stop_progress()
         self._printed = True
         click.echo(text)
-
-
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    from rich.cells import cell_len
-
-    return cell_len(text)
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 3] + "..."
-
-
-def _padded(text: str, width: int, side: str) -> str:
-    padding = " " * (width - _width(text))
-    return text + padding if side == "<" else padding + text
 
 
 def _finite(value: Any) -> Any:

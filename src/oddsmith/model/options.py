@@ -160,6 +160,10 @@ class Options:
             raise self._conflict("firth", "C", "Firth's correction replaces the penalty, so leave out --C.")
         if self.l1_ratio and (self.firth or math.inf == self.C):
             raise self._conflict("l1_ratio", "firth" if self.firth else "C", "There is no penalty to divide.")
+        if self.l1_ratio and self.solver in ("momentum", "adam"):
+            raise self._conflict(
+                "l1_ratio", "solver", "Only plain steps keep L1's exact zeros; use --solver minibatch."
+            )
         if self.batch_size and self.solver in ("gd", "sgd") and self.batch_size != {"sgd": 1}.get(self.solver):
             raise self._conflict("batch_size", "solver", "That solver fixes the batch; use --solver minibatch.")
 

@@ -24,7 +24,7 @@ from oddsmith.model.splitting import describe_split, note_rare_classes, split_ro
 from oddsmith.model.summary import Summary
 
 TRAINERS = {  # each of these modules has `train(problem) -> Trained`
-    "linear": "oddsmith.model.recipe",
+    "linear": "oddsmith.model.recipe.linear",
     "descent": "oddsmith.model.descent",
     "perceptron": "oddsmith.model.descent",
     "mlp": "oddsmith.model.mlp",
