@@ -60,46 +60,54 @@ def choose_encoders(summaries: Sequence[Summary], style: Style) -> tuple[Encoder
 
 
 def _number_encoders(numbers: list[NumberSummary], style: Style) -> list[Encoder]:
-    lines = [_line(summary, style) for summary in numbers]
     wide = len(numbers) > MAX_CURVES
-    flags_each = _flags_each(numbers)
-    straight: list[Encoder] = []
+    curved = not (style.plain or wide)
+    most_flags = _most_flags(numbers) if curved else 0
+    shared = _shared_range(numbers) if wide else None
+    lines: list[Encoder] = []
     others: list[Encoder] = []
-    for summary, line in zip(numbers, _on_shared_scale(lines) if wide else lines, strict=True):
-        if style.plain or wide or len(summary.values) == 1:
-            straight.append(line)
-            others += [Missing(summary.source)] * summary.has_missing
+    for summary in numbers:
+        knots, flagged = summary.knots(MAX_RAMPS), _flagged(summary, most_flags)
+        line = _line(summary, style, *summary.landmarks(knots, flagged))
+        if shared and shared[0] <= line.low and line.high <= shared[1]:
+            line = replace(line, low=shared[0], high=shared[1], scale=shared[1] - shared[0])
+        if curved and len(knots) > 1:
+            others.append(Curve(line, knots, flagged, summary.missing > 0))
         else:
-            others.append(Curve(line, summary.knots(MAX_RAMPS), _flagged(summary, flags_each), summary.has_missing))
-    return straight + others
+            lines.append(line)
+            others += [Missing(summary.source)] * (summary.missing > 0)
+    return lines + others
 
 
-def _line(summary: NumberSummary, style: Style) -> Line:
+def _line(summary: NumberSummary, style: Style, landmarks: Array, counts: Array) -> Line:
     centre = summary.mean if style.intercept else 0.0
-    low, high = summary.values[[0, -1]].tolist()
-    clip = not (style.plain or style.extend)
-    return Line(summary.source, summary.median, centre, summary.spread(centre), low, high, clip)
+    return Line(
+        summary.source,
+        fill=summary.median,
+        centre=centre,
+        scale=summary.spread(centre),
+        low=summary.span[0],
+        high=summary.span[1],
+        clip=not (style.plain or style.extend),
+        landmarks=tuple(landmarks.tolist()),
+        counts=tuple(counts.tolist()),
+    )
 
 
-def _on_shared_scale(lines: list[Line]) -> list[Line]:
-    """Where most columns span one range, as pixels do, scaling each alone would magnify those that seldom vary."""
-    (low, high), count = Counter((line.low, line.high) for line in lines).most_common(1)[0]
-    if 2 * count <= len(lines) or low == high:
-        return lines
-    shared = {"scale": high - low, "low": low, "high": high}
-    return [replace(line, **shared) if low <= line.low and line.high <= high else line for line in lines]
+def _shared_range(numbers: list[NumberSummary]) -> tuple[float, float] | None:
+    """The range that most columns span, as pixels do. Scaling each alone would magnify those that seldom vary."""
+    (low, high), count = Counter(summary.span for summary in numbers).most_common(1)[0]
+    return (low, high) if 2 * count > len(numbers) and low < high else None
 
 
 def _flagged(summary: NumberSummary, limit: int) -> Array:
     """With few distinct values each is a knot already, and a date never recurs."""
     needless = len(summary.values) <= MAX_RAMPS + 1 or summary.source.aspect == "day"
-    return summary.commonest(0 if needless else limit, ROWS_FOR_FLAG)
+    return np.empty(0) if needless or not limit else summary.commonest(limit, ROWS_FOR_FLAG)
 
 
-def _flags_each(numbers: list[NumberSummary]) -> int:
+def _most_flags(numbers: list[NumberSummary]) -> int:
     """The largest limit on a column's flags that keeps the total within bounds."""
-    if len(numbers) > MAX_CURVES:
-        return 0
     wanted = np.array([len(_flagged(summary, MAX_FLAGS)) for summary in numbers])
     return max(limit for limit in range(MAX_FLAGS + 1) if np.minimum(wanted, limit).sum() <= MAX_FLAGS_IN_ALL)
 

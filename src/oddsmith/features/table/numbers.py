@@ -22,6 +22,12 @@ class Line(Encoder):
     low: float  # of the training range
     high: float
     clip: bool
+    landmarks: tuple[float, ...]  # values at which to draw the column's effect; the last is NaN if it had gaps
+    counts: tuple[float, ...]  # of the training rows at or near each
+
+    def __post_init__(self) -> None:
+        if not (self.scale > 0 and self.low <= self.high and len(self.landmarks) == len(self.counts) > 0):
+            raise ValueError("a line's scale, range or counts are wrong")
 
     @property
     def name(self) -> str:
@@ -91,7 +97,7 @@ def require_ascending(values: Array, least: int) -> None:
 class Curve(Encoder):
     """A line, ramps that rise from 0 to 1 between neighbouring knots, flags for common values and one for gaps.
 
-    Every term is linear between knots, so a row is stored as a mix of two `points`. A flagged or missing value is a
+    Every term is linear between knots, so a row is stored as a mix of two points. A flagged or missing value is a
     point of its own. The last stored column is how far a value lies beyond the knots, which only the line follows.
     """
 
@@ -135,18 +141,18 @@ class Curve(Encoder):
         shift[0], scale[0] = self.line.centre, self.line.scale
         return shift, scale
 
-    def points(self) -> Array:
+    def _points(self) -> Array:
         """The knots, then the flagged values, then NaN if there is a flag for gaps."""
         return np.r_[self.knots, self.flagged, [np.nan] * self.has_missing]
 
-    def terms_at_points(self) -> Array:
-        values = np.nan_to_num(self.points(), nan=self.line.fill)
+    def _terms_at_points(self) -> Array:
+        values = np.nan_to_num(self._points(), nan=self.line.fill)
         ramps = ((values[:, None] - self.knots[:-1]) / np.diff(self.knots)).clip(0, 1)
         flags = np.eye(len(values))[:, len(self.knots) :]
         return np.c_[self.line.standardise(values), ramps[:, : self.n_ramps], flags]
 
     def basis(self) -> Basis:
-        return Basis.of(np.r_[self.terms_at_points(), np.eye(int(not self.line.clip), self.n_terms)])
+        return Basis.of(np.r_[self._terms_at_points(), np.eye(int(not self.line.clip), self.n_terms)])
 
     def encode(self, rows: Rows, notes: Notes) -> Entries:
         numbers = self.line.source.numbers(rows)

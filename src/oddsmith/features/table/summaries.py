@@ -16,7 +16,7 @@ class NumberSummary:
     source: Source
     values: Array  # distinct, ascending and never empty
     counts: Array
-    has_missing: bool
+    missing: float  # the weight of the rows without a value
 
     @classmethod
     def of(cls, source: Source, rows: Rows, weights: Array) -> "NumberSummary":
@@ -31,8 +31,12 @@ class NumberSummary:
             counts = np.bincount(places, weights)
         known = ~np.isnan(values)
         if not known.any():
-            return cls(source, np.zeros(1), np.ones(1), has_missing=True)
-        return cls(source, values[known] + 0.0, counts[known], has_missing=not known.all())
+            return cls(source, np.zeros(1), np.ones(1), float(counts.sum()))
+        return cls(source, values[known] + 0.0, counts[known], float(counts[~known].sum()))  # −0 becomes 0
+
+    @property
+    def span(self) -> tuple[float, float]:
+        return float(self.values[0]), float(self.values[-1])
 
     @cached_property
     def median(self) -> float:
@@ -42,7 +46,7 @@ class NumberSummary:
 
     @cached_property
     def mean(self) -> float:
-        return float(np.clip(self.values @ (self.counts / self.counts.sum()), self.values[0], self.values[-1]))
+        return float(np.clip(self.values @ (self.counts / self.counts.sum()), *self.span))
 
     def spread(self, centre: float) -> float:
         """The root mean square distance from `centre`, or 1 if there is none."""
@@ -63,6 +67,16 @@ class NumberSummary:
         running = np.cumsum(np.minimum(self.counts, shares.min()))
         cuts = running[-1] * (np.arange(1, intervals) / intervals - 1e-9)  # a tie must not hang on rounding
         return np.unique(self.values[np.r_[0, np.searchsorted(running, cuts), -1]])
+
+    def landmarks(self, knots: Array, flagged: Array) -> tuple[Array, Array]:
+        """The knots and flagged values, ascending, and NaN for any gaps; and the count of rows at or near each."""
+        points, counts = np.union1d(knots, flagged), self.counts.copy()
+        exact, at_points = np.searchsorted(self.values, flagged), np.zeros(len(points))
+        at_points[np.searchsorted(points, flagged)] = counts[exact]
+        counts[exact] = 0.0
+        edges = np.searchsorted(self.values, knots[:-1] / 2 + knots[1:] / 2, "right")
+        at_points[np.searchsorted(points, knots)] += np.add.reduceat(counts, np.r_[0, edges.clip(max=len(counts) - 1)])
+        return (np.r_[points, np.nan], np.r_[at_points, self.missing]) if self.missing else (points, at_points)
 
     def commonest(self, limit: int, least_count: float) -> Array:
         """Up to `limit` values with the most rows, ascending."""

@@ -34,7 +34,8 @@ class Design:
     def __init__(self, problem: Problem, style: Style, *, word_counts: bool = False) -> None:
         self.problem = problem
         with progress.stage("Encoding columns"):
-            self.summaries = summarise(problem.rows, problem.schema.kinds(), problem.weights)
+            kinds = {column.name: column.kind for column in problem.schema.columns}
+            self.summaries = summarise(problem.rows, kinds, problem.weights)
             self.fixed = _matrix_encoders(problem) or choose_encoders(self.summaries, style)
             self.corpora = _count_texts(problem, word_counts)
 

@@ -33,7 +33,7 @@ def _in_column_names(error: SeparationError, features: Features) -> SeparationEr
     columns, terms = features.owners(error.columns), features.names()
     named = ", ".join(repr(terms[term]) for term in error.columns[:10]) + ", ..." * (len(error.columns) > 10)
     return SeparationError(
-        f"The classes are separated by {named}, so without a penalty the weights grow for ever and there is no optimum.\n"
+        f"The classes are separated by {named}, so without a penalty there is no optimum.\n"
         "Pass --firth for finite estimates, or leave out --C inf, or drop the column "
         f"({' '.join(f'--drop {shlex.quote(column)}' for column in columns[:10])}).",
         error.columns,

@@ -26,17 +26,17 @@ def check_leaks(problem: Problem) -> list[str]:
     sample, everything = _screened_rows(problem), np.arange(len(problem.targets))
     perfect, notes = [], []
     for column in columns:
-        if column.declared or column.kind not in ("number", "category"):
+        if column.kind not in ("number", "category"):
             continue
         cells = problem.rows.get_column(column.name)
         if _error_share(cells, problem, sample, problem.holdout) > WORTH_A_CLOSER_LOOK:
             continue
         share = _error_share(cells, problem, everything, problem.folds)
-        if share <= PERFECT and np.count_nonzero(_exceptions(problem)) >= LEAST_EXCEPTIONS:
+        if share <= PERFECT and not column.declared and np.count_nonzero(_exceptions(problem)) >= LEAST_EXCEPTIONS:
             perfect.append(column)
         elif share <= nearly:
             notes.append(
-                f"Column {column.name!r} nearly predicts the label by itself. "
+                f"Column {column.name!r} by itself predicts the label perfectly, or nearly so. "
                 f"If it is not known before the outcome, pass --drop {shlex.quote(column.name)}."
             )
     if perfect:
