@@ -59,6 +59,7 @@ SAME_AS_CLEAN = {
     "totals": CLEAN + ",Total,,4\n",
     "a repeated header": CLEAN.replace("27,", LINES[0] + "\n27,"),
     "decomposed accents": CLEAN.replace("ü", "u\u0308"),
+    "no-break spaces and full-width letters": CLEAN.replace("a b", "a\u00a0b").replace("ok,yes", "ｏｋ,ｙｅｓ"),
     "other spellings of numbers": CLEAN.replace("31", "3.1e1").replace("45", "45.0").replace("27", "+27"),
 }
 

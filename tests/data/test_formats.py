@@ -223,10 +223,10 @@ def test_a_bad_json_line_is_named(line, saved):
 def test_a_workbook_with_a_title_totals_and_another_sheet(tmp_path, learnt, contents):
     rows = [["Survey"], [], ["code", "mass", "y"], ["007", 1e-12, "a"], [], ["07", 1 / 3, "b"], ["7", "NA", "a"]]
     with xlsxwriter.Workbook(tmp_path / "a.XLSX") as book:
+        book.add_worksheet("Remarks").write(0, 0, "none")
         sheet = book.add_worksheet("Data")
         for number, row in enumerate([*rows, ["Total", 0.3]]):
             sheet.write_row(number + 1, 2, row)
-        book.add_worksheet("Remarks").write(0, 0, "none")
     schema, typed = learnt(tmp_path / "a.XLSX", "y")
     assert contents(typed) == {"code": ["007", "07", "7"], "mass": [1e-12, pytest.approx(1 / 3, abs=1e-15), None]}
     assert read(tmp_path / "a.XLSX").place(1).endswith("a.XLSX, row 7")

@@ -47,6 +47,7 @@ def days(*date):
         ("x", [*range(100), "V57", "V58", "E909", "E812"] * 3, "category", "mixes numbers with 'E812'"),
         ("ward_id", [1, 2, 3, 7] * 10, "category", "codes"),
         ("x", ["New York", "San Luis Obispo", "Oslo"] * 40, "category", None),
+        ("x", ["monthly", "MONTHLY", "yearly"] * 4, "category", "'MONTHLY', 'monthly' are separate levels"),
         ("x", ["1.2.10", "1.3.11", "2.0.12"] * 4, "category", None),
         ("x", [" ".join(RNG.choices(WORDS, k=6)) for _ in range(40)], "text", None),
         ("x", ["".join(RNG.choices("这家店很好吃难面条", k=9)) for _ in range(40)], "text", None),
@@ -173,11 +174,11 @@ def test_a_bad_date_is_named(cell, saved, learnt):
 
 
 def test_columns_are_matched_by_name(saved, learnt, contents):
-    schema, _ = learnt(saved("Age,Café,y\n1,a,p\n2,b,q\n"), "Y")
-    table = read(saved("extra, CAFE\u0301 ,age\nz,b,5\n"), schema=schema)
-    assert contents(schema.apply(table)) == {"Age": [5], "Café": ["b"]}
+    schema, _ = learnt(saved("Age,Le_café,y\n1,a,p\n2,b,q\n"), "Y")
+    table = read(saved("extra, LE CAFE\u0301 ,age\nz,b,5\n"), schema=schema)
+    assert contents(schema.apply(table)) == {"Age": [5], "Le_café": ["b"]}
     with pytest.raises(DataError, match=r"no column 'Age'.*\nDid you mean 'Ages'"):
-        schema.apply(read(saved("Ages,Café\n5,b\n"), schema=schema))
+        schema.apply(read(saved("Ages,Le_café\n5,b\n"), schema=schema))
 
 
 def test_a_headerless_file_may_lack_its_label(saved, learnt, contents):

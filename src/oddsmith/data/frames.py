@@ -1,6 +1,7 @@
 """Data that is already in memory: Polars and pandas frames, and dictionaries."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,22 @@ from oddsmith.core.errors import DataError
 from oddsmith.data.header import Expected
 from oddsmith.data.names import tidy_names
 from oddsmith.data.table import Origin, Table, numbered_rows
+from oddsmith.data.terminal import printable
 from oddsmith.data.words import as_strings
 
 NAME = "the data"
 _SEQUENCES = (list, tuple, range, np.ndarray, pl.Series)
+
+
+@contextmanager
+def explaining_damage(name: str, kind: str, *errors: type[BaseException]) -> Iterator[None]:
+    """Turn a library's failure to load a file into a frame into an error that names the file."""
+    errors += (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
+    try:
+        yield
+    except errors as error:
+        cause = printable(str(error).partition("\n")[0][:200])
+        raise DataError(f"{name} cannot be read as {kind} ({cause}). Export it again, or pass --format.") from None
 
 
 def tidy_frame(frame: pl.DataFrame, origins: list[Origin]) -> Table:

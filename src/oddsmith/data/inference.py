@@ -199,6 +199,10 @@ class _Learner:
                     f"Read {quoted(column.name)} as a category, because {column.reason}. "
                     f"If it is a measurement, pass --number {printable(shlex.quote(column.name))}"
                 )
+            elif column.kind == "category" and (alike := self.surveys[column.name].look_alikes()):
+                self.notes.add(
+                    f"In {quoted(column.name)}, {listed(alike, 6)} are separate levels. If some are one, spell them alike"
+                )
         for reason, names in left_out.items():
             self.notes.add(f"Left out {listed(names, 8)}, because {reason if len(names) == 1 else 'each' + reason[2:]}")
         if all(column.kind == "ignored" for column in columns) and (self.indices is None or len(self.indices) == 0):

@@ -20,7 +20,7 @@ from oddsmith.data.numbers import read_numbers
 from oddsmith.data.survey import Survey
 from oddsmith.data.table import Table
 from oddsmith.data.terminal import listed, quoted
-from oddsmith.data.words import as_strings, is_missing, tidy_text
+from oddsmith.data.words import as_strings, is_missing, tidy_word
 
 UNSEEN = -1.0
 
@@ -49,7 +49,7 @@ def _key(text: str, match: str) -> str:
 
 def is_unlabelled(cell: str | None, missing: Collection[str]) -> bool:
     """Whether a cell is no label, whatever the others are. `NA`, `none` and `null` can be the names of classes."""
-    text = tidy_text(cell)
+    text = tidy_word(cell)
     return text in missing or (is_missing(text) and text.lower() not in ("na", "none", "null", "nat"))
 
 
@@ -71,7 +71,7 @@ class Label:
 
     def position(self, text: str) -> int | None:
         """The class that `text` spells."""
-        return self._positions.get(_key(tidy_text(text), self.match))
+        return self._positions.get(_key(tidy_word(text), self.match))
 
     def values(self) -> Array:
         """The classes as integers or Booleans if that is what they all spell, and otherwise as strings."""
@@ -88,7 +88,7 @@ class Label:
         cells = as_strings(cells).fill_null("")
         targets: dict[str, float] = {}
         for cell, count in sorted(cells.alias("cell").value_counts().iter_rows()):
-            text = tidy_text(cell)
+            text = tidy_word(cell)
             if text not in missing and (position := self.position(text)) is not None:
                 targets[cell] = position
                 if _unadorned(text).lower() != self.classes[position].lower():
@@ -114,7 +114,7 @@ class LabelSurvey:
         self.survey.add(table, cells)
         if len(self.spellings) <= _MOST_SPELLINGS:
             for cell, count in as_strings(cells).alias("cell").value_counts().head(_MOST_SPELLINGS + 1).iter_rows():
-                self.spellings[tidy_text(cell)] += count
+                self.spellings[tidy_word(cell)] += count
 
     def is_measurement(self, name: str) -> bool:
         survey, counts = self.survey, Counter[str]()

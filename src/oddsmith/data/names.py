@@ -1,4 +1,4 @@
-"""Column names: tidied when read, and matched whatever their letter case."""
+"""Column names: tidied when read, and matched whatever their letter case or their way of joining words."""
 
 import difflib
 import unicodedata
@@ -13,11 +13,12 @@ USUAL_LABELS = ("label", "target")
 
 
 def tidy_name(name: str) -> str:
-    return unicodedata.normalize("NFC", " ".join(name.removeprefix("\ufeff").split()))
+    name = " ".join(name.split())
+    return name if name.isascii() else unicodedata.normalize("NFC", name.removeprefix("\ufeff"))
 
 
 def name_key(name: str) -> str:
-    return tidy_name(name).casefold()
+    return tidy_name(name).casefold().replace("_", " ")
 
 
 def require_few_columns(count: int, place: str) -> None:

@@ -15,17 +15,19 @@ import numpy as np
 from oddsmith.core.errors import DataError
 from oddsmith.data.delimited import opening_lines, read_delimited
 from oddsmith.data.dialect import sniff
+from oddsmith.data.excel import read_excel
 from oddsmith.data.frames import as_frame, from_frame
 from oddsmith.data.header import Expected
 from oddsmith.data.idx import is_idx, read_idx
+from oddsmith.data.json_lines import read_json_lines
 from oddsmith.data.names import match_names
 from oddsmith.data.options import DEFAULT_READING, Reading
+from oddsmith.data.parquet import read_parquet
 from oddsmith.data.schema import Schema
 from oddsmith.data.streams import STANDARD_INPUT, Lines, Stream, Turns, line_blocks
 from oddsmith.data.table import Table, concatenate
-from oddsmith.data.terminal import listed, quoted
+from oddsmith.data.terminal import listed
 from oddsmith.data.texts import LABEL_PREFIX, read_fasttext, read_folder, visible
-from oddsmith.data.typed import read_excel, read_json_lines, read_parquet
 
 BATCH_BYTES = 16 * 2**20
 
@@ -38,6 +40,7 @@ _EXTENSIONS = {
     **dict.fromkeys((".ft", ".fasttext"), "fasttext"),
 }
 _ARCHIVES = {b"BZh91AY": "bzip2", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "Zstandard", b"7z\xbc\xaf": "7-Zip"}
+_FILE_NAME = re.compile(r"\S{1,500}")
 _LIBSVM_LINE = re.compile(rb"^[ \t]*(?:[^\s:#]+[ \t]+)?(?:qid:\d+[ \t]+)?\d+:[-+.\d]\S*(?:\s+\d+:|\s*$|\s+#)", re.M)
 
 
@@ -131,7 +134,10 @@ def _expand(pattern: str, reading: Reading) -> list[Path]:
         if matches := sorted(glob.glob(str(path), recursive=True)):  # noqa: PTH207 (Path.glob takes no absolute path)
             return [Path(match) for match in matches]
         kind = "No file matches" if glob.has_magic(pattern) else "There is no file or folder called"
-        raise DataError(f"{kind} {pattern}. Check the spelling, and the folder that you are in.")
+        hint = (
+            " To classify it as a text in Python, put it in a list." if " " in pattern and not path.suffix[1:] else ""
+        )
+        raise DataError(f"{kind} {pattern[:500]}. Check the spelling, and the folder that you are in.{hint}")
     if path.is_dir() and reading.format != "folder":  # the parts of one table, unless it is a folder of texts
         entries = visible(path)
         if entries and all(entry.is_file() and (reading.format or _named_format(entry)) for entry in entries):
@@ -150,16 +156,18 @@ def _paths(source: Any, reading: Reading) -> list[Path]:
 
 
 def _names_a_file(text: str) -> bool:
-    return text == "-" or os.path.lexists(text) or _named_format(Path(text[-99:])) is not None
+    """A bare word is not enough, since a text could match a file's name by chance."""
+    if _FILE_NAME.fullmatch(text) and _named_format(Path(text)):
+        return True
+    return text == "-" or (len(text) > 2 and any(mark in text for mark in "./") and os.path.lexists(text))
 
 
 def _are_texts(source: Any, expected: Expected) -> bool:
-    """Whether a list of strings is texts to classify. One word could name a file by chance, but not a table's file."""
-    if not (expected.text and isinstance(source, list | tuple | np.ndarray) and np.ndim(source[:1]) == 1):
+    """Whether `source` is a list of texts to classify, and not of files."""
+    listing = isinstance(source, list | tuple) or (isinstance(source, np.ndarray) and source.ndim == 1)
+    if not (expected.text and listing and all(isinstance(text, str | None) for text in source)):
         return False
-    if not all(isinstance(text, str) or text is None for text in source):
-        return False
-    return not all(text and "." in Path(text).name and os.path.isfile(text) for text in source)  # noqa: PTH113
+    return not all(text and _names_a_file(text) for text in source)
 
 
 def _aligned(table: Table, first: Table) -> Table:
@@ -199,10 +207,6 @@ def batches(
         if share[0] == 0:
             yield replace(from_frame(frame), reading=reading)
         return
-    if expected.text and isinstance(source, str) and " " in source and not _names_a_file(source):
-        raise DataError(
-            f"There is no file called {quoted(source)}. To classify it as a text in Python, put it in a list."
-        )
     paths, turns = _paths(source, reading), Turns(*share)
     if len(paths) >= turns.workers:
         paths, turns = paths[turns.worker :: turns.workers], Turns()

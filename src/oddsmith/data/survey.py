@@ -1,5 +1,6 @@
 """What a column holds, in a summary of bounded size that grows batch by batch."""
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
@@ -31,6 +32,17 @@ def require_small_cells(table: Table, cells: pl.Series) -> None:
         if len(huge):
             message = f"this cell is larger than the limit of {MAX_CELL_BYTES >> 20} MB. Shorten it, or split it up."
             raise table.fault(huge[0], cells.name, message)
+
+
+def _mean_words(cells: pl.Series, missing: Collection[str]) -> float:
+    """Estimated from a sample. Two characters of a script that has no spaces count as a word."""
+    cells = cells.drop_nulls()
+    sample = cells.gather_every(len(cells) // _PROBE + 1).str.head(200).str.strip_chars()
+    words = sample.str.count_matches(r"\s+").to_numpy() + 1
+    filled = np.maximum(words, sample.str.count_matches(_UNSPACED).to_numpy() / 2)[
+        ~numbers.missing_cells(sample, missing)
+    ]
+    return float(filled.mean()) if len(filled) else 1.0
 
 
 @dataclass
@@ -72,6 +84,12 @@ class Survey:
                 self._add_written(as_strings(cells), missing)
             else:
                 self._add_plain(cells, numbers.without_sentinels(plain, missing))
+
+    def look_alikes(self) -> list[str]:
+        """Among few levels, those that differ from another only in letter case or by a full stop."""
+        keys = {level: level.casefold().removesuffix(".") for level in self.values if len(level) > 1}
+        counts = Counter(keys.values())
+        return sorted(level for level, key in keys.items() if counts[key] > 1 and len(self.values) < FEW)
 
     def _count(self, filled: int, missing: int) -> None:
         self.filled += filled
@@ -123,20 +141,12 @@ class Survey:
         self.distinct += len(distinct)
         if len(distinct) == 0:
             return
-        self._add_words(distinct, counts)
+        self.words += _mean_words(cells, missing) * int(counts.sum())
         figures = (distinct.str.len_bytes() < 64).to_numpy() & distinct.str.head(64).str.contains("[0-9]").to_numpy()
         stray = np.ones(len(distinct), bool)
         if figures.any():
             stray[figures] = ~self._add_figures(distinct.filter(figures), counts[figures])
-        _remember(self.strays, distinct.filter(stray).str.head(64).sort().head(FEW).str.strip_chars().to_list())
-
-    def _add_words(self, distinct: pl.Series, counts: Array) -> None:
-        """Two characters of a script that has no spaces count as a word."""
-        step = len(distinct) // _PROBE + 1
-        sample = distinct.gather_every(step).str.head(200).str.strip_chars()
-        words = sample.str.count_matches(r"\s+").to_numpy() + 1.0
-        words = np.maximum(words, sample.str.count_matches(_UNSPACED).to_numpy() / 2)
-        self.words += float(np.average(words, weights=counts[::step]) * counts.sum())
+        _remember(self.strays, distinct.filter(stray).str.head(64).bottom_k(FEW).sort().str.strip_chars().to_list())
 
     def _add_figures(self, distinct: pl.Series, counts: Array) -> Array:
         """Count the numbers and dates among cells that hold a digit, and return which are numbers."""

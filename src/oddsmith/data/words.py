@@ -9,6 +9,7 @@ import polars as pl
 MISSING = frozenset({"", "na", "n/a", "?", "nan", "null", "none", "#n/a", "<na>", "nat", "\\n"})
 FEW_ROWS = 64  # up to here, a loop in Python is quicker than a call into Polars
 
+_NARROW = {0xFEE0 + code: code for code in range(0x21, 0x7F)}
 _WHOLE_WITH_POINT = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 
 
@@ -21,9 +22,15 @@ def tidy_text(cell: str | None) -> str:
     return unicodedata.normalize("NFC", (cell or "").strip().replace("\r\n", "\n"))
 
 
+def tidy_word(cell: str | None) -> str:
+    """As `tidy_text`, and also with one plain space between words, and with full-width letters at their usual width."""
+    word = " ".join((cell or "").split())
+    return word if word.isascii() else unicodedata.normalize("NFC", word.translate(_NARROW))
+
+
 def tidy_level(cell: str | None, missing: Collection[str] = ()) -> str:
     """One spelling for what files and frames write in several ways: `12.0` and `12`, `True` and `true`."""
-    level = tidy_text(cell)
+    level = tidy_word(cell)
     if whole := _WHOLE_WITH_POINT.fullmatch(level):
         level = "" if level in missing else whole[1]
     if level in missing:
