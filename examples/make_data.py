@@ -34,7 +34,7 @@ OPPOSITE = {"positive": "negative", "negative": "positive"}
 NEW_REVIEWS = (
     "A clever script and a wonderful cast. I loved it.",
     "The plot is predictable and the acting is flat. A waste of time.",
-    "The story is not good, and the ending is not convincing.",
+    "The story is not good, and the ending is not funny.",
     "The first hour is dull, but the final act is superb. Well worth the ticket.",
     "It is set in a fishing town and runs for two hours.",
 )

@@ -74,6 +74,6 @@ def note_rare_classes(problem: Problem, validated: Array) -> list[str]:
     rare = np.flatnonzero((held_out == 0) | (total < 5))
     if not len(rare):
         return []
-    named = [f"{problem.classes[k]!r} has {counted(total[k], 'row')}" for k in rare[:_NAMED_CLASSES]]
+    named = [f"{problem.classes[k]!r} has {counted(int(total[k]), 'row')}" for k in rare[:_NAMED_CLASSES]]
     more = f", and {len(rare) - len(named):,} more classes are as rare" * (len(rare) > len(named))
     return [f"Class {', '.join(named)}{more}: too few to validate. Such rows are still learnt from."]

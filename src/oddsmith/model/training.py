@@ -27,7 +27,7 @@ TRAINERS = {  # each of these modules has `train(problem) -> Trained`
     "linear": "oddsmith.model.recipe.linear",
     "descent": "oddsmith.model.descent",
     "perceptron": "oddsmith.model.descent",
-    "mlp": "oddsmith.model.mlp",
+    "mlp": "oddsmith.model.mlp.training",
     "knn": "oddsmith.model.knn",
     "best": "oddsmith.model.best",
 }
