@@ -35,7 +35,7 @@ class Posterior(NamedTuple):
         null = net(function(self.null), gross(np.abs(self.null)))
         return self._replace(coefficients=function(self.coefficients), root=function(self.root), null=null)
 
-    def of(self, design: Array, terms: slice) -> "Posterior":
+    def of(self, design: Array, terms: Array) -> "Posterior":
         """That of `design` @ the weights of `terms`."""
         return self.mapped(
             lambda array: np.tensordot(design, array[terms], 1),

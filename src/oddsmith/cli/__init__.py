@@ -6,6 +6,7 @@ Verbs import the library inside their functions, so that `--help` pays for Click
 import click
 
 from oddsmith import __version__
+from oddsmith.cli.explain import explain
 from oddsmith.cli.predict import predict
 from oddsmith.cli.test import test
 from oddsmith.cli.train import train
@@ -19,7 +20,7 @@ class _Verbs(click.Group):
 @click.group(
     "oddsmith",
     cls=_Verbs,
-    commands=[train, predict, test],
+    commands=[train, predict, test, explain],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     epilog="Start with: oddsmith train data.csv --label COLUMN",
 )

@@ -24,7 +24,10 @@ class Words(Encoder):
         return self.text.n_terms
 
     def names(self) -> list[str]:
-        return [f"{self.column}: {phrase}" for phrase in self.text.names(np.arange(self.n_terms))]
+        return self.names_of(np.arange(self.n_terms))
+
+    def names_of(self, terms: Array) -> list[str]:
+        return [f"{self.column}: {phrase}" for phrase in self.text.names(terms)]
 
     def penalties(self, strengths: Strengths) -> Array:
         return np.full(self.n_terms, strengths["text"])

@@ -12,6 +12,7 @@ import numpy as np
 
 from oddsmith.analysis.decisions import cost_matrix, decide
 from oddsmith.analysis.metrics import Evaluation, Outcomes, evaluate
+from oddsmith.analysis.reasons import ExplainedRows
 from oddsmith.core import progress
 from oddsmith.core.errors import DataError, OptionError
 from oddsmith.core.probabilities import probabilities
@@ -106,6 +107,20 @@ class Model:
         _require_known_labels(parts, self.schema.label)
         tell(notes)
         return replace(evaluate(Outcomes.join(parts), rates, costs), notes=tuple(notes))
+
+    def explain(self, data: Any = None, **reading: Any) -> Any:
+        """What the model has learnt, as an `Explanation`; print it for tables.
+
+        Given `data`, a list with each row's `Reasons` or, for k-NN, its `Neighbors`. A network has neither, and ranks
+        its columns on those rows instead.
+        """
+        from oddsmith.model.explain import rows, whole
+
+        if data is None:
+            return whole.explain_model(self)
+        if not rows.explains_rows(self):
+            return whole.rank_on(self, data, **reading)
+        return ExplainedRows(row for batch in rows.explain_rows(self, data, **reading) for row in batch)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_file(self, Path(path))

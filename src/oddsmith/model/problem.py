@@ -15,6 +15,7 @@ from oddsmith.model.summary import Fitting
 
 if TYPE_CHECKING:
     from oddsmith.core.losses import Loss
+    from oddsmith.model.explain.uncertainty import Inferred
 
 
 class Predictor(Protocol):
@@ -85,6 +86,7 @@ class Trained:
     tuned: bool  # whether those rows also chose a setting, a temperature or when to stop
     fit: Fitting
     notes: tuple[str, ...] = ()
+    inferred: "Inferred | None" = None  # standard errors, if the trainer has any
 
 
 def outputs_for(n_classes: int) -> int:

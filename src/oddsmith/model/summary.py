@@ -1,10 +1,10 @@
 """What a model remembers of its training: enough to explain it and report on it without the rows."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from oddsmith.analysis.metrics import Evaluation
 from oddsmith.core.types import Array
+from oddsmith.model.explain.findings import Findings
 from oddsmith.model.profiles import Profile
 
 
@@ -43,7 +43,6 @@ class Fitting:
     converged: bool = True
     curve: Curve | None = None
     compared: tuple[Candidate, ...] = ()
-    inference: Any = None  # standard errors and the like, which cannot be had later without the rows
 
 
 @dataclass(frozen=True)
@@ -56,4 +55,5 @@ class Summary:
     tuned: bool  # whether the validation rows also chose settings, which flatters their scores a little
     fit: Fitting
     profiles: tuple[Profile, ...]
+    findings: Findings
     notes: tuple[str, ...]

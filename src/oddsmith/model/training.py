@@ -15,6 +15,7 @@ from oddsmith.core.types import Array
 from oddsmith.data.inference import learn_schema
 from oddsmith.data.options import Reading, Roles
 from oddsmith.data.sources import read
+from oddsmith.model.explain.study import study
 from oddsmith.model.model import Model, tell
 from oddsmith.model.options import Options
 from oddsmith.model.problem import Problem, Trained, inputs_of, labels_of
@@ -88,6 +89,7 @@ def summarise(problem: Problem, trained: Trained, costs: Array | None, leaks: li
         tuned=trained.tuned,
         fit=trained.fit,
         profiles=profile_columns(problem.rows, schema.kinds()) if schema.layout == "table" else (),
+        findings=study(problem, trained),
         notes=(
             *schema.notes,
             *leaks,

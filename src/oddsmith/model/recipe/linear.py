@@ -9,6 +9,7 @@ from oddsmith.core.errors import OptionError
 from oddsmith.core.types import Array
 from oddsmith.features.encoder import Strengths
 from oddsmith.features.table.choosing import Style
+from oddsmith.model.explain.uncertainty import infer
 from oddsmith.model.problem import Problem, Trained
 from oddsmith.model.recipe.design import Design
 from oddsmith.model.recipe.final import fit_all_rows
@@ -49,10 +50,12 @@ def train(problem: Problem) -> Trained:
     features, factor = encoded.features, choice.trial.factor
     penalty = penalty_for(problem, features, strengths)
     fit = fit_all_rows(problem, encoded, penalty, _warm_start(choice, features.n_terms))
+    if inferred := infer(problem, encoded, penalty, fit):
+        fit = inferred.polished(fit)
     settings = _settings({group: strengths[group] for group in groups_of(features)}, choice, fit)
     fitting = Fitting(_method(problem), settings, None if options.firth else fit.gap, fit.converged, _curve(choice))
     predictor = LinearPredictor(features, factor * fit.weights, factor * fit.intercept)
-    return Trained(predictor, choice.trial.held_out, tuned, fitting, tuple(_notes(problem, fit, plain)))
+    return Trained(predictor, choice.trial.held_out, tuned, fitting, tuple(_notes(problem, fit, plain)), inferred)
 
 
 def _validate(design: Design, n_folds: int, strengths: Strengths) -> Trial:

@@ -1,0 +1,150 @@
+"""What `Model.explain` returns for a whole model: plain results, which print as tables."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oddsmith.analysis.estimates import Term, describe_fit, term_sections
+from oddsmith.analysis.tables import Section, as_text, figure
+from oddsmith.core.types import Array
+
+_BAND = 1.96  # standard errors
+_MOST_COLUMNS, _MOST_EFFECTS, _MOST_POINTS, _MOST_PHRASES, _MOST_TERMS = 20, 8, 6, 15, 60
+_LINE_OF_PHRASES = 8
+
+
+class Importance(NamedTuple):
+    column: str
+    importance: float
+
+
+class Phrase(NamedTuple):
+    column: str
+    output: str
+    phrase: str
+    weight: float  # towards `output`
+
+
+@dataclass(frozen=True, eq=False)
+class EffectCurve:
+    """What one column adds to the scores at some of its values, against the average training row."""
+
+    column: str
+    kind: str  # number, date, category, month or weekday
+    points: Array | tuple[str, ...]  # ascending numbers (a date's count of days), then NaN for missing; or levels
+    counts: Array  # of the training rows nearest to each point
+    effect: Array  # (points, outputs)
+    std_error: Array | None
+
+    def label(self, at: int) -> str:
+        point = self.points[at]
+        if isinstance(point, str):
+            return point
+        if math.isnan(point):
+            return "(missing)"
+        return str(np.datetime64(math.floor(point), "D")) if self.kind == "date" else figure(point, 7)
+
+    def typical(self, most: int) -> Array:
+        """The positions of the commonest levels, or of numbers spread through the rows and the range."""
+        if isinstance(self.points, tuple):
+            return np.sort(np.argsort(-self.counts, kind="stable")[:most])
+        return np.unique(np.linspace(0, len(self.points) - 1, most).round().astype(int))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in vars(self).items()}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Explanation:
+    outputs: tuple[str, ...]  # what each score is of: the second of two classes, every class, or the label
+    columns: tuple[Importance, ...]  # strongest first
+    ranked_by: str
+    terms: tuple[Term, ...] = ()  # every one, except that a large vocabulary gives only its strongest phrases
+    against: str | None = None  # the class that the terms' weights compare the others with
+    strongest: tuple[Term, ...] = ()  # the few that stand for `terms` in print; none where `effects` read better
+    effects: tuple[EffectCurve, ...] = ()  # strongest first
+    phrases: tuple[Phrase, ...] = ()  # each class's, strongest first
+    intervals: str | None = None  # how they were made
+    statistics: dict[str, float] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return as_text(self.sections(), self.notes)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "outputs": self.outputs,
+            "columns": [line._asdict() for line in self.columns],
+            "terms": [term.to_dict() for term in self.terms],
+            "against": self.against,
+            "effects": [curve.to_dict() for curve in self.effects],
+            "phrases": [dict(zip(("column", "class", "phrase", "weight"), p, strict=True)) for p in self.phrases],
+            "intervals": self.intervals,
+            **self.statistics,
+        }
+
+    def sections(self, *, everything: bool = False) -> list[Section]:
+        footer = [self.intervals or "", describe_fit(self.statistics)]
+        tested = any(term.p_value is not None for term in self.terms)
+        few = len(self.terms) <= _MOST_TERMS and bool(self.strongest)
+        terms = self.terms if everything or tested or few else self.strongest
+        if len(terms) < len(self.terms):
+            footer.append(f"`--all` or `.terms` lists {len(self.terms):,} weights.")
+        sections = [*self._ranking(everything), *self._phrases(everything)]
+        if terms:
+            return sections + term_sections(terms, self.against, footer)
+        return sections + self._effects(footer)
+
+    def _ranking(self, everything: bool) -> list[Section]:
+        shown = self.columns if everything else self.columns[:_MOST_COLUMNS]
+        if not shown:
+            return []
+        longest = shown[0].importance or 1.0
+        rows = [(column, figure(size, 3), "#" * round(20 * size / longest)) for column, size in shown]
+        footer = [f"and {len(self.columns) - len(shown):,} weaker"] * (len(shown) < len(self.columns))
+        return [Section("Columns", f"by {self.ranked_by}", (), "<><", rows, footer)]
+
+    def _phrases(self, everything: bool) -> list[Section]:
+        found: dict[str, dict[str, list[Phrase]]] = {}
+        for phrase in self.phrases:
+            found.setdefault(phrase.column, {}).setdefault(phrase.output, []).append(phrase)
+        sections = []
+        for column, lists in found.items():
+            if len(lists) > 2 and not everything:
+                rows = [(name, ", ".join(p.phrase for p in top[:_LINE_OF_PHRASES])) for name, top in lists.items()]
+                sections.append(Section("Phrases", f"of {column}, strongest first", (), "<<", rows))
+                continue
+            for name, top in lists.items():
+                rows = [(p.phrase, figure(p.weight, 3)) for p in (top if everything else top[:_MOST_PHRASES])]
+                sections.append(
+                    Section("Phrases", f"of {column} that point to {name}", ("phrase", "weight"), "<>", rows)
+                )
+        return sections
+
+    def _effects(self, footer: list[str]) -> list[Section]:
+        """With many classes, each line is for the class that the value favours most."""
+        classifies = bool(self.terms and self.terms[0].output)
+        rows = []
+        for curve in self.effects[:_MOST_EFFECTS]:
+            for line, at in enumerate(curve.typical(_MOST_POINTS)):
+                output = int(curve.effect[at].argmax())
+                effect = float(curve.effect[at, output])
+                cells = {"column": "" if line else curve.column, "value": curve.label(at)}
+                cells |= {"class": self.outputs[output]} if len(self.outputs) > 1 else {}
+                cells |= {"effect": figure(effect, 3)}
+                cells |= {} if curve.std_error is None else {"±": figure(_BAND * curve.std_error[at, output], 2)}
+                cells |= {"odds ratio": figure(math.exp(min(effect, 700)), 3)} if classifies else {}
+                rows.append(cells | {"rows": f"{curve.counts[at]:,.0f}"})
+        if not rows:
+            return []
+        header = tuple(rows[0])
+        align = "".join("<" if title in ("column", "value", "class") else ">" for title in header)
+        subject = (
+            f"on {'the log odds of ' * classifies}{self.outputs[0]}" if len(self.outputs) == 1 else "on the scores"
+        )
+        table = [tuple(row.get(title, "") for title in header) for row in rows]
+        return [
+            Section("Effects", f"{subject}, against the average row", header, align, table, [*filter(None, footer)])
+        ]

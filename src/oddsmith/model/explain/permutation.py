@@ -1,0 +1,65 @@
+"""Rank any model's columns by how far its scores move when one column's values are shuffled among the rows."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from oddsmith.core.types import Array
+from oddsmith.data.notes import Notes
+from oddsmith.data.schema import Schema
+from oddsmith.model.problem import Predictor
+
+_ROWS_SCORED, _TEXTS_SCORED = 20_000, 3000  # over all the columns
+_FEWEST_ROWS, _MOST_ROWS, _MOST_COLUMNS = 16, 1000, 1000
+
+
+def sample_of(n_rows: int, count: int) -> Array:
+    """Some rows' positions, in a random but repeatable order."""
+    return np.random.default_rng(0).choice(n_rows, min(count, n_rows), replace=False)
+
+
+def ranked(names: list[str], sizes: Array, most: int = _MOST_COLUMNS) -> dict[str, float]:
+    return {names[at]: float(sizes[at]) for at in np.argsort(-sizes, kind="stable")[:most]}
+
+
+def permutation_importances(predictor: Predictor, schema: Schema, rows: Any, weights: Array) -> dict[str, float]:
+    """The root mean square change over √2, which for an additive model is the deviation of the column's part."""
+    columns = _worth_shuffling(rows)
+    budget = _TEXTS_SCORED if schema.names("text") else _ROWS_SCORED
+    chosen = sample_of(len(weights), int(np.clip(budget // max(len(columns), 1), _FEWEST_ROWS, _MOST_ROWS)))
+    scores = predictor.scores(_shuffled_copies(rows[chosen], columns), Notes()).reshape(
+        len(columns) + 1, len(chosen), -1
+    )
+    changes = scores[:-1] - scores[-1]
+    if changes.shape[2] > 1:  # what all the classes share moves no prediction
+        changes -= changes.mean(axis=2, keepdims=True)
+    pair_weights = weights[chosen] * np.roll(weights[chosen], 1)
+    sizes = np.sqrt(np.average(np.square(changes).mean(axis=2), axis=1, weights=pair_weights) / 2)
+    return ranked(rows.columns if schema.indices is None else [str(name) for name in schema.indices[columns]], sizes)
+
+
+def _worth_shuffling(rows: Any) -> Array:
+    """All of a table's columns, or those of a matrix that are most often not zero."""
+    if isinstance(rows, pl.DataFrame):
+        return np.arange(rows.width)
+    filled = (rows[sample_of(rows.shape[0], _MOST_ROWS)] != 0).sum(axis=0)
+    return np.sort(np.argsort(-filled, kind="stable")[: min(np.count_nonzero(filled), _MOST_COLUMNS)])
+
+
+def _shuffled_copies(rows: Any, columns: Array) -> Any:
+    """A copy of the rows for each column, in which each row has that value from the one before; then an intact copy."""
+    count = rows.shape[0]
+    own = np.tile(np.arange(count), len(columns) + 1)
+    copy, before = np.arange(len(own)) // count, (own - 1) % count
+    if isinstance(rows, pl.DataFrame):
+        return pl.DataFrame([column.gather(np.where(copy == at, before, own)) for at, column in enumerate(rows)])
+    from scipy.sparse import csr_array
+
+    changed, copies = np.arange(len(own) - count), rows[own]
+    values = rows[:, columns] if isinstance(rows, np.ndarray) else rows[:, columns].toarray()
+    places, donated = (changed, columns[copy[changed]]), values[before[changed], copy[changed]]
+    if isinstance(copies, np.ndarray):
+        copies[places] = donated
+        return copies
+    return copies + csr_array((donated - values[own[changed], copy[changed]], places), shape=copies.shape)

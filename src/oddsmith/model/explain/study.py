@@ -1,0 +1,37 @@
+"""Learn from the training rows what explaining the model will need."""
+
+import numpy as np
+
+from oddsmith.data.notes import Notes
+from oddsmith.features.matrices import Scaled
+from oddsmith.model.explain.curves import effect_errors
+from oddsmith.model.explain.findings import Findings
+from oddsmith.model.explain.permutation import permutation_importances, ranked, sample_of
+from oddsmith.model.problem import Problem, Trained
+from oddsmith.model.recipe.predictor import LinearPredictor
+
+_ROWS_RANKED, _TEXTS_RANKED = 4000, 500
+
+
+def study(problem: Problem, trained: Trained) -> Findings:
+    predictor, schema = trained.predictor, problem.schema
+    posterior, estimates = trained.inferred or (None, None)
+    lone_text = problem.rows.shape[1] == len(schema.names("text")) == 1  # there is nothing to rank it against
+    if lone_text or hasattr(predictor, "neighbors"):  # and k-NN keeps its rows, so it is ranked on demand
+        return Findings(estimates=estimates)
+    if not isinstance(predictor, LinearPredictor):
+        return Findings(permutation_importances(predictor, schema, problem.rows, problem.weights))
+    chosen = np.sort(sample_of(len(problem.weights), _TEXTS_RANKED if schema.names("text") else _ROWS_RANKED))
+    rows, shares = problem.rows[chosen], problem.weights[chosen] / problem.weights[chosen].sum()
+    if isinstance(matrix := predictor.features.encoders[0], Scaled):
+        values = matrix.encode(rows, Notes())
+        variances = np.maximum((values * values).T @ shares - (values.T @ shares) ** 2, 0.0)
+        sizes = np.sqrt(variances * np.square(predictor.weights).mean(axis=1))
+        return Findings(ranked(matrix.names(), sizes), estimates=estimates)
+
+    parts = predictor.contributions(rows, Notes())
+    means = {column: shares @ part for column, part in parts.items()}
+    sizes = np.sqrt([np.mean(shares @ np.square(part - means[column])) for column, part in parts.items()])
+    centres = {column: tuple(mean.tolist()) for column, mean in means.items() if column not in schema.names("text")}
+    errors = None if posterior is None else effect_errors(predictor.features, posterior)
+    return Findings(ranked(list(parts), sizes), centres, errors, estimates)
