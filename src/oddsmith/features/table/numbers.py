@@ -98,7 +98,8 @@ class Curve(Encoder):
     """A line, ramps that rise from 0 to 1 between neighbouring knots, flags for common values and one for gaps.
 
     Every term is linear between knots, so a row is stored as a mix of two points. A flagged or missing value is a
-    point of its own. The last stored column is how far a value lies beyond the knots, which only the line follows.
+    point of its own. Unless the line clips, a last stored column is how far a value lies beyond the knots. There each
+    term follows its own straight trend, so the slope does not depend on how the line and the ramps shared it.
     """
 
     line: Line
@@ -152,7 +153,12 @@ class Curve(Encoder):
         return np.c_[self.line.standardise(values), ramps[:, : self.n_ramps], flags]
 
     def basis(self) -> Basis:
-        return Basis.of(np.r_[self._terms_at_points(), np.eye(int(not self.line.clip), self.n_terms)])
+        terms = self._terms_at_points()
+        if self.line.clip:
+            return Basis.of(terms)
+        at_knots = terms[: len(self.knots)]
+        run = at_knots[:, 0] - at_knots[:, 0].mean()
+        return Basis.of(np.vstack([terms, run @ at_knots / (run @ run)]))
 
     def encode(self, rows: Rows, notes: Notes) -> Entries:
         numbers = self.line.source.numbers(rows)

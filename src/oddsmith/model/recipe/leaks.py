@@ -12,6 +12,7 @@ from oddsmith.model.problem import Problem
 LEAST_VALIDATED = 100
 LEAST_EXCEPTIONS = 10  # a few rows outside the commonest class can line up with a column by chance
 SCREENED_ROWS = 2000
+FEW_ROWS = 8
 # A column's error as a share of a constant guess's: mistakes for classes, squared error for a measurement.
 PERFECT, NEARLY_FOR_CLASSES, NEARLY_FOR_MEASUREMENTS, WORTH_A_CLOSER_LOOK = 1e-12, 0.05, 0.001, 0.4
 
@@ -69,24 +70,22 @@ def _screened_rows(problem: Problem) -> Array:
 
 
 def _error_share(cells: pl.Series, problem: Problem, rows: Array, folds: Array) -> float:
+    """The column's error on validation rows, as a share of a constant guess's."""
     ordered, classify = cells.dtype.is_numeric(), bool(problem.classes)
-    values = (cells.gather(rows) if ordered else cells.gather(rows).rank("dense")).to_numpy()
-    targets, folds = problem.targets[rows], folds[rows]
+    cells = cells.gather(rows).fill_nan(np.inf) if ordered else cells.gather(rows).rank("dense")
+    values, targets, folds = cells.to_numpy(), problem.targets[rows], folds[rows]
     usual = _usual(targets, classify)
     error = guessing = 0.0
     for fold in np.unique(folds[folds >= 0]):
-        held, truth = folds == fold, targets[folds == fold]
-        if held.all():
+        if (held := folds == fold).all():
             continue
         known, labels = _look_up_table(values[~held], targets[~held], classify)
-        above = np.searchsorted(known, values[held]).clip(max=len(known) - 1)
-        seen = (known[above] == values[held]) | (np.isnan(known[above]) & np.isnan(values[held]))
-        guesses = np.where(seen, labels[above], usual)
-        if ordered and classify:  # a new value may lie on either side of a threshold
-            nearby = np.where(labels[above] == truth, truth, labels[np.maximum(above - 1, 0)])
-            guesses = np.where(seen, guesses, nearby)
-        elif ordered:
-            guesses = np.where(seen, guesses, _interpolate(values[held], known, labels, truth))
+        asked, truth = values[held], targets[held]
+        if not ordered:
+            places = np.searchsorted(known[:-1], asked)
+            guesses = np.where(known[places] == asked, labels[places], usual)
+        else:
+            guesses = _nearest_class(known, labels, asked, truth) if classify else _interpolate(known, labels, asked)
         error += _error(guesses, truth, classify)
         guessing += _error(usual, truth, classify)
     return error / guessing if guessing else 1.0
@@ -103,10 +102,25 @@ def _look_up_table(values: Array, targets: Array, classify: bool) -> tuple[Array
     return known, cells[np.unique(cells // n_classes, return_index=True)[1]] % n_classes
 
 
-def _interpolate(values: Array, known: Array, labels: Array, truth: Array) -> Array:
-    """Values beyond the known range cannot be judged, so they count as met."""
-    guesses = np.interp(values, np.nan_to_num(known, nan=np.inf), labels, left=np.nan, right=np.nan)
-    return np.where(np.isnan(guesses), truth, guesses)
+def _nearest_class(known: Array, labels: Array, asked: Array, truth: Array) -> Array:
+    """Where only a few rows fall between two known values, a threshold may lie anywhere, so either class counts."""
+    above = np.searchsorted(known[:-1], asked)
+    below = np.maximum(above - 1, 0)
+    between = (known[below] < asked) & (asked < known[above])
+    nearest = np.where(asked <= known[below] / 2 + known[above] / 2, below, above)
+    narrow = between & (np.bincount(above, between)[above] <= FEW_ROWS)
+    either = (labels[below] == truth) | (labels[above] == truth)
+    return np.where(narrow & either, truth, labels[np.where(known[above] == asked, above, nearest)])
+
+
+def _interpolate(known: Array, labels: Array, asked: Array) -> Array:
+    """Along the line through the two nearest known values, which follows a copy of the label beyond their range too."""
+    if len(known) < 2:
+        return np.full(len(asked), labels[0])
+    above = np.searchsorted(known[1:-1], asked) + 1
+    with np.errstate(all="ignore"):
+        rise = (asked - known[above - 1]) / (known[above] - known[above - 1])
+    return labels[above - 1] + np.nan_to_num(rise, nan=1.0, posinf=1.0) * (labels[above] - labels[above - 1])
 
 
 def _error(guesses: Array | float, truth: Array, classify: bool) -> float:

@@ -1,0 +1,199 @@
+import math
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+
+import oddsmith
+from oddsmith import DataError, OptionError, SeparationError
+
+
+def chance(model, rows):
+    return np.asarray(model.predict_proba(rows))[:, 1]
+
+
+def synthetic(seed, n):
+    """A table with a curve, a spike, a category and a pair, and the true probabilities."""
+    random = np.random.default_rng(seed)
+    a, b, c, noise = random.normal(size=(4, n))
+    spike, shop = random.random(n) < 0.1, random.integers(0, 6, n)
+    truth = expit(a**2 - 1 + 2 * spike + 0.4 * (shop - 2.5) + 1.5 * np.tanh(b) * np.tanh(c))
+    columns = {"a": a, "b": b, "c": c, "price": np.where(spike, 0.25, noise), "shop": [f"s{k}" for k in shop]}
+    return pl.DataFrame(columns | {"label": (random.random(n) < truth).astype(int)}), truth
+
+
+def test_the_default_model_comes_close_to_the_true_probabilities():
+    training, (rows, truth) = synthetic(0, 8000)[0], synthetic(1, 8000)
+    best, model = log_loss(rows["label"], truth), oddsmith.train(training)
+    assert log_loss(rows["label"], chance(model, rows)) < best + 0.012
+    assert log_loss(rows["label"], chance(oddsmith.train(training, plain=True), rows)) > best + 0.08
+    assert [e.name for e in model.predictor.features.encoders if "×" in e.name] == ["b × c"]
+    assert model.summary.fit.gap <= 1e-6
+
+
+def test_units_of_columns_and_of_weights_leave_the_tuned_predictions_alone():
+    frame = synthetic(0, 1500)[0].with_columns(w=1.0)
+    changed = frame.with_columns(pl.col("a") * 1e6 + 3e9, pl.col("b") / 1e9, w=1 / 1024)
+    before, after = (chance(oddsmith.train(table, weight="w"), table) for table in (frame, changed))
+    assert after == pytest.approx(before, abs=2e-3)
+
+
+def test_weights_enter_the_scaling():
+    frame = pl.DataFrame({"x": [0, 1, 2, 3, 4, 500], "label": [0, 1, 0, 1, 1, 0], "w": [3, 1, 2, 1, 4, 0]})
+    model = oddsmith.train(frame, weight="w", number="x", C=1, plain=True, tol=1e-12)
+    assert chance(model, {"x": [0, 4]}) == pytest.approx([0.189685, 0.836622], abs=1e-6)
+
+
+def test_weights_equal_repeated_rows_at_a_given_penalty():
+    frame, repeats = synthetic(0, 300)[0], np.random.default_rng(0).integers(0, 4, 300)
+    weighted = oddsmith.train(frame.with_columns(w=repeats), weight="w", C=1, tol=1e-12)
+    repeated = oddsmith.train(frame[np.repeat(np.arange(300), repeats)], C=1, tol=1e-12)
+    assert chance(weighted, frame) == pytest.approx(chance(repeated, frame), abs=1e-5)
+
+
+@pytest.mark.parametrize("options", [{}, {"l1_ratio": 0.5}, {"l1_ratio": 1.0}, {"no_intercept": True}])
+def test_a_plain_model_is_scikit_learns_on_scaled_columns(options):
+    frame = synthetic(0, 300)[0].with_columns(pl.col("a") + 2)
+    numbers, intercept = frame.select("a", "b", "c", "price").to_numpy(), "no_intercept" not in options
+    numbers = numbers - numbers.mean(axis=0) * intercept
+    X = np.c_[numbers / np.sqrt(np.mean(numbers**2, axis=0)), frame["shop"].to_dummies()]
+    settings = {"l1_ratio": options.get("l1_ratio", 0.0), "fit_intercept": intercept, "max_iter": 10_000}
+    peer = LogisticRegression(C=0.3, solver="saga", tol=1e-10, random_state=0, **settings).fit(X, frame["label"])
+    model = oddsmith.train(frame, plain=True, C=0.3, tol=1e-12, **options)
+    assert chance(model, frame) == pytest.approx(peer.predict_proba(X)[:, 1], abs=1e-5)
+
+
+def test_columns_match_by_name_and_an_unseen_level_adds_nothing():
+    frame = pl.DataFrame({"a": [0, 1, 2, 3, 4, 5], "b": [1, 0, 1, 0, 0, 1], "c": list("uuvvuv")})
+    labels, numbers = [0, 0, 1, 0, 1, 1], frame.select("a", "b").to_numpy()
+    scaled = (np.r_[numbers, [[4, 0]] * 2] - numbers.mean(axis=0)) / numbers.std(axis=0)
+    X = np.c_[scaled, np.r_[frame["c"].to_dummies(), [[1, 0], [0, 0]]]]
+    expected = LogisticRegression(tol=1e-12).fit(X[:6], labels).predict_proba(X[6:])[:, 1]
+    model = oddsmith.train(frame.with_columns(label=np.array(labels)), number="a", plain=True, C=1, tol=1e-12)
+    assert chance(model, {"b": [0, 0], "a": [4, 4], "c": ["u", "w"]}) == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("levels", [("NA", "", "EU"), ("007", "07", "7")])
+@pytest.mark.parametrize("options", [{"plain": True}, {}, {"no_intercept": True}])
+def test_without_a_penalty_each_level_gets_its_own_rate(tmp_path, levels, options):
+    lines = [f"{level},{int(k < ones)}\n" for level, ones in zip(levels, (3, 1, 2), strict=True) for k in range(4)]
+    (path := tmp_path / "levels.csv").write_text("c,y\n" + "".join(lines))
+    model = oddsmith.train(path, "y", C=math.inf, tol=1e-13, **options)
+    assert chance(model, path)[::4] == pytest.approx([0.75, 0.25, 0.5], abs=1e-6)
+
+
+def test_separation_names_the_column():
+    frame = pl.DataFrame({"z": [1, 2, 1, 2, 1, 2, 1, 2, 2], "x": [0] * 6 + [1] * 3, "label": [0] * 4 + [1] * 5})
+    with pytest.raises(SeparationError, match=r"(?s)separated by 'x',.*--drop x"):
+        oddsmith.train(frame, plain=True, C=math.inf)
+    assert chance(oddsmith.train(frame, firth=True), frame).max() < 0.95
+
+
+def test_a_regression_bends_within_its_range_and_goes_straight_on_beyond():
+    random = np.random.default_rng(0)
+    x = random.uniform(0, 10, 2000)
+    model = oddsmith.train(pl.DataFrame({"x": x, "label": 3 * x + np.sin(x) + random.normal(0, 0.1, 2000)}))
+    inside = np.linspace(0.5, 9.5, 19)
+    assert np.asarray(model.predict({"x": inside})) == pytest.approx(3 * inside + np.sin(inside), abs=0.1)
+    assert np.diff(model.predict({"x": [20.0, 30.0, 40.0]})) == pytest.approx([30, 30], rel=0.1)
+
+
+@pytest.mark.parametrize("l1_ratio", [0.0, 0.5])
+def test_the_unit_of_a_measured_label_makes_no_difference(l1_ratio):
+    frame, truth = synthetic(0, 400)
+    small, large = (oddsmith.train(frame.with_columns(label=truth * unit), l1_ratio=l1_ratio) for unit in (1, 1e6))
+    assert np.asarray(large.predict(frame)) / 1e6 == pytest.approx(np.asarray(small.predict(frame)), abs=2e-3)
+
+
+def reviews(seed, n):
+    """Two texts and a number, which each add one to the score."""
+    random = np.random.default_rng(seed)
+    title, body, stars = random.choice([-1, 1], (3, n))
+
+    def texts(signs, good, bad):
+        filler = random.choice([f"word{k}" for k in range(50)], (n, 6))
+        return [" ".join([*words, good if sign > 0 else bad]) for words, sign in zip(filler, signs, strict=True)]
+
+    truth = expit(1.5 * (title + body + stars))
+    columns = {"title": texts(title, "up", "down"), "body": texts(body, "down", "up"), "stars": stars}
+    return pl.DataFrame(columns | {"label": (random.random(n) < truth).astype(int)}), truth
+
+
+def test_several_texts_and_a_number_work_together():
+    model, (rows, truth) = oddsmith.train(reviews(0, 2000)[0], text=["title", "body"]), reviews(1, 2000)
+    assert log_loss(rows["label"], chance(model, rows)) < log_loss(rows["label"], truth) + 0.05
+
+
+@pytest.mark.parametrize("make", [synthetic, reviews])
+def test_validation_is_at_chance_on_shuffled_labels(make):
+    leads = []
+    for seed in range(5):
+        frame = make(seed, 600)[0].with_columns(pl.col("label").shuffle(seed))
+        validation = oddsmith.train(frame).summary.validation
+        leads.append(validation.baseline["log_loss"] - validation.log_loss)
+    assert abs(np.mean(leads)) < 0.003
+
+
+def test_pairs_are_picked_without_a_look_at_the_rows_that_judge_them(monkeypatch):
+    monkeypatch.setattr("oddsmith.features.table.interactions.LEAST_GAIN", -np.inf)  # always offer the best twenty
+    random = np.random.default_rng(0)
+    frame = pl.DataFrame({f"c{k}": random.choice(list("abcdefgh"), 1000) for k in range(30)})
+    model = oddsmith.train(frame.with_columns(label=random.integers(0, 2, 1000)))
+    assert "pairs" not in model.summary.fit.settings
+    assert model.summary.fit.curve.y.min() > math.log(2) - 0.005
+
+
+def test_a_category_of_very_many_levels():
+    random = np.random.default_rng(0)
+    items = np.r_[np.arange(20_000), random.integers(0, 500, 20_000)]
+    truth = expit(random.normal(0, 1.5, 20_000)[items] * (items < 500))
+    frame = pl.DataFrame({"item": [f"i{k}" for k in items], "label": (random.random(40_000) < truth).astype(int)})
+    model = oddsmith.train(frame, category="item")
+    assert model.predictor.features.n_terms == 501
+    assert np.abs(chance(model, frame) - truth).mean() < 0.04
+
+
+def test_text_options_need_a_text_column_and_a_readable_file(tmp_path):
+    with pytest.raises(OptionError, match="--ngrams 2 needs a text column"):
+        oddsmith.train(synthetic(0, 50)[0], ngrams=2)
+    with pytest.raises(OptionError, match="Cannot read --vocabulary"):
+        oddsmith.train(reviews(0, 50)[0], text="title", vocabulary=tmp_path / "absent.txt")
+
+
+LEAKS = {
+    "category": pl.when(pl.col("label") == 1).then(pl.lit("alive")).otherwise(pl.lit("dead")),
+    "threshold": pl.col("a").abs() * (2 * pl.col("label") - 1),
+    "gap": pl.when(pl.col("label") == 1).then(pl.col("a")),
+}
+
+
+@pytest.mark.parametrize("name", LEAKS)
+def test_a_perfect_predictor_stops_training_until_its_kind_is_declared(name):
+    frame, kind = synthetic(0, 500)[0].with_columns(after=LEAKS[name]), "category" if name == "category" else "number"
+    with pytest.raises(DataError, match=rf"(?s)'after' predicts the label perfectly.*--drop after.*--{kind} after"):
+        oddsmith.train(frame)
+    assert oddsmith.train(frame, C=1, **{kind: "after"}).summary.validation.accuracy > 0.95
+    assert oddsmith.train(frame.select("after", "label"), C=1).summary.validation.accuracy > 0.95
+    assert oddsmith.train(frame[:90], C=1).summary.rows == 90
+
+
+def test_a_copy_of_a_measured_label_stops_training():
+    frame, truth = synthetic(0, 500)
+    with pytest.raises(DataError, match="'cents' predicts the label perfectly"):
+        oddsmith.train(frame.with_columns(label=truth, cents=100 * truth))
+
+
+def test_a_nearly_perfect_predictor_gets_a_note_and_an_honest_one_none():
+    frame = synthetic(0, 1000)[0]
+    nearly = frame.with_columns(after=pl.when(pl.int_range(pl.len()) < 5).then(1 - pl.col("label")).otherwise("label"))
+    assert any("'after'" in note and "nearly" in note for note in oddsmith.train(nearly, C=1).notes)
+    assert not any("nearly" in note for note in oddsmith.train(frame, C=1).notes)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_time_is_no_leak(seed):
+    frame = synthetic(seed, 600)[0].with_columns(day=pl.int_range(pl.len()) * 1.5)
+    assert not any("nearly" in note for note in oddsmith.train(frame, time="day", C=1).notes)
