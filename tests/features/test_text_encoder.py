@@ -105,6 +105,14 @@ def test_options_choose_the_terms(options, expected):
     assert sorted(encoder.names(np.arange(encoder.n_terms))) == sorted(expected)
 
 
+def test_one_class_gives_tf_idf_without_contrast():
+    encoder = fit(["a b", "a b", "a"], np.zeros(3), ngrams=1)
+    b = (1 + np.log(4 / 3)) ** 1.5
+    assert_same_rows(
+        named_rows(encoder, encoder.transform(["a b"])), [{"a": 1 / np.hypot(1, b), "b": b / np.hypot(1, b)}]
+    )
+
+
 def test_plain_gives_counts():
     encoder = fit(["a b a", "b"], np.array([0.0, 1.0]), plain=True)
     assert named_rows(encoder, encoder.transform(["a a a b c"])) == [{"a": 3, "b": 1}]

@@ -97,9 +97,11 @@ class Corpus:
         return kept
 
     def _contrasts(self, classes: Array, weights: Array, frequencies: Array, kept: Array) -> Array:
-        """For each term, the range over the classes of its log probability under naive Bayes."""
+        """For each term, the range over the classes of its log probability under naive Bayes; 1 given one class."""
         highest, lowest = np.full(len(kept), -np.inf, np.float32), np.full(len(kept), np.inf, np.float32)
         *labels, last = np.unique(classes[weights > 0])
+        if not labels:
+            return np.ones(len(kept), np.float32)
         remaining = frequencies.copy()
         for label in (*labels, last):
             in_class = remaining if label == last else text_frequencies(self.counts, weights * (classes == label))
