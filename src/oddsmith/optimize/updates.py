@@ -82,3 +82,9 @@ def blend(average: Array, weights: Array, share: float) -> None:
     part = average.dtype.type(share)
     for i in range(len(average)):
         average[i] += part * (weights[i] - average[i])
+
+
+@kernel(inline=True)
+def soft_threshold(value: float, threshold: float) -> float:
+    """Move `value` towards zero, and stop exactly there: the step that an L1 penalty calls for."""
+    return value - min(max(value, -threshold), threshold)

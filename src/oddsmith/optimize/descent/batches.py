@@ -9,8 +9,9 @@ import numpy as np
 from oddsmith.core.jit import kernel
 from oddsmith.core.losses import Loss, evaluate
 from oddsmith.core.types import Array
+from oddsmith.optimize.descent.examples import TARGET, WEIGHT, Examples
 from oddsmith.optimize.descent.lazy import History, catch_up_all, recall, settle, step_recalled
-from oddsmith.optimize.descent.rows import Rows, add, column, dot, fetch_ahead, span
+from oddsmith.optimize.rows import Rows, add, column, dot, fetch_ahead, span
 from oddsmith.optimize.descent.scaling import Scaling
 from oddsmith.optimize.descent.step import WEIGHTS, Pace, Plan, State, damped_gain, pace_at, step_group, unpenalised
 
@@ -19,7 +20,7 @@ from oddsmith.optimize.descent.step import WEIGHTS, Pace, Plan, State, damped_ga
 def run_batches(
     loss: Loss,
     against_rest: bool,
-    rows: Rows,
+    examples: Examples,
     order: Array,
     plan: Plan,
     scaling: Scaling,
@@ -28,6 +29,7 @@ def run_batches(
     first_step: int,
 ) -> None:
     """Step through `order`. A `history` is needed if lazy columns have more state than their weights."""
+    rows, labels = examples
     table, eager = state.lazy[WEIGHTS], scaling.eager
     n_outputs, n_columns = table.shape
     size = min(plan.batch_size, len(order))
@@ -49,8 +51,8 @@ def run_batches(
 
         unit = shrink * scaling.lazy_gain
         _publish(state, scaling, table, 1 / unit, offsets)
-        _score(rows, order, start, len(batch), table, unit, offsets, scores)
-        count = _label(rows, batch, copies, plan.row_scale / len(batch), targets, weights)
+        _score(examples, order, start, len(batch), table, unit, offsets, scores)
+        count = _label(labels, batch, copies, plan.row_scale / len(batch), targets, weights)
         evaluate(loss, scores[: len(batch)], targets[:count], weights[:count], slopes[: len(batch)])
 
         factor = 1.0
@@ -82,22 +84,23 @@ def run_batches(
 
 @kernel(inline=True)
 def _score(
-    rows: Rows, order: Array, start: int, count: int, table: Array, unit: float, offsets: Array, scores: Array
+    examples: Examples, order: Array, start: int, count: int, table: Array, unit: float, offsets: Array, scores: Array
 ) -> None:
+    rows, labels = examples
     for i in range(count):
-        fetch_ahead(rows, order, start + i)
+        fetch_ahead(rows, labels, order, start + i)
         for output in range(len(table)):
             scores[i, output] = offsets[output] + unit * dot(rows, order[start + i], table, output)
 
 
 @kernel(inline=True)
-def _label(rows: Rows, batch: Array, copies: int, share: float, targets: Array, weights: Array) -> int:
+def _label(labels: Array, batch: Array, copies: int, share: float, targets: Array, weights: Array) -> int:
     """Gather the batch's targets and weights: once, or once for each class that is set against the rest."""
     for i in range(len(batch)):
-        target = rows.targets[batch[i]]
+        target = labels[batch[i], TARGET]
         for copy in range(copies):
             targets[i * copies + copy] = target if copies == 1 else np.float64(target == copy)
-            weights[i * copies + copy] = share * rows.weights[batch[i]]
+            weights[i * copies + copy] = share * labels[batch[i], WEIGHT]
     return len(batch) * copies
 
 

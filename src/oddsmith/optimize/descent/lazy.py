@@ -12,9 +12,9 @@ import numpy as np
 
 from oddsmith.core.jit import kernel
 from oddsmith.core.types import Array
-from oddsmith.optimize.descent.rows import Rows, column, span
-from oddsmith.optimize.descent.step import AVERAGE, FIRST, LAYERS, WEIGHTS, Pace, soft_threshold, step_group
-from oddsmith.optimize.updates import ADAM, PLAIN, Rule
+from oddsmith.optimize.rows import Rows, column, span
+from oddsmith.optimize.descent.step import AVERAGE, FIRST, LAYERS, WEIGHTS, Pace, step_group
+from oddsmith.optimize.updates import ADAM, PLAIN, Rule, soft_threshold
 
 _LINEAR = (WEIGHTS, FIRST, AVERAGE)
 _EAGER = -1

@@ -9,7 +9,8 @@ from oddsmith.core.shards import Shard
 from oddsmith.core.types import Array
 from oddsmith.optimize.curves import has_stalled
 from oddsmith.optimize.descent.objective import Coefficients, Epoch
-from oddsmith.optimize.descent.rows import Rows, add, dot, fetch_ahead, rows_of, short_calls, visits
+from oddsmith.optimize.descent.examples import TARGET, WEIGHT, Examples, short_calls, visits
+from oddsmith.optimize.rows import Rows, add, dot, fetch_ahead
 
 _NONE = -1
 
@@ -54,25 +55,26 @@ class PerceptronRun:
     def _epoch(self, shards: Sequence[Shard], rate: float, sampling: str) -> int:
         mistakes = 0
         for shard, order in visits(shards, self.seed, len(self.mistakes), sampling):
-            rows = rows_of(shard)
-            for stretch in short_calls(order, rows, self._tables.shape[1], 0):
-                mistakes += _correct(rows, stretch, self._tables, rate, self.intercept, self.rows_seen)
+            examples = Examples.of(shard)
+            for stretch in short_calls(order, examples, self._tables.shape[1], 0):
+                mistakes += _correct(examples, stretch, self._tables, rate, self.intercept, self.rows_seen)
                 self.rows_seen += len(stretch)
         return mistakes
 
 
 @kernel
-def _correct(rows: Rows, order: Array, tables: Array, rate: float, intercept: bool, rows_seen: int) -> int:
+def _correct(examples: Examples, order: Array, tables: Array, rate: float, intercept: bool, rows_seen: int) -> int:
+    rows, labels = examples
     weights, mistakes = tables[0], 0
     for position in range(len(order)):
-        fetch_ahead(rows, order, position)
+        fetch_ahead(rows, labels, order, position)
         row = order[position]
-        label, rival, margin = _contest(rows, row, weights)
-        if margin > 0 or rows.weights[row] == 0:
+        label, rival, margin = _contest(rows, row, int(labels[row, TARGET]), weights)
+        if margin > 0 or labels[row, WEIGHT] == 0:
             continue
         mistakes += 1
         for layer in range(len(tables)):
-            change = rate * rows.weights[row] * (rows_seen + position if layer else 1)
+            change = rate * labels[row, WEIGHT] * (rows_seen + position if layer else 1)
             for output, factor in ((label, change), (rival, -change)):
                 if output != _NONE:
                     add(rows, row, factor, tables[layer], output)
@@ -81,9 +83,9 @@ def _correct(rows: Rows, order: Array, tables: Array, rate: float, intercept: bo
 
 
 @kernel(inline=True)
-def _contest(rows: Rows, row: int, weights: Array) -> tuple[int, int, float]:
+def _contest(rows: Rows, row: int, label: int, weights: Array) -> tuple[int, int, float]:
     """The output of the row's class, that of its strongest rival, and how far the first leads."""
-    label, own, rival, rival_score = int(rows.targets[row]), 0.0, _NONE, -np.inf
+    own, rival, rival_score = 0.0, _NONE, -np.inf
     for output in range(len(weights)):
         score = dot(rows, row, weights, output) + weights[output, -1]
         if len(weights) == 1:  # the negative class has no output, and scores 0

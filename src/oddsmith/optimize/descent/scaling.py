@@ -10,7 +10,8 @@ from oddsmith.core.jit import kernel
 from oddsmith.core.shards import Shard
 from oddsmith.core.threads import even_ranges, parallel_map
 from oddsmith.core.types import Array
-from oddsmith.optimize.descent.rows import Rows, add, column, rows_of, span
+from oddsmith.optimize.descent.examples import WEIGHT, Examples
+from oddsmith.optimize.rows import add, column, span
 
 _MASS, _SUM, _SQUARES, _PEAK = range(4)
 
@@ -44,10 +45,10 @@ class Scaling(NamedTuple):
 def profile(shards: Sequence[Shard]) -> Profile:
     """One pass. Deviations are taken from the first row, so that a large offset costs no digits."""
     origin = np.zeros((1, shards[0].matrix.n_terms))
-    _copy_first_row(rows_of(shards[0]), origin)
+    add(Examples.of(shards[0]).rows, 0, 1.0, origin, 0)
     tally, mass = np.zeros((0, 4)), 0.0
     for shard in shards:
-        for more in _tally_shard(rows_of(shard), origin[0]):
+        for more in _tally_shard(Examples.of(shard), origin[0]):
             tally = _merged(tally, more) if len(tally) else more
         mass += shard.weights.sum()
     result = Profile(*_summarise(tally, origin[0], mass))
@@ -56,21 +57,17 @@ def profile(shards: Sequence[Shard]) -> Profile:
     return result
 
 
-def _tally_shard(rows: Rows, origin: Array) -> list[Array]:
-    n_pieces = min(len(rows.values) // max(8 * len(origin), 200_000), 8)
-    pieces = even_ranges(len(rows.targets), n_pieces)
-    return parallel_map(lambda piece: _tally(rows, *piece, origin, np.zeros((len(origin), 4))), pieces)
+def _tally_shard(examples: Examples, origin: Array) -> list[Array]:
+    n_pieces = min(len(examples.rows.values) // max(8 * len(origin), 200_000), 8)
+    pieces = even_ranges(len(examples.labels), n_pieces)
+    return parallel_map(lambda piece: _tally(examples, *piece, origin, np.zeros((len(origin), 4))), pieces)
 
 
 @kernel
-def _copy_first_row(rows: Rows, out: Array) -> None:
-    add(rows, 0, 1.0, out, 0)
-
-
-@kernel
-def _tally(rows: Rows, first: int, last: int, origin: Array, tally: Array) -> Array:
+def _tally(examples: Examples, first: int, last: int, origin: Array, tally: Array) -> Array:
+    rows, labels = examples
     for row in range(first, last):
-        weight = rows.weights[row]
+        weight = labels[row, WEIGHT]
         start, stop = span(rows, row)
         for entry in range(start, stop):
             j = column(rows, start, entry)

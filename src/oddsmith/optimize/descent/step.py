@@ -11,7 +11,7 @@ import numpy as np
 from oddsmith.core.jit import kernel
 from oddsmith.core.types import Array
 from oddsmith.optimize.schedules import Schedule, rate_at
-from oddsmith.optimize.updates import Rule, blend, update
+from oddsmith.optimize.updates import Rule, blend, soft_threshold, update
 
 WEIGHTS, FIRST, SECOND, AVERAGE = range(4)
 LAYERS = 4
@@ -67,11 +67,6 @@ def unpenalised(pace: Pace) -> Pace:
 @kernel(inline=True)
 def damped_gain(pace: Pace, gain: float) -> float:
     return gain / (1 + pace.damping * gain * gain)
-
-
-@kernel(inline=True)
-def soft_threshold(value: float, threshold: float) -> float:
-    return value - min(max(value, -threshold), threshold)
 
 
 @kernel

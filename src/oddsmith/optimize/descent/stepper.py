@@ -9,7 +9,7 @@ from oddsmith.core.types import Array
 from oddsmith.optimize.descent.batches import run_batches, step_eager
 from oddsmith.optimize.descent.lazy import History
 from oddsmith.optimize.descent.objective import Coefficients, MeanObjective
-from oddsmith.optimize.descent.rows import rows_of, short_calls, visits
+from oddsmith.optimize.descent.examples import Examples, short_calls, visits
 from oddsmith.optimize.descent.scaling import Scaling
 from oddsmith.optimize.descent.step import AVERAGE, LAYERS, WEIGHTS, Plan, State, pace_at
 from oddsmith.optimize.updates import PLAIN, Rule
@@ -70,13 +70,13 @@ class Stepper:
         self.steps += 1
 
     def _step_through(self, shard: Shard, order: Array, plan: Plan) -> None:
-        objective, scaling, rows = self.objective, self.scaling, rows_of(shard)
+        objective, scaling, examples = self.objective, self.scaling, Examples.of(shard)
         layers, n_outputs, n_columns = self.state.lazy.shape
-        for stretch in short_calls(order, rows, n_outputs, n_columns, plan.batch_size):
+        for stretch in short_calls(order, examples, n_outputs, n_columns, plan.batch_size):
             n_steps, history = -(-len(stretch) // plan.batch_size), None
             if layers > 1:
                 history = History.blank(self.state.lazy, scaling.eager, scaling.lazy_gain, n_steps)
             run_batches(
-                objective.loss, objective.against_rest, rows, stretch, plan, scaling, self.state, history, self.steps
+                objective.loss, objective.against_rest, examples, stretch, plan, scaling, self.state, history, self.steps
             )
             self.steps += n_steps

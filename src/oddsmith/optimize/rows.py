@@ -1,6 +1,5 @@
 """Rows visited one at a time, in any order. Only `span` and `column` know whether they are dense or sparse."""
 
-from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +8,8 @@ from numba import types
 from numba.extending import intrinsic, overload
 
 from oddsmith.core.jit import kernel
-from oddsmith.core.shards import Shard
-from oddsmith.core.types import Array
-from oddsmith.optimize.schedules import epoch_order
+from oddsmith.core.types import CSR, Array
 
-_CALL_WORK = 2**23  # entries; a kernel cannot be interrupted, so each call is kept to a fraction of a second
-_ROW_WORK = 32  # what a row costs beyond its entries
 _AHEAD = 8  # rows
 _LINES = 16  # to fetch of a row; the processor's own prefetcher follows on from there
 
@@ -22,31 +17,22 @@ _LINES = 16  # to fetch of a row; the processor's own prefetcher follows on from
 class DenseRows(NamedTuple):
     values: Array  # flat
     width: int
-    targets: Array
-    weights: Array
 
 
 class SparseRows(NamedTuple):
     values: Array
     columns: Array  # unsigned, as are all indices here, which spares Numba its test for negative ones
     starts: Array
-    targets: Array
-    weights: Array
 
 
 Rows = DenseRows | SparseRows
 
 
-def rows_of(shard: Shard) -> Rows:
-    return shard.recall("rows", None, lambda: _lay_out(shard))
-
-
-def _lay_out(shard: Shard) -> Rows:
-    X, labels = shard.matrix.explicit(), (_frozen(shard.targets), _frozen(shard.weights))
+def rows_of(X: Array | CSR) -> Rows:
     if isinstance(X, np.ndarray):
-        return DenseRows(_frozen(X).reshape(-1), X.shape[1], *labels)
+        return DenseRows(_frozen(X).reshape(-1), X.shape[1])
     columns = _frozen(X.indices).view(f"u{X.indices.itemsize}")
-    return SparseRows(_frozen(X.data), columns, _frozen(X.indptr.astype(np.uint64)), *labels)
+    return SparseRows(_frozen(X.data), columns, _frozen(X.indptr.astype(np.uint64)))
 
 
 def _frozen(array: Array) -> Array:
@@ -54,22 +40,6 @@ def _frozen(array: Array) -> Array:
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
-
-
-def visits(shards: Sequence[Shard], seed: int, epoch: int, sampling: str) -> Iterator[tuple[Shard, Array]]:
-    """One epoch: each shard, fetched only when its turn comes, and the order of its rows."""
-    shuffled = len(shards) > 1 and sampling != "sequential"
-    for number in epoch_order(len(shards), seed, epoch, shard=len(shards)).tolist() if shuffled else range(len(shards)):
-        shard = shards[number]
-        yield shard, epoch_order(len(shard.targets), seed, epoch, sampling, number)
-
-
-def short_calls(order: Array, rows: Rows, n_outputs: int, n_columns: int, batch_size: int = 1) -> list[Array]:
-    """Cut `order` between batches, into stretches that each repay a sweep over the columns."""
-    work = max(_CALL_WORK // n_outputs, 4 * n_columns)
-    batch_work = batch_size * (len(rows.values) // len(rows.targets) + _ROW_WORK)
-    length = max(work // batch_work, 1) * batch_size
-    return [order[start : start + length] for start in range(0, len(order), length)]
 
 
 def span(rows: Rows, row: int) -> tuple[int, int]:
@@ -131,15 +101,14 @@ def _fetch_lines(array: Array, start: int, stop: int) -> None:
 
 
 @kernel(inline=True)
-def fetch_ahead(rows: Rows, order: Array, position: int) -> None:
-    """Ask for a row that is soon due. In random order, waiting for memory would take longer than the arithmetic."""
+def fetch_ahead(rows: Rows, labels: Array, order: Array, position: int) -> None:
+    """Ask for a row that is soon due, and its labels. In random order, memory is slower than the arithmetic."""
     last = len(order) - 1
     row = order[min(position + _AHEAD, last)]
     start, stop = span(rows, row)
     _fetch_lines(rows.values, start, stop)
     _fetch_indices(rows, row, order[min(position + 2 * _AHEAD, last)])
-    _prefetch(rows.targets, row)
-    _prefetch(rows.weights, row)
+    _prefetch(labels, row * labels.shape[1])
 
 
 @kernel(reorder=True, inline=True)

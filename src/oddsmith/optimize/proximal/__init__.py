@@ -1,0 +1,1 @@
+"""The certified solver for L1 and elastic-net penalties."""
