@@ -3,6 +3,10 @@
 Verbs import the library inside their functions, so that `--help` pays for Click alone.
 """
 
+import atexit
+import gc
+from typing import Any
+
 import click
 
 from oddsmith import __version__
@@ -13,6 +17,12 @@ from oddsmith.cli.train import train
 
 
 class _Verbs(click.Group):
+    def __call__(self, *arguments: Any, **settings: Any) -> Any:
+        """The process's entry. Sweeping the objects that imports leave, again and again, is a third of a short run."""
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
+        return super().__call__(*arguments, **settings)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in the order of use, not of the alphabet
 
