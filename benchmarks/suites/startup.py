@@ -54,12 +54,16 @@ def titanic() -> Iterator[Race]:
         script = [sys.executable, "-c", PREDICT, theirs, ten_rows]
         yield Race("`predict` on ten rows", [*ODDSMITH, "predict", ours, ten_rows], {"scikit-learn script": script}, 2)
 
-        yield Race("`oddsmith.load`", lambda: oddsmith.load(ours), {"joblib": lambda: joblib.load(theirs)}, calls=50)
-
         model, pipeline, frame = oddsmith.load(ours), joblib.load(theirs), pd.read_csv(ten_rows)[1:2]
         row = frame.to_dict("records")[0]
         peers = {"scikit-learn pipeline": lambda: pipeline.predict(frame)}
         yield Race("`Model.predict` on one row", lambda: model.predict(row), peers, calls=50)
+
+        peers = {"joblib and the pipeline": lambda: joblib.load(theirs).predict(frame)}
+        yield Race("`oddsmith.load`, then one row", lambda: oddsmith.load(ours).predict(row), peers, calls=50)
+        yield Race(
+            "`oddsmith.load` alone", lambda: oddsmith.load(ours), {"joblib": lambda: joblib.load(theirs)}, calls=50
+        )
 
 
 CASES = [show_help, titanic]

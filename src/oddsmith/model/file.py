@@ -5,6 +5,7 @@ import json
 import math
 import zipfile
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -47,7 +48,8 @@ def _add(archive: zipfile.ZipFile, name: str, content: bytes) -> None:
     archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED if deflate else zipfile.ZIP_STORED, 1)
 
 
-def read_file(path: Path, expected: type[Stored]) -> Stored:
+def read_file(path: Path, expected: type[Stored], check: Callable[[Stored], None]) -> Stored:
+    """`check` raises if parts that are each well formed do not fit together."""
     try:
         file = path.open("rb")
     except OSError as error:
@@ -59,7 +61,8 @@ def read_file(path: Path, expected: type[Stored]) -> Stored:
             raise _not_a_model(path)
         try:
             with zipfile.ZipFile(file) as archive:
-                return _read_archive(archive, path, expected)  # type: ignore[no-any-return]
+                value = _read_archive(archive, path, expected)
+            check(value)
         except UnknownClassError as error:
             raise ModelFileError(f"{path} holds a part that this release does not know, {error}. {_UPGRADE}") from None
         except (ModelFileError, ImportError):
@@ -69,6 +72,7 @@ def read_file(path: Path, expected: type[Stored]) -> Stored:
                 f"{path} is truncated or damaged ({type(error).__name__}: {str(error)[:200]}). "
                 "Copy it again from its source, or train again."
             ) from error
+    return value
 
 
 def _read_archive(archive: zipfile.ZipFile, path: Path, expected: Any) -> Any:

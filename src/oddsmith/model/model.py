@@ -26,7 +26,7 @@ from oddsmith.data.table import Table
 from oddsmith.data.terminal import listed
 from oddsmith.model.file import read_file, write_file
 from oddsmith.model.options import cost_rules
-from oddsmith.model.problem import Predictor, inputs_of, labels_of, outputs_for
+from oddsmith.model.problem import Predictor, blank_row, inputs_of, labels_of, outputs_for
 from oddsmith.model.summary import Summary
 
 
@@ -168,4 +168,15 @@ def tell(notes: Iterable[str]) -> None:
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a file written by `oddsmith train` or `Model.save`."""
-    return read_file(Path(path), Model)
+    return read_file(Path(path), Model, _rehearse)
+
+
+def _rehearse(model: Model) -> None:
+    """Score a blank row. That shows that the encoders fit the columns, and readies them for the first real one."""
+    schema = model.schema
+    if (schema.layout == "table") != (schema.indices is None):
+        raise ValueError("the layout does not match the columns")
+    if schema.indices is not None and schema.indices.shape != (model.predictor.features.n_terms,):
+        raise ValueError("the terms do not match the columns")
+    if model.predictor.scores(blank_row(schema), Notes()).shape != (1, model.predictor.n_outputs):
+        raise ValueError("the scores do not match the classes")

@@ -5,11 +5,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
+import polars as pl
 
 from oddsmith.analysis.metrics import Outcomes
 from oddsmith.core.types import Array
 from oddsmith.data.notes import Notes
 from oddsmith.data.schema import Rows, Schema
+from oddsmith.features.features import Features
 from oddsmith.model.options import Options
 from oddsmith.model.summary import Fitting
 
@@ -20,6 +22,9 @@ if TYPE_CHECKING:
 
 class Predictor(Protocol):
     """The stored part of a model that scores rows."""
+
+    @property
+    def features(self) -> Features: ...
 
     @property
     def n_outputs(self) -> int: ...
@@ -95,6 +100,19 @@ def outputs_for(n_classes: int) -> int:
 
 def inputs_of(rows: Rows) -> Any:
     return rows.frame if rows.matrix is None else rows.matrix
+
+
+def blank_row(schema: Schema) -> Any:
+    """One row of inputs in which every value is missing, or zero."""
+    if schema.indices is None:
+        blanks = {"number": np.nan, "date": np.nan, "category": "", "text": ""}
+        return pl.DataFrame({name: [blanks[kind]] for name, kind in schema.kinds().items() if kind != "ignored"})
+    zeros = np.zeros((1, len(schema.indices)), np.float32)
+    if schema.layout == "dense":
+        return zeros
+    from scipy.sparse import csr_array
+
+    return csr_array(zeros, dtype=np.float64)
 
 
 def labels_of(rows: Rows) -> tuple[Array, Array]:
