@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from oddsmith.analysis.tables import Section, as_text, figure
 from oddsmith.core.types import Array
 
-LEVEL = 0.95
+NORMAL_REACH = 1.959963984540054  # a 95% interval's half-width, in standard errors
 METHODS = {
     "wald": "95% Wald intervals and z-tests.",
     "student": "95% intervals and tests from Student's t.",
@@ -127,7 +127,7 @@ def term_sections(terms: Iterable[Term], against: str | None, footer: Sequence[s
             for title, values in columns.items()
             if any(value is not None for value in values)
         }
-        detail = "" if not output else f"for {output}" if against is None else f"for {output} against {against}"
+        detail = f"for {output} against {'the mean of the classes' if against is None else against}" if output else ""
         rows = list(zip((term.term for term in group), *cells.values(), strict=True))
         sections.append(Section("Weights", detail, ("term", *cells), "<" + ">" * len(cells), rows))
     return [*sections[:-1], *(last._replace(footer=tuple(filter(None, footer))) for last in sections[-1:])]

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oddsmith.analysis.estimates import Term, describe_fit, term_sections
+from oddsmith.analysis.estimates import NORMAL_REACH, Term, describe_fit, term_sections
 from oddsmith.analysis.tables import Section, as_text, figure
 from oddsmith.core.types import Array
 
-_BAND = 1.96  # standard errors
 _MOST_COLUMNS, _MOST_EFFECTS, _MOST_POINTS, _MOST_PHRASES, _MOST_TERMS = 20, 8, 6, 15, 60
 _LINE_OF_PHRASES = 8
 
@@ -50,7 +49,8 @@ class EffectCurve:
         """The positions of the commonest levels, or of numbers spread through the rows and the range."""
         if isinstance(self.points, tuple):
             return np.sort(np.argsort(-self.counts, kind="stable")[:most])
-        return np.unique(np.linspace(0, len(self.points) - 1, most).round().astype(int))
+        places = np.cumsum(self.counts) / self.counts.sum() + np.linspace(0, 1, len(self.counts))
+        return np.unique(np.searchsorted(places[:-1], np.linspace(places[0], places[-1], most)))
 
     def to_dict(self) -> dict[str, Any]:
         return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in vars(self).items()}
@@ -134,7 +134,7 @@ class Explanation:
                 cells = {"column": "" if line else curve.column, "value": curve.label(at)}
                 cells |= {"class": self.outputs[output]} if len(self.outputs) > 1 else {}
                 cells |= {"effect": figure(effect, 3)}
-                cells |= {} if curve.std_error is None else {"±": figure(_BAND * curve.std_error[at, output], 2)}
+                cells |= {} if curve.std_error is None else {"±": figure(NORMAL_REACH * curve.std_error[at, output], 2)}
                 cells |= {"odds ratio": figure(math.exp(min(effect, 700)), 3)} if classifies else {}
                 rows.append(cells | {"rows": f"{curve.counts[at]:,.0f}"})
         if not rows:
@@ -142,7 +142,7 @@ class Explanation:
         header = tuple(rows[0])
         align = "".join("<" if title in ("column", "value", "class") else ">" for title in header)
         subject = (
-            f"on {'the log odds of ' * classifies}{self.outputs[0]}" if len(self.outputs) == 1 else "on the scores"
+            f"on {'the log odds of ' * classifies}{self.outputs[0]}" if len(self.outputs) == 1 else "on a class's score"
         )
         table = [tuple(row.get(title, "") for title in header) for row in rows]
         return [

@@ -1,12 +1,12 @@
 """The table of estimates, standard errors, tests and intervals."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
-from oddsmith.analysis.estimates import LEVEL, Estimates
+from oddsmith.analysis.estimates import NORMAL_REACH, Estimates
 from oddsmith.analysis.posterior import Posterior
 from oddsmith.core.types import Array
 
@@ -45,15 +45,14 @@ def tabulate(
     student = not classes and not posterior.penalised
     with np.errstate(divide="ignore", invalid="ignore"):
         ratios = weights / errors
-    p_values = 2 * (stdtr(posterior.degrees, -np.abs(ratios)) if student else ndtr(-np.abs(ratios)))
-    reach = float(stdtrit(posterior.degrees, (1 + LEVEL) / 2) if student else ndtri((1 + LEVEL) / 2))
+    p_values, reach = _student_tests(ratios, posterior.degrees) if student else (_normal_tails(ratios), NORMAL_REACH)
     below, above = np.full((2, len(weights)), reach)
     method = "laplace" if posterior.penalised else "student" if student else "wald"
     if profiles is not None and profiles.affordable:
         method, rows = "profile", np.concatenate(posterior.root[order].swapaxes(0, 1))
         for at in np.flatnonzero(errors > 0):
             below[at], above[at] = profiles.reach(-rows[at], reach), profiles.reach(rows[at], reach)
-            p_values[at] = 2 * ndtr(-profiles.rise(rows[at], -ratios[at]))
+            p_values[at] = _normal_tails(profiles.rise(rows[at], -ratios[at]))
     return Estimates(
         terms=("intercept",) * intercept + tuple(names),
         outputs=tuple(outputs),
@@ -68,3 +67,14 @@ def tabulate(
         collinear=tuple(names[term] for term in np.flatnonzero(posterior.undetermined[:-1].any(axis=1))),
         fit=posterior.statistics,
     )
+
+
+def _normal_tails(ratios: Array | float) -> Array:
+    return np.vectorize(math.erfc)(np.abs(ratios) / math.sqrt(2))
+
+
+def _student_tests(ratios: Array, degrees: float) -> tuple[Array, float]:
+    """The p-values, and a 95% interval's half-width in standard errors."""
+    from scipy.special import stdtr, stdtrit  # slow to import, and most fits need no t
+
+    return 2 * stdtr(degrees, -np.abs(ratios)), float(stdtrit(degrees, 0.975))

@@ -10,12 +10,13 @@ _LONGEST_VALUE = 60
 
 
 class Reason(NamedTuple):
-    term: str  # a column, a pair of columns, or a phrase
+    term: str  # a column or a phrase
     value: float | str | None  # the column's, in this row
     contribution: float
 
     def __str__(self) -> str:
-        return f"{self.term}{'' if self.value is None else f'={_shown(self.value)}'} {self.contribution:+.3g}"
+        subject = self.term if self.value is None else f"{self.term}={_shown(self.value)}"
+        return f"{subject} {'+' * (self.contribution >= 0)}{figure(self.contribution, 3)}"
 
 
 class Reasons(NamedTuple):
@@ -87,5 +88,5 @@ def _neighbor_lines(row: Neighbors) -> list[tuple[str, ...]]:
 
 
 def _shown(value: Any) -> str:
-    text = figure(value, 7) if isinstance(value, float) else str(value)
+    text = f"{value:.7g}" if isinstance(value, float) else str(value)
     return text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 3] + "..."

@@ -16,7 +16,10 @@ class Section(NamedTuple):
 
 
 def figure(value: float | None, digits: int = 4) -> str:
-    return "" if value is None else f"{value + 0.0:.{digits}g}"
+    """To at least `digits` significant digits. Thousands and millions are written out."""
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if 10**digits <= round(abs(value), 0) < 1e10 else f"{value + 0.0:.{digits}g}"
 
 
 def aligned(rows: Sequence[Sequence[str]], align: str) -> list[str]:

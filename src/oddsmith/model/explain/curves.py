@@ -6,9 +6,10 @@ import numpy as np
 
 from oddsmith.analysis.explanation import EffectCurve
 from oddsmith.core.types import Array
-from oddsmith.features.effects import Effect, effects
+from oddsmith.features.effects import Effect
 from oddsmith.features.features import Features
 from oddsmith.model.explain.findings import Findings
+from oddsmith.model.explain.shares import whole_effects
 from oddsmith.model.recipe.predictor import LinearPredictor
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ def _centred(effect: Effect, values: Array) -> Array:
 
 def effect_errors(features: Features, posterior: "Posterior") -> Array:
     """The standard errors at every point of every effect, one effect after another."""
-    errors = [posterior.of(_centred(e, e.design.toarray()), e.terms).std_errors for e in effects(features)]
+    errors = [posterior.of(_centred(e, e.design.toarray()), e.terms).std_errors for e in whole_effects(features)]
     return np.concatenate([np.empty((0, posterior.coefficients.shape[1])), *errors])
 
 
@@ -31,7 +32,7 @@ def effect_curves(predictor: LinearPredictor, findings: Findings) -> tuple[Effec
     """Strongest first."""
     ranks = {column: rank for rank, column in enumerate(findings.importances)}
     curves, start = [], 0
-    for effect in effects(predictor.features):
+    for effect in whole_effects(predictor.features):
         source, points, counts, terms, design = effect
         kind = _KINDS.get(source.aspect, "category" if isinstance(points, tuple) else "number")
         errors = None if findings.effect_errors is None else findings.effect_errors[start : start + len(points)]

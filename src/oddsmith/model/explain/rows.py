@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,14 @@ from oddsmith.core.types import Array
 from oddsmith.data.notes import Notes
 from oddsmith.features.matrices import Scaled
 from oddsmith.features.table.sources import Source
+from oddsmith.model.explain.shares import column_shares
 from oddsmith.model.explain.whole import outputs_of
 from oddsmith.model.model import Model, tell
 from oddsmith.model.problem import inputs_of
 from oddsmith.model.recipe.predictor import LinearPredictor
 
 _MOST_TERMS = 10  # of a text or a matrix row, named one by one
+_OTHERS = "(others)"
 
 
 def explains_rows(model: Model) -> bool:
@@ -64,19 +66,23 @@ def _reasons(
     texts, base = model.schema.names("text"), predictor.intercept.copy()
     termwise = {e.name: (e, span) for e, span in predictor.features.parts() if e.name in texts or isinstance(e, Scaled)}
     columns: list[list[list[Reason]]] = []
-    for column, part in predictor.contributions(rows, Notes()).items():
+    for column, part in column_shares(predictor, rows).items():
         if column in termwise:
             encoder, span = termwise[column]
             columns.append(_term_reasons(encoder, rows, predictor.weights[span], outputs, part[picked]))
             continue
         mean = np.array(means.get(column, 0.0))
         base += mean
-        cells = zip(values.get(column, [None] * len(scores)), (part - mean)[picked].tolist(), strict=True)
+        cells = zip(values[column], (part - mean)[picked].tolist(), strict=True)
         columns.append([[Reason(column, value, contribution)] for value, contribution in cells])
     names = outputs_of(model)
     for output, score, *own in zip(outputs.tolist(), scores[picked].tolist(), *columns, strict=True):
-        reasons = sorted((reason for some in own for reason in some), key=lambda reason: -abs(reason.contribution))
+        reasons = sorted(chain.from_iterable(own), key=_strongest_first)
         yield names[output], score, float(base[output]), tuple(reasons)
+
+
+def _strongest_first(reason: Reason) -> tuple[bool, float]:
+    return reason.term.endswith(_OTHERS), -abs(reason.contribution)
 
 
 def _term_reasons(encoder: Any, rows: Any, weights: Array, outputs: Array, totals: Array) -> list[list[Reason]]:
@@ -95,7 +101,7 @@ def _term_reasons(encoder: Any, rows: Any, weights: Array, outputs: Array, total
         own = parts[entries].tolist()
         reasons = [Reason(next(names), None, part) for part in own]
         found.append(
-            reasons + [Reason(f"{encoder.name}: (others)", None, total - math.fsum(own))] * int(n_entries > len(own))
+            reasons + [Reason(f"{encoder.name}: {_OTHERS}", None, total - math.fsum(own))] * int(n_entries > len(own))
         )
     return found
 

@@ -7,6 +7,7 @@ from oddsmith.features.matrices import Scaled
 from oddsmith.model.explain.curves import effect_errors
 from oddsmith.model.explain.findings import Findings
 from oddsmith.model.explain.permutation import permutation_importances, ranked, sample_of
+from oddsmith.model.explain.shares import column_shares
 from oddsmith.model.problem import Problem, Trained
 from oddsmith.model.recipe.predictor import LinearPredictor
 
@@ -29,7 +30,7 @@ def study(problem: Problem, trained: Trained) -> Findings:
         sizes = np.sqrt(variances * np.square(predictor.weights).mean(axis=1))
         return Findings(ranked(matrix.names(), sizes), estimates=estimates)
 
-    parts = predictor.contributions(rows, Notes())
+    parts = column_shares(predictor, rows)
     means = {column: shares @ part for column, part in parts.items()}
     sizes = np.sqrt([np.mean(shares @ np.square(part - means[column])) for column, part in parts.items()])
     centres = {column: tuple(mean.tolist()) for column, mean in means.items() if column not in schema.names("text")}

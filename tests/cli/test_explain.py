@@ -1,0 +1,117 @@
+import shlex
+
+import numpy as np
+import polars as pl
+import pytest
+
+# term: (estimate, standard error), as recomputed to convergence from each published data set
+ADMISSIONS = {
+    "intercept": (-3.989979073, 1.139950962),
+    "gre": (0.002264425786, 0.001093997658),
+    "gpa": (0.8040375493, 0.3318193046),
+    "rank=2": (-0.675442928, 0.3164896633),
+    "rank=3": (-1.340203916, 0.3453064234),
+    "rank=4": (-1.551463677, 0.4178316375),
+}
+HEART = {
+    "intercept": (-4.12959973, 0.9641871825),
+    "sbp": (0.005760676691, 0.005632669785),
+    "tobacco": (0.07952563069, 0.02621530255),
+    "ldl": (0.184779334, 0.05741239206),
+    "famhist=Present": (0.9391854892, 0.2248737124),
+    "obesity": (-0.03454343376, 0.02910577325),
+    "alcohol": (0.0006065017264, 0.00445505704),
+    "age": (0.04254120986, 0.01017534872),
+}
+BALANCE = {"intercept": (-10.65133062, 0.3611687253), "balance": (0.005498916935, 0.0002203762372)}
+DEFAULT = {
+    "intercept": (-10.86904521, 0.4922726497),
+    "balance": (0.005736505266, 0.0002319044257),
+    "income": (3.033450119e-6, 8.202765619e-6),
+    "student=Yes": (-0.6467758082, 0.2362569264),
+}
+ENDOMETRIAL = {
+    "intercept": (3.774559714, 1.488691663, 1.0825371, 7.20928050),
+    "NV": (2.929273353, 1.550763729, 0.6097244, 7.85463171),
+    "PI": (-0.03475175987, 0.03957814735, -0.1244587, 0.04045547),
+    "EH": (-2.604163925, 0.7760176425, -4.3651832, -1.23272106),
+}
+
+
+@pytest.fixture
+def published(public_data):
+    return lambda name: shlex.quote(str(public_data / "reference-logit" / name))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "table", "fit"),
+    [
+        (
+            "binary.csv",
+            "--label admit --category rank",
+            ADMISSIONS,
+            {"null_deviance": 499.98, "deviance": 458.52, "aic": 470.52},
+        ),
+        (
+            "SAheart.data",
+            "--label chd --drop row.names --drop adiposity --drop typea",
+            HEART,
+            {"null_deviance": 596.11, "deviance": 483.17, "aic": 499.17},
+        ),
+        ("Default.csv", "--label default --drop student --drop income", BALANCE, {}),
+        ("Default.csv", "--label default", DEFAULT, {"log_likelihood": -785.77, "deviance": 1571.54, "aic": 1579.54}),
+    ],
+    ids=["admissions", "heart", "balance", "default"],
+)
+def test_published_tables(shell, published, name, options, table, fit):
+    shell(f"train {published(name)} {options} --plain --C inf -o m.odds")
+    found = shell.json("explain m.odds")
+    assert {term["term"]: (term["weight"], term["std_error"]) for term in found["terms"]} == {
+        term: pytest.approx(values, rel=1e-6) for term, values in table.items()
+    }
+    assert {key: round(found[key], 2) for key in fit} == fit
+    assert all(0 <= term["p_value"] <= 1 for term in found["terms"])
+
+
+def test_separation_is_named_and_firth_gives_the_published_intervals(shell, published):
+    train = f"train {published('endometrial.csv')} --label HG --plain -o m.odds"
+    message = shell.refusal(f"{train} --C inf")
+    assert "'NV'" in message and "--firth" in message and "PI" not in message
+    shell(f"{train} --firth")
+    terms = {term["term"]: term for term in shell.json("explain m.odds")["terms"]}
+    for name, (weight, error, *interval) in ENDOMETRIAL.items():
+        assert (terms[name]["weight"], terms[name]["std_error"]) == pytest.approx((weight, error), rel=1e-6)
+        assert [terms[name]["low"], terms[name]["high"]] == pytest.approx(interval, abs=1e-4 * error)
+
+
+def test_collinear_columns_are_named_and_get_no_standard_error(shell):
+    pl.read_csv("customers.csv").with_columns(months=12 * pl.col("seats") + 1).write_csv("twice.csv")
+    shell("train twice.csv --label churned --plain --C inf -o m.odds")
+    found = shell.json("explain m.odds")
+    assert [term["term"] for term in found["terms"] if "std_error" not in term] == ["intercept", "seats", "months"]
+    assert "'seats', 'months' are not unique" in shell("explain m.odds").stderr
+
+
+def test_a_penalised_model_has_labelled_intervals_and_no_p_values(shell):
+    terms = shell.json("explain churn.odds")["terms"]
+    assert all(term["low"] < term["weight"] < term["high"] and "p_value" not in term for term in terms)
+    assert all(term["odds_ratio"] == pytest.approx(np.exp(term["weight"])) for term in terms)
+    brief, whole = shell("explain churn.odds").stdout, shell("explain churn.odds --all").stdout
+    assert "Laplace" in brief and "odds ratio" in brief
+    assert all(term["term"] in whole for term in terms)
+
+
+def test_each_rows_reasons_sum_to_its_log_odds(shell):
+    rows = shell.json("explain churn.odds new-customers.csv")["rows"]
+    chances = [row["p_yes"] for row in shell.json("predict churn.odds new-customers.csv")["predictions"]]
+    totals = np.array([row["base"] + sum(reason["contribution"] for reason in row["reasons"]) for row in rows])
+    assert 1 / (1 + np.exp(-totals)) == pytest.approx(chances, rel=1e-12)
+    assert len(shell("explain churn.odds new-customers.csv").stdout.splitlines()) == len(rows) + 2
+
+
+def test_control_codes_in_the_data_are_shown_not_obeyed(shell):
+    pl.DataFrame({"c\x1b[2J": ["a\x1b]0;x\x07", "b"] * 20, "y": [0, 1, 0, 1, 1] * 8}).write_csv("odd.csv")
+    shell("train odd.csv --label y -o m.odds")
+    for command in ("explain m.odds", "explain m.odds odd.csv"):
+        shown = shell(command).stdout
+        assert r"c\x1b[2J" in shown and "\x1b" not in shown and "\x07" not in shown
