@@ -31,6 +31,7 @@ def direct_method(shards: Shards, n_terms: int, *, needed: bool) -> type[NormalE
     return DualEquations if wide else NormalEquations
 
 
+@serial_blas()
 def least_squares(
     shards: Shards, penalty: Penalty, *, intercept: bool = True, tol: float = 1e-6, max_iter: int = 1000
 ) -> LeastSquares:
@@ -40,9 +41,8 @@ def least_squares(
     if method is DualEquations and uniform and (solution := DualEquations(shards, intercept).solve(l2[0], tol)):
         return LeastSquares(_as_fit(solution, tol, unique=l2[0] > 0))
     if method is NormalEquations or (method and not l2.all() and shards.layout.n_columns <= _LARGEST_SYSTEM):
-        with serial_blas():
-            equations = NormalEquations(shards, l2, intercept)
-            solution = equations.solve(tol)
+        equations = NormalEquations(shards, l2, intercept)
+        solution = equations.solve(tol)
         return LeastSquares(_as_fit(solution, tol, unique=equations.factor.null.size == 0), (equations, solution))
     return LeastSquares(solve(shards, Squared(), penalty, intercept=intercept, tol=tol, max_iter=max_iter))
 

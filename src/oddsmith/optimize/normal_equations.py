@@ -93,7 +93,7 @@ class NormalEquations:
         layout = self.shards.layout
         few = layout.n_rows * layout.n_columns <= _FEW_ENTRIES
         if few or not excess < tol * objective:
-            parameters, objective, excess = self._refine(parameters, exact=few or self.condition == np.inf)
+            parameters, objective, excess = self._refine(parameters, tol, exact=few or self.condition == np.inf)
         gap = relative_gap(excess, objective, self._scale(parameters), tol)
         factor = Factor(self.centring.undo(root), self.centring.undo_null(null))
         return Solution(self.centring.undo(parameters)[:, 0], objective, gap, factor)
@@ -110,6 +110,10 @@ class NormalEquations:
         """The size of what cancels in the residuals."""
         return float(np.sqrt(self.squares) + self.norms @ np.abs(parameters[:, 0]))
 
+    def _rounding(self, parameters: Array) -> float:
+        """What rounding the parameters can add to the objective, near the optimum."""
+        return (EPSILON * self._scale(parameters)) ** 2
+
     def _bound(self, parameters: Array) -> tuple[float, float]:
         """The objective, and a bound on its excess that allows for the worst rounding in the first pass's sums."""
         gradient = self.hessian @ parameters - self.moments
@@ -121,7 +125,7 @@ class NormalEquations:
         rounding = (self.shards.layout.n_rows + size) * EPSILON * scale * np.sqrt(size * self.condition)
         return objective, float(np.linalg.norm(self.factor.root.T @ gradient) + rounding) ** 2
 
-    def _refine(self, parameters: Array, exact: bool) -> tuple[Array, float, float]:
+    def _refine(self, parameters: Array, tol: float, exact: bool) -> tuple[Array, float, float]:
         """Newton steps until one gains nothing. The excess is ½ gᵀH⁻¹g; twice that allows for H's rounding."""
         root, before = self.factor.root, np.inf
         for steps in range(_MOST_REFINEMENTS + 1):
@@ -129,6 +133,8 @@ class NormalEquations:
             whitened = root.T @ gradient
             excess = float(np.vdot(whitened, whitened))
             refined = parameters - root @ whitened
+            if self.condition <= _ONE_PASS_LOSS and (bound := excess + self._rounding(refined)) <= tol * value:
+                return refined, value, bound  # so good a factor leaves nothing for another step
             if excess >= before / 16 or steps == _MOST_REFINEMENTS or np.array_equal(refined, parameters):
                 break
             parameters, before = refined, excess
