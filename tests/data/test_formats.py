@@ -5,6 +5,7 @@ import random
 import struct
 import sys
 import tracemalloc
+from decimal import Decimal
 
 import numpy as np
 import polars as pl
@@ -52,6 +53,25 @@ def test_random_libsvm_files_match_scikit_learn_to_the_last_bit(seed, tmp_path):
     assert table.matrix.nnz == expected.nnz
     assert (table.matrix != expected[:, table.indices]).nnz == 0
     assert table.cells["label"].cast(float).to_list() == labels.tolist()
+
+
+def test_libsvm_values_are_rounded_as_python_rounds_them(saved):
+    rng = random.Random(0)
+    words = [f"{rng.uniform(-1, 1) * 10.0 ** rng.randrange(-9, 9):.{rng.randrange(1, 21)}g}" for _ in range(40_000)]
+    ties = [Decimal(2**52 + rng.randrange(2**52)) + Decimal(half) for half in ("0.5", "0.49", "0.51") * 300]
+    words += [
+        *map(str, ties),
+        "9007199254740993",
+        "0.000",
+        "00.10",
+        "1e-22",
+        "1e-23",
+        "1e-400",
+        "1E5",
+        "0." + "0" * 30 + "1",
+    ]
+    table = read(saved("".join(f"1 1:{word}\n" for word in words), "a.svm"))
+    assert table.matrix.data.tolist() == list(map(float, words))
 
 
 def test_a_large_libsvm_index_costs_no_memory(saved, learnt):

@@ -19,7 +19,7 @@ from oddsmith.data.inference import learn_schema
 from oddsmith.data.options import Reading
 from oddsmith.data.sources import batches, read
 
-TABLE = 'x,day,text,label\n1.5,2024-01-31,"a ""b"",\nc",p\n-2,13/02/2024,d e,q\nNA,,f,p\n"1,5e3",1 May 2020,g,q\n'
+TABLE = 'x,day,text,label\n1.5,2024-01-31,"a ""b"",\nc",p\n-2,13/02/2024,d e,q\nNA,,f,p\n"1,234.5",1 May 2020,g,q\n'
 PIECES = [
     *(bytes([byte]) for byte in b'""\n\n\r,;\t| :#-.e0{}[]\'\\\0\xff\x1f'),
     *(
@@ -70,6 +70,7 @@ def fuzz(rounds, seed, folder):
     for kind, sample in samples():
         path.write_bytes(sample)
         trained = learn_schema(read(path))
+        trained.apply(read(path), labelled=True)
         for _ in range(rounds):
             path.write_bytes(data := damage(sample, rng))
             reading, schema = Reading(format=rng.choice([kind, None])), rng.choice([trained, None])

@@ -189,6 +189,27 @@ def test_a_headerless_file_may_lack_its_label(saved, learnt, contents):
         schema.apply(read(saved("5,b\n"), schema=schema), labelled=True)
 
 
+def test_numbered_columns_are_never_matched_by_accident(saved, learnt, contents):
+    frame = pd.DataFrame([["p", 1.5, 7], ["q", 2.5, 8], ["p", 3.5, 9]])
+    headerless = saved(frame.to_csv(header=False, index=False), "headerless.csv")
+    schema, rows = learnt(headerless, "1")
+    assert contents(schema.apply(read(frame, schema=schema))) == contents(rows)
+    schema, rows = learnt(frame, "0")
+    assert contents(schema.apply(read(saved(frame.to_csv(index=False)), schema=schema))) == contents(rows)
+    with pytest.raises(DataError, match="no header that names the model's columns"):
+        schema.apply(read(headerless, schema=schema))
+
+
+def test_a_word_in_most_rows_does_not_hide_a_measurement(saved, learnt):
+    with pytest.raises(DataError, match="found 'unknown'"):
+        learnt(saved(text_of({"x": ["unknown"] * 500 + [n / 4 for n in range(30)]})))
+
+
+def test_blank_lines_in_a_single_column_are_reported(saved):
+    table = read(saved('x\n1\n\n""\n2\n\n'))
+    assert (table.cells["x"].to_list(), list(table.notes)) == (["1", "", "2"], ["Skipped blank lines (1 row)."])
+
+
 def test_weights_groups_and_times(saved, learnt):
     path = saved("x,w,who,day,y\n1,2,a,2024-01-02,p\n2,0,b,2024-01-03,r\n3,.5,a,2024-01-01,q\n4,1,,,q\n5,1,,,p\n")
     schema, rows = learnt(path, "y", weight="w", group="who", time="day")

@@ -98,6 +98,10 @@ def test_a_measurement_is_told_from_classes(labels, task, learnt):
     assert any("is a measurement" in note for note in schema.notes) == (task == "regress")
 
 
+def test_the_name_label_does_not_make_prices_classes(learnt):
+    assert learnt(labelled([1000 * RNG.randrange(50, 400) for _ in range(2000)], "label"))[0].label.task == "regress"
+
+
 def test_the_task_can_be_dictated(learnt):
     assert learnt(labelled([1, 2, 3] * 4), "y", task="regress")[1].targets.tolist() == [1, 2, 3] * 4
     assert learnt(labelled([0.5, 1, 2] * 4), "y", task="classify")[0].label.classes == ["0.5", "1", "2"]

@@ -1,6 +1,7 @@
 """Cells as dates: days since 1970-01-01, with the time of day as a fraction."""
 
 import datetime
+import re
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -25,7 +26,9 @@ _DATE = (
     r"\s?(?<half>[ap]m)?\s?(?:z|utc|gmt)?(?:(?<sign>[-+])(?<zone>[0-9]{2}):?(?<zone_minute>[0-9]{2})?)?)?$"
 )
 _VERSION = r"^(?:[0-9]\.[0-9]{1,2}|[0-9]{2}\.[0-9])\.[0-9]{2}$"  # 1.2.10 is no date, though 01.02.10 is
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d:\d\d(?:\.\d+)?(Z?))?")
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
+_YEAR_1000 = datetime.date(1000, 1, 1).toordinal() - _EPOCH  # Polars would take 01-02-03 for a day in the year 1
 
 
 def is_dated(cells: pl.Series) -> bool:
@@ -75,6 +78,20 @@ def read_both_ways(cells: pl.Series, missing: Collection[str]) -> TwoReadings:
     )
 
 
+def _typed_days(cells: pl.Series) -> Array:
+    days, microseconds = np.divmod(cells.dt.epoch("us").cast(pl.Float64).to_numpy(), 86_400e6)
+    return days + microseconds / 1e6 / 86_400
+
+
+def read_iso(cells: pl.Series) -> Array | None:
+    """The quick way, for cells that are all null or written alike as 2024-12-31, with or without a time."""
+    if not (shape := _ISO.fullmatch(str(cells.drop_nulls().first()))):
+        return None
+    layout = f"%Y-%m-%d{shape[1]}%H:%M:%S%.f{shape[2]}" if shape[1] else "%Y-%m-%d"
+    days = _typed_days(cells.str.to_datetime(layout, time_unit="us", strict=False, cache=False))
+    return days if np.count_nonzero(days >= _YEAR_1000) == cells.count() else None
+
+
 def _read_written(table: Table, cells: pl.Series, order: str, missing: Collection[str]) -> Array:
     distinct = cells.unique(maintain_order=True)
     readings = read_both_ways(distinct, missing)
@@ -98,10 +115,10 @@ def _read_written(table: Table, cells: pl.Series, order: str, missing: Collectio
 def read_dates(table: Table, cells: pl.Series, order: str, missing: Collection[str]) -> Array:
     """A column as float64 days with NaN for missing. `order` is the one that training found, if any."""
     if is_dated(cells):
-        days, microseconds = np.divmod(cells.dt.epoch("us").cast(pl.Float64).to_numpy(), 86_400e6)
-        return days + microseconds / 1e6 / 86_400
+        return _typed_days(cells)
     cells = as_strings(cells)
     if len(cells) <= FEW_ROWS and not missing:
         with suppress(ValueError, TypeError):
             return np.array([datetime.date.fromisoformat(cell).toordinal() - _EPOCH for cell in cells.to_list()], float)
-    return _read_written(table, cells.fill_null(""), order, missing)
+    days = None if missing else read_iso(cells)
+    return _read_written(table, cells.fill_null(""), order, missing) if days is None else days

@@ -1,14 +1,25 @@
 """Read CSV and its relatives. Every row is accounted for: it is in the table, in a note, or in an error."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain
+from operator import call
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from oddsmith.core.errors import DataError
+from oddsmith.core.threads import parallel_map
 from oddsmith.data.dialect import SAMPLE_ROWS, Dialect, sniff
-from oddsmith.data.furniture import blank_rows, is_blank, note_titles, without_repeated_headers, without_totals
+from oddsmith.data.furniture import (
+    blank_rows,
+    is_blank,
+    note_titles,
+    without_blank_lines,
+    without_repeated_headers,
+    without_totals,
+)
 from oddsmith.data.header import Expected
 from oddsmith.data.options import Reading
 from oddsmith.data.quoting import Records, records
@@ -16,18 +27,22 @@ from oddsmith.data.streams import Lines, Turns, as_lines, decode
 from oddsmith.data.table import Origin, Table
 from oddsmith.data.terminal import counted
 
+_MISTAKEN = (b"x", b"(", b"\x1f", b"\xef")  # Polars takes some such starts for compressed data, or a byte-order mark
+_LARGE_BYTES = 1 << 20
+
 
 def split_cells(block: Records, separator: str, width: int) -> pl.DataFrame:
     """`width` cells of each record. Polars refuses a longer record, and fills a shorter one with nulls."""
-    names = [str(position) for position in range(width)]
-    # With a header of its own, the block cannot be mistaken for compressed data, or for a narrower table.
+    disguise = block.data.startswith(_MISTAKEN)
     return pl.read_csv(
-        (separator * (width - 1) + "\n").encode() + block.data,
+        b"\n" + block.data if disguise else block.data,
         has_header=False,
+        skip_lines=int(disguise),
         separator=separator,
         quote_char='"' if len(block.quotes) else None,
-        schema=dict.fromkeys(names, pl.String),
-    ).slice(1)
+        schema=dict.fromkeys(map(str, range(width)), pl.String),
+        missing_columns="insert",
+    )
 
 
 def _ragged(block: Records, row: int, dialect: Dialect, name: str) -> DataError:
@@ -48,7 +63,7 @@ def _parse(block: Records, dialect: Dialect, name: str) -> Table:
     width = len(dialect.names)
     try:
         cells = split_cells(block, dialect.separator, dialect.padded_width)
-    except pl.exceptions.ComputeError:
+    except (pl.exceptions.ComputeError, pl.exceptions.SchemaError):
         decode(as_lines(block.data, int(block.lines[0])), name)
         widths = block.widths(dialect.separator)
         if (excessive := widths > 2 * width + 8).any():
@@ -63,11 +78,23 @@ def _parse(block: Records, dialect: Dialect, name: str) -> Table:
         faulty |= (block.widths(dialect.separator) < width) & ~blank
     if faulty.any():
         raise _ragged(block, int(faulty.argmax()), dialect, name)
-    cells = pl.DataFrame([series.alias(title) for series, title in zip(cells, dialect.names, strict=False)])
+    cells = pl.DataFrame(cells.get_columns()[:width]) if cells.width > width else cells
+    cells.columns = dialect.names
     table = Table(
         cells, [Origin(name, block.lines)], headerless=not dialect.header, semicolons=dialect.separator == ";"
     )
-    return without_repeated_headers(table.where(~blank))
+    return without_repeated_headers(without_blank_lines(table, blank))
+
+
+def _parse_all(blocks: Iterator[Records], dialect: Dialect, name: str, turns: Turns) -> Iterator[Table | None]:
+    """While one block is parsed, the next is read, unzipped and checked."""
+    block = next(blocks, None)
+    while block:
+        jobs: list[Callable[[], Any]] = [partial(next, blocks, None)]
+        if turns.mine():
+            jobs.append(partial(_parse, block, dialect, name))
+        block, *tables = parallel_map(call, jobs) if len(block.data) > _LARGE_BYTES else [job() for job in jobs]
+        yield tables[0] if tables else None
 
 
 def opening_lines(blocks: Iterator[Lines]) -> Lines:
@@ -87,6 +114,6 @@ def read_delimited(
     lines = chain([head.after(dialect.skipped)], blocks)
     del head
     cut = records(lines, dialect.separator, len(dialect.names), name, bare=dialect.bare)
-    for table in without_totals(_parse(block, dialect, name) if turns.mine() else None for block in cut):
+    for table in without_totals(_parse_all(cut, dialect, name, turns)):
         note_titles(table.notes, dialect.titles)
         yield table

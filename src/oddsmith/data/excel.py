@@ -30,7 +30,7 @@ def _first_rows(cells: pl.DataFrame) -> list[Row]:
 
 
 def _main_sheet(stream: Stream, expected: Expected) -> tuple[pl.DataFrame, str, list[str]]:
-    """The cells and name of the first visible sheet with the expected header, else of the largest; the others' names."""
+    """The cells and name of the first visible sheet with the expected header, else of the largest; the other names."""
     try:
         import fastexcel
     except ImportError:

@@ -22,14 +22,21 @@ def blank_rows(cells: pl.DataFrame) -> Array:
     """Which rows hold nothing. Each column is looked at only in the rows that the others left in doubt."""
     if cells.width == 1:  # here `""` is the only way to write a row whose value is missing
         return is_blank(cells.to_series()) & (cells.to_series() != "").fill_null(True).to_numpy()
-    blank = is_blank(cells.to_series()).copy()
+    blank = (cells.to_series() < "!").fill_null(True).to_numpy(writable=True)  # quick, and true of all blank cells
     rows = np.flatnonzero(blank)
-    for position in range(1, cells.width):
+    for position in range(cells.width):
         if len(rows) == 0:
             break
         blank[rows] = is_blank(cells.to_series(position).gather(rows))
         rows = rows[blank[rows]]
     return blank
+
+
+def without_blank_lines(table: Table, blank: Array) -> Table:
+    """In a single column a blank line might have been meant as a row, so there the user is told."""
+    if table.cells.width == 1 and not blank.all():
+        table.notes.add("Skipped blank lines", int(blank[: len(blank) - blank[::-1].argmin()].sum()))
+    return table.where(~blank)
 
 
 def note_titles(notes: Notes, titles: list[str]) -> None:

@@ -47,7 +47,11 @@ def usual_width(rows: Sequence[Row]) -> tuple[int, int]:
 def named_row(rows: Sequence[Row], expected: Expected) -> int | None:
     """The row that holds most of the expected names, unless it looks as if a name were just one of the values."""
     keys = {name_key(name) for name in expected.names or USUAL_LABELS if not name.isdigit()}
-    hits = [keys.intersection(name_key(cell) for cell in row if len(cell) <= _LONGEST_NAME) for row in rows[:30]]
+    hits = []
+    for row in rows[:30] if keys else ():
+        hits.append(keys.intersection(name_key(cell) for cell in row if len(cell) <= _LONGEST_NAME))
+        if len(hits) == 1 and hits[0] and _filled_width(row) > 2:
+            return 0
     if not any(hits):
         return None
     best = max(range(len(hits)), key=lambda row: (len(hits[row]), _filled_width(rows[row])))
@@ -88,12 +92,19 @@ def _is_comment(row: Row, width: int) -> bool:
     return len(row) != width and row[0].startswith("#")
 
 
+def _lists_names(row: Row, expected: Expected) -> bool:
+    """Whether a row is a model's own header, which may consist of numbers."""
+    return len(row) == len(set(row)) >= max(len(expected.names) - 1, 2) and set(row) <= set(expected.names)
+
+
 def find_start(rows: Sequence[Row], header: bool | None, expected: Expected) -> Start:
     """`rows` are the first few, with their cells trimmed. At least one is not blank."""
     rows = rows[: max(position for position, row in enumerate(rows) if any(row)) + 1]
     width, _ = usual_width(rows)
     filled = max(map(_filled_width, (row for row in rows if len(row) == width)))
-    start = named_row(rows, expected) if header is not False and not expected.width else None
+    start = None
+    if header is not False and not expected.width:
+        start = 0 if _lists_names(rows[0], expected) else named_row(rows, expected)
     if start is None:
         start = _skip_titles(rows, filled)
         if header is None:

@@ -201,7 +201,8 @@ class _Learner:
                 )
             elif column.kind == "category" and (alike := self.surveys[column.name].look_alikes()):
                 self.notes.add(
-                    f"In {quoted(column.name)}, {listed(alike, 6)} are separate levels. If some are one, spell them alike"
+                    f"In {quoted(column.name)}, {listed(alike, 6)} are separate levels. "
+                    "If some are one, spell them alike"
                 )
         for reason, names in left_out.items():
             self.notes.add(f"Left out {listed(names, 8)}, because {reason if len(names) == 1 else 'each' + reason[2:]}")

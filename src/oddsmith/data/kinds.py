@@ -58,7 +58,7 @@ def _judge_numbers(name: str, survey: Survey, first: bool, alone: bool) -> Verdi
 
 
 def _judge_mixture(name: str, survey: Survey, alone: bool) -> Verdict:
-    """Mostly numbers. As a number column, its words will be refused by name."""
+    """Numbers, and some words. As a number column, its words will be refused by name."""
     strays = survey.filled - survey.numbers
     codes = sum(_CODE.fullmatch(stray) is not None for stray in survey.strays) >= 4 or (survey.padded and survey.whole)
     ranks = len(survey.number_values) <= 10 and strays > max(2, survey.filled / 20)  # such as 1, 2, 3, "more"
@@ -102,7 +102,7 @@ def judge(name: str, survey: Survey, *, first: bool, alone: bool) -> Verdict:
         return _judge_numbers(name, survey, first, alone)
     if 2 * survey.dates > survey.filled:
         return Verdict("date")
-    if 2 * survey.numbers > survey.filled:
+    if 2 * survey.numbers > survey.filled or (len(survey.number_values) > 10 and len(survey.strays) <= 3):
         return _judge_mixture(name, survey, alone)
     mixed = 5 * survey.numbers > survey.filled and len(survey.number_values) > 10
     return _judge_words(name, survey, alone, f"it mixes numbers with {listed(sorted(survey.strays), 3)}" * mixed)

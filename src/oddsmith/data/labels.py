@@ -125,10 +125,12 @@ class LabelSurvey:
             return False
         if not survey.whole or 2 * len(counts) > survey.filled:
             return True
-        if len(counts) <= 20 or {"class", "label", "category", "id", "code"}.intersection(name_words(name)):
+        if len(counts) <= 20 or {"class", "category", "id", "code"}.intersection(name_words(name)):
             return False
+        # Classes are numbered in turn from 0 or 1. So are counts, but those thin out towards the top.
         numbered_in_turn = survey.low in (0, 1) and len(counts) > 0.98 * (survey.high - survey.low + 1)
-        return not (numbered_in_turn and min(counts.values()) >= statistics.median(counts.values()) / 10)
+        thins_out = min(counts.values()) < statistics.median(counts.values()) / 10
+        return not numbered_in_turn or (thins_out and "label" not in name_words(name))
 
     def classes(self, name: str, exact: bool, notes: Notes) -> Label:
         spellings = self._real_spellings(exact, notes)

@@ -8,99 +8,15 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from oddsmith.core.errors import DataError
-from oddsmith.core.jit import kernel
 from oddsmith.core.threads import even_ranges, parallel_map
 from oddsmith.core.types import CSR, Array
+from oddsmith.data.libsvm_scan import scan
 from oddsmith.data.limits import MAX_INDEX
 from oddsmith.data.streams import Lines, Turns, decode
 from oddsmith.data.table import Origin, Table
 from oddsmith.data.terminal import quoted
 
-_LF, _SPACE, _HASH, _COLON, _MINUS, _PLUS, _POINT, _ZERO, _NINE, _Q, _I, _D = b"\n #:-+.09qid"
-_POWERS_OF_TEN = np.array([float(10**power) for power in range(16)])
 _PIECE_BYTES = 1 << 19
-
-
-@kernel(inline=True)
-def _ends_word(byte: int) -> bool:
-    return byte <= _SPACE or byte == _HASH
-
-
-@kernel(inline=True)
-def _digits(text: Array, at: int, value: int) -> tuple[int, int]:
-    """Append a run of digits to `value`. Past 18 digits it wraps round, so callers check how many there were."""
-    while _ZERO <= text[np.uint64(at)] <= _NINE:
-        value, at = 10 * value + (text[np.uint64(at)] - _ZERO), at + 1
-    return at, value
-
-
-@kernel(inline=True)
-def _short_decimal(text: Array, at: int) -> tuple[int, float]:
-    """A number of up to 15 digits and no exponent, which one division rounds correctly. NaN for anything else."""
-    sign = text[at]
-    start = at + ((sign == _MINUS) | (sign == _PLUS))
-    at, digits = _digits(text, start, 0)
-    count, places = at - start, 0
-    if text[at] == _POINT:
-        end, digits = _digits(text, at + 1, digits)
-        places, at = end - at - 1, end
-    if not (0 < count + places <= 15 and _ends_word(text[at])):
-        return at, np.nan
-    value = digits / _POWERS_OF_TEN[places] if places else float(digits)
-    return at, -value if sign == _MINUS else value
-
-
-@kernel(inline=True)
-def _copy_word(text: Array, at: int, words: Array, size: int) -> tuple[int, int]:
-    while not _ends_word(text[at]):
-        words[size] = text[at]
-        at, size = at + 1, size + 1
-    words[size] = _LF
-    return at, size + 1
-
-
-@kernel
-def _scan(
-    text: Array, counts: Array, indices: Array, values: Array, labels: Array, deferred: Array
-) -> tuple[int, int, int, int]:
-    """Parse lines that end in LF, which stops every loop. `counts` gets each line's pairs, or -1 if it is blank.
-
-    Labels, and the values that need a full parser, are copied out one to a line; such a value is left as NaN.
-    Returns the position of the first bad word or else -1, and how much of `values`, `labels` and `deferred` is used.
-    """
-    at = pairs = label_size = deferred_size = 0
-    for line in range(len(counts)):
-        first_pair, first_word, labelled = pairs, True, False
-        while True:
-            while text[at] <= _SPACE and text[at] != _LF:
-                at += 1
-            if _ends_word(text[at]):
-                break
-            start = at
-            at, index = _digits(text, start, 0)
-            if text[at] == _COLON and 0 < at - start <= 18 and index <= MAX_INDEX and not _ends_word(text[at + 1]):
-                start = at + 1
-                at, value = _short_decimal(text, start)
-                if np.isnan(value):
-                    at, deferred_size = _copy_word(text, start, deferred, deferred_size)
-                indices[pairs], values[pairs] = index, value
-                pairs += 1
-            elif first_word and text[at] != _COLON:
-                at, label_size = _copy_word(text, start, labels, label_size)
-                labelled = True
-            elif text[start] == _Q and text[start + 1] == _I and text[start + 2] == _D and text[start + 3] == _COLON:
-                at, _ = _digits(text, start + 4, 0)
-            else:
-                return start, pairs, label_size, deferred_size
-            first_word = False
-        while text[at] != _LF:
-            at += 1
-        at += 1
-        counts[line] = -1 if first_word else pairs - first_pair
-        if not (first_word or labelled):
-            labels[label_size] = _LF
-            label_size += 1
-    return -1, pairs, label_size, deferred_size
 
 
 def _bad_word(place: str, word: str) -> DataError:
@@ -111,7 +27,7 @@ def _bad_word(place: str, word: str) -> DataError:
 
 
 def _words(text: Array) -> pl.Series:
-    """The words that `_scan` copied out."""
+    """The words that `scan` copied out."""
     return pl.read_lines(b"\n" + text.tobytes()).to_series().slice(1)
 
 
@@ -119,10 +35,10 @@ def _parse_piece(block: Lines, name: str, span: tuple[int, int]) -> tuple[Array,
     """For some of a block's lines: their numbers of pairs, their indices and values, and their labels' bytes."""
     start = block.ends[span[0] - 1] + 1 if span[0] else 0
     text = np.frombuffer(block.data, np.uint8)[start : block.ends[span[1] - 1] + 1]
-    room = np.count_nonzero(text == _COLON)
+    room = np.count_nonzero(text == ord(":"))
     counts, indices, values = np.empty(span[1] - span[0], np.int64), np.empty(room, np.int64), np.empty(room)
     labels, deferred = np.empty_like(text), np.empty_like(text)
-    bad, pairs, label_size, deferred_size = _scan(text, counts, indices, values, labels, deferred)
+    bad, pairs, label_size, deferred_size = scan(text, counts, indices, values, labels, deferred)
     if bad >= 0:
         word = text[bad : bad + 200].tobytes().split()[0].decode(errors="replace")
         raise _bad_word(f"{name}, line {block.line_at(start + bad)}", word)

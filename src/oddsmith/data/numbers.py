@@ -88,12 +88,21 @@ def read_plain(table: Table, cells: pl.Series, missing: Collection[str]) -> Arra
         if first != first.strip():
             cells = cells.str.strip_chars()
     values = cells.cast(pl.Float64, strict=False)
-    if values.null_count() > cells.null_count():
-        others = cells.filter(values.is_null()).unique()
-        if len(others) > 32 or not all(is_missing(cell, missing) for cell in others.to_list()):
-            return None
-    table.numbers[cells.name] = values.to_numpy()
-    return table.numbers[cells.name]
+    numbers = values.to_numpy()
+    if (failed := values.null_count() - cells.null_count()) and not _only_marks(cells, numbers, failed, missing):
+        return None
+    table.numbers[cells.name] = numbers
+    return numbers
+
+
+def _only_marks(cells: pl.Series, numbers: Array, failed: int, missing: Collection[str]) -> bool:
+    """Whether the cells that failed to parse all mark a missing value. Mostly one mark accounts for them all."""
+    absent = np.isnan(numbers)
+    mark = cells[int(absent.argmax())]
+    if mark is not None and "nan" not in mark.lower() and (cells == mark).sum() == failed:
+        return is_missing(mark, missing)
+    others = cells.filter(absent).unique()
+    return len(others) <= 32 and all(is_missing(cell, missing) for cell in others.to_list())
 
 
 def _is_float(cell: str) -> bool:

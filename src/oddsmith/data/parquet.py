@@ -16,7 +16,8 @@ def read_parquet(stream: Stream, size: int, turns: Turns) -> Iterator[Table]:
         scan = pl.scan_parquet(source, glob=False, hive_partitioning=False)
         stored_index = [name for name in scan.collect_schema() if name.startswith("__index_level_")]  # from pandas
         scan, first = scan.drop(stored_index), 1
-        for frame in scan.collect_batches(chunk_size=max(size // (8 * len(scan.collect_schema()) + 64), 1)):
+        rows = max(size // (8 * len(scan.collect_schema()) + 256), size >> 10, 1)
+        for frame in scan.collect_batches(chunk_size=rows):
             if turns.mine():
                 yield tidy_frame(frame, numbered_rows(stream.name, frame.height, first))
             first += frame.height

@@ -43,7 +43,7 @@ _UNCLOSED = re.compile(rb'"(?:[^"]++|"")*+\Z')
 
 
 def _outside(quotes: Array, marks: Array) -> Array:
-    return marks[np.searchsorted(quotes, marks) % 2 == 0] if len(quotes) else marks
+    return marks[np.searchsorted(quotes, marks) & 1 == 0] if len(quotes) else marks
 
 
 def _by_the_book(data: bytes, quotes: Array, separator: str) -> bool:
@@ -51,7 +51,7 @@ def _by_the_book(data: bytes, quotes: Array, separator: str) -> bool:
     borders = np.zeros(256, bool)
     borders[[ord(separator), QUOTE, LF, CR]] = True
     text = np.frombuffer(data, np.uint8)  # it ends in LF, which is also what precedes position 0
-    return bool(borders[text[quotes[::2] - 1]].all() and borders[text[quotes[1::2] + 1]].all())
+    return bool(borders.take(text.take(quotes[::2] - 1)).all() and borders.take(text[1:].take(quotes[1::2])).all())
 
 
 def _requote(lines: Lines, separator: str, name: str) -> Lines:
@@ -117,7 +117,12 @@ def records(blocks: Iterable[Lines], separator: str, width: int, name: str, *, b
         elif not _by_the_book(lines.data, quotes, separator):
             lines = _requote(lines, separator, name)
             quotes = positions(lines.data, QUOTE)
-        last_lines = np.flatnonzero(np.searchsorted(quotes, lines.ends) % 2 == 0)
+        if len(quotes) == 0:
+            pending = as_lines(b"", 0)
+            if lines.data:
+                yield Records(lines.data, lines.ends, np.arange(lines.first, lines.first + len(lines.ends)), quotes)
+            continue
+        last_lines = np.flatnonzero(np.searchsorted(quotes, lines.ends) & 1 == 0)
         pending = lines.after(last_lines[-1] + 1 if len(last_lines) else 0)
         if len(pending.data) > MAX_ROW_BYTES:
             raise row_too_long(f"{name}, line {pending.first}")

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from oddsmith.core.errors import DataError
+from oddsmith.core.threads import parallel_map
 from oddsmith.core.types import CSR, Array
 from oddsmith.data.dates import read_dates
 from oddsmith.data.header import Expected
@@ -19,7 +20,7 @@ from oddsmith.data.notes import Notes
 from oddsmith.data.numbers import proven_mark, read_numbers, read_plain
 from oddsmith.data.survey import require_small_cells
 from oddsmith.data.table import Table, select_indices
-from oddsmith.data.terminal import counted, quoted
+from oddsmith.data.terminal import counted, listed, quoted
 from oddsmith.data.words import is_scalar, levels, texts
 
 Item = TypeVar("Item")
@@ -31,11 +32,7 @@ _LAYOUTS = {"table": "a table", "sparse": "a LIBSVM file", "dense": "an IDX file
 
 def map_columns(function: Callable[[Item], Result], columns: Sequence[Item], table: Table) -> list[Result]:
     """`function` of each column, on all cores if the table is long enough to repay that."""
-    if table.n_rows < 10_000:
-        return [function(column) for column in columns]
-    from oddsmith.core.threads import parallel_map
-
-    return parallel_map(function, columns)
+    return parallel_map(function, columns) if table.n_rows >= 10_000 else [function(column) for column in columns]
 
 
 @dataclass(frozen=True)
@@ -102,8 +99,9 @@ class Schema:
             indices.ndim == 1 and indices.dtype.kind == "i" and (np.diff(indices) > 0).all()
         ):
             raise ValueError("the indices of the columns are not in order")
-        if len({column.name for column in self.columns}) < len(self.columns):
-            raise ValueError("two columns have the same name")
+        names = set(self.expected.names)
+        if len(names) <= len(self.columns) or (self.headerless and names != {str(n + 1) for n in range(len(names))}):
+            raise ValueError("the names of the columns clash")
 
     def kinds(self) -> dict[str, str]:
         if self.indices is not None:
@@ -165,8 +163,13 @@ class Schema:
         names = self.expected.names
         if table.texts and self.expected.text:
             found = {self.expected.text: "text"} | ({self.label.name: "label"} if "label" in table.columns else {})
-        elif self.headerless and table.headerless:
+        elif self.headerless and (table.headerless or "0" in table.columns):  # pandas numbers columns from 0
             found = self._locate_by_position(table, labelled)
+        elif table.headerless:
+            raise DataError(
+                f"{table.name} has no header that names the model's columns. Start it with a line of their names: "
+                f"{listed([column.name for column in self._used])}."
+            )
         else:
             found = match_names(names, table.columns)
         if absent := [column.name for column in self._used if column.name not in found]:
@@ -187,7 +190,7 @@ class Schema:
                 f"{table.name} has {counted(len(present), 'column')}, but the training file had {width:,} with its "
                 f"label in column {self.label.name}. With no header, the columns must be the same, in the same order."
             )
-        return {name: name for name in self.expected.names}
+        return {name: present[int(name) - 1] for name in self.expected.names}
 
     def _counting_rows(
         self, table: Table, found: dict[str, str], labelled: Array, notes: Notes

@@ -29,7 +29,7 @@ from oddsmith.data.table import Table, concatenate
 from oddsmith.data.terminal import listed
 from oddsmith.data.texts import LABEL_PREFIX, read_fasttext, read_folder, visible
 
-BATCH_BYTES = 16 * 2**20
+BATCH_BYTES = 4 * 2**20
 
 _EXTENSIONS = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".psv"), "csv"),
@@ -173,8 +173,9 @@ def _are_texts(source: Any, expected: Expected) -> bool:
 def _aligned(table: Table, first: Table) -> Table:
     """A later file's table, under the first file's column names."""
     found = match_names(first.columns, table.columns)
+    matched = set(found.values())
     differing = [name for name in first.columns if name not in found]
-    differing += [name for name in table.columns if name not in found.values()]
+    differing += [name for name in table.columns if name not in matched]
     if table.layout != first.layout or (table.layout == "dense" and np.size(table.indices) != np.size(first.indices)):
         raise DataError(f"{table.name} and {first.name} differ in format or size. Read only like files together.")
     if differing and table.origins[0].name != first.origins[0].name:
@@ -214,17 +215,13 @@ def batches(
     for path in paths:
         for table in _read_file(path, reading, expected, label, size, turns):
             if table.n_rows:
-                first = first or replace(table, cells=table.cells.clear(), matrix=_outline(table), numbers={})
+                first = first or table
                 yield replace(_aligned(table, first), reading=reading)
     if first is None and share[1] == 1:
         name = "Standard input" if paths == [STANDARD_INPUT] else ", ".join(map(str, paths[:3]))
         raise DataError(
             f"{name} has no rows of data: it is empty, or holds only a header. Check that it was saved whole."
         )
-
-
-def _outline(table: Table) -> Any:
-    return None if table.matrix is None else table.matrix[:0].copy()
 
 
 def read(

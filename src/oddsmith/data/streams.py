@@ -1,17 +1,16 @@
 """Input files as bytes: opened, unzipped, turned into UTF-8 and cut into blocks of whole lines."""
 
 import codecs
-import gzip
 import io
 import sys
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple, cast
 
 import numpy as np
+from isal import igzip, isal_zlib
 
 from oddsmith.core.errors import DataError
 from oddsmith.core.types import Array
@@ -19,6 +18,7 @@ from oddsmith.data.limits import MAX_ROW_BYTES
 
 STANDARD_INPUT = Path("-")
 HEAD_BYTES = 1 << 16
+_CACHED_BYTES = 1 << 19  # a scan of this much stays in the processor's cache
 LF, CR = b"\n\r"
 
 
@@ -26,7 +26,7 @@ LF, CR = b"\n\r"
 def explaining_failure(name: str) -> Iterator[None]:
     try:
         yield
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+    except (EOFError, isal_zlib.error, igzip.BadGzipFile) as error:
         raise DataError(f"{name} is a damaged or unfinished gzip file ({error}). Copy or download it again.") from None
     except OSError as error:
         raise DataError(f"Cannot read {name}: {error.strerror or error}. Check the path and its permissions.") from None
@@ -39,31 +39,44 @@ class Stream:
         self.path = path
         self.name = "standard input" if path == STANDARD_INPUT else str(path)
         with explaining_failure(self.name):
-            self._file: IO[bytes] | gzip.GzipFile = (
+            self._file: IO[bytes] = (
                 sys.stdin.buffer if path == STANDARD_INPUT else closing.enter_context(path.open("rb"))
             )
             self.head = self._file.read(HEAD_BYTES)
             self.zipped = self.head.startswith(b"\x1f\x8b")
             if self.zipped:
-                packed: Any = _Rewound(self.head, self._file)
-                self._file = gzip.GzipFile(fileobj=packed)
+                self._file = igzip.open(_Rewound(self.head, self._file))
                 self.head = self._file.read(HEAD_BYTES)
-        self._rewound = _Rewound(self.head, self._file)
+            self._direct = not self.zipped and path != STANDARD_INPUT and path.is_file()
+            if self._direct:
+                self._file.seek(0)
+            else:
+                self._file = cast(IO[bytes], _Rewound(self.head, self._file))
 
     def read(self, size: int = -1) -> bytes:
         with explaining_failure(self.name):
-            return self._rewound.read(size)
+            return self._file.read(size)
+
+    def read_about(self, size: int) -> bytes:
+        """Where the file can be looked ahead in, read on to a line's end, which spares the caller a copy."""
+        if self._direct:
+            with explaining_failure(self.name):
+                start = self._file.tell()
+                self._file.seek(start + size)
+                size += len(self._file.readline(HEAD_BYTES))
+                self._file.seek(start)
+        return self.read(size)
 
 
-class _Rewound:
+class _Rewound(io.BufferedIOBase):
     """A file with the bytes already taken from it put back, which works on pipes too."""
 
-    def __init__(self, taken: bytes, rest: IO[bytes] | gzip.GzipFile) -> None:
+    def __init__(self, taken: bytes, rest: IO[bytes]) -> None:
         self.taken, self.rest = io.BytesIO(taken), rest
 
-    def read(self, size: int = -1) -> bytes:
+    def read(self, size: int | None = -1) -> bytes:
         start = self.taken.read(size)
-        return start + self.rest.read(size - len(start) if size >= 0 else -1)
+        return start + self.rest.read(-1 if size is None or size < 0 else size - len(start))
 
 
 @dataclass
@@ -97,7 +110,10 @@ class Lines(NamedTuple):
 
 
 def positions(data: bytes, byte: int) -> Array:
-    return np.flatnonzero(np.frombuffer(data, np.uint8) == byte) if byte in data else np.empty(0, np.int64)
+    if byte not in data:
+        return np.empty(0, np.int64)
+    text, starts = np.frombuffer(data, np.uint8), range(0, len(data), _CACHED_BYTES)
+    return np.concatenate([(text[start : start + _CACHED_BYTES] == byte).nonzero()[0] + start for start in starts])
 
 
 def as_lines(data: bytes, first: int) -> Lines:
@@ -126,7 +142,7 @@ def row_too_long(place: str) -> DataError:
 
 
 def _utf8_chunks(stream: Stream, encoding: str, size: int) -> Iterator[bytes]:
-    chunks = iter(lambda: stream.read(size), b"")
+    chunks = iter(lambda: stream.read_about(size), b"")
     if codecs.lookup(encoding).name == "utf-8":
         return chunks
     return (text.encode() for text in codecs.iterdecode(chunks, encoding))
@@ -159,7 +175,7 @@ def line_blocks(stream: Stream, encoding: str, size: int) -> Iterator[Lines]:
             last = chunk.rfind(b"\n")
             cut = max(last, chunk.rfind(b"\r", last + 1, -1)) + 1  # a CR at the very end may be half of a CRLF
             if cut:
-                lines = block(b"".join((pending, memoryview(chunk)[:cut])))
+                lines = block(b"".join((pending, memoryview(chunk)[:cut])) if pending else chunk[:cut])
                 line, pending = line + len(lines.ends), b""
                 yield lines
             pending += chunk[cut:]

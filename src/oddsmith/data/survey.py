@@ -34,10 +34,18 @@ def require_small_cells(table: Table, cells: pl.Series) -> None:
             raise table.fault(huge[0], cells.name, message)
 
 
-def _mean_words(cells: pl.Series, missing: Collection[str]) -> float:
-    """Estimated from a sample. Two characters of a script that has no spaces count as a word."""
+def _sample(cells: pl.Series) -> pl.Series:
     cells = cells.drop_nulls()
-    sample = cells.gather_every(len(cells) // _PROBE + 1).str.head(200).str.strip_chars()
+    return cells.gather_every(len(cells) // _PROBE + 1).str.head(200).str.strip_chars()
+
+
+def _has_figures(sample: pl.Series) -> bool:
+    """Whether some cells are numbers or dates. If none is, too few of the column's are to affect its kind."""
+    return any(reader.read_both_ways(sample, ()).readable().any() for reader in (numbers, dates))
+
+
+def _mean_words(sample: pl.Series, missing: Collection[str]) -> float:
+    """Two characters of a script that has no spaces count as a word."""
     words = sample.str.count_matches(r"\s+").to_numpy() + 1
     filled = np.maximum(words, sample.str.count_matches(_UNSPACED).to_numpy() / 2)[
         ~numbers.missing_cells(sample, missing)
@@ -141,15 +149,18 @@ class Survey:
         self.distinct += len(distinct)
         if len(distinct) == 0:
             return
-        self.words += _mean_words(cells, missing) * int(counts.sum())
+        self.words += _mean_words(_sample(cells), missing) * int(counts.sum())
         figures = (distinct.str.len_bytes() < 64).to_numpy() & distinct.str.head(64).str.contains("[0-9]").to_numpy()
         stray = np.ones(len(distinct), bool)
-        if figures.any():
+        if figures.any() and (len(distinct) < _PROBE or _has_figures(_sample(cells))):
             stray[figures] = ~self._add_figures(distinct.filter(figures), counts[figures])
         _remember(self.strays, distinct.filter(stray).str.head(64).bottom_k(FEW).sort().str.strip_chars().to_list())
 
     def _add_figures(self, distinct: pl.Series, counts: Array) -> Array:
         """Count the numbers and dates among cells that hold a digit, and return which are numbers."""
+        if dates.read_iso(distinct) is not None:
+            self.dates += int(counts.sum())
+            return np.zeros(len(distinct), bool)
         as_numbers = numbers.read_both_ways(distinct, ())
         is_number = as_numbers.readable()
         self.numbers += int(counts[is_number].sum())

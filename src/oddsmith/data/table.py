@@ -90,9 +90,10 @@ def select_indices(matrix: CSR, present: Array, wanted: Array) -> CSR:
 
     if np.array_equal(present, wanted):
         return matrix
-    if not (known := np.isin(present, wanted)).all():
-        matrix, present = matrix[:, known], present[known]
-    moved = np.searchsorted(wanted, present).astype(matrix.indices.dtype)[matrix.indices]
+    places = np.searchsorted(wanted, present).astype(matrix.indices.dtype)
+    if not (known := wanted.take(places, mode="clip") == present).all():
+        matrix, places = matrix[:, known], places[known]
+    moved = places.take(matrix.indices)
     return csr_array((matrix.data, moved, matrix.indptr), shape=(matrix.shape[0], len(wanted)))
 
 
@@ -111,9 +112,15 @@ def concatenate(tables: Sequence[Table]) -> Table:
         from scipy.sparse import vstack
 
         present = [np.asarray(table.indices) for table in tables]
-        indices = np.unique(np.concatenate(present))
+        indices = pl.Series(np.concatenate(present)).unique().sort().to_numpy()
         parts = [select_indices(table.matrix, own, indices) for table, own in zip(tables, present, strict=True)]
         matrix = vstack(parts, format="csr")
-    cells = pl.concat([table.cells for table in tables], how="diagonal_relaxed")
+    try:
+        cells = pl.concat([table.cells for table in tables], how="diagonal_relaxed")
+    except pl.exceptions.PolarsError:
+        raise DataError(
+            f"In {first.name} and what follows it, a column holds lists in some rows and single values in others. "
+            "Give it one kind of value, or remove it."
+        ) from None
     origins = [origin for table in tables for origin in table.origins]
     return replace(first, cells=cells, origins=origins, matrix=matrix, indices=indices, notes=notes, numbers={})

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from oddsmith.core.errors import DataError
+from oddsmith.data.furniture import without_blank_lines
 from oddsmith.data.limits import MAX_CELL_BYTES
 from oddsmith.data.streams import Lines, Turns, decode, explaining_failure, wrong_encoding
 from oddsmith.data.table import Origin, Table
@@ -34,7 +35,7 @@ def read_fasttext(blocks: Iterator[Lines], name: str, turns: Turns) -> Iterator[
         labelled = [lines.str.extract(_LABEL).alias("label")] if any_labels else []
         cells = pl.DataFrame([*labelled, lines.str.replace(_LABEL, "").str.strip_chars()])
         table = Table(cells, [Origin(name, np.arange(block.first, block.first + len(lines)))], texts=True)
-        yield table.where((lines != "").to_numpy())
+        yield without_blank_lines(table, (lines == "").to_numpy())
 
 
 def visible(folder: Path) -> list[Path]:

@@ -58,13 +58,21 @@ def levels(cells: pl.Series, missing: Collection[str]) -> pl.Series:
     return cells.replace(changes) if changes else cells
 
 
+def _maybe_untidy(cells: pl.Series) -> pl.Series:
+    """The rows that have a CR, or a character from U+0300 on: all before that is already composed."""
+    cell = pl.first()
+    signs = cell.str.contains("\r", literal=True) | (cell.str.len_chars() < cell.str.len_bytes())
+    rows = cells.to_frame().select(signs).to_series().arg_true()
+    return rows.filter(cells.gather(rows).str.contains(r"[\r\x{300}-\x{10FFFF}]"))
+
+
 def texts(cells: pl.Series, missing: Collection[str]) -> pl.Series:
     cells = as_strings(cells)
     if len(cells) <= FEW_ROWS:
         cells = pl.Series(cells.name, [tidy_text(cell) for cell in cells.to_list()], pl.String)
     else:
         cells = cells.fill_null("").str.strip_chars()
-        untidy = cells.str.contains(r"[\r\x{300}-\x{10FFFF}]").arg_true()  # all below U+0300 is already composed
+        untidy = _maybe_untidy(cells)
         if len(untidy):
             cells = cells.scatter(untidy, [tidy_text(cell) for cell in cells.gather(untidy).to_list()])
     return cells.replace(dict.fromkeys(missing, "")) if missing else cells
