@@ -1,0 +1,106 @@
+from itertools import islice
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
+
+from oddsmith.core.blocks import Dense, Sparse
+from oddsmith.core.losses import Squared, loss_for
+from oddsmith.core.matrix import Matrix
+from oddsmith.core.penalty import Penalty
+from oddsmith.core.shards import LocalShards
+from oddsmith.optimize import dual_ascent
+from oddsmith.optimize.dual_ascent import DualAscent
+from oddsmith.optimize.solve import solve
+
+ROWS, COLUMNS = 300, 900
+
+
+@pytest.fixture(autouse=True)
+def small_problems_suit(monkeypatch):
+    monkeypatch.setattr(dual_ascent, "_LEAST_ENTRIES", 0)
+
+
+def problem(n_classes):
+    """Unit rows, some of them repeated under another label, and one empty. One class stands for regression."""
+    random = np.random.default_rng(n_classes)
+    X = random.random((ROWS, COLUMNS)) * (random.random((ROWS, COLUMNS)) < 0.02)
+    X /= np.linalg.norm(X, axis=1, keepdims=True)
+    X[:10], X[-1] = X[10:20], 0
+    targets = 50 + random.standard_normal(ROWS) if n_classes == 1 else random.permutation(ROWS) % n_classes
+    weights = random.choice([0.0, 0.5, 1.0, 3.0], ROWS)
+    return sparse.csr_array(X.astype(np.float32)), targets.astype(float), weights
+
+
+def objective(point, X, targets, weights, l2, n_classes, intercept):
+    """The value and gradient, written without the package."""
+    point = point.reshape(X.shape[1] + 1, -1)
+    scores = X @ point[:-1] + intercept * point[-1]
+    if n_classes == 1:
+        slopes = scores - targets[:, None]
+        losses = slopes[:, 0] ** 2 / 2
+    else:
+        scores = np.c_[np.zeros(ROWS), scores] if n_classes == 2 else scores
+        truth = np.eye(n_classes)[targets.astype(int)]
+        losses, slopes = -(truth * log_softmax(scores, 1)).sum(1), (softmax(scores, 1) - truth)[:, -point.shape[1] :]
+    slopes, pull = weights[:, None] * slopes, l2[:, None] * point[:-1]
+    gradient = np.vstack([X.T @ slopes + pull, intercept * slopes.sum(0)])
+    return weights @ losses + np.vdot(pull, point[:-1]) / 2, gradient.ravel()
+
+
+def optimum(n_outputs, X, *rest):
+    start, options = np.zeros((X.shape[1] + 1) * n_outputs), {"ftol": 1e-16, "gtol": 1e-11, "maxiter": 5000}
+    return minimize(objective, start, (X, *rest), "L-BFGS-B", jac=True, options=options).fun
+
+
+def ascend(matrix, targets, weights, l2, n_classes, intercept=True):
+    loss, n_outputs = Squared() if n_classes == 1 else loss_for(n_classes), n_classes if n_classes > 2 else 1
+    return DualAscent.if_suited(LocalShards.split(matrix, targets, weights, n_outputs), loss, l2, n_outputs, intercept)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("n_classes", [1, 2, 3, 10])
+@pytest.mark.parametrize("mixed", [False, True], ids=["one block", "two blocks and uneven penalties"])
+def test_every_gap_bounds_the_true_one_and_falls_to_the_tolerance(n_classes, intercept, mixed, monkeypatch):
+    monkeypatch.setattr(dual_ascent, "_STALL_RATIO", np.inf)  # the repeated rows are slow to settle
+    X, targets, weights = problem(n_classes)
+    matrix, l2 = Matrix.of(X), np.full(COLUMNS, 1.0 if n_classes == 1 else 0.1)
+    if mixed:
+        numbers = np.random.default_rng(0).standard_normal((ROWS, 2))
+        matrix, X = Matrix([Sparse(X), Dense(numbers)]), sparse.hstack([X, numbers], format="csr")
+        l2 = np.r_[l2, 30.0, 50.0]
+    given = X.astype(np.float64), targets, weights, l2, n_classes, intercept
+    best = optimum(n_classes if n_classes > 2 else 1, *given)
+    ascent = ascend(matrix, targets, weights, l2, n_classes, intercept)
+    for state in islice(ascent.states(tol=np.inf, certified=True), 100):  # so that each sweep is certified
+        value, _ = objective(np.vstack(ascent.model()), *given)
+        assert state.value == pytest.approx(value, rel=1e-12)
+        assert (value - best) / value <= state.gap + 1e-12
+        if state.gap <= 1e-8:
+            return
+    pytest.fail(f"stalled at a gap of {state.gap}")
+
+
+@pytest.mark.parametrize(("C", "tol"), [(1e-3, 1e-6), (10, 1e-14), (1e5, 1e-6)])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_solve_is_certified_whether_or_not_the_ascent_stalls(n_classes, C, tol):
+    X, targets, weights = problem(n_classes)
+    n_outputs, l2 = n_classes if n_classes > 2 else 1, np.full(COLUMNS, 1 / C)
+    shards = LocalShards.split(Matrix.of(X), targets, weights, n_outputs)
+    fit = solve(shards, loss_for(n_classes), Penalty(l2, 0 * l2), n_outputs=n_outputs, tol=tol)
+    given = X.astype(np.float64), targets, weights, l2, n_classes, True
+    assert fit.converged
+    assert objective(np.vstack([fit.weights, fit.intercept]), *given)[0] == pytest.approx(fit.objective, rel=1e-12)
+    assert fit.objective * (1 - fit.gap) <= optimum(n_outputs, *given) * (1 + 1e-12)
+
+
+def test_declines_what_it_would_be_slow_or_wrong_on():
+    X, targets, weights = problem(3)
+    l2, one_long_row = np.ones(COLUMNS), sparse.diags_array(np.where(np.arange(ROWS) == weights.argmax(), 100.0, 1.0))
+    assert ascend(Matrix.of(X), targets, weights, l2, 3)
+    assert not ascend(Matrix.of(X[:, :200]), targets, weights, l2[:200], 3)
+    assert not ascend(Matrix.of(X), targets, weights, np.r_[0.0, l2[1:]], 3)
+    assert not ascend(Matrix.of(X), targets, weights * (targets != 1), l2, 3)
+    assert not ascend(Matrix.of(one_long_row @ X), targets, weights, l2, 3)
