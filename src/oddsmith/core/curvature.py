@@ -34,8 +34,11 @@ def diagonal(curvatures: Array) -> Array:
 
 def summed(curvatures: Array, weights: Array) -> Array:
     """The weighted sum of the rows' Hessians."""
-    totals = np.diag(weights @ curvatures)
-    return totals if curvatures.shape[1] == 1 else totals - (curvatures.T * weights) @ curvatures
+    if curvatures.shape[1] == 1:
+        return (weights @ curvatures)[None]
+    between = (curvatures.T * weights) @ curvatures
+    np.fill_diagonal(between, 0.0)
+    return np.diag(between.sum(axis=1)) - between  # unlike p − p², this does not cancel
 
 
 @kernel(reorder=True)
@@ -50,8 +53,11 @@ def bend(curvatures: Array, weights: Array, changes: Array) -> float:
             flat_changes[row] = bent
         return total
     for row in range(len(weights)):
-        mean = 0.0
+        likeliest = mean = 0.0
         for k in range(curvatures.shape[1]):
+            likeliest += changes[row, k] if curvatures[row, k] > 0.5 else 0.0
+        for k in range(curvatures.shape[1]):
+            changes[row, k] -= likeliest  # or else a near-certain class would cancel with the mean
             mean += curvatures[row, k] * changes[row, k]
         for k in range(curvatures.shape[1]):
             change = changes[row, k] - mean

@@ -3,7 +3,7 @@
 import numpy as np
 
 from oddsmith.core.jit import kernel
-from oddsmith.core.types import Array
+from oddsmith.core.types import CSR, Array
 
 _TILE_ENTRIES = 2**17
 _SMALL_PRODUCT = 10**6  # OpenBLAS multiplies twice as fast up to this many steps, as it skips packing
@@ -53,6 +53,17 @@ class Dense:
 
     def add_transposed_product(self, slopes: Array, sums: Array, squared: bool = False) -> None:
         sums += np.dot((np.square(self.values) if squared else self.values).T, slopes)
+
+    def add_projection(self, rows: Array, projection: CSR, span: slice, out: Array) -> None:
+        """out += X[rows] projection[span]."""
+        part = projection[span]
+        used = np.flatnonzero(np.diff(part.indptr))
+        centre = 0.0 if self.centre is None else self.centre[used]
+        out += (self.values[np.ix_(rows, used)] - centre) @ part[used]
+
+    def quadratic_forms(self, form: Array) -> Array:
+        """xᵀ form x for each row of a tile."""
+        return np.einsum("ij,ij->i", np.dot(self.values, form), self.values)
 
     def gram(self, rows: Array, weights: Array, dtype: type) -> Array:
         """Σ weight · x xᵀ over `rows`, where x is a row with a 1 appended."""

@@ -12,6 +12,7 @@ from oddsmith.core.types import CSR, Array
 _PIECE_WORK = 400_000  # entries; less does not repay waking a thread
 _MOST_PIECES = 16
 _CENTRE_SAMPLE = 32
+_GRAM_ROWS = 1024
 
 
 class Tile:
@@ -97,21 +98,34 @@ class Matrix:
             sums += more
         return sums if self.basis is None else self.basis.T @ sums
 
-    def gram(self, rows: Array, weights: Array, dtype: type = np.float64) -> Array:
-        """Σ weight · x xᵀ over `rows`, where x is a row's stored columns with a 1 appended."""
-        if len(self.blocks) == 1 and (self.is_dense or not self._mostly_stored()):
+    def gram(self, rows: Array, weights: Array, dtype: type = np.float64, projection: CSR | None = None) -> Array:
+        """Σ weight · x xᵀ over `rows`, where x is a row's stored columns, times any `projection`, with a 1 appended."""
+        mostly_stored = self.n_entries * 6 > self.n_rows * self.n_columns  # BLAS on the zeros too is then quicker
+        if projection is None and len(self.blocks) == 1 and (self.is_dense or not mostly_stored):
             return self.blocks[0].gram(rows, weights, dtype)
-        total: Array = np.zeros((self.n_columns + 1,) * 2)
-        height = max(2**22 * self.n_rows // max(self.n_entries, 1), 1)
-        for start in range(0, len(rows), height):
-            chunk = self.take(rows[start : start + height])
-            block = Matrix.of(chunk._stacked(dense=self._mostly_stored())).blocks[0]
-            total += block.gram(np.arange(block.n_rows), weights[start : start + height], dtype)
+        if projection is None and not mostly_stored:
+            return Sparse(self.take(rows)._stacked(dense=False)).gram(np.arange(len(rows)), weights, dtype)
+        width = self.n_columns if projection is None else projection.shape[1]
+        total: Array = np.zeros((width + 1,) * 2, dtype)
+        for start in range(0, len(rows), _GRAM_ROWS):
+            chunk = rows[start : start + _GRAM_ROWS]
+            values = self.take(chunk)._stacked(dense=True) if projection is None else self._project(chunk, projection)
+            total += Dense(values).gram(np.arange(len(chunk)), weights[start : start + _GRAM_ROWS], dtype)
         return total
 
-    def _mostly_stored(self) -> bool:
-        """Whether BLAS on the zeros too beats scattering the non-zeros."""
-        return self.n_entries * 4 > self.n_rows * self.n_columns
+    def quadratic_forms(self, form: Array) -> Array:
+        """xᵀ form x for each row, where x is its stored columns with a 1 appended. `form` is symmetric."""
+        block = self.blocks[0] if len(self.blocks) == 1 else Matrix.of(self._stacked(self.is_dense)).blocks[0]
+        inner, height = np.ascontiguousarray(form[:-1, :-1]), block.tile_rows(1)
+        squares = [block.tile(at, at + height).quadratic_forms(inner) for at in range(0, self.n_rows, height)]
+        border = self.add_product(2 * form[:-1, -1:], np.full((self.n_rows, 1), form[-1, -1]))
+        return np.concatenate(squares) + border[:, 0]
+
+    def _project(self, rows: Array, projection: CSR) -> Array:
+        values = np.zeros((len(rows), projection.shape[1]), np.float32)
+        for block, span in zip(self.blocks, self._spans, strict=True):
+            block.add_projection(rows, projection, span, values)
+        return values
 
     def _stacked(self, dense: bool) -> Array | CSR:
         parts = [block.explicit() for block in self.blocks]

@@ -24,8 +24,12 @@ class Shard:
 
     def recall(self, name: str, key: Hashable, compute: Callable[[], Value]) -> Value:
         """The value last remembered under `name`, if its key is `key`, or else a fresh one."""
+        known = self.peek(name, key)
+        return self.remember(name, key, compute()) if known is None else known
+
+    def peek(self, name: str, key: Hashable) -> Any:
         known = self._cache.get(name)
-        return known[1] if known and known[0] == key else self.remember(name, key, compute())
+        return known[1] if known and known[0] == key else None
 
 
 class Layout(NamedTuple):

@@ -39,7 +39,13 @@ class Sparse:
     tile = rows
 
     def take(self, rows: Array) -> "Sparse":
-        return Sparse(self.explicit()[rows])
+        firsts = self.starts[rows].astype(np.intp)
+        lengths = self.starts[rows + 1].astype(np.intp) - firsts
+        starts = np.r_[0, np.cumsum(lengths)]
+        entries = np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], lengths)
+        part = copy(self)
+        part.values, part.columns, part.starts = self.values[entries], self.columns[entries], starts.astype(np.uint64)
+        return part
 
     def centred(self, centre: Array) -> "Sparse":
         """Only full columns may have a centre. This copies the values."""
@@ -72,6 +78,15 @@ class Sparse:
             _add_rows(self.starts, self.columns, self.values, slopes.ravel(), sums.ravel(), squared)
         else:
             _add_transposed_product(self.starts, self.columns, self.values, slopes, sums, squared)
+
+    def add_projection(self, rows: Array, projection: CSR, span: slice, out: Array) -> None:
+        """out += X[rows] projection[span]."""
+        other = Sparse(projection).rows(span.start, span.stop)
+        _add_projection(self.starts, self.columns, self.values, rows, other.starts, other.columns, other.values, out)
+
+    def quadratic_forms(self, form: Array) -> Array:
+        """xᵀ form x for each row, for a symmetric form."""
+        return _quadratic_forms(self.starts, self.columns, self.values, form)
 
     def gram(self, rows: Array, weights: Array, dtype: type) -> Array:
         """Σ weight · x xᵀ over `rows`, where x is a row with a 1 appended. Always in float64, which costs no more."""
@@ -106,7 +121,8 @@ def _add_dots(starts: Array, columns: Array, values: Array, weights: Array, scor
 @kernel
 def _add_rows(starts: Array, columns: Array, values: Array, slopes: Array, sums: Array, squared: bool) -> None:
     for row in range(len(slopes)):
-        if (slope := slopes[row]) != 0:
+        slope = slopes[row]
+        if slope != 0:
             for at in range(starts[row], starts[row + 1]):
                 sums[columns[at]] += slope * _entry(values, at, squared)
 
@@ -145,3 +161,26 @@ def _add_half_gram(starts: Array, columns: Array, values: Array, rows: Array, we
                 line[columns[second]] += scaled * values[second]
             line[-1] += scaled
         half[-1, -1] += 0.5 * weight
+
+
+@kernel
+def _quadratic_forms(starts: Array, columns: Array, values: Array, form: Array) -> Array:
+    out = np.zeros(len(starts) - 1)
+    for row in range(len(out)):
+        for first in range(starts[row], starts[row + 1]):
+            line = form[columns[first]]
+            half = 0.5 * values[first] * line[columns[first]]
+            for second in range(first + _ONE, starts[row + 1]):
+                half += values[second] * line[columns[second]]
+            out[row] += 2 * values[first] * half
+    return out
+
+
+@kernel
+def _add_projection(
+    starts: Array, columns: Array, values: Array, rows: Array, begins: Array, targets: Array, shares: Array, out: Array
+) -> None:
+    for position in range(len(rows)):
+        for at in range(starts[rows[position]], starts[rows[position] + 1]):
+            for target in range(begins[columns[at]], begins[columns[at] + _ONE]):
+                out[position, targets[target]] += values[at] * shares[target]

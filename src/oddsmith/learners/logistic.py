@@ -1,0 +1,144 @@
+"""Logistic and softmax regression, certified to be at the optimum."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+
+from oddsmith.core.errors import CollinearityWarning, ConvergenceWarning, DataError, OptionError, SeparationError
+from oddsmith.core.inputs import as_classes, as_weights, require_finite, require_two_classes, weigh_classes
+from oddsmith.core.losses import loss_for
+from oddsmith.core.matrix import Matrix
+from oddsmith.core.penalty import Penalty
+from oddsmith.learners.linear import ProbabilisticClassifier
+from oddsmith.optimize.schedules import draw_seed
+from oddsmith.optimize.solve import Fit
+from oddsmith.optimize.task import Task
+from oddsmith.tuning.strength import tune_C
+
+
+class LogisticRegression(ProbabilisticClassifier):
+    """Minimises Σ weight · log loss + ((1 − l1_ratio) ‖w‖² / 2 + l1_ratio ‖w‖₁) / C, as scikit-learn's does.
+
+    Columns need no scaling and there is no solver to choose: `solver`, `dual`, `n_jobs`, `intercept_scaling` and
+    `verbose` are accepted and do nothing. The intercept is never penalised.
+
+    Args:
+        C: The inverse of the penalty's strength. `np.inf` is maximum likelihood; "auto" tunes it on validation log
+            loss.
+        l1_ratio: The share of the penalty that is L1.
+        tol: The fit ends when `gap_` is at most this.
+        class_weight: "balanced", or a weight for each label. It shifts the log odds, so that probabilities no longer
+            match the classes' frequencies.
+        warm_start: Start from the last fit.
+        random_state: Seeds the folds of `C="auto"`.
+        penalty: scikit-learn's older spelling: "l2", "l1", "elasticnet" or None.
+
+    Attributes:
+        gap_: An upper bound on (objective − optimum) / objective.
+        converged_: Whether `gap_` is at most `tol`. If not, `fit` warns.
+        C_: The value of C that was used.
+    """
+
+    def __init__(
+        self,
+        penalty: str | None = "elasticnet",
+        *,
+        C: float | str = 1.0,
+        l1_ratio: float = 0.0,
+        tol: float = 1e-6,
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        max_iter: int = 1000,
+        warm_start: bool = False,
+        random_state: Any = None,
+        solver: Any = None,
+        dual: bool = False,
+        n_jobs: int | None = None,
+        intercept_scaling: float = 1.0,
+        verbose: int = 0,
+    ) -> None:
+        self.penalty = penalty
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.tol = tol
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.max_iter = max_iter
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.solver = solver
+        self.dual = dual
+        self.n_jobs = n_jobs
+        self.intercept_scaling = intercept_scaling
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self._check_settings()
+        X = self._training_matrix(X, check_finite=False)
+        classes, codes = as_classes(y, X.shape[0])
+        weights = weigh_classes(as_weights(sample_weight, len(codes)), self.class_weight, classes, codes)
+        require_two_classes(classes, codes, weights)
+        matrix, n_outputs = Matrix.of(X), 1 if len(classes) == 2 else len(classes)
+        task = Task(
+            matrix, codes.astype(np.float64), weights, loss_for(len(classes)), n_outputs, bool(self.fit_intercept)
+        )
+        l1_ratio = {"l1": 1.0, "l2": 0.0}.get(self.penalty or "l2", self.l1_ratio)
+        start = self._last_fit(matrix.n_terms, n_outputs)
+        try:
+            if self.C == "auto" and self.penalty is not None:
+                C, start = tune_C(task, l1_ratio, draw_seed(self.random_state))
+            else:
+                C = np.inf if self.penalty is None else float(self.C)
+            fit = task.solve(
+                Penalty.uniform(matrix.n_terms, C, l1_ratio), tol=self.tol, max_iter=self.max_iter, start=start
+            )
+        except DataError:
+            require_finite(X)  # the first pass noticed; this says where
+            raise
+        except SeparationError as error:
+            raise self._named(error) from None
+        self.classes_, self.C_ = classes, C
+        self._adopt(fit)
+        return self
+
+    def _check_settings(self) -> None:
+        if self.C != "auto":
+            self._require_number("C", 0, above=True)
+        self._require_number("l1_ratio", 0, 1)
+        self._require_number("tol", 0)
+        self._require_number("max_iter", 0, whole=True)
+        self._require_choice("penalty", ("l1", "l2", "elasticnet", None))
+        self._require_choice("fit_intercept", (True, False))
+        if self.l1_ratio and self.penalty != "elasticnet" and (self.penalty, self.l1_ratio) != ("l1", 1):
+            raise OptionError(f"penalty={self.penalty!r} contradicts l1_ratio={self.l1_ratio}. Set l1_ratio alone.")
+
+    def _last_fit(self, n_terms: int, n_outputs: int) -> Fit | None:
+        if not (self.warm_start and hasattr(self, "coef_") and self.coef_.shape == (n_outputs, n_terms)):
+            return None
+        return Fit(self.coef_.T, self.intercept_, np.inf, np.inf, False, 0, [])
+
+    def _named(self, error: SeparationError) -> SeparationError:
+        names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))[list(error.columns)]
+        return SeparationError(
+            f"No optimum exists: the classes are separated by column{'s' * (len(names) > 1)} "
+            f"{', '.join(map(repr, names.tolist()))}, so unpenalised weights would grow for ever. "
+            "Use a finite C, or drop what separates them.",
+            error.columns,
+        )
+
+    def _adopt(self, fit: Fit) -> None:
+        self.coef_ = np.ascontiguousarray(fit.weights.T)
+        finite = fit.intercept > fit.intercept.max() - 900  # a class with no weight has no meaningful intercept
+        self.intercept_ = fit.intercept - (len(fit.intercept) > 1) * fit.intercept[finite].mean()
+        self.objective_, self.gap_, self.converged_ = fit.objective, fit.gap, fit.converged
+        self.n_iter_ = np.array([fit.n_iter])
+        if not fit.converged:
+            remedy = (
+                "Raise max_iter." if fit.n_iter >= self.max_iter else "Rounding allows no more: raise tol or lower C."
+            )
+            message = f"The fit is certified only to a gap of {fit.gap:.2g}, not to tol={self.tol:g}. {remedy}"
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        if not fit.unique:
+            message = "The columns are collinear, so the coefficients are not unique. The probabilities are."
+            warnings.warn(message, CollinearityWarning, stacklevel=3)

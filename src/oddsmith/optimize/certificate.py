@@ -1,0 +1,61 @@
+"""The duality gap: an upper bound on objective − optimum, evaluated in float64.
+
+With p the model's probabilities, and any probabilities q for which the intercept's gradient Σ w (q − y) is zero,
+
+    objective − optimum ≤ Σ w KL(q ‖ p) + ‖Xᵀ w (q − y) + λ weights‖² / 2λ.
+
+Here q is what p would become, to first order, after some step. Any step gives a true bound, on all rows or on a
+sample of them, and Newton's gives a tight one. A term with λ = 0 needs its part of the residual to vanish.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from oddsmith.core.types import Array
+from oddsmith.optimize import passes
+from oddsmith.optimize.objective import Objective, State
+from oddsmith.optimize.preconditioners import Cholesky, Preconditioner
+
+_ROUNDING = 1e-15  # of the objective's own evaluation
+
+
+class Goal(NamedTuple):
+    tol: float
+    certified: bool = True  # tuning is content with an estimate of the gap
+
+
+def certify(
+    objective: Objective,
+    state: State,
+    step: Array | None = None,
+    preconditioner: Preconditioner | None = None,
+    keep: float = 0.0,
+) -> float:
+    """The relative gap from the dual point that `step` suggests, or infinity if that point is not feasible.
+
+    Unpenalised terms need the `preconditioner`, to judge their residual. Each q must be at least `keep` × p.
+    """
+    shards, loss = objective.shards, objective.loss
+    change = objective.lift(np.zeros_like(state.point) if step is None else step)
+    correction, imbalance = np.zeros(objective.n_outputs), 0.0
+    if objective.intercept:
+        pull, hessian = shards.sum(passes.intercept_system, loss, state.model, change)
+        correction = -Cholesky(hessian).solve(objective.balanced(state.gradient[-1:] + pull)[0])
+        correction -= correction[hessian.diagonal().argmax()] * (objective.n_outputs > 1)
+        imbalance = np.abs(state.gradient[-1]).sum() + np.abs(pull).sum()
+    cost, sums, totals = shards.sum(passes.dual_point, loss, state.model, change, correction, keep)
+    residual = state.gradient + objective.lower(sums, totals)
+    if objective.intercept and not np.abs(residual[-1]).sum() <= 1e-9 * imbalance + 1e-13 * state.value:
+        return np.inf
+    if len(free := objective.unpenalised):
+        if preconditioner is None:
+            return np.inf
+        unmet = np.zeros_like(residual)
+        unmet[free] = residual[free]
+        leftover = abs(np.vdot(unmet, preconditioner(unmet)))
+        if not leftover <= 1e-6 * cost + _ROUNDING**1.5 * state.value:
+            return np.inf
+        cost = (np.sqrt(cost) + np.sqrt(leftover)) ** 2
+    gap = (cost + objective.residual_cost(residual)) / state.value + _ROUNDING
+    return float(gap) if gap >= 0 else np.inf

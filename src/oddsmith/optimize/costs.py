@@ -1,0 +1,44 @@
+"""Rough running times in nanoseconds, by which solvers choose among methods. They never affect the optimum."""
+
+import numpy as np
+
+from oddsmith.optimize.objective import Objective
+
+NEGLIGIBLE = 400_000
+_CALL = 40_000
+_MOST_NUMBERS = 4e7  # in the Hessians held at once
+
+
+def of_pass(objective: Objective) -> float:
+    layout, outputs = objective.shards.layout, objective.n_outputs
+    per_entry = max(0.25, 0.04 * outputs) if layout.is_dense else 0.6 + 0.15 * outputs
+    return 2 * _CALL + layout.n_entries * per_entry + 3 * outputs * (layout.n_rows + layout.n_columns)
+
+
+def _of_gram(objective: Objective, n_terms: int, share: float, flop: float) -> float:
+    layout, whole = objective.shards.layout, n_terms == objective.n_terms
+    width, filled = (layout.n_columns if whole else n_terms) + 1, layout.n_entries / max(layout.n_rows, 1) + 1
+    by_blas = width * (0.5 + flop * width)
+    if not whole:
+        per_row = by_blas + (2 * width if layout.is_dense else 3 * filled)
+    else:
+        per_row = by_blas if layout.is_dense else min(by_blas + 3 * filled, 0.25 * filled**2)
+    return _CALL + layout.n_rows * (3 + share * (15 + per_row)) + 8 * width**2
+
+
+def _of_factor(size: int) -> float:
+    return _CALL + size**2 * (6 + 0.006 * size)
+
+
+def of_sampled_hessian(objective: Objective, n_terms: int, share: float) -> float:
+    if objective.n_outputs * n_terms**2 > _MOST_NUMBERS:
+        return np.inf
+    return objective.n_outputs * (_of_gram(objective, n_terms, share, 0.005) + _of_factor(n_terms))
+
+
+def of_exact_hessian(objective: Objective, share: float = 1.0) -> float:
+    outputs = objective.n_outputs
+    size = (objective.shards.layout.n_columns + 1) * outputs
+    if size**2 > _MOST_NUMBERS:
+        return np.inf
+    return max(outputs * (outputs - 1) // 2, 1) * _of_gram(objective, objective.n_terms, share, 0.01) + _of_factor(size)

@@ -1,0 +1,121 @@
+"""The smooth objective, summed loss plus L2 penalty, as a function of one array of parameters."""
+
+import os
+from copy import copy
+from typing import NamedTuple
+
+import numpy as np
+
+from oddsmith.core.losses import Loss, Softmax
+from oddsmith.core.shards import Shards
+from oddsmith.core.types import CSR, Array
+from oddsmith.optimize import passes
+from oddsmith.optimize.passes import Linear
+
+
+class State(NamedTuple):
+    point: Array
+    model: Linear  # the point as the shards see it
+    value: float
+    gradient: Array
+    gap: float = np.inf
+
+
+class Objective:
+    """A point has a column per output, and a row per term and then one for the intercept, if there is one.
+
+    The intercept in a point is that of the shards' centred columns; `point_of` and `weights_of` convert.
+    """
+
+    def __init__(self, shards: Shards, loss: Loss, l2: Array, n_outputs: int, intercept: bool) -> None:
+        self.shards, self.loss, self.n_outputs, self.intercept = shards, loss, n_outputs, intercept
+        self.n_terms = len(l2)
+        self.l2 = np.append(l2, [0.0] * intercept)[:, None]
+        self.unpenalised = np.flatnonzero(l2 == 0)
+        self.inverse_l2 = np.divide(1.0, self.l2, out=np.zeros_like(self.l2), where=self.l2 > 0)
+        self._basis, self._centre = shards.layout.basis, shards.layout.centre
+        self._basis_transposed = None if self._basis is None else self._basis.T
+
+    def over(self, shards: Shards) -> "Objective":
+        """The same objective on other rows."""
+        other = copy(self)
+        other.shards = shards
+        return other
+
+    def _stored(self, weights: Array) -> Array:
+        return np.ascontiguousarray(weights if self._basis is None else self._basis @ weights)
+
+    def _shift(self, stored: Array) -> Array:
+        return np.zeros(stored.shape[1]) if self._centre is None else self._centre @ stored
+
+    def point_of(self, weights: Array, intercept: Array) -> Array:
+        weights = self.balanced(np.array(weights, dtype=np.float64))
+        return np.vstack([weights, intercept + self._shift(self._stored(weights))]) if self.intercept else weights
+
+    def weights_of(self, point: Array) -> tuple[Array, Array]:
+        """The weights and the intercept."""
+        model = self.lift(point)
+        return point[: self.n_terms], model.offset - self._shift(model.weights)
+
+    def lift(self, point: Array) -> Linear:
+        """From parameters to the shards' stored, centred columns."""
+        stored = self._stored(point[: self.n_terms])
+        return Linear(os.urandom(8), stored, point[-1] if self.intercept else self._shift(stored))
+
+    def lift_form(self, form: Array) -> Array:
+        """Like `lift`, on both sides of a symmetric matrix. The last row and column are for a column of ones."""
+
+        def lift_rows(matrix: Array) -> Array:
+            lifted = self.lift(matrix)
+            return np.vstack([lifted.weights, lifted.offset])
+
+        return lift_rows(lift_rows(form).T)
+
+    def lower(self, sums: Array, totals: Array) -> Array:
+        """From sums over the stored columns, and over a column of ones, to parameters: the transpose of `lift`."""
+        if not self.intercept and self._centre is not None:
+            sums = sums + np.outer(self._centre, totals)
+        if self._basis_transposed is not None:
+            sums = self._basis_transposed @ sums
+        return np.concatenate([sums, totals[None]]) if self.intercept else sums
+
+    def projection(self, terms: Array) -> CSR:
+        """From the stored columns to some of the terms."""
+        if self._basis is not None:
+            return self._basis[:, terms]
+        from scipy.sparse import csr_array
+
+        return csr_array((np.ones(len(terms)), (terms, np.arange(len(terms)))), shape=(self.n_terms, len(terms)))
+
+    def lower_gram(self, gram: Array, terms: Array | None = None) -> Array:
+        """Like `lower`, on both sides of a matrix over the stored columns, or over some `terms`, and the ones."""
+        if self.intercept and (self._basis is None or terms is not None):
+            return gram
+        if terms is None:
+            half = self.lower(gram[:-1], gram[-1]).T
+            return self.lower(half[:-1], half[-1])
+        centre = self.lower(np.zeros((self.shards.layout.n_columns, 1)), np.ones(1))[terms]
+        half = (gram[:-1] + centre * gram[-1]).T
+        return half[:-1] + centre * half[-1]
+
+    def balanced(self, vector: Array) -> Array:
+        """Softmax ignores what all classes share, so its optimum sums to zero over them. Keeps `vector` so, in place."""
+        if isinstance(self.loss, Softmax):
+            vector -= (vector @ np.full(self.n_outputs, 1 / self.n_outputs))[:, None]
+        return vector
+
+    def at(self, point: Array, model: Linear | None = None) -> State:
+        model = model or self.lift(point)
+        value, sums, totals = self.shards.sum(passes.value_and_gradient, self.loss, model)
+        pull, gradient = self.l2 * point, self.lower(sums, totals)
+        gradient += pull
+        return State(point, model, float(value + np.vdot(pull, point) / 2), gradient)
+
+    def hessian_product(self, state: State, direction: Array) -> Array:
+        product = self.lower(*self.shards.sum(passes.hessian_product, self.loss, state.model, self.lift(direction)))
+        product += self.l2 * direction
+        return product
+
+    def residual_cost(self, residual: Array) -> float:
+        """‖residual‖² / 2λ over the penalised terms: their part of the duality gap."""
+        return float(np.vdot(residual * self.inverse_l2, residual) / 2)

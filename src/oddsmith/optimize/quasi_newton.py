@@ -1,0 +1,132 @@
+"""L-BFGS, preconditioned by an estimate of the Hessian: the fewest passes over a matrix that is not very wide."""
+
+from collections import deque
+from collections.abc import Iterator
+
+import numpy as np
+
+from oddsmith.core.types import Array
+from oddsmith.core.vectors import add_scaled
+from oddsmith.optimize import costs
+from oddsmith.optimize.certificate import Goal, certify
+from oddsmith.optimize.hessian_estimate import HessianEstimate, Plan
+from oddsmith.optimize.line_search import ROUNDING, Line
+from oddsmith.optimize.objective import Objective, State
+from oddsmith.optimize.preconditioners import Exact, Preconditioner
+from oddsmith.optimize.sampling import Sample
+
+_DRIFT, _HEAD_DRIFT = 0.03, 0.1  # the relative fall of the objective after which an estimate is out of date
+_RECENT_STEPS = 4
+
+
+class InverseHessian:
+    """A preconditioner, corrected by how the gradient changed over the latest steps."""
+
+    def __init__(self, preconditioner: Preconditioner, memory: int) -> None:
+        self._preconditioner = preconditioner
+        self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=memory)
+
+    def learn(self, step: Array, change: Array) -> None:
+        if (bend := float(np.vdot(step, change))) > 0:
+            self._pairs.append((step, change, 1 / bend))
+
+    def __call__(self, gradient: Array) -> Array:
+        vector, shares = gradient.copy(), []
+        for step, change, inverse_bend in reversed(self._pairs):
+            shares.append(inverse_bend * np.vdot(step, vector))
+            add_scaled(vector, -shares[-1], change)
+        vector = np.ascontiguousarray(self._preconditioner(vector))
+        for step, change, inverse_bend in self._pairs:
+            add_scaled(vector, shares.pop() - inverse_bend * np.vdot(change, vector), step)
+        return vector
+
+
+class QuasiNewton:
+    """Iterating ends where Newton's method would do better. `estimate` can serve a later, similar fit."""
+
+    def __init__(
+        self, objective: Objective, state: State, goal: Goal, plan: Plan, estimate: HessianEstimate | None = None
+    ) -> None:
+        self._objective, self._goal, self._plan, self.state = objective, goal, plan, state
+        self._pass_cost, self._effort = costs.of_pass(objective), 1.0
+        self._length, self._trusted = 1.0, False
+        self._refresh(estimate)
+
+    def __iter__(self) -> Iterator[State]:
+        objective, values = self._objective, [self.state.value]
+        floor = max(self._goal.tol * (1.0 if len(objective.unpenalised) else 1e-4), ROUNDING)
+        for _ in range(30 + int(min(3 * costs.of_exact_hessian(objective) / self._pass_cost, 500))):
+            state = self.state
+            direction = -self.inverse(state.gradient)
+            slope = float(np.vdot(state.gradient, direction))
+            expected = -slope / 2 / state.value
+            gap = self._certify(expected) if self._goal.certified else _estimate_gap(expected, values)
+            if not (gap <= self._goal.tol or expected > floor):
+                return
+            yield state._replace(gap=gap)
+
+            moved = self._step(direction, slope)
+            if not 1e-6 * values[0] < moved.value < state.value:  # stuck, or the classes may be separable
+                return
+            self.state = moved
+            values.append(moved.value)
+            if self._is_stale():
+                self._refresh()
+            else:
+                self.inverse.learn(moved.point - state.point, moved.gradient - state.gradient)
+
+    def _refresh(self, estimate: HessianEstimate | None = None) -> None:
+        self.estimate = estimate or HessianEstimate.at(self._objective, self.state, self._plan)
+        memory = int(np.clip(self._pass_cost / (4 * self.state.point.size), 4, 20))
+        self.inverse = InverseHessian(self.estimate.inverse(self._objective), memory)
+        self._refreshed_at, self._age = self.state.value, 0
+
+    def _is_stale(self) -> bool:
+        """Whether a new estimate would repay its cost. Where progress is slow, plans it on more rows."""
+        self._age += 1
+        whole = self.estimate.head is None
+        if self._age * self._pass_cost * (2 if whole else 1) < self._plan.cost:
+            return False
+        if self.state.value < self._refreshed_at * (1 - (_DRIFT if whole else _HEAD_DRIFT)):
+            return True
+        if not (whole and self._plan.share < 1 and self._age >= 10 * self._objective.n_outputs**0.5):
+            return False
+        self._effort *= 3
+        self._plan = Plan.best(self._objective, self._effort) or self._plan
+        return True
+
+    def _step(self, direction: Array, slope: float) -> State:
+        """While whole steps keep proving about right, they are taken without a search."""
+        objective, state = self._objective, self.state
+        if self._trusted:
+            trial = objective.at(state.point + direction)
+            if trial.value <= state.value + 0.01 * slope:
+                self._trusted = np.vdot(trial.gradient, direction) > 0.7 * slope
+                return trial
+        line = Line(objective, state, direction)
+        length = line.search(slope, first=min(max(self._length, 0.1), 10.0) if self._age else 1.0)
+        self._length, self._trusted = length, 0.6 < length < 1.5
+        far = -slope > 10 * self._goal.tol * state.value or not self._goal.certified
+        return line.state_at(length, reuse_scores=far)
+
+    def _certify(self, expected: float) -> float:
+        """Try a dual point that differs from the model on a sample alone, if that looks likely to succeed."""
+        objective, state, tol, share = self._objective, self.state, self._goal.tol, self._plan.share
+        if expected > tol or len(objective.unpenalised):
+            return np.inf
+        if objective.residual_cost(state.gradient) <= tol * state.value:
+            return certify(self._on_sample(min(max(2000 / objective.shards.layout.n_rows, 0.02), 1.0)), state)
+        if expected <= tol * share and costs.of_exact_hessian(objective, share) < 4 * self._pass_cost:
+            witness = self._on_sample(share)
+            return certify(witness, state, -Exact(witness, state)(state.gradient))
+        return np.inf
+
+    def _on_sample(self, share: float) -> Objective:
+        objective = self._objective
+        return objective.over(Sample(objective.shards, objective.loss, self.state.model, share))
+
+
+def _estimate_gap(expected: float, values: list[float]) -> float:
+    """The next step's expected gain understates the gap where progress is slow. The latest steps' gain does not."""
+    slow = len(values) > 2 * _RECENT_STEPS + 2
+    return max(expected, values[-1 - _RECENT_STEPS] / values[-1] - 1) if slow else expected

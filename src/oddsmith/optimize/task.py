@@ -1,0 +1,46 @@
+"""All that defines a fit on rows in memory, except its penalty."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from oddsmith.core.losses import Loss, evaluate
+from oddsmith.core.matrix import Matrix
+from oddsmith.core.penalty import Penalty
+from oddsmith.core.shards import LocalShards
+from oddsmith.core.types import Array
+from oddsmith.optimize.objective import Objective
+from oddsmith.optimize.solve import Fit, solve
+
+
+@dataclass(frozen=True)
+class Task:
+    matrix: Matrix
+    targets: Array
+    weights: Array
+    loss: Loss
+    n_outputs: int = 1
+    intercept: bool = True
+
+    @cached_property
+    def shards(self) -> LocalShards:
+        return LocalShards.split(self.matrix, self.targets, self.weights, self.n_outputs)
+
+    def without(self, left_out: Array) -> "Task":
+        """The rows of a mask stay in the matrix at weight 0, so nothing is copied."""
+        return replace(self, weights=np.where(left_out, 0.0, self.weights))
+
+    def objective(self, l2: Array) -> Objective:
+        return Objective(self.shards, self.loss, l2, self.n_outputs, self.intercept)
+
+    def solve(self, penalty: Penalty, **settings: Any) -> Fit:
+        """`settings` are those of `solve`."""
+        return solve(self.shards, self.loss, penalty, n_outputs=self.n_outputs, intercept=self.intercept, **settings)
+
+    def mean_loss(self, scores: Array) -> float:
+        """Over the rows whose scores are not NaN."""
+        rows = np.flatnonzero(~np.isnan(scores[:, 0]))
+        known, weights = scores[rows], self.weights[rows]
+        return evaluate(self.loss, known, self.targets[rows], weights, np.empty_like(known)) / weights.sum()

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from scipy import sparse
+
+from oddsmith.core.blocks import Dense, Sparse
+from oddsmith.core.matrix import Matrix
+
+
+@pytest.fixture(params=["dense", "float32 Fortran", "sparse", "mixed"])
+def pair(request):
+    """A matrix of several tiles, and its values."""
+    random = np.random.default_rng(0)
+    X = random.standard_normal((9000, 40)).astype(np.float32) * (random.random((9000, 40)) < 0.1).astype(float)
+    X[:, 2] += 4096
+    X = X.astype(np.float32).astype(float)
+    blocks = {
+        "dense": [Dense(X)],
+        "float32 Fortran": [Dense(np.asfortranarray(X, np.float32))],
+        "sparse": [Sparse(sparse.csr_array(X))],
+        "mixed": [Dense(X[:, :3].copy()), Sparse(sparse.csr_array(X[:, 3:], dtype=np.float32))],
+    }
+    return Matrix(blocks[request.param]), X
+
+
+@pytest.mark.parametrize("n_outputs", [1, 3])
+def test_products_match_numpy(pair, n_outputs):
+    stored, X = pair
+    random = np.random.default_rng(1)
+    basis = sparse.csr_array(np.triu(np.ones((40, 30))))
+    weights, slopes = random.standard_normal((30, n_outputs)), random.standard_normal((len(X), n_outputs))
+    matrix = Matrix(stored.blocks, basis)
+    np.testing.assert_allclose(matrix.product(weights), X @ basis @ weights, atol=1e-8)
+    np.testing.assert_allclose(matrix.transposed_product(slopes), (X @ basis).T @ slopes, atol=1e-6)
+    np.testing.assert_allclose(stored.column_sums(slopes, squared=True), (X**2).T @ slopes, rtol=1e-9)
+
+
+def test_only_far_columns_are_centred(pair):
+    matrix, _ = pair
+    assert matrix.far_centre().tolist() == [0, 0, 4096] + [0] * 37
+
+
+def test_grams_and_forms_match_numpy(pair):
+    matrix, X = pair
+    centre, random = matrix.far_centre(), np.random.default_rng(2)
+    matrix, X = matrix.centred(centre).rows(1000, 8000), np.c_[X - centre, np.ones(len(X))][1000:8000]
+    rows, weights = np.arange(0, 7000, 3), random.random(2334)
+    gram = (X[rows].T * weights) @ X[rows]
+    np.testing.assert_allclose(matrix.gram(rows, weights), gram, atol=1e-9)
+    chosen, projection = np.ix_([2, 7, 40], [2, 7, 40]), sparse.csr_array(np.eye(40)[:, [2, 7]])
+    np.testing.assert_allclose(matrix.gram(rows, weights, np.float32, projection), gram[chosen], rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(matrix.quadratic_forms(gram), ((X @ gram) * X).sum(axis=1))
