@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from oddsmith.autodiff.graph import Function, define, missing
 from oddsmith.autodiff.program import Job, Program
 from oddsmith.core.types import Array

@@ -23,7 +23,7 @@ def loss(kind: Loss, scores: Value, targets: Value, weights: Value = None) -> Va
     if not fits or len(rows) != 1 or shape[:1] != rows or np.shape(value_of(weights)) != rows:
         raise DataError(
             f"{type(kind).__name__} loss cannot take scores of shape {shape}, targets of shape {rows} and weights of "
-            f"shape {np.shape(value_of(weights))}. Give each row one target, one weight and one score (or one per class)."
+            f"shape {np.shape(value_of(weights))}. Give a row one target, one weight and its score or scores."
         )
     table = _contiguous(scores if len(shape) == 2 else reshape(scores, (rows[0], 1)))
     return summed_loss(table, _checked(targets, kind, table.shape[1]), _contiguous(weights), kind)

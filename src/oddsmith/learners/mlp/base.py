@@ -104,7 +104,7 @@ class MLP(Estimator):
         self.n_layers_, self.n_outputs_ = len(self.coefs_) + 1, len(self.intercepts_[-1])
 
     def _begin(self, X: Any, *, resume: bool) -> Any:
-        """Check the settings and X. A new fit forgets the last, and meets NaN in its loss rather than in an extra pass."""
+        """Check the settings and X. A new fit forgets the last, and finds NaN by its loss, not by an extra pass."""
         self._check_settings()
         if resume and hasattr(self, "coefs_"):
             return self._fitted_matrix(X)

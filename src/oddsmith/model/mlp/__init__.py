@@ -1,0 +1,1 @@
+"""`--model mlp`: a calibrated neural network."""

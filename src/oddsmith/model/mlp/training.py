@@ -1,0 +1,112 @@
+"""Choose how long to train on validation rows, then train on all rows for that long."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from oddsmith.analysis.calibration import fit_temperature
+from oddsmith.core import progress
+from oddsmith.core.errors import DivergenceError
+from oddsmith.core.threads import parallel_map
+from oddsmith.core.types import Array
+from oddsmith.data.notes import Notes
+from oddsmith.learners.mlp.batches import Rows
+from oddsmith.learners.mlp.descent import Descent, Origin
+from oddsmith.learners.mlp.network import Network
+from oddsmith.learners.mlp.stopping import Limits, Run
+from oddsmith.model.mlp.plans import Plan, plans
+from oddsmith.model.mlp.predictor import Inputs, NetworkPredictor
+from oddsmith.model.problem import Problem, Trained
+from oddsmith.model.recipe.design import plain_features
+from oddsmith.model.summary import Curve, Fitting
+from oddsmith.optimize.curves import has_stalled
+
+_ONE_HOLDOUT_FROM = 2000  # rows
+_OVERFITTING = 1.01  # a loss this many times the best is more than noise, and longer runs would add to it
+_LEAST_GAIN = 1e-3
+_LEAST_RATE = 1e-5  # down to which a default rate that diverges is cut
+
+
+class _Trial(NamedTuple):
+    loss: float
+    plan: Plan
+    temperature: float
+    held_out: Array
+
+
+def train(problem: Problem) -> Trained:
+    features = plain_features(problem)
+    terms = features.explicit(problem.rows, Notes())
+    inputs = Inputs.learn(terms)
+    rows = Rows(inputs.of(terms), problem.targets, problem.weights / problem.weights.mean())
+    del terms
+    origin = Origin.of(rows, len(problem.classes))
+    trainer = _Trainer(problem, origin.standardised(rows), origin)
+    best = trainer.choose()
+    with progress.stage("Fitting all rows"):
+        descent = trainer.fit(best.plan, rows.weights)
+    predictor = NetworkPredictor(features, inputs, descent.network, best.temperature * origin.scale, origin.shift)
+    dropped = f"The network reads the {len(inputs.terms):,} commonest of {features.n_terms:,} terms."
+    notes = (dropped,) if len(inputs.terms) < features.n_terms else ()
+    return Trained(
+        predictor, best.held_out, bool((problem.folds >= 0).any()), _account(best.plan, descent, origin), notes
+    )
+
+
+class _Trainer(NamedTuple):
+    problem: Problem
+    rows: Rows
+    origin: Origin
+
+    def choose(self) -> _Trial:
+        problem = self.problem
+        first, *others = plans(self.rows.X, problem.n_outputs, problem.options)
+        if not (problem.folds >= 0).any():
+            return _Trial(np.nan, first, 1.0, np.full((len(problem.folds), problem.n_outputs), np.nan))
+        trials = [self._validate(first)]
+        for plan in others:
+            losses = [trial.loss for trial in trials]
+            if losses[-1] > _OVERFITTING * min(losses) or has_stalled([np.inf, *losses], _LEAST_GAIN, patience=2):
+                break
+            trials.append(self._validate(plan))
+        return min(trials, key=lambda trial: trial.loss)
+
+    def _validate(self, plan: Plan) -> _Trial:
+        problem, rows = self.problem, self.rows
+        folds = problem.folds if len(problem.folds) < _ONE_HOLDOUT_FROM else problem.holdout
+        scores = np.full((len(folds), problem.n_outputs), np.nan)
+
+        def score_fold(fold: int) -> None:
+            network = self.fit(plan, rows.weights * (folds != fold)).network
+            scores[folds == fold] = self.origin.scale * network.scores(rows.X[folds == fold]) + self.origin.shift
+
+        with progress.stage(f"Trying {plan.epochs} epochs"):
+            parallel_map(score_fold, range(folds.max() + 1))
+        temperature = fit_temperature(scores, problem.targets, problem.weights) if problem.classes else 1.0
+        return _Trial(problem.validation_loss(temperature * scores), plan, temperature, temperature * scores)
+
+    def fit(self, plan: Plan, weights: Array) -> Descent:
+        """Train on the rows that have weight."""
+        options, rows = self.problem.options, self.rows._replace(weights=weights)
+        network = Network.random(rows.X.shape[1], plan.hidden, self.origin.scores, "relu", np.float32, options.seed)
+        descent = Descent(network, plan.settings(options, self.problem.loss, int(np.count_nonzero(weights))))
+        limits = Limits(plan.epochs, tol=0.0, patience=plan.epochs)
+        try:
+            Run(descent).advance(descent.epochs([rows], rows.mean_weight), None, limits, "--rate")
+        except DivergenceError:
+            if options.rate or plan.rate < _LEAST_RATE:
+                raise
+            return self.fit(plan._replace(rate=plan.rate / 3), weights)
+        return descent
+
+
+def _account(plan: Plan, descent: Descent, origin: Origin) -> Fitting:
+    settings: dict[str, float | int | str] = {
+        "hidden": ",".join(map(str, plan.hidden)),
+        "epochs": plan.epochs,
+        "batch size": plan.batch_size,
+        "rate": descent.settings.schedule.rate,
+        "dropout": plan.dropout,
+    }
+    curve = Curve("epoch", "training loss", np.arange(len(descent.curve)), origin.scale**2 * np.array(descent.curve))
+    return Fitting("neural network", settings, curve=curve)
