@@ -25,6 +25,7 @@ CHURN = "train customers.csv --label churned"
         ("predict churn.odds reviews.csv", ["age"]),
         ("predict churn.odds customers.csv --keep name", ["'name'"]),
         ("predict churn.odds customers.csv -o customers.csv", ["would overwrite"]),
+        ("predict churn.odds '*customers.csv' -o customers.csv", ["would overwrite"]),
         ("predict churn.odds customers.csv -o churn.odds", ["would overwrite"]),
         ("test churn.odds unlabelled.csv", ["churned"]),
         ("test churn.odds foreign.csv", ["churned"]),

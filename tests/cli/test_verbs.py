@@ -46,6 +46,13 @@ def test_test_agrees_with_what_predict_writes(shell):
     assert all(part in printed for part in (f"{found['accuracy']:.2%}", "Confusion", "lift", "<- in use"))
 
 
+def test_test_takes_the_labels_from_another_column(shell):
+    rows = pl.read_csv("new-customers.csv")
+    rows.with_columns(opposite=rows["churned"].replace({"yes": "no", "no": "yes"})).write_csv("both.csv")
+    usual, opposite = (shell.json(f"test churn.odds both.csv {option}") for option in ("", "--label opposite"))
+    assert usual["accuracy"] + opposite["accuracy"] == pytest.approx(1)
+
+
 def test_the_demo_reads_negation(shell):
     shell("train reviews.csv --label sentiment")
     predicted = frame_of(shell("predict reviews.odds new-reviews.csv"))["prediction"]

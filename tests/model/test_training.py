@@ -1,11 +1,16 @@
+import pickle
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from sklearn.linear_model import LogisticRegression
 
 import oddsmith
+from oddsmith.data.notes import Notes
+from oddsmith.data.sources import read
 from oddsmith.model.splitting import duplicate_groups
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -22,8 +27,6 @@ def model():
 
 
 def test_frames_train_the_same_model_as_the_file(model, customers):
-    import pandas as pd
-
     expected = model.predict_proba(customers)
     for frame in (customers, pd.read_csv(EXAMPLES / "customers.csv")):
         np.testing.assert_allclose(oddsmith.train(frame, "churned").predict_proba(frame), expected, atol=1e-6)
@@ -38,9 +41,27 @@ def test_rows_may_come_in_any_shape(model, customers):
     assert model.predict(rows).tolist() == np.where(expected[:, 1] >= 0.5, "yes", "no").tolist()
 
 
+def test_a_model_can_be_shared_by_threads_and_sent_to_other_processes(model, customers):
+    expected = model.predict_proba(customers)
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(pickle.loads(pickle.dumps(model)).predict_proba, customers.iter_slices(100)))
+    np.testing.assert_allclose(np.vstack(found), expected, atol=1e-12)
+
+
+def test_batches_shrink_as_classes_multiply(tmp_path):
+    classes = np.arange(500) % 100
+    model = oddsmith.train({"x": [f"x{k}" for k in classes], "label": [f"c{k}" for k in classes]}, C=10, category="x")
+    pl.DataFrame({"x": [f"x{k % 100}" for k in range(9000)], "filler": "-" * 1000}).write_csv(tmp_path / "long.csv")
+    sizes = [len(batch.scores) for batch in model.batches(tmp_path / "long.csv", Notes())]
+    assert sum(sizes) == 9000
+    assert max(sizes) < 4000
+    assert model.predict(tmp_path / "long.csv").tolist() == [f"c{k % 100}" for k in range(9000)]
+
+
 def test_a_text_model_takes_a_list_of_texts():
     model = oddsmith.train(EXAMPLES / "reviews.csv", "sentiment", ngrams=2, C=10)
-    assert model.predict(["I loved it", "A waste of time."]).tolist() == ["positive", "negative"]
+    for form in (list, np.array, pl.Series, pd.Series):
+        assert model.predict(form(["I loved it", "A waste of time."])).tolist() == ["positive", "negative"]
 
 
 def test_predictions_have_the_labels_own_type():
@@ -137,7 +158,7 @@ def test_time_validates_on_the_latest_rows():
 
 
 def test_profiles_tell_drift_from_chance(model):
-    later = model.schema.apply(oddsmith.data.sources.read(EXAMPLES / "new-customers.csv")).frame
+    later = model.schema.apply(read(EXAMPLES / "new-customers.csv")).frame
     changed = later.with_columns(pl.col("age") + 20, plan=pl.lit("monthly"))
     for frame, expected in ((later, set()), (changed, {"age", "plan"})):
         assert {p.name for p in model.summary.profiles if p.drift(p.count(frame[p.name])) > 0.1} == expected

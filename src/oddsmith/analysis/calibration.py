@@ -28,14 +28,14 @@ def fit_temperature(scores: Array, targets: Array, weights: Array, *, min_rows: 
     own = np.take_along_axis(scores, classes[:, None], axis=1)[:, 0]
     others = (scores.sum(axis=1) - own) / (scores.shape[1] - 1)
     doubt = 1 / (np.bincount(classes)[classes] + 2)
-    aim = weights @ (own + doubt * (others - own))
+    aim = np.sum(weights * (own + doubt * (others - own)))
 
     factor, low, high = 1.0, 0.0, np.inf
     for _ in range(_MAX_STEPS):  # Newton's method on a convex function, kept inside a shrinking bracket
         weighted = probabilities(factor * scores) * scores
         mean = weighted.sum(axis=1)
-        slope = weights @ mean - aim
-        curvature = weights @ (np.einsum("ij,ij->i", weighted, scores) - mean**2)
+        slope = np.sum(weights * mean) - aim
+        curvature = np.sum(weights * (np.einsum("ij,ij->i", weighted, scores) - mean**2))
         if abs(slope) <= 1e-9 * factor * curvature or factor < _FLATTEST:
             break
         low, high = (factor, high) if slope < 0 else (low, factor)

@@ -99,17 +99,17 @@ class Sample:
         self.shares = weights / weights.sum()
         independent = self._by_group(self.shares)
         self.count = int(np.count_nonzero(independent))
-        self.effective_count = float(1 / (independent @ independent))
+        self.effective_count = 1 / float(np.sum(independent**2))
 
     def _by_group(self, values: Array) -> Array:
         return values if self.groups is None else np.bincount(self.groups, values)
 
     def mean(self, values: Array) -> float:
-        return float(self.shares @ values)
+        return float(np.sum(self.shares * values))  # BLAS would wake its threads, and round by their number
 
     def std_error(self, values: Array) -> float:
         deviations = self._by_group(self.shares * (values - self.mean(values)))
-        return math.sqrt(deviations @ deviations * self.count / max(self.count - 1, 1))
+        return math.sqrt(np.sum(deviations**2) * self.count / max(self.count - 1, 1))
 
     def interval(self, values: Array, floor: float = 0.0) -> Interval:
         mean, margin = self.mean(values), _Z * self.std_error(values)
@@ -188,7 +188,7 @@ def _rank(outcomes: Outcomes, sample: Sample, threshold: float | None) -> tuple[
     positives, negatives = (np.bincount(place, outcomes.weights * side) for side in (positive, ~positive))
     beaten = (np.cumsum(negatives) - negatives / 2) / negatives.sum()  # a tie counts half
     beating = 1 - (np.cumsum(positives) - positives / 2) / positives.sum()
-    auc, rate = min(float(positives @ beaten / positives.sum()), 1.0), sample.mean(positive)
+    auc, rate = min(float(np.sum(positives * beaten) / positives.sum()), 1.0), sample.mean(positive)
     influence = np.where(positive, (beaten[place] - auc) / rate, (beating[place] - auc) / (1 - rate))
     interval = sample.share_interval(auc, influence, sample.effective_count * min(rate, 1 - rate))
     return auc, interval, Thresholds.count(probabilities(distinct[:, None])[:, 1], positives, negatives, threshold)

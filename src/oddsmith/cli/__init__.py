@@ -5,6 +5,8 @@ Verbs import the library inside their functions, so that `--help` pays for Click
 
 import atexit
 import gc
+import signal
+import sys
 from typing import Any
 
 import click
@@ -18,8 +20,9 @@ from oddsmith.cli.train import train
 
 class _Verbs(click.Group):
     def __call__(self, *arguments: Any, **settings: Any) -> Any:
-        """The process's entry. Sweeping the objects that imports leave, again and again, is a third of a short run."""
-        gc.set_threshold(50_000)
+        """The entry of the process, and so the place for what affects all of it."""
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinds, removing temporary files
+        gc.set_threshold(50_000)  # sweeping the objects that imports leave is otherwise a third of a short run
         atexit.register(gc.freeze)
         return super().__call__(*arguments, **settings)
 

@@ -1,6 +1,7 @@
 """What every verb shares: its options, and how it starts and ends."""
 
 import functools
+import glob
 import os
 import sys
 from collections.abc import Callable, Iterable
@@ -121,5 +122,6 @@ def require_output(output: str, inputs: Iterable[str | None]) -> None:
 
     path = Path(output)
     require_writable(path)
-    if path.is_file() and any(name and Path(name).exists() and path.samefile(name) for name in inputs):
+    read = [Path(match) for name in filter(None, inputs) for match in (name, *glob.glob(name, recursive=True))]  # noqa: PTH207
+    if path.is_file() and any(source.exists() and path.samefile(source) for source in read):
         raise OptionError(f"-o {output} would overwrite a file that this command reads. Choose another name.")

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 @verb()
 @click.argument("model_path", metavar="MODEL")
 @click.argument("data", nargs=-1, required=True)
-@click.option("--label", metavar="FILE", help="The labels file of IDX images, unless it lies beside them.")
+@click.option(
+    "--label", metavar="COL", help="The label's column, if it has another name here. For IDX images, its file."
+)
 @cost_option
 def test(screen: "Screen", reading: dict[str, Any], model_path: str, data: tuple[str, ...], **options: Any) -> None:
     """Measure a model on labelled rows."""

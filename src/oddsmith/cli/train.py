@@ -37,6 +37,8 @@ def train(screen: "Screen", reading: dict[str, Any], data: tuple[str, ...], outp
     """
     started = time.perf_counter()
     output = output or _default_output(data)
+    if output == "-":
+        raise click.BadParameter("a model is saved to a file, not to standard output.", param_hint="-o")
     require_output(output, [*data, options["label"], options["vocabulary"]])
 
     from oddsmith.cli.results import show_training, training_json

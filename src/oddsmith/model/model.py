@@ -1,6 +1,7 @@
 """A trained model: all that is needed to read new rows, score them and decide."""
 
 import logging
+import math
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -21,13 +22,15 @@ from oddsmith.data.labels import Label
 from oddsmith.data.notes import Notes
 from oddsmith.data.options import Reading
 from oddsmith.data.schema import Rows, Schema
-from oddsmith.data.sources import batches
+from oddsmith.data.sources import BATCH_BYTES, batches
 from oddsmith.data.table import Table
 from oddsmith.data.terminal import listed
 from oddsmith.model.file import read_file, write_file
 from oddsmith.model.options import cost_rules
 from oddsmith.model.problem import Predictor, blank_row, inputs_of, labels_of, outputs_for
 from oddsmith.model.summary import Summary
+
+_OUTPUTS_IN_A_FULL_BATCH = 20  # with more classes, the scores would outgrow the rows that they are for
 
 
 class Batch(NamedTuple):
@@ -97,7 +100,7 @@ class Model:
         return np.concatenate([probabilities(scores) for scores in self._scores(data, reading)])
 
     def test(self, data: Any, *, cost: Any = None, label: str | None = None, **reading: Any) -> Evaluation:
-        """Measure the model on labelled rows. `label` is needed only to name the labels file of IDX images."""
+        """Measure the model on labelled rows. `label` names their column if it is not training's, or IDX's labels file."""
         costs, notes = self.costs_for(cost), Notes()
         rates = self.summary.base_rates
         parts = [
@@ -135,9 +138,12 @@ class Model:
         self, data: Any, notes: Notes, *, labelled: bool = False, label: str | None = None, **reading: Any
     ) -> Iterator[Batch]:
         """Score `data` a piece at a time. What the user should hear about it is added to `notes`."""
-        done = 0
-        for table in batches(data, Reading(**reading), label=label, schema=self.schema):
-            rows = self.schema.apply(table, labelled=labelled)
+        schema, done = self.schema, 0
+        if label is not None and schema.layout == "table":
+            schema = replace(schema, label=replace(schema.label, name=str(label)))
+        size = BATCH_BYTES // math.ceil(self.predictor.n_outputs / _OUTPUTS_IN_A_FULL_BATCH)
+        for table in batches(data, Reading(**reading), label=label, schema=schema, size=size):
+            rows = schema.apply(table, labelled=labelled)
             notes.update(rows.notes)
             if rows.n_rows:
                 yield Batch(table, rows, self.predictor.scores(inputs_of(rows), notes))
