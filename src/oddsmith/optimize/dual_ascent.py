@@ -96,7 +96,7 @@ class DualAscent:
             estimates.append(estimate)
 
     def _revisits(self) -> list[Array]:
-        """A few rows, such as near-duplicates, often hold most of the gap. The fewer, the more often each is visited."""
+        """A few rows, such as near-duplicates, often hold most of the gap. The fewer, the more visits each gets."""
         gaps, lengths = self._duals.gaps, np.diff(self._rows.starts)
         size, orders = int(len(self._present) * _REVISITED_SHARE), []
         hardest = np.argpartition(gaps, -size)[-size:]

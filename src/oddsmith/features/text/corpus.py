@@ -9,7 +9,7 @@ import numpy as np
 from oddsmith.core.errors import OptionError
 from oddsmith.core.types import CSR, Array
 from oddsmith.features.text.encoder import Mix, TextEncoder, side_by_side
-from oddsmith.features.text.tokens import Tokenizer, as_texts
+from oddsmith.features.text.tokens import Stream, Tokenizer, as_texts
 from oddsmith.features.text.vocabulary import Vocabulary
 from oddsmith.features.text.weighting import dampen, inverse_frequencies, text_frequencies
 
@@ -56,10 +56,9 @@ class Corpus:
             least = 1 if weights.max() >= least_texts else least_texts  # one heavy row stands for several texts
             longest = ngrams or (1 if plain else LONGEST_PHRASE)
             only = [token for term in listed for token in term] if listed else None
-            tokenized = tokenizer.cut(texts)
-            words, streams = Vocabulary.learn(tokenized, longest, least, alphabetical=False, only=only)
+            words, streams = Vocabulary.learn(tokenizer.cut(texts), longest, least, alphabetical=False, only=only)
             counts = words.count(streams, np.float32)
-            if not chosen and np.average(tokenized.lengths(), weights=weights) < SHORT_TEXT_TOKENS:
+            if not chosen and _are_short(streams, weights):
                 characters, character_counts = _count_characters(texts, least)
                 counts = side_by_side([counts, character_counts])
         if not plain:
@@ -117,6 +116,11 @@ def _distinct_terms(tokenizer: Tokenizer, vocabulary: Sequence[str]) -> list[tup
     if not (terms := [term for term in dict.fromkeys(tokenizer.split_terms(vocabulary)) if term]):
         raise OptionError("The vocabulary is empty. List one word or phrase on each line.")
     return terms
+
+
+def _are_short(streams: list[Stream], weights: Array) -> bool:
+    lengths = np.concatenate([np.diff(stream.offsets) for stream in streams]) - 3  # the two ends, and the gap after
+    return bool(np.average(lengths, weights=weights) < SHORT_TEXT_TOKENS)
 
 
 def _count_characters(texts: list[str], least: int) -> tuple[Vocabulary, CSR]:

@@ -59,11 +59,17 @@ class Tokenizer:
         kinds = word_kinds() if self.analyzer == "word" else character_kinds()
         scans = parallel_map(lambda part: scan(self._encoded(part), kinds), _parts(texts))
         whole, numbers = _merged(scans, kinds)
-        spellings = whole.decode()
-        if self.analyzer != "word":
-            return Tokenized(self, scans, numbers, spellings.split("\n")[:-1])
-        words = (spellings.lower() if self.lowercase else spellings).split("\n")[:-1]
-        return Tokenized(self, scans, numbers, [word if word.isascii() else self.fold(word) for word in words])
+        tokens = self._folded_words(whole) if self.analyzer == "word" else whole.decode().split("\n")
+        return Tokenized(self, scans, numbers, tokens[:-1])
+
+    def _folded_words(self, lines: bytes) -> list[str]:
+        """ASCII words are folded all at once, and only the others one by one."""
+        words = (lines.lower() if self.lowercase else lines).decode().split("\n")
+        if not lines.isascii():
+            codes = np.frombuffer(lines, np.uint8)
+            for line in np.unique(np.searchsorted(np.flatnonzero(codes == ord("\n")), np.flatnonzero(codes > 0x7F))):
+                words[line] = self.fold(words[line])
+        return words
 
     def _encoded(self, texts: Sequence[str]) -> list[bytes]:
         if self.analyzer == "char_wb":
@@ -85,10 +91,6 @@ class Tokenized(NamedTuple):
         """How often each entry of `tokens` occurs."""
         counts = np.concatenate([found.counts for found in self.scans])
         return np.bincount(np.concatenate(self.positions), counts, len(self.tokens))
-
-    def lengths(self) -> Array:
-        """The number of tokens in each text."""
-        return np.concatenate([np.diff(found.offsets) for found in self.scans]) - len((START, END, BREAK))
 
     def streams(self, numbers: Array, ends: tuple[int, int] | None, longest: int) -> list[Stream]:
         """Give `tokens` these `numbers`, and each text these `ends`. Leaves room for n-grams up to `longest`."""
