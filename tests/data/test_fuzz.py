@@ -56,9 +56,9 @@ def samples():
 
 
 def damage(data, rng):
-    for _ in range(rng.choice([1, 1, 2, 4, 12])):
+    for _ in range(rng.choice([1, 1, 1, 1, 2, 2, 4, 12])):
         start = rng.randrange(len(data) + 1)
-        stop = start + rng.choice([0, 0, 1, 1, 1, 3, 20, 9999])
+        stop = start + rng.choice([0, 0, 0, 1, 1, 1, 1, 1, 2, 3, 20, 9999])
         data = data[:start] + rng.choice([b"", rng.choice(PIECES), rng.choice(PIECES), rng.randbytes(1)]) + data[stop:]
     return data
 

@@ -21,3 +21,5 @@ def read_parquet(stream: Stream, size: int, turns: Turns) -> Iterator[Table]:
             if turns.mine():
                 yield tidy_frame(frame, numbered_rows(stream.name, frame.height, first))
             first += frame.height
+        if first - 1 != scan.select(pl.len()).collect().item():
+            raise pl.exceptions.ComputeError("it has fewer rows than it says")

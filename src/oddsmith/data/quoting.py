@@ -100,7 +100,7 @@ def quotes_are_text(lines: Lines, width: int) -> bool:
     if not np.isin(counts[filled], (width - 1, width)).all():
         return False
     merges = len(_outside(quotes, lines.ends)) < len(lines.ends)
-    return not _by_the_book(lines.data, quotes, "\t") or (merges and (counts[filled] == counts[filled][0]).all())
+    return not _by_the_book(lines.data, quotes, "\t") or (merges and len(np.unique(counts[filled])) == 1)
 
 
 def records(blocks: Iterable[Lines], separator: str, width: int, name: str, *, bare: bool) -> Iterator[Records]:
