@@ -14,7 +14,7 @@ from oddsmith.data.schema import Schema
 from oddsmith.model.model import Model
 from oddsmith.model.summary import Candidate, Fitting
 
-_TITLES = {"log_loss": "log loss", "auc": "AUC", "cost": "mean cost", "rmse": "RMSE", "mae": "mean error", "r2": "R2"}
+_TITLES = {"log_loss": "log loss", "auc": "AUC", "cost": "mean cost", "rmse": "RMSE", "mae": "MAE", "r2": "R2"}
 _KINDS = ("number", "category", "date", "text", "ignored")
 _LINE = 96  # characters of names in a line
 _LINES_PER_KIND = 4

@@ -22,7 +22,8 @@ from oddsmith.model.codec import UnknownClassError, decode, encode
 FORMAT = 1
 INDEX = "model.json"
 _PROBE_BYTES = 1 << 15
-_WORTH_DEFLATING = 0.5  # anything that shrinks less, as weights do, saves and loads far quicker as it is
+_SMALL_BYTES = 1 << 18
+_WORTH_DEFLATING = 0.1  # a large member that shrinks less than this, as weights do, is far quicker kept as it is
 _UPGRADE = "Upgrade with: pip install --upgrade oddsmith"
 
 Stored = TypeVar("Stored")
@@ -44,7 +45,7 @@ def write_file(value: object, path: Path) -> None:
 
 def _add(archive: zipfile.ZipFile, name: str, content: bytes) -> None:
     probe = content[max(len(content) - _PROBE_BYTES, 0) // 2 :][:_PROBE_BYTES]
-    deflate = len(zlib.compress(probe, 1)) < _WORTH_DEFLATING * len(probe)
+    deflate = len(content) < _SMALL_BYTES or len(zlib.compress(probe, 1)) < _WORTH_DEFLATING * len(probe)
     archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED if deflate else zipfile.ZIP_STORED, 1)
 
 

@@ -100,7 +100,7 @@ class Model:
         return np.concatenate([probabilities(scores) for scores in self._scores(data, reading)])
 
     def test(self, data: Any, *, cost: Any = None, label: str | None = None, **reading: Any) -> Evaluation:
-        """Measure the model on labelled rows. `label` names their column if it is not training's, or IDX's labels file."""
+        """Measure the model on labelled rows. `label` names another column than training's, or IDX's labels file."""
         costs, notes = self.costs_for(cost), Notes()
         rates = self.summary.base_rates
         parts = [

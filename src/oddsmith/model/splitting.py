@@ -57,10 +57,11 @@ def describe_split(problem: Problem, validated: Array) -> str:
     if not n_folds:
         return "too few rows to hold any out"
     share, stratified = f"{validated.mean():.0%}", "stratified " * bool(problem.classes)
+    crossed = n_folds > max(problem.folds.max(), 1)
     if options.time:
         how = f"the latest {share} by {options.time!r}"
     else:
-        how = f"{n_folds} {stratified}folds" if n_folds > 1 else f"a random {stratified}{share}"
+        how = f"{n_folds} {stratified}folds" if crossed else f"a random {stratified}{share}"
     if options.group:
         return f"{how}, each {options.group!r} on one side"
     return how if problem.groups is None else f"{how}, duplicates on one side"
