@@ -223,3 +223,11 @@ def test_l1_ratio_without_a_penalty_names_both():
 @pytest.mark.parametrize("C", [np.inf, 1.0])
 def test_scikit_learn_protocol(C):
     assert "passed" in {result["status"] for result in check_estimator(LinearRegression(C=C))}
+
+
+def test_a_large_sparse_ridge_is_tuned_on_folds():
+    X, random = random_array((3000, 1500), density=0.004, format="csr", rng=0), np.random.default_rng(0)
+    y = X @ random.standard_normal(1500) + 2 * random.standard_normal(3000)
+    model = LinearRegression(C="auto").fit(X, y)
+    assert model.leave_one_out_ is None
+    assert 1 / 12 < model.C_ < 3 / 4  # the weights' variance over the noise's is 1 / 4

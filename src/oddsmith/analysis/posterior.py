@@ -5,8 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.core.losses import loss_for
-from oddsmith.core.shards import Shards
 from oddsmith.core.threads import serial_blas
 from oddsmith.core.types import Array
 from oddsmith.optimize.factor import Centring, Factor, net
@@ -14,7 +12,9 @@ from oddsmith.optimize.normal_equations import NormalEquations, Solution
 from oddsmith.optimize.objective import Objective, State
 from oddsmith.optimize.passes import target_totals
 from oddsmith.optimize.preconditioners import exact_hessian
+from oddsmith.optimize.task import Task
 
+MOST_WEIGHTS = 5000  # their covariance must fit in memory
 _LEAST_PIVOT = 1e-12  # below this, an inverse would keep too few digits to report
 _POLISHED = 1e-13  # about the mean squared change of the scores; standard errors move by its square root
 _MOST_STEPS = 30
@@ -125,14 +125,13 @@ class Curvature(NamedTuple):
         return Posterior(self.coefficients, root, null, statistics, penalised)
 
 
-def measure_curvature(shards: Shards, l2: Array, weights: Array, bias: Array, *, intercept: bool) -> Curvature:
+def measure_curvature(task: Task, l2: Array, weights: Array, intercept: Array) -> Curvature:
     """At a certified fit. With no penalty it is polished first: its gap may still allow most of a standard error."""
-    n_classes = max(weights.shape[1], 2)
-    objective = Objective(shards, loss_for(n_classes), np.zeros_like(l2), weights.shape[1], intercept)
+    objective = task.objective(np.zeros_like(l2))
     with serial_blas():
-        state = objective.at(objective.point_of(weights, bias))
+        state = objective.at(objective.point_of(weights, intercept))
         found = (state.point, state.value, _hessian(objective, state)) if l2.any() else _polish(objective, state)
-    return Curvature(*found, l2, Centring.of(objective), shards.sum(target_totals, n_classes)[0])
+    return Curvature(*found, l2, Centring.of(objective), task.shards.sum(target_totals, max(task.n_outputs, 2))[0])
 
 
 def _hessian(objective: Objective, state: State) -> Array:

@@ -5,11 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from oddsmith.core.errors import CollinearityWarning, ConvergenceWarning, DataError, OptionError, SeparationError
+from oddsmith.analysis.estimates import Estimates
+from oddsmith.analysis.inference import tabulate
+from oddsmith.analysis.posterior import MOST_WEIGHTS, Curvature, measure_curvature
+from oddsmith.core.errors import CollinearityWarning, DataError, OptionError, SeparationError, not_fitted
 from oddsmith.core.inputs import as_classes, as_weights, require_finite, require_two_classes, weigh_classes
 from oddsmith.core.losses import loss_for
 from oddsmith.core.matrix import Matrix
 from oddsmith.core.penalty import Penalty
+from oddsmith.core.types import CSR, Array
+from oddsmith.learners.certified import CertifiedModel
 from oddsmith.learners.linear import ProbabilisticClassifier
 from oddsmith.optimize.schedules import draw_seed
 from oddsmith.optimize.solve import Fit
@@ -17,7 +22,7 @@ from oddsmith.optimize.task import Task
 from oddsmith.tuning.strength import tune_C
 
 
-class LogisticRegression(ProbabilisticClassifier):
+class LogisticRegression(CertifiedModel, ProbabilisticClassifier):
     """Minimises Σ weight · log loss + ((1 − l1_ratio) ‖w‖² / 2 + l1_ratio ‖w‖₁) / C, as scikit-learn's does.
 
     Columns need no scaling and there is no solver to choose: `solver`, `dual`, `n_jobs`, `intercept_scaling` and
@@ -76,40 +81,69 @@ class LogisticRegression(ProbabilisticClassifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._check_settings()
         X = self._training_matrix(X, check_finite=False)
-        classes, codes = as_classes(y, X.shape[0])
-        weights = weigh_classes(as_weights(sample_weight, len(codes)), self.class_weight, classes, codes)
-        require_two_classes(classes, codes, weights)
-        matrix, n_outputs = Matrix.of(X), 1 if len(classes) == 2 else len(classes)
-        task = Task(
-            matrix, codes.astype(np.float64), weights, loss_for(len(classes)), n_outputs, bool(self.fit_intercept)
-        )
+        classes, task = self._task(X, y, sample_weight)
         l1_ratio = {"l1": 1.0, "l2": 0.0}.get(self.penalty or "l2", self.l1_ratio)
-        start = self._last_fit(matrix.n_terms, n_outputs)
+        start = self._last_fit(X.shape[1], task.n_outputs)
         try:
             if self.C == "auto" and self.penalty is not None:
                 C, start = tune_C(task, l1_ratio, draw_seed(self.random_state))
             else:
                 C = np.inf if self.penalty is None else float(self.C)
-            fit = task.solve(
-                Penalty.uniform(matrix.n_terms, C, l1_ratio), tol=self.tol, max_iter=self.max_iter, start=start
-            )
+            penalty = Penalty.uniform(X.shape[1], C, l1_ratio)
+            fit = task.solve(penalty, tol=self.tol, max_iter=self.max_iter, start=start)
         except DataError:
             require_finite(X)  # the first pass noticed; this says where
             raise
         except SeparationError as error:
             raise self._named(error) from None
         self.classes_, self.C_ = classes, C
+        self._l1_ratio, self._curvature = l1_ratio, None
+        if np.inf == C and fit.converged and fit.weights.size <= MOST_WEIGHTS:
+            self._curvature = measure_curvature(task, penalty.l2, fit.weights, fit.intercept)
+            fit = fit._replace(weights=self._curvature.coefficients[:-1], intercept=self._curvature.coefficients[-1])
         self._adopt(fit)
         return self
 
+    def summary(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> Estimates:
+        """Standard errors, z-tests, intervals and deviance; under an L2 penalty, Laplace intervals and no tests.
+
+        A penalised fit spends no time on these and keeps no rows, so pass it its training rows again.
+        """
+        if not hasattr(self, "coef_"):
+            raise not_fitted(self)
+        if (self._l1_ratio and np.inf > self.C_) or self.coef_.size > MOST_WEIGHTS or not self.converged_:
+            raise OptionError(
+                f"Standard errors need a converged fit, with no L1 penalty and at most {MOST_WEIGHTS:,} weights. "
+                "Choose fewer columns on other rows, and fit those alone."
+            )
+        curvature = self._curvature or self._curvature_on(X, y, sample_weight)
+        classes = [str(label) for label in self.classes_]
+        return tabulate(curvature.posterior(), self._term_names(), classes, intercept=curvature.centring.intercept)
+
+    def _curvature_on(self, X: Any, y: Any, sample_weight: Any) -> Curvature:
+        if X is None:
+            raise OptionError(
+                f"This fit is penalised (C={self.C_:g}), so summary needs its training rows again: summary(X, y). "
+                "For p-values, fit with C=np.inf, after which summary() needs nothing."
+            )
+        classes, task = self._task(self._fitted_matrix(X), y, sample_weight)
+        if np.array_equal(classes, self.classes_):
+            penalty = Penalty.uniform(self.n_features_in_, self.C_)
+            curvature = measure_curvature(task, penalty.l2, self.coef_.T, self.intercept_)
+            if np.isclose(curvature.loss + penalty.value(self.coef_.T), self.objective_, rtol=1e-6, atol=0):
+                return curvature
+        raise DataError("These are not the rows of the fit. Pass summary the same X, y and sample_weight as fit.")
+
+    def _task(self, X: Array | CSR, y: Any, sample_weight: Any) -> tuple[Array, Task]:
+        classes, codes = as_classes(y, X.shape[0])
+        weights = weigh_classes(as_weights(sample_weight, len(codes)), self.class_weight, classes, codes)
+        require_two_classes(classes, codes, weights)
+        rows, n_outputs = (Matrix.of(X), codes.astype(np.float64), weights), 1 if len(classes) == 2 else len(classes)
+        return classes, Task(*rows, loss_for(len(classes)), n_outputs, bool(self.fit_intercept))
+
     def _check_settings(self) -> None:
-        if self.C != "auto":
-            self._require_number("C", 0, above=True)
-        self._require_number("l1_ratio", 0, 1)
-        self._require_number("tol", 0)
-        self._require_number("max_iter", 0, whole=True)
+        super()._check_settings()
         self._require_choice("penalty", ("l1", "l2", "elasticnet", None))
-        self._require_choice("fit_intercept", (True, False))
         if self.l1_ratio and self.penalty != "elasticnet" and (self.penalty, self.l1_ratio) != ("l1", 1):
             raise OptionError(f"penalty={self.penalty!r} contradicts l1_ratio={self.l1_ratio}. Set l1_ratio alone.")
 
@@ -131,14 +165,8 @@ class LogisticRegression(ProbabilisticClassifier):
         self.coef_ = np.ascontiguousarray(fit.weights.T)
         finite = fit.intercept > fit.intercept.max() - 900  # a class with no weight has no meaningful intercept
         self.intercept_ = fit.intercept - (len(fit.intercept) > 1) * fit.intercept[finite].mean()
-        self.objective_, self.gap_, self.converged_ = fit.objective, fit.gap, fit.converged
         self.n_iter_ = np.array([fit.n_iter])
-        if not fit.converged:
-            remedy = (
-                "Raise max_iter." if fit.n_iter >= self.max_iter else "Rounding allows no more: raise tol or lower C."
-            )
-            message = f"The fit is certified only to a gap of {fit.gap:.2g}, not to tol={self.tol:g}. {remedy}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        self._adopt_certificate(fit)
         if not fit.unique:
             message = "The columns are collinear, so the coefficients are not unique. The probabilities are."
             warnings.warn(message, CollinearityWarning, stacklevel=3)

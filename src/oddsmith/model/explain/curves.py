@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from oddsmith.analysis.explanation import EffectCurve
+from oddsmith.core.threads import serial_blas
 from oddsmith.core.types import Array
 from oddsmith.features.effects import Effect
 from oddsmith.features.features import Features
@@ -22,6 +23,7 @@ def _centred(effect: Effect, values: Array) -> Array:
     return values - effect.counts @ values / effect.counts.sum()
 
 
+@serial_blas()
 def effect_errors(features: Features, posterior: "Posterior") -> Array:
     """The standard errors at every point of every effect, one effect after another."""
     errors = [posterior.of(_centred(e, e.design.toarray()), e.terms).std_errors for e in whole_effects(features)]

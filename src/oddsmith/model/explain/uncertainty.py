@@ -5,10 +5,9 @@ from typing import NamedTuple
 from oddsmith.analysis.estimates import Estimates
 from oddsmith.analysis.inference import in_own_units, tabulate
 from oddsmith.analysis.likelihood_profiles import Profiles
-from oddsmith.analysis.posterior import Posterior, measure_curvature, regression_posterior
+from oddsmith.analysis.posterior import MOST_WEIGHTS, Posterior, measure_curvature, regression_posterior
 from oddsmith.core import progress
 from oddsmith.core.penalty import Penalty
-from oddsmith.core.shards import LocalShards
 from oddsmith.core.threads import serial_blas
 from oddsmith.features.words import Words
 from oddsmith.model.problem import Problem
@@ -16,9 +15,10 @@ from oddsmith.model.recipe.design import Encoded
 from oddsmith.optimize.firth import Firth
 from oddsmith.optimize.normal_equations import NormalEquations
 from oddsmith.optimize.solve import Fit
+from oddsmith.optimize.task import Task
 
 # Nobody asked for a penalised model's intervals, so they must add little to its training time.
-MOST_WEIGHTS, MOST_PENALISED_WEIGHTS = 5000, 1200
+MOST_PENALISED_WEIGHTS = 1200
 
 
 class Inferred(NamedTuple):
@@ -39,18 +39,16 @@ def infer(problem: Problem, encoded: Encoded, penalty: Penalty, fit: Fit) -> Inf
     if penalty.l1.any() or not 0 < fit.weights.size <= most or not fit.converged:
         return None
     rows, profiles = (encoded.matrix, problem.targets, problem.weights), None
+    task = Task(*rows, problem.loss, problem.n_outputs, intercept)
     with progress.stage("Finding standard errors"), serial_blas():
         if problem.options.firth:
             objective = Firth(*rows, problem.n_outputs, intercept)
             profiles = Profiles(objective, objective.solve().state.point)
             posterior = profiles.posterior(intercept)
         elif problem.classes:
-            shards = LocalShards.split(*rows, problem.n_outputs)
-            posterior = measure_curvature(
-                shards, penalty.l2, fit.weights, fit.intercept, intercept=intercept
-            ).posterior()
+            posterior = measure_curvature(task, penalty.l2, fit.weights, fit.intercept).posterior()
         else:
-            equations = NormalEquations(LocalShards.split(*rows), penalty.l2, intercept)
+            equations = NormalEquations(task.shards, penalty.l2, intercept)
             posterior = regression_posterior(equations, equations.solve(problem.options.tol))
         own = in_own_units(posterior, *features.own_units())
         return Inferred(

@@ -1,0 +1,103 @@
+"""Least squares, ridge, standard errors, and accuracy on NIST's certified problems."""
+
+import warnings
+from collections.abc import Iterator
+from functools import cache, partial
+
+import numpy as np
+import statsmodels.api as sm
+from sklearn import datasets, linear_model
+
+from benchmarks.datasets import adult, gaussian, imdb_tfidf, public
+from benchmarks.harness import Figure, Race
+from benchmarks.nist import NAMES, correct_digits, read_certified
+from oddsmith import LinearRegression, LogisticRegression
+
+
+@cache
+def measurements(rows: int = 1_000_000, columns: int = 50) -> tuple[np.ndarray, np.ndarray]:
+    X, random = gaussian(rows, columns)[0], np.random.default_rng(1)
+    return X, X @ random.standard_normal(columns) + 5 * random.standard_normal(rows)
+
+
+def _fit(model, X, y):
+    with warnings.catch_warnings(action="ignore"):  # that one-hot columns are collinear
+        return model.fit(X, y)
+
+
+def _race(work: str, X, y, C: float | str, peers: dict, **settings) -> Race:
+    ours = LinearRegression(C=C)
+    racers = {name: partial(_fit, model, X, y) for name, model in peers.items()}
+    return Race(work, partial(_fit, ours, X, y), racers, note=lambda: f"gap {ours.gap_:.0e}", **settings)
+
+
+def _accelerated(name: str, **settings) -> dict:
+    try:
+        from sklearnex import linear_model as accelerated
+    except ImportError:
+        return {}
+    return {"sklearnex": getattr(accelerated, name)(**settings)}
+
+
+def tall() -> Iterator[Race]:
+    """The quickest way to least squares in scikit-learn is Ridge's Cholesky with no penalty."""
+    X, y = measurements()
+    cholesky = partial(linear_model.Ridge, solver="cholesky")
+    peers = {
+        "scikit-learn Cholesky": cholesky(alpha=0),
+        "scikit-learn LinearRegression": linear_model.LinearRegression(),
+    }
+    yield _race("Least squares, 1M × 50", X, y, np.inf, peers, target=2)
+    yield _race("Ridge, 1M × 50", X, y, 1.0, {"scikit-learn Cholesky": cholesky(alpha=1)}, target=2)
+    if peers := _accelerated("LinearRegression"):
+        yield _race("Least squares, 1M × 50, against Intel's extension", X, y, np.inf, peers)
+
+
+def tuned() -> Iterator[Race]:
+    peers = {"scikit-learn RidgeCV": linear_model.RidgeCV(np.geomspace(1e-3, 1e5, 17))}
+    yield _race("Ridge by leave-one-out, 1M × 50 (48 strengths against 17)", *measurements(), "auto", peers)
+
+
+def shapes() -> Iterator[Race]:
+    plain = {"scikit-learn": linear_model.LinearRegression()}
+    ridge = {"scikit-learn": linear_model.Ridge()}
+    yield _race("Least squares, 442 × 10", *datasets.load_diabetes(return_X_y=True), np.inf, plain, calls=100)
+    yield _race("Least squares, raw one-hot Adult (collinear)", *adult(scaled=False), np.inf, plain)
+    yield _race("Ridge, 20,000 × 1,000", *measurements(20_000, 1000), 1.0, ridge)
+    yield _race("Ridge, 500 × 3,000", *measurements(500, 3000), 1.0, ridge)
+    yield _race("Ridge, IMDb tf-idf", *imdb_tfidf(), 1.0, {"scikit-learn": linear_model.Ridge(tol=1e-3)})
+
+
+def standard_errors() -> Iterator[Race]:
+    X, y = gaussian()
+    with_constant, found = sm.add_constant(X), {}
+
+    def ours() -> None:
+        found["ours"] = LogisticRegression(C=np.inf).fit(X, y).summary().std_errors
+
+    def theirs() -> None:
+        found["theirs"] = sm.Logit(y, with_constant).fit(disp=0).bse
+
+    def agreement() -> str:
+        return f"standard errors agree to {np.abs(found['ours'] / found['theirs'] - 1).max():.0e}"
+
+    yield Race("Logistic fit with standard errors, 1M × 50", ours, {"statsmodels": theirs}, 10, note=agreement)
+
+
+def nist() -> Iterator[Figure]:
+    for name in NAMES:
+        X, y, intercept, estimates, std_errors = read_certified(public(f"nist-strd/{name}.dat"))
+        ours = LinearRegression(fit_intercept=intercept).fit(X, y).summary()
+        A = np.c_[np.ones((len(y), int(intercept))), X]
+        with warnings.catch_warnings(action="ignore"):  # that Filip seems singular
+            peers = {
+                "NumPy": np.linalg.lstsq(A, y)[0],
+                "statsmodels": sm.OLS(y, A).fit().params,
+                "statsmodels QR": sm.OLS(y, A).fit(method="qr").params,
+            }
+        theirs = ", ".join(f"{peer} {max(correct_digits(found, estimates), 0):.1f}" for peer, found in peers.items())
+        digits = correct_digits(ours.weights, estimates), correct_digits(ours.std_errors, std_errors)
+        yield Figure(f"NIST {name}, correct digits", f"{digits[0]:.1f} ({theirs}); standard errors {digits[1]:.1f}")
+
+
+CASES = [tall, tuned, shapes, standard_errors, nist]
