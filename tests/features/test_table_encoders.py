@@ -174,4 +174,4 @@ def test_only_the_pairs_that_matter_are_found():
         np.zeros((4000, 1)),
         lambda scores: (scores - y[:, None], np.ones_like(scores)),
     )
-    assert list(found) == [(1, 4), (2, 6)]
+    assert found == [(1, 4), (2, 6)]

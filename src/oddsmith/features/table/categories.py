@@ -11,10 +11,27 @@ from oddsmith.data.notes import Notes
 from oddsmith.features.encoder import Basis, Encoder, Entries, Rows
 from oddsmith.features.table.sources import Source
 
+SHORT = 200  # rows; for fewer, a dict answers before Polars has planned its query
 
-def positions(levels: pl.Series, known: pl.Enum) -> Array:
+
+class LevelIndex:
     """Each level's place among the known ones, or −1."""
-    return levels.cast(known, strict=False).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+
+    def __init__(self, known: tuple[str, ...]) -> None:
+        self._known = known
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {level: place for place, level in enumerate(self._known)}
+
+    @cached_property
+    def _enum(self) -> pl.Enum:
+        return pl.Enum(self._known)
+
+    def __call__(self, levels: pl.Series) -> Array:
+        if len(levels) <= SHORT:
+            return np.array([self._places.get(level, -1) for level in levels.to_list()], np.int32)
+        return levels.cast(self._enum, strict=False).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
 
 
 def level_name(source: Source, level: str) -> str:
@@ -65,12 +82,12 @@ class Levels(Encoder):
         return Basis(np.r_[terms + 1, unseen], np.r_[terms, terms], np.r_[np.ones(self.n_terms), shares])
 
     @cached_property
-    def _known(self) -> pl.Enum:
-        return pl.Enum(self.levels + self.rare)
+    def _index(self) -> LevelIndex:
+        return LevelIndex(self.levels + self.rare)
 
     def encode(self, rows: Rows, notes: Notes) -> Entries:
         levels = self.source.levels(rows)
-        columns = np.minimum(positions(levels, self._known), len(self.levels))
+        columns = np.minimum(self._index(levels), len(self.levels))
         if (unseen := columns < 0).any():
             examples = levels.filter(unseen).unique(maintain_order=True).head(3).to_list()
             message = f"Column {self.source.name!r} has levels not seen in training"

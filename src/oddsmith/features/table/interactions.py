@@ -74,20 +74,20 @@ class _Residuals:
 
 def find_pairs(
     axes: Sequence[Entries], sizes: Sequence[int], scores: Array, derivatives: Derivatives
-) -> dict[tuple[int, int], float]:
-    """Pairs of axes and their gains, picked greedily. Gains seldom rise, so only the leader's is worked out afresh."""
+) -> list[tuple[int, int]]:
+    """Pairs of axes, picked greedily. Gains seldom rise, so only the leader's is worked out afresh."""
     residuals = _Residuals(axes, sizes, scores, derivatives)
     candidates = [(a, b) for a, b in combinations(range(len(axes)), 2) if sizes[a] * sizes[b] <= MAX_CELLS]
     queue = sorted(
         (-gain, pair) for gain, pair in zip(parallel_map(residuals.gain, candidates), candidates, strict=True)
     )
-    found: dict[tuple[int, int], float] = {}
+    found: list[tuple[int, int]] = []
     while queue and -queue[0][0] > LEAST_GAIN and len(found) < MAX_PAIRS:
         pair = heapq.heappop(queue)[1]
         gain = residuals.gain(pair)
         if queue and gain < -queue[0][0]:
             heapq.heappush(queue, (-gain, pair))
         elif gain > LEAST_GAIN:
-            found[pair] = gain
+            found.append(pair)
             residuals.absorb(pair)
     return found

@@ -82,15 +82,19 @@ class Missing(Encoder):
 
 def hats(knots: Array, values: Array) -> Entries:
     """Each value as a mix of the two knots around it. Values beyond the ends count as the ends."""
-    left = np.searchsorted(knots[1:-1], values, "right")
-    start = knots[left]
-    rise = (values.clip(knots[0], knots[-1]) - start) / (knots[left + 1] - start)
-    return Entries(np.array([left, left + 1]), np.array([1 - rise, rise]))
+    left = _count_reached(knots[1:-1], values)
+    rise = ((values - knots.take(left)) / np.diff(knots).take(left)).clip(0, 1).astype(np.float32)
+    return Entries(np.array([left, left + 1], np.int32), np.array([1 - rise, rise]))
+
+
+def _count_reached(marks: Array, values: Array) -> Array:
+    """How many marks each value is at or above. With so few, this beats a binary search, whose branches mispredict."""
+    return (values >= marks[:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8).astype(np.intp)
 
 
 def require_ascending(values: Array, least: int) -> None:
-    if values.ndim != 1 or len(values) < least or not (np.diff(values) > 0).all():
-        raise ValueError(f"expected at least {least} ascending values")
+    if values.ndim != 1 or not least <= len(values) < 256 or not (np.diff(values) > 0).all():
+        raise ValueError(f"expected {least} to 255 ascending values")
 
 
 @dataclass(frozen=True)
@@ -165,11 +169,10 @@ class Curve(Encoder):
         values = self.line.usable(numbers, notes)
         inside = values.clip(self.line.low, self.line.high)
         columns, shares = hats(self.knots, inside)
-        own = self._own_points(np.isnan(numbers), inside)
-        has_own = own >= 0
-        columns[0] = np.where(has_own, len(self.knots) + own, columns[0])
-        shares[0] = np.where(has_own, 1.0, shares[0])
-        shares[1] *= ~has_own
+        if len(self.flagged) or self.has_missing:
+            places = self._own_points(np.isnan(numbers), inside)
+            own = np.flatnonzero(places >= 0)
+            columns[0, own], shares[0, own], shares[1, own] = len(self.knots) + places[own], 1.0, 0.0
         if (beyond := values - inside).any():
             last = np.full((1, len(values)), self.n_stored - 1)
             return Entries(np.r_[columns, last], np.r_[shares, beyond[None] / self.line.scale])
@@ -177,6 +180,6 @@ class Curve(Encoder):
 
     def _own_points(self, missing: Array, values: Array) -> Array:
         """Each row's place among the points that follow the knots, or −1."""
-        places = np.searchsorted(self.flagged[:-1], values)
+        places = _count_reached(self.flagged[1:], values)
         flags = np.where(self.flagged[places] == values, places, -1) if len(self.flagged) else -1
         return np.where(missing & self.has_missing, len(self.flagged), flags)

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import polars as pl
 
 from oddsmith.core.types import Array
 from oddsmith.data.notes import Notes
 from oddsmith.features.encoder import Encoder, Entries, Rows, Strengths
-from oddsmith.features.table.categories import level_name, positions
+from oddsmith.features.table.categories import LevelIndex, level_name
 from oddsmith.features.table.numbers import hats, require_ascending
 from oddsmith.features.table.sources import Source
 
@@ -57,11 +56,11 @@ class LevelAxis:
         return [level_name(self.source, level) for level in self.levels]
 
     @cached_property
-    def _known(self) -> pl.Enum:
-        return pl.Enum(self.levels)
+    def _index(self) -> LevelIndex:
+        return LevelIndex(self.levels)
 
     def entries(self, rows: Rows) -> Entries:
-        return Entries.one_hot(positions(self.source.levels(rows), self._known))
+        return Entries.one_hot(self._index(self.source.levels(rows)))
 
 
 Axis = KnotAxis | LevelAxis

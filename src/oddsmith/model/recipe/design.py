@@ -21,11 +21,16 @@ from oddsmith.features.table.pairs import Pair
 from oddsmith.features.text.corpus import Corpus
 from oddsmith.features.words import Words
 from oddsmith.model.problem import Problem
+from oddsmith.optimize.task import Task
 
 
 class Encoded(NamedTuple):
     features: Features
     matrix: Matrix
+
+    def task(self, problem: Problem) -> Task:
+        intercept = not problem.options.no_intercept
+        return Task(self.matrix, problem.targets, problem.weights, problem.loss, problem.n_outputs, intercept)
 
 
 class Design:
@@ -48,6 +53,10 @@ class Design:
     def _fixed_columns(self) -> list[Entries | Array | CSR]:
         return parallel_map(self._stored_columns, self.fixed)
 
+    @cached_property
+    def _fixed_alone(self) -> Encoded:
+        return Encoded(Features(self.fixed), assemble(self.fixed, self._fixed_columns))
+
     def _stored_columns(self, encoder: Encoder) -> Entries | Array | CSR:
         return encoder.encode(self.problem.rows, Notes())
 
@@ -60,6 +69,8 @@ class Design:
 
     def encode(self, weights: Array, mix: int = 0, pairs: tuple[Pair, ...] = ()) -> Encoded:
         """All rows, encoded without a look at the labels of those that have no weight. Pairs come last."""
+        if not (self.corpora or pairs):
+            return self._fixed_alone
         words = self.words(self.problem.targets, weights, mix)
         texts = [self.corpora[part.column].encode(part.text) for part in words]
         encoders = (*self.fixed, *words, *pairs)

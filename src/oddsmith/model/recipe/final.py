@@ -5,26 +5,23 @@ import shlex
 from oddsmith.core import progress
 from oddsmith.core.errors import SeparationError
 from oddsmith.core.penalty import Penalty
-from oddsmith.core.shards import LocalShards
 from oddsmith.features.features import Features
 from oddsmith.model.problem import Problem
 from oddsmith.model.recipe.design import Encoded
-from oddsmith.optimize.solve import Fit, solve
+from oddsmith.optimize.firth import firth
+from oddsmith.optimize.least_squares import least_squares
+from oddsmith.optimize.solve import Fit
 
 
-def fit_all_rows(problem: Problem, encoded: Encoded, penalty: Penalty, start: Fit | None = None) -> Fit:
-    options, n_outputs = problem.options, problem.n_outputs
-    rows, intercept = (encoded.matrix, problem.targets, problem.weights), not options.no_intercept
+def fit_all_rows(problem: Problem, encoded: Encoded, penalty: Penalty, start: Fit | None) -> Fit:
+    task, tol = encoded.task(problem), problem.options.tol
     with progress.stage("Fitting all rows"):
-        if options.firth:
-            from oddsmith.optimize.firth import firth
-
-            return firth(*rows, n_outputs=n_outputs, intercept=intercept)
-        shards = LocalShards.split(*rows, n_outputs)
+        if problem.options.firth:
+            return firth(task.matrix, task.targets, task.weights, n_outputs=task.n_outputs, intercept=task.intercept)
+        if not problem.classes and not (penalty.l1.any() or penalty.l2.any()):
+            return least_squares(task.shards, penalty, intercept=task.intercept, tol=tol).fit
         try:
-            return solve(
-                shards, problem.loss, penalty, n_outputs=n_outputs, intercept=intercept, tol=options.tol, start=start
-            )
+            return task.solve(penalty, tol=tol, start=start)
         except SeparationError as error:
             raise _in_column_names(error, encoded.features) from None
 

@@ -16,7 +16,7 @@ from oddsmith.model.recipe.final import fit_all_rows
 from oddsmith.model.recipe.penalties import first_strengths, given_strengths, groups_of, penalty_for
 from oddsmith.model.recipe.predictor import LinearPredictor
 from oddsmith.model.recipe.tuning import Choice, tune
-from oddsmith.model.recipe.validation import Trial, Validation, count_folds, encode_folds, widened
+from oddsmith.model.recipe.validation import Trial, Validation, count_folds, encode_folds
 from oddsmith.model.summary import Curve, Fitting
 from oddsmith.optimize.solve import Fit
 
@@ -49,7 +49,7 @@ def train(problem: Problem) -> Trained:
     encoded = design.encode(problem.weights, choice.mix, choice.pairs)
     features, factor = encoded.features, choice.trial.factor
     penalty = penalty_for(problem, features, strengths)
-    fit = fit_all_rows(problem, encoded, penalty, _warm_start(choice, features.n_terms))
+    fit = fit_all_rows(problem, encoded, penalty, choice.trial.fits[choice.fold] if n_folds else None)
     if inferred := infer(problem, encoded, penalty, fit):
         fit = inferred.polished(fit)
     settings = _settings({group: strengths[group] for group in groups_of(features)}, choice, fit)
@@ -66,21 +66,11 @@ def _validate(design: Design, n_folds: int, strengths: Strengths) -> Trial:
         return Validation(design, encode_folds(design, n_folds, 0)).trial(strengths)
 
 
-def _warm_start(choice: Choice, n_terms: int) -> Fit | None:
-    if not choice.trial.fits:
-        return None
-    fit = choice.trial.fits[0]
-    if choice.pairs and len(choice.trial.fits) > 1:  # the fold had pairs of its own
-        return None
-    return widened(fit, n_terms)
-
-
 def _method(problem: Problem) -> str:
     if not problem.classes:
         return "linear regression"
-    return "Firth's " * problem.options.firth + (
-        "logistic regression" if problem.n_outputs == 1 else "softmax regression"
-    )
+    method = "logistic regression" if problem.n_outputs == 1 else "softmax regression"
+    return f"Firth's {method}" if problem.options.firth else method
 
 
 def _settings(strengths: Strengths, choice: Choice, fit: Fit) -> dict[str, float | int | str]:

@@ -1,8 +1,5 @@
 """Choose the pairs of columns to try, from each fold's training rows alone."""
 
-from collections import Counter
-from typing import NamedTuple
-
 import numpy as np
 
 from oddsmith.core.curvature import curvatures, diagonal
@@ -10,7 +7,7 @@ from oddsmith.core.losses import evaluate
 from oddsmith.core.threads import parallel_map
 from oddsmith.core.types import Array
 from oddsmith.features.table.choosing import MAX_CURVES, choose_axes
-from oddsmith.features.table.interactions import MAX_PAIRS, find_pairs
+from oddsmith.features.table.interactions import find_pairs
 from oddsmith.features.table.pairs import Axis, Pair
 from oddsmith.model.problem import Problem
 from oddsmith.model.recipe.design import Design, Encoded
@@ -18,26 +15,19 @@ from oddsmith.optimize.solve import Fit
 
 MOST_ROWS = 100_000
 MOST_WORK = 3e8  # rows × candidate pairs × outputs
-STANDARD_ERRORS = 2.0
+STANDARD_ERRORS = 1.0  # pairs have stood out from chance on the training rows already
 
 
-class Pairing(NamedTuple):
-    by_fold: list[tuple[Pair, ...]]
-    overall: tuple[Pair, ...]  # those with the most gain over all the folds
-
-
-def choose_pairs(design: Design, encodings: list[Encoded], fits: list[Fit]) -> Pairing:
-    axes = choose_axes(design.summaries)
-    if not 2 <= len(axes) <= MAX_CURVES:
-        return Pairing([], ())
+def choose_pairs(design: Design, encodings: list[Encoded], fits: list[Fit]) -> list[tuple[Pair, ...]]:
+    """For each fold, the pairs that best explain what its fit gets wrong on its own training rows."""
+    axes = choose_axes(design.summaries) if len(design.summaries) <= MAX_CURVES else []
+    if len(axes) < 2:
+        return []
     found = parallel_map(lambda fold: _find(design.problem, axes, fold, encodings[fold], fits[fold]), range(len(fits)))
-    totals = sum(map(Counter, found), Counter())
-    overall = [pair for pair, _ in totals.most_common(min(max(map(len, found)), MAX_PAIRS))]
-    *by_fold, kept = (tuple(Pair(axes[a], axes[b]) for a, b in pairs) for pairs in (*found, overall))
-    return Pairing(by_fold, kept)
+    return [tuple(Pair(axes[first], axes[second]) for first, second in pairs) for pairs in found]
 
 
-def _find(problem: Problem, axes: list[Axis], fold: int, encoded: Encoded, fit: Fit) -> dict[tuple[int, int], float]:
+def _find(problem: Problem, axes: list[Axis], fold: int, encoded: Encoded, fit: Fit) -> list[tuple[int, int]]:
     rows = np.flatnonzero(problem.folds != fold)
     affordable = min(int(2 * MOST_WORK / len(axes) ** 2 / problem.n_outputs), MOST_ROWS)
     if len(rows) > affordable:

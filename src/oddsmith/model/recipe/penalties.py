@@ -1,5 +1,7 @@
 """How strongly each group of terms is penalised."""
 
+import math
+
 import numpy as np
 
 from oddsmith.core.penalty import Penalty
@@ -7,7 +9,7 @@ from oddsmith.features.encoder import Strengths
 from oddsmith.features.features import Features
 from oddsmith.model.problem import Problem
 
-AT_C_1 = {"linear": 1.0, "curve": 1.0, "value": 27.0, "pair": 27.0, "text": 1.0}
+AT_C_1 = {"linear": 1.0, "value": 27.0, "curve": 1.0, "pair": 9.0, "text": 1.0}  # in the order of the search
 FIRST_TRIED = AT_C_1 | {"text": 1 / 27}
 
 
@@ -18,6 +20,15 @@ def given_strengths(C: float) -> Strengths:
 def first_strengths(problem: Problem) -> Strengths:
     """Where a search starts. The unit of the row weights makes no difference to it."""
     return {group: strength * float(problem.weights.mean()) for group, strength in FIRST_TRIED.items()}
+
+
+def stiffened(strengths: Strengths, n_rows: int) -> Strengths:
+    """A second start, at which curves are nearly straight.
+
+    On many rows a weak penalty can be tripled to no effect, so a search would not find its way there.
+    """
+    factor = 3 ** max(round(math.log(n_rows / 100, 3)), 2)
+    return {**strengths, "value": strengths["value"] * factor, "curve": strengths["curve"] * factor}
 
 
 def groups_of(features: Features) -> list[str]:

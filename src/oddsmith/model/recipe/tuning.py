@@ -1,21 +1,23 @@
 """Choose the penalties, the mix of n-grams and the pairs, by validation loss."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 
 from oddsmith.core import progress
 from oddsmith.features.encoder import Strengths
 from oddsmith.features.table.pairs import Pair
 from oddsmith.model.recipe.design import Design, Encoded
 from oddsmith.model.recipe.pairing import choose_pairs, clearly_better
-from oddsmith.model.recipe.penalties import first_strengths, groups_of
+from oddsmith.model.recipe.penalties import first_strengths, groups_of, stiffened
 from oddsmith.model.recipe.validation import Trial, Validation, encode_folds
 from oddsmith.optimize.solve import Fit
 from oddsmith.tuning.search import search
 
 # The factor between strengths tried, and the relative fall in loss that is worth another step.
-STEP, LEAST_GAIN = 3.0, 3e-4
-TEXT_STEP, TEXT_LEAST_GAIN = 6.0, 3e-3  # a temperature makes up for most of a wrong penalty
+FOR_TABLES, FOR_BOTH = (3.0, 3e-4), (6.0, 2e-3)
+FOR_TEXT = (6.0, 1e-2)  # a temperature makes up for most of a wrong penalty
 
 
 @dataclass
@@ -23,62 +25,68 @@ class Choice:
     trial: Trial
     mix: int = 0
     pairs: tuple[Pair, ...] = ()
+    fold: int = 0  # whose pairs these are
     losses: list[float] = field(default_factory=list)  # of every trial, in order
 
 
 def tune(design: Design, n_folds: int, *, with_pairs: bool) -> Choice:
-    return _Tuner(design, n_folds).run(with_pairs)
+    problem, losses = design.problem, list[float]()
+    with progress.stage("Tuning penalties"):
+        encodings = encode_folds(design, n_folds, 0)
+        groups, first = groups_of(encodings[0].features), first_strengths(problem)
+        starts = [first, stiffened(first, len(problem.targets))] if "curve" in groups else [first]
+        choice = Choice(_best_trial(design, encodings, groups, starts, (), losses), losses=losses)
+    for mix in range(1, design.n_mixes):
+        with progress.stage("Weighing phrases"):
+            mixed = encode_folds(design, n_folds, mix)
+            trial = _best_trial(design, mixed, [], [choice.trial.strengths], choice.trial.fits, losses)
+        if trial.loss < choice.trial.loss:
+            choice, encodings = replace(choice, trial=trial, mix=mix), mixed
+    with progress.stage("Trying pairs"):
+        return _with_pairs(design, choice, encodings) if with_pairs else choice
 
 
-class _Tuner:
-    def __init__(self, design: Design, n_folds: int) -> None:
-        self.design, self.n_folds = design, n_folds
-        self.losses: list[float] = []
-
-    def run(self, with_pairs: bool) -> Choice:
-        encodings = encode_folds(self.design, self.n_folds, 0)
-        with progress.stage("Tuning penalties"):
-            groups = groups_of(encodings[0].features)
-            best = self._search(encodings, groups, first_strengths(self.design.problem))
-        choice = Choice(best, losses=self.losses)
-        for mix in range(1, self.design.n_mixes):
-            with progress.stage("Weighing phrases"):
-                mixed = encode_folds(self.design, self.n_folds, mix)
-                trial = self._search(mixed, [], choice.trial.strengths, choice.trial.fits)
-            if trial.loss < choice.trial.loss:
-                choice.trial, choice.mix, encodings = trial, mix, mixed
-        if with_pairs:
-            with progress.stage("Trying pairs"):
-                self._try_pairs(choice, encodings)
+def _with_pairs(design: Design, choice: Choice, encodings: list[Encoded]) -> Choice:
+    """Each fold picks its own pairs. If that helps, the model keeps those that the other folds agree with most."""
+    without = choice.trial
+    by_fold = choose_pairs(design, encodings, without.fits)
+    if not any(by_fold):
         return choice
+    encodings = encode_folds(design, len(by_fold), choice.mix, by_fold)
+    trial = _best_trial(design, encodings, ["pair"], [without.strengths], without.fits, choice.losses)
+    if not clearly_better(design.problem, trial.held_out, than=without.held_out):
+        return choice
+    votes = Counter(pair.name for pairs in by_fold for pair in pairs)
+    fold = max(range(len(by_fold)), key=lambda fold: sum(votes[pair.name] for pair in by_fold[fold]))
+    return replace(choice, trial=trial, pairs=by_fold[fold], fold=fold)
 
-    def _try_pairs(self, choice: Choice, encodings: list[Encoded]) -> None:
-        without = choice.trial
-        by_fold, overall = choose_pairs(self.design, encodings, without.fits)
-        if overall:
-            encodings = encode_folds(self.design, self.n_folds, choice.mix, by_fold)
-            trial = self._search(encodings, ["pair"], without.strengths, without.fits)
-            if clearly_better(self.design.problem, trial.held_out, than=without.held_out):
-                choice.trial, choice.pairs = trial, overall
 
-    def _search(
-        self, encodings: list[Encoded], groups: list[str], strengths: Strengths, starts: Sequence[Fit] = ()
-    ) -> Trial:
-        """The best trial that varying the strengths of these groups finds. Each begins from the best before it."""
-        validation = Validation(self.design, encodings)
-        best: Trial | None = None
+def _best_trial(
+    design: Design,
+    encodings: list[Encoded],
+    groups: list[str],
+    starts: list[Strengths],
+    fits: Sequence[Fit],
+    losses: list[float],
+) -> Trial:
+    """Vary the strengths of `groups` from the best of `starts`, adding each trial's loss to `losses`.
 
-        def loss_at(point: tuple[float, ...]) -> float:
-            nonlocal best
-            trial = validation.trial(
-                {**strengths, **dict(zip(groups, point, strict=True))}, best.fits if best else starts
-            )
-            self.losses.append(trial.loss)
-            if best is None or trial.loss < best.loss:
-                best = trial
-            return trial.loss
+    The first trial's fits begin from `fits`, and each later one's from the best so far.
+    """
+    validation = Validation(design, encodings)
+    best: Trial | None = None
 
-        steps = (TEXT_STEP, TEXT_LEAST_GAIN) if groups == ["text"] else (STEP, LEAST_GAIN)
-        search(loss_at, tuple(strengths[group] for group in groups), *steps)
-        assert best is not None
-        return best
+    @cache
+    def loss_at(point: tuple[float, ...]) -> float:
+        nonlocal best
+        strengths = {**starts[0], **dict(zip(groups, point, strict=True))}
+        trial = validation.trial(strengths, best.fits if best else fits)
+        losses.append(trial.loss)
+        if best is None or trial.loss < best.loss:
+            best = trial
+        return trial.loss
+
+    start = min((tuple(strengths[group] for group in groups) for strengths in starts), key=loss_at)
+    search(loss_at, start, *(FOR_TEXT if groups == ["text"] else FOR_BOTH if design.corpora else FOR_TABLES))
+    assert best is not None
+    return best

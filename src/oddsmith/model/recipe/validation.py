@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmith.analysis.calibration import fit_temperature
-from oddsmith.core.threads import parallel_map
 from oddsmith.core.types import Array
 from oddsmith.features.encoder import Strengths
 from oddsmith.features.table.pairs import Pair
@@ -14,7 +13,7 @@ from oddsmith.model.problem import Problem
 from oddsmith.model.recipe.design import Design, Encoded
 from oddsmith.model.recipe.penalties import penalty_for
 from oddsmith.optimize.solve import Fit
-from oddsmith.tuning.held_out import HeldOut
+from oddsmith.tuning.held_out import Folds
 
 ENOUGH_ROWS, ENOUGH_TEXTS = 6000, 1000  # to validate on; each fold of text costs far more
 ENOUGH_EXCEPTIONS = 0.1  # of those, outside the commonest class
@@ -47,8 +46,6 @@ def training_weights(problem: Problem, fold: int) -> Array:
 
 
 def encode_folds(design: Design, n_folds: int, mix: int, pairs: Sequence[tuple[Pair, ...]] = ()) -> list[Encoded]:
-    if not (design.corpora or pairs):
-        return [design.encode(design.problem.weights)] * n_folds
     return [
         design.encode(training_weights(design.problem, fold), mix, pairs[fold] if pairs else ())
         for fold in range(n_folds)
@@ -62,30 +59,17 @@ class Validation:
         self.problem, self.encodings = design.problem, encodings
         self._tempered = bool(design.corpora and self.problem.classes) and self.problem.options.C is None
         tol = TEXT_TOL if design.corpora else TOL
-        self._folds = [self._held_out(fold, encoded, tol) for fold, encoded in enumerate(encodings)]
-
-    def _held_out(self, fold: int, encoded: Encoded, tol: float) -> HeldOut:
-        problem, intercept = self.problem, not self.problem.options.no_intercept
-        alone = np.where(problem.folds == fold, 0, -1)
-        rows = encoded.matrix, problem.targets, problem.weights
-        return HeldOut(*rows, problem.loss, alone, problem.n_outputs, intercept=intercept, tol=tol)
+        self._folds = Folds([encoded.task(self.problem) for encoded in encodings], self.problem.folds, tol)
 
     def trial(self, strengths: Strengths, starts: Sequence[Fit] = ()) -> Trial:
         """Each fold's fit begins from its start, which may lack the last terms, or else from the last trial."""
         problem = self.problem
-
-        def score(fold: int) -> Array:
-            features = self.encodings[fold].features
-            if starts:
-                self._folds[fold].fits[0] = widened(starts[fold], features.n_terms)
-            return self._folds[fold].scores(penalty_for(problem, features, strengths))
-
-        scores = np.full((len(problem.folds), problem.n_outputs), np.nan)
-        for fold, found in enumerate(parallel_map(score, range(len(self._folds)))):
-            scores[problem.folds == fold] = found[problem.folds == fold]
+        for fold, start in enumerate(starts):
+            self._folds.fits[fold] = widened(start, self.encodings[fold].features.n_terms)
+        scores = self._folds.scores([penalty_for(problem, encoded.features, strengths) for encoded in self.encodings])
         factor = fit_temperature(scores, problem.targets, problem.weights) if self._tempered else 1.0
         scores *= factor
-        fits = [fit for fold in self._folds for fit in fold.fits if fit]
+        fits = [fit for fit in self._folds.fits if fit]
         return Trial(strengths, scores, factor, problem.validation_loss(scores), fits)
 
 
