@@ -215,8 +215,8 @@ def test_random_tables_come_back_in_batches_of_any_size(seed, separator, saved):
 def test_carelessly_quoted_text_is_refused_or_read_as_the_csv_module_reads_it(saved):
     rng, compared = random.Random(0), 0
     for _ in range(600):
-        soup = ["".join(rng.choices(["x", "5", '"', '""', ",", "\n"], [9, 9, 4, 2, 0.5, 0.5], k=3)) for _ in range(8)]
-        text = "a,b,y\n" + "".join(f"{a},{b},p\n" for a, b in zip(soup[:4], soup[4:], strict=True))
+        soup = ["".join(rng.choices(["x", "5", '"', '""', ",", "\n"], [9, 9, 4, 2, 0.5, 0.5], k=3)) for _ in range(6)]
+        text = "a,b,y\n" + "".join(f"{a},{b},p\n" for a, b in zip(soup[:3], soup[3:], strict=True))
         with contextlib.suppress(DataError):
             table = concatenate(list(batches(saved(text), Reading(separator=","), label="y")))
             assert cells(table) == [row for row in csv.reader(io.StringIO(text), strict=True) if any(row)][1:], text

@@ -1,0 +1,120 @@
+"""Awkward files through the whole product, with the probabilities that they should give."""
+
+import csv
+import io
+import json
+import math
+import random
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import oddsmith
+from oddsmith.cli import main
+
+
+def run(*arguments):
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.stderr
+    return result
+
+
+def test_libsvm_remembers_its_index_base(saved, caplog):
+    model = oddsmith.train(saved("1 0:1 1:1\n1 1:2\n0 2:1\n0 0:1 2:2\n", "train"), C=1, tol=1e-12)
+    expected = [0.659434, 0.315408, 0.659434]
+    assert model.predict_proba(saved("1 1:1\n0 2:1\n", "test"))[:, 1] == pytest.approx(expected[:2], abs=1e-6)
+    assert model.predict_proba(saved("1 1:1\n0 2:1\n1 1:1 7:5\n", "test"))[:, 1] == pytest.approx(expected, abs=1e-6)
+    assert "Ignored indices not seen in training (1 row: '7')" in caplog.text
+
+
+def test_a_libsvm_index_of_two_billion_makes_a_small_model(saved, tmp_path):
+    model = oddsmith.train(saved("1 2000000000:1\n0 1:1\n" * 9, "train"), C=1)
+    model.save(tmp_path / "m.odds")
+    assert (tmp_path / "m.odds").stat().st_size < 20_000
+    assert oddsmith.load(tmp_path / "m.odds").predict(saved("2000000000:1\n1:1\n", "new")).tolist() == [1, 0]
+
+
+def test_fasttext_lines_sorted_by_label_or_shuffled(saved):
+    counts = {"a red": 400, "a blue": 100, "b red": 100, "b blue": 400}
+    lines = [f"__label__{line}\n" for line, count in counts.items() for _ in range(count)]
+    for order in (lines, random.Random(0).sample(lines, len(lines))):
+        model = oddsmith.train(saved("".join(order), "a.txt"))
+        assert model.predict_proba(["red", "blue"]).diagonal() == pytest.approx([0.8, 0.8], abs=0.01)
+
+
+def test_fasttext_with_a_byte_order_mark_has_both_classes(saved):
+    model = oddsmith.train(saved("\ufeff__label__a red\n__label__b blue\n", "a.txt"))
+    assert model.classes.tolist() == ["a", "b"]
+
+
+@pytest.mark.parametrize("levels", [["NA", "", "EU"], ["007", "07", "7"]])
+def test_na_and_leading_zeros_keep_their_own_probabilities(levels, saved):
+    rows = [f"{c},{y}\n" for c, labels in zip(levels, ["1110", "1000", "1100"], strict=True) for y in labels]
+    path = saved("c,y\n" + "".join(rows))
+    model = oddsmith.train(path, "y", C=math.inf, plain=True, tol=1e-12)
+    assert model.predict_proba(path)[::4, 1] == pytest.approx([0.75, 0.25, 0.5], abs=1e-6)
+    assert model.predict_proba(saved(f"c\n{levels[2]}\n", "new.csv"))[0, 1] == pytest.approx(0.5, abs=1e-6)
+
+
+def test_label_spellings_and_an_identifier(saved):
+    labels = ["0", "0.0", "False", "0"] * 3 + ["1", "1.0", "True", "1"] * 3
+    path = saved("id,x,y\n" + "".join(f"{100 + k},{k % 2},{v}\n" for k, v in enumerate(labels)))
+    model = oddsmith.train(path, "y", tol=1e-12)
+    assert model.classes.tolist() == [0, 1]
+    assert model.predict_proba({"id": 124, "x": 0})[0, 1] == pytest.approx(0.5, abs=1e-6)
+
+
+def test_a_spreadsheet_export_gives_the_model_of_its_clean_twin(saved):
+    rng = np.random.default_rng(0)
+    incomes, cities = rng.uniform(500, 5000, 200).round(2), rng.choice(["Köln", "Bonn"], 200)
+    labels = np.where(incomes / 1000 + (cities == "Bonn") + rng.logistic(size=200) > 3, "yes", "no")
+    rows = list(zip(incomes, cities, labels, strict=True))
+    clean = saved("income,city,y\n" + "".join(f"{income},{city},{y}\n" for income, city, y in rows))
+    german = str.maketrans(".,", ",.")
+    lines = [f'"{city}" ;{f"{income:,.2f}".translate(german)} €;{y};' for income, city, y in rows]
+    export = saved("\r\n".join(["\ufeffKunden;;;", ";;;", "City;Income;Y;", *lines, ";;;"]), "EXPORT (1).CSV")
+    expected = oddsmith.train(clean, "y").predict_proba(clean)
+    model = oddsmith.train(export, "y")
+    for source in (clean, export):
+        assert model.predict_proba(source) == pytest.approx(expected, abs=1e-4)
+
+
+def test_hostile_text_stays_text(saved, tmp_path):
+    labels = ["=cmd()", "\x1b[2J[bold]"]
+    path = saved("@x\x1b,label\n" + "".join(f"{n % 2 + n % 3},{labels[n % 2]}\n" for n in range(60)))
+    trained = run("train", path, "-o", tmp_path / "m.odds")
+    tested = run("test", tmp_path / "m.odds", path)
+    assert "\x1b" not in trained.output + tested.output and "[2J[bold]" in tested.output
+    run("predict", tmp_path / "m.odds", path, "--keep", "@x\x1b", "-o", tmp_path / "out.csv")
+    header, *rows = csv.reader(io.StringIO((tmp_path / "out.csv").read_text()))
+    assert header[0] == "'@x\x1b" and {row[1] for row in rows} == {"'=cmd()", labels[1]}
+
+
+@pytest.mark.parametrize(
+    ("training", "label", "testing", "rows", "accuracy"),
+    [
+        ("adult/adult.data.gz", "15", "adult/adult.test.gz", (32_561, 16_281), 0.85),
+        ("bank-marketing/bank-full.csv.gz", "y", None, (45_211, 45_211), 0.89),
+        ("german-credit/german.data", "21", None, (1000, 1000), 0.75),
+        ("sms-spam/SMSSpamCollection", "1", None, (5574, 5574), 0.98),
+        ("mammography/mammography.csv", "7", None, (11_183, 11_183), 0.98),
+        ("diabetes-130/diabetic_data.csv.gz", "readmitted", None, (101_766, 101_766), 0.56),
+        ("libsvm/a9a.gz", None, "libsvm/a9a.t.gz", (32_561, 16_281), 0.84),
+        (
+            "mnist/train-images-idx3-ubyte.gz",
+            "train-labels-idx1-ubyte.gz",
+            "mnist/t10k-images-idx3-ubyte.gz",
+            (60_000, 10_000),
+            0.91,
+        ),
+    ],
+)
+def test_public_files_train_and_test_as_they_are(training, label, testing, rows, accuracy, public_data, tmp_path):
+    """Each accuracy is above that of guessing, so the test file's columns and labels line up with training's."""
+    path, model = public_data / training, tmp_path / "m.odds"
+    named = ["--label", path.with_name(label) if "idx" in label else label] if label else []
+    trained = json.loads(run("train", path, *named, "-o", model, "--json").stdout)
+    tested = json.loads(run("test", model, public_data / (testing or training), "--json").stdout)
+    assert (trained["rows"], tested["rows"]) == rows
+    assert tested["accuracy"] > accuracy
