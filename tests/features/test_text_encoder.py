@@ -7,7 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from oddsmith import OptionError
+from oddsmith.features.text import corpus as recipe
 from oddsmith.features.text.corpus import MIXES, Corpus
+
+
+@pytest.fixture(autouse=True)
+def small_samples_count_as_many(monkeypatch):
+    monkeypatch.setattr(recipe, "FEW_TEXTS", 0)
 
 
 def sample(count=80, classes=3, seed=0):
@@ -111,6 +117,18 @@ def test_one_class_gives_tf_idf_without_contrast():
     assert_same_rows(
         named_rows(encoder, encoder.transform(["a b"])), [{"a": 1 / np.hypot(1, b), "b": b / np.hypot(1, b)}]
     )
+
+
+def test_few_texts_keep_the_terms_that_only_one_holds(monkeypatch):
+    monkeypatch.undo()
+    encoder = fit(["red fox", "blue hen"], np.array([0.0, 1.0]), ngrams=1)
+    assert sorted(encoder.names(np.flatnonzero(encoder.is_phrase))) == ["blue", "fox", "hen", "red"]
+
+
+def test_many_classes_leave_out_the_rarest_terms():
+    texts = ["a a b c", "a a b c d", "a b b d"]
+    encoder = fit(texts, np.arange(3.0), ngrams=1, n_outputs=recipe.MOST_WEIGHTS // 3)
+    assert sorted(encoder.names(np.arange(encoder.n_terms))) == ["a", "b"]
 
 
 def test_plain_gives_counts():

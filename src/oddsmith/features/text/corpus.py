@@ -18,6 +18,8 @@ LONGEST_PHRASE = 3
 CHARACTER_LENGTHS = (3, 5)
 SHORT_TEXT_TOKENS = 150  # texts that average fewer also get character n-grams
 LEAST_TEXTS = 2  # that a learnt term must occur in
+FEW_TEXTS = 1000  # among fewer, a term that only one text holds is worth keeping
+MOST_WEIGHTS = 1 << 25  # terms × outputs; past this the rarest terms are left out
 IDF_POWER = 1.5
 
 
@@ -39,28 +41,28 @@ class Corpus:
         ngrams: int | None = None,
         vocabulary: Sequence[str] | None = None,
         plain: bool = False,
+        n_outputs: int = 1,
     ) -> Self:
-        """Each of the three options replaces the default terms by word n-grams alone.
+        """`ngrams`, `vocabulary` and `plain` each replace the default terms by word n-grams alone.
 
         A `vocabulary` lists the terms or, beside `ngrams` of 2 or more, the words that n-grams are made of.
         """
-        texts, characters = as_texts(texts), None
-        chosen = ngrams is not None or vocabulary is not None or plain
-        tokenizer = Tokenizer(boundaries=not chosen)
+        texts = as_texts(texts)
+        tokenizer = Tokenizer(boundaries=ngrams is None and vocabulary is None and not plain)
         listed = None if vocabulary is None else _distinct_terms(tokenizer, vocabulary)
         if listed and (ngrams or 1) == 1:
-            words, least_texts = Vocabulary.of_terms(tokenizer, listed), 0
+            words, characters, least_texts = Vocabulary.of_terms(tokenizer, listed), None, 0
             counts = words.count(words.streams(texts), np.float32)
         else:
-            least_texts = 1 if plain else LEAST_TEXTS
+            least_texts = 1 if plain or _whole_texts(weights).sum() < FEW_TEXTS else LEAST_TEXTS
             least = 1 if weights.max() >= least_texts else least_texts  # one heavy row stands for several texts
             longest = ngrams or (1 if plain else LONGEST_PHRASE)
             only = [token for term in listed for token in term] if listed else None
-            words, streams = Vocabulary.learn(tokenizer.cut(texts), longest, least, alphabetical=False, only=only)
-            counts = words.count(streams, np.float32)
-            if not chosen and _are_short(streams, weights):
-                characters, character_counts = _count_characters(texts, least)
-                counts = side_by_side([counts, character_counts])
+            while True:
+                words, characters, counts = _count_common(texts, weights, tokenizer, longest, least, only)
+                if counts.shape[1] * n_outputs <= MOST_WEIGHTS:
+                    break
+                least *= 2
         if not plain:
             dampen(counts)
         return cls(words, characters, counts, least_texts, plain)
@@ -86,8 +88,7 @@ class Corpus:
         return encoder.weigh(self.counts, np.empty_like(self.counts.data))
 
     def _kept_terms(self, frequencies: Array, weights: Array) -> Array:
-        """A light row still counts as a whole text, so that weights that sum to 1 do not empty the vocabulary."""
-        whole_texts = np.where(weights > 0, np.maximum(weights, 1), 0)
+        whole_texts = _whole_texts(weights)
         if (whole_texts != weights).any():
             frequencies = text_frequencies(self.counts, whole_texts)
         kept = frequencies >= self.least_texts
@@ -116,6 +117,23 @@ def _distinct_terms(tokenizer: Tokenizer, vocabulary: Sequence[str]) -> list[tup
     if not (terms := [term for term in dict.fromkeys(tokenizer.split_terms(vocabulary)) if term]):
         raise OptionError("The vocabulary is empty. List one word or phrase on each line.")
     return terms
+
+
+def _whole_texts(weights: Array) -> Array:
+    """A light row still counts as one text, so that weights that sum to 1 do not empty the vocabulary."""
+    return np.where(weights > 0, np.maximum(weights, 1), 0)
+
+
+def _count_common(
+    texts: list[str], weights: Array, tokenizer: Tokenizer, longest: int, least: int, only: list[str] | None
+) -> tuple[Vocabulary, Vocabulary | None, CSR]:
+    """The word n-grams and character n-grams that occur `least` times or more, and their counts."""
+    words, streams = Vocabulary.learn(tokenizer.cut(texts), longest, least, alphabetical=False, only=only)
+    counts = words.count(streams, np.float32)
+    if not (tokenizer.boundaries and _are_short(streams, weights)):
+        return words, None, counts
+    characters, character_counts = _count_characters(texts, least)
+    return words, characters, side_by_side([counts, character_counts])
 
 
 def _are_short(streams: list[Stream], weights: Array) -> bool:

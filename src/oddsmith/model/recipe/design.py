@@ -100,7 +100,9 @@ def _count_texts(problem: Problem, word_counts: bool) -> dict[str, Corpus]:
             raise OptionError(f"{options.spelled(name)} needs a text column, and there is none. Name one with --text.")
     listed = None if options.vocabulary is None else _read_vocabulary(options.vocabulary)
     return {
-        column: Corpus.count(problem.rows.get_column(column), problem.weights, options.ngrams, listed, word_counts)
+        column: Corpus.count(
+            problem.rows.get_column(column), problem.weights, options.ngrams, listed, word_counts, problem.n_outputs
+        )
         for column in columns
     }
 
