@@ -113,7 +113,7 @@ def term_sections(terms: Iterable[Term], against: str | None, footer: Sequence[s
         by_output.setdefault(term.output, []).append(term)
     sections = []
     for output, group in by_output.items():
-        columns = {
+        columns: dict[str, list[float | None]] = {
             "weight": [term.weight for term in group],
             "odds ratio": [term.odds_ratio for term in group],
             "std. error": [term.std_error for term in group],

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -64,7 +65,7 @@ def tabulate(
         p_values=None if posterior.penalised else p_values,
         lows=weights - below * errors,
         highs=weights + above * errors,
-        collinear=tuple(names[term] for term in np.flatnonzero(posterior.undetermined[:-1].any(axis=1))),
+        collinear=tuple(compress(names, posterior.undetermined[:-1].sum(axis=1))),
         fit=posterior.statistics,
     )
 

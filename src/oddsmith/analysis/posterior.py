@@ -48,7 +48,7 @@ class Posterior(NamedTuple):
 
     @property
     def undetermined(self) -> Array:
-        return self.null.any(axis=2)
+        return np.count_nonzero(self.null, axis=2) > 0
 
     @property
     def std_errors(self) -> Array:

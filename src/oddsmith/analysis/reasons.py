@@ -61,8 +61,8 @@ class ExplainedRows(list[Any]):
 
 def row_section(rows: Sequence[Any], *, everything: bool = False) -> Section:
     if isinstance(rows[0], Neighbors):
-        header = "row", "prediction", "neighbour", "distance", "label", "values"
-        return Section("Neighbours", "", header, "><>><<", [line for row in rows for line in _neighbor_lines(row)])
+        titles = "row", "prediction", "neighbour", "distance", "label", "values"
+        return Section("Neighbours", "", titles, "><>><<", [line for row in rows for line in _neighbor_lines(row)])
     lines = [
         (str(row.row), _shown(row.prediction), figure(row.score), figure(row.base), _listed(row.reasons, everything))
         for row in rows
@@ -79,7 +79,7 @@ def _listed(reasons: tuple[Reason, ...], everything: bool) -> str:
 
 
 def _neighbor_lines(row: Neighbors) -> list[tuple[str, ...]]:
-    lines = []
+    lines: list[tuple[str, ...]] = []
     for place, (number, distance, label, values) in enumerate(row.neighbors):
         described = ", ".join(f"{name}={_shown(value)}" for name, value in list(values.items())[: _MOST_REASONS + 2])
         own = ("", "") if place else (str(row.row), _shown(row.prediction))

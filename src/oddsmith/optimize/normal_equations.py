@@ -13,7 +13,7 @@ import numpy as np
 from oddsmith.core.errors import DataError
 from oddsmith.core.losses import Squared
 from oddsmith.core.matrix import Matrix
-from oddsmith.core.shards import Shard, Shards
+from oddsmith.core.shards import Shard, Shards, add_up
 from oddsmith.core.types import Array
 from oddsmith.optimize.factor import COLLINEAR, Centring, Factor
 from oddsmith.optimize.objective import Objective
@@ -167,7 +167,7 @@ def _moments(shard: Shard, offset: float) -> tuple[Array, Array, Array, float]:
     slopes = shard.weights * deviations
     with np.errstate(all="ignore"):
         gram = matrix.gram(np.arange(matrix.n_rows), shard.weights)
-        return gram, matrix.column_sums(slopes[:, None]), slopes.sum(keepdims=True), slopes @ deviations
+        return gram, matrix.column_sums(slopes[:, None]), slopes.sum(keepdims=True), float(slopes @ deviations)
 
 
 def scores_of(matrix: Matrix, model: Linear) -> Array:
@@ -175,7 +175,7 @@ def scores_of(matrix: Matrix, model: Linear) -> Array:
 
 
 def _squared_scores(shard: Shard, model: Linear) -> Array:
-    return sum(weights @ scores_of(matrix, model) ** 2 for matrix, _, weights in chunks(shard, 4 * _CACHED_ROWS))
+    return add_up(weights @ scores_of(matrix, model) ** 2 for matrix, _, weights in chunks(shard, 4 * _CACHED_ROWS))
 
 
 def _exact_sums(shard: Shard, model: Linear) -> tuple[float, Array]:
@@ -192,7 +192,7 @@ class _Reduced:
     rows: Array
 
     def __add__(self, other: "_Reduced") -> "_Reduced":
-        return _Reduced(np.linalg.qr(np.vstack([self.rows, other.rows]), mode="r"))
+        return _Reduced(np.asarray(np.linalg.qr(np.vstack([self.rows, other.rows]), mode="r")))
 
 
 def _reduce(shard: Shard) -> _Reduced:

@@ -19,8 +19,8 @@ def sample_of(n_rows: int, count: int) -> Array:
     return np.random.default_rng(0).choice(n_rows, min(count, n_rows), replace=False)
 
 
-def ranked(names: list[str], sizes: Array, most: int = _MOST_COLUMNS) -> dict[str, float]:
-    return {names[at]: float(sizes[at]) for at in np.argsort(-sizes, kind="stable")[:most]}
+def ranked(names: list[str] | Array, sizes: Array) -> dict[str, float]:
+    return {str(names[at]): float(sizes[at]) for at in np.argsort(-sizes, kind="stable")[:_MOST_COLUMNS]}
 
 
 def permutation_importances(predictor: Predictor, schema: Schema, rows: Any, weights: Array) -> dict[str, float]:
@@ -36,7 +36,7 @@ def permutation_importances(predictor: Predictor, schema: Schema, rows: Any, wei
         changes -= changes.mean(axis=2, keepdims=True)
     pair_weights = weights[chosen] * np.roll(weights[chosen], 1)
     sizes = np.sqrt(np.average(np.square(changes).mean(axis=2), axis=1, weights=pair_weights) / 2)
-    return ranked(rows.columns if schema.indices is None else [str(name) for name in schema.indices[columns]], sizes)
+    return ranked(rows.columns if schema.indices is None else schema.indices[columns], sizes)
 
 
 def _worth_shuffling(rows: Any) -> Array:

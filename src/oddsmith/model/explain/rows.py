@@ -38,7 +38,9 @@ def explain_rows(model: Model, data: Any, **reading: Any) -> Iterator[list[Reaso
         if isinstance(model.predictor, LinearPredictor):
             outputs = choices if choices is not None and scores.shape[1] > 1 else np.zeros(len(scores), np.intp)
             found = _reasons(model, model.predictor, inputs_of(rows), scores, outputs)
-            yield [Reasons(*row, *rest) for *row, rest in zip(numbers, predictions, found, strict=True)]
+            yield [
+                Reasons(number, choice, *rest) for number, choice, rest in zip(numbers, predictions, found, strict=True)
+            ]
         else:
             yield list(map(Neighbors, numbers, predictions, _neighbors(model, inputs_of(rows))))
         done += rows.n_rows

@@ -28,7 +28,7 @@ def study(problem: Problem, trained: Trained) -> Findings:
         values = matrix.encode(rows, Notes())
         variances = np.maximum((values * values).T @ shares - (values.T @ shares) ** 2, 0.0)
         sizes = np.sqrt(variances * np.square(predictor.weights).mean(axis=1))
-        return Findings(ranked(matrix.names(), sizes), estimates=estimates)
+        return Findings(ranked(matrix.indices, sizes), estimates=estimates)
 
     parts = column_shares(predictor, rows)
     means = {column: shares @ part for column, part in parts.items()}
