@@ -6,10 +6,13 @@ run `make clean`.
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, overload
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -33,12 +36,21 @@ def kernel(function: Any = None, /, *, reorder: bool = False, inline: bool = Fal
     }
 
     def decorate(function: Function) -> Function:
-        try:
-            return numba.jit(cache=True, **options)(function)
-        except RuntimeError:  # no folder is writable, so each process compiles afresh
-            return numba.jit(**options)(function)
+        dispatcher = numba.jit(**options)(function)
+        with suppress(RuntimeError):  # no folder is writable, so each process compiles afresh
+            dispatcher._cache = _QuickCache(function)
+        return dispatcher
 
     return decorate(function) if function else decorate
+
+
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """Numba's cache, less its import of the whole compiler, which takes 0.1 s and which finished code does not need."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]

@@ -1,0 +1,39 @@
+import os
+import subprocess
+import sys
+
+SCRIPT = """
+import sys
+import numpy as np
+from oddsmith.core.jit import kernel
+
+@kernel
+def trace_of_square(matrix):
+    return np.trace(np.dot(matrix, matrix)) + np.zeros(3).sum()
+
+print(trace_of_square(np.array([[1.0, 2.0], [3.0, 4.0]])), len(trace_of_square.stats.cache_hits))
+print("numba.np.arraymath" in sys.modules)
+"""
+
+
+def run(folder, **environment):
+    script = folder / "script.py"
+    if not script.exists():  # writing it again would make the cache stale
+        script.write_text(SCRIPT)
+    command = [sys.executable, script]
+    return subprocess.run(
+        command, env=os.environ | environment, capture_output=True, text=True, check=True
+    ).stdout.split()
+
+
+def test_a_second_process_loads_the_kernel_without_the_compiler(tmp_path):
+    assert run(tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache")) == ["29.0", "0", "True"]
+    assert run(tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache")) == ["29.0", "1", "False"]
+
+
+def test_kernels_run_where_no_cache_can_be_written(tmp_path):
+    blocked = tmp_path / "__pycache__"
+    blocked.touch()  # a file in a folder's place stops even root
+    homes = dict.fromkeys(("NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"), str(blocked))
+    assert run(tmp_path, **homes)[0] == "29.0"
+    assert not list(tmp_path.rglob("*.nbi"))
