@@ -67,6 +67,13 @@ def test_the_accuracy_interval_is_wilsons(right):
     assert found.intervals["accuracy"] == pytest.approx(tuple(expected), abs=1e-4)
 
 
+@pytest.mark.parametrize("n_groups", [3, 10, 200])
+def test_a_few_groups_get_students_interval(n_groups):
+    misses, groups = 10 + np.random.default_rng(0).random(n_groups), np.repeat(np.arange(n_groups), 7)
+    low, high = measure(misses[groups], np.zeros(len(groups)), rates=np.zeros(1), groups=groups).intervals["mae"]
+    assert high - low == pytest.approx(np.ptp(stats.ttest_1samp(misses, 0).confidence_interval()), rel=0.01)
+
+
 @pytest.mark.parametrize("copies", [1, 5])
 def test_intervals_cover_the_truth_95_times_in_100_even_when_rows_come_in_groups(copies):
     random = np.random.default_rng(0)

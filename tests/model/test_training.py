@@ -99,6 +99,14 @@ def test_columns_match_by_name_and_an_unseen_level_adds_nothing(caplog):
     assert "'w'" in caplog.text
 
 
+def test_the_same_rows_unscaled_give_the_exact_probabilities(tmp_path):
+    rows = ["0 2:1 3:1", "0 1:1 3:1", "1 1:2 2:1 4:1", "0 1:3 4:1", "1 1:4 3:1", "1 1:5 2:1 4:1"]
+    (tmp_path / "old.svm").write_text("\n".join(rows))
+    (tmp_path / "new.svm").write_text("1 1:4 3:1\n1 1:4 5:1\n")
+    model = oddsmith.train(tmp_path / "old.svm", C=1, tol=1e-12)
+    assert model.predict_proba(tmp_path / "new.svm")[:, 1] == pytest.approx([0.713669, 0.724565], abs=1e-6)
+
+
 def test_two_rows_train_without_validation():
     model = oddsmith.train({"x": [0.5, 1.5], "label": ["a", "b"]})
     assert model.validation is None
@@ -155,6 +163,14 @@ def test_time_validates_on_the_latest_rows():
     assert model.validation.rows == 200
     assert model.validation.auc < 0.3
     assert not model.summary.tuned
+
+
+def test_latest_rows_of_one_class_tune_nothing():
+    random = np.random.default_rng(0)
+    day, x = np.arange(300), random.normal(size=300)
+    model = oddsmith.train({"t": day, "x": x, "label": (x + random.normal(size=300) > 0) & (day < 200)}, time="t")
+    assert model.validation is None
+    assert any("no split by --time t" in note for note in model.notes)
 
 
 def test_profiles_tell_drift_from_chance(model):

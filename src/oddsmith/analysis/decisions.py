@@ -41,7 +41,8 @@ def cost_matrix(rules: Sequence[str], label: Classes, shares: Array) -> Array | 
     for rule in rules:
         if rule != BALANCED:
             pair, _, price = rule.rpartition("=")
-            costs[_parse_pair(pair, rule, label)] = _parse_price(price, rule)
+            mistake = _parse_pair(pair, rule, label)
+            costs[mistake] = _parse_price(price, rule)
     return costs
 
 

@@ -15,6 +15,7 @@ from oddsmith.core.types import Array
 
 MEASURES = ("accuracy", "log_loss", "auc", "cost", "calibration_error", "rmse", "mae", "r2")
 _Z = 1.959963984540054  # 95% of a normal distribution is within this many standard deviations
+_STUDENT_SERIES = (2.372271, 2.822499, 2.555850, 1.589534)
 
 Interval = tuple[float, float]
 
@@ -91,6 +92,11 @@ class Outcomes(NamedTuple):
         return Outcomes(*(column[rows] for column in self))
 
 
+def _student_quantile(degrees: int) -> float:
+    """Fisher's series, which is within 1% from 2 degrees of freedom on, and spares `test` the import of SciPy."""
+    return _Z + sum(term / degrees**power for power, term in enumerate(_STUDENT_SERIES, 1))
+
+
 class Sample:
     """Means over weighted rows, and their standard errors. Rows of one group need not be independent."""
 
@@ -100,6 +106,7 @@ class Sample:
         independent = self._by_group(self.shares)
         self.count = int(np.count_nonzero(independent))
         self.effective_count = 1 / float(np.sum(independent**2))
+        self.reach = _student_quantile(max(self.count - 1, 1))  # standard errors to either end of an interval
 
     def _by_group(self, values: Array) -> Array:
         return values if self.groups is None else np.bincount(self.groups, values)
@@ -112,7 +119,7 @@ class Sample:
         return math.sqrt(np.sum(deviations**2) * self.count / max(self.count - 1, 1))
 
     def interval(self, values: Array, floor: float = 0.0) -> Interval:
-        mean, margin = self.mean(values), _Z * self.std_error(values)
+        mean, margin = self.mean(values), self.reach * self.std_error(values)
         return max(mean - margin, floor), mean + margin
 
     def share(self, happened: Array) -> tuple[float, Interval]:
@@ -122,7 +129,7 @@ class Sample:
     def share_interval(self, share: float, influence: Array, fallback: float) -> Interval:
         """Wilson's interval, at the number of trials that has this standard error, or `fallback` if that is 0."""
         spread, variance = share * (1 - share), self.std_error(influence) ** 2
-        slack = _Z**2 * (variance / spread if min(spread, variance) > 1e-14 else 1 / fallback)
+        slack = self.reach**2 * (variance / spread if min(spread, variance) > 1e-14 else 1 / fallback)
         margin = math.sqrt(max(slack * spread, 0.0) + slack**2 / 4)
         low, high = ((share + slack / 2 + side * margin) / (1 + slack) for side in (-1, 1))
         return max(low, 0.0), min(high, 1.0)
@@ -201,7 +208,7 @@ def _evaluate_measurements(outcomes: Outcomes, usual: float, groups: Array | Non
     low, high = sample.interval(squares)
     intervals = {"rmse": (math.sqrt(low), math.sqrt(high)), "mae": sample.interval(misses)}
     if (variance := sample.mean(deviations)) > 0:
-        margin = _Z * sample.std_error(squares - (1 - r2) * deviations) / variance
+        margin = sample.reach * sample.std_error(squares - (1 - r2) * deviations) / variance
         intervals["r2"] = (r2 - margin, min(r2 + margin, 1.0))
     baseline = {
         "rmse": math.sqrt(sample.mean((truth - usual) ** 2)),

@@ -14,6 +14,7 @@ import click
 from oddsmith import __version__
 from oddsmith.cli.explain import explain
 from oddsmith.cli.predict import predict
+from oddsmith.cli.report import report
 from oddsmith.cli.test import test
 from oddsmith.cli.train import train
 
@@ -33,7 +34,7 @@ class _Verbs(click.Group):
 @click.group(
     "oddsmith",
     cls=_Verbs,
-    commands=[train, predict, test, explain],
+    commands=[train, predict, test, explain, report],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     epilog="Start with: oddsmith train data.csv --label COLUMN",
 )

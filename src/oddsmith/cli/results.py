@@ -1,7 +1,7 @@
 """How the results of `train` and `test` read."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from oddsmith.core.types import Array
 from oddsmith.data.schema import Schema
 from oddsmith.model.model import Model
 from oddsmith.model.summary import Candidate, Fitting
+from oddsmith.report import formats
 
 _TITLES = {"log_loss": "log loss", "auc": "AUC", "cost": "mean cost", "rmse": "RMSE", "mae": "MAE", "r2": "R2"}
 _KINDS = ("number", "category", "date", "text", "ignored")
@@ -63,7 +64,7 @@ def show_training(screen: Screen, model: Model) -> None:
 def _describe_classes(classes: Sequence[str], shares: Array) -> str:
     if len(classes) <= 6:
         return ", ".join(f"{name} {share:.1%}" for name, share in zip(classes, shares, strict=True))
-    most, least = shares.argmax(), shares.argmin()
+    most, least = int(shares.argmax()), int(shares.argmin())
     return f"{len(classes):,} classes, from {classes[most]} {shares[most]:.1%} to {classes[least]} {shares[least]:.1%}"
 
 
@@ -90,8 +91,8 @@ def _wrapped(names: Sequence[str]) -> list[str]:
 def _show_comparison(screen: Screen, candidates: Sequence[Candidate]) -> None:
     screen.heading("Compared", "on the same validation rows")
     lines = [
-        [c.model, _figure(c.loss), _figure(c.std_error), _measure("accuracy", c.accuracy), f"{c.seconds:,.1f} s"]
-        for c in candidates
+        [model, *map(formats.figure, (loss, error)), formats.measure("accuracy", right), f"{seconds:,.1f} s"]
+        for model, loss, error, right, seconds in map(astuple, candidates)
     ]
     accuracy = "accuracy" * (candidates[0].accuracy is not None)
     screen.table(lines, "<>>>>", ["", "log loss" if accuracy else "squared error", "std. error", accuracy, "time"])
@@ -99,14 +100,10 @@ def _show_comparison(screen: Screen, candidates: Sequence[Candidate]) -> None:
 
 def _show_fit(screen: Screen, fit: Fitting) -> None:
     if fit.settings:
-        screen.line(", ".join(f"{name} = {_setting(value)}" for name, value in fit.settings.items()))
+        screen.line(", ".join(f"{name} = {formats.setting(value)}" for name, value in fit.settings.items()))
     if fit.gap is not None:
         verdict = "certified" if fit.converged else "NOT certified: more than --tol"
         screen.line(f"gap to the optimum at most {fit.gap:.1e} ({verdict})")
-
-
-def _setting(value: float | str) -> str:
-    return f"{value:,}" if isinstance(value, int) else f"{value:.4g}" if isinstance(value, float) else value
 
 
 def _describe_decision(costs: Array, classes: Sequence[str]) -> str:
@@ -131,9 +128,9 @@ def _show_measures(screen: Screen, evaluation: Evaluation) -> None:
     lines = [
         [
             _TITLES.get(name, name),
-            _measure(name, value),
-            " to ".join(_measure(name, end) for end in evaluation.intervals.get(name, ())),
-            _measure(name, evaluation.baseline.get(name)),
+            formats.measure(name, value),
+            " to ".join(formats.measure(name, end) for end in evaluation.intervals.get(name, ())),
+            formats.measure(name, evaluation.baseline.get(name)),
         ]
         for name, value in evaluation.measures.items()
         if name != "calibration_error"
@@ -142,31 +139,13 @@ def _show_measures(screen: Screen, evaluation: Evaluation) -> None:
     screen.table(lines, "<>>>", ["", "model", "95% interval", guess])
 
 
-def _measure(name: str, value: float | None) -> str:
-    if value is None:
-        return ""
-    return f"{value:.2%}" if name == "accuracy" else _figure(value) if name in ("rmse", "mae") else f"{value:z.4f}"
-
-
-def _figure(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:#.4g}"
-
-
-def _count(weight: float) -> str:
-    return f"{weight:,.0f}" if weight.is_integer() else _figure(weight)
-
-
-def _share(part: float, whole: float) -> str:
-    return f"{part / whole:.1%}" if whole else "-"
-
-
 def _show_confusion(screen: Screen, confusion: Array, classes: Sequence[str]) -> None:
     screen.heading("Confusion", "of true classes (down) with predictions (across)")
     lines = [
-        [name, *map(_count, row), _share(row[k], row.sum())]
+        [name, *map(formats.count, row), formats.share(row[k], row.sum())]
         for k, (name, row) in enumerate(zip(classes, confusion, strict=True))
     ]
-    lines.append(["precision", *map(_share, confusion.diagonal(), confusion.sum(axis=0)), ""])
+    lines.append(["precision", *map(formats.share, confusion.diagonal(), confusion.sum(axis=0)), ""])
     screen.table(lines, "<" + ">" * (len(classes) + 1), ["", *classes, "recall"])
 
 
@@ -179,10 +158,10 @@ def _show_classes(screen: Screen, confusion: Array, classes: Sequence[str]) -> N
     lines = [
         [
             classes[k],
-            _count(confusion[k].sum()),
-            _share(confusion[k, k], confusion[k].sum()),
-            _share(confusion[k, k], confusion[:, k].sum()),
-            f"{classes[mistakes[k].argmax()]} ({_count(mistakes[k].max())})" if mistakes[k].any() else "",
+            formats.count(confusion[k].sum()),
+            formats.share(confusion[k, k], confusion[k].sum()),
+            formats.share(confusion[k, k], confusion[:, k].sum()),
+            f"{classes[mistakes[k].argmax()]} ({formats.count(mistakes[k].max())})" if mistakes[k].any() else "",
         ]
         for k in shown
     ]

@@ -40,10 +40,11 @@ def encode(value: Any, arrays: list[Array]) -> Any:
         return [encode(item, arrays) for item in value]
     if type(value) is dict:
         return {"@": "map", "value": {key: encode(item, arrays) for key, item in value.items()}}
-    home = f"{type(value).__module__}:{type(value).__qualname__}"
+    kind: Any = type(value)
+    home = f"{kind.__module__}:{kind.__qualname__}"
     if home not in _NAMES:
         raise TypeError(f"{home} is not listed in oddsmith.model.stored, so it cannot be saved.")
-    return {"@": _NAMES[home]} | {name: encode(getattr(value, name), arrays) for name in _annotations(type(value))}
+    return {"@": _NAMES[home]} | {name: encode(getattr(value, name), arrays) for name in _annotations(kind)}
 
 
 def decode(value: Any, expected: Any, arrays: list[Array]) -> Any:

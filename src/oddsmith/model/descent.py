@@ -136,15 +136,17 @@ def _parameters(learner: Learner) -> tuple[Array, Array]:
 
 
 def _account(learner: Learner, options: Options, C: float) -> Fitting:
+    epochs = int(learner.n_iter_)
     if isinstance(learner, Perceptron):
-        curve = Curve("epoch", "mistakes", np.arange(len(learner.mistakes_)) + 1, np.array(learner.mistakes_))
-        found = {"epochs": int(learner.n_iter_), "separated": "yes" if learner.separated_ else "no"}
-        return Fitting("averaged perceptron", found, converged=bool(learner.separated_), curve=curve)
-    curve = Curve("epoch", "training loss", np.arange(len(learner.loss_curve_)), np.array(learner.loss_curve_))
-    settings = {"loss": learner.loss, "C": C, "rate": float(learner.eta0_), "epochs": int(learner.n_iter_)}
+        return Fitting(
+            "averaged perceptron",
+            {"epochs": epochs, "separated": "yes" if learner.separated_ else "no"},
+            converged=bool(learner.separated_),
+            curve=Curve("epoch", "mistakes", np.arange(len(learner.mistakes_)) + 1, np.array(learner.mistakes_)),
+        )
     return Fitting(
         f"linear model by {_METHODS[options.solver]}",
-        settings | {"diagnosis": learner.diagnosis_},
+        {"loss": learner.loss, "C": C, "rate": learner.eta0_, "epochs": epochs, "diagnosis": learner.diagnosis_},
         converged=learner.diagnosis_ == "converged",
-        curve=curve,
+        curve=Curve("epoch", "training loss", np.arange(len(learner.loss_curve_)), np.array(learner.loss_curve_)),
     )

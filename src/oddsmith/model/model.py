@@ -125,8 +125,14 @@ class Model:
             return whole.rank_on(self, data, **reading)
         return ExplainedRows(row for batch in rows.explain_rows(self, data, **reading) for row in batch)
 
+    def report(self, path: str | os.PathLike[str], data: Any = None, **options: Any) -> None:
+        """Write one HTML page about the model and, given `data`, its mistakes and drift. `options` are `test`'s."""
+        from oddsmith.model.reporting import write_report
+
+        write_report(self, path, data, **options)
+
     def save(self, path: str | os.PathLike[str]) -> None:
-        write_file(self, Path(path))
+        write_file(self, Path(path).expanduser())
 
     def costs_for(self, cost: Any) -> Array | None:
         """The matrix for rules such as "balanced" or "bad:good=5", or the stored one if there are none."""
@@ -135,15 +141,18 @@ class Model:
         return cost_matrix(rules, self.schema.label, self.summary.base_rates)
 
     def batches(
-        self, data: Any, notes: Notes, *, labelled: bool = False, label: str | None = None, **reading: Any
+        self, data: Any, notes: Notes, *, labelled: bool | None = False, label: str | None = None, **reading: Any
     ) -> Iterator[Batch]:
-        """Score `data` a piece at a time. What the user should hear about it is added to `notes`."""
+        """Score `data` a piece at a time. What the user should hear about it is added to `notes`.
+
+        With `labelled=None`, labels are read if there are any.
+        """
         schema, done = self.schema, 0
         if label is not None and schema.layout == "table":
             schema = replace(schema, label=replace(schema.label, name=str(label)))
         size = BATCH_BYTES // math.ceil(self.predictor.n_outputs / _OUTPUTS_IN_A_FULL_BATCH)
         for table in batches(data, Reading(**reading), label=label, schema=schema, size=size):
-            rows = schema.apply(table, labelled=labelled)
+            rows = schema.apply(table, labelled=schema.has_labels(table) if labelled is None else labelled)
             notes.update(rows.notes)
             if rows.n_rows:
                 yield Batch(table, rows, self.predictor.scores(inputs_of(rows), notes))
@@ -174,7 +183,7 @@ def tell(notes: Iterable[str]) -> None:
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a file written by `oddsmith train` or `Model.save`."""
-    return read_file(Path(path), Model, _rehearse)
+    return read_file(Path(path).expanduser(), Model, _rehearse)
 
 
 def _rehearse(model: Model) -> None:

@@ -8,12 +8,13 @@ import polars as pl
 from oddsmith.core.inputs import is_sparse
 from oddsmith.core.types import Array
 from oddsmith.data.schema import Rows, Schema
-from oddsmith.data.terminal import counted
+from oddsmith.data.terminal import counted, listed, quoted
 from oddsmith.model.problem import Problem, inputs_of, labels_of
-from oddsmith.tuning.splits import make_folds
+from oddsmith.tuning.splits import ALWAYS_TRAINS, make_folds
 
 _HASHED_CELLS = 1 << 18  # at a time, so that the widened copy stays in cache
 _NAMED_CLASSES = 10
+_FEWEST_TO_VALIDATE = 5  # a row for each fold
 
 
 class Split(NamedTuple):
@@ -26,7 +27,10 @@ def split_rows(rows: Rows, schema: Schema, seed: int) -> Split:
     if groups is None and rows.times is None:
         groups = duplicate_groups(inputs_of(rows))
     classes = labels_of(rows)[0].astype(np.intp) if schema.label.classes else None
-    return Split(make_folds(rows.n_rows, classes=classes, groups=groups, times=rows.times, seed=seed), groups)
+    folds = make_folds(rows.n_rows, classes=classes, groups=groups, times=rows.times, seed=seed)
+    if classes is not None and np.count_nonzero(np.bincount(classes[folds >= 0])) < 2:
+        folds[:] = ALWAYS_TRAINS  # tuning on one class alone would reward a model for never predicting another
+    return Split(folds, groups)
 
 
 def duplicate_groups(inputs: Any) -> Array | None:
@@ -55,7 +59,8 @@ def describe_split(problem: Problem, validated: Array) -> str:
     """How the rows marked in `validated` were held out, for people to read."""
     options, n_folds = problem.options, len(np.unique(problem.folds[validated]))
     if not n_folds:
-        return "too few rows to hold any out"
+        limits = " and ".join(options.spelled(name) for name in ("group", "time") if getattr(options, name))
+        return f"no split by {limits} leaves enough on both sides" if limits else "too few rows to hold any out"
     share, stratified = f"{validated.mean():.0%}", "stratified " * bool(problem.classes)
     crossed = n_folds > max(problem.folds.max(), 1)
     if options.time:
@@ -72,9 +77,13 @@ def note_rare_classes(problem: Problem, validated: Array) -> list[str]:
         return []
     classes, n_classes = problem.targets.astype(np.intp), len(problem.classes)
     total, held_out = (np.bincount(part, minlength=n_classes) for part in (classes, classes[validated]))
-    rare = np.flatnonzero((held_out == 0) | (total < 5))
-    if not len(rare):
-        return []
-    named = [f"{problem.classes[k]!r} has {counted(int(total[k]), 'row')}" for k in rare[:_NAMED_CLASSES]]
-    more = f", and {len(rare) - len(named):,} more classes are as rare" * (len(rare) > len(named))
-    return [f"Class {', '.join(named)}{more}: too few to validate. Such rows are still learnt from."]
+    rare, absent = total < _FEWEST_TO_VALIDATE, (held_out == 0) & (total >= _FEWEST_TO_VALIDATE)
+    notes = []
+    if rare.any():
+        named = [f"{quoted(problem.classes[k])} has {counted(int(total[k]), 'row')}" for k in np.flatnonzero(rare)]
+        more = f", and {len(named) - _NAMED_CLASSES:,} more are as rare" * (len(named) > _NAMED_CLASSES)
+        notes.append(f"Class {', '.join(named[:_NAMED_CLASSES])}{more}: too few to validate, though still learnt from.")
+    if absent.any():
+        names = listed([problem.classes[k] for k in np.flatnonzero(absent)], _NAMED_CLASSES)
+        notes.append(f"No validation row is of class {names}, so the scores leave that out.")
+    return notes

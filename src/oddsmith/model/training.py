@@ -76,7 +76,7 @@ def read_problem(data: Any, options: Options, reading: Reading) -> Problem:
 def summarise(problem: Problem, trained: Trained, costs: Array | None, leaks: list[str]) -> Summary:
     schema, options = problem.schema, problem.options
     validated = ~np.isnan(trained.held_out[:, 0])
-    validation = None
+    split, validation = describe_split(problem, validated), None
     if validated.sum() > 1:
         groups = None if problem.groups is None else problem.groups[validated]
         validation = evaluate(problem.outcomes(trained.held_out, costs), problem.base_rates, costs, groups)
@@ -84,7 +84,7 @@ def summarise(problem: Problem, trained: Trained, costs: Array | None, leaks: li
         rows=len(problem.targets),
         options=tuple(options.spelled(name) for name in options.given),
         base_rates=problem.base_rates,
-        split=describe_split(problem, validated),
+        split=split,
         validation=validation,
         tuned=trained.tuned,
         fit=trained.fit,
@@ -95,14 +95,14 @@ def summarise(problem: Problem, trained: Trained, costs: Array | None, leaks: li
             *leaks,
             *note_rare_classes(problem, validated),
             *trained.notes,
-            *_note_verdict(validation),
+            *_note_verdict(validation, split),
         ),
     )
 
 
-def _note_verdict(validation: Evaluation | None) -> list[str]:
+def _note_verdict(validation: Evaluation | None, split: str) -> list[str]:
     if validation is None:
-        return ["There are too few rows to validate on, so the model is untested."]
+        return [f"The model is neither tuned nor validated: {split}."]
     loss = "rmse" if validation.log_loss is None else "log_loss"
     if validation.measures[loss] < validation.baseline[loss]:
         return []
