@@ -4,7 +4,6 @@ An encoder writes a row as a few *stored* columns, and its `Basis` turns those i
 one, has dozens of terms, yet stores two values a row.
 """
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,7 +12,17 @@ from oddsmith.core.types import CSR, Array
 from oddsmith.data.notes import Notes
 
 Rows: TypeAlias = Any  # a Polars frame typed by the schema, or the matrix of a LIBSVM or IDX file
-Strengths = Mapping[str, float]  # 1/C for each penalty group: "linear", "curve", "value", "pair" and "text"
+
+
+class Strengths(NamedTuple):
+    """The penalty, 1/C, on each group of terms."""
+
+    linear: float = 0.0  # lines, levels and flags for gaps
+    value: float = 0.0
+    curve: float = 0.0
+    pair: float = 0.0
+    text: float = 0.0
+    smoothed: frozenset[str] = frozenset()  # columns whose curves and value flags are penalised much more
 
 
 class Entries(NamedTuple):
@@ -71,7 +80,7 @@ class Encoder:
         return None
 
     def penalties(self, strengths: Strengths) -> Array:
-        return np.full(self.n_terms, strengths["linear"])
+        return np.full(self.n_terms, strengths.linear)
 
     def own_units(self) -> tuple[Array, Array]:
         """The shift and scale of each term: it is (the column's value − shift) / scale."""

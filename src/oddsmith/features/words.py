@@ -30,7 +30,7 @@ class Words(Encoder):
         return [f"{self.column}: {phrase}" for phrase in self.text.names(terms)]
 
     def penalties(self, strengths: Strengths) -> Array:
-        return np.full(self.n_terms, strengths["text"])
+        return np.full(self.n_terms, strengths.text)
 
     def encode(self, rows: Rows, notes: Notes) -> CSR:
         return self.text.transform(rows.get_column(self.column))

@@ -10,6 +10,8 @@ from oddsmith.data.notes import Notes
 from oddsmith.features.encoder import Basis, Encoder, Entries, Rows, Strengths
 from oddsmith.features.table.sources import Source
 
+SMOOTHING = 81.0
+
 
 @dataclass(frozen=True)
 class Line(Encoder):
@@ -138,7 +140,8 @@ class Curve(Encoder):
         return [self.name, *ramps, *flags, *[f"{self.name} missing"] * self.has_missing]
 
     def penalties(self, strengths: Strengths) -> Array:
-        kinds = strengths["linear"], strengths["curve"] * self.n_ramps, strengths["value"], strengths["linear"]
+        factor = SMOOTHING if self.name in strengths.smoothed else 1.0
+        kinds = strengths.linear, factor * strengths.curve * self.n_ramps, factor * strengths.value, strengths.linear
         return np.repeat(kinds, (1, self.n_ramps, len(self.flagged), self.has_missing))
 
     def own_units(self) -> tuple[Array, Array]:

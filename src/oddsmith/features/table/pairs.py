@@ -85,7 +85,7 @@ class Pair(Encoder):
         return [f"{first} × {second}" for first in self.first.names() for second in self.second.names()]
 
     def penalties(self, strengths: Strengths) -> Array:
-        return np.full(self.n_terms, strengths["pair"])
+        return np.full(self.n_terms, strengths.pair)
 
     def encode(self, rows: Rows, notes: Notes) -> Entries:
         first, second = self.first.entries(rows), self.second.entries(rows)

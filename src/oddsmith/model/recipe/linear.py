@@ -38,7 +38,7 @@ def train(problem: Problem) -> Trained:
 
     tuned = options.C is None and not options.firth and n_folds > 0
     if tuned:
-        choice = tune(design, n_folds, with_pairs=not plain)
+        choice = tune(design, n_folds, curves_and_pairs=not plain)
         strengths = choice.trial.strengths
     else:
         C = math.inf if unpenalised else options.C
@@ -50,9 +50,9 @@ def train(problem: Problem) -> Trained:
     features, factor = encoded.features, choice.trial.factor
     penalty = penalty_for(problem, features, strengths)
     fit = fit_all_rows(problem, encoded, penalty, choice.trial.fits[choice.fold] if n_folds else None)
-    if inferred := infer(problem, encoded, penalty, fit):
+    if inferred := infer(problem, encoded, penalty, fit) if factor == 1 else None:
         fit = inferred.polished(fit)
-    settings = _settings({group: strengths[group] for group in groups_of(features)}, choice, fit)
+    settings = _settings({group: getattr(strengths, group) for group in groups_of(features)}, choice, fit)
     fitting = Fitting(_method(problem), settings, None if options.firth else fit.gap, fit.converged, _curve(choice))
     predictor = LinearPredictor(features, factor * fit.weights, factor * fit.intercept)
     return Trained(predictor, choice.trial.held_out, tuned, fitting, tuple(_notes(problem, fit, plain)), inferred)
@@ -73,12 +73,14 @@ def _method(problem: Problem) -> str:
     return f"Firth's {method}" if problem.options.firth else method
 
 
-def _settings(strengths: Strengths, choice: Choice, fit: Fit) -> dict[str, float | int | str]:
+def _settings(strengths: dict[str, float], choice: Choice, fit: Fit) -> dict[str, float | int | str]:
     """The first group's penalty is called C, and the others' after their terms."""
     names = ["C", *(f"C for {group} terms" for group in list(strengths)[1:])]
     values = [1 / strength if strength else math.inf for strength in strengths.values()]
     settings: dict[str, float | int | str] = dict(zip(names, values, strict=True))
     settings["terms"] = int(np.count_nonzero(fit.weights.any(axis=1)))
+    if smoothed := choice.trial.strengths.smoothed:
+        settings["smoothed curves"] = len(smoothed)
     if choice.pairs:
         settings["pairs"] = len(choice.pairs)
     if choice.trial.factor != 1:

@@ -1,6 +1,8 @@
 """How strongly each group of terms is penalised."""
 
 import math
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,31 +11,41 @@ from oddsmith.features.encoder import Strengths
 from oddsmith.features.features import Features
 from oddsmith.model.problem import Problem
 
-AT_C_1 = {"linear": 1.0, "value": 27.0, "curve": 1.0, "pair": 9.0, "text": 1.0}  # in the order of the search
-FIRST_TRIED = AT_C_1 | {"text": 1 / 27}
+GROUPS = ("linear", "value", "curve", "pair", "text")  # in the order of the search
+AT_C_1 = Strengths(linear=1.0, value=27.0, curve=1.0, pair=9.0, text=1.0)
+FIRST_TRIED = AT_C_1._replace(text=1 / 27)
+
+
+def changed(strengths: Strengths, groups: Iterable[str], values: Iterable[float]) -> Strengths:
+    replacements: dict[str, Any] = dict(zip(groups, values, strict=True))
+    return strengths._replace(**replacements)
+
+
+def scaled(strengths: Strengths, factor: float, groups: Sequence[str] = GROUPS) -> Strengths:
+    return changed(strengths, groups, (getattr(strengths, group) * factor for group in groups))
 
 
 def given_strengths(C: float) -> Strengths:
-    return {group: strength / C for group, strength in AT_C_1.items()}
+    return scaled(AT_C_1, 1 / C)
 
 
 def first_strengths(problem: Problem) -> Strengths:
     """Where a search starts. The unit of the row weights makes no difference to it."""
-    return {group: strength * float(problem.weights.mean()) for group, strength in FIRST_TRIED.items()}
+    return scaled(FIRST_TRIED, float(problem.weights.mean()))
 
 
-def stiffened(strengths: Strengths, n_rows: int) -> Strengths:
+def stiff_strengths(problem: Problem) -> Strengths:
     """A second start, at which curves are nearly straight.
 
     On many rows a weak penalty can be tripled to no effect, so a search would not find its way there.
     """
-    factor = 3 ** max(round(math.log(n_rows / 100, 3)), 2)
-    return {**strengths, "value": strengths["value"] * factor, "curve": strengths["curve"] * factor}
+    steps = max(round(math.log(len(problem.targets) / 100, 3)), 2)
+    return scaled(first_strengths(problem), 3**steps, ("value", "curve"))
 
 
 def groups_of(features: Features) -> list[str]:
     """The groups that have terms."""
-    return [group for group in AT_C_1 if features.penalties({other: other == group for other in AT_C_1}).any()]
+    return [group for group in GROUPS if features.penalties(changed(Strengths(), [group], [1.0])).any()]
 
 
 def penalty_for(problem: Problem, features: Features, strengths: Strengths) -> Penalty:

@@ -7,10 +7,11 @@ from functools import cache
 
 from oddsmith.core import progress
 from oddsmith.features.encoder import Strengths
+from oddsmith.features.table.numbers import Curve
 from oddsmith.features.table.pairs import Pair
 from oddsmith.model.recipe.design import Design, Encoded
 from oddsmith.model.recipe.pairing import choose_pairs, clearly_better
-from oddsmith.model.recipe.penalties import first_strengths, groups_of, stiffened
+from oddsmith.model.recipe.penalties import changed, first_strengths, groups_of, stiff_strengths
 from oddsmith.model.recipe.validation import Trial, Validation, encode_folds
 from oddsmith.optimize.solve import Fit
 from oddsmith.tuning.search import search
@@ -18,6 +19,7 @@ from oddsmith.tuning.search import search
 # The factor between strengths tried, and the relative fall in loss that is worth another step.
 FOR_TABLES, FOR_BOTH = (3.0, 3e-4), (6.0, 2e-3)
 FOR_TEXT = (6.0, 1e-2)  # a temperature makes up for most of a wrong penalty
+MOST_SMOOTHED = 24  # each curve costs a trial
 
 
 @dataclass
@@ -29,12 +31,12 @@ class Choice:
     losses: list[float] = field(default_factory=list)  # of every trial, in order
 
 
-def tune(design: Design, n_folds: int, *, with_pairs: bool) -> Choice:
+def tune(design: Design, n_folds: int, *, curves_and_pairs: bool) -> Choice:
     problem, losses = design.problem, list[float]()
     with progress.stage("Tuning penalties"):
         encodings = encode_folds(design, n_folds, 0)
         groups, first = groups_of(encodings[0].features), first_strengths(problem)
-        starts = [first, stiffened(first, len(problem.targets))] if "curve" in groups else [first]
+        starts = [first, stiff_strengths(problem)] if "curve" in groups else [first]
         choice = Choice(_best_trial(design, encodings, groups, starts, (), losses), losses=losses)
     for mix in range(1, design.n_mixes):
         with progress.stage("Weighing phrases"):
@@ -42,8 +44,27 @@ def tune(design: Design, n_folds: int, *, with_pairs: bool) -> Choice:
             trial = _best_trial(design, mixed, [], [choice.trial.strengths], choice.trial.fits, losses)
         if trial.loss < choice.trial.loss:
             choice, encodings = replace(choice, trial=trial, mix=mix), mixed
+    if not curves_and_pairs:
+        return choice
+    with progress.stage("Smoothing curves"):
+        choice = _with_smoothing(design, choice, encodings)
     with progress.stage("Trying pairs"):
-        return _with_pairs(design, choice, encodings) if with_pairs else choice
+        return _with_pairs(design, choice, encodings)
+
+
+def _with_smoothing(design: Design, choice: Choice, encodings: list[Encoded]) -> Choice:
+    """One jagged column can weaken the penalty that all curves share, so each in turn is tried with a stronger one."""
+    best = choice.trial
+    curves = [encoder.name for encoder in design.fixed if isinstance(encoder, Curve) and encoder.n_ramps]
+    if not 1 < len(curves) <= MOST_SMOOTHED or best.strengths.curve >= stiff_strengths(design.problem).curve:
+        return choice
+    validation, least_gain = Validation(design, encodings), FOR_TABLES[1]
+    for name in curves:
+        trial = validation.trial(best.strengths._replace(smoothed=best.strengths.smoothed | {name}), best.fits)
+        choice.losses.append(trial.loss)
+        if trial.loss < best.loss * (1 - least_gain):
+            best = trial
+    return replace(choice, trial=best)
 
 
 def _with_pairs(design: Design, choice: Choice, encodings: list[Encoded]) -> Choice:
@@ -79,14 +100,13 @@ def _best_trial(
     @cache
     def loss_at(point: tuple[float, ...]) -> float:
         nonlocal best
-        strengths = {**starts[0], **dict(zip(groups, point, strict=True))}
-        trial = validation.trial(strengths, best.fits if best else fits)
+        trial = validation.trial(changed(starts[0], groups, point), best.fits if best else fits)
         losses.append(trial.loss)
         if best is None or trial.loss < best.loss:
             best = trial
         return trial.loss
 
-    start = min((tuple(strengths[group] for group in groups) for strengths in starts), key=loss_at)
+    start = min((tuple(getattr(strengths, group) for group in groups) for strengths in starts), key=loss_at)
     search(loss_at, start, *(FOR_TEXT if groups == ["text"] else FOR_BOTH if design.corpora else FOR_TABLES))
     assert best is not None
     return best
