@@ -45,9 +45,12 @@ class Profile:
 
 
 def profile_columns(frame: pl.DataFrame, kinds: Mapping[str, str]) -> tuple[Profile, ...]:
-    if frame.height > _SAMPLE_ROWS:
-        frame = frame[np.sort(np.random.default_rng(0).choice(frame.height, _SAMPLE_ROWS, replace=False))]
-    return tuple(_profile(column, kinds[column.name]) for column in frame)
+    return tuple(_profile(column, kinds[column.name]) for column in frame[sampled_rows(frame.height)])
+
+
+def sampled_rows(n_rows: int) -> Array:
+    """The positions of the training rows that are profiled, ascending."""
+    return np.sort(np.random.default_rng(0).choice(n_rows, min(n_rows, _SAMPLE_ROWS), replace=False))
 
 
 def _profile(column: pl.Series, kind: str) -> Profile:
