@@ -12,7 +12,7 @@ def trace_of_square(matrix):
     return np.trace(np.dot(matrix, matrix)) + np.zeros(3).sum()
 
 print(trace_of_square(np.array([[1.0, 2.0], [3.0, 4.0]])), len(trace_of_square.stats.cache_hits))
-print("numba.np.arraymath" in sys.modules)
+print("numba.np.polynomial" in sys.modules)
 """
 
 
