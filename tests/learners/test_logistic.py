@@ -37,7 +37,7 @@ def blobs(n_rows=300, n_columns=5, n_classes=2, seed=0):
     return X, (scores + random.gumbel(size=scores.shape)).argmax(axis=1)
 
 
-@parametrize_with_checks([LogisticRegression(tol=1e-14)])
+@parametrize_with_checks([LogisticRegression()])
 def test_follows_scikit_learns_protocol(estimator, check):
     check(estimator)
 

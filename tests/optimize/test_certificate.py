@@ -43,7 +43,7 @@ def test_gap_bounds_the_true_gap(method, n_classes, badly_scaled, C):
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
-@pytest.mark.parametrize("max_iter", [0, 1, 3])
+@pytest.mark.parametrize("max_iter", [0, 1, 2])
 def test_a_fit_cut_short_warns_and_still_bounds_its_gap(n_classes, max_iter):
     X, y, weights = random_problem(max_iter, n_classes, badly_scaled=True)
     with pytest.warns(ConvergenceWarning, match="Raise max_iter"):

@@ -32,7 +32,7 @@ def test_approximate_leave_one_out_matches_refitting(intercept):
     model = LogisticRegression(tol=1e-12, fit_intercept=intercept)
     refitted = [model.fit(X, y, np.arange(150) != row).decision_function(X)[row] for row in range(150)]
     approximate = LeaveOneOut(task, 1e-6).scores(Penalty.uniform(4, 1.0))[:, 0]
-    assert np.abs(approximate - refitted).max() < 0.05 * np.abs(model.fit(X, y).decision_function(X) - refitted).max()
+    assert np.abs(approximate - refitted).sum() < 0.02 * np.abs(model.fit(X, y).decision_function(X) - refitted).sum()
 
 
 @pytest.mark.parametrize(("n_columns", "n_classes"), [(40, 2), (200, 2), (40, 3)])

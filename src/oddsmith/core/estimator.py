@@ -43,7 +43,8 @@ class Estimator:
     ) -> None:
         """Check that a setting is from `low` (or strictly `above` it) to `high`."""
         value: Any = getattr(self, name)
-        if not (isinstance(value, Integral if whole else Real) and low <= value <= high) or (above and value == low):
+        numeric = isinstance(value, Integral if whole else Real)
+        if not (numeric and low <= value <= high) or (above and value == low):
             span = f"{'above' if above else 'at least'} {low:g}" + (f" and at most {high:g}" if high < np.inf else "")
             raise OptionError(f"{name} must be a {'whole ' * whole}number {span}, not {value!r}.")
 

@@ -36,7 +36,7 @@ def as_matrix(X: Any, *, check_finite: bool = True) -> Array | CSR:
     return X
 
 
-def require_finite(X: Array | CSR) -> None:
+def require_finite(X: Any) -> None:
     values = X.data if is_sparse(X) else X
     with np.errstate(all="ignore"):
         if np.isfinite(values.sum()) or (finite := np.isfinite(values)).all():
@@ -68,7 +68,7 @@ def _require_two_dimensions(X: Any) -> None:
 
 def _as_dense(X: Any) -> Array:
     if np.ma.isMaskedArray(X):
-        X = X.astype(np.float64).filled(np.nan)
+        X = np.ma.filled(X.astype(np.float64), np.nan)
     elif hasattr(X, "iloc") and X.ndim == 2 and X.dtypes.nunique() > 1:
         X = X.to_numpy(na_value=np.nan)  # pandas's own missing value is no number
     X = _as_floats(np.asarray(X), "X")

@@ -17,6 +17,9 @@ from oddsmith.core.types import Array
 
 Terms: TypeAlias = tuple[float, float, float]  # value, slope and curvature
 
+_INLINED = {"forceinline": True, "fastmath": False, "error_model": "numpy"}
+_REORDERED = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+
 
 class Logistic(NamedTuple):
     """Cross-entropy of the score's sigmoid."""
@@ -74,9 +77,9 @@ def terms(loss: ScalarLoss, score: float, target: float) -> Terms:
     return loss.terms(score, target)
 
 
-@overload(terms, jit_options={"forceinline": True, "fastmath": False, "error_model": "numpy"}, strict=False)
+@overload(terms, jit_options=_INLINED, strict=False)  # type: ignore[untyped-decorator]
 def _compile_terms(loss: Any, score: Any, target: Any) -> Any:
-    method = register_jitable(forceinline=True, fastmath=False, error_model="numpy")(loss.instance_class.terms)
+    method = register_jitable(**_INLINED)(loss.instance_class.terms)
     return lambda loss, score, target: method(loss, score, target)
 
 
@@ -113,7 +116,7 @@ def _evaluate_softmax(loss: Any, scores: Array, targets: Array, weights: Array, 
     return total
 
 
-@overload(_evaluate, jit_options={"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}, strict=False)
+@overload(_evaluate, jit_options=_REORDERED, strict=False)  # type: ignore[untyped-decorator]
 def _compile_evaluate(loss: Any, scores: Any, targets: Any, weights: Any, slopes: Any) -> Any:
     return _evaluate_softmax if loss.instance_class is Softmax else _evaluate
 

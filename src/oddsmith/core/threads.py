@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -28,22 +29,35 @@ class _Pool:
         self.lock = threading.Lock()
         self.blas_holders = 0
         self.blas_limit: Any = None
-        self.blas: Any = None
-        self.modules_seen = 0
 
     def hold_blas(self) -> None:
         with self.lock:
             if self.blas_holders == 0:
-                if self.modules_seen != len(sys.modules):  # an import may have loaded another BLAS
-                    self.blas, self.modules_seen = ThreadpoolController().select(user_api="blas"), len(sys.modules)
-                self.blas_limit = self.blas.limit(limits=1)
+                with _blas_control() as blas:
+                    self.blas_limit = blas.limit(limits=1)
             self.blas_holders += 1
 
     def release_blas(self) -> None:
         with self.lock:
             self.blas_holders -= 1
             if self.blas_holders == 0:
-                self.blas_limit.restore_original_limits()
+                with _blas_control():
+                    self.blas_limit.restore_original_limits()
+
+
+@cache
+def _find_blas(with_scipy: bool) -> Any:
+    """The search takes milliseconds. SciPy brings a second BLAS, so it is made again once that is loaded."""
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def _blas_control() -> Iterator[Any]:
+    """threadpoolctl lets one thread alone set limits, until it leaves a `with` block. The last to finish may differ."""
+    blas = _find_blas("scipy.linalg" in sys.modules)
+    yield blas
+    with blas.limit():
+        pass
 
 
 def _usable_cores() -> int:

@@ -15,7 +15,7 @@ _DEPENDENT = 1e-10  # the share of a column's variance that others may leave une
 
 
 class Existence:
-    """A dual point well inside the simplex proves that an optimum exists. The slow linear programme is the last resort."""
+    """A dual point well inside the simplex proves an optimum. The slow linear programme is the last resort."""
 
     def __init__(self, objective: Objective) -> None:
         self._objective = objective

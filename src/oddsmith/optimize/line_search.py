@@ -43,7 +43,7 @@ class Line:
         return low
 
     def state_at(self, length: float, reuse_scores: bool = False) -> State:
-        """Reusing the last trial's scores saves half a pass. Their rounding adds up, so they are not for certificates."""
+        """Reusing the last trial's scores saves half a pass. Their rounding adds up, so certificates do not."""
         point = self._direction * length
         point += self._state.point
         model = self._objective.lift(point)

@@ -69,6 +69,12 @@ def _newton_step(objective: Objective, state: State, preconditioner: Preconditio
     return found, np.inf
 
 
+def _polished(objective: Objective, state: State, exact: Exact) -> State:
+    """The Hessian is paid for, and one more step doubles the correct digits. A lower point keeps the certificate."""
+    closer = objective.at(state.point - exact(state.gradient))
+    return closer if closer.value <= state.value else state
+
+
 def newton(
     objective: Objective, state: State, goal: Goal, existence: Existence, inherited: Preconditioner | None = None
 ) -> Iterator[State]:
@@ -84,7 +90,8 @@ def newton(
         if goal.certified and gap <= goal.tol:
             gap = certify(objective, state, found.step, preconditioner, keep=0.0 if existence.proven else 0.1)
             if gap <= goal.tol:
-                existence.confirm(exact and exact.hessian)
+                existence.confirm(exact.hessian if exact else None)
+                state = _polished(objective, state, exact) if exact else state
         if (gap == np.inf and found.gain <= min(goal.tol, 1e-8) * state.value) or state.value < 1e-6 * first_value:
             existence.require()
         yield state._replace(gap=gap)

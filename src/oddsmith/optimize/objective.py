@@ -99,7 +99,7 @@ class Objective:
         return half[:-1] + centre * half[-1]
 
     def balanced(self, vector: Array) -> Array:
-        """Softmax ignores what all classes share, so its optimum sums to zero over them. Keeps `vector` so, in place."""
+        """Softmax ignores what all classes share, so its optimum sums to zero over them. Makes `vector` do so."""
         if isinstance(self.loss, Softmax):
             vector -= (vector @ np.full(self.n_outputs, 1 / self.n_outputs))[:, None]
         return vector

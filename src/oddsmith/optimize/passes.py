@@ -67,7 +67,7 @@ def value_and_slope(shard: Shard, loss: Loss, model: Linear, direction: Linear, 
     moved = changes * length
     moved += scores(shard, model)
     slopes = np.empty_like(shard.remember("trial", (direction.key, length), moved))
-    return evaluate(loss, moved, shard.targets, shard.weights, slopes), np.vdot(slopes, changes)
+    return evaluate(loss, moved, shard.targets, shard.weights, slopes), float(np.vdot(slopes, changes))
 
 
 def hessian_product(shard: Shard, loss: Loss, model: Linear, direction: Linear) -> tuple[Array, Array]:

@@ -101,7 +101,7 @@ class QuasiNewton:
         if self._trusted:
             trial = objective.at(state.point + direction)
             if trial.value <= state.value + 0.01 * slope:
-                self._trusted = np.vdot(trial.gradient, direction) > 0.7 * slope
+                self._trusted = float(np.vdot(trial.gradient, direction)) > 0.7 * slope
                 return trial
         line = Line(objective, state, direction)
         length = line.search(slope, first=min(max(self._length, 0.1), 10.0) if self._age else 1.0)

@@ -21,6 +21,7 @@ from oddsmith.optimize.newton import newton
 from oddsmith.optimize.objective import Objective, State
 from oddsmith.optimize.proximal.newton import ProximalNewton, SmoothPart
 from oddsmith.optimize.quasi_newton import QuasiNewton
+from oddsmith.optimize.row_space import RowSpace
 
 _ABSENT = -1000.0  # an intercept that makes a class's probability exactly 0
 _EXACT_FIT = 1e-26  # of the objective at the start: what rounding leaves where the optimum is 0
@@ -51,9 +52,12 @@ def solve(
     certified: bool = True,
 ) -> Fit:
     """Raises `SeparationError` where no optimum exists. Unless `certified`, the gap is only an estimate."""
-    if penalty.l1.any():
-        return _solve_with_l1(SmoothPart(shards, loss, penalty.l2, n_outputs, intercept), penalty, tol, max_iter, start)
+    goal = Goal(tol, certified)
     with serial_blas(), np.errstate(all="ignore"):
+        if penalty.l1.any():
+            return _solve_with_l1(
+                SmoothPart(shards, loss, penalty.l2, n_outputs, intercept), penalty, tol, max_iter, start
+            )
         starts = [start]
         if ascent := DualAscent.if_suited(shards, loss, penalty.l2, n_outputs, intercept):
             swept = minimise(ascent.states(tol, certified), tol=tol, max_iter=max_iter, unit="sweep")
@@ -63,17 +67,25 @@ def solve(
             starts += [fit] * bool(np.isfinite(fit.objective))
         objective = Objective(shards, loss, penalty.l2, n_outputs, intercept)
         first = min((_first_state(objective, begun) for begun in starts), key=lambda state: state.value)
-        run = _Run(objective, Goal(tol, certified), start and start.hessian)
-        result = minimise(run.states(first), tol=tol, max_iter=max_iter)
-        state, gap = result.state, result.state.gap
-        if not result.converged:
-            run.existence.require()
-            gap = min(gap, certify(objective, state), 1.0)  # the optimum is not negative
+        if RowSpace.suits(shards.layout, penalty.l2, intercept):
+            first = min(first, _solve_in_row_space(objective, goal, max_iter) or first, key=lambda state: state.value)
+        return _solve_smooth(objective, first, goal, max_iter, start and start.hessian)
+
+
+def _solve_smooth(
+    objective: Objective, first: State, goal: Goal, max_iter: int, hessian: HessianEstimate | None
+) -> Fit:
+    run = _Run(objective, goal, hessian)
+    result = minimise(run.states(first), tol=goal.tol, max_iter=max_iter)
+    state, gap = result.state, result.state.gap
+    if not result.converged:
+        run.existence.require()
+        gap = min(gap, certify(objective, state), 1.0)  # the optimum is not negative
     return Fit(
         *objective.weights_of(state.point),
         objective=state.value,
         gap=gap,
-        converged=gap <= tol,
+        converged=gap <= goal.tol,
         n_iter=result.n_iter,
         curve=result.curve,
         unique=run.existence.unique,
@@ -81,17 +93,23 @@ def solve(
     )
 
 
+def _solve_in_row_space(wide: Objective, goal: Goal, max_iter: int) -> State | None:
+    space = RowSpace(wide.shards.gather(), wide.n_outputs)
+    if not space.usable:
+        return None
+    square = Objective(space.shards, wide.loss, wide.l2[: space.n_terms, 0], wide.n_outputs, wide.intercept)
+    fit = _solve_smooth(square, _first_state(square, None), goal._replace(tol=goal.tol / 2), max_iter, None)
+    return wide.at(np.vstack([space.widen(fit.weights), *[fit.intercept] * wide.intercept]))
+
+
 def _solve_with_l1(objective: SmoothPart, penalty: Penalty, tol: float, max_iter: int, start: Fit | None) -> Fit:
-    with serial_blas(), np.errstate(all="ignore"):
-        firsts = [_first_state(objective, begun) for begun in ([start, None] if start else [None])]
-        either = penalty.l1 + penalty.l2  # keeps a term from running off
-        Existence(
-            Objective(objective.shards, objective.loss, either, objective.n_outputs, objective.intercept)
-        ).require()
-        method = ProximalNewton(objective, penalty.l1, tol)
-        result = minimise(method.states(firsts), tol=tol, max_iter=max_iter)
-        state = result.state
-        gap = state.gap if result.converged else min(method.gap.certify(state), 1.0)
+    firsts = [_first_state(objective, begun) for begun in ([start, None] if start else [None])]
+    either = penalty.l1 + penalty.l2  # keeps a term from running off
+    Existence(Objective(objective.shards, objective.loss, either, objective.n_outputs, objective.intercept)).require()
+    method = ProximalNewton(objective, penalty.l1, tol)
+    result = minimise(method.states(firsts), tol=tol, max_iter=max_iter)
+    state = result.state
+    gap = state.gap if result.converged else min(method.gap.certify(state), 1.0)
     return Fit(*objective.weights_of(state.point), state.value, gap, gap <= tol, result.n_iter, result.curve)
 
 
