@@ -138,7 +138,9 @@ def test_more_distinct_words_and_rows_than_the_first_tables_hold():
     [tuple, iter, pl.Series, pd.Series, pd.DataFrame, pl.DataFrame, lambda texts: pd.Series(texts, dtype="string")],
 )
 def test_takes_any_column_and_reads_missing_as_empty(container):
-    assert BagOfWords().fit_transform(container(["a b a", None, "b"])).toarray().tolist() == [[2, 1], [0, 0], [0, 1]]
+    for options in ({}, {"analyzer": "char", "vocabulary": ["a", "é"]}):
+        counts = BagOfWords(**options).fit_transform(container(["a é a", None, "É"] * 30))
+        assert counts.toarray().tolist() == [[2, 1], [0, 0], [0, 1]] * 30
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int64])
@@ -182,6 +184,7 @@ def test_grid_search_clone_pickle_and_refit():
         ({"ngram_range": 2}, ["a"], OptionError, "ngram_range"),
         ({"stop_words": "english"}, ["a"], OptionError, "list of words"),
         ({"vocabulary": ["Good", "good"]}, ["a"], OptionError, "same term"),
+        ({"vocabulary": "words.txt"}, ["a"], OptionError, "list of terms"),
         ({"vocabulary": []}, ["a"], OptionError, "empty"),
         ({"vocabulary": {"a": 1}}, ["a"], OptionError, "each used once"),
         ({"use_idf": True, "dtype": np.int64}, ["a"], OptionError, "dtype"),

@@ -11,7 +11,7 @@ import numpy as np
 from oddsmith.core.errors import DataError, OptionError, not_fitted
 from oddsmith.core.estimator import Estimator
 from oddsmith.core.types import CSR, Array
-from oddsmith.features.text.tokens import Tokenizer, as_texts
+from oddsmith.features.text.tokens import Texts, Tokenizer, as_texts
 from oddsmith.features.text.vocabulary import Vocabulary
 from oddsmith.features.text.weighting import NORMS, dampen, inverse_frequencies, scale_rows, text_frequencies
 
@@ -115,7 +115,7 @@ class BagOfWords(Estimator):
             raise not_fitted(self)
         return self._terms
 
-    def _learn_terms(self, tokenizer: Tokenizer, texts: list[str]) -> tuple[Vocabulary, CSR]:
+    def _learn_terms(self, tokenizer: Tokenizer, texts: Texts) -> tuple[Vocabulary, CSR]:
         least, most = (df if isinstance(df, Integral) else df * len(texts) for df in (self.min_df, self.max_df))
         if texts and most < least:
             raise OptionError(f"max_df allows {most:g} texts but min_df needs {least:g}. Raise max_df or lower min_df.")
@@ -186,7 +186,10 @@ def _listed_terms(vocabulary: Iterable[str] | Mapping[str, int]) -> list[str]:
         if sorted(vocabulary.values()) != list(range(len(vocabulary))):
             raise OptionError(f"The vocabulary's columns must be 0 to {len(vocabulary) - 1}, each used once.")
         return sorted(vocabulary, key=vocabulary.__getitem__)
-    return as_texts(sorted(vocabulary) if isinstance(vocabulary, set | frozenset) else vocabulary)
+    if isinstance(vocabulary, str):
+        raise OptionError(f"vocabulary must be a list of terms, not {vocabulary!r}. Read a file's lines into one.")
+    terms = list(map(str, vocabulary))
+    return sorted(terms) if isinstance(vocabulary, set | frozenset) else terms
 
 
 def _preset_terms(tokenizer: Tokenizer, names: list[str]) -> Vocabulary:

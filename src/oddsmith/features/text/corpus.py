@@ -9,7 +9,7 @@ import numpy as np
 from oddsmith.core.errors import OptionError
 from oddsmith.core.types import CSR, Array
 from oddsmith.features.text.encoder import Mix, TextEncoder, side_by_side
-from oddsmith.features.text.tokens import Stream, Tokenizer, as_texts
+from oddsmith.features.text.tokens import Stream, Texts, Tokenizer, as_texts
 from oddsmith.features.text.vocabulary import Vocabulary
 from oddsmith.features.text.weighting import dampen, inverse_frequencies, text_frequencies
 
@@ -125,7 +125,7 @@ def _whole_texts(weights: Array) -> Array:
 
 
 def _count_common(
-    texts: list[str], weights: Array, tokenizer: Tokenizer, longest: int, least: int, only: list[str] | None
+    texts: Texts, weights: Array, tokenizer: Tokenizer, longest: int, least: int, only: list[str] | None
 ) -> tuple[Vocabulary, Vocabulary | None, CSR]:
     """The word n-grams and character n-grams that occur `least` times or more, and their counts."""
     words, streams = Vocabulary.learn(tokenizer.cut(texts), longest, least, alphabetical=False, only=only)
@@ -141,7 +141,7 @@ def _are_short(streams: list[Stream], weights: Array) -> bool:
     return bool(np.average(lengths, weights=weights) < SHORT_TEXT_TOKENS)
 
 
-def _count_characters(texts: list[str], least: int) -> tuple[Vocabulary, CSR]:
+def _count_characters(texts: Texts, least: int) -> tuple[Vocabulary, CSR]:
     shortest, longest = CHARACTER_LENGTHS
     tree, streams = Vocabulary.learn(Tokenizer("char", boundaries=True).cut(texts), longest, least, alphabetical=False)
     terms = tree.with_terms(np.arange(tree.firsts[shortest - 1], tree.firsts[-1]))

@@ -4,11 +4,12 @@ Words are cut from the text as written, and only the distinct ones are normalise
 normalising the text, and each token can be traced to its place.
 """
 
+import sys
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from oddsmith.core.jit import kernel
 from oddsmith.core.threads import parallel_map, thread_count
 from oddsmith.core.types import Array
 from oddsmith.features.text.scanner import BREAK, END, FIRST_TOKEN, START, Scan, character_kinds, scan, word_kinds
+
+Texts: TypeAlias = Sequence[str | bytes]  # bytes are valid UTF-8
 
 START_NAME, END_NAME = "<s>", "</s>"  # no token is spelt like these, since "<" stands alone
 ABSENT = -1  # in a stream: an unknown token or n-gram, or the gap between two texts
@@ -45,9 +48,11 @@ class Tokenizer:
         return text.lower() if self.lowercase else text
 
     def spaced(self, text: str) -> str:
-        """The characters that the "char" analyzer sees."""
-        words = " ".join(self.fold(text).split())
-        return f" {words} " if words and self.boundaries else words
+        """The characters that a character analyzer sees. No n-gram crosses a newline."""
+        words = self.fold(text).split()
+        if self.analyzer == "char_wb":
+            return "".join(f" {word} \n" for word in words)
+        return " ".join(["", *words, ""] if words and self.boundaries else words)
 
     def split_terms(self, terms: Sequence[str]) -> list[tuple[str, ...]]:
         """The tokens of each term of a preset vocabulary."""
@@ -55,7 +60,7 @@ class Tokenizer:
             return [tuple(self.fold(term).replace("\n", " ")) for term in terms]
         return [tuple(map(self.fold, words)) for words in words_as_written(terms)]
 
-    def cut(self, texts: Sequence[str]) -> "Tokenized":
+    def cut(self, texts: Texts) -> "Tokenized":
         kinds = word_kinds() if self.analyzer == "word" else character_kinds()
         scans = parallel_map(lambda part: scan(self._encoded(part), kinds), _parts(texts))
         whole, numbers = _merged(scans, kinds)
@@ -71,12 +76,10 @@ class Tokenizer:
                 words[line] = self.fold(words[line])
         return words
 
-    def _encoded(self, texts: Sequence[str]) -> list[bytes]:
-        if self.analyzer == "char_wb":
-            texts = ["".join(f" {word} \n" for word in self.fold(text).split()) for text in texts]
-        elif self.analyzer == "char":
-            texts = [self.spaced(text) for text in texts]
-        return [text.encode(errors="replace") for text in texts]
+    def _encoded(self, texts: Texts) -> list[bytes]:
+        if self.analyzer != "word":
+            texts = [self.spaced(text.decode() if isinstance(text, bytes) else text) for text in texts]
+        return [text if isinstance(text, bytes) else text.encode(errors="replace") for text in texts]
 
 
 class Tokenized(NamedTuple):
@@ -109,8 +112,15 @@ class Tokenized(NamedTuple):
         return parallel_map(renumbered, zip(self.scans, self.positions, strict=True))
 
 
-def as_texts(texts: Any) -> list[str]:
-    """A list of strings from any iterable of them, or a frame of one column. A missing text is an empty one."""
+def as_texts(texts: Any) -> Texts:
+    """From any iterable of strings, or a frame of one column. A missing text is an empty one."""
+    if (
+        (pl := sys.modules.get("polars"))
+        and isinstance(texts, pl.Series)
+        and texts.dtype == pl.String
+        and len(texts) > 64
+    ):
+        return [text or b"" for text in texts.cast(pl.Binary).to_list()]  # spares decoding, and encoding again
     if isinstance(texts, str | bytes):
         raise DataError("Iterable over raw text documents expected, string object received. Pass [text] for one text.")
     if len(shape := getattr(texts, "shape", ())) == 2:
@@ -137,7 +147,7 @@ def words_as_written(texts: Sequence[str]) -> list[list[str]]:
     return [words[start + 1 : stop - 2] for start, stop in pairwise(found.offsets.tolist())]
 
 
-def _parts(texts: Sequence[str]) -> list[Sequence[str]]:
+def _parts(texts: Texts) -> list[Texts]:
     """Runs of texts of about equal size, as many for each thread. No result depends on where they are cut."""
     size = sum(map(len, texts))
     if size < _LEAST_SHARED_CHARACTERS:

@@ -12,7 +12,7 @@ from oddsmith.core.threads import parallel_map
 from oddsmith.core.types import CSR, Array
 from oddsmith.features.text.ngrams import Index, count_ngrams, join_keys, split_keys
 from oddsmith.features.text.tally import tally
-from oddsmith.features.text.tokens import ABSENT, END_NAME, START_NAME, Stream, Tokenized, Tokenizer
+from oddsmith.features.text.tokens import ABSENT, END_NAME, START_NAME, Stream, Texts, Tokenized, Tokenizer
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +135,7 @@ class Vocabulary:
             names[tokens != ABSENT] += following[tokens[tokens != ABSENT]]
         return names.tolist()
 
-    def streams(self, texts: Sequence[str]) -> list[Stream]:
+    def streams(self, texts: Texts) -> list[Stream]:
         """New texts, as streams of this vocabulary's nodes."""
         tokenized, known = self.tokenizer.cut(texts), self._numbers
         numbers = np.fromiter(map(known.get, tokenized.tokens, repeat(ABSENT)), np.int32, len(tokenized.tokens))

@@ -1,17 +1,21 @@
 """Train the default model."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from oddsmith.core import progress
 from oddsmith.core.errors import OptionError
+from oddsmith.core.penalty import Penalty
+from oddsmith.core.threads import parallel_map
 from oddsmith.core.types import Array
 from oddsmith.features.encoder import Strengths
 from oddsmith.features.table.choosing import Style
 from oddsmith.model.explain.uncertainty import infer
 from oddsmith.model.problem import Problem, Trained
-from oddsmith.model.recipe.design import Design
+from oddsmith.model.recipe.design import Design, Encoded
 from oddsmith.model.recipe.final import fit_all_rows
 from oddsmith.model.recipe.penalties import first_strengths, given_strengths, groups_of, penalty_for
 from oddsmith.model.recipe.predictor import LinearPredictor
@@ -40,16 +44,22 @@ def train(problem: Problem) -> Trained:
     if tuned:
         choice = tune(design, n_folds, curves_and_pairs=not plain)
         strengths = choice.trial.strengths
+        encoded, penalty, fit = _fit(design, strengths, choice)
     else:
         C = math.inf if unpenalised else options.C
         strengths = first_strengths(problem) if C is None else given_strengths(C)
         stand_in = given_strengths(LIKE_FIRTH if options.firth else ALMOST_UNPENALISED) if unpenalised else strengths
-        choice = Choice(_validate(design, n_folds, stand_in))
+        if design.corpora and not (design.fixed or plain or options.l1_ratio):  # dual ascent: one thread, no warm start
+            jobs: list[Callable[[], Any]] = [
+                lambda: _fit(design, strengths),
+                lambda: _validate(design, n_folds, stand_in),
+            ]
+            (encoded, penalty, fit), choice = parallel_map(lambda job: job(), jobs)
+        else:
+            choice = _validate(design, n_folds, stand_in)
+            encoded, penalty, fit = _fit(design, strengths, choice)
 
-    encoded = design.encode(problem.weights, choice.mix, choice.pairs)
     features, factor = encoded.features, choice.trial.factor
-    penalty = penalty_for(problem, features, strengths)
-    fit = fit_all_rows(problem, encoded, penalty, choice.trial.fits[choice.fold] if n_folds else None)
     if inferred := infer(problem, encoded, penalty, fit) if factor == 1 else None:
         fit = inferred.polished(fit)
     settings = _settings({group: getattr(strengths, group) for group in groups_of(features)}, choice, fit)
@@ -58,12 +68,20 @@ def train(problem: Problem) -> Trained:
     return Trained(predictor, choice.trial.held_out, tuned, fitting, tuple(_notes(problem, fit, plain)), inferred)
 
 
-def _validate(design: Design, n_folds: int, strengths: Strengths) -> Trial:
+def _fit(design: Design, strengths: Strengths, choice: Choice | None = None) -> tuple[Encoded, Penalty, Fit]:
+    problem = design.problem
+    encoded = design.encode(problem.weights, choice.mix, choice.pairs) if choice else design.encode(problem.weights)
+    penalty = penalty_for(problem, encoded.features, strengths)
+    start = choice.trial.fits[choice.fold] if choice and choice.trial.fits else None
+    return encoded, penalty, fit_all_rows(problem, encoded, penalty, start)
+
+
+def _validate(design: Design, n_folds: int, strengths: Strengths) -> Choice:
     problem = design.problem
     if not n_folds:
-        return Trial(strengths, np.full((len(problem.folds), problem.n_outputs), np.nan), 1.0, math.nan, [])
+        return Choice(Trial(strengths, np.full((len(problem.folds), problem.n_outputs), np.nan), 1.0, math.nan, []))
     with progress.stage("Validating"):
-        return Validation(design, encode_folds(design, n_folds, 0)).trial(strengths)
+        return Choice(Validation(design, encode_folds(design, n_folds, 0)).trial(strengths))
 
 
 def _method(problem: Problem) -> str:
@@ -75,9 +93,10 @@ def _method(problem: Problem) -> str:
 
 def _settings(strengths: dict[str, float], choice: Choice, fit: Fit) -> dict[str, float | int | str]:
     """The first group's penalty is called C, and the others' after their terms."""
-    names = ["C", *(f"C for {group} terms" for group in list(strengths)[1:])]
-    values = [1 / strength if strength else math.inf for strength in strengths.values()]
-    settings: dict[str, float | int | str] = dict(zip(names, values, strict=True))
+    settings: dict[str, float | int | str] = {
+        f"C for {group} terms" if place else "C": 1 / strength if strength else math.inf
+        for place, (group, strength) in enumerate(strengths.items())
+    }
     settings["terms"] = int(np.count_nonzero(fit.weights.any(axis=1)))
     if smoothed := choice.trial.strengths.smoothed:
         settings["smoothed curves"] = len(smoothed)
