@@ -1,4 +1,4 @@
-"""Search sparse rows. An inverted index estimates every distance, and the rows it cannot rule out are measured."""
+"""Search sparse rows. An inverted index gives every distance, and those that it may have blurred are measured."""
 
 import math
 
@@ -11,6 +11,7 @@ from oddsmith.learners.neighbors.shortlist import TIE, offer, power
 Parts = tuple[Array, Array, Array]  # a compressed matrix's starts, indices and values
 
 ROUNDING = 1e-9  # of an estimate, relative to the two rows' sizes: enough for millions of entries in a row
+CANCELLATION = 1 / 8  # an estimate above this share of the sizes has lost no digit, so it is the distance
 
 
 class InvertedIndex:
@@ -55,20 +56,20 @@ def _distance(X: Parts, row: int, queries: Parts, query: int, p: float) -> float
 
 
 @kernel(inline=True)
-def _subtract_overlaps(by_column: Parts, column: int, value: float, p: float, bounds: Array) -> None:
-    """The sizes count this column once for each side. Where both have it, count their difference instead."""
+def _add_overlaps(by_column: Parts, column: int, value: float, p: float, overlaps: Array) -> None:
+    """The sizes count this column once for each side. Where both have it, only their difference should count."""
     starts, rows, values = by_column
     entries = range(starts[column], starts[column + 1])
     if p == 2.0:
         for entry in entries:
-            bounds[rows[entry]] -= 2.0 * value * values[entry]
+            overlaps[rows[entry]] += 2.0 * value * values[entry]
     elif p == 1.0:
         for entry in entries:
-            bounds[rows[entry]] -= abs(value) + abs(values[entry]) - abs(value - values[entry])
+            overlaps[rows[entry]] += abs(value) + abs(values[entry]) - abs(value - values[entry])
     elif p < math.inf:
         own = power(abs(value), p)
         for entry in entries:
-            bounds[rows[entry]] -= own + power(abs(values[entry]), p) - power(abs(value - values[entry]), p)
+            overlaps[rows[entry]] += own + power(abs(values[entry]), p) - power(abs(value - values[entry]), p)
 
 
 @kernel
@@ -84,23 +85,20 @@ def _search(
     rows: Array,
 ) -> None:
     starts, columns, values = queries
-    bounds = np.empty(len(sizes))
-    least, least_rows = np.empty((1, k)), np.empty((1, k), np.int64)
+    overlaps, rooted = np.empty(len(sizes)), 0.0 < p < math.inf
     for query in range(len(query_sizes)):
-        for row in range(len(sizes)):
-            bounds[row] = (sizes[row] + query_sizes[query]) * (1.0 - ROUNDING)
+        overlaps[:] = 0.0
         for entry in range(starts[query], starts[query + 1]):
-            _subtract_overlaps(by_column, np.int64(columns[entry]), values[entry], p, bounds)
-
-        least[:], length = np.inf, 0
+            _add_overlaps(by_column, np.int64(columns[entry]), values[entry], p, overlaps)
+        length, limit = 0, math.inf
         for row in range(len(sizes)):
-            if length < k or bounds[row] < least[0, k - 1]:
-                length = offer(least, least_rows, 0, length, k, bounds[row] if bounds[row] > 0.0 else 0.0, row)
-        reach = 0.0
-        for place in range(k):
-            reach = max(reach, _distance(by_row, least_rows[0, place], queries, query, p) * TIE)
-
-        limit, length = reach if p == 0.0 or p == math.inf else reach**p, 0
-        for row in range(len(sizes)):
-            if not limit < bounds[row] < math.inf:  # a bound that overflowed rules nothing out
-                length = offer(distances, rows, query, length, k, _distance(by_row, row, queries, query, p), row)
+            size = sizes[row] + query_sizes[query]
+            estimate = size - overlaps[row]
+            if estimate - ROUNDING * size > limit:
+                continue
+            if CANCELLATION * size < estimate < math.inf:
+                distance = estimate ** (1.0 / p) if rooted else estimate
+            else:
+                distance = _distance(by_row, row, queries, query, p)
+            length = offer(distances, rows, query, length, k, distance, row)
+            limit = power(distances[query, k - 1] * TIE, p if rooted else 1.0)

@@ -1,0 +1,207 @@
+"""`--model knn`: a calibrated vote of the nearest training rows."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from oddsmith.analysis.calibration import MIN_ROWS, fit_temperature
+from oddsmith.analysis.metrics import Outcomes
+from oddsmith.core import progress
+from oddsmith.core.errors import OptionError
+from oddsmith.core.probabilities import probabilities
+from oddsmith.core.types import CSR, Array
+from oddsmith.data.notes import Notes
+from oddsmith.features.features import Features
+from oddsmith.learners.neighbors.index import Index, Neighbors
+from oddsmith.learners.neighbors.votes import shares_of, tally
+from oddsmith.model.examples import Examples, keep
+from oddsmith.model.problem import Problem, Trained, outputs_for
+from oddsmith.model.summary import Curve, Fitting
+from oddsmith.tuning.search import search
+
+MOST_NEIGHBORS = 128  # that tuning tries
+_TUNING_ROWS = 5000
+_ONE_HOLDOUT_FROM = 20_000  # rows
+_START = (8.0, 4.0, 0.25)  # k, sharpness and smoothing
+_LEAST_GAIN = 2e-3
+_HOLDS_ROWS = "A k-NN model file holds the training rows. Share it only with those who may see them."
+
+
+@dataclass(frozen=True)
+class Vote:
+    """How neighbours become scores."""
+
+    k: int
+    sharpness: float  # the kth neighbour counts exp(-sharpness) times as much as one at distance 0
+    smoothing: float  # how many of the nearest neighbour the base rates count as
+    base_rates: Array  # each class's share; for a regression, the mean label alone
+    temperature: float = 1.0
+    noise: float = 0.0  # the share of labels that no neighbour foretells
+
+    @property
+    def n_outputs(self) -> int:
+        return outputs_for(len(self.base_rates))
+
+    def scores(self, found: Neighbors, targets: Array, weights: Array) -> Array:
+        k = min(self.k, int(np.isfinite(found.distances[0]).sum()))
+        shares = k * shares_of(found.distances, k, False)
+        width = int(np.flatnonzero(shares.any(axis=0))[-1]) + 1
+        distances, rows = np.ascontiguousarray(found.distances[:, :width]), found.rows[:, :width]
+        reach = distances[:, k - 1 : k]
+        remoteness = (np.minimum(distances, reach) - distances[:, :1]) / np.where(reach > 0, reach, 1.0)
+        votes = shares[:, :width] * weights[rows] * np.exp(-self.sharpness * remoteness)
+        total = votes.sum(axis=1, keepdims=True)
+        n_classes = len(self.base_rates)
+        if n_classes == 1:
+            local = np.einsum("ij,ij->i", votes / total, targets[rows])[:, None]
+        else:
+            local = tally(distances, targets[rows].astype(np.intp), votes / total, n_classes)
+        blend = (total * local + self.smoothing * self.base_rates) / (total + self.smoothing)
+        return blend if n_classes == 1 else self.calibrated(_scores_of(np.log(blend)))
+
+    def calibrated(self, scores: Array) -> Array:
+        """A temperature sharpens the vote, and the noise keeps it from certainty."""
+        if not self.noise:
+            return self.temperature * scores
+        sharpened = probabilities(self.temperature * scores)
+        return _scores_of(np.log((1 - self.noise) * sharpened + self.noise * self.base_rates))
+
+    def score_all(self, index: Index, queries: Array | CSR, targets: Array, weights: Array) -> Array:
+        scores = np.empty((queries.shape[0], self.n_outputs))
+
+        def fill(found: Neighbors) -> None:
+            scores[found.queries] = self.scores(found, targets, weights)
+
+        index.visit(queries, min(self.k, index.n_rows), fill)
+        return scores
+
+
+def _scores_of(logs: Array) -> Array:
+    return logs if logs.shape[1] > 2 else np.diff(logs)
+
+
+@dataclass(frozen=True)
+class NeighborsPredictor:
+    features: Features
+    examples: Examples
+    targets: Array
+    weights: Array  # with a mean of 1
+    metric: str
+    vote: Vote
+
+    def __post_init__(self) -> None:
+        if not self.targets.shape == self.weights.shape == (len(self.examples),) or self.vote.k < 1:
+            raise ValueError("the training rows do not match their labels")
+        n_classes = len(self.vote.base_rates)
+        if n_classes > 1 and not np.isin(self.targets, np.arange(n_classes)).all():
+            raise ValueError("a training row has an unknown class")
+
+    @property
+    def n_outputs(self) -> int:
+        return self.vote.n_outputs
+
+    @cached_property
+    def _index(self) -> Index:
+        return Index(self.features.explicit(self.examples.rows(), Notes()), self.metric)
+
+    def scores(self, rows: Any, notes: Notes) -> Array:
+        return self.vote.score_all(self._index, self.features.explicit(rows, notes), self.targets, self.weights)
+
+    def neighbors(self, rows: Any, notes: Notes, most: int = 5) -> tuple[Array, Array]:
+        """The distances to each row's nearest voters, and their positions in `examples.rows()` and `targets`."""
+        return self._index.nearest(self.features.explicit(rows, notes), min(most, self.vote.k))
+
+
+def train(problem: Problem) -> Trained:
+    from oddsmith.model.recipe.design import plain_features  # here, so that predicting need not import the solvers
+
+    options, n_rows = problem.options, len(problem.targets)
+    if options.k and options.k > n_rows:
+        raise OptionError(f"{options.spelled('k')} is more than the {n_rows:,} training rows. Ask for fewer.")
+    features = plain_features(problem)
+    only_text = set(problem.schema.kinds().values()) - {"ignored"} == {"text"}
+    metric = options.metric or ("cosine" if only_text else "euclidean")
+    weights = problem.weights / problem.weights.mean()
+    vote = Vote(options.k or min(int(_START[0]), n_rows), *_START[1:], problem.base_rates)
+    held_out, curve = np.full((n_rows, problem.n_outputs), np.nan), None
+    if (problem.folds >= 0).any():
+        with progress.stage("Finding neighbours"):
+            validation = _Validation(problem, features.explicit(problem.rows, Notes()), weights, metric)
+            vote, curve = validation.tune(vote)
+            held_out = validation.held_out(vote)
+        vote = _calibrate(problem, vote, held_out)
+    settings: dict[str, float | int | str] = {
+        "k": vote.k,
+        "metric": metric,
+        "sharpness": vote.sharpness,
+        "smoothing": vote.smoothing,
+    }
+    return Trained(
+        NeighborsPredictor(features, keep(problem.rows), problem.targets, weights, metric, vote),
+        vote.calibrated(held_out),
+        tuned=bool((problem.folds >= 0).any()),
+        fit=Fitting("nearest neighbours", settings, curve=curve),
+        notes=(_HOLDS_ROWS,),
+    )
+
+
+def _calibrate(problem: Problem, vote: Vote, held_out: Array) -> Vote:
+    n_rows = np.count_nonzero(~np.isnan(held_out[:, 0]))
+    if not problem.classes or n_rows < MIN_ROWS:
+        return vote
+
+    def vote_at(settings: tuple[float, ...]) -> Vote:
+        temperature, root_odds = settings  # so that a step moves the noise twice as far as the temperature
+        return replace(vote, temperature=temperature, noise=max(root_odds**2 / (1 + root_odds**2), 1 / n_rows))
+
+    start = fit_temperature(held_out, problem.targets, problem.weights), 0.05
+    found = search(lambda at: problem.validation_loss(vote_at(at).calibrated(held_out)), start, factor=1.2)
+    return vote_at(found.best)
+
+
+class _Validation:
+    """An index of each fold's training rows. They are shuffled, so that a list cut short among ties is a fair one."""
+
+    def __init__(self, problem: Problem, points: Array | CSR, weights: Array, metric: str) -> None:
+        self.problem, self.points, self.weights = problem, points, weights
+        folds = problem.folds if len(weights) < _ONE_HOLDOUT_FROM else problem.holdout
+        order = np.random.default_rng(problem.options.seed).permutation(len(folds))
+        splits = [(order[folds[order] != fold], order[folds[order] == fold]) for fold in np.unique(folds[folds >= 0])]
+        self.splits = [(Index(points[voters], metric), voters, asked) for voters, asked in splits]
+
+    def tune(self, start: Vote) -> tuple[Vote, Curve | None]:
+        """One search serves every setting that is tried."""
+        problem, given = self.problem, self.problem.options.k
+        most = min(given or MOST_NEIGHBORS, *(index.n_rows for index, _, _ in self.splits))
+        parts = []
+        for index, voters, asked in self.splits:
+            sample = asked[: _TUNING_ROWS // len(self.splits)]
+            distances, rows = index.nearest(self.points[sample], most)
+            parts.append((sample, distances, voters[rows]))
+        found = Neighbors(*map(np.concatenate, zip(*parts, strict=True)))
+        targets, weights = problem.targets[found.queries], problem.weights[found.queries]
+
+        def vote_at(settings: tuple[float, ...]) -> Vote:
+            k, sharpness, smoothing = settings
+            return Vote(given or min(max(round(k), 1), most), sharpness, smoothing, start.base_rates)
+
+        def loss_at(settings: tuple[float, ...]) -> float:
+            scores = vote_at(settings).scores(found, problem.targets, self.weights)
+            scores *= fit_temperature(scores, targets, weights) if problem.classes else 1.0
+            return float(np.average(Outcomes.of(scores, targets, weights, start.base_rates).losses, weights=weights))
+
+        best = search(loss_at, _START, factor=2.0, least_gain=_LEAST_GAIN).best
+        if given:
+            return vote_at(best), None
+        counts = np.unique(np.minimum(2 ** np.arange(MOST_NEIGHBORS.bit_length()), most))
+        losses = np.array([loss_at((count, *best[1:])) for count in counts])
+        return vote_at(best), Curve("k", "validation loss", counts, losses)
+
+    def held_out(self, vote: Vote) -> Array:
+        scores = np.full((len(self.weights), vote.n_outputs), np.nan)
+        for index, voters, asked in self.splits:
+            targets = self.problem.targets[voters]
+            scores[asked] = vote.score_all(index, self.points[asked], targets, self.weights[voters])
+        return scores
