@@ -1,0 +1,33 @@
+"""Gather what a report shows from a model and, if given, some data."""
+
+import os
+from typing import Any
+
+from oddsmith.core import progress
+from oddsmith.core.errors import OptionError
+from oddsmith.data.files import require_writable, written_aside
+from oddsmith.model.model import Model, tell
+from oddsmith.model.reporting.columns import describe_columns
+from oddsmith.model.reporting.examining import examine
+from oddsmith.report.contents import Contents
+from oddsmith.report.page import render
+
+
+def write_report(model: Model, path: str | os.PathLike[str], data: Any = None, **options: Any) -> None:
+    """`options` are those of `Model.test`."""
+    require_writable(path)
+    page = render(gather(model, data, **options))
+    with written_aside(path) as temporary:
+        temporary.write_text(page, encoding="utf-8")
+
+
+def gather(model: Model, data: Any = None, **options: Any) -> Contents:
+    if data is None and options.get("cost"):
+        raise OptionError("--cost changes the decisions on DATA, and none was given. Add DATA, or train with --cost.")
+    trial = None
+    if data is not None:
+        with progress.stage("Testing"):
+            trial = examine(model, data, **options)
+        tell(trial.notes)
+    label = model.schema.label
+    return Contents(label.name, label.classes, model.summary, describe_columns(model), model.explain(), trial)

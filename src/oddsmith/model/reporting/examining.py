@@ -1,0 +1,78 @@
+"""One pass over some data, for its scores, its worst mistakes and its drift. It may be a stream."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oddsmith.analysis.metrics import Outcomes, evaluate
+from oddsmith.core.errors import DataError
+from oddsmith.core.types import Array
+from oddsmith.data.notes import Notes
+from oddsmith.model.model import Model
+from oddsmith.model.problem import labels_of
+from oddsmith.model.profiles import Profile, sampled_rows
+from oddsmith.model.reporting.columns import bin_names
+from oddsmith.model.reporting.mistakes import WorstRows
+from oddsmith.report.contents import Drift, Trial
+
+_SAME_ROWS = (
+    "These are the training rows, so the scores shown are those of validation. Give new rows to test the model."
+)
+
+
+def examine(model: Model, data: Any, *, cost: Any = None, **reading: Any) -> Trial:
+    summary, costs, notes = model.summary, model.costs_for(cost), Notes()
+    histograms, worst = _Histograms(summary.profiles, summary.rows), WorstRows(model)
+    parts: list[Outcomes] = []
+    sources: dict[str, None] = {}
+    for batch in model.batches(data, notes, labelled=None, **reading):
+        sources |= dict.fromkeys(Path(origin.name).name for origin in batch.table.origins)
+        histograms.add(batch.rows.frame, batch.rows.n_rows)
+        if batch.rows.targets is not None:
+            parts.append(Outcomes.of(batch.scores, *labels_of(batch.rows), summary.base_rates, costs))
+            worst.add(batch, parts[-1])
+    if not sources:
+        raise DataError("No row of the data has a label. Remove the empty label column to see only the drift.")
+    evaluation = None
+    if any(not len(model.classes) or (part.targets >= 0).any() for part in parts):
+        evaluation = evaluate(Outcomes.join(parts), summary.base_rates, costs)
+    else:
+        notes.add("The data has no labels that the model knows, so the scores shown are those of validation")
+    first, *others = sources
+    return Trial(
+        source=f"{first} and {len(others):,} more" if others else first,
+        evaluation=evaluation,
+        mistakes=worst.mistakes(),
+        drifts=histograms.drifts(),
+        notes=[*notes, *[_SAME_ROWS] * histograms.match_training()],
+        is_training_data=histograms.match_training(),
+    )
+
+
+class _Histograms:
+    """Each column's histogram over all the rows, and over the positions that were sampled in training."""
+
+    def __init__(self, profiles: tuple[Profile, ...], training_rows: int) -> None:
+        self.profiles, self.training_rows, self.rows = profiles, training_rows, 0
+        self.positions = sampled_rows(training_rows)
+        self.whole: list[Array] = [np.zeros_like(profile.counts) for profile in profiles]
+        self.sampled: list[Array] = [np.zeros_like(profile.counts) for profile in profiles]
+
+    def add(self, frame: Any, n_rows: int) -> None:
+        places = self.positions[(self.positions >= self.rows) & (self.positions < self.rows + n_rows)] - self.rows
+        for profile, whole, sampled in zip(self.profiles, self.whole, self.sampled, strict=True):
+            whole += profile.count(frame[profile.name])
+            sampled += profile.count(frame[profile.name].gather(places))
+        self.rows += n_rows
+
+    def match_training(self) -> bool:
+        same = (np.array_equal(own.counts, found) for own, found in zip(self.profiles, self.sampled, strict=True))
+        return bool(self.profiles) and self.rows == self.training_rows and all(same)
+
+    def drifts(self) -> list[Drift]:
+        found = [
+            Drift(profile.name, profile.drift(counts), bin_names(profile), profile.counts, counts)
+            for profile, counts in zip(self.profiles, self.whole, strict=True)
+        ]
+        return sorted(found, key=lambda drift: -drift.stability_index)

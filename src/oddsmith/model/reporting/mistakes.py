@@ -1,0 +1,91 @@
+"""The rows that a model gets most wrong, and what pushed it there."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oddsmith.analysis.metrics import Outcomes
+from oddsmith.core.probabilities import probabilities
+from oddsmith.core.types import Array
+from oddsmith.features.words import Words
+from oddsmith.model.explain.shares import column_shares
+from oddsmith.model.model import Batch, Model
+from oddsmith.model.recipe.predictor import LinearPredictor
+from oddsmith.model.reporting.columns import show_value
+from oddsmith.report import formats
+from oddsmith.report.contents import Mistake, Push
+
+_MOST_MISTAKES, _MOST_COLUMNS = 8, 6
+_LONGEST_TEXT, _LONGEST_VALUE = 1200, 60  # letters
+
+
+class _Row(NamedTuple):
+    loss: float
+    place: str
+    frame: Any  # of this row alone; it has no columns if the model reads a matrix
+    scores: Array
+    truth: Any
+    predicted: Any
+
+
+class WorstRows:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.rows: list[_Row] = []
+
+    def add(self, batch: Batch, outcomes: Outcomes) -> None:
+        wrong = outcomes.predicted != outcomes.targets
+        wrong = np.flatnonzero(wrong & (outcomes.targets >= 0) if len(self.model.classes) else wrong)
+        for at in wrong[np.argsort(-outcomes.losses[wrong], kind="stable")[:_MOST_MISTAKES]].tolist():
+            place = Path(batch.table.place(int(batch.rows.source_rows[at]))).name  # a page names no folder
+            frame, scores = batch.rows.frame.slice(at, 1), batch.scores[at].copy()
+            self.rows.append(
+                _Row(outcomes.losses[at], place, frame, scores, outcomes.targets[at], outcomes.predicted[at])
+            )
+        self.rows = sorted(self.rows, key=lambda row: -row.loss)[:_MOST_MISTAKES]
+
+    def mistakes(self) -> list[Mistake]:
+        return [self._mistake(row) for row in self.rows]
+
+    def _mistake(self, row: _Row) -> Mistake:
+        if not (classes := self.model.schema.label.classes):
+            pushes = self._pushes(row.frame, np.ones(1))
+            return Mistake(row.place, formats.plain(row.truth), formats.figure(row.predicted), None, pushes)
+        towards = np.zeros(len(classes))
+        towards[row.predicted], towards[row.truth] = 1.0, -1.0
+        pushes = self._pushes(row.frame, towards[-len(row.scores) :])
+        probability = float(probabilities(row.scores[None])[0, row.predicted])
+        return Mistake(row.place, classes[row.truth], classes[row.predicted], probability, pushes)
+
+    def _pushes(self, frame: Any, towards: Array) -> list[Push]:
+        """`towards` weighs the outputs, so that a positive push is one in the wrong direction."""
+        model, predictor, kinds = self.model, self.model.predictor, self.model.columns
+        if not frame.width:
+            return []
+        sizes: dict[str, float] = {}
+        words = {name: [(frame[name][0], 0.0)] for name in model.schema.names("text")}
+        if isinstance(predictor, LinearPredictor):
+            means = model.summary.findings.means
+            shares = column_shares(predictor, frame)
+            sizes = {name: float((share[0] - means.get(name, 0.0)) @ towards) for name, share in shares.items()}
+            for encoder, span in predictor.features.parts():
+                if isinstance(encoder, Words):
+                    weights = predictor.weights[span] @ towards
+                    words[encoder.column] = encoder.text.contributions(frame[encoder.column][0], weights)
+        strength = {name: abs(size) for name, size in sizes.items()} or model.summary.findings.importances
+        others = sorted((name for name in frame.columns if name not in words), key=lambda name: -strength.get(name, 0))
+        return [Push(name, "", sizes.get(name), _opening(pieces)) for name, pieces in words.items()] + [
+            Push(name, formats.shorten(show_value(kinds[name], frame[name][0]), _LONGEST_VALUE), sizes.get(name))
+            for name in others[:_MOST_COLUMNS]
+        ]
+
+
+def _opening(pieces: list[tuple[str, float]]) -> list[tuple[str, float]]:
+    kept, room = [], _LONGEST_TEXT
+    for piece, push in pieces:
+        if len(piece) > room:
+            return [*kept, (piece[:room], push), (" …", 0.0)]
+        kept.append((piece, push))
+        room -= len(piece)
+    return kept

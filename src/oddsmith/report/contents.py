@@ -1,0 +1,72 @@
+"""What a report shows, as plain results that know nothing of models or files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from oddsmith.analysis.explanation import Explanation
+from oddsmith.analysis.metrics import Evaluation
+from oddsmith.core.types import Array
+
+
+class ColumnLine(NamedTuple):
+    name: str
+    kind: str
+    detail: str
+
+
+class Push(NamedTuple):
+    """A column's part in a mistake. A push is towards the wrong class or, in a regression, towards a higher label."""
+
+    column: str
+    value: str
+    size: float | None  # None if the model's score is no sum over columns
+    words: Sequence[tuple[str, float]] = ()  # a text, cut into pieces, with the push of each
+
+
+class Mistake(NamedTuple):
+    place: str
+    truth: str
+    predicted: str
+    probability: float | None
+    pushes: Sequence[Push]
+
+
+class Drift(NamedTuple):
+    column: str
+    stability_index: float
+    bins: Sequence[str]
+    before: Array  # each bin's rows in training
+    after: Array
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What the model makes of some data."""
+
+    source: str
+    evaluation: Evaluation | None  # None without labels
+    mistakes: Sequence[Mistake]
+    drifts: Sequence[Drift]  # of every column that was compared, the largest first
+    notes: Sequence[str]
+    is_training_data: bool
+
+
+@dataclass(frozen=True)
+class Contents:
+    label: str
+    classes: Sequence[str]
+    summary: Any  # the model's own account of its training
+    columns: Sequence[ColumnLine]
+    explanation: Explanation
+    trial: Trial | None
+
+    @property
+    def tested(self) -> Evaluation | None:
+        """The results on the data, unless the model has seen those rows."""
+        return self.trial.evaluation if self.trial and not self.trial.is_training_data else None
+
+    @property
+    def evaluation(self) -> Evaluation | None:
+        """The best evidence that there is."""
+        return self.tested or self.summary.validation

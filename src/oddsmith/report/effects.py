@@ -1,0 +1,144 @@
+"""Plots of what a model has learnt. An `Explanation` is what `model.explain()` returns."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from oddsmith.analysis.explanation import EffectCurve, Explanation, Phrase
+from oddsmith.core.types import Array
+from oddsmith.report import formats
+from oddsmith.report.style import BLUE, FAINT, FONT_SIZE, MUTED, SERIES, add_legend, colour, name_rows, prepare
+
+_BAND = 1.96  # standard errors
+_MOST_LEVELS = 15
+_COUNTS_HEIGHT = 0.16  # of the plot
+_SMALL: dict[str, Any] = {"size": FONT_SIZE - 1, "color": MUTED}
+
+
+def importances(explanation: Explanation, ax: Axes | None = None, *, most: int = 20) -> Axes:
+    """The columns that matter most."""
+    shown = explanation.columns[:most]
+    ax = prepare(ax, "Effect", grid="x")
+    _bars(ax, [line.importance for line in shown], BLUE)
+    name_rows(ax, [line.column for line in shown])
+    return ax
+
+
+def phrases(found: Sequence[Phrase], output: str, ax: Axes | None = None, *, most: int = 12) -> Axes:
+    """Of `explanation.phrases`, those that count most towards the class `output`."""
+    shown = [phrase for phrase in found if phrase.output == output][:most]
+    ax = prepare(ax, "Weight", grid="x")
+    _bars(ax, [abs(phrase.weight) for phrase in shown], BLUE)
+    name_rows(ax, [phrase.phrase for phrase in shown])
+    return ax
+
+
+def drift(bins: Sequence[str], before: Array, after: Array, ax: Axes | None = None) -> Axes:
+    """A column's share of rows in each bin, in training and now. Of many bins, those that changed most."""
+    before, after = before / before.sum(), after / after.sum()
+    shown = np.sort(np.argsort(-np.abs(after - before), kind="stable")[:_MOST_LEVELS])
+    shown = shown[(before + after)[shown] > 0]
+    ax = prepare(ax, "Share of rows", grid="x")
+    handles = [_bars(ax, before[shown], FAINT, -0.18, 0.34), _bars(ax, after[shown], BLUE, 0.18, 0.34)]
+    name_rows(ax, [bins[at] for at in shown])
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    _legend_above(ax, handles, ["training", "now"])
+    return ax
+
+
+def effect(curve: EffectCurve, outputs: Sequence[str] = (), ax: Axes | None = None) -> Axes:
+    """One of `explanation.effects`, with its 95% band and its counts of training rows.
+
+    Of many `outputs`, those that the column moves most are drawn.
+    """
+    moved = np.sort(np.argsort(-(curve.counts @ curve.effect**2), kind="stable")[: len(SERIES) - 2])
+    margins = np.zeros_like(curve.effect) if curve.std_error is None else _BAND * curve.std_error
+    draw = _draw_levels if isinstance(curve.points[0], str) else _draw_numbers
+    ax, handles = draw(ax, curve, curve.effect[:, moved], margins[:, moved])
+    if len(outputs) > 1:
+        _legend_above(ax, handles, [outputs[at] for at in moved])
+    return ax
+
+
+def _draw_levels(ax: Axes | None, curve: EffectCurve, effects: Array, margins: Array) -> tuple[Axes, list[Any]]:
+    shown = np.sort(np.argsort(-curve.counts, kind="stable")[:_MOST_LEVELS])
+    if curve.kind == "category":  # months and weekdays keep their own order
+        shown = shown[np.argsort(-effects[shown, 0], kind="stable")]
+    left_out = f" ({len(shown)} commonest of {len(curve.points):,} levels)" if len(shown) < len(curve.points) else ""
+    ax = prepare(ax, f"Effect{left_out}", grid="x")
+    ax.axvline(0, color=FAINT, linewidth=1)
+    handles, n_outputs = [], effects.shape[1]
+    for at, (values, margin) in enumerate(zip(effects[shown].T, margins[shown].T, strict=True)):
+        places = np.arange(len(shown)) + 0.17 * (at - (n_outputs - 1) / 2)
+        ax.hlines(places, values - margin, values + margin, colour(at), linewidth=3, alpha=0.3)
+        handles += ax.plot(values, places, "o", color=colour(at), markersize=5 if n_outputs == 1 else 3.5)
+    name_rows(ax, [curve.points[at] or "(missing)" for at in shown])
+    ax.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10], min_n_ticks=3))
+    for place, rows in enumerate(curve.counts[shown]):
+        ax.text(1.03, place, f"{rows:,.0f}", transform=ax.get_yaxis_transform(), va="center", gid="margin", **_SMALL)
+    return ax, handles
+
+
+def _draw_numbers(ax: Axes | None, curve: EffectCurve, effects: Array, margins: Array) -> tuple[Axes, list[Any]]:
+    points = np.asarray(curve.points, np.float64)
+    order = np.argsort(points)[: np.count_nonzero(~np.isnan(points))]
+    ax = prepare(ax, curve.column, "Effect")
+    ax.axhline(0, color=FAINT, linewidth=1)
+    handles = []
+    for at, (values, margin) in enumerate(zip(effects[order].T, margins[order].T, strict=True)):
+        ax.fill_between(points[order], values - margin, values + margin, color=colour(at), alpha=0.16, linewidth=0)
+        handles += ax.plot(points[order], values, color=colour(at), linewidth=1.6)
+    _draw_counts(ax, points[order], curve.counts[order])
+    if len(order) < len(points):
+        missing = np.isnan(points).argmax()
+        moves = f", effect {effects[missing, 0]:+.3g}".replace("-", "−") if effects.shape[1] == 1 else ""
+        note = f"missing in {curve.counts[missing]:,.0f}{moves}"
+        ax.text(0.01, 0.99, note, transform=ax.transAxes, va="top", **_SMALL)
+        ax.set_ylim(top=ax.get_ylim()[1] + 0.08 * np.ptp(ax.get_ylim()))
+    if curve.kind == "date":
+        ax.xaxis.set_major_locator(dates := AutoDateLocator(minticks=2, maxticks=6))
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(dates))
+    return ax, handles
+
+
+def _draw_counts(ax: Axes, points: Array, counts: Array) -> None:
+    """Bars along the foot of the plot, which is extended to make room for them."""
+    if not counts.any():
+        return
+    low, high = ax.get_ylim()
+    ax.set_ylim(low - 1.4 * _COUNTS_HEIGHT * (high - low), high)
+    style: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "color": FAINT, "linewidth": 3}
+    ax.vlines(points, 0, _COUNTS_HEIGHT * counts / counts.max(), **style)
+    tallest = counts.argmax()
+    side = "left" if points[tallest] < (points[0] + points[-1]) / 2 else "right"
+    label = f" {formats.count(round(counts[tallest]))} "
+    ax.text(points[tallest], _COUNTS_HEIGHT, label, transform=style["transform"], ha=side, va="bottom", **_SMALL)
+
+
+def _bars(ax: Axes, lengths: Any, ink: str, shift: float = 0.0, thickness: float = 0.62) -> PolyCollection:
+    """One collection draws many times faster than a patch for each bar."""
+    edges = np.arange(len(lengths))[:, None] + shift + np.array([-0.5, 0.5]) * thickness
+    corners = [[(0, top), (end, top), (end, foot), (0, foot)] for end, (top, foot) in zip(lengths, edges, strict=True)]
+    bars = PolyCollection(corners, facecolors=ink, linewidths=0)
+    bars.sticky_edges.x.append(0)
+    ax.add_collection(bars)
+    ax.autoscale_view()
+    return bars
+
+
+def _legend_above(ax: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
+    longest = max(map(formats.width_of, names))
+    per_line = 4 if longest <= 3 else 2 if longest <= 12 else 1
+    placing = {
+        "loc": "lower right",
+        "bbox_to_anchor": (1, 1),
+        "borderaxespad": 0,
+        "borderpad": 0.1,
+        "handlelength": 1.2,
+    }
+    add_legend(ax, handles, names, ncols=min(per_line, len(names)), columnspacing=1, handletextpad=0.4, **placing)

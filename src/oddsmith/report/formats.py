@@ -1,0 +1,63 @@
+"""How numbers and names read, on the page and in its plots."""
+
+import unicodedata
+from itertools import accumulate
+
+from oddsmith.data.terminal import printable
+
+
+def measure(name: str, value: float | None) -> str:
+    """One of an `Evaluation`'s measures."""
+    if value is None:
+        return ""
+    return f"{value:.2%}" if name == "accuracy" else figure(value) if name in ("rmse", "mae") else f"{value:z.4f}"
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:#.4g}"
+
+
+def count(weight: float) -> str:
+    return f"{weight:,.0f}" if float(weight).is_integer() else figure(weight)
+
+
+def share(part: float, whole: float) -> str:
+    return f"{part / whole:.1%}" if whole else "-"
+
+
+def rough_share(share: float) -> str:
+    return "under 1%" if 0 < share < 0.01 else f"{share:.0%}"
+
+
+def plain(value: float) -> str:
+    """A value from the data, to about as many digits as people write."""
+    return format(0.0 + value, ",.0f" if 1e5 <= abs(value) < 1e15 else ",.6g" if abs(value) >= 1e4 else ".6g")
+
+
+def setting(value: float | str) -> str:
+    return f"{value:,}" if isinstance(value, int) else f"{value:.4g}" if isinstance(value, float) else value
+
+
+def tick(value: float) -> str:
+    """Short, yet exact enough to tell neighbouring ticks apart. Years get no comma."""
+    for size, suffix in ((1e9, "bn"), (1e6, "M"), (1e3, "k")):
+        if 1e4 <= abs(value) < 1e13 and abs(value) >= size and value % (size / 100) == 0:
+            return f"{value / size:g}{suffix}".replace("-", "−")
+    return format(0.0 + value, ",.10g" if abs(value) >= 1e4 else ".7g").replace("-", "−")
+
+
+def _letter_width(letter: str) -> int:
+    return 2 if unicodedata.east_asian_width(letter) in "WF" else 0 if unicodedata.combining(letter) else 1
+
+
+def width_of(text: str) -> int:
+    """In Latin letters."""
+    return sum(map(_letter_width, text))
+
+
+def shorten(text: str, width: int) -> str:
+    """On one line, and cut with an ellipsis if wider than `width` letters."""
+    text = printable(text)
+    if width_of(text) <= width:
+        return text
+    return text[: sum(used < width for used in accumulate(map(_letter_width, text)))] + "…"

@@ -1,0 +1,62 @@
+"""The report: one HTML file that needs nothing else."""
+
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from oddsmith import __version__
+from oddsmith.analysis.decisions import threshold_for
+from oddsmith.analysis.metrics import Evaluation
+from oddsmith.data.terminal import counted, printable
+from oddsmith.report import effects, formats, performance
+from oddsmith.report.contents import Contents
+from oddsmith.report.svg import Drawer
+
+_MEASURES = {
+    "accuracy": ("Accuracy", "The share of rows classed rightly."),
+    "log_loss": ("Log loss", "How far off the probabilities are. Lower is better."),
+    "auc": ("AUC", "How often a positive row ranks above a negative one."),
+    "cost": ("Mean cost", "The cost of the decisions, per row."),
+    "rmse": ("RMSE", "The root of the mean squared error."),
+    "mae": ("Mean error", "The average size of a miss."),
+    "r2": ("R²", "The share of the variance that is explained."),
+}
+
+
+def render(contents: Contents) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("oddsmith.report"),
+        autoescape=True,
+        finalize=lambda value: printable(value, keep_lines=True) if type(value) is str else value,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(count=formats.count, figure=formats.figure, setting=formats.setting, counted=counted)
+    evaluation = contents.evaluation
+    return environment.get_template("page.html").render(
+        vars(contents),
+        tested=contents.tested,
+        evaluation=evaluation,
+        slider=evaluation and _slider(evaluation),
+        measures=_MEASURES,
+        measure=formats.measure,
+        share=formats.share,
+        svg=Drawer(),
+        performance=performance,
+        effects=effects,
+        version=__version__,
+    )
+
+
+def _slider(evaluation: Evaluation) -> dict[str, Any] | None:
+    if (counts := evaluation.thresholds) is None:
+        return None
+    return {
+        "thresholds": counts.threshold.tolist(),
+        "hits": counts.true_positives.tolist(),
+        "alarms": counts.false_positives.tolist(),
+        "costs": (1 - np.eye(2) if evaluation.costs is None else evaluation.costs).tolist(),
+        "start": threshold_for(evaluation.costs) or 0.5,
+    }

@@ -1,0 +1,109 @@
+"""Plots of how good a model is. An `Evaluation` is `model.validation`, or what `model.test` returns."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.ticker import MaxNLocator, NullLocator
+from numpy.typing import ArrayLike
+
+from oddsmith.analysis.decisions import Thresholds, threshold_for
+from oddsmith.analysis.metrics import Evaluation
+from oddsmith.core.errors import OptionError
+from oddsmith.core.types import Array
+from oddsmith.report import formats
+from oddsmith.report.style import BLUE, FONT_SIZE, INK, LITERAL, RED, name_rows, prepare, reference_line, show_shares
+
+_SHADES = LinearSegmentedColormap.from_list("shades", ["white", BLUE])
+_MOST_COUNTED_CLASSES = 12
+_MOST_NAMED_CLASSES = 50
+
+
+def calibration(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
+    """What was predicted against what happened. Larger dots stand for more rows."""
+    if (bins := evaluation.reliability) is None:
+        raise OptionError("This evaluation has no calibration bins. Use one from model.test.")
+    if evaluation.confusion is None:
+        ax = prepare(ax, "Mean prediction", "Mean outcome", grid="xy")
+    else:
+        two = len(evaluation.confusion) == 2
+        names = ("Predicted probability", "Observed rate") if two else ("Probability of the top class", "Share right")
+        show_shares(ax := prepare(ax, *names, grid="xy"))
+    ax.plot(bins.predicted, bins.observed, color=BLUE, linewidth=1, alpha=0.5)
+    sizes = 10 + 45 * np.sqrt(bins.weight / bins.weight.max())
+    ax.scatter(bins.predicted, bins.observed, sizes, BLUE, edgecolors="white", linewidths=0.6, zorder=3, clip_on=False)
+    low = float(bins.predicted[0])
+    reference_line(ax, (low, low), (high := float(bins.predicted[-1]) + 1e-6 * (abs(low) or 1), high))
+    return ax
+
+
+def roc(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
+    """The ROC curve of two classes. The dot is the threshold in use."""
+    counts = _thresholds(evaluation)
+    show_shares(ax := prepare(ax, "False positive rate", "Recall (true positive rate)", grid="xy"))
+    reference_line(ax, (0, 0), (1, 1))
+    _trace(
+        ax, np.append(counts.false_positives / counts.false_positives[0], 0), np.append(counts.recall, 0), evaluation
+    )
+    return ax
+
+
+def precision_recall(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
+    """Precision against recall for two classes, over the base rate. The dot is the threshold in use."""
+    counts = _thresholds(evaluation)
+    show_shares(ax := prepare(ax, "Recall", "Precision", grid="xy"))
+    reference_line(ax, (0, counts.precision[0]), (1, counts.precision[0]))
+    _trace(ax, counts.recall, counts.precision, evaluation)
+    return ax
+
+
+def _thresholds(evaluation: Evaluation) -> Thresholds:
+    if evaluation.thresholds is None:
+        raise OptionError("This curve needs a model of two classes, tested on rows of both. Try plot.calibration.")
+    return evaluation.thresholds
+
+
+def _trace(ax: Axes, x: Array, y: Array, evaluation: Evaluation) -> None:
+    ax.plot(x, y, color=BLUE, linewidth=2)
+    if (threshold := threshold_for(evaluation.costs)) is not None:
+        at = np.abs(_thresholds(evaluation).threshold - threshold).argmin()
+        ax.plot(x[at], y[at], "o", color=RED, markeredgecolor="white", markersize=8)
+
+
+def confusion(evaluation: Evaluation, classes: Sequence[object], ax: Axes | None = None) -> Axes:
+    """True against predicted classes, shaded by each true class's share."""
+    table = evaluation.confusion
+    if table is None or len(table) != len(classes):
+        raise OptionError("A confusion table needs a classifier's evaluation, and its classes: pass model.classes.")
+    ax = prepare(ax, "Predicted", "True", grid="")
+    shades = np.sqrt(table / np.maximum(table.sum(axis=1, keepdims=True), 1e-300))  # the root shows rare mistakes
+    ax.imshow(shades, _SHADES, vmin=0, vmax=1, aspect="auto", interpolation="none")
+    if len(classes) <= _MOST_NAMED_CLASSES:
+        name_rows(ax, list(map(str, classes)))
+        names = [label.get_text() for label in ax.get_yticklabels()]
+        upright = sum(map(formats.width_of, names)) < 40
+        ax.set_xticks(range(len(names)), names, rotation=0 if upright else 90, color=INK, **LITERAL)
+    if len(classes) <= _MOST_COUNTED_CLASSES:
+        for (true, predicted), weight in np.ndenumerate(table):
+            ink = "white" if shades[true, predicted] > 0.7 else INK
+            ax.text(predicted, true, formats.count(weight), ha="center", va="center", size=FONT_SIZE, color=ink)
+    return ax
+
+
+def curve(x: ArrayLike, y: ArrayLike, x_name: str = "", y_name: str = "", ax: Axes | None = None) -> Axes:
+    """A tuning or training curve, with a dot at its lowest point. Settings that grow by factors get a log scale."""
+    order = np.argsort(np.asarray(x), kind="stable")
+    x, y = np.asarray(x, float)[order], np.asarray(y, float)[order]
+    ax = prepare(ax, x_name, y_name)
+    if len(x) > 2 and x[0] > 0 and x[-1] - x[-2] > 1.5 * (x[1] - x[0]) and x[-1] > 3 * x[0]:
+        ax.set_xscale("log")
+        ticks = np.unique(x)[:: -(-len(x) // 7)]
+        ax.set_xticks(ticks, [formats.tick(float(f"{value:.3g}")) for value in ticks])
+        ax.xaxis.set_minor_locator(NullLocator())
+    elif (x == np.rint(x)).all():
+        ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    ax.plot(x, y, "o-" if len(x) < 25 else "-", color=BLUE, linewidth=2, markersize=4)
+    if np.isfinite(y).any():
+        ax.plot(x[np.nanargmin(y)], np.nanmin(y), "o", color=RED, markeredgecolor="white", markersize=8)
+    return ax
