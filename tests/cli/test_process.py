@@ -70,5 +70,37 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_the_old_model(shell):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
+INTERRUPTED_INSIDE_LLVM = """
+import signal, time
+import numba
+from numba.core.codegen import CPUCodeLibrary
+from oddsmith.cli.process import prepare_process
+
+compiled = CPUCodeLibrary._object_compiled_hook
+
+def interrupt_once(*arguments):
+    if not sent:
+        sent.append(True)
+        signal.raise_signal(signal.SIGINT)
+    compiled(*arguments)
+
+sent, CPUCodeLibrary._object_compiled_hook = [], interrupt_once
+prepare_process()
+try:
+    numba.njit(lambda: 1)()
+    time.sleep(20)
+except KeyboardInterrupt:
+    print("stopped")
+"""
+
+
+@posix_only
+def test_ctrl_c_is_not_lost_while_a_kernel_compiles():
+    run = subprocess.run(
+        [sys.executable, "-c", INTERRUPTED_INSIDE_LLVM], capture_output=True, preexec_fn=allow_interrupts
+    )
+    assert (run.stdout, run.stderr) == (b"stopped\n", b"")
+
+
 def allow_interrupts():
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # a test run in the background would pass on its deafness to them

@@ -3,10 +3,6 @@
 Verbs import the library inside their functions, so that `--help` pays for Click alone.
 """
 
-import atexit
-import gc
-import signal
-import sys
 from typing import Any
 
 import click
@@ -14,6 +10,7 @@ import click
 from oddsmith import __version__
 from oddsmith.cli.explain import explain
 from oddsmith.cli.predict import predict
+from oddsmith.cli.process import prepare_process
 from oddsmith.cli.report import report
 from oddsmith.cli.test import test
 from oddsmith.cli.train import train
@@ -21,10 +18,7 @@ from oddsmith.cli.train import train
 
 class _Verbs(click.Group):
     def __call__(self, *arguments: Any, **settings: Any) -> Any:
-        """The entry of the process, and so the place for what affects all of it."""
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinds, removing temporary files
-        gc.set_threshold(50_000)  # sweeping the objects that imports leave is otherwise a third of a short run
-        atexit.register(gc.freeze)
+        prepare_process()
         return super().__call__(*arguments, **settings)
 
     def list_commands(self, ctx: click.Context) -> list[str]:

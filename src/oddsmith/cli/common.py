@@ -99,7 +99,7 @@ def _run(work: Callable[..., None], as_json: bool, quiet: bool, threads: int | N
     except BrokenPipeError:  # the reader has seen enough, as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
-        screen.fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.", FAILURE)
+        screen.fail(": ".join(map(str, filter(None, (error.filename, error.strerror or error)))) + ".", FAILURE)
     except MemoryError:
         screen.fail("Out of memory. Give `train` a limit, such as --memory 2GB, and it will work from disk.", FAILURE)
 
