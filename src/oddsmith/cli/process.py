@@ -18,7 +18,7 @@ def prepare_process() -> None:
 
 
 def _unwind(number: int, frame: FrameType | None) -> None:
-    """Stop by an exception, so that temporary files are removed. LLVM's callbacks would swallow it, so wait them out."""
+    """Stop by an exception, which removes temporary files. LLVM's callbacks would swallow it, so outwait them."""
     while frame and not frame.f_globals.get("__name__", "").startswith("llvmlite."):
         frame = frame.f_back
     if frame is None:

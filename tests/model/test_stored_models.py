@@ -1,0 +1,35 @@
+"""Model files written earlier must go on giving the same answers."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import oddsmith
+from oddsmith.model.codec import _annotations, _stored_class
+from oddsmith.model.stored import STORED
+
+FIXTURES = Path(__file__).parent / "fixtures"
+MODELS = sorted(FIXTURES.glob("format-*/*.odds"))
+
+
+@pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_stored_model_predicts_as_it_did(path):
+    model, expected = oddsmith.load(path), json.loads(path.with_suffix(".json").read_text())
+    assert model.predict(FIXTURES / expected["data"]).tolist() == pytest.approx(expected["predictions"])
+    if len(model.classes):
+        np.testing.assert_allclose(
+            model.predict_proba(FIXTURES / expected["data"]), expected["probabilities"], atol=1e-6
+        )
+
+
+@pytest.mark.parametrize(("kind", "exact"), [("imputed", 0.110522), ("tfidf", 0.443454)])
+def test_the_first_format_still_gives_the_exact_optimum(kind, exact):
+    model = oddsmith.load(FIXTURES / f"format-1/{kind}.odds")
+    assert model.predict_proba(FIXTURES / f"{kind}.svm")[0, 1] == pytest.approx(exact, abs=1e-6)
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_every_stored_class_can_be_found_and_checked(name):
+    assert _annotations(_stored_class(name))
