@@ -138,6 +138,13 @@ def test_a_text_model_takes_plain_lines_and_lists(saved, learnt):
         assert schema.apply(read(source, schema=schema)).frame["review"].to_list() == texts
 
 
+@pytest.mark.parametrize("text", ["hi, how are you", "meet 10:30", "#fun", "spam is bad", "3 more; then stop"])
+def test_a_line_for_a_headerless_text_model_is_never_split_by_mistake(text, saved, learnt):
+    schema, _ = learnt(saved("ham\tsee you at home\nspam\twin a big prize\n", "messages"), "1")
+    for line in (text, f"ham\t{text}", f'spam,"{text}"'):
+        assert schema.apply(read(saved(line, "new"), schema=schema)).frame["2"].to_list() == [text]
+
+
 def idx(values, code=0x08):
     return struct.pack(f">2xBB{values.ndim}I", code, values.ndim, *values.shape) + values.tobytes()
 

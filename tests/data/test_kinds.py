@@ -185,6 +185,7 @@ def test_a_headerless_file_may_lack_its_label(saved, learnt, contents):
     schema, _ = learnt(saved("p,1,a\nq,2,b\np,3,a\n"), "1")
     for text in ("5,b\n", "q,5,b\n", "5,b,\n"):
         assert contents(schema.apply(read(saved(text), schema=schema))) == {"2": [5], "3": ["b"]}
+        assert schema.has_labels(read(saved(text), schema=schema)) == text.startswith("q")
     with pytest.raises(DataError, match="has 2 columns, but the training file had 3"):
         schema.apply(read(saved("5,b\n"), schema=schema), labelled=True)
 

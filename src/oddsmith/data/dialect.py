@@ -79,10 +79,11 @@ def _best_sample(lines: Lines, expected: Expected) -> _Sample:
     samples = [_sample(lines, mark) for mark in _CANDIDATES if ord(mark) in lines.data]
     if blank := [sample for sample in samples if not any(map(any, sample.rows))]:
         return blank[0]
-    for sample in sorted(samples, key=_Sample.agreement, reverse=True):
+    samples.sort(key=lambda sample: (sample.agreement(), sum(sample.quoted)), reverse=True)
+    for sample in samples:
         if (row := named_row(sample.rows, expected)) is not None and len(sample.rows[row]) > 1:
             return sample
-    best = max(samples, key=_Sample.agreement, default=None)
+    best = next(iter(samples), None)
     if best and best.agreement() > 0.9 and not expected.text:
         return best
     whole, spaced = _sample(lines, NO_SEPARATOR), _sample(lines, " ")

@@ -22,6 +22,7 @@ class Expected:
     names: tuple[str, ...] = ()  # columns that it should have
     width: int = 0  # the number of columns of a headerless training file
     text: str | None = None  # the model's only column, if that is text
+    classes: tuple[str, ...] = ()
     sparse: bool = False  # whether the model takes LIBSVM files
 
 

@@ -126,6 +126,7 @@ class Schema:
             names=(*(column.name for column in self.columns), self.label.name),
             width=len(self.columns) + 1 if self.headerless else 0,
             text=self._used[0].name if [column.kind for column in self._used] == ["text"] else None,
+            classes=tuple(self.label.classes),
             sparse=self.layout == "sparse",
         )
 
@@ -157,6 +158,9 @@ class Schema:
             times = read(self.time).to_numpy()
             times = np.where(np.isnan(times), -np.inf, times)  # a row of unknown time cannot be among the latest
         return Rows(frame, self._matrix(table, notes), rows, notes, targets, weights, groups, times)
+
+    def has_labels(self, table: Table) -> bool:
+        return self.label.name in self._locate(table, labelled=False)
 
     def _locate(self, table: Table, labelled: bool) -> dict[str, str]:
         """For each of training's columns that the table has, its name there."""

@@ -14,11 +14,11 @@ import numpy as np
 
 from oddsmith.core.errors import DataError
 from oddsmith.data.delimited import opening_lines, read_delimited
-from oddsmith.data.dialect import sniff
 from oddsmith.data.excel import read_excel
+from oddsmith.data.formats import binary_format, named_format, text_format
 from oddsmith.data.frames import as_frame, from_frame
 from oddsmith.data.header import Expected
-from oddsmith.data.idx import is_idx, read_idx
+from oddsmith.data.idx import read_idx
 from oddsmith.data.json_lines import read_json_lines
 from oddsmith.data.names import match_names
 from oddsmith.data.options import DEFAULT_READING, Reading
@@ -27,58 +27,11 @@ from oddsmith.data.schema import Schema
 from oddsmith.data.streams import STANDARD_INPUT, Lines, Stream, Turns, line_blocks
 from oddsmith.data.table import Table, concatenate
 from oddsmith.data.terminal import listed
-from oddsmith.data.texts import LABEL_PREFIX, read_fasttext, read_folder, visible
+from oddsmith.data.texts import read_fasttext, read_folder, visible
 
 BATCH_BYTES = 4 * 2**20
 
-_EXTENSIONS = {
-    **dict.fromkeys((".csv", ".tsv", ".tab", ".psv"), "csv"),
-    **dict.fromkeys((".parquet", ".pq"), "parquet"),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
-    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "excel"),
-    **dict.fromkeys((".libsvm", ".svm", ".svmlight"), "libsvm"),
-    **dict.fromkeys((".ft", ".fasttext"), "fasttext"),
-}
-_ARCHIVES = {b"BZh91AY": "bzip2", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "Zstandard", b"7z\xbc\xaf": "7-Zip"}
 _FILE_NAME = re.compile(r"\S{1,500}")
-_LIBSVM_LINE = re.compile(rb"^[ \t]*(?:[^\s:#]+[ \t]+)?(?:qid:\d+[ \t]+)?\d+:[-+.\d]\S*(?:\s+\d+:|\s*$|\s+#)", re.M)
-
-
-def _named_format(path: Path) -> str | None:
-    return _EXTENSIONS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
-
-
-def _binary_format(stream: Stream) -> str | None:
-    head = stream.head
-    archive = next((kind for magic, kind in _ARCHIVES.items() if head.startswith(magic)), None)
-    if archive or (head.startswith(b"PK\x03\x04") and stream.path.suffix.lower() == ".zip"):
-        raise DataError(
-            f"{stream.name} is packed with {archive or 'zip'}. Unpack it first; only gzip is read as it is."
-        )
-    if head.startswith(b"PAR1\x15"):
-        return "parquet"
-    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return "excel"
-    return "idx" if is_idx(head) else None
-
-
-def _text_format(head: Lines, reading: Reading, expected: Expected, name: str) -> str:
-    """The format of a file whose name does not tell."""
-    lines = [line for line in head.data[: 1 << 16].split(b"\n", 200)[:200] if line.strip() and line[:1] != b"#"]
-    if reading.separator or reading.header is not None or not lines:
-        return "csv"
-    if lines[0].lstrip().startswith((b'{"', b"{ ")):
-        return "jsonl"
-    if any(word.startswith(LABEL_PREFIX.encode()) for line in lines[:10] for word in line.split()):
-        return "fasttext"
-    pairs = [bool(_LIBSVM_LINE.match(line)) for line in lines if len(line.split()) > 1 or b":" in line]
-    if (expected.sparse and b"," not in lines[0]) or (pairs and pairs[0] and 2 * sum(pairs) > len(pairs)):
-        return "libsvm"
-    if expected.text and (dialect := sniff(head, reading, expected, name)):
-        named = dialect.header and match_names(expected.names, dialect.names)
-        if not (named or (len(dialect.names) == expected.width and dialect.separator != " ")):
-            return "lines"
-    return "csv"
 
 
 def _read_file(
@@ -89,7 +42,7 @@ def _read_file(
         return
     with ExitStack() as closing:
         stream = Stream(path, closing)
-        kind = reading.format or _binary_format(stream) or _named_format(path)
+        kind = reading.format or binary_format(stream) or named_format(path)
         if not stream.head:
             return
         if kind == "parquet":
@@ -108,7 +61,7 @@ def _read_lines(
 ) -> Iterator[Table]:
     if kind is None:
         head = opening_lines(blocks)
-        kind, blocks = _text_format(head, reading, expected, name), chain([head], blocks)
+        kind, blocks = text_format(head, reading, expected, name), chain([head], blocks)
         del head
     if kind == "csv":
         yield from read_delimited(blocks, name, reading, expected, turns)
@@ -140,7 +93,7 @@ def _expand(pattern: str, reading: Reading) -> list[Path]:
         raise DataError(f"{kind} {pattern[:500]}. Check the spelling, and the folder that you are in.{hint}")
     if path.is_dir() and reading.format != "folder":  # the parts of one table, unless it is a folder of texts
         entries = visible(path)
-        if entries and all(entry.is_file() and (reading.format or _named_format(entry)) for entry in entries):
+        if entries and all(entry.is_file() and (reading.format or named_format(entry)) for entry in entries):
             return entries
     return [path]
 
@@ -157,7 +110,7 @@ def _paths(source: Any, reading: Reading) -> list[Path]:
 
 def _names_a_file(text: str) -> bool:
     """A bare word is not enough, since a text could match a file's name by chance."""
-    if _FILE_NAME.fullmatch(text) and _named_format(Path(text)):
+    if _FILE_NAME.fullmatch(text) and named_format(Path(text)):
         return True
     return text == "-" or (len(text) > 2 and any(mark in text for mark in "./") and os.path.lexists(text))
 
@@ -170,13 +123,17 @@ def _are_texts(source: Any, expected: Expected) -> bool:
     return not all(text and _names_a_file(text) for text in source)
 
 
+def _width(table: Table) -> int:
+    return 0 if table.matrix is None else table.matrix.shape[1]
+
+
 def _aligned(table: Table, first: Table) -> Table:
     """A later file's table, under the first file's column names."""
     found = match_names(first.columns, table.columns)
     matched = set(found.values())
     differing = [name for name in first.columns if name not in found]
     differing += [name for name in table.columns if name not in matched]
-    if table.layout != first.layout or (table.layout == "dense" and np.size(table.indices) != np.size(first.indices)):
+    if table.layout != first.layout or (table.layout == "dense" and _width(table) != _width(first)):
         raise DataError(f"{table.name} and {first.name} differ in format or size. Read only like files together.")
     if differing and table.origins[0].name != first.origins[0].name:
         raise DataError(

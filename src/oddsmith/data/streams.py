@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, NamedTuple, cast
+from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 from isal import igzip, isal_zlib
@@ -19,6 +19,7 @@ from oddsmith.data.limits import MAX_ROW_BYTES
 STANDARD_INPUT = Path("-")
 HEAD_BYTES = 1 << 16
 _CACHED_BYTES = 1 << 19  # a scan of this much stays in the processor's cache
+_GZIP_ERRORS: tuple[Any, ...] = (EOFError, isal_zlib.error, igzip.BadGzipFile)
 LF, CR = b"\n\r"
 
 
@@ -26,7 +27,7 @@ LF, CR = b"\n\r"
 def explaining_failure(name: str) -> Iterator[None]:
     try:
         yield
-    except (EOFError, isal_zlib.error, igzip.BadGzipFile) as error:
+    except _GZIP_ERRORS as error:
         raise DataError(f"{name} is a damaged or unfinished gzip file ({error}). Copy or download it again.") from None
     except OSError as error:
         raise DataError(f"Cannot read {name}: {error.strerror or error}. Check the path and its permissions.") from None
@@ -45,7 +46,7 @@ class Stream:
             self.head = self._file.read(HEAD_BYTES)
             self.zipped = self.head.startswith(b"\x1f\x8b")
             if self.zipped:
-                self._file = igzip.open(_Rewound(self.head, self._file))
+                self._file = igzip.open(_Rewound(self.head, self._file))  # type: ignore[no-untyped-call]
                 self.head = self._file.read(HEAD_BYTES)
             self._direct = not self.zipped and path != STANDARD_INPUT and path.is_file()
             if self._direct:
