@@ -72,7 +72,9 @@ def race(
             return f"{_scores(ours, tested)}; scikit-learn's log loss {peer_loss:.4f}"
 
         peers = {} if peer_drops is None else {"scikit-learn": [sys.executable, "-c", PEER, data, theirs, *peer_drops]}
-        yield Race(work, [*ODDSMITH, "train", data, "-o", ours, *options], peers, target, note=note, warm_up=False)
+        yield Race(
+            work, [*ODDSMITH, "train", data, "-o", ours, *options], peers, target, note=note, warm_up=bool(target)
+        )
 
 
 def _scores(model: Path, data: Path) -> str:

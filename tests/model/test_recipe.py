@@ -3,7 +3,7 @@ import math
 import numpy as np
 import polars as pl
 import pytest
-from scipy.special import expit
+from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
@@ -176,7 +176,7 @@ def test_a_perfect_predictor_stops_training_until_its_kind_is_declared(name):
     with pytest.raises(DataError, match=rf"(?s)'after' predicts the label perfectly.*--drop after.*--{kind} after"):
         oddsmith.train(frame)
     assert oddsmith.train(frame, C=1, **{kind: "after"}).summary.validation.accuracy > 0.95
-    assert oddsmith.train(frame.select("after", "label"), C=1).summary.validation.accuracy > 0.95
+    assert oddsmith.train(frame.select("after", "label"), C=1).test(frame).accuracy > 0.95
     assert oddsmith.train(frame[:90], C=1).summary.rows == 90
 
 
@@ -197,3 +197,24 @@ def test_a_nearly_perfect_predictor_gets_a_note_and_an_honest_one_none():
 def test_time_is_no_leak(seed):
     frame = synthetic(seed, 600)[0].with_columns(day=pl.int_range(pl.len()) * 1.5)
     assert not any("nearly" in note for note in oddsmith.train(frame, time="day", C=1).notes)
+
+
+def test_separable_classes_do_not_make_the_model_certain():
+    x = np.random.default_rng(0).normal(size=400)
+    model = oddsmith.train(pl.DataFrame({"x": x, "label": (x > 0).astype(int)}))
+    assert model.summary.validation.accuracy > 0.99
+    assert 0.01 < chance(model, {"x": [0.0]})[0] < 0.99
+
+
+def test_a_jagged_column_leaves_a_smooth_one_smooth():
+    random = np.random.default_rng(0)
+    code, age = random.integers(0, 40, 4000), random.integers(20, 70, 4000)
+    truth = expit(random.normal(0, 2, 40)[code] + (age - 45) / 20)
+    model = oddsmith.train(pl.DataFrame({"x": code, "age": age, "label": random.random(4000) < truth}), number="x")
+    scores = logit(chance(model, {"x": [3] * 50, "age": np.arange(20, 70)}))
+    assert np.diff(scores) == pytest.approx(np.full(49, 1 / 20), abs=0.05)
+
+
+def test_with_no_terms_the_model_gives_the_base_rate():
+    frame = pl.DataFrame({"c": ["a"] * 8, "label": [0, 0, 0, 1] * 2})
+    assert chance(oddsmith.train(frame, category="c", C=math.inf), frame) == pytest.approx(np.full(8, 0.25))

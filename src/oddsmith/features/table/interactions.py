@@ -10,6 +10,7 @@ from oddsmith.core.jit import kernel
 from oddsmith.core.threads import parallel_map
 from oddsmith.core.types import Array
 from oddsmith.features.encoder import Entries
+from oddsmith.features.table.pairs import crossed
 
 MAX_PAIRS = 20
 MAX_CELLS = 1024
@@ -28,17 +29,6 @@ def _sum_by_cell(first: Entries, second: Entries, amounts: Array, sums: Array) -
                 i, j = first.columns[a, row], second.columns[b, row]
                 for k in range(amounts.shape[1]):
                     sums[i, j, k] += share * amounts[row, k]
-
-
-@kernel
-def _add_cells(first: Entries, second: Entries, cells: Array, scores: Array) -> None:
-    for a in range(len(first.columns)):
-        for b in range(len(second.columns)):
-            for row in range(len(scores)):
-                share = first.values[a, row] * second.values[b, row]
-                i, j = first.columns[a, row], second.columns[b, row]
-                for k in range(scores.shape[1]):
-                    scores[row, k] += share * cells[i, j, k]
 
 
 class _Residuals:
@@ -68,7 +58,8 @@ class _Residuals:
 
     def absorb(self, pair: tuple[int, int]) -> None:
         slopes, curvatures = self._cells(pair)
-        _add_cells(self.axes[pair[0]], self.axes[pair[1]], -slopes / (curvatures + SHRINKAGE), self.scores)
+        cells = crossed(self.axes[pair[0]], self.axes[pair[1]], self.sizes[pair[1]])
+        self.scores -= cells @ np.concatenate(slopes / (curvatures + SHRINKAGE))
         self._refresh()
 
 

@@ -10,7 +10,7 @@ from oddsmith.data.notes import Notes
 from oddsmith.features.encoder import Basis, Encoder, Entries, Rows, Strengths
 from oddsmith.features.table.sources import Source
 
-SMOOTHING = 81.0
+SMOOTHING = 81.0, 81.0**2  # how much stronger a smoothed curve's penalties are, on ramps and on value flags
 
 
 @dataclass(frozen=True)
@@ -140,8 +140,9 @@ class Curve(Encoder):
         return [self.name, *ramps, *flags, *[f"{self.name} missing"] * self.has_missing]
 
     def penalties(self, strengths: Strengths) -> Array:
-        factor = SMOOTHING if self.name in strengths.smoothed else 1.0
-        kinds = strengths.linear, factor * strengths.curve * self.n_ramps, factor * strengths.value, strengths.linear
+        for_ramps, for_flags = SMOOTHING if self.name in strengths.smoothed else (1.0, 1.0)
+        ramp, flag = for_ramps * strengths.curve * self.n_ramps, for_flags * strengths.value
+        kinds = strengths.linear, ramp, flag, strengths.linear
         return np.repeat(kinds, (1, self.n_ramps, len(self.flagged), self.has_missing))
 
     def own_units(self) -> tuple[Array, Array]:

@@ -88,7 +88,10 @@ class Pair(Encoder):
         return np.full(self.n_terms, strengths.pair)
 
     def encode(self, rows: Rows, notes: Notes) -> Entries:
-        first, second = self.first.entries(rows), self.second.entries(rows)
-        columns: Array = first.columns[:, None] * self.second.size + second.columns
-        values = first.values[:, None] * second.values
-        return Entries(np.concatenate(columns), np.concatenate(values))
+        return crossed(self.first.entries(rows), self.second.entries(rows), self.second.size)
+
+
+def crossed(first: Entries, second: Entries, second_size: int) -> Entries:
+    """The product of each of a row's first entries with each of its second."""
+    columns = first.columns[:, None] * np.int32(second_size) + second.columns
+    return Entries(np.concatenate(columns), np.concatenate(first.values[:, None] * second.values))

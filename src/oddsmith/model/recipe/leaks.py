@@ -14,7 +14,7 @@ LEAST_EXCEPTIONS = 10  # a few rows outside the commonest class can line up with
 SCREENED_ROWS = 2000
 FEW_ROWS = 8
 # A column's error as a share of a constant guess's: mistakes for classes, squared error for a measurement.
-PERFECT, NEARLY_FOR_CLASSES, NEARLY_FOR_MEASUREMENTS, WORTH_A_CLOSER_LOOK = 1e-12, 0.05, 0.001, 0.4
+PERFECT, NEARLY_FOR_CLASSES, NEARLY_FOR_MEASUREMENTS, WORTH_A_CLOSER_LOOK = 1e-12, 0.05, 0.001, 0.25
 
 
 def check_leaks(problem: Problem) -> list[str]:

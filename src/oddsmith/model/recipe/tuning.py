@@ -102,9 +102,9 @@ def _best_trial(
         nonlocal best
         trial = validation.trial(changed(starts[0], groups, point), best.fits if best else fits)
         losses.append(trial.loss)
-        if best is None or trial.loss < best.loss:
+        if best is None or max(trial.loss, validation.least_loss) < best.loss:
             best = trial
-        return trial.loss
+        return max(trial.loss, validation.least_loss)
 
     start = min((tuple(getattr(strengths, group) for group in groups) for strengths in starts), key=loss_at)
     search(loss_at, start, *(FOR_TEXT if groups == ["text"] else FOR_BOTH if design.corpora else FOR_TABLES))

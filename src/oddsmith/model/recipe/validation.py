@@ -1,6 +1,7 @@
 """Score penalties on rows that neither the fit nor the encoders have seen the labels of."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -60,6 +61,12 @@ class Validation:
         self._tempered = bool(design.corpora and self.problem.classes) and self.problem.options.C is None
         tol = TEXT_TOL if design.corpora else TOL
         self._folds = Folds([encoded.task(self.problem) for encoded in encodings], self.problem.folds, tol)
+
+    @cached_property
+    def least_loss(self) -> float:
+        """These rows cannot vouch for a lower log loss. Chasing one would make a separable problem overconfident."""
+        folds = self.problem.folds
+        return 1 / np.count_nonzero((folds >= 0) & (folds < len(self.encodings))) if self.problem.classes else 0.0
 
     def trial(self, strengths: Strengths, starts: Sequence[Fit] = ()) -> Trial:
         """Each fold's fit begins from its start, which may lack the last terms, or else from the last trial."""
