@@ -113,6 +113,15 @@ def test_a_fault_is_named_with_its_file_and_line(text, message, saved):
         read(saved(text), label="y")
 
 
+@pytest.mark.parametrize(
+    ("last", "kept"),
+    [("Gesamt,21,10.5", False), (",21,10.5", False), (",21,", False), ("a,21,10.5", True), ("new,21,3", True)],
+)
+def test_totals_are_known_by_their_sums(last, kept, saved):
+    table = read(saved("c,n,y\n" + "".join(f"a,{n},{n / 2}\n" for n in range(7)) + last))
+    assert (table.n_rows, len(table.notes)) == (7 + kept, 1 - kept)
+
+
 def test_bare_quotes_never_merge_rows(saved):
     table = read(saved('size,y\n5" x,a\n6 x,b\n7" x,a\nsay "hi",b\n'))
     assert cells(table) == [['5" x', "a"], ["6 x", "b"], ['7" x', "a"], ['say "hi"', "b"]]

@@ -48,7 +48,7 @@ def split_cells(block: Records, separator: str, width: int) -> pl.DataFrame:
 def _ragged(block: Records, row: int, dialect: Dialect, name: str) -> DataError:
     found, width = int(block.widths(dialect.separator)[row]), len(dialect.names)
     remedy = (
-        f"Put quotes around any cell that holds {dialect.separator!r}"
+        f"Put quotes around any cell that holds {dialect.separator!r}, or add the name that the header lacks"
         if found > width
         else "Fill in the missing cells, or delete the line if it is not data"
     )

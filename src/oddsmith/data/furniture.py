@@ -1,5 +1,6 @@
 """The rows of a sheet that are not data: blank ones, repeats of the header, and totals."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator
 
@@ -54,13 +55,30 @@ def without_repeated_headers(table: Table) -> Table:
     return table.where(~repeats)
 
 
+def _sums_what_is_above(column: pl.Series) -> bool:
+    values = column.str.strip_chars().cast(pl.Float64, strict=False).to_numpy()
+    above = values[:-1][np.isfinite(values[:-1])]
+    with np.errstate(over="ignore"):
+        return np.count_nonzero(above) >= 5 and math.isclose(above.sum(), values[-1], rel_tol=1e-5)
+
+
 def _ends_in_totals(table: Table) -> bool:
-    """Whether the last row is a word such as "Total", found nowhere above it, and then only numbers."""
-    filled = [(position, cell.strip()) for position, cell in enumerate(table.cells.row(-1)) if cell and cell.strip()]
-    if len(filled) < 2 or table.n_rows < 3 or not _TOTAL.fullmatch(filled[0][1]):
+    """Whether the last row is numbers, and at most one word that is found nowhere above it.
+
+    Either that word is like "Total", or each number is the sum of its column.
+    """
+    filled = {position: cell.strip() for position, cell in enumerate(table.cells.row(-1)) if cell and cell.strip()}
+    words = [position for position, cell in filled.items() if not is_figure(cell)]
+    if len(words) > 1 or len(words) == len(filled) or table.n_rows < 3:
         return False
-    column = table.cells.to_series(filled[0][0])
-    return all(is_figure(cell) for _, cell in filled[1:]) and (column == column[-1]).sum() == 1
+    for position in words:
+        column = table.cells.to_series(position)
+        if (column == column[-1]).sum() > 1:
+            return False
+        if _TOTAL.fullmatch(filled.pop(position)) and position < min(filled):
+            return True
+    whole_row = len(words) + len(filled) == table.cells.width
+    return (len(filled) > 1 or not whole_row) and all(_sums_what_is_above(table.cells.to_series(n)) for n in filled)
 
 
 def without_totals(tables: Iterable[Table | None]) -> Iterator[Table]:
