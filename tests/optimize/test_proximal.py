@@ -121,7 +121,7 @@ def test_a_strong_penalty_leaves_only_the_intercept(method):
 
 def test_the_elastic_net_matches_scikit_learn():
     problem = Problem("squared", seed=7)
-    ours = LinearRegression(C=0.1, l1_ratio=0.7).fit(problem.X, problem.y)
+    ours = LinearRegression(C=0.1, l1_ratio=0.7, tol=1e-13).fit(problem.X, problem.y)
     theirs = ElasticNet(alpha=1 / 8, l1_ratio=0.7, tol=1e-13, max_iter=100_000).fit(problem.X, problem.y)
     np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-6)
     assert ((ours.coef_ == 0) == (theirs.coef_ == 0)).all()

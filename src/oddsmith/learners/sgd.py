@@ -27,7 +27,7 @@ from oddsmith.optimize.schedules import SCHEDULES, draw_seed
 from oddsmith.optimize.updates import Rule
 
 _RULES = {"sgd": "plain", "momentum": "momentum", "nesterov": "nesterov", "adam": "adam"}
-_NOISY_TOL, _EXACT_TOL = 1e-4, 1e-12
+_NOISY_TOL, _EXACT_TOL = 1e-4, 1e-14
 _LARGEST = 1e100
 _ADVICE = {
     "too slow": "Raise max_iter or the rate",
@@ -53,7 +53,7 @@ class _Descent(LinearModel):
         late steps, and applies if the rate is searched for and the steps are noisy.
     shuffle, replace : a fresh order in each epoch, or rows drawn with replacement.
     max_iter, tol, n_iter_no_change : stop at `max_iter` epochs, or once `n_iter_no_change` of them have lowered the
-        objective by no more than the share `tol`. "auto" is 1e-4 for noisy steps and 1e-12 for exact ones.
+        objective by no more than the share `tol`. "auto" is 1e-4 for noisy steps and 1e-14 for exact ones.
     warm_start : `fit` resumes the last run.
 
     Attributes

@@ -3,11 +3,10 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, overload
+from numba.extending import overload
 
 from oddsmith.core.jit import kernel
+from oddsmith.core.prefetch import prefetch
 from oddsmith.core.types import CSR, Array
 
 _AHEAD = 8  # rows
@@ -73,31 +72,17 @@ def _compile_column(rows: Any, start: Any, entry: Any) -> Any:
 @overload(_fetch_indices, inline="always", strict=False)
 def _compile_fetch_indices(rows: Any, row: Any, later_row: Any) -> Any:
     def sparse(rows: Any, row: int, later_row: int) -> None:
-        _prefetch(rows.starts, later_row)
+        prefetch(rows.starts, later_row)
         _fetch_lines(rows.columns, rows.starts[row], rows.starts[row + 1])
 
     return (lambda rows, row, later_row: None) if rows.instance_class is DenseRows else sparse
-
-
-@intrinsic
-def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
-        word = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-        builder.call(function, [address, word(0), word(3), word(1)])  # for reading, into every level, as data
-        return context.get_dummy_value()
-
-    return types.void(array, types.intp), generate
 
 
 @kernel(inline=True)
 def _fetch_lines(array: Array, start: int, stop: int) -> None:
     line, first = 64 // array.itemsize, np.intp(start)
     for entry in range(first, min(np.intp(stop) + line - 1, first + _LINES * line), line):
-        _prefetch(array, entry)
+        prefetch(array, entry)
 
 
 @kernel(inline=True)
@@ -108,7 +93,7 @@ def fetch_ahead(rows: Rows, labels: Array, order: Array, position: int) -> None:
     start, stop = span(rows, row)
     _fetch_lines(rows.values, start, stop)
     _fetch_indices(rows, row, order[min(position + 2 * _AHEAD, last)])
-    _prefetch(labels, row * labels.shape[1])
+    prefetch(labels, row * labels.shape[1])
 
 
 @kernel(reorder=True, inline=True)

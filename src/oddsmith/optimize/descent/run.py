@@ -26,6 +26,7 @@ from oddsmith.optimize.updates import ADAM, PLAIN, Rule
 _TRIAL_STEPS = 20
 _MOST_RETREATS = 30
 _STREAM_BLOCKS = 12
+_YOUNG_ROWS = 100
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,9 @@ class Run:
 
     def epochs(self, shards: Sequence[Shard], tol: float | None, patience: int) -> Iterator[Epoch]:
         """The present state, then the state after each further epoch."""
-        stalled = False
+        stalled, rule = False, self.settings.rule
+        if rule.kind != PLAIN:  # momentum can carry the objective uphill for this long
+            patience = max(patience, math.ceil(4 / (1 - rule.momentum) / self._epoch_steps))
         while True:
             yield Epoch(self.curve[-1], 0.0 if stalled else math.inf)
             with np.errstate(all="ignore"):
@@ -119,6 +122,9 @@ class Run:
         if self._automatic:  # the first rows may have been too few, or too tame, to show what is stable
             scaling, trace = self._scaler().widen(self._stepper.scaling, profile(shards))
             self._stepper.rescale(scaling)
+            if self.steps * self._batch_rows < _YOUNG_ROWS and value > 2 * self._baseline:  # fitted to a few by chance
+                self.coefficients, self._recent = self._origin, [self._baseline]
+                self._stepper.place(self._origin)
             if self.settings.rule.kind != ADAM:
                 self.rate = min(self.rate, min(1.0, self._batch_rows / trace) / self._inertia())
 
@@ -197,9 +203,9 @@ class Run:
     def _plan(self, rate: float) -> Plan:
         settings, objective = self.settings, self.settings.objective
         anneal = self._automatic and self.is_noisy and settings.schedule is None
-        horizon = max(self._epoch_steps, 300) if anneal else max(10 * self._epoch_steps, 1000)
+        horizon: float = max(self._epoch_steps, 300) if anneal else max(10 * self._epoch_steps, 1000)
         if settings.horizon is not None:
-            horizon = math.ceil(settings.horizon * self._epoch_steps)
+            horizon = settings.horizon * self._epoch_steps
         average_from, average_bias = NEVER, 0.0
         if settings.average_after is None and self._automatic and not objective.l1:  # an average has no exact zeros
             average_from, average_bias = self._noisy_from, 3.0

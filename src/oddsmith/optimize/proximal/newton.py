@@ -12,10 +12,11 @@ from oddsmith.optimize.objective import Objective, State
 from oddsmith.optimize.preconditioners import exact_hessian
 from oddsmith.optimize.proximal.columns import Columns
 from oddsmith.optimize.proximal.gap import Gap
-from oddsmith.optimize.proximal.subproblem import Subproblem, solve_with_hessian
+from oddsmith.optimize.proximal.subproblem import EXACT, StoredHessian, Subproblem, solve_subproblem
 
 _MOST_PASSES_PER_HESSIAN = 60
 _FEWEST_ENTRANTS = 300
+_LOOSE, _TIGHT = 0.3, 0.05  # a subproblem's accuracy while the working set grows, and afterwards
 _PATIENCE = 4  # steps that improve neither the objective nor its gap
 _NOISE = 4e-15  # of the objective
 
@@ -54,7 +55,7 @@ class ProximalNewton:
             improved = state.value < best_value * (1 - _NOISE) or estimate < 0.9 * best_estimate
             idle = 0 if improved else idle + 1
             best_value, best_estimate = min(best_value, state.value), min(best_estimate, estimate)
-            state = self._step(state)
+            state = self._step(state, estimate)
 
     def _with_l1(self, state: State) -> State:
         return state._replace(value=state.value + float((self._l1[:, 0] @ np.abs(state.point)).sum()))
@@ -63,9 +64,9 @@ class ProximalNewton:
     def _columns(self) -> Columns:
         return Columns(self._objective)
 
-    def _step(self, state: State) -> State | None:
+    def _step(self, state: State, gap: float) -> State | None:
         problem = self._subproblem(state)
-        weights = self._solve(state, problem)
+        weights = self._solve(state, problem, gap)
         promised = problem.change(weights, 0.0)
         point = state.point.copy()
         for length in 0.5 ** np.arange(50):
@@ -87,10 +88,12 @@ class ProximalNewton:
         l1, l2 = self._l1[terms, 0], self._objective.l2[terms, 0]
         return Subproblem(terms, outputs, state.point[staying], state.gradient[staying], l1, l2, state.value)
 
-    def _solve(self, state: State, problem: Subproblem) -> Array:
+    def _solve(self, state: State, problem: Subproblem, gap: float) -> Array:
         if not self._has_hessian:
-            return self._columns.solve(state, problem)
+            growing = len(problem.start) > 1.5 * np.count_nonzero(problem.start)
+            accuracy = _LOOSE if growing else min(max(gap, 0.3 * self._tol / gap), _TIGHT)  # no tighter than needed
+            return self._columns.solve(state, problem, accuracy)
         if self._hessian is None:
             self._hessian = exact_hessian(self._objective, state)
         coordinates = problem.outputs * len(state.point) + problem.terms
-        return solve_with_hessian(problem, self._hessian[np.ix_(coordinates, coordinates)])
+        return solve_subproblem(problem, StoredHessian(self._hessian, coordinates), EXACT)

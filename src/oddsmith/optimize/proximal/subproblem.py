@@ -1,6 +1,6 @@
-"""A proximal Newton step's subproblem, and its solution given the Hessian as a matrix."""
+"""A proximal Newton step's subproblem, and how it is solved, whatever form its Hessian takes."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -9,9 +9,9 @@ from oddsmith.core.types import Array
 from oddsmith.optimize.preconditioners import Cholesky
 from oddsmith.optimize.updates import soft_threshold
 
-_SWEEPS = 8  # in a round
-_MOST_ROUNDS = 60
-_FORCING = 1e-10
+EXACT = 1e-7  # the accuracy to ask for where the Hessian is stored, and more costs next to nothing
+_MOST_ROUNDS = 40
+_FARTHEST_SCORE = 3.0
 
 
 class Subproblem(NamedTuple):
@@ -39,11 +39,23 @@ class Subproblem(NamedTuple):
             l1=np.maximum(self.l1 - rounding, self.l1 / 2),
         )
 
-    def change(self, weights: Array, curving: float) -> float:
-        """The model's value at `weights` less that at the start, given dᵀ H d."""
+    def cautious(self, typical: Array) -> "Subproblem":
+        """Stiffen each coordinate so that alone it would move a `typical` row's score by only a few units.
+
+        Cross-entropy's curvature changes exponentially over such a distance. The stiffening fades with the pull.
+        """
+        return self._replace(ridge=self.ridge + np.abs(self.unmet(self.start, 0.0)) * typical / _FARTHEST_SCORE)
+
+    def unmet(self, weights: Array, bends: Array | float) -> Array:
+        """The model's smallest subgradient at `weights`, where H d is `bends`. It is 0 at the solution."""
+        slope = self.gradient + bends + self.ridge * (weights - self.start)
+        return slope + np.where(weights == 0, np.clip(-slope, -self.l1, self.l1), self.l1 * np.sign(weights))
+
+    def change(self, weights: Array, bends: Array | float) -> float:
+        """The model's value at `weights` less that at the start, where H d is `bends`."""
         move = weights - self.start
         linear = self.gradient * move + self.l1 * (np.abs(weights) - np.abs(self.start))
-        return float(linear.sum() + (curving + self.ridge @ (move * move)) / 2)
+        return float(linear.sum() + move @ (bends + self.ridge * move) / 2)
 
 
 @kernel(inline=True)
@@ -58,50 +70,82 @@ def step_coordinate(problem: Subproblem, diagonal: Array, weights: Array, c: int
     return weights[c] - old
 
 
-def solve_with_hessian(problem: Subproblem, hessian: Array) -> Array:
-    """Coordinate descent finds the signs, and Newton steps finish what correlated columns would make endless."""
-    weights, diagonal, damping = problem.start.copy(), hessian.diagonal().copy(), 1e-6
-    problem, enough = problem.tempered(diagonal), None
+class Hessian(Protocol):
+    """H, on the working set."""
+
+    diagonal: Array
+    first_damping: float  # of Newton steps, as a share of the diagonal; collinear columns make H singular
+
+    def sweep(self, problem: Subproblem, weights: Array) -> Array:
+        """Some coordinate descent on `weights`, in place. Returns H d."""
+
+    def solve(self, support: Array, extra: Array, slope: Array, accuracy: float) -> Array:
+        """(H + diag(extra))⁻¹ slope, on the coordinates where `support` is true, and 0 elsewhere."""
+
+
+def solve_subproblem(problem: Subproblem, hessian: Hessian, accuracy: float) -> Array:
+    """Weights at which the optimality conditions are missed by only `accuracy` times as much as at the start.
+
+    Coordinate descent finds the signs, and Newton steps finish what correlated columns would make endless.
+    """
+    problem = problem.tempered(hessian.diagonal)
+    stiffness = hessian.diagonal + problem.ridge
+    scale = np.where(stiffness > 0, stiffness, np.inf) ** -0.5
+
+    weights, damping = problem.start.copy(), hessian.first_damping
+    goal = accuracy * np.linalg.norm(scale * problem.unmet(weights, 0.0))
+    bends = hessian.sweep(problem, weights)
     for _ in range(_MOST_ROUNDS):
-        gains = _sweep(problem, hessian, diagonal, weights, hessian @ (weights - problem.start))
-        enough = _FORCING * gains[0] if enough is None else enough
-        if gains[-1] <= enough * _FORCING or (gains[0] <= enough and damping < 1e-6):
+        slope, support = problem.unmet(weights, bends), (weights != 0) | (problem.l1 == 0)
+        if not (size := np.linalg.norm(scale * slope)) > goal:
             break
-        weights, blocked = _newton_on_support(problem, hessian, weights, damping)
-        damping = min(damping * 30, 1e-3) if blocked else max(damping / 1000, 1e-14)
+        step = -hessian.solve(support, problem.ridge + damping * stiffness, slope, float(goal / size))
+        weights, bends, length = _step_without_crossing(problem, hessian, weights, bends, step)
+        if length == 0:
+            break
+        damping = min(damping * 10, 1e-2) if length < 1 else max(damping / 30, 1e-14)
     return weights
 
 
+def _step_without_crossing(
+    problem: Subproblem, hessian: Hessian, weights: Array, bends: Array, step: Array
+) -> tuple[Array, Array, float]:
+    """A weight that would change sign stops at zero, and sweeps mend what that upsets. Failing that, step less far."""
+    reach = np.where((step * weights < 0) & (problem.l1 > 0), -weights / step, np.inf)
+    nearest, before = reach.min(initial=1.0), problem.change(weights, bends)
+    for length in (*(length for length in 0.25 ** np.arange(4) if length > nearest), nearest):
+        candidate = np.where(reach <= length, 0.0, weights + length * step)
+        new_bends = hessian.sweep(problem, candidate)
+        if problem.change(candidate, new_bends) < before:
+            return candidate, new_bends, length
+    return weights, bends, 0.0
+
+
+class StoredHessian:
+    """H as a matrix."""
+
+    first_damping = 1e-8
+
+    def __init__(self, matrix: Array, coordinates: Array) -> None:
+        self._matrix = matrix[np.ix_(coordinates, coordinates)]
+        self.diagonal = self._matrix.diagonal().copy()
+
+    def sweep(self, problem: Subproblem, weights: Array) -> Array:
+        _sweep(problem, self._matrix, self.diagonal, weights, self._matrix @ (weights - problem.start))
+        return self._matrix @ (weights - problem.start)
+
+    def solve(self, support: Array, extra: Array, slope: Array, accuracy: float) -> Array:
+        step = np.zeros_like(slope)
+        if support.any():
+            step[support] = Cholesky(self._matrix[np.ix_(support, support)], extra[support]).solve(slope[support])
+        return step
+
+
 @kernel
-def _sweep(problem: Subproblem, hessian: Array, diagonal: Array, weights: Array, bends: Array) -> Array:
-    gains = np.zeros(_SWEEPS)
-    for sweep in range(_SWEEPS):
+def _sweep(problem: Subproblem, hessian: Array, diagonal: Array, weights: Array, bends: Array) -> None:
+    for _ in range(8):
         for c in range(len(weights)):
             move = step_coordinate(problem, diagonal, weights, c, bends[c])
             if move != 0:
-                gains[sweep] += (diagonal[c] + problem.ridge[c]) * move * move
                 for other in range(len(weights)):
                     bends[other] += move * hessian[c, other]
-    return gains
-
-
-def _newton_on_support(problem: Subproblem, hessian: Array, weights: Array, damping: float) -> tuple[Array, bool]:
-    """Step the non-zero weights, and stop any at zero that would change sign. Says if the step had to be cut short."""
-
-    def change(candidate: Array) -> float:
-        move = candidate - problem.start
-        return problem.change(candidate, move @ hessian @ move)
-
-    support, move = np.flatnonzero((weights != 0) | (problem.l1 == 0)), weights - problem.start
-    if len(support) == 0:
-        return weights, False
-    slope = problem.gradient + hessian @ move + problem.ridge * move + problem.l1 * np.sign(weights)
-    step = np.zeros_like(weights)
-    step[support] = -Cholesky(hessian[np.ix_(support, support)], problem.ridge[support], damping).solve(slope[support])
-    reach = np.where((step * weights < 0) & (problem.l1 > 0), -weights / step, np.inf)
-    nearest, before = min(reach.min(), 1.0), change(weights)
-    for length in (*(length for length in 0.25 ** np.arange(6) if length > nearest), nearest):
-        candidate = np.where(reach <= length, 0.0, weights + length * step)
-        if change(candidate) <= before:
-            return candidate, length < 1
-    return weights, False

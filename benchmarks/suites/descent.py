@@ -1,0 +1,104 @@
+"""Gradient descent, the perceptron and L1, against scikit-learn and LIBLINEAR."""
+
+import warnings
+from functools import partial
+
+import numpy as np
+from liblinear import liblinearutil
+from sklearn import linear_model
+
+import oddsmith
+from benchmarks import datasets
+from benchmarks.harness import Race
+
+ALPHA = 1e-4
+PEER_EPOCHS = 5
+
+warnings.filterwarnings("ignore", module="sklearn")
+
+
+def _log_loss(X, y, weights, intercept):
+    return np.logaddexp(0, (1 - 2 * y) * (X @ np.ravel(weights) + intercept)).mean()
+
+
+def _sgd_race(name, X, y):
+    """The peer's objective varies with its seed, so the mark is the median of five."""
+
+    def peer(seed=0):
+        return linear_model.SGDClassifier("log_loss", max_iter=PEER_EPOCHS, tol=None, random_state=seed).fit(X, y)
+
+    def ours(epochs):
+        return oddsmith.SGDClassifier(max_iter=epochs, tol=None).fit(X, y)
+
+    def objective(model):
+        return _log_loss(X, y, model.coef_, model.intercept_) + ALPHA / 2 * np.sum(model.coef_**2)
+
+    mark = np.median([objective(peer(seed)) for seed in range(5)])
+    epochs, reached = next((n, value) for n in range(1, 50) if (value := objective(ours(n))) <= mark)
+    note = f"{epochs} epoch{'s' * (epochs > 1)}, objective {reached:.5f} against {mark:.5f}"
+    return Race(f"SGD, {name}", partial(ours, epochs), {"scikit-learn": peer}, target=2, note=lambda: note)
+
+
+def _perceptron_race(name, X, y, target):
+    settings = {"max_iter": PEER_EPOCHS, "tol": None}
+    ours, peer = oddsmith.Perceptron(**settings), linear_model.Perceptron(**settings, n_jobs=-1)
+    return Race(
+        f"Perceptron, {name}",
+        partial(ours.fit, X, y),
+        {"scikit-learn": partial(peer.fit, X, y)},
+        target=target,
+        note=lambda: f"{ours.n_iter_} epochs, training accuracy {ours.score(X, y):.3f} against {peer.score(X, y):.3f}",
+    )
+
+
+def adult():
+    X, y = datasets.adult(scaled=True)
+    yield _sgd_race("Adult", X, y)
+    yield _perceptron_race("Adult", X, y, target=2)
+
+
+def tall():
+    X, y = datasets.gaussian()
+    yield _sgd_race("1M × 50", X, y)
+    yield _perceptron_race("1M × 50", X, y, target=2)
+
+
+def digits():
+    yield _perceptron_race("MNIST, 10 classes", *datasets.images("mnist"), target=2)
+
+
+def text():
+    X, y = datasets.imdb_tfidf()
+    yield _sgd_race("IMDb tf-idf", X, y)
+    yield _perceptron_race("IMDb tf-idf", X, y, target=1)
+
+
+def text_l1():
+    """LIBLINEAR gets the loosest tolerance that comes within 1e-6, and its copy of the data is made untimed."""
+    (X, y), C = datasets.imdb_tfidf(), 10
+    ours, copied = oddsmith.LogisticRegression(C=C, l1_ratio=1.0), liblinearutil.problem(y.astype(float), X)
+
+    def liblinear(tolerance):
+        model = liblinearutil.train(copied, f"-s 6 -c {C} -e {tolerance} -B 1 -R -q")
+        sign = 1 if model.get_labels()[0] == 1 else -1
+        return model, sign
+
+    def objective(weights, intercept):
+        return len(y) * _log_loss(X, y, weights, intercept) + np.abs(weights).sum() / C
+
+    def excess(tolerance):
+        model, sign = liblinear(tolerance)
+        return objective(*(sign * np.array(part) for part in model.get_decfun())) / best - 1
+
+    best = objective(ours.fit(X, y).coef_, ours.intercept_)
+    tolerance = next(tolerance for tolerance in (1e-4, 3e-5, 1e-5, 3e-6, 1e-6) if excess(tolerance) <= 1e-6)
+    yield Race(
+        "L1 logistic, IMDb tf-idf, C=10",
+        partial(ours.fit, X, y),
+        {"LIBLINEAR": partial(liblinear, tolerance)},
+        target=2,
+        note=lambda: f"gap {ours.gap_:.0e}, {np.count_nonzero(ours.coef_):,} weights; LIBLINEAR at -e {tolerance:g}",
+    )
+
+
+CASES = [adult, tall, digits, text, text_l1]

@@ -1,0 +1,325 @@
+import pickle
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.special import expit, softmax
+from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from oddsmith import (
+    ConvergenceWarning,
+    DataError,
+    DivergenceError,
+    OptionError,
+    SGDClassifier,
+    SGDRegressor,
+    set_threads,
+)
+from oddsmith.optimize.schedules import epoch_order
+
+K = np.arange(60)
+WAVES = np.c_[np.sin(K), np.cos(3 * K)]
+WAVE_LABELS = WAVES.sum(1) + np.sin(7 * K) > 0
+
+
+def make(rows, columns, density=1.0, classes=2, seed=0):
+    random = np.random.default_rng(seed)
+    X = random.standard_normal((rows, columns)) * (random.random((rows, columns)) < density)
+    scores = X @ random.standard_normal((columns, classes)) / np.sqrt(columns * density)
+    return X, (scores + random.gumbel(size=scores.shape)).argmax(axis=1)
+
+
+def objective(model, X, y, alpha):
+    own = model.predict_proba(X)[np.arange(len(y)), y]
+    return -np.log(own).mean() + alpha / 2 * np.sum(model.coef_**2)
+
+
+def slopes_of(loss, scores, targets):
+    if loss == "log_loss":
+        return (expit(scores) if scores.shape[1] == 1 else softmax(scores, axis=1)) - targets
+    if loss == "squared_sigmoid":
+        return (expit(scores) - targets) * expit(scores) * expit(-scores)
+    signs = 2 * targets - 1
+    return scores - targets if loss == "squared_error" else -signs * (signs * scores <= (loss == "hinge"))
+
+
+def textbook(X, y, row_weights, model):
+    """The same descent in NumPy. The last column is the intercept."""
+    X, p = np.c_[X, np.ones(len(X))], model.get_params()
+    targets = y[:, None] if y.max() == 1 else np.eye(y.max() + 1)[y]
+    w, penalised = np.zeros((X.shape[1], targets.shape[1])), (np.arange(X.shape[1]) < X.shape[1] - 1)[:, None]
+    size, m, v, path = p["batch_size"] or len(X), 0.0, 0.0, []
+    l1 = p["alpha"] * p["l1_ratio"] * (p["penalty"] == "elasticnet")
+    for epoch in range(p["max_iter"]):
+        order = epoch_order(len(X), 0, epoch, "replace" if p["replace"] else "shuffle")
+        for start in range(0, len(X), size):
+            rows, t = order[start : start + size], len(path)
+            done = t / ((p["horizon"] or 1) * -(-len(X) // size))
+            decays = {"step": 0.5 ** int(done), "inverse_time": 1 / (1 + done)}
+            decays["cosine"] = 0.01 + 0.99 * (1 + np.cos(np.pi * min(done, 1))) / 2
+            rate = p["eta0"] * decays.get(p["learning_rate"], 1)
+            slopes = slopes_of(p["loss"], X[rows] @ w, targets[rows]) * row_weights[rows, None] / row_weights.mean()
+            g = X[rows].T @ slopes / len(rows) + (p["alpha"] - l1) * w * penalised
+            if p["solver"] == "adam":
+                m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g**2
+                move = -rate * m / (1 - 0.9 ** (t + 1)) / (np.sqrt(v / (1 - 0.999 ** (t + 1))) + 1e-8)
+            else:
+                m = 0.9 * m - rate * g
+                move = {"sgd": -rate * g, "momentum": m, "nesterov": 0.9 * m - rate * g}[p["solver"]]
+            w = w + move - rate * p["weight_decay"] * w * penalised
+            w = np.sign(w) * np.maximum(np.abs(w) - rate * l1 * penalised, 0)
+            path.append(w)
+    return w if p["average"] == "auto" else np.mean(path[(p["average"] - 1) // size :], axis=0)
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("batch_size", [None, 1, 4])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"alpha": 20.0},  # each step forgets the weights altogether
+        {"replace": True},
+        {"weight_decay": 0.3, "learning_rate": "step", "horizon": 1},
+        {"average": True, "learning_rate": "inverse_time", "horizon": 0.5},
+        {"penalty": "elasticnet", "learning_rate": "cosine", "horizon": 2},
+        {"solver": "momentum", "learning_rate": "cosine", "horizon": 2},
+        {"solver": "nesterov", "weight_decay": 0.3, "average": 70},
+        {"solver": "adam", "weight_decay": 0.3, "average": True},
+        {"classes": 3, "solver": "momentum", "average": True},
+        {"classes": 3, "penalty": "elasticnet"},
+        {"classes": 3, "loss": "hinge"},
+        {"loss": "perceptron"},
+        {"loss": "squared_error"},
+        {"loss": "squared_sigmoid"},
+    ],
+    ids=str,
+)
+def test_a_given_rate_takes_the_textbook_steps(settings, batch_size, storage):
+    settings = {"eta0": 0.05, "alpha": 0.02, "max_iter": 3, "tol": None, "batch_size": batch_size} | settings
+    settings["replace"] = settings.get("replace", False) and batch_size is not None
+    X, y = make(50, 200, density=0.03, classes=settings.pop("classes", 2))
+    weights = np.random.default_rng(1).uniform(0.5, 3, 50)
+    model = SGDClassifier(**settings).fit(storage(X), y, weights)
+    expected = textbook(X, y, weights, model)
+    np.testing.assert_allclose(model.coef_.T, expected[:-1], atol=1e-11)
+    np.testing.assert_allclose(model.intercept_ + (model.loss == "squared_error") / 2, expected[-1], atol=1e-11)
+    if model.penalty == "elasticnet":
+        assert ((model.coef_.T == 0) == (expected[:-1] == 0)).all()
+
+
+def test_the_mean_of_the_single_example_gradients_is_the_batch_gradient():
+    X, y = make(30, 4)
+
+    def first_step(rows):
+        return SGDClassifier(eta0=1.0, batch_size=None).partial_fit(X[rows], y[rows], classes=[0, 1]).coef_
+
+    singles = np.mean([first_step([row]) for row in range(30)], axis=0)
+    np.testing.assert_allclose(singles, first_step(slice(None)), atol=1e-15)
+    np.testing.assert_allclose(singles[0], X.T @ (y - 0.5) / 30)
+
+
+def test_from_a_confidently_wrong_start_only_cross_entropy_recovers():
+    X, y = np.array([[-1.0], [1.0]]), np.array([0, 1])
+    accuracy = {}
+    for loss in ("log_loss", "squared_sigmoid"):
+        model = SGDClassifier(eta0=30.0, penalty=None, max_iter=1, tol=None, warm_start=True).fit(X, 1 - y)
+        assert model.coef_[0, 0] == -15
+        accuracy[loss] = model.set_params(loss=loss, eta0=1.0, max_iter=200).fit(X, y).score(X, y)
+    assert accuracy == {"log_loss": 1.0, "squared_sigmoid": 0.0}
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("penalty", ["l2", None])
+def test_raw_columns_need_no_rate(penalty, storage):
+    X, y = storage(np.repeat([[1e4], [2e4]], 4, axis=0)), np.array([1, 0, 0, 0, 1, 1, 1, 0])
+    model = SGDClassifier(penalty=penalty).fit(X, y)
+    np.testing.assert_allclose(model.predict_proba(X)[[0, -1], 1], [0.25, 0.75], atol=1e-7)
+    assert model.coef_[0, 0] == pytest.approx(np.log(9) / 1e4, rel=1e-6)
+    assert model.loss_curve_[-1] == pytest.approx(0.562335, abs=1e-6)
+    assert model.diagnosis_ == "converged"
+
+
+@pytest.mark.parametrize(("offset", "intercept"), [(10, -6.792627), (2000, -685.88367)])
+@pytest.mark.parametrize("storage", [np.asarray, np.asfortranarray, np.float32, sparse.csr_array])
+def test_storage_does_not_change_the_answer(storage, offset, intercept):
+    i = np.arange(12.0)
+    model = SGDClassifier(alpha=1 / 12).fit(storage(np.c_[offset + i, i % 3]), [0, 0, 1, 0, 0, 1, 0, 1, 1, 0, 1, 1])
+    np.testing.assert_allclose(model.coef_[0], [0.341252, 1.503224], atol=1e-6)
+    assert model.intercept_[0] == pytest.approx(intercept, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"batch_size": None},
+        {"batch_size": 1},
+        {"batch_size": 7, "solver": "adam", "learning_rate": "cosine"},
+        {"batch_size": 2, "solver": "nesterov", "eta0": 0.1, "average": True, "replace": True},
+        {"batch_size": 2, "penalty": "l1"},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("X", [WAVES, sparse.csr_array(np.c_[WAVES, make(60, 1500, 0.002)[0]])], ids=["dense", "wide"])
+def test_a_resumed_run_equals_an_uninterrupted_one(X, settings):
+    def model(epochs):
+        return SGDClassifier(alpha=1 / 60, max_iter=epochs, tol=None, warm_start=True, random_state=3, **settings)
+
+    whole = model(10).fit(X, WAVE_LABELS)
+    halves = pickle.loads(pickle.dumps(model(5).fit(X, WAVE_LABELS))).fit(X, WAVE_LABELS)
+    singles = model(1)
+    for _ in range(10):
+        singles = pickle.loads(pickle.dumps(singles.partial_fit(X, WAVE_LABELS, classes=[False, True])))
+    for other in (halves, singles):
+        assert (other.coef_ == whole.coef_).all() and (other.intercept_ == whole.intercept_).all()
+        assert other.loss_curve_ == whole.loss_curve_
+
+
+@pytest.mark.parametrize("solver", ["sgd", "momentum", "nesterov"])
+def test_run_to_the_end_it_finds_the_optimum(solver):
+    model = SGDClassifier(alpha=1 / 60, solver=solver).fit(WAVES, WAVE_LABELS)
+    np.testing.assert_allclose([*model.coef_[0], *model.intercept_], [1.308398, 0.991504, 0.197834], atol=1e-6)
+
+
+@pytest.mark.parametrize("solver", ["sgd", "momentum", "nesterov", "adam"])
+@pytest.mark.parametrize("batch_size", [None, 1, 100])
+@pytest.mark.parametrize("classes", [2, 4])
+def test_defaults_come_close_on_badly_scaled_columns(classes, batch_size, solver):
+    X, y = make(3000, 6, classes=classes)
+    best = objective(LogisticRegression(C=np.inf, tol=1e-10).fit(X, y), X, y, 0)
+    raw = np.c_[X * [1e-4, 1, 1e6, 1, 30, 1] + [0, 1.7e9, 0, 5, 2000, 0], np.full(3000, 7.0), np.zeros(3000)]
+    model = SGDClassifier(penalty=None, solver=solver, batch_size=batch_size).fit(raw, y)
+    assert objective(model, raw, y, 0) == pytest.approx(best, rel=1e-3)
+    assert model.loss_curve_[-1] == pytest.approx(objective(model, raw, y, 0))
+
+
+@pytest.mark.parametrize("solver", ["sgd", "momentum", "adam"])
+def test_defaults_come_close_on_wide_sparse_rows(solver):
+    X, y = make(2000, 3000, density=0.002)
+    X[:, 0] = 2000 + np.arange(2000) % 7 + y
+    X = sparse.csr_array(X)
+    best = objective(LogisticRegression(C=1 / 2, solver="newton-cg", tol=1e-9).fit(X, y), X, y, 1e-3)
+    model = SGDClassifier(alpha=1e-3, batch_size=20, solver=solver).fit(X, y)
+    assert objective(model, X, y, 1e-3) == pytest.approx(best, rel=1e-2)
+
+
+@pytest.mark.parametrize("solver", ["sgd", "momentum", "adam"])
+def test_regression_survives_large_targets_and_an_extreme_row(solver):
+    X, _ = make(5000, 5)
+    X[7, 2] = 300
+    y = 1e9 + 1e4 * (X @ np.arange(5) + np.random.default_rng(1).standard_normal(5000))
+    model, best = SGDRegressor(solver=solver).fit(X, y), Ridge(alpha=0.5).fit(X, y)
+    assert 1 - model.score(X, y) == pytest.approx(1 - best.score(X, y), rel=1e-2)
+
+
+def test_l1_gives_the_lasso_and_its_zeros():
+    X, _ = make(200, 8)
+    y = X[:, 0] * 3 - X[:, 1] + np.sin(np.arange(200))
+    X = X * np.arange(1, 9) + 5
+    model = SGDRegressor(penalty="elasticnet", alpha=0.6, l1_ratio=0.9, batch_size=None).fit(X, y)
+    best = ElasticNet(alpha=0.6, l1_ratio=0.9, tol=1e-12).fit(X, y)
+    np.testing.assert_allclose(model.coef_, best.coef_, atol=1e-6)
+    assert ((model.coef_ == 0) == (best.coef_ == 0)).all() and (best.coef_ == 0).any()
+
+
+@pytest.mark.parametrize("chunk", [1, 3, 100, 500])
+@pytest.mark.parametrize("solver", ["sgd", "momentum"])
+def test_a_stream_is_learnt_whatever_its_first_chunk(solver, chunk):
+    X, labels = make(max(2000, 40 * chunk), 8)
+    y = X @ np.arange(8) + np.random.default_rng(1).standard_normal(len(X))
+    X = X * 10.0 ** np.arange(-1, 7) + 1e3
+    regressor, classifier = SGDRegressor(solver=solver), SGDClassifier(solver=solver)
+    for start in range(0, len(X), chunk):
+        rows = slice(start, start + chunk)
+        regressor.partial_fit(X[rows], y[rows])
+        classifier.partial_fit(X[rows], labels[rows], classes=[0, 1])
+    assert regressor.score(X, y) > 0.98
+    assert objective(classifier, X, labels, 0) < 1.03 * objective(SGDClassifier().fit(X, labels), X, labels, 0)
+
+
+def test_weights_equal_repeated_rows_and_weight_zero_is_absence():
+    x, y, weights = np.array([[0.0], [1], [2], [3], [4], [500]]), [0, 1, 0, 1, 1, 0], [3, 1, 2, 1, 4, 0]
+    model = SGDClassifier(alpha=1 / 11).fit(x, y, weights)
+    np.testing.assert_allclose([model.coef_[0, 0], model.intercept_[0]], [1.046396, -2.022687], atol=2e-6)
+
+
+def test_threads_do_not_change_the_result():
+    X, y = make(30_000, 30)
+    try:
+        fits = [set_threads(count) or SGDClassifier(max_iter=2, tol=None).fit(X, y).coef_ for count in (1, 3)]
+    finally:
+        set_threads(None)
+    assert (fits[0] == fits[1]).all()
+
+
+def test_the_search_is_public_and_brackets_its_rate():
+    X, y = make(3000, 10)
+    model = SGDClassifier()
+    search = model.search_rate(X, y)
+    assert not hasattr(model, "classes_")
+    rates = list(search.curves)
+    assert all(f"{rate:e}"[:8] in ("1.000000", "3.000000") for rate in rates) and rates[0] > search.rate > rates[-1]
+    assert search.rate == min(rates, key=lambda rate: search.curves[rate][-1])
+    assert model.fit(X, y).rate_search_ == search and model.eta0_ == search.rate
+
+
+def test_a_diverging_run_stops_and_proposes_a_rate_that_works():
+    X, _ = make(500, 3)
+    X, y = 100 * X, X.sum(axis=1)
+    with pytest.raises(DivergenceError, match=r"diverging at a rate of 0\.1") as caught:
+        SGDRegressor(eta0=0.1).fit(X, y)
+    proposal = float(str(caught.value).split("eta0=")[1].split(". ")[0])
+    assert SGDRegressor(eta0=proposal).fit(X, y).score(X, y) > 0.999
+
+
+@pytest.mark.parametrize(("eta0", "diagnosis"), [(1e-3, "too slow"), (100.0, "oscillating")])
+def test_a_poor_rate_is_diagnosed(eta0, diagnosis):
+    with pytest.warns(ConvergenceWarning, match=diagnosis):
+        model = SGDClassifier(eta0=eta0, max_iter=50).fit(WAVES, WAVE_LABELS)
+    assert model.diagnosis_ == diagnosis and len(model.loss_curve_) == model.n_iter_ + 1
+
+
+@pytest.mark.parametrize("labels", [(0, 1), (-1, 1), ("no", "yes")])
+@pytest.mark.parametrize("loss", ["log_loss", "hinge", "perceptron", "squared_error", "squared_sigmoid"])
+def test_every_loss_classifies(loss, labels):
+    X, _ = make(600, 3)
+    y = np.array(labels)[(X.sum(axis=1) > 0.3).astype(int)]
+    model = SGDClassifier(loss).fit(X, y)
+    assert model.score(X, y) > 0.96
+    assert hasattr(model, "predict_proba") == (loss in ("log_loss", "squared_sigmoid"))
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        {"penalty": "l1", "solver": "adam"},
+        {"penalty": "l1", "average": True},
+        {"momentum": 0.5, "solver": "sgd"},
+        {"horizon": 3, "learning_rate": "constant"},
+        {"replace": True, "batch_size": None},
+        {"replace": True, "shuffle": False},
+    ],
+)
+def test_clashing_settings_are_both_named(pair):
+    with pytest.raises(OptionError) as caught:
+        SGDClassifier(**pair).fit(WAVES, WAVE_LABELS)
+    assert all(f"{name}={value!r}" in str(caught.value) for name, value in pair.items())
+
+
+def test_a_stream_must_keep_to_its_classes():
+    with pytest.raises(DataError, match="first call"):
+        SGDClassifier().partial_fit(WAVES, WAVE_LABELS)
+    with pytest.raises(DataError, match=r"y holds \[2\]"):
+        SGDClassifier().partial_fit(WAVES, K % 3, classes=[0, 1])
+
+
+def stochastic(estimator):
+    return {f"check_sample_weight_equivalence_on_{kind}_data": "the steps differ" for kind in ("dense", "sparse")}
+
+
+@pytest.mark.filterwarnings("ignore::oddsmith.ConvergenceWarning")
+@parametrize_with_checks([SGDClassifier(), SGDRegressor()], expected_failed_checks=stochastic)
+def test_scikit_learn_protocol(estimator, check):
+    check(estimator)
