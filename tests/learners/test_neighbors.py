@@ -175,6 +175,24 @@ def test_memory_is_bounded_when_every_row_ties():
     assert peak < 3000 * 3000 * 16
 
 
+def test_repeated_queries_each_get_their_own_answer():
+    X = np.random.default_rng(10).integers(0, 2, (3000, 3)) + 0.0
+    y = X @ [1, 2, 4] + np.random.default_rng(11).random(3000)
+    cells = (X @ [1, 2, 4]).astype(int)
+    means = np.bincount(cells, y) / np.bincount(cells)
+    assert KNeighborsRegressor().fit(X, y).predict(np.asfortranarray(X)) == pytest.approx(means[cells])
+
+
+def test_many_queries_in_many_columns_are_exact():
+    random = np.random.default_rng(12)
+    rows = random.standard_normal((30_000, 6)) @ random.standard_normal((6, 100)) + 0.02 * random.random((30_000, 100))
+    X, Q = np.split(rows.astype(np.float32), [28_000])
+    index = Index(X)
+    distances, found = index.nearest(Q, 3)
+    assert index._built[1].__self__.directions.shape[1] < 20
+    assert_exact((distances[:100], found[:100]), cdist(Q[:100], X))
+
+
 def test_a_pickle_leaves_the_sketch_behind():
     X = np.random.default_rng(9).random((2000, 20))
     model = KNeighborsRegressor().fit(X, X[:, 0])

@@ -69,13 +69,8 @@ class Vote:
         return _scores_of(np.log((1 - self.noise) * sharpened + self.noise * self.base_rates))
 
     def score_all(self, index: Index, queries: Array | CSR, targets: Array, weights: Array) -> Array:
-        scores = np.empty((queries.shape[0], self.n_outputs))
-
-        def fill(found: Neighbors) -> None:
-            scores[found.queries] = self.scores(found, targets, weights)
-
-        index.visit(queries, min(self.k, index.n_rows), fill)
-        return scores
+        k = min(self.k, index.n_rows)
+        return index.answers(queries, k, lambda found: self.scores(found, targets, weights), self.n_outputs)
 
 
 def _scores_of(logs: Array) -> Array:

@@ -15,7 +15,7 @@ from oddsmith.report import formats
 from oddsmith.report.style import BLUE, FAINT, FONT_SIZE, MUTED, SERIES, add_legend, colour, name_rows, prepare
 
 _BAND = 1.96  # standard errors
-_MOST_LEVELS = 15
+_MOST_LEVELS = 12
 _COUNTS_HEIGHT = 0.16  # of the plot
 _SMALL: dict[str, Any] = {"size": FONT_SIZE - 1, "color": MUTED}
 
@@ -25,7 +25,7 @@ def importances(explanation: Explanation, ax: Axes | None = None, *, most: int =
     shown = explanation.columns[:most]
     ax = prepare(ax, "Effect", grid="x")
     _bars(ax, [line.importance for line in shown], BLUE)
-    name_rows(ax, [line.column for line in shown])
+    name_rows(ax, [formats.column(line.column) for line in shown])
     return ax
 
 
@@ -69,7 +69,7 @@ def _draw_levels(ax: Axes | None, curve: EffectCurve, effects: Array, margins: A
     shown = np.sort(np.argsort(-curve.counts, kind="stable")[:_MOST_LEVELS])
     if curve.kind == "category":  # months and weekdays keep their own order
         shown = shown[np.argsort(-effects[shown, 0], kind="stable")]
-    left_out = f" ({len(shown)} commonest of {len(curve.points):,} levels)" if len(shown) < len(curve.points) else ""
+    left_out = f" ({len(shown)} of {len(curve.points):,} levels)" if len(shown) < len(curve.points) else ""
     ax = prepare(ax, f"Effect{left_out}", grid="x")
     ax.axvline(0, color=FAINT, linewidth=1)
     handles, n_outputs = [], effects.shape[1]
@@ -87,16 +87,19 @@ def _draw_levels(ax: Axes | None, curve: EffectCurve, effects: Array, margins: A
 def _draw_numbers(ax: Axes | None, curve: EffectCurve, effects: Array, margins: Array) -> tuple[Axes, list[Any]]:
     points = np.asarray(curve.points, np.float64)
     order = np.argsort(points)[: np.count_nonzero(~np.isnan(points))]
-    ax = prepare(ax, curve.column, "Effect")
+    x = _without_long_tails(points[order], curve.counts[order])
+    beyond = [formats.plain(point) for point in points[order][x != points[order]]] if curve.kind == "number" else []
+    ax = prepare(ax, formats.column(curve.column) + f" (goes on to {' and '.join(beyond)})" * bool(beyond), "Effect")
     ax.axhline(0, color=FAINT, linewidth=1)
     handles = []
-    for at, (values, margin) in enumerate(zip(effects[order].T, margins[order].T, strict=True)):
-        ax.fill_between(points[order], values - margin, values + margin, color=colour(at), alpha=0.16, linewidth=0)
-        handles += ax.plot(points[order], values, color=colour(at), linewidth=1.6)
-    _draw_counts(ax, points[order], curve.counts[order])
+    for at, (own, margin) in enumerate(zip(effects[order].T, margins[order].T, strict=True)):
+        low, middle, high = (np.interp(x, points[order], own + side * margin) for side in (-1, 0, 1))
+        ax.fill_between(x, low, high, color=colour(at), alpha=0.16, linewidth=0)
+        handles += ax.plot(x, middle, "-" if len(x) > 1 else "o", color=colour(at), linewidth=1.6)
+    _draw_counts(ax, x, curve.counts[order])
     if len(order) < len(points):
         missing = np.isnan(points).argmax()
-        moves = f", effect {effects[missing, 0]:+.3g}".replace("-", "−") if effects.shape[1] == 1 else ""
+        moves = f", effect {formats.figure(effects[missing, 0])}" if effects.shape[1] == 1 else ""
         note = f"missing in {curve.counts[missing]:,.0f}{moves}"
         ax.text(0.01, 0.99, note, transform=ax.transAxes, va="top", **_SMALL)
         ax.set_ylim(top=ax.get_ylim()[1] + 0.08 * np.ptp(ax.get_ylim()))
@@ -104,6 +107,17 @@ def _draw_numbers(ax: Axes | None, curve: EffectCurve, effects: Array, margins: 
         ax.xaxis.set_major_locator(dates := AutoDateLocator(minticks=2, maxticks=6))
         ax.xaxis.set_major_formatter(ConciseDateFormatter(dates))
     return ax, handles
+
+
+def _without_long_tails(points: Array, counts: Array) -> Array:
+    """An end that few rows are near is drawn closer, since it would squeeze the rest of the plot into a corner."""
+    if len(points) < 5:
+        return points
+    drawn, span = points.copy(), points[-2] - points[1]
+    for end, inner in ((0, 1), (-1, -2)):
+        if abs(tail := points[end] - points[inner]) > span and counts[end] < 0.05 * counts.sum():
+            drawn[end] = points[inner] + np.sign(tail) * span / 3
+    return drawn
 
 
 def _draw_counts(ax: Axes, points: Array, counts: Array) -> None:
@@ -133,7 +147,7 @@ def _bars(ax: Axes, lengths: Any, ink: str, shift: float = 0.0, thickness: float
 
 def _legend_above(ax: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
     longest = max(map(formats.width_of, names))
-    per_line = 4 if longest <= 3 else 2 if longest <= 12 else 1
+    per_line = 4 if longest <= 3 else 3 if longest <= 8 else 2 if longest <= 12 else 1
     placing = {
         "loc": "lower right",
         "bbox_to_anchor": (1, 1),

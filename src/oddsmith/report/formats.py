@@ -41,9 +41,14 @@ def setting(value: float | str) -> str:
 def tick(value: float) -> str:
     """Short, yet exact enough to tell neighbouring ticks apart. Years get no comma."""
     for size, suffix in ((1e9, "bn"), (1e6, "M"), (1e3, "k")):
-        if 1e4 <= abs(value) < 1e13 and abs(value) >= size and value % (size / 100) == 0:
+        if max(size, 1e4) <= abs(value) < 1000 * size and value % (size / 100) == 0:
             return f"{value / size:g}{suffix}".replace("-", "−")
     return format(0.0 + value, ",.10g" if abs(value) >= 1e4 else ".7g").replace("-", "−")
+
+
+def column(name: str) -> str:
+    """The columns of a file without a header are numbered, and a bare number reads badly."""
+    return f"column {name}" if name.isdigit() else name
 
 
 def _letter_width(letter: str) -> int:

@@ -33,7 +33,9 @@ def render(contents: Contents) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(count=formats.count, figure=formats.figure, setting=formats.setting, counted=counted)
+    environment.filters.update(
+        column=formats.column, count=formats.count, figure=formats.figure, setting=formats.setting, counted=counted
+    )
     evaluation = contents.evaluation
     return environment.get_template("page.html").render(
         vars(contents),

@@ -14,10 +14,9 @@ from matplotlib.figure import Figure
 from oddsmith.report.formats import width_of
 from oddsmith.report.style import FONT_SIZE
 
-WIDTH, HEIGHT = 280, 215  # points; about a phone's width, so that text keeps its size there
-_ROW_HEIGHT = 17
+_WIDTH, _HEIGHT = 280, 180  # points; about a phone's width, so that text keeps its size there
+_ROW_HEIGHT = 15
 _LETTER = 0.6 * FONT_SIZE
-_MOST_ROWS_AT_FULL_HEIGHT = 30
 
 
 class Drawer:
@@ -26,17 +25,19 @@ class Drawer:
     def __init__(self) -> None:
         self._numbers = count()
 
-    def __call__(self, description: str, draw: Callable[..., Axes], *results: object, width: int = WIDTH) -> Markup:
+    def __call__(
+        self, description: str, draw: Callable[..., Axes], *results: object, width: int = _WIDTH, height: int = _HEIGHT
+    ) -> Markup:
         settings = {"svg.fonttype": "none", "svg.hashsalt": str(next(self._numbers))}
         with style.context(["default", settings]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
             figure = Figure()
-            _fit(figure, draw(*results, ax=figure.add_subplot()), width)
+            _fit(figure, draw(*results, ax=figure.add_subplot()), width, height)
             figure.savefig(text := io.StringIO(), format="svg", transparent=True)
         return _inline(text.getvalue(), description)
 
 
-def _fit(figure: Figure, ax: Axes, width: int) -> None:
+def _fit(figure: Figure, ax: Axes, width: int, height: int) -> None:
     """Set the size and margins by counting letters. Matplotlib's layout would double the time, in the wrong fonts."""
     names = [label.get_text() for label in ax.get_yticklabels()]
     left = 10 + _LETTER * max(map(width_of, names), default=0) + 14 * bool(ax.get_ylabel())
@@ -45,8 +46,7 @@ def _fit(figure: Figure, ax: Axes, width: int) -> None:
     bottom = 36 + _LETTER * max(map(width_of, turned), default=0)
     legend = ax.get_legend()
     top = 8 + (14 * -(-len(legend.get_texts()) // legend._ncols) + 4 if legend else 0)  # type: ignore[attr-defined]
-    inner = max(len(names), 3) * _ROW_HEIGHT if ax.yaxis_inverted() else HEIGHT - 44
-    inner = min(inner, 2 * _MOST_ROWS_AT_FULL_HEIGHT * _ROW_HEIGHT)
+    inner = max(len(names) * _ROW_HEIGHT, height)
     width, height = int(max(width, left + right + 110)), top + inner + bottom
     figure.set_size_inches(width / 72, height / 72)
     figure.subplots_adjust(left / width, bottom / height, 1 - right / width, 1 - top / height)

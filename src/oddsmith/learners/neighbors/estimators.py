@@ -103,13 +103,7 @@ class _KNeighbors(Estimator):
 
     def _predictions(self, queries: Array | CSR | None, *shape: int) -> Array:
         k = self._k()
-        predictions = np.empty((self.n_samples_fit_ if queries is None else queries.shape[0], *shape))
-
-        def predict(found: Neighbors) -> None:
-            predictions[found.queries] = self._combine(found, self._shares(found, k))
-
-        self._index.visit(queries, k, predict)
-        return predictions
+        return self._index.answers(queries, k, lambda found: self._combine(found, self._shares(found, k)), *shape)
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
         """The distances and row numbers of each query's neighbours, nearest first.

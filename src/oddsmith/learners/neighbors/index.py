@@ -68,6 +68,20 @@ class Index:
         self.visit(queries, k, keep, ties=False)
         return distances, rows
 
+    def answers(self, queries: Array | CSR | None, k: int, answer: Callable[[Neighbors], Array], *shape: int) -> Array:
+        """What `answer` makes of each query's neighbours and their ties, as an array of (queries, *shape)."""
+        copies: Array | slice = slice(None)
+        if isinstance(queries, np.ndarray) and _often_repeat(queries):  # then training rows do too, and many tie
+            _, firsts, copies = np.unique(_as_records(queries), return_index=True, return_inverse=True)
+            queries = queries[firsts]
+        results = np.empty((self.n_rows if queries is None else queries.shape[0], *shape))
+
+        def keep(found: Neighbors) -> None:
+            results[found.queries] = answer(found)
+
+        self.visit(queries, k, keep)
+        return results[copies]
+
     def visit(
         self, queries: Array | CSR | None, k: int, use: Callable[[Neighbors], None], *, ties: bool = True
     ) -> None:
@@ -155,6 +169,17 @@ class Index:
         if self.metric == "cosine":
             return distances**2 / 2
         return distances / self.n_columns if self.metric == "hamming" else distances
+
+
+def _as_records(rows: Array) -> Array:
+    return np.ascontiguousarray(rows).view((np.void, rows.shape[1] * rows.itemsize)).ravel()
+
+
+def _often_repeat(rows: Array) -> bool:
+    if len(rows) < 2 * BLOCK_QUERIES:
+        return False
+    sample = _as_records(rows[:: len(rows) // BLOCK_QUERIES])
+    return len(np.unique(sample)) < 0.9 * len(sample)
 
 
 def _search_tree(tree: Any, p: float, queries: Array, k: int, distances: Array, rows: Array) -> None:

@@ -45,7 +45,7 @@ def _describe(column: Column, profile: Profile | None) -> str:
         return _commonest(bin_names(profile)[:-1], shares[:-1]) if profile.levels else "Many levels, all rare"
     parts = []
     if profile.edges.size:
-        low, high = (show_value(column.kind, edge) for edge in profile.edges[[0, -1]])
+        low, *_, high = 2 * _edge_names(profile)
         span = low if low == high else f"{low} to {high}"
         parts.append(f"Mostly {span}{' bytes long' * (column.kind == 'text')}")
     if shares[-1]:
@@ -62,11 +62,19 @@ def show_value(kind: str, value: float | str) -> str:
     return Source("", "day").show(value) if kind == "date" else formats.plain(value)
 
 
+def _edge_names(profile: Profile) -> list[str]:
+    """A value that has a bin to itself ends at the very next float, which reads as the value again."""
+    edges = profile.edges.copy()
+    edges[1:] = np.where(edges[1:] == np.nextafter(edges[:-1], np.inf), edges[:-1], edges[1:])
+    if profile.kind == "number" and (gaps := np.diff(np.unique(edges))).size:
+        edges = edges.round(max(1 - math.floor(math.log10(gaps.min())), 0))  # two digits of the narrowest bin
+    return [show_value(profile.kind, edge) for edge in edges]
+
+
 def bin_names(profile: Profile) -> list[str]:
     if profile.kind == "category":
         return [*(show_value("category", level) for level in profile.levels), "(others)"]
-    edges = [show_value(profile.kind, edge) for edge in profile.edges]
-    if not edges:
+    if not (edges := _edge_names(profile)):
         return ["any value", "(missing)"]
-    inner = [low if low == high else f"{low} to {high}" for low, high in pairwise(edges)]
+    inner = [low if low == high else f"{low} to <{high}" for low, high in pairwise(edges)]
     return [f"under {edges[0]}", *inner, f"{'over' if edges[-1] in inner else 'from'} {edges[-1]}", "(missing)"]

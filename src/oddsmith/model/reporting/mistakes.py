@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oddsmith.analysis.metrics import Outcomes
-from oddsmith.core.probabilities import probabilities
+from oddsmith.core.probabilities import log_probabilities, probabilities
 from oddsmith.core.types import Array
 from oddsmith.features.words import Words
 from oddsmith.model.explain.shares import column_shares
@@ -21,7 +21,7 @@ _LONGEST_TEXT, _LONGEST_VALUE = 1200, 60  # letters
 
 
 class _Row(NamedTuple):
-    loss: float
+    badness: float  # the confidence in the wrong class, or the squared miss
     place: str
     frame: Any  # of this row alone; it has no columns if the model reads a matrix
     scores: Array
@@ -37,13 +37,16 @@ class WorstRows:
     def add(self, batch: Batch, outcomes: Outcomes) -> None:
         wrong = outcomes.predicted != outcomes.targets
         wrong = np.flatnonzero(wrong & (outcomes.targets >= 0) if len(self.model.classes) else wrong)
-        for at in wrong[np.argsort(-outcomes.losses[wrong], kind="stable")[:_MOST_MISTAKES]].tolist():
+        if len(self.model.classes):
+            badness = log_probabilities(batch.scores[wrong])[np.arange(len(wrong)), outcomes.predicted[wrong]]
+        else:
+            badness = outcomes.losses[wrong]
+        for rank in np.argsort(-badness, kind="stable")[:_MOST_MISTAKES]:
+            at = int(wrong[rank])
             place = Path(batch.table.place(int(batch.rows.source_rows[at]))).name  # a page names no folder
-            frame, scores = batch.rows.frame.slice(at, 1), batch.scores[at].copy()
-            self.rows.append(
-                _Row(outcomes.losses[at], place, frame, scores, outcomes.targets[at], outcomes.predicted[at])
-            )
-        self.rows = sorted(self.rows, key=lambda row: -row.loss)[:_MOST_MISTAKES]
+            row = place, batch.rows.frame.slice(at, 1), batch.scores[at].copy()
+            self.rows.append(_Row(badness[rank], *row, outcomes.targets[at], outcomes.predicted[at]))
+        self.rows = sorted(self.rows, key=lambda row: -row.badness)[:_MOST_MISTAKES]
 
     def mistakes(self) -> list[Mistake]:
         return [self._mistake(row) for row in self.rows]
@@ -85,7 +88,7 @@ def _opening(pieces: list[tuple[str, float]]) -> list[tuple[str, float]]:
     kept, room = [], _LONGEST_TEXT
     for piece, push in pieces:
         if len(piece) > room:
-            return [*kept, (piece[:room], push), (" …", 0.0)]
+            return [*kept, (piece[:room] if len(piece) > _LONGEST_VALUE else piece, push), (" …", 0.0)]
         kept.append((piece, push))
         room -= len(piece)
     return kept
