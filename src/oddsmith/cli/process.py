@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import signal
 import threading
 from types import FrameType
@@ -12,6 +13,7 @@ _RETRY_SECONDS = 0.02
 def prepare_process() -> None:
     gc.set_threshold(50_000)  # sweeping the objects that imports leave is otherwise a third of a short run
     atexit.register(gc.freeze)
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")  # idle threads spin for 2^20 cycles rather than 2^28
     for number in (signal.SIGINT, signal.SIGTERM):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, _unwind)
