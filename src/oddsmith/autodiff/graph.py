@@ -190,6 +190,7 @@ def _exponent_slope(g: Value, out: Value, base: Value, exponent: Value) -> Value
     return g * out * log(base + (base == 0))
 
 
+_sign = define(np.sign)
 _negative = define(np.negative, lambda g, out, x: -g)
 _absolute = define(np.absolute, lambda g, out, x: g * _sign(x))
 _add = define(np.add, lambda g, out, a, b: g, lambda g, out, a, b: g)
@@ -198,7 +199,7 @@ _multiply = define(np.multiply, lambda g, out, a, b: g * b, lambda g, out, a, b:
 _divide = define(np.divide, lambda g, out, a, b: g / b, lambda g, out, a, b: -g * out / b)
 _power = define(np.power, _base_slope, _exponent_slope)
 log = define(np.log, lambda g, out, x: g / x)
-_sign, _less, _less_equal, _equal, _not_equal = map(define, (np.sign, np.less, np.less_equal, np.equal, np.not_equal))
+_less, _less_equal, _equal, _not_equal = map(define, (np.less, np.less_equal, np.equal, np.not_equal))
 
 
 def _left_slope(g: Value, out: Value, a: Value, b: Value) -> Value:
@@ -218,7 +219,7 @@ def _flip(x: Value) -> Value:
 
 
 _dense_product = define(np.matmul, _left_slope, _right_slope)
-_sparse_product = define(operator.matmul, None, lambda g, out, sparse, x: _sparse_product(sparse.T, g))
+_sparse_product: Function = define(operator.matmul, None, lambda g, out, sparse, x: _sparse_product(sparse.T, g))
 
 
 def matmul(a: Value, b: Value) -> Value:
@@ -238,10 +239,12 @@ def _scatter(g: Array, shape: tuple[int, ...], *key: Any) -> Array:
 
 
 _index = define(lambda x, *key: x[key], lambda g, out, x, *key: _unindex(g, x.shape, *key), name="indexing")
-_unindex = define(_scatter, lambda g, out, _, shape, *key: g[key])
-reshape = define(np.reshape, lambda g, out, x, shape: reshape(g, x.shape))
-_transpose = define(np.transpose, lambda g, out, x, axes: _transpose(g, np.argsort(np.mod(axes, x.ndim or 1))))
-cast = define(np.array, lambda g, out, x, dtype: cast(g, x.dtype), name="cast")
+_unindex: Function = define(_scatter, lambda g, out, _, shape, *key: g[key])
+reshape: Function = define(np.reshape, lambda g, out, x, shape: reshape(g, x.shape))
+_transpose: Function = define(
+    np.transpose, lambda g, out, x, axes: _transpose(g, np.argsort(np.mod(axes, x.ndim or 1)))
+)
+cast: Function = define(np.array, lambda g, out, x, dtype: cast(g, x.dtype), name="cast")
 
 
 def transpose(x: Value, axes: tuple[int, ...] | None = None) -> Value:

@@ -1,16 +1,13 @@
 """A layer's weighted sums, of dense or of sparse rows. All arguments share one dtype, and a bias is one row."""
 
-import ctypes
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import get_cython_function_address
-from scipy.linalg import cython_blas
 
 from oddsmith.autodiff.compiled import FIRST_ORDER_ONLY, compiled
 from oddsmith.autodiff.graph import Value
-from oddsmith.autodiff.program import SPEED, Job, Task, call, pieces
+from oddsmith.autodiff.program import SPEED, Job, Task, pieces
+from oddsmith.autodiff.tiles import product_task
 from oddsmith.core.jit import kernel
 from oddsmith.core.types import CSR, Array
 
@@ -40,43 +37,12 @@ def _bias_slope(g: Value, *_: Value) -> Value:
     return _product(np.ones((1, len(g)), g.dtype), g)
 
 
-@cache
-def _gemm(dtype: np.dtype[Any]) -> int:
-    return get_cython_function_address(cython_blas.__name__, "sgemm" if dtype == np.float32 else "dgemm")
-
-
-def _layout(matrix: Array) -> tuple[bytes, int]:
-    """How BLAS, which counts by columns, is to read the matrix's transpose."""
-    assert matrix.flags.forc
-    return (b"N", matrix.shape[1]) if matrix.flags.c_contiguous else (b"T", matrix.shape[0])
-
-
-def _tile(out: Array, a: Array, b: Array, rows: slice, inner: slice, columns: slice) -> Task:
-    """out[rows, columns] = a[rows, inner] @ b[inner, columns]."""
-    assert a.shape[1] == len(b) and a.dtype == b.dtype == out.dtype
-    (a_order, a_stride), (b_order, b_stride), stride = _layout(a), _layout(b), out.shape[1]
-    out, a, b = out[rows, columns], a[rows, inner], b[inner, columns]
-    char, whole, real = ctypes.c_char, ctypes.c_int, ctypes.c_float if out.dtype == np.float32 else ctypes.c_double
-    given = (
-        *(char(b_order), char(a_order), whole(out.shape[1]), whole(len(out)), whole(len(b))),
-        *(real(1), b, whole(b_stride), a, whole(a_stride), real(0), out, whole(stride)),
-    )
-    addresses = tuple(x.ctypes.data if isinstance(x, np.ndarray) else ctypes.addressof(x) for x in given)
-    return Task(_multiply, (_gemm(out.dtype), addresses), holds=given)
-
-
-@kernel
-def _multiply(task: Any, turn: int) -> None:
-    gemm, addresses = task[0]
-    call(gemm, addresses)
-
-
 def _product_jobs(out: Array, a: Array, b: Array) -> list[Job]:
     """Cut along the result's longer side, as each piece reads the whole of the other."""
     cuts = pieces(max(out.shape), out.size * len(b) / DENSE_SPEED)
     if len(out) >= out.shape[1]:
-        return [[_tile(out, a, b, rows, ALL, ALL) for rows in cuts]]
-    return [[_tile(out, a, b, ALL, ALL, columns) for columns in cuts]]
+        return [[product_task(out, a, b, rows, ALL, ALL) for rows in cuts]]
+    return [[product_task(out, a, b, ALL, ALL, columns) for columns in cuts]]
 
 
 def _affine_jobs(out: Array, x: Array, weights: Array, bias: Array) -> list[Job]:
@@ -86,7 +52,7 @@ def _affine_jobs(out: Array, x: Array, weights: Array, bias: Array) -> list[Job]
     """
     cuts = pieces(len(weights), out.size * len(weights) / DENSE_SPEED) if len(weights) >= max(out.shape) else []
     parts = np.empty((max(len(cuts), 1), *out.shape), out.dtype)
-    products = [_tile(parts[piece], x, weights, ALL, inputs, ALL) for piece, inputs in enumerate(cuts)]
+    products = [product_task(parts[piece], x, weights, ALL, inputs, ALL) for piece, inputs in enumerate(cuts)]
     totals = [Task(_total, (out[rows], rows.start, parts, bias[0])) for rows in pieces(len(out), parts.size / SPEED, 1)]
     return [products, totals] if cuts else [*_product_jobs(parts[0], x, weights), totals]
 

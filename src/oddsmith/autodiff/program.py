@@ -19,7 +19,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from oddsmith.core.jit import kernel
-from oddsmith.core.threads import even_ranges, parallel_map, serial_blas, thread_count
+from oddsmith.core.threads import even_ranges, parallel_map, thread_count
 from oddsmith.core.types import Array
 
 LINE = 16  # words between counters, which keeps each on a cache line of its own
@@ -29,7 +29,9 @@ WORTH_SHARING = 4.0  # microseconds of work from which two threads beat one
 GRAIN = 100.0  # microseconds of work that a task should hold, once there are two
 
 _system = ctypes.CDLL("kernel32" if sys.platform == "win32" else None)
-_YIELD = ctypes.cast(_system["SwitchToThread" if sys.platform == "win32" else "sched_yield"], ctypes.c_void_p).value
+_YIELD: Any = ctypes.cast(
+    _system["SwitchToThread" if sys.platform == "win32" else "sched_yield"], ctypes.c_void_p
+).value
 
 
 class Task(NamedTuple):
@@ -37,7 +39,6 @@ class Task(NamedTuple):
 
     kernel: Callable[[Any, int], None]
     arguments: tuple[Any, ...]  # C-ordered arrays, ints, floats and tuples of these
-    holds: Any = None  # memory that the arguments name by its address
 
 
 Job = list[Task]  # the pieces of one operation
@@ -70,8 +71,7 @@ class Program:
         threads = min(thread_count(), self._width)
         owners = (self._places * threads).astype(np.int64)  # a thread keeps to its share of each array, and its cache
         counters = np.zeros((len(self._tasks) + 2, LINE), np.int64)
-        with serial_blas():
-            parallel_map(partial(_work, self._calls, self._ends, owners, counters, start, stop, _YIELD), range(threads))
+        parallel_map(partial(_work, self._calls, self._ends, owners, counters, start, stop, _YIELD), range(threads))
         if counters[-2, 0]:
             raise RuntimeError("A compiled kernel failed.")
 
@@ -113,7 +113,7 @@ def _pack(value: Any) -> bytes:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def call(_: Any, address: Any, words: Any) -> Any:
+def _call(_: Any, address: Any, words: Any) -> Any:
     """Call the C function at `address` with a tuple of integers or addresses."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -157,12 +157,12 @@ def _work(
                 for task in range(first, end):
                     mine = stealing or owners[task] == thread
                     if mine and _read(counters, task, 0) <= lap and _raise_to(counters, task, lap + 1) <= lap:
-                        if call(calls[task, 0], (scratch, scratch + 8, calls[task, 1], start + lap)) > 0:
+                        if _call(calls[task, 0], (scratch, scratch + 8, calls[task, 1], start + lap)) > 0:
                             _add(counters, failed, 1)
                         _add(counters, done, 1)
             spins = 0
             while _read(counters, done, 0) < lap * len(calls) + end:
                 spins += 1
                 if spins > SPINS:
-                    call(give_way, ())
+                    _call(give_way, ())
             first = end

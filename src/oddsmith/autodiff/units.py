@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from oddsmith.autodiff.compiled import FIRST_ORDER_ONLY, compiled
-from oddsmith.autodiff.graph import Value
+from oddsmith.autodiff.graph import Function, Value
 from oddsmith.autodiff.program import SPEED, Job, Task, pieces
 from oddsmith.core.elementary import sigmoids
 from oddsmith.core.jit import kernel
@@ -102,7 +102,7 @@ def _drop(task: Any, turn: int) -> None:
 
 
 # dropout(x, keys, layer, share) zeroes that share of x, as the random keys[layer] decides, and scales up the rest.
-dropout = compiled(
+dropout: Function = compiled(
     "dropout",
     _like_first,
     lambda out, x, *settings: _elementwise(_drop, (out, x), *settings),

@@ -17,7 +17,6 @@ from oddsmith.learners.mlp.batches import Rows, count_batches
 from oddsmith.learners.mlp.descent import Descent, Origin, Settings
 from oddsmith.learners.mlp.network import Network
 from oddsmith.learners.mlp.stopping import Limits, Run
-from oddsmith.optimize.curves import diagnose
 from oddsmith.optimize.schedules import SCHEDULES, Schedule, draw_seed
 from oddsmith.optimize.updates import Rule
 from oddsmith.tuning.splits import make_folds
@@ -232,7 +231,7 @@ class MLP(Estimator):
         self.loss_curve_ = [units * value for value in run.descent.curve[1:]]
         self.validation_losses_ = [units * value for value in run.validation_losses]
         self.loss_, self.best_loss_ = self.loss_curve_[-1], min(self.loss_curve_)
-        self.n_iter_, self.diagnosis_ = len(self.loss_curve_) - earlier_epochs, diagnose(run.descent.curve)
+        self.n_iter_, self.diagnosis_ = len(self.loss_curve_) - earlier_epochs, run.diagnosis()
 
     def _warn_if_unfinished(self) -> None:
         if self.diagnosis_ != "converged":

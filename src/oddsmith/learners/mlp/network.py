@@ -12,7 +12,7 @@ from oddsmith.autodiff.products import SparseRows, affine
 from oddsmith.autodiff.units import ACTIVATIONS, RELU, SIGMOID, activate
 from oddsmith.core.errors import DataError
 from oddsmith.core.inputs import is_sparse
-from oddsmith.core.threads import parallel_map, serial_blas
+from oddsmith.core.threads import parallel_map
 from oddsmith.core.types import CSR, Array
 
 CHUNK = 2048  # rows that are predicted together
@@ -98,8 +98,7 @@ class Network:
             ):
                 result[start : start + CHUNK] = units
 
-        with serial_blas():
-            parallel_map(fill, range(0, X.shape[0], CHUNK))
+        parallel_map(fill, range(0, X.shape[0], CHUNK))
         return results
 
     def scores(self, X: Array | CSR) -> Array:

@@ -3,14 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
+from statistics import fmean
 from typing import NamedTuple
 
 from oddsmith.core.progress import report
-from oddsmith.core.threads import serial_blas
+from oddsmith.core.threads import even_ranges, serial_blas
 from oddsmith.learners.mlp.batches import Rows
 from oddsmith.learners.mlp.descent import Descent, mean_loss
 from oddsmith.learners.mlp.network import Network
-from oddsmith.optimize.curves import divergence_error, has_stalled, is_diverging
+from oddsmith.optimize.curves import Diagnosis, diagnose, divergence_error, has_stalled, is_diverging
+
+STRETCHES = 12
 
 
 class Limits(NamedTuple):
@@ -31,6 +34,11 @@ class Run:
     def network(self) -> Network:
         return self.best or self.descent.network
 
+    def diagnosis(self) -> Diagnosis:
+        """Judged on the means of stretches of epochs, since batches and dropout make single epochs noisy."""
+        start, *losses = self.descent.curve
+        return diagnose([start, *(fmean(losses[slice(*ends)]) for ends in even_ranges(len(losses), STRETCHES))])
+
     def advance(self, epochs: Iterator[float], validation: Rows | None, limits: Limits, rate_name: str) -> bool:
         """Take the descent's `epochs`, within the limits. Returns whether it stopped because the loss had stalled.
 
@@ -39,7 +47,7 @@ class Run:
         descent, loss = self.descent, self.descent.settings.loss
         if validation is None:
             self.best = None
-        with serial_blas():
+        with serial_blas():  # or BLAS's threads, woken by the weights' norm, would spin through each epoch
             least = mean_loss(self.best, loss, validation) if self.best and validation else float("inf")
             watched = [least]
             for epoch, value in enumerate(islice(epochs, limits.epochs), 1):

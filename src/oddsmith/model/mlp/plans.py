@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from oddsmith.core.inputs import is_sparse
+import numpy as np
+
 from oddsmith.core.losses import Loss
 from oddsmith.core.types import CSR, Array
 from oddsmith.learners.mlp.batches import count_batches
@@ -26,9 +27,10 @@ SOLVERS = {  # each one's rule and default rate
     "sgd": ("plain", 0.003),
 }
 HORIZONS = {"constant": 1.0, "cosine": 1.0, "step": 0.2, "inverse_time": 0.1}  # as shares of the run
-BUDGET = 5.5e11  # rows times weights in the longest run
+BUDGET = 6e11  # rows times weights in the longest run
+CHEAP = 0.25  # the share of it within which a run may be lengthened, or repeated
 AMPLE_STEPS, AMPLE_EPOCHS, LEAST_STEPS, LEAST_EPOCHS = 6000, 40, 50, 3
-SPARSE_COST, UPDATE_COST = 5, 25  # of a stored value, and of updating a weight, against a dense value
+SPARSE_COST, UPDATE_COST = 5, 50  # of a stored value, and of updating a weight, against a dense value
 
 
 class Plan(NamedTuple):
@@ -54,17 +56,18 @@ def plans(X: Array | CSR, n_outputs: int, options: Options) -> Iterator[Plan]:
     batch_size = min({"gd": n_rows, "sgd": 1}.get(options.solver, options.batch_size or usual_batch), n_rows)
     steps = count_batches(n_rows, batch_size)
     affordable = int(BUDGET / _epoch_cost(X, (*hidden, n_outputs), steps))
-    lengths = [options.epochs or min(max(AMPLE_STEPS // steps, AMPLE_EPOCHS), max(affordable, LEAST_EPOCHS))]
+    ample = max(AMPLE_EPOCHS, min(AMPLE_STEPS // steps, int(CHEAP * affordable)))
+    lengths = [options.epochs or min(ample, max(affordable, LEAST_EPOCHS))]
     while (shorter := round(lengths[-1] / 3)) * steps >= LEAST_STEPS:
         lengths.append(shorter)
     longest = Plan(hidden, lengths[0], batch_size, options.rate or SOLVERS[options.solver][1], DROPOUT)
     yield from (longest._replace(epochs=epochs) for epochs in reversed(lengths))
-    if 2 * longest.epochs <= affordable:
+    if longest.epochs <= CHEAP * affordable:
         yield longest._replace(dropout=0.0)
 
 
 def _epoch_cost(X: Array | CSR, units: tuple[int, ...], steps: int) -> float:
     n_rows, n_terms = X.shape
-    values = SPARSE_COST * X.nnz if is_sparse(X) else X.size
+    values = X.size if isinstance(X, np.ndarray) else SPARSE_COST * X.nnz
     deeper = sum(inputs * outputs for inputs, outputs in pairwise(units))
     return values * units[0] + n_rows * deeper + UPDATE_COST * steps * (n_terms * units[0] + deeper)

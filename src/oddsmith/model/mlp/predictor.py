@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from oddsmith.core.inputs import is_sparse
+from oddsmith.core.threads import even_ranges
 from oddsmith.core.types import CSR, Array
 from oddsmith.data.notes import Notes
 from oddsmith.features.features import Features
@@ -25,36 +26,38 @@ class Inputs:
 
     @classmethod
     def learn(cls, values: Array | CSR) -> Self:
-        """Large terms are scaled down, but small ones only all together: a rare flag or a dim pixel should stay faint."""
+        """Large terms are scaled down, but small ones only all together: a rare flag should stay faint."""
         n_rows, n_terms = values.shape
-        terms = np.arange(n_terms)
-        if is_sparse(values):
+        if isinstance(values, np.ndarray):
+            terms, shift, counts = np.arange(n_terms), values.mean(axis=0, dtype=np.float64), np.full(n_terms, n_rows)
+            squares = np.sum([np.square(values[rows] - shift).sum(axis=0) for rows in _blocks(values)], axis=0)
+        else:
             counts = np.bincount(values.indices, minlength=n_terms)
             terms = np.sort(np.argsort(-counts, kind="stable")[:MOST_SPARSE_TERMS])
+            shift = np.zeros(len(terms))
             squares = np.bincount(values.indices, np.square(values.data, dtype=np.float64), n_terms)[terms]
-            shift, spread = np.zeros(len(terms)), np.sqrt(squares / np.maximum(counts[terms], 1))
-        else:
-            shift = values.mean(axis=0, dtype=np.float64)
-            squares = sum(
-                np.square(part - shift).sum(axis=0) for part in np.array_split(values, values.size // 2**16 + 1)
-            )
-            spread = np.sqrt(squares / n_rows)
-        factor = 1 / np.maximum(spread, 1)
+        factor = 1 / np.maximum(np.sqrt(squares / np.maximum(counts[terms], 1)), 1)
         row_length = np.sqrt(squares @ factor**2 / n_rows)
         return cls(terms, shift, factor / row_length if 1e-30 < row_length < 1 else factor)
 
-    def of(self, values: Array | CSR) -> Array | CSR:
+    def of(self, values: Any) -> Array | CSR:
+        """The network's float32 inputs, from all the terms' values."""
         if len(self.terms) < values.shape[1]:
             values = values[:, self.terms]
         if is_sparse(values) and not self.shift.any():
             scaled = np.clip(values.data * self.factor[values.indices], -FARTHEST, FARTHEST).astype(np.float32)
             return type(values)((scaled, values.indices, values.indptr), shape=values.shape)
-        inputs, height = np.empty(values.shape, np.float32), 2**16 // values.shape[1] + 1
-        for start in range(0, len(inputs), height):
-            part = values[start : start + height]
-            part = (part.toarray() if is_sparse(part) else part) - self.shift
-            inputs[start : start + height] = np.clip(part * self.factor, -FARTHEST, FARTHEST)
+        inputs = np.empty(values.shape, np.float32)
+        for rows in _blocks(values):
+            block = values[rows].toarray() if is_sparse(values) else values[rows]
+            inputs[rows] = np.clip((block - self.shift) * self.factor, -FARTHEST, FARTHEST)
         return inputs
+
+
+def _blocks(values: Array | CSR) -> list[slice]:
+    """Runs of rows whose float64 temporaries stay in cache."""
+    n_rows, n_terms = values.shape
+    return [slice(*ends) for ends in even_ranges(n_rows, n_rows * n_terms // 2**16)]
 
 
 @dataclass(frozen=True)

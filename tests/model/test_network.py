@@ -1,0 +1,110 @@
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import sparse
+
+import oddsmith
+from oddsmith.model.mlp import predictor
+
+QUICK = {"model": "mlp", "hidden": (32, 16)}
+
+
+def checkerboard(n_rows, seed=0, noise=0.0):
+    """Synthetic, with columns on very different scales."""
+    random = np.random.default_rng(seed)
+    a, b = random.uniform(-1, 1, (2, n_rows))
+    inside = (a * b > 0) ^ (random.random(n_rows) < noise)
+    return pl.DataFrame({"a": a * 1e4 + 1.7e9, "b": b * 1e-3, "label": np.where(inside, "in", "out")})
+
+
+def test_it_learns_what_a_line_cannot_and_is_calibrated(tmp_path):
+    model, unseen = oddsmith.train(checkerboard(4000, noise=0.1), **QUICK), checkerboard(4000, seed=1, noise=0.1)
+    result = model.test(unseen)
+    assert result.accuracy > 0.87 and result.calibration_error < 0.04
+    assert model.validation.log_loss == pytest.approx(result.log_loss, abs=0.05)
+    model.save(tmp_path / "network.odds")
+    assert (oddsmith.load(tmp_path / "network.odds").predict_proba(unseen) == model.predict_proba(unseen)).all()
+    assert np.isfinite(model.predict_proba({"a": [1e300], "b": [-1e300]})).all()
+
+
+def test_noise_gets_a_short_run_and_no_confidence():
+    model = oddsmith.train(checkerboard(600, noise=0.5), model="mlp")
+    assert model.summary.fit.settings["epochs"] < 20
+    assert model.test(checkerboard(2000, seed=1, noise=0.5)).log_loss < np.log(2) + 0.01
+
+
+def test_a_regression_far_from_zero():
+    x = np.random.default_rng(0).uniform(0, 6, 2000)
+    model = oddsmith.train({"x": x, "label": 1e9 + np.sin(x)}, task="regress", **QUICK)
+    assert model.predict({"x": [2.0, 5.0]}) - 1e9 == pytest.approx(np.sin([2, 5]), abs=0.03)
+
+
+def test_weights_count():
+    rows = {"c": ["u"] * 1200 + ["v"] * 1200, "label": ([0] * 600 + [1] * 600) * 2, "w": [1] * 1800 + [3] * 600}
+    model = oddsmith.train(rows, weight="w", **QUICK)
+    assert model.predict_proba({"c": ["u", "v"]})[:, 1] == pytest.approx([0.5, 0.75], abs=0.04)
+
+
+def test_text_is_read_through_its_commonest_terms(monkeypatch):
+    monkeypatch.setattr(predictor, "MOST_SPARSE_TERMS", 500)
+    random = np.random.default_rng(0)
+    topics = random.integers(3, size=900)
+    texts = [
+        f"{('cats', 'dogs', 'hens')[t]} " + " ".join(f"w{w}" for w in random.integers(900, size=8)) for t in topics
+    ]
+    model = oddsmith.train({"text": texts, "label": topics}, text="text", ngrams=1, epochs=20, **QUICK)
+    assert any("500 commonest" in note for note in model.notes)
+    assert model.predict_proba({"text": ["hens w1 w2", "cats w3 w4"]}).argmax(axis=1).tolist() == [2, 0]
+
+
+@pytest.mark.parametrize("size", [1e-6, 1e6])
+def test_libsvm_values_of_any_size(tmp_path, size):
+    points = np.random.default_rng(0).normal(size=(400, 2))
+    path = tmp_path / "rows.svm"
+    path.write_text("".join(f"{int(a * b > 0)} 3:{a * size} 90:{b * size}\n" for a, b in points))
+    assert oddsmith.train(path, epochs=60, **QUICK).test(path).accuracy > 0.93
+
+
+def test_inputs_do_not_depend_on_storage():
+    values = sparse.random_array((50, 6), density=0.4, format="csr", rng=0) * 100
+    for source in (values, values.toarray()):
+        inputs = predictor.Inputs.learn(source)
+        np.testing.assert_allclose(sparse.csr_array(inputs.of(values)).toarray(), inputs.of(values.toarray()))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"solver": "gd", "epochs": 1500, "schedule": "constant"},
+        {"solver": "sgd", "epochs": 60},
+        {"solver": "minibatch", "schedule": "step", "batch_size": 10, "epochs": 60},
+        {"solver": "momentum", "schedule": "inverse_time", "epochs": 60},
+        {"solver": "adam", "rate": 0.02, "epochs": 30},
+    ],
+    ids=lambda options: options["solver"],
+)
+def test_every_solver_learns(options):
+    model = oddsmith.train(checkerboard(300), **QUICK, **options)
+    settings = model.summary.fit.settings
+    assert settings["hidden"] == "32,16" and settings["epochs"] <= options["epochs"]
+    assert model.test(checkerboard(500, seed=1)).accuracy > 0.9
+
+
+def test_a_rate_that_diverges_is_named():
+    with pytest.raises(oddsmith.DivergenceError, match="--rate="):
+        oddsmith.train(checkerboard(300), rate=1e6, **QUICK)
+
+
+def test_too_few_rows_to_validate():
+    model = oddsmith.train({"x": [0.5, 4.5, 9.5], "label": ["a", "b", "c"]}, model="mlp")
+    assert model.validation is None and model.predict({"x": [9.0]}).tolist() == ["c"]
+
+
+def test_parts_that_do_not_fit_together_are_refused():
+    stored = oddsmith.train(checkerboard(100), epochs=1, **QUICK).predictor
+    with pytest.raises(ValueError, match="do not match the terms"):
+        replace(stored, inputs=replace(stored.inputs, terms=stored.inputs.terms + 5))
+    with pytest.raises(ValueError, match="do not make a network"):
+        replace(stored.network, weights=stored.network.weights[::-1])
