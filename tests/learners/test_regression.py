@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy.sparse import csr_array, random_array
+from scipy.sparse.linalg import lsqr
 from sklearn.linear_model import ElasticNet, Ridge
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -231,3 +232,18 @@ def test_a_large_sparse_ridge_is_tuned_on_folds():
     model = LinearRegression(C="auto").fit(X, y)
     assert model.leave_one_out_ is None
     assert 1 / 12 < model.C_ < 3 / 4  # the weights' variance over the noise's is 1 / 4
+
+
+@pytest.mark.filterwarnings("ignore::oddsmith.core.errors.CollinearityWarning")
+def test_a_small_column_still_tells_two_wide_rows_apart():
+    X, y, _ = sample(20, 150)
+    X[1] = X[0]
+    X[:, 0] = 1e-8 * (np.arange(20) == 1)
+    assert LinearRegression().fit(X, y).predict(X) == pytest.approx(y)
+
+
+def test_a_very_large_underdetermined_fit_has_the_shortest_weights():
+    X, y = random_array((6500, 20_000), density=0.001, format="csr", rng=0), sample(6500, 1)[1]
+    with pytest.warns(CollinearityWarning):
+        model = LinearRegression(fit_intercept=False).fit(X, y)
+    assert model.coef_ == pytest.approx(lsqr(X, y, atol=1e-12, btol=1e-12)[0], abs=1e-6)

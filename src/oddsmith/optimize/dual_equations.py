@@ -1,37 +1,27 @@
-"""Least squares with more columns than rows. The weights combine the rows, so the system is rows × rows."""
+"""Least squares with more columns than rows. The shortest weights combine the rows, so the system is rows × rows."""
+
+from collections.abc import Callable
 
 import numpy as np
 from scipy.linalg import lapack
 
 from oddsmith.core.losses import Squared
-from oddsmith.core.shards import Shards, add_up
-from oddsmith.core.threads import even_ranges, parallel_map
-from oddsmith.core.types import CSR, Array
-from oddsmith.optimize.factor import Centring
+from oddsmith.core.shards import Shards
+from oddsmith.core.types import Array
+from oddsmith.optimize.factor import COLLINEAR, Centring, Factor
 from oddsmith.optimize.normal_equations import Solution, relative_gap, require_finite_products
 from oddsmith.optimize.objective import Objective
+from oddsmith.optimize.row_space import row_products
 
 _MOST_REFINEMENTS = 4
-_DENSE_PIECES, _SPARSE_PIECES = 8, 16
+_LEAST_PIVOT = 1e-10
+_ITERATED_TO, _MOST_ITERATIONS = 1e-15, 2000
+
+Inverse = Callable[[Array], Array]
 
 
-def _row_products(rows: Array | CSR) -> Array:
-    if not isinstance(rows, np.ndarray):
-        columns, spans = rows.T.tocsr(), even_ranges(rows.shape[0], _SPARSE_PIECES)
-        return np.vstack(parallel_map(lambda span: (rows[slice(*span)] @ columns).toarray(), spans))
-    # Each piece has a whole result to add, so it needs many columns to be worth having.
-    count = min(2 * (rows.shape[1] // (8 * len(rows)) + 1), _DENSE_PIECES)
-    blocks = [rows[:, start:stop] for start, stop in even_ranges(rows.shape[1], count)]
-    return add_up(parallel_map(_times_transpose, blocks))
-
-
-def _times_transpose(block: Array) -> Array:
-    with np.errstate(all="ignore"):
-        return block @ block.T
-
-
-class DualEquations:
-    """(K + λ) a = t, where K holds the rows' products and t the targets, both centred and scaled by √weight."""
+class CentredRows:
+    """The rows that have weight, scaled by its square root, with the intercept's direction taken out."""
 
     def __init__(self, shards: Shards, intercept: bool) -> None:
         whole = shards.gather()
@@ -42,53 +32,104 @@ class DualEquations:
         self.roots = np.sqrt(whole.weights[present])
         self.targets = whole.targets[present]
         self.constant = self.roots / np.linalg.norm(self.roots) * intercept
+
+    def centred(self, values: Array) -> Array:
+        return values - self.constant * (self.constant @ values)
+
+    def scores(self, weights: Array) -> Array:
+        return self.matrix.product(weights[:, None])[:, 0] + self.restored @ weights
+
+    def combined(self, dual: Array) -> Array:
+        """The weights that are this combination of the rows."""
+        slopes = self.roots * self.centred(dual)
+        return self.matrix.transposed_product(slopes[:, None])[:, 0] + slopes.sum() * self.restored
+
+    def coefficients(self, weights: Array, scores: Array) -> Array:
+        """With the best intercept for them."""
+        intercept = np.average(self.targets - scores, weights=self.roots**2)
+        return self.centring.undo(np.append(weights, intercept)[:, None])[:, 0]
+
+    def iterate(self, tol: float) -> Solution:
+        """With no penalty, by LSQR, which stays in the rows' span. Only an exact fit comes out certified."""
+        from scipy.sparse.linalg import LinearOperator, lsqr
+
+        def residuals(weights: Array) -> Array:
+            return self.centred(self.roots * self.scores(weights))
+
+        operator = LinearOperator((self.matrix.n_rows, self.matrix.n_terms), residuals, self.combined, dtype=float)
+        targets = self.centred(self.roots * self.targets)
+        with np.errstate(all="ignore"):
+            require_finite_products(np.square(self.combined(targets)).sum())
+        found = lsqr(operator, targets, atol=_ITERATED_TO, btol=_ITERATED_TO, iter_lim=_MOST_ITERATIONS)
+        weights, operator_norm, scores = found[0], found[5], self.scores(found[0])
+        objective = float(np.square(targets - self.centred(self.roots * scores)).sum()) / 2
+        scale = np.linalg.norm(self.roots * self.targets) + operator_norm * np.linalg.norm(weights)
+        return Solution(
+            self.coefficients(weights, scores), objective, relative_gap(objective, objective, scale, tol), None
+        )
+
+
+class DualEquations(CentredRows):
+    """(K + λ) a = t, where K holds the rows' products and t the targets."""
+
+    def __init__(self, shards: Shards, intercept: bool) -> None:
+        super().__init__(shards, intercept)
+        self.rows = self.matrix.explicit().astype(np.float64, copy=False)
         with np.errstate(all="ignore"):
             self.kernel = self._kernel()
         require_finite_products(self.kernel.trace())
 
     def _kernel(self) -> Array:
         """K, with a large eigenvalue in the intercept's direction in place of the 0 that centring leaves."""
-        rows = self.matrix.explicit().astype(np.float64, copy=False)
-        products = _row_products(rows)
+        products = row_products(self.rows)
         if self.restored.any():
-            along = rows @ self.restored
+            along = self.rows @ self.restored
             products += along + along[:, None] + self.restored @ self.restored
         if (self.roots != 1).any():
             products *= np.outer(self.roots, self.roots)
         # Centring both sides, and adding the eigenvalue, is one update of rank 2.
         along = products @ self.constant
         overlap = self.constant @ along
-        along -= (overlap / 2 + products.trace() - overlap + 1e-300) * self.constant
+        along -= (products.trace() - overlap / 2 + 1e-300) * self.constant
         products -= np.c_[along, self.constant] @ np.array([self.constant, along])
         return products
 
-    def centred(self, values: Array) -> Array:
-        return values - np.multiply.outer(self.constant, self.constant @ values)
-
     def solve(self, l2: float, tol: float) -> Solution | None:
-        """None if the solution cannot be certified, as when rows repeat and there is no penalty."""
+        """None if the solution cannot be certified, as when the columns' scales differ so much that K loses some."""
         system = self.kernel.copy().T
         np.fill_diagonal(system, system.diagonal() + l2)
         triangle, failed = lapack.dpotrf(system, lower=True, overwrite_a=True, clean=False)
-        if failed:
-            return None
-        dual = np.zeros(len(self.roots))
-        mismatch = self.centred(self.roots * self.targets)
+
+        def inverse(values: Array) -> Array:
+            return lapack.dpotrs(triangle, values, lower=True)[0]
+
+        found = None if failed else self._refine(inverse, np.empty((len(system), 0)), l2, tol)
+        if found or l2:
+            return found
+        root, null = Factor.of_hessian(self.kernel, _LEAST_PIVOT)  # some rows repeat, or combine others
+        return self._refine(lambda values: root @ (root.T @ values), np.linalg.qr(null)[0], l2, tol)
+
+    def _refine(self, inverse: Inverse, unreachable: Array, l2: float, tol: float) -> Solution | None:
+        """No weights change the residuals along the orthonormal columns of `unreachable`."""
+        dual, targets = np.zeros(len(self.roots)), self.centred(self.roots * self.targets)
+        mismatch = targets - unreachable @ (unreachable.T @ targets)
         for _ in range(_MOST_REFINEMENTS):
-            dual = self.centred(dual + lapack.dpotrs(triangle, mismatch, lower=True)[0])
-            weights, scores = self._primal(dual)
-            misses = self.targets - scores
-            residuals = self.centred(self.roots * misses)
-            mismatch = residuals - l2 * dual  # half its square is the duality gap
-            objective = float(residuals @ residuals + l2 * np.vdot(weights, weights)) / 2
+            dual = self.centred(dual + inverse(mismatch))
+            weights = self.combined(dual)
+            scores = self.scores(weights)
+            residuals = self.centred(self.roots * (self.targets - scores))
+            unavoidable = unreachable @ (unreachable.T @ residuals)
+            mismatch = residuals - unavoidable - l2 * dual  # half its square is the duality gap
+            objective = float(residuals @ residuals + l2 * weights @ weights) / 2
             scale = np.linalg.norm(self.roots * self.targets) + np.sqrt(self.kernel.trace()) * np.linalg.norm(weights)
-            if (gap := relative_gap(float(mismatch @ mismatch) / 2, objective, scale, tol)) <= tol:
-                if self.centring.intercept:
-                    weights = np.vstack([weights, np.average(misses, weights=self.roots**2)])
-                return Solution(self.centring.undo(weights)[:, 0], objective, gap, None)
+            gap = relative_gap(float(mismatch @ mismatch) / 2, objective, scale, tol)
+            if gap <= tol and self._is_unreachable(unavoidable):
+                return Solution(self.coefficients(weights, scores), objective, gap, None)
         return None
 
-    def _primal(self, dual: Array) -> tuple[Array, Array]:
-        slopes = self.roots * dual
-        weights = self.matrix.transposed_product(slopes[:, None]) + slopes.sum() * self.restored[:, None]
-        return weights, self.matrix.product(weights)[:, 0] + self.restored @ weights
+    def _is_unreachable(self, residuals: Array) -> bool:
+        """By each column on its own scale, which K cannot judge."""
+        if not residuals.any():
+            return True
+        norms = np.sqrt((self.rows * self.rows).T @ self.roots**2) + np.abs(self.restored) * np.linalg.norm(self.roots)
+        return bool((np.abs(self.combined(residuals)) <= COLLINEAR * norms * np.linalg.norm(residuals)).all())

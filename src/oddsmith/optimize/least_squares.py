@@ -6,7 +6,7 @@ from oddsmith.core.losses import Squared
 from oddsmith.core.penalty import Penalty
 from oddsmith.core.shards import Shards
 from oddsmith.core.threads import serial_blas
-from oddsmith.optimize.dual_equations import DualEquations
+from oddsmith.optimize.dual_equations import CentredRows, DualEquations
 from oddsmith.optimize.normal_equations import NormalEquations, Solution
 from oddsmith.optimize.solve import Fit, solve
 
@@ -44,7 +44,13 @@ def least_squares(
         equations = NormalEquations(shards, l2, intercept)
         solution = equations.solve(tol)
         return LeastSquares(_as_fit(solution, tol, unique=equations.factor.null.size == 0), (equations, solution))
-    return LeastSquares(solve(shards, Squared(), penalty, intercept=intercept, tol=tol, max_iter=max_iter))
+    start, underdetermined = None, len(l2) > shards.layout.n_rows and not (l2.any() or penalty.l1.any())
+    if underdetermined:  # the general solver would stop at any one of the many optima
+        start = _as_fit(CentredRows(shards, intercept).iterate(tol), tol, unique=False)
+        if start.converged:
+            return LeastSquares(start)
+    fit = solve(shards, Squared(), penalty, intercept=intercept, tol=tol, max_iter=max_iter, start=start)
+    return LeastSquares(fit._replace(unique=fit.unique and not underdetermined))
 
 
 def _as_fit(solution: Solution, tol: float, *, unique: bool) -> Fit:
