@@ -64,6 +64,20 @@ def test_one_huge_value_does_not_fool_it(method, label, C):
     assert ExactProblem(X, y, C).true_gap(model) <= model.gap_ <= 1e-6
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_nanosecond_timestamps_are_certified(n_classes):
+    X, y, weights = random_problem(0, n_classes, badly_scaled=False, n_rows=200)
+    X[:, 0] = 1.7e18 + 1e16 * X[:, 0]
+    model = LogisticRegression().fit(X, y, weights)
+    assert ExactProblem(X, y, 1.0, weights).true_gap(model) <= model.gap_ <= 1e-6
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_wide_separable_softmax_is_certified_under_a_weak_penalty(seed):
+    X = np.random.default_rng(seed).standard_normal((8, 400))
+    assert LogisticRegression(C=1e6).fit(X, [0, 1, 2, 3, 0, 0, 0, 0]).converged_
+
+
 @pytest.mark.parametrize("n_classes", [2, 4])
 @pytest.mark.parametrize("C", [1e-4, 1.0, 1e6, np.inf])
 @pytest.mark.parametrize("n_columns", [12, 150])

@@ -45,7 +45,7 @@ def certify(
         correction -= correction[hessian.diagonal().argmax()] * (objective.n_outputs > 1)
         imbalance = np.abs(state.gradient[-1]).sum() + np.abs(pull).sum()
     cost, sums, totals = shards.sum(passes.dual_point, loss, state.model, change, correction, keep)
-    residual = state.gradient + objective.lower(sums, totals)
+    residual = state.gradient + objective.balanced(objective.lower(sums, totals))
     if objective.intercept and not np.abs(residual[-1]).sum() <= 1e-9 * imbalance + 1e-13 * state.value:
         return np.inf
     if len(free := objective.unpenalised):

@@ -46,5 +46,4 @@ class Line:
         """Reusing the last trial's scores saves half a pass. Their rounding adds up, so certificates do not."""
         point = self._direction * length
         point += self._state.point
-        model = self._objective.lift(point)
-        return self._objective.at(point, model._replace(key=(self._change.key, length)) if reuse_scores else model)
+        return self._objective.at(point, (self._change.key, length) if reuse_scores else None)

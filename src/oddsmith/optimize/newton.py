@@ -52,16 +52,18 @@ def conjugate_gradients(
         direction += preconditioned
 
 
-def _newton_step(objective: Objective, state: State, preconditioner: Preconditioner, goal: Goal) -> tuple[Step, float]:
+def _newton_step(
+    objective: Objective, state: State, preconditioner: Preconditioner, goal: Goal, thorough: bool
+) -> tuple[Step, float]:
     """A step that is as exact as is worth while, and the gap that it promises."""
-    target, free = goal.tol * state.value, len(objective.unpenalised) > 0
+    target = goal.tol * state.value
     for found in conjugate_gradients(partial(objective.hessian_product, state), preconditioner, state.gradient):
         if found.gain > target:
             if found.unsolved <= min(max(np.sqrt(found.gain / state.value), 0.1 * target / found.gain), 0.1) / 4:
                 break
         elif not goal.certified and found.unsolved < 0.01:
             return found, found.gain / state.value
-        elif not free or found.unsolved < 1e-9:
+        elif not thorough or found.unsolved < 1e-9:
             if (promise := 1.05 * found.gain + objective.residual_cost(found.residual)) <= target:
                 return found, promise / state.value
             if found.unsolved < 1e-28:
@@ -75,33 +77,44 @@ def _polished(objective: Objective, state: State, exact: Exact) -> State:
     return closer if closer.value <= state.value else state
 
 
+def _descend(objective: Objective, state: State, step: Array) -> State | None:
+    slope = float(np.vdot(state.gradient, step))
+    if not slope < 0:
+        return None
+    line = Line(objective, state, step)
+    moved = line.state_at(line.search(slope) if -slope > ROUNDING * state.value else 1.0)
+    return moved if moved.value <= state.value * (1 + ROUNDING) else None
+
+
 def newton(
     objective: Objective, state: State, goal: Goal, existence: Existence, inherited: Preconditioner | None = None
 ) -> Iterator[State]:
     """Uses a cheap preconditioner until that has cost as much as the exact Hessian would."""
     exact_cost, pass_cost = costs.of_exact_hessian(objective), costs.of_pass(objective)
-    needs_exact = len(objective.unpenalised) > 0 and exact_cost < np.inf
+    thorough = len(objective.unpenalised) > 0
+    needs_exact = thorough and exact_cost < np.inf
     spent, idle, first_value = costs.NEGLIGIBLE + pass_cost, 0, state.value
     while idle < _IDLE_STEPS:
         exact = Exact(objective, state) if needs_exact or exact_cost <= spent else None
         preconditioner = exact or inherited or preconditioners.diagonal(objective, state)
-        found, gap = _newton_step(objective, state, preconditioner, goal)
+        found, gap = _newton_step(objective, state, preconditioner, goal, thorough)
+        was_fresh = preconditioner is not inherited
         spent += found.n_products * pass_cost
         if goal.certified and gap <= goal.tol:
             gap = certify(objective, state, found.step, preconditioner, keep=0.0 if existence.proven else 0.1)
             if gap <= goal.tol:
                 existence.confirm(exact.hessian if exact else None)
                 state = _polished(objective, state, exact) if exact else state
+            thorough, inherited = True, None  # a broken promise means that the step was too rough
         if (gap == np.inf and found.gain <= min(goal.tol, 1e-8) * state.value) or state.value < 1e-6 * first_value:
             existence.require()
         yield state._replace(gap=gap)
 
         step = found.step if found.n_products else -preconditioner(state.gradient)
-        slope = float(np.vdot(state.gradient, step))
-        if not slope < 0:
+        moved = _descend(objective, state, step)
+        if moved is None and was_fresh:
             return
-        line = Line(objective, state, step)
-        last, state = state, line.state_at(line.search(slope) if -slope > ROUNDING * state.value else 1.0)
-        if not state.value <= last.value * (1 + ROUNDING):
-            return
+        if moved is None or moved.value < 0.9 * first_value:
+            inherited = None  # it no longer fits
+        last, state = state, moved or state
         idle = idle + 1 if state.value >= last.value * (1 - ROUNDING) else 0

@@ -1,6 +1,7 @@
 """The smooth objective, summed loss plus L2 penalty, as a function of one array of parameters."""
 
 import os
+from collections.abc import Hashable
 from copy import copy
 from typing import NamedTuple
 
@@ -57,10 +58,10 @@ class Objective:
         model = self.lift(point)
         return point[: self.n_terms], model.offset - self._shift(model.weights)
 
-    def lift(self, point: Array) -> Linear:
+    def lift(self, point: Array, key: Hashable = None) -> Linear:
         """From parameters to the shards' stored, centred columns."""
         stored = self._stored(point[: self.n_terms])
-        return Linear(os.urandom(8), stored, point[-1] if self.intercept else self._shift(stored))
+        return Linear(key or os.urandom(8), stored, point[-1] if self.intercept else self._shift(stored))
 
     def lift_form(self, form: Array) -> Array:
         """Like `lift`, on both sides of a symmetric matrix. The last row and column are for a column of ones."""
@@ -104,17 +105,19 @@ class Objective:
             vector -= (vector @ np.full(self.n_outputs, 1 / self.n_outputs))[:, None]
         return vector
 
-    def at(self, point: Array, model: Linear | None = None) -> State:
-        model = model or self.lift(point)
+    def at(self, point: Array, key: Hashable = None) -> State:
+        """`key` names scores that the shards already have for this point."""
+        self.balanced(point[: self.n_terms])  # or else rounding adds up where no step can undo it
+        model = self.lift(point, key)
         value, sums, totals = self.shards.sum(passes.value_and_gradient, self.loss, model)
-        pull, gradient = self.l2 * point, self.lower(sums, totals)
+        pull, gradient = self.l2 * point, self.balanced(self.lower(sums, totals))
         gradient += pull
         return State(point, model, float(value + np.vdot(pull, point) / 2), gradient)
 
     def hessian_product(self, state: State, direction: Array) -> Array:
         product = self.lower(*self.shards.sum(passes.hessian_product, self.loss, state.model, self.lift(direction)))
         product += self.l2 * direction
-        return product
+        return self.balanced(product)
 
     def residual_cost(self, residual: Array) -> float:
         """‖residual‖² / 2λ over the penalised terms: their part of the duality gap."""

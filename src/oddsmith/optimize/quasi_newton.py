@@ -57,7 +57,7 @@ class QuasiNewton:
         floor = max(self._goal.tol * (1.0 if len(objective.unpenalised) else 1e-4), ROUNDING)
         for _ in range(30 + int(min(3 * costs.of_exact_hessian(objective) / self._pass_cost, 500))):
             state = self.state
-            direction = -self.inverse(state.gradient)
+            direction = objective.balanced(-self.inverse(state.gradient))
             slope = float(np.vdot(state.gradient, direction))
             expected = -slope / 2 / state.value
             gap = self._certify(expected) if self._goal.certified else _estimate_gap(expected, values)
