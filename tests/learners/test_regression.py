@@ -242,8 +242,10 @@ def test_a_small_column_still_tells_two_wide_rows_apart():
     assert LinearRegression().fit(X, y).predict(X) == pytest.approx(y)
 
 
-def test_a_very_large_underdetermined_fit_has_the_shortest_weights():
-    X, y = random_array((6500, 20_000), density=0.001, format="csr", rng=0), sample(6500, 1)[1]
+@pytest.mark.parametrize("repeats", [0, 5])
+def test_a_very_large_underdetermined_fit_has_the_shortest_weights(repeats):
+    X = random_array((6500, 20_000), density=0.001, format="csr", rng=0)[np.r_[:6500, :repeats]]
+    y = sample(X.shape[0], 1)[1]
     with pytest.warns(CollinearityWarning):
         model = LinearRegression(fit_intercept=False).fit(X, y)
     assert model.coef_ == pytest.approx(lsqr(X, y, atol=1e-12, btol=1e-12)[0], abs=1e-6)

@@ -27,6 +27,7 @@ class CentredRows:
         whole = shards.gather()
         present = np.flatnonzero(whole.weights)
         self.matrix = whole.matrix if len(present) == len(whole.weights) else whole.matrix.take(present)
+        self.rows = self.matrix.explicit().astype(np.float64, copy=False)
         self.centring = Centring.of(Objective(shards, Squared(), np.zeros(self.matrix.n_terms), 1, intercept))
         self.restored = self.centring.centres * (not intercept)  # no intercept takes up the shards' centring
         self.roots = np.sqrt(whole.weights[present])
@@ -49,8 +50,15 @@ class CentredRows:
         intercept = np.average(self.targets - scores, weights=self.roots**2)
         return self.centring.undo(np.append(weights, intercept)[:, None])[:, 0]
 
+    def _is_unreachable(self, residuals: Array) -> bool:
+        """Whether they are at right angles to every column, each on its own scale."""
+        if not residuals.any():
+            return True
+        norms = np.sqrt((self.rows * self.rows).T @ self.roots**2) + np.abs(self.restored) * np.linalg.norm(self.roots)
+        return bool((np.abs(self.combined(residuals)) <= COLLINEAR * norms * np.linalg.norm(residuals)).all())
+
     def iterate(self, tol: float) -> Solution:
-        """With no penalty, by LSQR, which stays in the rows' span. Only an exact fit comes out certified."""
+        """With no penalty, by LSQR, which stays in the rows' span. The gap is 0 at the rounding floor, or else 1."""
         from scipy.sparse.linalg import LinearOperator, lsqr
 
         def residuals(weights: Array) -> Array:
@@ -62,11 +70,11 @@ class CentredRows:
             require_finite_products(np.square(self.combined(targets)).sum())
         found = lsqr(operator, targets, atol=_ITERATED_TO, btol=_ITERATED_TO, iter_lim=_MOST_ITERATIONS)
         weights, operator_norm, scores = found[0], found[5], self.scores(found[0])
-        objective = float(np.square(targets - self.centred(self.roots * scores)).sum()) / 2
+        misses = targets - self.centred(self.roots * scores)
+        objective = float(misses @ misses) / 2
         scale = np.linalg.norm(self.roots * self.targets) + operator_norm * np.linalg.norm(weights)
-        return Solution(
-            self.coefficients(weights, scores), objective, relative_gap(objective, objective, scale, tol), None
-        )
+        gap = 0.0 if self._is_unreachable(misses) else relative_gap(objective, objective, scale, tol)
+        return Solution(self.coefficients(weights, scores), objective, gap, None)
 
 
 class DualEquations(CentredRows):
@@ -74,7 +82,6 @@ class DualEquations(CentredRows):
 
     def __init__(self, shards: Shards, intercept: bool) -> None:
         super().__init__(shards, intercept)
-        self.rows = self.matrix.explicit().astype(np.float64, copy=False)
         with np.errstate(all="ignore"):
             self.kernel = self._kernel()
         require_finite_products(self.kernel.trace())
@@ -126,10 +133,3 @@ class DualEquations(CentredRows):
             if gap <= tol and self._is_unreachable(unavoidable):
                 return Solution(self.coefficients(weights, scores), objective, gap, None)
         return None
-
-    def _is_unreachable(self, residuals: Array) -> bool:
-        """By each column on its own scale, which K cannot judge."""
-        if not residuals.any():
-            return True
-        norms = np.sqrt((self.rows * self.rows).T @ self.roots**2) + np.abs(self.restored) * np.linalg.norm(self.roots)
-        return bool((np.abs(self.combined(residuals)) <= COLLINEAR * norms * np.linalg.norm(residuals)).all())

@@ -6,6 +6,7 @@ from oddsmith.core.losses import Squared
 from oddsmith.core.penalty import Penalty
 from oddsmith.core.shards import Shards
 from oddsmith.core.threads import serial_blas
+from oddsmith.core.types import Array
 from oddsmith.optimize.dual_equations import CentredRows, DualEquations
 from oddsmith.optimize.normal_equations import NormalEquations, Solution
 from oddsmith.optimize.solve import Fit, solve
@@ -35,22 +36,27 @@ def direct_method(shards: Shards, n_terms: int, *, needed: bool) -> type[NormalE
 def least_squares(
     shards: Shards, penalty: Penalty, *, intercept: bool = True, tol: float = 1e-6, max_iter: int = 1000
 ) -> LeastSquares:
-    l2 = penalty.l2
-    method = None if penalty.l1.any() else direct_method(shards, len(l2), needed=not l2.all())
-    uniform = (l2 == l2[0]).all()
+    l2, start = penalty.l2, None
+    underdetermined = len(l2) > shards.layout.n_rows and not (l2.any() or penalty.l1.any())
+    if underdetermined and direct_method(shards, len(l2), needed=False) is None:
+        start = _as_fit(CentredRows(shards, intercept).iterate(tol), tol, unique=False)
+        if start.converged:
+            return LeastSquares(start)
+    if not penalty.l1.any() and (found := _directly(shards, l2, intercept, tol)):
+        return found
+    fit = solve(shards, Squared(), penalty, intercept=intercept, tol=tol, max_iter=max_iter, start=start)
+    return LeastSquares(fit._replace(unique=fit.unique and not underdetermined))
+
+
+def _directly(shards: Shards, l2: Array, intercept: bool, tol: float) -> LeastSquares | None:
+    method, uniform = direct_method(shards, len(l2), needed=not l2.all()), (l2 == l2[0]).all()
     if method is DualEquations and uniform and (solution := DualEquations(shards, intercept).solve(l2[0], tol)):
         return LeastSquares(_as_fit(solution, tol, unique=l2[0] > 0))
     if method is NormalEquations or (method and not l2.all() and shards.layout.n_columns <= _LARGEST_SYSTEM):
         equations = NormalEquations(shards, l2, intercept)
         solution = equations.solve(tol)
         return LeastSquares(_as_fit(solution, tol, unique=equations.factor.null.size == 0), (equations, solution))
-    start, underdetermined = None, len(l2) > shards.layout.n_rows and not (l2.any() or penalty.l1.any())
-    if underdetermined:  # the general solver would stop at any one of the many optima
-        start = _as_fit(CentredRows(shards, intercept).iterate(tol), tol, unique=False)
-        if start.converged:
-            return LeastSquares(start)
-    fit = solve(shards, Squared(), penalty, intercept=intercept, tol=tol, max_iter=max_iter, start=start)
-    return LeastSquares(fit._replace(unique=fit.unique and not underdetermined))
+    return None
 
 
 def _as_fit(solution: Solution, tol: float, *, unique: bool) -> Fit:
