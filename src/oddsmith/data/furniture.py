@@ -59,7 +59,7 @@ def _sums_what_is_above(column: pl.Series) -> bool:
     values = column.str.strip_chars().cast(pl.Float64, strict=False).to_numpy()
     above = values[:-1][np.isfinite(values[:-1])]
     with np.errstate(over="ignore"):
-        return np.count_nonzero(above) >= 5 and math.isclose(above.sum(), values[-1], rel_tol=1e-5)
+        return int(np.count_nonzero(above)) >= 5 and math.isclose(above.sum(), values[-1], rel_tol=1e-5)
 
 
 def _ends_in_totals(table: Table) -> bool:
