@@ -23,6 +23,7 @@ import sys, joblib, pandas as pd
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegressionCV
+from sklearn.model_selection import StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 X = pd.read_csv(sys.argv[1]).drop(columns=sys.argv[3:])
@@ -31,7 +32,8 @@ numbers = make_pipeline(SimpleImputer(strategy="median", add_indicator=True), St
 columns = make_column_transformer(
     (numbers, make_column_selector(dtype_include="number")), remainder=OneHotEncoder(handle_unknown="ignore")
 )
-search = LogisticRegressionCV(Cs=10, cv=5, solver="newton-cholesky", scoring="neg_log_loss")
+folds = StratifiedKFold(5, shuffle=True, random_state=0)
+search = LogisticRegressionCV(Cs=10, cv=folds, solver="newton-cholesky", scoring="neg_log_loss")
 joblib.dump(make_pipeline(columns, search).fit(X, y), sys.argv[2])
 """
 

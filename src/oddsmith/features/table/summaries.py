@@ -46,7 +46,7 @@ class NumberSummary:
 
     @cached_property
     def mean(self) -> float:
-        return float(np.clip(self.values @ (self.counts / self.counts.sum()), *self.span))
+        return float(np.clip(np.sum(self.values * (self.counts / self.counts.sum())), *self.span))
 
     def spread(self, centre: float) -> float:
         """The root mean square distance from `centre`, or 1 if there is none."""
