@@ -110,6 +110,7 @@ def epochs():
 
 
 def other_shapes():
+    yield _race("Fashion-MNIST", *datasets.images("fashion-mnist", dtype=np.float32), (256, 128), 128)
     X, y = datasets.gaussian(200_000, 50, classes=5)
     yield _race("200,000 synthetic rows", X.astype(np.float32), y, (64, 64), 32)
     yield _race("20,000 synthetic rows", X[:20_000].astype(np.float32), y[:20_000], (1024, 1024), 512)

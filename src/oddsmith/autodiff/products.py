@@ -12,6 +12,7 @@ from oddsmith.core.jit import kernel
 from oddsmith.core.types import CSR, Array
 
 DENSE_SPEED, SPARSE_SPEED = 100_000, 10_000  # multiplications per microsecond, roughly
+THINNEST = 256  # a thinner piece would spend too long on reading the operand that all pieces share
 ALL = slice(None)
 
 
@@ -39,7 +40,7 @@ def _bias_slope(g: Value, *_: Value) -> Value:
 
 def _product_jobs(out: Array, a: Array, b: Array) -> list[Job]:
     """Cut along the result's longer side, as each piece reads the whole of the other."""
-    cuts = pieces(max(out.shape), out.size * len(b) / DENSE_SPEED)
+    cuts = pieces(max(out.shape), out.size * len(b) / DENSE_SPEED, least=THINNEST)
     if len(out) >= out.shape[1]:
         return [[product_task(out, a, b, rows, ALL, ALL) for rows in cuts]]
     return [[product_task(out, a, b, ALL, ALL, columns) for columns in cuts]]
@@ -50,14 +51,15 @@ def _affine_jobs(out: Array, x: Array, weights: Array, bias: Array) -> list[Job]
 
     The weights' gradient and update are cut the same way, so each weight stays in one core's cache for good.
     """
-    cuts = pieces(len(weights), out.size * len(weights) / DENSE_SPEED) if len(weights) >= max(out.shape) else []
+    duration = out.size * len(weights) / DENSE_SPEED
+    cuts = pieces(len(weights), duration, least=2 * THINNEST) if len(weights) >= max(out.shape) else []
     parts = np.empty((max(len(cuts), 1), *out.shape), out.dtype)
     products = [product_task(parts[piece], x, weights, ALL, inputs, ALL) for piece, inputs in enumerate(cuts)]
     totals = [Task(_total, (out[rows], rows.start, parts, bias[0])) for rows in pieces(len(out), parts.size / SPEED, 1)]
     return [products, totals] if cuts else [*_product_jobs(parts[0], x, weights), totals]
 
 
-@kernel
+@kernel(borrow=True)
 def _total(task: Any, turn: int) -> None:
     out, first, parts, bias = task[0]
     for row in range(len(out)):
@@ -104,7 +106,7 @@ def _add_rows(task: Any, turn: int) -> None:
 
 
 def _transposed_jobs(out: Array, g: Array, height: int, *rows: Array) -> list[Job]:
-    cuts = pieces(height, (len(rows[-1]) + height) * out.shape[1] / SPARSE_SPEED)
+    cuts = pieces(height, (len(rows[-1]) + height) * out.shape[1] / SPARSE_SPEED, least=height // 8)
     return [[Task(_scatter_rows, (out[part], part.start, g, *rows)) for part in cuts]]
 
 

@@ -44,10 +44,13 @@ class Task(NamedTuple):
 Job = list[Task]  # the pieces of one operation
 
 
-def pieces(length: int, microseconds: float, multiple: int = 16) -> list[slice]:
-    """Cut `range(length)`, at multiples, into as many pieces as work of about that duration repays."""
+def pieces(length: int, microseconds: float, multiple: int = 16, least: int = 1) -> list[slice]:
+    """Cut `range(length)`, at multiples, into as many pieces as work of about that duration repays.
+
+    More than two are made only if each is at least `least` long.
+    """
     count = 1 if microseconds < WORTH_SHARING else 2
-    while microseconds >= 2 * count * GRAIN:
+    while microseconds >= 2 * count * GRAIN and length >= 2 * count * least:
         count *= 2
     ranges = even_ranges(-(-length // multiple), count)
     return [slice(start * multiple, min(stop * multiple, length)) for start, stop in ranges]

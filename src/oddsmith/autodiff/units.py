@@ -40,7 +40,7 @@ def _elementwise(function: Callable[[Any, int], None], arrays: tuple[Array, ...]
     return [[Task(function, (cut.start, *(array.reshape(-1)[cut] for array in arrays), *settings)) for cut in cuts]]
 
 
-@kernel
+@kernel(borrow=True)
 def _fire(task: Any, turn: int) -> None:
     _, out, sums, kind = task[0]
     zero = out.dtype.type(0)
@@ -57,7 +57,7 @@ def _fire(task: Any, turn: int) -> None:
             out[i] = (0.0 if z < -SATURATED else stretch * sigmoids(z)[0]) - lowering
 
 
-@kernel
+@kernel(borrow=True)
 def _pass_back(task: Any, turn: int) -> None:
     _, out, g, fired, kind = task[0]
     zero, one = out.dtype.type(0), out.dtype.type(1)
@@ -88,7 +88,7 @@ _activate = compiled(
 )
 
 
-@kernel
+@kernel(borrow=True)
 def _drop(task: Any, turn: int) -> None:
     """Each unit's fate is a hash of its position and the key, so the backward pass needs no stored mask."""
     first, out, x, keys, layer, share = task[0]

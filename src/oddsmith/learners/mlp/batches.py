@@ -68,7 +68,7 @@ def _sparse_buffers(X: CSR, picks: Array, dtype: Any) -> tuple[tuple[Array, ...]
     return batch, [Task(_gather_sparse, (*batch, *SparseRows.of(X, dtype), picks))]
 
 
-@kernel
+@kernel(borrow=True)
 def _gather_labels(task: Any, turn: int) -> None:
     picks, shares, all_keys, all_targets, targets, weights, keys = task[0]
     for row in range(len(targets)):
@@ -77,7 +77,7 @@ def _gather_labels(task: Any, turn: int) -> None:
         keys[layer] = all_keys[turn, layer]
 
 
-@kernel
+@kernel(borrow=True)
 def _gather_dense(task: Any, turn: int) -> None:
     batch, X, picks, start, stop = task[0]
     for row in range(len(batch)):
@@ -86,7 +86,7 @@ def _gather_dense(task: Any, turn: int) -> None:
             copy[column] = source[column]
 
 
-@kernel
+@kernel(borrow=True)
 def _gather_sparse(task: Any, turn: int) -> None:
     starts, columns, values, all_starts, all_columns, all_values, picks = task[0]
     filled = 0
