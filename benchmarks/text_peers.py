@@ -23,12 +23,13 @@ def sklearn_predict(model: str, data: str, predictions: str) -> None:
     pd.DataFrame(pipeline.predict_proba(pd.read_csv(data)["text"]), columns=pipeline.classes_).to_csv(predictions)
 
 
-def fasttext_train(data: str, model: str) -> None:
+def fasttext_train(data: str, model: str, dim: str = "100", rate: str = "0.1") -> None:
     import os
 
     import fasttext
 
-    fasttext.train_supervised(data, dim=10, lr=0.5, wordNgrams=2, thread=os.cpu_count(), verbose=0).save_model(model)
+    settings = {"dim": int(dim), "lr": float(rate), "wordNgrams": 2, "thread": os.cpu_count(), "verbose": 0}
+    fasttext.train_supervised(data, **settings).save_model(model)
 
 
 def vowpal_wabbit_train(data: str, model: str) -> None:

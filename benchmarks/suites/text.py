@@ -90,43 +90,74 @@ def accuracy() -> Iterator[Figure]:
         )
 
 
-def _tokenised_files(folder: Path) -> tuple[Path, Path]:
+def _tokenised_files(folder: Path, part: str) -> tuple[Path, Path]:
     """IMDb for fastText and for Vowpal Wabbit. Both need it shuffled and tokenised, which is not timed."""
-    reviews, labels = texts()
+    reviews, labels = texts("imdb", part)
     order = np.random.default_rng(0).permutation(len(reviews))
     rows = [(labels[row], " ".join(re.findall(r"[\w']+|[^\w\s:|]", reviews[row].lower()))) for row in order]
-    (folder / "imdb.txt").write_text("".join(f"__label__{label} {words}\n" for label, words in rows))
-    (folder / "imdb.vw").write_text("".join(f"{2 * label - 1} | {words}\n" for label, words in rows))
-    return folder / "imdb.txt", folder / "imdb.vw"
+    (folder / f"{part}.txt").write_text("".join(f"__label__{label} {words}\n" for label, words in rows))
+    (folder / f"{part}.vw").write_text("".join(f"{2 * label - 1} | {words}\n" for label, words in rows))
+    return folder / f"{part}.txt", folder / f"{part}.vw"
+
+
+def _our_result(model: Path) -> str:
+    accuracy = oddsmith.load(model).test(public("imdb/test.csv.gz")).accuracy
+    return f"accuracy {accuracy:.1%}, model file {model.stat().st_size / 1e6:.0f} MB"
+
+
+def _sklearn_accuracy(predictions: Path) -> float:
+    return np.mean((pl.read_csv(predictions)["pos"].to_numpy() > 0.5) == texts("imdb", "test")[1])
+
+
+def _fasttext_accuracy(model: Path, test: Path) -> float:
+    import fasttext
+
+    return fasttext.load_model(str(model)).test(str(test))[1]
+
+
+def _vowpal_wabbit_accuracy(model: Path, test: Path) -> float:
+    import vowpalwabbit
+
+    run = vowpalwabbit.Workspace(arg_list=["--testonly", "--binary", "--quiet", "-i", str(model), "--data", str(test)])
+    return 1 - run.get_sum_loss() / run.get_weighted_examples()
 
 
 def whole_process() -> Iterator[Race]:
     training, test = public("imdb/train.csv.gz"), public("imdb/test.csv.gz")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        ours, pickled, predictions = folder / "imdb.odds", folder / "imdb.pickle", folder / "predictions.csv"
-        for_fasttext, for_vowpal_wabbit = _tokenised_files(folder)
+        ours, bigrams, pickled, theirs = (folder / name for name in ("a.odds", "b.odds", "pickle", "model"))
+        (fasttext_rows, vw_rows), (fasttext_test, vw_test) = (_tokenised_files(folder, p) for p in ("train", "test"))
         yield Race(
             "IMDb, `train` with default options, tuning included",
             (*ODDSMITH, "train", training, "-o", ours),
             {
                 "scikit-learn, untuned": (*PEER, "sklearn_train", training, pickled),
-                "fastText, untuned": (*PEER, "fasttext_train", for_fasttext, folder / "imdb.bin"),
+                "fastText with bigrams": (*PEER, "fasttext_train", fasttext_rows, theirs),
             },
             target=2,
-            note=lambda: f"model file {ours.stat().st_size / 1e6:.0f} MB",
+            note=lambda: f"{_our_result(ours)}; fastText {_fasttext_accuracy(theirs, fasttext_test):.1%}",
+        )
+        yield Race(
+            "The same, beside fastText set for speed",
+            (*ODDSMITH, "train", training, "-o", ours),
+            {"fastText, `-dim 10 -lr 0.5`": (*PEER, "fasttext_train", fasttext_rows, theirs, "10", "0.5")},
+            note=lambda: f"fastText's accuracy {_fasttext_accuracy(theirs, fasttext_test):.1%}",
+            warm_up=False,
         )
         yield Race(
             "IMDb, `train --ngrams 2 --C 10`",
-            (*ODDSMITH, "train", training, "--ngrams", "2", "--C", "10", "-o", folder / "bigrams.odds"),
-            {"Vowpal Wabbit, 5 passes": (*PEER, "vowpal_wabbit_train", for_vowpal_wabbit, folder / "imdb.model")},
+            (*ODDSMITH, "train", training, "--ngrams", "2", "--C", "10", "-o", bigrams),
+            {"Vowpal Wabbit, 5 passes": (*PEER, "vowpal_wabbit_train", vw_rows, theirs)},
             target=1,
+            note=lambda: f"{_our_result(bigrams)}; Vowpal Wabbit {_vowpal_wabbit_accuracy(theirs, vw_test):.1%}",
         )
         yield Race(
             "IMDb, `predict` on 25,000 reviews",
-            (*ODDSMITH, "predict", ours, test, "-o", predictions),
-            {"scikit-learn": (*PEER, "sklearn_predict", pickled, test, predictions)},
+            (*ODDSMITH, "predict", ours, test, "-o", folder / "ours.csv"),
+            {"scikit-learn": (*PEER, "sklearn_predict", pickled, test, folder / "theirs.csv")},
             target=5,
+            note=lambda: f"scikit-learn's accuracy {_sklearn_accuracy(folder / 'theirs.csv'):.1%}",
         )
 
 

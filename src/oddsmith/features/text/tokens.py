@@ -123,7 +123,8 @@ def as_texts(texts: Any) -> Texts:
         return [text or b"" for text in texts.cast(pl.Binary).to_list()]  # spares decoding, and encoding again
     if isinstance(texts, str | bytes):
         raise DataError("Iterable over raw text documents expected, string object received. Pass [text] for one text.")
-    if len(shape := getattr(texts, "shape", ())) == 2:
+    shape: tuple[int, ...] = getattr(texts, "shape", ())
+    if len(shape) == 2:
         if shape[1] != 1:
             raise DataError(f"Expected one column of texts, but the shape is {shape}. Select the column.")
         texts = np.asarray(texts)[:, 0]
