@@ -2,12 +2,13 @@
 
 import faiss
 import numpy as np
+import polars as pl
 from sklearn import neighbors as sklearn_neighbors
 from sklearnex import neighbors as intel_neighbors
 
 from benchmarks import datasets
-from benchmarks.harness import Race
-from oddsmith import KNeighborsClassifier
+from benchmarks.harness import Figure, Race
+from oddsmith import KNeighborsClassifier, train
 
 FAISS_METRICS = {"euclidean": faiss.METRIC_L2, "manhattan": faiss.METRIC_L1}
 
@@ -72,4 +73,16 @@ def small():
     yield Race("One query, 5,000 × 20", lambda: ours.kneighbors(query), peers, 2, calls=200)
 
 
-CASES = [mnist, fashion, synthetic, text, small]
+def accuracy():
+    digits = [datasets.public(f"mnist/{name}-ubyte.gz") for name in ("train-images-idx3", "train-labels-idx1")]
+    letters = pl.read_csv(datasets.public("letter/letter-recognition.data"), has_header=False)
+    for name, training, label, testing, target in (
+        ("MNIST", digits[0], str(digits[1]), datasets.public("mnist/t10k-images-idx3-ubyte.gz"), 0.97),
+        ("letter", letters[:16_000], letters.columns[0], letters[16_000:], 0.95),
+    ):
+        result = train(training, label, model="knn").test(testing)
+        figures = f"accuracy {result.accuracy:.2%} (target {target:.1%}), log loss {result.log_loss:.3f}"
+        yield Figure(f"`train --model knn`, {name}", figures)
+
+
+CASES = [mnist, fashion, synthetic, text, small, accuracy]

@@ -69,7 +69,7 @@ def test_the_tree_gives_the_votes_of_a_scan(metric):
     random = np.random.default_rng(2)
     X, y = random.integers(0, 30, (4000, 2)) + 0.0, random.integers(0, 3, 4000)
     model = KNeighborsClassifier(4, metric=metric).fit(X, y)
-    together = model.predict_proba(X[:600] + 0.5)
+    together = model.predict_proba(X + 0.5)
     assert model._index._built[0] == "tree"
     alone = KNeighborsClassifier(4, metric=metric).fit(X, y).predict_proba(X[:10] + 0.5)
     np.testing.assert_allclose(together[:10], alone, rtol=1e-14)

@@ -104,8 +104,8 @@ def _draw_numbers(ax: Axes | None, curve: EffectCurve, effects: Array, margins: 
         ax.text(0.01, 0.99, note, transform=ax.transAxes, va="top", **_SMALL)
         ax.set_ylim(top=ax.get_ylim()[1] + 0.08 * np.ptp(ax.get_ylim()))
     if curve.kind == "date":
-        ax.xaxis.set_major_locator(dates := AutoDateLocator(minticks=2, maxticks=6))
-        ax.xaxis.set_major_formatter(ConciseDateFormatter(dates))
+        ax.xaxis.set_major_locator(dates := AutoDateLocator(minticks=2, maxticks=6))  # type: ignore[no-untyped-call]
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(dates))  # type: ignore[no-untyped-call]
     return ax, handles
 
 

@@ -25,7 +25,8 @@ def decision_boundary(model: Any, X: Any, y: ArrayLike, ax: Axes | None = None, 
     if points.shape[1] != 2:
         raise DataError(f"A boundary is drawn over two features, but X has {points.shape[1]}. Fit a model to two.")
     classes, codes = as_classes(y, len(points))
-    ax = prepare(ax, *(("x₁", "x₂") if names is None else names), grid="")
+    x_name, y_name = ("x₁", "x₂") if names is None else names
+    ax = prepare(ax, x_name, y_name, grid="")
     margin = 0.12 * np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1.0)
     low, high = points.min(axis=0) - margin, points.max(axis=0) + margin
     across, up = np.meshgrid(*np.linspace(low, high, _GRID).T)
@@ -40,7 +41,9 @@ def decision_boundary(model: Any, X: Any, y: ArrayLike, ax: Axes | None = None, 
             ax.contour(across, up, region, [0.5], colors=MUTED, linewidths=0.7)
         style: dict[str, Any] = {"marker": MARKERS[code % len(MARKERS)], "edgecolors": "white", "linewidths": 0.4}
         size = 60 if len(points) < 20 else 16
-        handles.append(ax.scatter(*points[codes == code].T, size, color=colour(code), zorder=3, **style))
+        handles.append(
+            ax.scatter(points[codes == code, 0], points[codes == code, 1], size, color=colour(code), zorder=3, **style)
+        )
     if np.shape(getattr(model, "coef_", ())) == (1, 2) and model.coef_.any():
         _draw_weight_vector(ax, model.coef_[0], float(np.ravel(model.intercept_)[0]), low, high)
     if 1 / 3 < (high - low)[0] / (high - low)[1] < 3:  # then right angles look right

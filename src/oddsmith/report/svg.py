@@ -47,9 +47,9 @@ def _fit(figure: Figure, ax: Axes, width: int, height: int) -> None:
     legend = ax.get_legend()
     top = 8 + (14 * -(-len(legend.get_texts()) // legend._ncols) + 4 if legend else 0)  # type: ignore[attr-defined]
     inner = max(len(names) * _ROW_HEIGHT, height)
-    width, height = int(max(width, left + right + 110)), top + inner + bottom
-    figure.set_size_inches(width / 72, height / 72)
-    figure.subplots_adjust(left / width, bottom / height, 1 - right / width, 1 - top / height)
+    across, down = max(width, left + right + 110), top + inner + bottom
+    figure.set_size_inches(across / 72, down / 72)
+    figure.subplots_adjust(left / across, bottom / down, 1 - right / across, 1 - top / down)
 
 
 def _inline(document: str, description: str) -> Markup:

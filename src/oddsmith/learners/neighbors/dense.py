@@ -43,7 +43,7 @@ def _distance(X: Array, row: int, queries: Array, query: int, p: float) -> float
         for column in range(n_columns):
             total += X[row, column] != queries[query, column]
         return total
-    largest_bits = 0  # magnitudes are ordered as their bits are, and a maximum of integers vectorises
+    largest_bits: Any = 0  # magnitudes are ordered as their bits are, and a maximum of integers vectorises
     for column in range(n_columns):
         largest_bits = max(largest_bits, np.float64(abs(X[row, column] - queries[query, column])).view(np.int64))
     largest = float(np.int64(largest_bits).view(np.float64))
@@ -131,7 +131,7 @@ def sift(
             for slot in range(QUERIES if found else 0):
                 query, bits = first + slot, passed[slot]
                 while bits:
-                    lane = np.int64(trailing_zeros(bits))
+                    lane: Any = np.int64(trailing_zeros(bits))
                     bits &= bits - np.uint64(1)
                     row, bound = panel * LANES + lane, bounds[slot, lane]
                     if row >= len(X) or bound > limits[query]:

@@ -37,9 +37,9 @@ class Neighbors(NamedTuple):
 
 
 class Index:
-    """Rows to search. What speeds a search up is built once enough queries have come to repay it."""
+    """An array or CSR of rows to search. Aids to the search are built once enough queries have come to repay them."""
 
-    def __init__(self, X: Array | CSR, metric: str = "euclidean", p: float = 2.0) -> None:
+    def __init__(self, X: Any, metric: str = "euclidean", p: float = 2.0) -> None:
         self.metric = ALIASES.get(metric, metric) if isinstance(metric, str) else metric
         if self.metric not in tuple(POWERS):
             raise OptionError(f"metric must be one of {', '.join(POWERS)}, not {metric!r}.")
@@ -156,7 +156,7 @@ class Index:
 
     def _points(self, queries: Array | CSR | None, numbers: Array) -> Array | CSR:
         """These queries, in the form in which the rows are kept."""
-        points = (self.X if queries is None else queries)[numbers]
+        points: Any = (self.X if queries is None else queries)[numbers]
         if self.sparse and not is_sparse(points):
             points = type(self.X)(points)
         elif is_sparse(points) and not self.sparse:
@@ -200,7 +200,7 @@ def _require_finite(distances: Array) -> None:
         raise DataError("The distances between rows are too large for float64. Scale the columns down.")
 
 
-def _unit_rows(X: Array | CSR, blank_axis: int) -> Array | CSR:
+def _unit_rows(X: Any, blank_axis: int) -> Array | CSR:
     """Rows of length 1. A row of zeros points along one of two added axes, at cosine distance 1 from every other."""
     blanks = np.zeros((X.shape[0], 2))
     if is_sparse(X):

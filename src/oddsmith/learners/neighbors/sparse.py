@@ -59,7 +59,7 @@ def _distance(X: Parts, row: int, queries: Parts, query: int, p: float) -> float
 def _add_overlaps(by_column: Parts, column: int, value: float, p: float, overlaps: Array) -> None:
     """The sizes count this column once for each side. Where both have it, only their difference should count."""
     starts, rows, values = by_column
-    entries = range(starts[column], starts[column + 1])
+    entries = range(starts[column], starts[np.int64(column) + 1])
     if p == 2.0:
         for entry in entries:
             overlaps[rows[entry]] += 2.0 * value * values[entry]
@@ -89,7 +89,7 @@ def _search(
     for query in range(len(query_sizes)):
         overlaps[:] = 0.0
         for entry in range(starts[query], starts[query + 1]):
-            _add_overlaps(by_column, np.int64(columns[entry]), values[entry], p, overlaps)
+            _add_overlaps(by_column, columns[entry], values[entry], p, overlaps)
         length, limit = 0, math.inf
         for row in range(len(sizes)):
             size = sizes[row] + query_sizes[query]

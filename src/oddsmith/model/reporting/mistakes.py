@@ -85,7 +85,8 @@ class WorstRows:
 
 
 def _opening(pieces: list[tuple[str, float]]) -> list[tuple[str, float]]:
-    kept, room = [], _LONGEST_TEXT
+    kept: list[tuple[str, float]] = []
+    room = _LONGEST_TEXT
     for piece, push in pieces:
         if len(piece) > room:
             return [*kept, (piece[:room] if len(piece) > _LONGEST_VALUE else piece, push), (" …", 0.0)]
