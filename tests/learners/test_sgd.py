@@ -16,7 +16,15 @@ from oddsmith import (
     SGDRegressor,
     set_threads,
 )
+from oddsmith.core.losses import Logistic
+from oddsmith.core.matrix import Matrix
+from oddsmith.core.shards import Shard
+from oddsmith.optimize.descent.objective import MeanObjective
+from oddsmith.optimize.descent.run import Run, Settings
+from oddsmith.optimize.descent.stepper import FULL_BATCH
+from oddsmith.optimize.driver import minimise
 from oddsmith.optimize.schedules import epoch_order
+from oddsmith.optimize.updates import Rule
 
 K = np.arange(60)
 WAVES = np.c_[np.sin(K), np.cos(3 * K)]
@@ -323,3 +331,20 @@ def stochastic(estimator):
 @parametrize_with_checks([SGDClassifier(), SGDRegressor()], expected_failed_checks=stochastic)
 def test_scikit_learn_protocol(estimator, check):
     check(estimator)
+
+
+def test_adam_on_wide_rows_stays_near_the_textbook():
+    X, y = make(400, 1500, density=0.004)
+    model = SGDClassifier(solver="adam", eta0=0.01, alpha=1e-3, batch_size=10, max_iter=3, tol=None)
+    expected = textbook(X, y, np.ones(400), model.fit(sparse.csr_array(X), y))[:-1, 0]
+    assert np.linalg.norm(model.coef_[0] - expected) < 0.1 * np.linalg.norm(expected)
+
+
+def test_an_epoch_can_run_over_many_shards():
+    X, y = make(3000, 5)
+    shards = [Shard(Matrix.of(X[k::7]), y[k::7].astype(float), np.ones(len(y[k::7]))) for k in range(7)]
+    best = objective(LogisticRegression(C=1 / 0.3, tol=1e-10).fit(X, y), X, y, 1e-4)
+    for batch_size, tolerance in ((100, 1e-3), (FULL_BATCH, 1e-9)):
+        run = Run(Settings(MeanObjective(Logistic(), 1, 1e-4, 0.0), Rule.of("plain"), batch_size), shards)
+        result = minimise(run.epochs(shards, None, 5), tol=0, max_iter=30)
+        assert result.state.value == pytest.approx(best, rel=tolerance)

@@ -20,12 +20,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 @overload
 def kernel(function: Function, /) -> Function: ...
 @overload
-def kernel(*, reorder: bool = False, inline: bool = False) -> Callable[[Function], Function]: ...
-def kernel(function: Any = None, /, *, reorder: bool = False, inline: bool = False) -> Any:
+def kernel(*, reorder: bool = False, inline: bool = False, borrow: bool = False) -> Callable[[Function], Function]: ...
+def kernel(function: Any = None, /, *, reorder: bool = False, inline: bool = False, borrow: bool = False) -> Any:
     """Compile a serial function on first use, without the GIL, and keep the result on disk.
 
     `reorder` lets sums be regrouped, which vectorises them; NaN and infinity keep their meaning. Leave it off where
     the order of operations matters. `inline` is for small helpers that are called inside vectorised loops.
+    `borrow` drops the counting of references to arrays, for a kernel that makes none and is called for every row.
     """
     options = {
         "nogil": True,
@@ -33,6 +34,7 @@ def kernel(function: Any = None, /, *, reorder: bool = False, inline: bool = Fal
         "fastmath": {"reassoc", "contract"} if reorder else False,
         "forceinline": inline,
         "no_cfunc_wrapper": True,
+        "_nrt": not borrow,
     }
 
     def decorate(function: Function) -> Function:

@@ -53,18 +53,24 @@ class Perceptron(StreamClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         resume = self.warm_start and hasattr(self, "_run")
-        return self._learn([self._all_rows(X, y, sample_weight, resume)], resume, self.max_iter)
+        return self._learn([self._all_rows(X, y, sample_weight, resume)], self._n_outputs, resume, self.max_iter)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """One epoch on these rows. The first call must list all the `classes`."""
         resume = hasattr(self, "_run")
-        return self._learn([self._chunk(X, y, classes, sample_weight, resume)], resume, 1)
+        return self._learn([self._chunk(X, y, classes, sample_weight, resume)], self._n_outputs, resume, 1)
 
-    def _learn(self, shards: Sequence[Shard], resume: bool, max_iter: int) -> Self:
+    def fit_shards(self, shards: Sequence[Shard], n_outputs: int) -> Self:
+        """Fit to rows that are checked and encoded already. An unfinished run goes on for its remaining epochs."""
+        done = len(self._run.mistakes) if (resume := hasattr(self, "_run")) else 0
+        self._learn(shards, n_outputs, resume, self.max_iter - done).n_iter_ += done
+        return self
+
+    def _learn(self, shards: Sequence[Shard], n_outputs: int, resume: bool, max_iter: int) -> Self:
         self._check_settings()
         shape = {"average": bool(self.average), "intercept": bool(self.fit_intercept)}
         if not resume:
-            self._run = PerceptronRun(self._n_outputs, self.n_features_in_, seed=draw_seed(self.random_state), **shape)
+            self._run = PerceptronRun(n_outputs, shards[0].matrix.n_terms, seed=draw_seed(self.random_state), **shape)
         elif shape != {"average": self._run.average, "intercept": self._run.intercept}:
             raise OptionError("average and fit_intercept cannot change while a run goes on. Call fit to start again.")
         patience = self.n_iter_no_change or max(5, _PATIENCE_ROWS // sum(len(shard.targets) for shard in shards))

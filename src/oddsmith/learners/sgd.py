@@ -102,6 +102,17 @@ class _Descent(LinearModel):
     def diagnosis_(self) -> Diagnosis:
         return self._run.diagnosis()
 
+    def fit_shards(self, shards: Sequence[Shard], n_outputs: int) -> Self:
+        """Fit to rows that are checked and encoded already. An unfinished run goes on for its remaining epochs."""
+        done = len(self._run.curve) - 1 if (resume := hasattr(self, "_run")) else 0
+        self._adopt(self._learn(shards, n_outputs, resume, self.max_iter - done))
+        self.n_iter_ += done
+        return self
+
+    def _adopt(self, result: Coefficients) -> Self:
+        self.coef_, self.intercept_ = result.weights[0], result.intercept
+        return self
+
     def _fit(self, shards: Sequence[Shard], n_outputs: int, resume: bool) -> Coefficients:
         result = self._learn(shards, n_outputs, resume, self.max_iter)
         if self.tol is not None and (diagnosis := self.diagnosis_) != "converged":
@@ -207,10 +218,6 @@ class SGDRegressor(_Descent, LinearRegressor):
     def _rows(self, X: Any, y: Any, sample_weight: Any, resume: bool) -> Shard:
         X = self._fitted_matrix(X) if resume else self._training_matrix(X)
         return shard_of(X, as_measurements(y, X.shape[0]), as_weights(sample_weight, X.shape[0]))
-
-    def _adopt(self, result: Coefficients) -> Self:
-        self.coef_, self.intercept_ = result.weights[0], result.intercept
-        return self
 
 
 class SGDClassifier(_Descent, StreamClassifier):

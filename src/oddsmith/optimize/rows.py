@@ -25,6 +25,7 @@ class SparseRows(NamedTuple):
 
 
 Rows = DenseRows | SparseRows
+Index = int | np.uint64
 
 
 def rows_of(X: Array | CSR) -> Rows:
@@ -46,7 +47,7 @@ def span(rows: Rows, row: int) -> tuple[int, int]:
     raise NotImplementedError
 
 
-def column(rows: Rows, start: int, entry: int) -> int:
+def column(rows: Rows, start: int, entry: Index) -> int:
     """The column of an entry in the row that begins at `start`. For kernels only."""
     raise NotImplementedError
 
@@ -55,21 +56,21 @@ def _fetch_indices(rows: Rows, row: int, later_row: int) -> None:
     raise NotImplementedError
 
 
-@overload(span, inline="always", strict=False)
+@overload(span, inline="always", strict=False)  # type: ignore[untyped-decorator]
 def _compile_span(rows: Any, row: Any) -> Any:
     if rows.instance_class is DenseRows:
         return lambda rows, row: (np.uint64(row * rows.width), np.uint64((row + 1) * rows.width))
     return lambda rows, row: (rows.starts[row], rows.starts[row + 1])
 
 
-@overload(column, inline="always", strict=False)
+@overload(column, inline="always", strict=False)  # type: ignore[untyped-decorator]
 def _compile_column(rows: Any, start: Any, entry: Any) -> Any:
     if rows.instance_class is DenseRows:
         return lambda rows, start, entry: entry - start
     return lambda rows, start, entry: rows.columns[entry]
 
 
-@overload(_fetch_indices, inline="always", strict=False)
+@overload(_fetch_indices, inline="always", strict=False)  # type: ignore[untyped-decorator]
 def _compile_fetch_indices(rows: Any, row: Any, later_row: Any) -> Any:
     def sparse(rows: Any, row: int, later_row: int) -> None:
         prefetch(rows.starts, later_row)
@@ -78,14 +79,14 @@ def _compile_fetch_indices(rows: Any, row: Any, later_row: Any) -> Any:
     return (lambda rows, row, later_row: None) if rows.instance_class is DenseRows else sparse
 
 
-@kernel(inline=True)
+@kernel(inline=True, borrow=True)
 def _fetch_lines(array: Array, start: int, stop: int) -> None:
     line, first = 64 // array.itemsize, np.intp(start)
     for entry in range(first, min(np.intp(stop) + line - 1, first + _LINES * line), line):
         prefetch(array, entry)
 
 
-@kernel(inline=True)
+@kernel(inline=True, borrow=True)
 def fetch_ahead(rows: Rows, labels: Array, order: Array, position: int) -> None:
     """Ask for a row that is soon due, and its labels. In random order, memory is slower than the arithmetic."""
     last = len(order) - 1
@@ -96,8 +97,8 @@ def fetch_ahead(rows: Rows, labels: Array, order: Array, position: int) -> None:
     prefetch(labels, row * labels.shape[1])
 
 
-@kernel(reorder=True, inline=True)
-def dot(rows: Rows, row: int, table: Array, output: int) -> float:
+@kernel(reorder=True, inline=True, borrow=True)
+def dot(rows: Rows, row: int, table: Array, output: Index) -> float:
     """The row times `table[output]`."""
     start, stop = span(rows, row)
     total = 0.0
@@ -106,8 +107,8 @@ def dot(rows: Rows, row: int, table: Array, output: int) -> float:
     return total
 
 
-@kernel(reorder=True, inline=True)
-def add(rows: Rows, row: int, factor: float, table: Array, output: int) -> None:
+@kernel(reorder=True, inline=True, borrow=True)
+def add(rows: Rows, row: int, factor: float, table: Array, output: Index) -> None:
     """Add `factor` times the row to `table[output]`."""
     start, stop = span(rows, row)
     for entry in range(start, stop):

@@ -36,7 +36,7 @@ def _flushed(value: float, floor: float) -> float:
     return floor - floor if abs(value) < floor else value  # a literal 0 would widen float32
 
 
-@kernel
+@kernel(borrow=True)
 def update(
     rule: Rule,
     weights: Array,
@@ -76,7 +76,7 @@ def update(
             weights[i] = _flushed(keep * weights[i] + move, floor)
 
 
-@kernel
+@kernel(borrow=True)
 def blend(average: Array, weights: Array, share: float) -> None:
     """Move a running average towards `weights`. A share of 1 / count keeps the plain mean."""
     part = average.dtype.type(share)

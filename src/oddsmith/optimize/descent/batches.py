@@ -4,6 +4,8 @@ Rows are multiplied by, and added into, one table with a cell for every column. 
 are copied in before a batch is scored, and then their cells are cleared to collect their gradient.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from oddsmith.core.jit import kernel
@@ -11,41 +13,53 @@ from oddsmith.core.losses import Loss, evaluate
 from oddsmith.core.types import Array
 from oddsmith.optimize.descent.examples import TARGET, WEIGHT, Examples
 from oddsmith.optimize.descent.lazy import History, catch_up_all, recall, settle, step_recalled
-from oddsmith.optimize.rows import Rows, add, column, dot, fetch_ahead, span
 from oddsmith.optimize.descent.scaling import Scaling
 from oddsmith.optimize.descent.step import WEIGHTS, Pace, Plan, State, damped_gain, pace_at, step_group, unpenalised
+from oddsmith.optimize.rows import Rows, add, column, dot, fetch_ahead, span
 
 
-@kernel
+class Scratch(NamedTuple):
+    scores: Array
+    slopes: Array
+    targets: Array
+    weights: Array
+    offsets: Array
+    totals: Array
+    gradient: Array
+    paid: Array  # of the L1 thresholds, by each lazy column
+
+    @staticmethod
+    def of(state: State, batch_size: int, against_rest: bool, has_l1: bool) -> "Scratch":
+        (_, n_outputs, n_eager), n_columns = state.eager.shape, state.lazy.shape[2]
+        scored, labelled = (batch_size, n_outputs), batch_size * (n_outputs if against_rest else 1)
+        shapes = scored, scored, labelled, labelled, n_outputs, (n_outputs, 1), (n_outputs, n_eager)
+        return Scratch._make(map(np.zeros, (*shapes, n_columns if has_l1 and n_eager < n_columns else 0)))
+
+
+@kernel(borrow=True)
 def run_batches(
     loss: Loss,
-    against_rest: bool,
     examples: Examples,
     order: Array,
     plan: Plan,
     scaling: Scaling,
     state: State,
     history: History | None,
+    scratch: Scratch,
     first_step: int,
 ) -> None:
     """Step through `order`. A `history` is needed if lazy columns have more state than their weights."""
     rows, labels = examples
     table, eager = state.lazy[WEIGHTS], scaling.eager
-    n_outputs, n_columns = table.shape
-    size = min(plan.batch_size, len(order))
-    copies = n_outputs if against_rest else 1
-    scores, slopes = np.empty((size, n_outputs)), np.empty((size, n_outputs))
-    targets, weights = np.empty(size * copies), np.empty(size * copies)
-    offsets, totals, gradient = np.empty(n_outputs), np.empty((n_outputs, 1)), np.empty((n_outputs, len(eager)))
-    any_lazy = len(eager) < n_columns
-    paid = np.zeros(n_columns if plan.l1 != 0 and any_lazy else 0)
+    scores, slopes, targets, weights, offsets, totals, gradient, paid = scratch
+    size, copies, any_lazy = len(scores), len(targets) // len(scores), len(eager) < table.shape[1]
     shrink, owed, now = 1.0, 0.0, 0  # a lazy weight is `shrink` times its cell
 
     for start in range(0, len(order), size):
         batch = order[start : start + size]
         pace = pace_at(plan, first_step + now, len(batch))
         if history is not None:
-            n_touched = recall(rows, batch, history, state.lazy, now)
+            n_touched = recall(pace, rows, batch, history, state.lazy, now)
         elif len(paid) > 0:
             _settle_batch(rows, batch, table, owed, paid)
 
@@ -77,12 +91,12 @@ def run_batches(
         now += 1
 
     if history is not None:
-        catch_up_all(history, state.lazy, now)
+        catch_up_all(pace_at(plan, first_step + now, plan.batch_size), history, state.lazy, now)
     else:
         _fold(table, shrink, owed, paid)
 
 
-@kernel(inline=True)
+@kernel(inline=True, borrow=True)
 def _score(
     examples: Examples, order: Array, start: int, count: int, table: Array, unit: float, offsets: Array, scores: Array
 ) -> None:
@@ -93,7 +107,7 @@ def _score(
             scores[i, output] = offsets[output] + unit * dot(rows, order[start + i], table, output)
 
 
-@kernel(inline=True)
+@kernel(inline=True, borrow=True)
 def _label(labels: Array, batch: Array, copies: int, share: float, targets: Array, weights: Array) -> int:
     """Gather the batch's targets and weights: once, or once for each class that is set against the rest."""
     for i in range(len(batch)):
@@ -104,7 +118,7 @@ def _label(labels: Array, batch: Array, copies: int, share: float, targets: Arra
     return len(batch) * copies
 
 
-@kernel(inline=True)
+@kernel(inline=True, borrow=True)
 def _scatter(rows: Rows, batch: Array, slopes: Array, factor: float, table: Array, totals: Array) -> None:
     for output in range(len(table)):
         totals[output, 0] = 0.0
@@ -115,7 +129,7 @@ def _scatter(rows: Rows, batch: Array, slopes: Array, factor: float, table: Arra
                 add(rows, batch[i], factor * slopes[i, output], table, output)
 
 
-@kernel(inline=True)
+@kernel(inline=True, borrow=True)
 def step_eager(plan: Plan, pace: Pace, scaling: Scaling, state: State, gradient: Array, totals: Array) -> None:
     """Step the intercept and the eager columns. `gradient` is by the uncentred columns, `totals` by the intercept."""
     for output in range(len(gradient)):
@@ -126,7 +140,7 @@ def step_eager(plan: Plan, pace: Pace, scaling: Scaling, state: State, gradient:
         step_group(unpenalised(pace), state.intercept, scaling.intercept_gain, totals, 1)
 
 
-@kernel(reorder=True, inline=True)
+@kernel(reorder=True, inline=True, borrow=True)
 def _publish(state: State, scaling: Scaling, table: Array, factor: float, offsets: Array) -> None:
     """Write the eager coefficients into the table, and work out the intercept that goes with them."""
     all_eager = len(scaling.eager) == table.shape[1]
@@ -139,7 +153,7 @@ def _publish(state: State, scaling: Scaling, table: Array, factor: float, offset
         offsets[output] = offset
 
 
-@kernel(inline=True)
+@kernel(inline=True, borrow=True)
 def _clear(table: Array, columns: Array, count: int) -> None:
     every = count == table.shape[1]
     for output in range(len(table)):
@@ -147,14 +161,14 @@ def _clear(table: Array, columns: Array, count: int) -> None:
             table[output, slot if every else columns[slot]] = 0.0
 
 
-@kernel(inline=True)
+@kernel(inline=True, borrow=True)
 def _collect(table: Array, columns: Array, count: int, factor: float, out: Array) -> None:
     for output in range(len(table)):
         for slot in range(count):
             out[output, slot] = factor * table[output, columns[slot]]
 
 
-@kernel
+@kernel(borrow=True)
 def _settle_batch(rows: Rows, batch: Array, table: Array, owed: float, paid: Array) -> None:
     for row in batch:
         start, stop = span(rows, row)
@@ -162,7 +176,7 @@ def _settle_batch(rows: Rows, batch: Array, table: Array, owed: float, paid: Arr
             settle(table, column(rows, start, entry), owed, paid)
 
 
-@kernel
+@kernel(borrow=True)
 def _fold(table: Array, shrink: float, owed: float, paid: Array) -> None:
     """Make each cell its weight again."""
     for j in range(len(paid)):

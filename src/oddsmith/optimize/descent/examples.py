@@ -41,5 +41,3 @@ def short_calls(order: Array, examples: Examples, n_outputs: int, n_columns: int
     batch_work = batch_size * (len(examples.rows.values) // len(examples.labels) + _ROW_WORK)
     length = max(work // batch_work, 1) * batch_size
     return [order[start : start + length] for start in range(0, len(order), length)]
-
-

@@ -2,8 +2,8 @@
 
 Without a gradient, plain descent only shrinks the weights, and one shared factor does that. With momentum or averaging
 a skipped step is a linear map of (weight, velocity, average), the same for all columns, so catching up applies the
-product of the missed maps. Both are exact. Adam is not linear: its moments stand still while a column is skipped, and
-the L2 penalty for the missed steps joins the column's next gradient.
+product of the missed maps. Both are exact. Adam is not linear, so its
+catching up is approximate.
 """
 
 from typing import NamedTuple
@@ -12,15 +12,15 @@ import numpy as np
 
 from oddsmith.core.jit import kernel
 from oddsmith.core.types import Array
+from oddsmith.optimize.descent.step import AVERAGE, FIRST, LAYERS, SECOND, WEIGHTS, Pace, step_group
 from oddsmith.optimize.rows import Rows, column, span
-from oddsmith.optimize.descent.step import AVERAGE, FIRST, LAYERS, WEIGHTS, Pace, step_group
 from oddsmith.optimize.updates import ADAM, PLAIN, Rule, soft_threshold
 
 _LINEAR = (WEIGHTS, FIRST, AVERAGE)
 _EAGER = -1
 
 
-@kernel
+@kernel(borrow=True)
 def settle(table: Array, j: int, owed: float, paid: Array) -> None:
     """Apply the L1 thresholds that a column has missed. `owed` is their total over all steps so far."""
     for output in range(len(table)):
@@ -47,11 +47,11 @@ class History(NamedTuple):
         seen[eager] = _EAGER
         maps, ends = np.empty((n_steps, 3, 3)), np.arange(1, n_steps + 1)
         state, gradient = np.empty((LAYERS, n_outputs, room)), np.empty((n_outputs, room))
-        touched, missed = np.empty(room, np.uint64), np.empty(room)
+        touched, missed = np.empty(room, np.uint64), np.empty(room, np.int64)
         return History(seen, maps, ends, touched, missed, state, np.full(room, gain), gradient)
 
 
-@kernel(inline=True)
+@kernel(inline=True, borrow=True)
 def _apply(maps: Array, t: int, a: float, b: float, c: float) -> tuple[float, float, float]:
     """The average affects nothing but itself."""
     weight = maps[t, 0, 0] * a + maps[t, 0, 1] * b
@@ -59,7 +59,7 @@ def _apply(maps: Array, t: int, a: float, b: float, c: float) -> tuple[float, fl
     return weight, velocity, maps[t, 2, 0] * a + maps[t, 2, 1] * b + maps[t, 2, 2] * c
 
 
-@kernel(inline=True)
+@kernel(inline=True, borrow=True)
 def _catch_up(maps: Array, ends: Array, lazy: Array, j: int, t: int, now: int) -> None:
     """Each map that is passed absorbs the next, as in union-find, so a long absence takes few hops."""
     while t < now:
@@ -75,17 +75,37 @@ def _catch_up(maps: Array, ends: Array, lazy: Array, j: int, t: int, now: int) -
         t = ends[t]
 
 
-@kernel
-def catch_up_all(history: History, lazy: Array, now: int) -> None:
-    for j, t in enumerate(history.seen):
+@kernel(borrow=True)
+def _coast(pace: Pace, gain: float, lazy: Array, j: int, missed: int) -> None:
+    """Adam's missed steps: the first moment plays out, then the penalty pulls, each with the divisor held fixed."""
+    if pace.rule.kind != ADAM or missed == 0 or missed == pace.number:
+        return
+    _, beta_1, beta_2, epsilon = pace.rule
+    then, fade_1, fade_2 = np.float64(pace.number - missed), beta_1 ** np.float64(missed), beta_2 ** np.float64(missed)
+    soon = min(1 / (1 - beta_1), (missed + 1) / 2)  # when the typical part of the first moment is spent
+    travel = pace.rate * beta_1 * (1 - fade_1) / (1 - beta_1) / (1 - beta_1 ** (then + soon))
+    early, late = 1 / (1 - beta_2 ** (then + soon)), np.sqrt(fade_2) / (1 - beta_2 ** (then + missed / 2))
+    for k in range(lazy.shape[1]):
+        lazy[WEIGHTS, k, j] -= travel * lazy[FIRST, k, j] / (np.sqrt(early * lazy[SECOND, k, j]) + epsilon)
+        pull = missed * pace.rate * pace.l2 * gain * gain / (np.sqrt(late * lazy[SECOND, k, j]) + epsilon)
+        lazy[WEIGHTS, k, j] *= np.exp(-pull)
+        lazy[FIRST, k, j] *= fade_1
+        lazy[SECOND, k, j] *= fade_2
+
+
+@kernel(borrow=True)
+def catch_up_all(pace: Pace, history: History, lazy: Array, now: int) -> None:
+    seen, maps, ends, _, _, _, gain, _ = history
+    for j, t in enumerate(seen):
         if t != _EAGER:
-            _catch_up(history.maps, history.ends, lazy, j, t, now)
+            _catch_up(maps, ends, lazy, j, t, now)
+            _coast(pace, gain[0], lazy, j, now - t)
 
 
-@kernel
-def recall(rows: Rows, batch: Array, history: History, lazy: Array, now: int) -> int:
+@kernel(borrow=True)
+def recall(pace: Pace, rows: Rows, batch: Array, history: History, lazy: Array, now: int) -> int:
     """Bring the batch's lazy columns up to date, copy them into `history`, and count them."""
-    seen, maps, ends, touched, missed, state, _, _ = history
+    seen, maps, ends, touched, missed, state, gain, _ = history
     count = 0
     for row in batch:
         start, stop = span(rows, row)
@@ -95,7 +115,8 @@ def recall(rows: Rows, batch: Array, history: History, lazy: Array, now: int) ->
                 touched[count], missed[count], seen[j] = j, now - seen[j], now + 1
                 count += 1
     for slot in range(count):
-        _catch_up(maps, ends, lazy, touched[slot], now - int(missed[slot]), now)
+        _catch_up(maps, ends, lazy, touched[slot], now - missed[slot], now)
+        _coast(pace, gain[0], lazy, touched[slot], missed[slot])
     for layer in range(LAYERS):
         for output in range(lazy.shape[1]):
             for slot in range(count):
@@ -103,14 +124,10 @@ def recall(rows: Rows, batch: Array, history: History, lazy: Array, now: int) ->
     return count
 
 
-@kernel
+@kernel(borrow=True)
 def step_recalled(pace: Pace, history: History, lazy: Array, count: int, now: int) -> None:
     """Step the recalled columns, by `history.gradient`, and note what the step would have done to the others."""
-    _, _, _, touched, missed, state, gain, gradient = history
-    if pace.rule.kind == ADAM:
-        for output in range(lazy.shape[1]):
-            for slot in range(count):
-                gradient[output, slot] += missed[slot] * pace.l2 * gain[slot] * state[WEIGHTS, output, slot]
+    _, _, _, touched, _, state, gain, gradient = history
     step_group(pace, state, gain, gradient, count)
     for layer in range(LAYERS):
         for output in range(lazy.shape[1]):
@@ -119,7 +136,7 @@ def step_recalled(pace: Pace, history: History, lazy: Array, count: int, now: in
     _record_map(pace, history, now)
 
 
-@kernel
+@kernel(borrow=True)
 def _record_map(pace: Pace, history: History, now: int) -> None:
     """Learn the map by stepping three unit states that have no gradient."""
     if pace.rule.kind == ADAM:

@@ -8,8 +8,8 @@ from oddsmith.core.jit import kernel
 from oddsmith.core.shards import Shard
 from oddsmith.core.types import Array
 from oddsmith.optimize.curves import has_stalled
-from oddsmith.optimize.descent.objective import Coefficients, Epoch
 from oddsmith.optimize.descent.examples import TARGET, WEIGHT, Examples, short_calls, visits
+from oddsmith.optimize.descent.objective import Coefficients, Epoch
 from oddsmith.optimize.rows import Rows, add, dot, fetch_ahead
 
 _NONE = -1

@@ -78,6 +78,8 @@ class Run:
         self._origin = Coefficients(np.zeros((objective.n_outputs, n_columns)), np.zeros(objective.n_outputs))
         if self._automatic and settings.intercept and isinstance(objective.loss, Squared) and objective.n_outputs == 1:
             self._origin.intercept[:] = totals.target_sum / totals.mass  # as if the targets were centred too
+        if start and not settings.intercept:
+            start = start._replace(intercept=self._origin.intercept)
         self.coefficients = start or self._origin
         blank = objective.value_without_weights(shards, self._origin.intercept)
         self.curve = [objective.value(shards, start) if start else blank]

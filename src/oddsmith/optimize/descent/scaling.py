@@ -7,6 +7,7 @@ import numpy as np
 
 from oddsmith.core.errors import DataError
 from oddsmith.core.jit import kernel
+from oddsmith.core.prefetch import prefetch
 from oddsmith.core.shards import Shard
 from oddsmith.core.threads import even_ranges, parallel_map
 from oddsmith.core.types import Array
@@ -14,6 +15,7 @@ from oddsmith.optimize.descent.examples import WEIGHT, Examples
 from oddsmith.optimize.rows import add, column, span
 
 _MASS, _SUM, _SQUARES, _PEAK = range(4)
+_AHEAD = np.uint64(24)  # entries
 
 
 class Profile(NamedTuple):
@@ -66,11 +68,14 @@ def _tally_shard(examples: Examples, origin: Array) -> list[Array]:
 @kernel
 def _tally(examples: Examples, first: int, last: int, origin: Array, tally: Array) -> Array:
     rows, labels = examples
+    wide, end = len(tally) > 2**14, np.uint64(len(rows.values) - 1)
     for row in range(first, last):
         weight = labels[row, WEIGHT]
         start, stop = span(rows, row)
         for entry in range(start, stop):
             j = column(rows, start, entry)
+            if wide:
+                prefetch(tally, 4 * column(rows, start, min(entry + _AHEAD, end)))
             deviation = rows.values[entry] - origin[j]
             square = weight * deviation * deviation
             tally[j, _MASS] += weight

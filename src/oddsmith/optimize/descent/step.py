@@ -69,7 +69,7 @@ def damped_gain(pace: Pace, gain: float) -> float:
     return gain / (1 + pace.damping * gain * gain)
 
 
-@kernel
+@kernel(borrow=True)
 def step_group(pace: Pace, state: Array, gain: Array, gradient: Array, count: int) -> None:
     """Step the first `count` columns. `gradient` is of the mean loss by the coefficients, and is overwritten."""
     for output in range(state.shape[1]):

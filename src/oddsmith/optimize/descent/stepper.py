@@ -6,10 +6,10 @@ import numpy as np
 
 from oddsmith.core.shards import Shard
 from oddsmith.core.types import Array
-from oddsmith.optimize.descent.batches import run_batches, step_eager
+from oddsmith.optimize.descent.batches import Scratch, run_batches, step_eager
+from oddsmith.optimize.descent.examples import Examples, short_calls, visits
 from oddsmith.optimize.descent.lazy import History
 from oddsmith.optimize.descent.objective import Coefficients, MeanObjective
-from oddsmith.optimize.descent.examples import Examples, short_calls, visits
 from oddsmith.optimize.descent.scaling import Scaling
 from oddsmith.optimize.descent.step import AVERAGE, LAYERS, WEIGHTS, Plan, State, pace_at
 from oddsmith.optimize.updates import PLAIN, Rule
@@ -33,7 +33,8 @@ class Stepper:
     def place(self, at: Coefficients) -> None:
         """Stand at `at`, with no momentum."""
         eager, centre, gain, lazy_gain, intercept_gain = self.scaling
-        self.state = State.zeros(*at.weights.shape, len(eager), self.lazy_layers)
+        n_outputs, n_columns = at.weights.shape
+        self.state = State.zeros(n_outputs, n_columns, len(eager), self.lazy_layers)
         weights = at.weights[:, eager]
         self.state.intercept[_POSITIONS] = (at.intercept + weights @ centre)[:, None] / intercept_gain
         self.state.eager[_POSITIONS] = weights / np.where(gain > 0, gain, np.inf)
@@ -72,11 +73,10 @@ class Stepper:
     def _step_through(self, shard: Shard, order: Array, plan: Plan) -> None:
         objective, scaling, examples = self.objective, self.scaling, Examples.of(shard)
         layers, n_outputs, n_columns = self.state.lazy.shape
+        scratch = Scratch.of(self.state, min(plan.batch_size, len(order)), objective.against_rest, plan.l1 > 0)
         for stretch in short_calls(order, examples, n_outputs, n_columns, plan.batch_size):
             n_steps, history = -(-len(stretch) // plan.batch_size), None
             if layers > 1:
                 history = History.blank(self.state.lazy, scaling.eager, scaling.lazy_gain, n_steps)
-            run_batches(
-                objective.loss, objective.against_rest, examples, stretch, plan, scaling, self.state, history, self.steps
-            )
+            run_batches(objective.loss, examples, stretch, plan, scaling, self.state, history, scratch, self.steps)
             self.steps += n_steps

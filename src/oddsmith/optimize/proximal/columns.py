@@ -85,7 +85,9 @@ class _ImplicitHessian:
 
     first_damping = 1e-3
 
-    def __init__(self, block: Array | CSR, places: Array, outputs: Array, loss: Loss, rows: Shard, point: Array) -> None:
+    def __init__(
+        self, block: Array | CSR, places: Array, outputs: Array, loss: Loss, rows: Shard, point: Array
+    ) -> None:
         self._matrix, self._columns = Matrix.of(block), rows_of(block)
         self._places, self._outputs, self._shape, self._row_weights = places, outputs, point.shape, rows.weights
         self._curvatures = curvatures(loss, self._matrix.transposed_product(point), rows.targets)
@@ -168,10 +170,14 @@ def _sweep(
 
 
 @kernel(reorder=True, inline=True)
-def _bend(columns: Rows, place: int, output: int, masses: Array, changes: Array) -> float:
+def _bend(columns: Rows, place: int, output: np.uint64, masses: Array, changes: Array) -> float:
     start, stop = span(columns, place)
     total = 0.0
     for entry in range(start, stop):
         row = column(columns, start, entry)
-        total += columns.values[entry] * masses[output, row] * (changes[output, row] - (changes[-1, row] if len(changes) > 1 else 0.0))
+        total += (
+            columns.values[entry]
+            * masses[output, row]
+            * (changes[output, row] - (changes[-1, row] if len(changes) > 1 else 0.0))
+        )
     return total

@@ -24,7 +24,7 @@ class Gap:
     def __init__(self, objective: Objective, l1: Array) -> None:
         self._objective = objective
         self._penalised = (l1 + objective.l2)[:, 0] > 0
-        self._l1, self._l2 = l1[self._penalised], objective.l2[self._penalised]
+        self._l1 = l1
 
     def estimate(self, state: State) -> float:
         """Costs no pass, but is no bound: it takes the unpenalised terms to be at their best already."""
@@ -55,10 +55,10 @@ class Gap:
         return np.array(columns)
 
     def _relative(self, state: State, gradient: Array, shift_cost: float) -> float:
-        weights = state.point[self._penalised]
-        pull = self._l2 * weights - gradient[self._penalised]
-        counts = np.flatnonzero(((weights != 0) | (np.abs(pull) > self._l1)).any(axis=1))  # the others add exactly 0
-        weights, pull, l1, l2 = weights[counts], pull[counts], self._l1[counts], self._l2[counts]
+        active = ((state.point != 0) | (np.abs(gradient) > self._l1)).any(axis=1)  # the other terms add exactly 0
+        terms = np.flatnonzero(active & self._penalised)
+        weights, l1, l2 = state.point[terms], self._l1[terms], self._objective.l2[terms]
+        pull = l2 * weights - gradient[terms]
         loss = max(state.value - np.sum((l1 + l2 / 2 * np.abs(weights)) * np.abs(weights)), 0.0)
         room = np.divide(l1, np.abs(pull), out=np.ones_like(pull), where=np.abs(pull) > l1)
 

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from oddsmith.core.losses import Squared
+from oddsmith.core.shards import LocalShards
 from oddsmith.core.types import Array
 from oddsmith.optimize import costs
 from oddsmith.optimize.objective import Objective, State
@@ -16,7 +17,7 @@ from oddsmith.optimize.proximal.subproblem import EXACT, StoredHessian, Subprobl
 
 _MOST_PASSES_PER_HESSIAN = 60
 _FEWEST_ENTRANTS = 300
-_LOOSE, _TIGHT = 0.3, 0.05  # a subproblem's accuracy while the working set grows, and afterwards
+_LOOSE, _TIGHT = 0.3, 0.1  # a subproblem's accuracy while the working set grows, and afterwards
 _PATIENCE = 4  # steps that improve neither the objective nor its gap
 _NOISE = 4e-15  # of the objective
 
@@ -36,7 +37,8 @@ class ProximalNewton:
         self._l1 = np.append(l1, [0.0] * objective.intercept)[:, None]
         self.gap = Gap(objective, self._l1)
         budget = costs.NEGLIGIBLE + _MOST_PASSES_PER_HESSIAN * costs.of_pass(objective)
-        self._has_hessian = costs.of_exact_hessian(objective) <= budget
+        in_hand = isinstance(objective.shards, LocalShards)  # as the other method needs the rows to be
+        self._has_hessian = costs.of_exact_hessian(objective) < (budget if in_hand else np.inf)
         self._hessian: Array | None = None
 
     def states(self, firsts: list[State]) -> Iterator[State]:
