@@ -12,7 +12,7 @@ from oddsmith.optimize.normal_equations import NormalEquations, Solution
 from oddsmith.optimize.objective import Objective, State
 from oddsmith.optimize.passes import target_totals
 from oddsmith.optimize.preconditioners import exact_hessian
-from oddsmith.optimize.task import Task
+from oddsmith.optimize.task import ShardedTask, Task
 
 MOST_WEIGHTS = 5000  # their covariance must fit in memory
 _LEAST_PIVOT = 1e-12  # below this, an inverse would keep too few digits to report
@@ -125,7 +125,7 @@ class Curvature(NamedTuple):
         return Posterior(self.coefficients, root, null, statistics, penalised)
 
 
-def measure_curvature(task: Task, l2: Array, weights: Array, intercept: Array) -> Curvature:
+def measure_curvature(task: Task | ShardedTask, l2: Array, weights: Array, intercept: Array) -> Curvature:
     """At a certified fit. With no penalty it is polished first: its gap may still allow most of a standard error."""
     objective = task.objective(np.zeros_like(l2))
     with serial_blas():

@@ -9,6 +9,7 @@ from oddsmith.core.types import CSR, Array
 
 Sums = TypeVar("Sums")
 Value = TypeVar("Value")
+Cache = dict[str, tuple[Hashable, Any]]
 
 
 class Shard:
@@ -16,10 +17,10 @@ class Shard:
 
     def __init__(self, matrix: Matrix, targets: Array, weights: Array) -> None:
         self.matrix, self.targets, self.weights = matrix, targets, weights
-        self._cache: dict[str, tuple[Hashable, Any]] = {}
+        self.cache: Cache = {}
 
     def remember(self, name: str, key: Hashable, value: Value) -> Value:
-        self._cache[name] = key, value
+        self.cache[name] = key, value
         return value
 
     def recall(self, name: str, key: Hashable, compute: Callable[[], Value]) -> Value:
@@ -28,7 +29,7 @@ class Shard:
         return self.remember(name, key, compute()) if known is None else known
 
     def peek(self, name: str, key: Hashable) -> Any:
-        known = self._cache.get(name)
+        known = self.cache.get(name)
         return known[1] if known and known[0] == key else None
 
 
@@ -41,6 +42,7 @@ class Layout(NamedTuple):
     is_dense: bool
     basis: CSR | None = None
     centre: Array | None = None  # already subtracted from the shards' columns
+    most_numbers: float = 4e7  # that there is room for in the Hessians held at once
 
     @staticmethod
     def of(matrix: Matrix, centre: Array | None = None) -> "Layout":

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -129,6 +129,14 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
                 if not helper.cancel():
                     helper.result()
     return results
+
+
+def in_waves(function: Callable[[Item], Result], items: Iterable[Item], most: int) -> Iterator[Result]:
+    """Like `parallel_map`, for large results: at most `most` are worked out before they are taken."""
+    remaining = iter(items)
+    while wave := deque(parallel_map(function, islice(remaining, min(most, thread_count())))):
+        while wave:
+            yield wave.popleft()
 
 
 def even_ranges(length: int, count: int) -> list[tuple[int, int]]:

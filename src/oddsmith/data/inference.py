@@ -63,7 +63,7 @@ def _declarations(table: Table, roles: Roles, label: str) -> dict[str, str]:
     return {"text": "text"} | declared if table.texts else declared
 
 
-class _Learner:
+class SchemaLearner:
     """Gathers what the batches show, and then decides."""
 
     def __init__(self, first: Table, roles: Roles) -> None:
@@ -97,6 +97,28 @@ class _Learner:
 
         settled = {name for name, option in self.declared.items() if option in ("drop", "text", "group")}
         map_columns(survey, [name for name in table.columns if name not in settled or name == self.time], table)
+
+    def joined(self, other: "SchemaLearner") -> "SchemaLearner":
+        """This learner, after taking in what another has seen of other rows."""
+        self.notes.update(other.notes)
+        self.labels.survey.join(other.labels.survey)
+        self.labels.spellings.update(other.labels.spellings)
+        for name, survey in other.surveys.items():
+            self.surveys.setdefault(name, Survey()).join(survey)
+        if other.indices is not None:
+            self.indices = other.indices if self.indices is None else np.union1d(self.indices, other.indices)
+        return self
+
+    def plain_numbers(self) -> list[str]:
+        """The columns that hold only numbers so far, and look unlikely to be read as anything else."""
+        return [
+            name
+            for name, survey in self.surveys.items()
+            if survey.numbers == survey.filled > 0
+            and self.declared.get(name, "number") == "number"
+            and name != self.time
+            and judge(name, survey, first=False, alone=False).kind in ("number", "ignored")
+        ]
 
     def _counting_rows(self, table: Table) -> Table:
         """Rows with no label or no weight have no say in what the columns are."""
@@ -218,7 +240,7 @@ def learn_schema(tables: Table | Iterable[Table], roles: Roles = DEFAULT_ROLES) 
     """Decide how to read the label and each column, from a whole table or from all of its batches."""
     learner = None
     for table in [tables] if isinstance(tables, Table) else tables:
-        learner = learner or _Learner(table, roles)
+        learner = learner or SchemaLearner(table, roles)
         learner.add(table)
     if learner is None:
         raise DataError("There are no rows to learn from.")

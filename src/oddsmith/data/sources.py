@@ -98,7 +98,7 @@ def _expand(pattern: str, reading: Reading) -> list[Path]:
     return [path]
 
 
-def _paths(source: Any, reading: Reading) -> list[Path]:
+def paths_of(source: Any, reading: Reading) -> list[Path]:
     names = source if isinstance(source, list | tuple) else [source]
     if not all(isinstance(name, str | os.PathLike) for name in names):
         raise DataError(
@@ -106,6 +106,13 @@ def _paths(source: Any, reading: Reading) -> list[Path]:
             "frame, a dict or a list of dicts. For arrays, use an estimator such as oddsmith.LogisticRegression."
         )
     return [path for name in names for path in _expand(os.fspath(name), reading)]
+
+
+def can_read_again(source: Any) -> bool:
+    """Standard input and other pipes give their bytes only once."""
+    names = source if isinstance(source, list | tuple) else [source]
+    paths = [Path(name) for name in names if isinstance(name, str | os.PathLike)]
+    return not any(path == STANDARD_INPUT or path.is_fifo() or path.is_char_device() for path in paths)
 
 
 def _names_a_file(text: str) -> bool:
@@ -165,7 +172,7 @@ def batches(
         if share[0] == 0:
             yield replace(from_frame(frame), reading=reading)
         return
-    paths, turns = _paths(source, reading), Turns(*share)
+    paths, turns = paths_of(source, reading), Turns(*share)
     if len(paths) >= turns.workers:
         paths, turns = paths[turns.worker :: turns.workers], Turns()
     first = None

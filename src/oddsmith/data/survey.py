@@ -17,6 +17,7 @@ FEW = 32  # how many distinct values are remembered
 _PADDED = r"^\s*0[0-9]+\s*$"
 _NO_THOUSANDS = r"\.(?:[0-9]{1,2}|[0-9]{4,})\b|\b(?:0|[0-9]{4,})\."  # a point that, unlike in 1.234, must be decimal
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+_HASHES = 4096  # the smallest of them estimate the number of distinct values, with a standard error of 1.6%
 _PROBE = 2_000  # values that are looked at where an estimate will do
 
 
@@ -61,7 +62,8 @@ class Survey:
     missing: int = 0
     numbers: int = 0
     dates: int = 0
-    distinct: int = 0  # summed over batches; for numbers, counted only if they are whole and widely spread
+    distinct: int = 0  # for numbers, counted only if they are whole and widely spread
+    hashes: Array = field(default_factory=lambda: np.empty(0, np.uint64))
     words: float = 0.0  # in all the cells together
     low: float = np.inf
     high: float = -np.inf
@@ -93,6 +95,30 @@ class Survey:
             else:
                 self._add_plain(cells, numbers.without_sentinels(plain, missing))
 
+    def join(self, other: "Survey") -> None:
+        """Take in the survey of other rows."""
+        self._count(other.filled, other.missing)
+        self._join_distinct(other.distinct, other.hashes)
+        self.numbers += other.numbers
+        self.dates += other.dates
+        self.words += other.words
+        self.low, self.high = min(self.low, other.low), max(self.high, other.high)
+        self.whole, self.rising = self.whole and other.whole, self.rising and other.rising
+        self.padded, self.typed = self.padded or other.padded, self.typed or other.typed
+        for name in ("values", "number_values", "strays", "decimals", "orders"):
+            _remember(getattr(self, name), sorted(getattr(other, name)))
+
+    def _add_distinct(self, values: pl.Series) -> None:
+        self._join_distinct(len(values), values.hash().bottom_k(_HASHES).to_numpy())
+
+    def _join_distinct(self, count: int, hashes: Array) -> None:
+        """Counts add up, unless the hashes show that values recur."""
+        self.hashes, self.distinct = np.union1d(self.hashes, hashes)[:_HASHES], self.distinct + count
+        if len(self.hashes) < _HASHES:
+            self.distinct = len(self.hashes)
+        elif (estimate := int(_HASHES * 2.0**64 / self.hashes[-1])) < 0.92 * self.distinct:
+            self.distinct = estimate
+
     def look_alikes(self) -> list[str]:
         """Among few levels, those that differ from another only in letter case or by a full stop."""
         keys = {level: level.casefold().removesuffix(".") for level in self.values if len(level) > 1}
@@ -114,11 +140,12 @@ class Survey:
             return
         self._add_numbers(present)
         if not self.whole:
-            if cells.dtype == pl.String and cells.head(_PROBE).str.contains(_NO_THOUSANDS).any():
+            doubtful = cells.dtype == pl.String and "." not in self.decimals
+            if doubtful and cells.head(_PROBE).str.contains(_NO_THOUSANDS).any():
                 self.decimals.add(".")
             return
         if self.high - self.low > len(present) / 4:
-            self.distinct += pl.Series(present).n_unique()
+            self._add_distinct(pl.Series(present).unique())
         if self.low >= 19000101 and self.high <= 20991231:
             days = dates.calendar_days(present // 10_000, present // 100 % 100, present % 100)
             self.dates += int(np.count_nonzero(~np.isnan(days)))
@@ -135,9 +162,10 @@ class Survey:
         self.whole = self.whole and all(bool((part == np.rint(part)).all()) for part in (start, present))
         low, high = float(present.min()), float(present.max())
         self.low, self.high = min(self.low, low), max(self.high, high)
-        some = [f"{value + 0.0!r}".removesuffix(".0") for value in (low, high, *np.unique(start)[:FEW].tolist())]
-        _remember(self.number_values, some)
-        _remember(self.values, some)
+        if len(self.number_values) < FEW:
+            some = [f"{value + 0.0!r}".removesuffix(".0") for value in (low, high, *np.unique(start)[:FEW].tolist())]
+            _remember(self.number_values, some)
+            _remember(self.values, some)
 
     def _add_written(self, cells: pl.Series, missing: Collection[str]) -> None:
         """Look at each distinct cell once."""
@@ -146,7 +174,7 @@ class Survey:
         self._count(int(counts[~absent].sum()), int(counts[absent].sum()))
         _remember(self.values, [tidy_level(cell, missing)[:200] for cell in distinct.head(2 * FEW).to_list()])
         distinct, counts = distinct.filter(~absent), counts[~absent]
-        self.distinct += len(distinct)
+        self._add_distinct(distinct)
         if len(distinct) == 0:
             return
         self.words += _mean_words(_sample(cells), missing) * int(counts.sum())

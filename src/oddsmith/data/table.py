@@ -1,5 +1,6 @@
 """What every reader returns: cells as they were written, and where each row came from."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -78,6 +79,12 @@ class Table:
         origins = [replace(old, numbers=old.numbers[mask]) for old, mask in zip(self.origins, masks, strict=True)]
         matrix = None if self.matrix is None else self.matrix[keep]
         return replace(self, cells=self.cells.filter(keep), origins=origins, matrix=matrix, numbers={})
+
+    def take(self, rows: Array) -> "Table":
+        """A copy of these rows, numbered afresh, that keeps none of the others' text in memory."""
+        cells = pl.DataFrame.deserialize(io.BytesIO(self.cells[rows].serialize()))
+        matrix = None if self.matrix is None else self.matrix[rows]
+        return replace(self, cells=cells, origins=numbered_rows(self.name, len(rows)), matrix=matrix, numbers={})
 
 
 def numbered_rows(name: str, count: int, first: int = 1) -> list[Origin]:

@@ -16,10 +16,10 @@ TILE_ENTRIES = 1 << 17  # few enough to be transposed in cache
 
 
 def assemble(encoders: Sequence[Encoder], encoded: Sequence[Entries | Array | CSR]) -> Matrix:
-    return Matrix(list(_blocks(encoders, encoded)), _basis(encoders))
+    return Matrix(list(assemble_blocks(encoders, encoded)), basis_of(encoders))
 
 
-def _blocks(encoders: Sequence[Encoder], encoded: Sequence[Entries | Array | CSR]) -> Iterator[Dense | Sparse]:
+def assemble_blocks(encoders: Sequence[Encoder], encoded: Sequence[Entries | Array | CSR]) -> Iterator[Dense | Sparse]:
     """Neighbours of one form share a block."""
     for form, neighbours in groupby(zip(encoders, encoded, strict=True), key=lambda pair: type(pair[1])):
         owners, parts = zip(*neighbours, strict=True)
@@ -52,7 +52,7 @@ def _pack(parts: Sequence[Entries], widths: list[int]) -> CSR:
     return sparse.csr_array((values, columns, narrow), shape=(n_rows, sum(widths)))
 
 
-def _basis(encoders: Sequence[Encoder]) -> CSR | None:
+def basis_of(encoders: Sequence[Encoder]) -> CSR | None:
     bases = [encoder.basis() for encoder in encoders]
     if all(basis is None for basis in bases):
         return None

@@ -1,9 +1,10 @@
 """The linear model by gradient descent, and the perceptron. Neither gives a certificate."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,14 +13,20 @@ from oddsmith.core import progress
 from oddsmith.core.errors import ConvergenceWarning, DivergenceError, OptionError
 from oddsmith.core.types import CSR, Array
 from oddsmith.data.notes import Notes
+from oddsmith.features.features import Features
 from oddsmith.learners.perceptron import Perceptron
 from oddsmith.learners.sgd import SGDClassifier, SGDRegressor
+from oddsmith.learners.streams import shard_of
 from oddsmith.model.options import Options
 from oddsmith.model.problem import Problem, Trained
 from oddsmith.model.recipe.design import plain_features
 from oddsmith.model.recipe.predictor import LinearPredictor
 from oddsmith.model.summary import Curve, Fitting
+from oddsmith.optimize.driver import observed_by
 from oddsmith.tuning.search import search
+
+if TYPE_CHECKING:
+    from oddsmith.model.large.population import Population
 
 _ONE_HOLDOUT_FROM = 2000  # rows
 _LEAST_GAIN = 1e-3  # smaller changes in validation loss are the descent's own noise
@@ -51,7 +58,10 @@ def train(problem: Problem) -> Trained:
     C = _tune(problem, held_out) if searched else options.C or 1.0
     factor = _temperature(problem, held_out(C)) if searched or not _gives_probabilities(options) else 1.0
     with progress.stage("Fitting all rows"):
-        learner = _fit(problem, terms, slice(None), C)
+        if problem.population:
+            learner = _fit_population(problem, problem.population, features, isinstance(terms, np.ndarray), C)
+        else:
+            learner = _fit(problem, terms, slice(None), C)
     weights, intercept = _parameters(learner)
     predictor = LinearPredictor(features, factor * weights, factor * intercept)
     fit = _account(learner, options, C)
@@ -79,7 +89,7 @@ def _temperature(problem: Problem, scores: Array) -> float:
     if not problem.classes:
         return 1.0
     if _gives_probabilities(problem.options):
-        return fit_temperature(scores, problem.targets, problem.weights)
+        return 1.0 if problem.population else fit_temperature(scores, problem.targets, problem.weights)
     return fit_temperature(scores, problem.targets, problem.weights, min_rows=2)
 
 
@@ -102,9 +112,22 @@ def _held_out_scores(problem: Problem, terms: Array | CSR, folds: Array, C: floa
 
 def _fit(problem: Problem, terms: Array | CSR, rows: Array | slice, C: float) -> Learner:
     weights = problem.weights[rows]
+    with _in_option_terms():
+        return _learner(problem, alpha=1 / (C * weights.sum())).fit(terms[rows], problem.targets[rows], weights)
+
+
+def _fit_population(problem: Problem, population: "Population", features: Features, dense: bool, C: float) -> Learner:
+    shards, checkpoint = population.shuffled(features, dense, shard_of), population.checkpoint(features.n_terms, C)
+    learner: Learner = checkpoint.load() or _learner(problem, alpha=1 / (C * population.weight))
+    with _in_option_terms(), observed_by(lambda _: checkpoint.save(learner)):
+        return learner.fit_shards(shards, problem.n_outputs)
+
+
+@contextmanager
+def _in_option_terms() -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the last fit's becomes a note
-            return _learner(problem, alpha=1 / (C * weights.sum())).fit(terms[rows], problem.targets[rows], weights)
+            yield
     except DivergenceError as error:
         raise DivergenceError(str(error).replace("eta0=", "--rate ")) from None
 

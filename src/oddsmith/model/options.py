@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
@@ -53,6 +54,18 @@ def _parse_widths(given: Any) -> tuple[int, ...]:
     return tuple(map(COUNT.parse, given.split(",") if isinstance(given, str) else _each(given)))
 
 
+def size_in_bytes(size: str) -> float:
+    """MB and GB are powers of 1000, and MiB and GiB of 1024."""
+    if not (parts := re.fullmatch(r"([\d.]+) *(?:([kmgt])(i?))?b?", size.strip().lower())):
+        raise ValueError
+    return float(parts[1]) * (1024 if parts[3] else 1000) ** " kmgt".index(parts[2] or " ")
+
+
+def _parse_size(given: Any) -> str:
+    _number("", lambda size: size >= 1e6).parse(size_in_bytes(str(given)))
+    return str(given)
+
+
 def cost_rules(given: Any) -> tuple[str, ...]:
     """One rule, several, or a mapping from (true, predicted) to the cost, as the command line would give them."""
     if isinstance(given, Mapping):
@@ -71,7 +84,7 @@ _STRENGTH = Kind("auto|NUMBER|inf", "auto, a number above 0, or inf", _parse_str
 _WIDTHS = Kind("N,N", "the widths of the layers, such as 256,128", _parse_widths)
 _COSTS = Kind("RULE", "balanced, or TRUE:PREDICTED=NUMBER", cost_rules)
 _FILE = Kind("FILE", "a path", os.fspath)
-_SIZE = Kind("SIZE", "a size, such as 500MB", str)
+_SIZE = Kind("SIZE", "a size of 1MB or more, such as 500MB or 2GB", _parse_size)
 _CLUSTER = Kind("ADDRESS", "an address or a Dask client", lambda given: given)
 
 
@@ -120,7 +133,9 @@ class Options:
         "Decision", _COSTS, (), "balanced, or TRUE:PREDICTED=NUMBER, repeated. Other mistakes cost 1."
     )
 
-    memory: str | None = _option("Scale", _SIZE, None, "Stay within this much memory, such as 500MB.")
+    memory: str | None = _option(
+        "Scale", _SIZE, None, "Stay within this much, such as 2GB. By default, 60% of what is free."
+    )
     cluster: Any = _option("Scale", _CLUSTER, None, "Train on a Dask cluster: its scheduler's address, or local.")  # noqa: RUF009
 
     def __post_init__(self) -> None:
@@ -142,9 +157,18 @@ class Options:
     def trainer(self) -> str:
         return "descent" if self.model == "linear" and self.solver != "auto" else self.model
 
+    @property
+    def needing_memory(self) -> str | None:
+        """The option, if any, whose method cannot work from disk."""
+        if self.model in ("knn", "best"):
+            return "model"
+        return "firth" if self.firth else "solver" if (self.model, self.solver) == ("mlp", "gd") else None
+
     def spelled(self, name: str) -> str:
         """An option and its value, as on a command line."""
         value = getattr(self, name)
+        if name == "cluster" and not isinstance(value, str):
+            return flag(name)
         shown = (
             ",".join(map(str, value)) if isinstance(value, tuple) else f"{value:g}" if type(value) is float else value
         )
@@ -158,6 +182,8 @@ class Options:
                 raise self._conflict(name, "solver" if solver_at_fault else "model", f"It is for {remedy}.")
         if self.firth and self.C not in (None, math.inf):
             raise self._conflict("firth", "C", "Firth's correction replaces the penalty, so leave out --C.")
+        if self.cluster is not None and self.firth:
+            raise self._conflict("cluster", "firth", "Firth's method needs all the rows in one place.")
         if self.l1_ratio and (self.firth or math.inf == self.C):
             raise self._conflict("l1_ratio", "firth" if self.firth else "C", "There is no penalty to divide.")
         if self.l1_ratio and self.solver in ("momentum", "adam"):
@@ -179,6 +205,7 @@ _USED_BY = {
     "l1_ratio": (("linear", "descent", "best"), "the linear model"),
     "no_intercept": (("linear", "descent", "perceptron"), "--model linear or perceptron"),
     "firth": (("linear",), _CERTIFIED),
+    "cluster": (("linear",), f"{_CERTIFIED}; gradient descent can work from disk, with --memory"),
     "tol": (("linear", "descent", "best"), "the linear model"),
     "hidden": (("mlp", "best"), "--model mlp"),
     "k": (("knn", "best"), "--model knn"),

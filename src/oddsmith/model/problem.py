@@ -18,6 +18,7 @@ from oddsmith.model.summary import Fitting
 if TYPE_CHECKING:
     from oddsmith.core.losses import Loss
     from oddsmith.model.explain.uncertainty import Inferred
+    from oddsmith.model.large.population import Population
 
 
 class Predictor(Protocol):
@@ -45,6 +46,7 @@ class Problem:
     folds: Array  # each row's validation fold; -1 always trains
     options: Options
     groups: Array | None = None  # rows that share a code are not independent, and share a fold
+    population: "Population | None" = None  # where the rows are only a sample, all of them
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -69,6 +71,8 @@ class Problem:
     @cached_property
     def base_rates(self) -> Array:
         """Each class's share of the weight; for a regression, the mean label alone."""
+        if self.population:
+            return self.population.base_rates
         if not self.classes:
             return np.average(self.targets, weights=self.weights, keepdims=True)
         return np.bincount(self.targets.astype(np.intp), self.weights, len(self.classes)) / self.weights.sum()

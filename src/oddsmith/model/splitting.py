@@ -9,6 +9,7 @@ from oddsmith.core.inputs import is_sparse
 from oddsmith.core.types import Array
 from oddsmith.data.schema import Rows, Schema
 from oddsmith.data.terminal import counted, listed, quoted
+from oddsmith.model.options import Options
 from oddsmith.model.problem import Problem, inputs_of, labels_of
 from oddsmith.tuning.splits import ALWAYS_TRAINS, make_folds
 
@@ -20,6 +21,11 @@ _FEWEST_TO_VALIDATE = 5  # a row for each fold
 class Split(NamedTuple):
     folds: Array
     groups: Array | None
+
+
+def problem_of(rows: Rows, schema: Schema, options: Options) -> Problem:
+    folds, groups = split_rows(rows, schema, options.seed)
+    return Problem(inputs_of(rows), schema, *labels_of(rows), folds, options, groups)
 
 
 def split_rows(rows: Rows, schema: Schema, seed: int) -> Split:
@@ -38,13 +44,13 @@ def duplicate_groups(inputs: Any) -> Array | None:
 
     They do when most are repeats: a few coarse columns must repeat, and new rows will repeat them too.
     """
-    _, first, codes = np.unique(_hash_rows(inputs), return_index=True, return_inverse=True)
+    _, first, codes = np.unique(hash_rows(inputs), return_index=True, return_inverse=True)
     if not len(codes) / 2 <= len(first) < len(codes):
         return None
     return np.argsort(np.argsort(first))[codes]  # numbered as they appear, since hashes vary between releases
 
 
-def _hash_rows(inputs: Any) -> Array:
+def hash_rows(inputs: Any) -> Array:
     if isinstance(inputs, pl.DataFrame):
         return inputs.hash_rows().to_numpy()
     random = np.random.default_rng(0)

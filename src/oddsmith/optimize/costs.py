@@ -6,7 +6,6 @@ from oddsmith.optimize.objective import Objective
 
 NEGLIGIBLE = 400_000
 _CALL = 40_000
-_MOST_NUMBERS = 4e7  # in the Hessians held at once
 
 
 def of_pass(objective: Objective) -> float:
@@ -31,7 +30,7 @@ def _of_factor(size: int) -> float:
 
 
 def of_sampled_hessian(objective: Objective, n_terms: int, share: float) -> float:
-    if objective.n_outputs * n_terms**2 > _MOST_NUMBERS:
+    if objective.n_outputs * n_terms**2 > objective.shards.layout.most_numbers:
         return np.inf
     return objective.n_outputs * (_of_gram(objective, n_terms, share, 0.005) + _of_factor(n_terms))
 
@@ -39,6 +38,6 @@ def of_sampled_hessian(objective: Objective, n_terms: int, share: float) -> floa
 def of_exact_hessian(objective: Objective, share: float = 1.0) -> float:
     outputs = objective.n_outputs
     size = (objective.shards.layout.n_columns + 1) * outputs
-    if size**2 > _MOST_NUMBERS:
+    if size**2 > objective.shards.layout.most_numbers:
         return np.inf
     return max(outputs * (outputs - 1) // 2, 1) * _of_gram(objective, objective.n_terms, share, 0.01) + _of_factor(size)

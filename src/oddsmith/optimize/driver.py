@@ -1,7 +1,9 @@
 """The one loop that stops a solver, records its curve and reports its progress."""
 
-from collections.abc import Iterable
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from oddsmith.core import progress
 
@@ -29,11 +31,25 @@ class Result(NamedTuple, Generic[AnyState]):
         return len(self.curve) - 1
 
 
+_observer: ContextVar[Callable[[Any], None]] = ContextVar("observer", default=lambda state: None)
+
+
+@contextmanager
+def observed_by(observer: Callable[[Any], None]) -> Iterator[None]:
+    """Show `observer` each state of the solvers that run inside the block."""
+    token = _observer.set(observer)
+    try:
+        yield
+    finally:
+        _observer.reset(token)
+
+
 def minimise(states: Iterable[AnyState], *, tol: float, max_iter: int, unit: str = "step") -> Result[AnyState]:
     """Follow a solver from its starting state until the gap is within `tol`, or it or its steps run out."""
     curve = []
     for n_iter, state in enumerate(states):
         curve.append(state.value)
+        _observer.get()(state)
         progress.report(f"{unit} {n_iter}, objective {state.value:.7g}")
         if state.gap <= tol or n_iter >= max_iter:
             break

@@ -8,7 +8,7 @@ import numpy as np
 from oddsmith.core.errors import DataError
 from oddsmith.core.losses import Logistic, Loss, Softmax, Squared
 from oddsmith.core.penalty import Penalty
-from oddsmith.core.shards import Shards
+from oddsmith.core.shards import LocalShards, Shards
 from oddsmith.core.threads import serial_blas
 from oddsmith.core.types import Array
 from oddsmith.optimize import costs, passes
@@ -67,7 +67,7 @@ def solve(
             starts += [fit] * bool(np.isfinite(fit.objective))
         objective = Objective(shards, loss, penalty.l2, n_outputs, intercept)
         first = min((_first_state(objective, begun) for begun in starts), key=lambda state: state.value)
-        if RowSpace.suits(shards.layout, penalty.l2, intercept):
+        if isinstance(shards, LocalShards) and RowSpace.suits(shards.layout, penalty.l2, intercept):
             first = min(first, _solve_in_row_space(objective, goal, max_iter) or first, key=lambda state: state.value)
         return _solve_smooth(objective, first, goal, max_iter, start and start.hessian)
 

@@ -1,4 +1,4 @@
-"""All that defines a fit on rows in memory, except its penalty."""
+"""All that defines a fit, except its penalty."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,14 +9,33 @@ import numpy as np
 from oddsmith.core.losses import Loss, evaluate
 from oddsmith.core.matrix import Matrix
 from oddsmith.core.penalty import Penalty
-from oddsmith.core.shards import LocalShards
+from oddsmith.core.shards import LocalShards, Shards
 from oddsmith.core.types import Array
 from oddsmith.optimize.objective import Objective
 from oddsmith.optimize.solve import Fit, solve
 
 
 @dataclass(frozen=True)
+class ShardedTask:
+    """On rows that may be anywhere."""
+
+    shards: Shards
+    loss: Loss
+    n_outputs: int
+    intercept: bool
+
+    def objective(self, l2: Array) -> Objective:
+        return Objective(self.shards, self.loss, l2, self.n_outputs, self.intercept)
+
+    def solve(self, penalty: Penalty, **settings: Any) -> Fit:
+        """`settings` are those of `solve`."""
+        return solve(self.shards, self.loss, penalty, n_outputs=self.n_outputs, intercept=self.intercept, **settings)
+
+
+@dataclass(frozen=True)
 class Task:
+    """On rows in memory."""
+
     matrix: Matrix
     targets: Array
     weights: Array
@@ -32,12 +51,15 @@ class Task:
         """The rows of a mask stay in the matrix at weight 0, so nothing is copied."""
         return replace(self, weights=np.where(left_out, 0.0, self.weights))
 
+    @property
+    def sharded(self) -> ShardedTask:
+        return ShardedTask(self.shards, self.loss, self.n_outputs, self.intercept)
+
     def objective(self, l2: Array) -> Objective:
-        return Objective(self.shards, self.loss, l2, self.n_outputs, self.intercept)
+        return self.sharded.objective(l2)
 
     def solve(self, penalty: Penalty, **settings: Any) -> Fit:
-        """`settings` are those of `solve`."""
-        return solve(self.shards, self.loss, penalty, n_outputs=self.n_outputs, intercept=self.intercept, **settings)
+        return self.sharded.solve(penalty, **settings)
 
     def mean_loss(self, scores: Array) -> float:
         """Over the rows whose scores are not NaN."""

@@ -35,6 +35,10 @@ class Style:
 def summarise(rows: Rows, kinds: Mapping[str, str], weights: Array) -> list[Summary]:
     """A summary of each number and category, and of each aspect of a date."""
     weights = weights / min(weights[weights > 0].mean(), 1.0)  # small weights must not make every level rare
+    return parallel_map(lambda job: job[0].of(job[1], rows, weights), sources_of(kinds))
+
+
+def sources_of(kinds: Mapping[str, str]) -> list[tuple[type[Summary], Source]]:
     wanted: list[tuple[type[Summary], Source]] = []
     for column, kind in kinds.items():
         if kind == "number":
@@ -44,7 +48,7 @@ def summarise(rows: Rows, kinds: Mapping[str, str], weights: Array) -> list[Summ
         elif kind == "date":
             wanted.append((NumberSummary, Source(column, "day")))
             wanted += [(LevelSummary, Source(column, "month")), (LevelSummary, Source(column, "weekday"))]
-    return parallel_map(lambda job: job[0].of(job[1], rows, weights), wanted)
+    return wanted
 
 
 def choose_encoders(summaries: Sequence[Summary], style: Style) -> tuple[Encoder, ...]:

@@ -93,7 +93,11 @@ class LevelSummary:
     @classmethod
     def of(cls, source: Source, rows: Rows, weights: Array) -> "LevelSummary":
         table = pl.DataFrame({"level": source.levels(rows), "count": weights})
-        totals = table.group_by("level").sum().filter(pl.col("count") > 0)
+        return cls.of_totals(source, table.group_by("level").sum().filter(pl.col("count") > 0))
+
+    @classmethod
+    def of_totals(cls, source: Source, totals: pl.DataFrame) -> "LevelSummary":
+        """From each distinct `level` and its `count`."""
         level = pl.col("level")
         if source.aspect:
             rank = level.cast(pl.Enum(CALENDAR[source.aspect]), strict=False)

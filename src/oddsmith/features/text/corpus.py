@@ -1,6 +1,6 @@
 """One text column, counted once, from which the encoder of any training fold follows cheaply."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -32,6 +32,7 @@ class Corpus:
     counts: CSR  # dampened, unless `plain`
     least_texts: int
     plain: bool
+    only: list[str] | None  # the words that n-grams may be made of
 
     @classmethod
     def count(
@@ -50,14 +51,14 @@ class Corpus:
         texts = as_texts(texts)
         tokenizer = Tokenizer(boundaries=ngrams is None and vocabulary is None and not plain)
         listed = None if vocabulary is None else _distinct_terms(tokenizer, vocabulary)
+        only = [token for term in listed for token in term] if listed else None
         if listed and (ngrams or 1) == 1:
             words, characters, least_texts = Vocabulary.of_terms(tokenizer, listed), None, 0
             counts = words.count(words.streams(texts), np.float32)
         else:
-            least_texts = 1 if plain or _whole_texts(weights).sum() < FEW_TEXTS else LEAST_TEXTS
+            least_texts = 1 if plain or whole_texts(weights).sum() < FEW_TEXTS else LEAST_TEXTS
             least = 1 if weights.max() >= least_texts else least_texts  # one heavy row stands for several texts
             longest = ngrams or (1 if plain else LONGEST_PHRASE)
-            only = [token for term in listed for token in term] if listed else None
             while True:
                 words, characters, counts = _count_common(texts, weights, tokenizer, longest, least, only)
                 if counts.shape[1] * n_outputs <= MOST_WEIGHTS:
@@ -65,7 +66,7 @@ class Corpus:
                 least *= 2
         if not plain:
             dampen(counts)
-        return cls(words, characters, counts, least_texts, plain)
+        return cls(words, characters, counts, least_texts, plain, only)
 
     @property
     def mixes(self) -> tuple[Mix, ...]:
@@ -74,43 +75,48 @@ class Corpus:
 
     def learn(self, targets: Array, weights: Array, regression: bool = False) -> TextEncoder:
         """The encoder that these rows give. Rows of weight 0 have no effect on it."""
-        frequencies, strengths = text_frequencies(self.counts, weights), None
+        frequencies = n_texts = text_frequencies(self.counts, weights)
+        if not self.plain and ((whole := whole_texts(weights)) != weights).any():
+            n_texts = text_frequencies(self.counts, whole)
+        if regression:
+            targets = targets > np.average(targets[weights > 0], weights=weights[weights > 0])
+        by_class = self._class_frequencies(targets, weights, frequencies)
+        return self.encoder_of(frequencies, n_texts, float(weights.sum()), by_class)
+
+    def encoder_of(self, frequencies: Array, n_texts: Array, weight: float, by_class: Iterable[Array]) -> TextEncoder:
+        """From sums over the texts that hold each term: of their weights, of `whole_texts`, and within each class."""
+        strengths = None
         if not self.plain:
-            kept = self._kept_terms(frequencies, weights)
-            if regression:
-                targets = targets > np.average(targets[weights > 0], weights=weights[weights > 0])
-            idf = inverse_frequencies(frequencies.astype(np.float32), float(weights.sum()))
-            strengths = idf**IDF_POWER * np.sqrt(self._contrasts(targets, weights, frequencies, kept)) * kept
+            kept = n_texts >= self.least_texts
+            if self.words.tokenizer.boundaries:
+                kept[self.words.firsts[1] - 2 : self.words.firsts[1]] = False  # alone, a text's two ends say nothing
+            idf = inverse_frequencies(frequencies.astype(np.float32), weight)
+            strengths = idf**IDF_POWER * np.sqrt(_contrasts(by_class, kept)) * kept
         return TextEncoder(self.words, self.characters, frequencies.astype(np.float32), strengths, self.mixes[0])
 
     def encode(self, encoder: TextEncoder) -> CSR:
         """All rows, as `encoder.transform` would give them."""
         return encoder.weigh(self.counts, np.empty_like(self.counts.data))
 
-    def _kept_terms(self, frequencies: Array, weights: Array) -> Array:
-        whole_texts = _whole_texts(weights)
-        if (whole_texts != weights).any():
-            frequencies = text_frequencies(self.counts, whole_texts)
-        kept = frequencies >= self.least_texts
-        if self.words.tokenizer.boundaries:
-            kept[self.words.firsts[1] - 2 : self.words.firsts[1]] = False  # alone, the two ends of a text say nothing
-        return kept
+    def _class_frequencies(self, classes: Array, weights: Array, frequencies: Array) -> Iterator[Array]:
+        """Nothing, given one class. The last is what the others leave."""
+        if labels := np.unique(classes[weights > 0])[:-1].tolist():
+            remaining = frequencies.copy()
+            for label in labels:
+                yield (in_class := text_frequencies(self.counts, weights * (classes == label)))
+                remaining -= in_class
+            yield remaining
 
-    def _contrasts(self, classes: Array, weights: Array, frequencies: Array, kept: Array) -> Array:
-        """For each term, the range over the classes of its log probability under naive Bayes; 1 given one class."""
-        highest, lowest = np.full(len(kept), -np.inf, np.float32), np.full(len(kept), np.inf, np.float32)
-        *labels, last = np.unique(classes[weights > 0])
-        if not labels:
-            return np.ones(len(kept), np.float32)
-        remaining = frequencies.copy()
-        for label in (*labels, last):
-            in_class = remaining if label == last else text_frequencies(self.counts, weights * (classes == label))
-            smoothed = np.add(in_class, 1, dtype=np.float32)
-            log_shares = np.log(smoothed / np.float32(max((smoothed * kept).sum(dtype=np.float64), 1)))
-            np.maximum(highest, log_shares, out=highest)
-            np.minimum(lowest, log_shares, out=lowest)
-            remaining -= in_class
-        return highest - lowest
+
+def _contrasts(by_class: Iterable[Array], kept: Array) -> Array:
+    """For each term, the range over the classes of its log probability under naive Bayes; 1 without classes."""
+    highest, lowest = np.full(len(kept), -np.inf, np.float32), np.full(len(kept), np.inf, np.float32)
+    for in_class in by_class:
+        smoothed = np.add(in_class, 1, dtype=np.float32)
+        log_shares = np.log(smoothed / np.float32(max((smoothed * kept).sum(dtype=np.float64), 1)))
+        np.maximum(highest, log_shares, out=highest)
+        np.minimum(lowest, log_shares, out=lowest)
+    return highest - lowest if np.isfinite(highest[:1]).all() else np.ones(len(kept), np.float32)
 
 
 def _distinct_terms(tokenizer: Tokenizer, vocabulary: Sequence[str]) -> list[tuple[str, ...]]:
@@ -119,7 +125,7 @@ def _distinct_terms(tokenizer: Tokenizer, vocabulary: Sequence[str]) -> list[tup
     return terms
 
 
-def _whole_texts(weights: Array) -> Array:
+def whole_texts(weights: Array) -> Array:
     """A light row still counts as one text, so that weights that sum to 1 do not empty the vocabulary."""
     return np.where(weights > 0, np.maximum(weights, 1), 0)
 

@@ -11,7 +11,7 @@ from oddsmith.core.penalty import Penalty
 from oddsmith.core.threads import serial_blas
 from oddsmith.features.words import Words
 from oddsmith.model.problem import Problem
-from oddsmith.model.recipe.design import Encoded
+from oddsmith.model.recipe.design import Encoded, Streamed
 from oddsmith.optimize.firth import Firth
 from oddsmith.optimize.normal_equations import NormalEquations
 from oddsmith.optimize.solve import Fit
@@ -30,19 +30,19 @@ class Inferred(NamedTuple):
         return fit._replace(weights=coefficients[:-1], intercept=coefficients[-1])
 
 
-def infer(problem: Problem, encoded: Encoded, penalty: Penalty, fit: Fit) -> Inferred | None:
-    """None with an L1 penalty, for a penalised model of text, or where there are too many weights."""
+def infer(problem: Problem, encoded: Encoded | Streamed, penalty: Penalty, fit: Fit) -> Inferred | None:
+    """None with an L1 penalty, for a penalised model of text or of streamed rows, or where there are too many weights."""
     features, intercept = encoded.features, not problem.options.no_intercept
     most = MOST_WEIGHTS
     if penalty.l2.any():
-        most = 0 if any(isinstance(encoder, Words) for encoder in features.encoders) else MOST_PENALISED_WEIGHTS
+        costly = problem.population or any(isinstance(encoder, Words) for encoder in features.encoders)
+        most = 0 if costly else MOST_PENALISED_WEIGHTS
     if penalty.l1.any() or not 0 < fit.weights.size <= most or not fit.converged:
         return None
-    rows, profiles = (encoded.matrix, problem.targets, problem.weights), None
-    task = Task(*rows, problem.loss, problem.n_outputs, intercept)
+    task, profiles = encoded.task(problem), None
     with progress.stage("Finding standard errors"), serial_blas():
-        if problem.options.firth:
-            objective = Firth(*rows, problem.n_outputs, intercept)
+        if problem.options.firth and isinstance(task, Task):
+            objective = Firth(task.matrix, task.targets, task.weights, problem.n_outputs, intercept)
             profiles = Profiles(objective, objective.solve().state.point)
             posterior = profiles.posterior(intercept)
         elif problem.classes:

@@ -40,6 +40,10 @@ class Plan(NamedTuple):
     rate: float
     dropout: float
 
+    def for_more_rows(self, factor: float) -> "Plan":
+        """They repay more steps, but need fewer epochs."""
+        return self._replace(epochs=int(np.ceil(self.epochs / np.sqrt(factor))))
+
     def settings(self, options: Options, loss: Loss, n_rows: int) -> Settings:
         (rule, usual_rate), name = SOLVERS[options.solver], options.schedule or "cosine"
         steps = self.epochs * count_batches(n_rows, self.batch_size)

@@ -1,6 +1,7 @@
 """Choose how long to train on validation rows, then train on all rows for that long."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -8,8 +9,9 @@ from oddsmith.analysis.calibration import fit_temperature
 from oddsmith.core import progress
 from oddsmith.core.errors import DivergenceError
 from oddsmith.core.threads import parallel_map
-from oddsmith.core.types import Array
+from oddsmith.core.types import CSR, Array
 from oddsmith.data.notes import Notes
+from oddsmith.features.features import Features
 from oddsmith.learners.mlp.batches import Rows
 from oddsmith.learners.mlp.descent import Descent, Origin
 from oddsmith.learners.mlp.network import Network
@@ -20,6 +22,10 @@ from oddsmith.model.problem import Problem, Trained
 from oddsmith.model.recipe.design import plain_features
 from oddsmith.model.summary import Curve, Fitting
 from oddsmith.optimize.curves import has_stalled
+
+if TYPE_CHECKING:
+    from oddsmith.model.large.checkpoints import Checkpoint
+    from oddsmith.model.large.population import Population
 
 _ONE_HOLDOUT_FROM = 2000  # rows
 _OVERFITTING = 1.01  # a loss this many times the best is more than noise, and longer runs would add to it
@@ -39,12 +45,17 @@ def train(problem: Problem) -> Trained:
     terms = features.explicit(problem.rows, Notes())
     inputs = Inputs.learn(terms)
     rows = Rows(inputs.of(terms), problem.targets, problem.weights / problem.weights.mean())
+    dense = isinstance(terms, np.ndarray)
     del terms
     origin = Origin.of(rows, len(problem.classes))
     trainer = _Trainer(problem, origin.standardised(rows), origin)
     best = trainer.choose()
     with progress.stage("Fitting all rows"):
-        descent = trainer.fit(best.plan, rows.weights)
+        if problem.population:
+            best = best._replace(plan=best.plan.for_more_rows(problem.population.n_rows / len(problem.targets)))
+            descent = trainer.fit_population(best.plan, problem.population, features, dense, inputs)
+        else:
+            descent = trainer.fit(best.plan, rows.weights)
     predictor = NetworkPredictor(features, inputs, descent.network, best.temperature * origin.scale, origin.shift)
     dropped = f"The network reads the {len(inputs.terms):,} commonest of {features.n_terms:,} terms."
     notes = (dropped,) if len(inputs.terms) < features.n_terms else ()
@@ -82,22 +93,57 @@ class _Trainer(NamedTuple):
 
         with progress.stage(f"Trying {plan.epochs} epochs"):
             parallel_map(score_fold, range(folds.max() + 1))
-        temperature = fit_temperature(scores, problem.targets, problem.weights) if problem.classes else 1.0
+        tempered = problem.classes and not problem.population  # a sample's temperature would not suit all rows
+        temperature = fit_temperature(scores, problem.targets, problem.weights) if tempered else 1.0
         return _Trial(problem.validation_loss(temperature * scores), plan, temperature, temperature * scores)
 
     def fit(self, plan: Plan, weights: Array) -> Descent:
         """Train on the rows that have weight."""
-        options, rows = self.problem.options, self.rows._replace(weights=weights)
-        network = Network.random(rows.X.shape[1], plan.hidden, self.origin.scores, "relu", np.float32, options.seed)
-        descent = Descent(network, plan.settings(options, self.problem.loss, int(np.count_nonzero(weights))))
-        limits = Limits(plan.epochs, tol=0.0, patience=plan.epochs)
-        try:
-            Run(descent).advance(descent.epochs([rows], rows.mean_weight), None, limits, "--rate")
-        except DivergenceError:
-            if options.rate or plan.rate < _LEAST_RATE:
-                raise
-            return self.fit(plan._replace(rate=plan.rate / 3), weights)
-        return descent
+        rows = self.rows._replace(weights=weights)
+        return self._descend(plan, [rows], int(np.count_nonzero(weights)), rows.mean_weight)
+
+    def fit_population(
+        self, plan: Plan, population: "Population", features: Features, dense: bool, inputs: Inputs
+    ) -> Descent:
+        def rows_of(terms: Array | CSR, targets: Array, weights: Array) -> Rows:
+            unit = population.weight / population.n_rows
+            return self.origin.standardised(Rows(inputs.of(terms), targets, weights / unit))
+
+        shards, checkpoint = (
+            population.shuffled(features, dense, rows_of),
+            population.checkpoint(features.n_terms, plan),
+        )
+        return self._descend(plan, shards, population.n_rows, 1.0, checkpoint)
+
+    def _descend(
+        self,
+        plan: Plan,
+        shards: Sequence[Rows],
+        n_rows: int,
+        mean_weight: float,
+        checkpoint: "Checkpoint | None" = None,
+    ) -> Descent:
+        options, descent = self.problem.options, checkpoint.load() if checkpoint else None
+        while True:
+            descent = descent or self._begin(plan, n_rows)
+            epochs, limits = (
+                descent.epochs(shards, mean_weight),
+                Limits(plan.epochs - len(descent.curve[1:]), 0.0, plan.epochs),
+            )
+            try:
+                Run(descent).advance(
+                    checkpoint.following(epochs, descent) if checkpoint else epochs, None, limits, "--rate"
+                )
+                return descent
+            except DivergenceError:
+                if options.rate or plan.rate < _LEAST_RATE:
+                    raise
+                plan, descent = plan._replace(rate=plan.rate / 3), None
+
+    def _begin(self, plan: Plan, n_rows: int) -> Descent:
+        options, n_inputs = self.problem.options, self.rows.X.shape[1]
+        network = Network.random(n_inputs, plan.hidden, self.origin.scores, "relu", np.float32, options.seed)
+        return Descent(network, plan.settings(options, self.problem.loss, n_rows))
 
 
 def _account(plan: Plan, descent: Descent, origin: Origin) -> Fitting:

@@ -2,13 +2,14 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from oddsmith.core import progress
 from oddsmith.core.errors import OptionError
 from oddsmith.core.matrix import Matrix
+from oddsmith.core.shards import Shards
 from oddsmith.core.threads import parallel_map
 from oddsmith.core.types import CSR, Array
 from oddsmith.data.notes import Notes
@@ -21,7 +22,10 @@ from oddsmith.features.table.pairs import Pair
 from oddsmith.features.text.corpus import Corpus
 from oddsmith.features.words import Words
 from oddsmith.model.problem import Problem
-from oddsmith.optimize.task import Task
+from oddsmith.optimize.task import ShardedTask, Task
+
+if TYPE_CHECKING:
+    from oddsmith.model.large.population import Population
 
 
 class Encoded(NamedTuple):
@@ -33,6 +37,16 @@ class Encoded(NamedTuple):
         return Task(self.matrix, problem.targets, problem.weights, problem.loss, problem.n_outputs, intercept)
 
 
+class Streamed(NamedTuple):
+    """Like `Encoded`, for rows that are not in memory."""
+
+    features: Features
+    shards: Shards
+
+    def task(self, problem: Problem) -> ShardedTask:
+        return ShardedTask(self.shards, problem.loss, problem.n_outputs, not problem.options.no_intercept)
+
+
 class Design:
     """What can be learnt without labels is learnt once, from all rows. `encode` adds the rest, fold by fold."""
 
@@ -41,6 +55,8 @@ class Design:
         with progress.stage("Encoding columns"):
             kinds = {column.name: column.kind for column in problem.schema.columns}
             self.summaries = summarise(problem.rows, kinds, problem.weights)
+            if problem.population:
+                self.summaries = problem.population.summaries(self.summaries)
             self.fixed = _matrix_encoders(problem) or choose_encoders(self.summaries, style)
             self.corpora = _count_texts(problem, word_counts)
 
@@ -67,6 +83,13 @@ class Design:
             found.append(Words(column, text.mixed(corpus.mixes[min(mix, len(corpus.mixes) - 1)])))
         return found
 
+    def all_words(self, population: "Population", mix: int = 0, *, labelled: bool) -> list[Words]:
+        """Like `words`, but learnt from the rows of which these are a sample."""
+        return [
+            Words(column, population.text_encoder(column, corpus, labelled=labelled).mixed(corpus.mixes[: mix + 1][-1]))
+            for column, corpus in self.corpora.items()
+        ]
+
     def encode(self, weights: Array, mix: int = 0, pairs: tuple[Pair, ...] = ()) -> Encoded:
         """All rows, encoded without a look at the labels of those that have no weight. Pairs come last."""
         if not (self.corpora or pairs):
@@ -81,6 +104,8 @@ class Design:
 def plain_features(problem: Problem) -> Features:
     """Standardised numbers, a term per level and tf-idf, for other models than the default. No label is seen."""
     design = Design(problem, Style(plain=True, intercept=not problem.options.no_intercept))
+    if problem.population:
+        return Features((*design.fixed, *design.all_words(problem.population, labelled=False)))
     return Features((*design.fixed, *design.words(np.zeros_like(problem.targets), problem.weights)))
 
 

@@ -7,16 +7,17 @@ from oddsmith.core.errors import SeparationError
 from oddsmith.core.penalty import Penalty
 from oddsmith.features.features import Features
 from oddsmith.model.problem import Problem
-from oddsmith.model.recipe.design import Encoded
+from oddsmith.model.recipe.design import Encoded, Streamed
 from oddsmith.optimize.firth import firth
 from oddsmith.optimize.least_squares import least_squares
 from oddsmith.optimize.solve import Fit
+from oddsmith.optimize.task import Task
 
 
-def fit_all_rows(problem: Problem, encoded: Encoded, penalty: Penalty, start: Fit | None) -> Fit:
+def fit_all_rows(problem: Problem, encoded: Encoded | Streamed, penalty: Penalty, start: Fit | None) -> Fit:
     task, tol = encoded.task(problem), problem.options.tol
     with progress.stage("Fitting all rows"):
-        if problem.options.firth:
+        if problem.options.firth and isinstance(task, Task):
             return firth(task.matrix, task.targets, task.weights, n_outputs=task.n_outputs, intercept=task.intercept)
         if not problem.classes and not (penalty.l1.any() or penalty.l2.any()):
             return least_squares(task.shards, penalty, intercept=task.intercept, tol=tol).fit

@@ -15,7 +15,7 @@ from oddsmith.features.encoder import Strengths
 from oddsmith.features.table.choosing import Style
 from oddsmith.model.explain.uncertainty import infer
 from oddsmith.model.problem import Problem, Trained
-from oddsmith.model.recipe.design import Design, Encoded
+from oddsmith.model.recipe.design import Design, Encoded, Streamed
 from oddsmith.model.recipe.final import fit_all_rows
 from oddsmith.model.recipe.penalties import first_strengths, given_strengths, groups_of, penalty_for
 from oddsmith.model.recipe.predictor import LinearPredictor
@@ -49,7 +49,8 @@ def train(problem: Problem) -> Trained:
         C = math.inf if unpenalised else options.C
         strengths = first_strengths(problem) if C is None else given_strengths(C)
         stand_in = given_strengths(LIKE_FIRTH if options.firth else ALMOST_UNPENALISED) if unpenalised else strengths
-        if design.corpora and not (design.fixed or plain or options.l1_ratio):  # dual ascent: one thread, no warm start
+        by_dual_ascent = design.corpora and not (design.fixed or plain or options.l1_ratio or problem.population)
+        if by_dual_ascent:  # which uses one thread, and no warm start
             jobs: list[Callable[[], Any]] = [
                 lambda: _fit(design, strengths),
                 lambda: _validate(design, n_folds, stand_in),
@@ -68,8 +69,12 @@ def train(problem: Problem) -> Trained:
     return Trained(predictor, choice.trial.held_out, tuned, fitting, tuple(_notes(problem, fit, plain)), inferred)
 
 
-def _fit(design: Design, strengths: Strengths, choice: Choice | None = None) -> tuple[Encoded, Penalty, Fit]:
+def _fit(design: Design, strengths: Strengths, choice: Choice | None = None) -> tuple[Encoded | Streamed, Penalty, Fit]:
     problem = design.problem
+    if problem.population:
+        from oddsmith.model.large.linear import fit_population
+
+        return fit_population(problem.population, design, strengths, choice)
     encoded = design.encode(problem.weights, choice.mix, choice.pairs) if choice else design.encode(problem.weights)
     penalty = penalty_for(problem, encoded.features, strengths)
     start = choice.trial.fits[choice.fold] if choice and choice.trial.fits else None

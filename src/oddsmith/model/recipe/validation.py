@@ -59,6 +59,7 @@ class Validation:
     def __init__(self, design: Design, encodings: list[Encoded]) -> None:
         self.problem, self.encodings = design.problem, encodings
         self._tempered = bool(design.corpora and self.problem.classes) and self.problem.options.C is None
+        self._tempered &= not self.problem.population  # a sample's temperature would not suit a fit on all rows
         tol = TEXT_TOL if design.corpora else TOL
         self._folds = Folds([encoded.task(self.problem) for encoded in encodings], self.problem.folds, tol)
 

@@ -1,0 +1,166 @@
+"""What is counted exactly, over all rows: classes, levels, each number's moments and each row's repeats."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from oddsmith.core.jit import kernel
+from oddsmith.core.store import Saved, Store
+from oddsmith.core.threads import in_waves
+from oddsmith.core.types import Array
+from oddsmith.data.schema import Rows, Schema
+from oddsmith.data.table import Table
+from oddsmith.data.words import levels
+from oddsmith.features.table.choosing import sources_of
+from oddsmith.features.table.sources import Source
+from oddsmith.features.table.summaries import NumberSummary
+from oddsmith.model.large.spill import Spill
+from oddsmith.model.large.tally import Tally
+from oddsmith.model.problem import inputs_of, labels_of
+from oddsmith.model.splitting import hash_rows
+
+CLASS_BITS = 14
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Of the values that are present, by weight."""
+
+    weight: float = 0.0
+    mean: float = 0.0
+    squares: float = 0.0  # of the distances from the mean
+    low: float = math.inf
+    high: float = -math.inf
+    missing: float = 0.0
+
+    def __add__(self, other: "Moments") -> "Moments":
+        weight, apart = self.weight + other.weight, other.mean - self.mean
+        pull = apart * other.weight / weight if weight else 0.0
+        squares = self.squares + other.squares + self.weight * pull * apart
+        span = min(self.low, other.low), max(self.high, other.high)
+        return Moments(weight, self.mean + pull, squares, *span, self.missing + other.missing)
+
+
+@kernel(reorder=True)
+def _moments(values: Array, weights: Array) -> tuple[float, float, float, float, float, float]:
+    weight = total = squares = missing = 0.0
+    for row in range(len(values)):
+        present = values[row] == values[row]
+        weight += weights[row] if present else 0.0
+        missing += 0.0 if present else weights[row]
+        total += weights[row] * values[row] if present else 0.0
+    mean = total / weight if weight else 0.0
+    for row in range(len(values)):
+        squares += weights[row] * (values[row] - mean) ** 2 if values[row] == values[row] else 0.0
+    return weight, mean, squares, np.inf, -np.inf, missing
+
+
+def moments_of(values: Array, weights: Array) -> Moments:
+    values, weights = values.view(), weights.view()
+    values.flags.writeable = weights.flags.writeable = False  # or each mixture would compile again
+    weight, mean, squares, low, high, missing = _moments(values, weights)
+    return Moments(
+        weight, mean, squares, np.fmin.reduce(values, initial=low), np.fmax.reduce(values, initial=high), missing
+    )
+
+
+@dataclass(frozen=True)
+class WholeSummary(NumberSummary):
+    """A column's exact range, mean, spread and gaps. Its quantiles and common values are those of a sample."""
+
+    moments: Moments
+    inflation: float  # the rows that each sampled one stands for
+
+    @staticmethod
+    def of_sample(sample: NumberSummary, moments: Moments, unit: float) -> NumberSummary:
+        """`unit` is the row weight that counts as one row."""
+        if not moments.weight:
+            return sample
+        inside = (moments.low <= sample.values) & (sample.values <= moments.high)
+        values = np.union1d(sample.values[inside], [moments.low + 0.0, moments.high + 0.0])
+        inflation, counts = moments.weight / unit / sample.counts.sum(), np.ones(len(values))
+        counts[np.searchsorted(values, sample.values[inside])] = inflation * sample.counts[inside]
+        return WholeSummary(sample.source, values, counts, moments.missing / unit, moments, inflation)
+
+    @cached_property
+    def mean(self) -> float:
+        return float(np.clip(self.moments.mean, *self.span))
+
+    def spread(self, centre: float) -> float:
+        exact = math.hypot(math.sqrt(self.moments.squares / self.moments.weight), self.mean - centre)
+        return exact if 0 < exact < math.inf and len(self.values) > 1 else super().spread(centre)
+
+    def commonest(self, limit: int, least_count: float) -> Array:
+        return super().commonest(limit, least_count * self.inflation * (1 - 1e-9))
+
+
+class Totals(NamedTuple):
+    """Sums over rows."""
+
+    class_rows: Array  # a regression has one class
+    class_weights: Array
+    label: Moments
+    numbers: Array  # of `Moments`, one for each number column
+    digest: int  # the same for the same rows, in any order
+    n_heavy: int  # rows whose weight stands for several
+
+
+class Keys(NamedTuple):
+    """For a batch's labelled rows: a hash of each one's contents, with its class in the lowest bits, and its place."""
+
+    hashes: Array
+    places: Array
+
+
+class Census:
+    """Every cell is checked here, so a bad row is reported before any training."""
+
+    def __init__(self, spill: Spill, schema: Schema, seed: int) -> None:
+        self.spill, self.schema, self._seed, self._store = spill, schema, seed, Store()
+        self._numbers, categories = split_sources(schema)
+        room = spill.budget.batch / 2
+        self.repeats, self.levels = Tally(room), {source: Tally(room / len(categories)) for source in categories}
+        self.keys: list[Saved[Keys]] = []
+        self.totals: list[Totals] = []
+        for totals, keys, counted in in_waves(self._count, range(len(spill)), spill.budget.batches_at_once):
+            self.totals = [Totals(*map(np.add, known, totals)) for known in self.totals] or [totals]
+            self.keys.append(self._store.save(keys))
+            self.repeats.add(keys.hashes, np.ones(len(keys.hashes)))
+            for tally, frame in zip(self.levels.values(), counted, strict=True):
+                tally.add(*frame)
+
+    def _count(self, position: int) -> tuple[Totals, Keys, list[pl.DataFrame]]:
+        table = self.spill.table(position)
+        rows = self.schema.apply(table, labelled=True)
+        (targets, weights), n_classes = labels_of(rows), len(self.schema.label.classes)
+        classes = targets.astype(np.intp) if n_classes else np.zeros(rows.n_rows, np.intp)
+        hashes = self._hash(table, rows) >> np.uint64(CLASS_BITS) << np.uint64(CLASS_BITS) | classes.astype(np.uint64)
+        totals = Totals(
+            np.bincount(classes, minlength=n_classes or 1),
+            np.bincount(classes, weights, n_classes or 1),
+            moments_of(targets, weights),
+            np.array([moments_of(source.numbers(rows.frame), weights) for source in self._numbers], object),
+            int((hashes >> np.uint64(40)).sum()),
+            int(np.count_nonzero(weights >= 2)),
+        )
+        frames = (pl.DataFrame({"level": source.levels(rows.frame), "count": weights}) for source in self.levels)
+        return totals, Keys(hashes, rows.source_rows), [frame.group_by("level").sum() for frame in frames]
+
+    def _hash(self, table: Table, rows: Rows) -> Array:
+        if not rows.n_rows:
+            return np.empty(0, np.uint64)
+        contents = [hash_rows(inputs_of(rows)), *labels_of(rows)]
+        if group := self.schema.group:
+            contents.append(levels(table.column(group.name), self.schema.missing).hash().to_numpy()[rows.source_rows])
+        return pl.DataFrame(contents, orient="col").hash_rows(self._seed).to_numpy()
+
+
+def split_sources(schema: Schema) -> tuple[list[Source], list[Source]]:
+    """Those of numbers, and those of levels."""
+    wanted = sources_of({column.name: column.kind for column in schema.columns})
+    numbers = [source for kind, source in wanted if kind is NumberSummary]
+    return numbers, [source for kind, source in wanted if kind is not NumberSummary]
