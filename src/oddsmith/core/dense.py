@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from oddsmith.core.gram import narrow_gram, suits_narrow_gram
 from oddsmith.core.jit import kernel
 from oddsmith.core.types import CSR, Array
 
@@ -68,6 +69,8 @@ class Dense:
     def gram(self, rows: Array, weights: Array, dtype: type) -> Array:
         """Σ weight · x xᵀ over `rows`, where x is a row with a 1 appended."""
         centre = np.zeros(self.n_columns) if self.centre is None else self.centre
+        if dtype is np.float64 and suits_narrow_gram(len(rows), self.n_columns):
+            return narrow_gram(self.values, centre, rows, weights)
         total: Array = np.zeros((self.n_columns + 1,) * 2, dtype)
         buffer: Array = np.empty((min(len(rows), _GRAM_ROWS), self.n_columns + 1), dtype)
         for start in range(0, len(rows), _GRAM_ROWS):
