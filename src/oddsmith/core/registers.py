@@ -16,7 +16,7 @@ VECTOR, HEIGHT = (64, 8) if _WIDE else (32, 6)  # bytes in a register, and rows 
 
 
 def _tile(vectors: int) -> Any:
-    """An intrinsic `(out, a, panel, numbers, steps)` for up to `HEIGHT` rows and `vectors` registers' width of a product.
+    """An intrinsic `(out, a, panel, numbers, steps)` for up to `HEIGHT` rows by `vectors` registers of a product.
 
     The arrays are flat, and a row of `panel` is two registers wide. `numbers` are: where the tile begins in `out`, and
     the step to its next row; the same for `a`, and the step to its next column; the tile's height, depth and width; and

@@ -82,9 +82,34 @@ class MLP(Estimator):
         model.n_features_in_ = len(network.weights[0])
         return model
 
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Train. Given `X_val` and `y_val`, stop early on their loss and keep the best weights."""
+        if (X_val is None) != (y_val is None):
+            raise OptionError("X_val and y_val go together. Pass both, or neither.")
+        X = self._begin(X, resume=self.warm_start)
+        rows = (self._rows if hasattr(self, "coefs_") else self._first_rows)(X, y, sample_weight)
+        validation = None if X_val is None else self._rows(self._fitted_matrix(X_val), y_val, sample_weight_val)
+        return self._train(rows, validation, once=False)
+
     def activations(self, X: Any) -> list[Array]:
         """Each hidden layer's values, as (rows, units): the basis functions that the network has learnt."""
         return self._network().layers(self._fitted_matrix(X), slice(-1))
+
+    def _rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
+        raise NotImplementedError
+
+    def _first_rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
+        """The rows of a new fit, from which a classifier also learns its classes."""
+        return self._rows(X, y, sample_weight)
 
     def _scores(self, X: Any) -> Array:
         return self._network().scores(self._fitted_matrix(X))
@@ -180,11 +205,6 @@ class MLP(Estimator):
             return False
         own = self._origin.restored(self._run.network)
         return own.activation == public.activation and all(map(np.array_equal, own.parameters, public.parameters))
-
-    def _validation_matrix(self, X_val: Any, y_val: Any) -> Any:
-        if (X_val is None) != (y_val is None):
-            raise OptionError("X_val and y_val go together. Pass both, or neither.")
-        return None if X_val is None else self._fitted_matrix(X_val)
 
     def _hold_out(self, rows: Rows, seed: int) -> tuple[Rows, Rows]:
         """Training rows, where those held out weigh nothing, and the rows held out."""

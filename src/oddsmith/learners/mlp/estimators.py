@@ -36,25 +36,6 @@ class MLPClassifier(MLP, Classifier):
         model.classes_ = np.arange(max(model.n_outputs_, 2))
         return model
 
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        *,
-        X_val: Any = None,
-        y_val: Any = None,
-        sample_weight_val: Any = None,
-    ) -> Self:
-        """Train. Given `X_val` and `y_val`, stop early on their loss and keep the best weights."""
-        X = self._begin(X, resume=self.warm_start)
-        if not hasattr(self, "classes_"):
-            self.classes_ = as_classes(y, X.shape[0])[0]
-        rows, X_val = self._rows(X, y, sample_weight), self._validation_matrix(X_val, y_val)
-        if not hasattr(self, "coefs_"):
-            require_two_classes(self.classes_, rows.targets.astype(np.intp), rows.weights)
-        return self._train(rows, None if X_val is None else self._rows(X_val, y_val, sample_weight_val), once=False)
-
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Train for one more epoch. The first call needs `classes`: every label that will occur."""
         X = self._begin(X, resume=True)
@@ -85,6 +66,12 @@ class MLPClassifier(MLP, Classifier):
         fires = scores >= 0 if self.activation == "threshold" else scores > 0
         return self.classes_[fires.astype(np.intp)]
 
+    def _first_rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
+        self.classes_ = as_classes(y, X.shape[0])[0]
+        rows = self._rows(X, y, sample_weight)
+        require_two_classes(self.classes_, rows.targets.astype(np.intp), rows.weights)
+        return rows
+
     def _rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
         labels, codes = as_classes(y, X.shape[0])
         places = {label: place for place, label in enumerate(self.classes_.tolist())}
@@ -105,28 +92,12 @@ class MLPRegressor(MLP, Regressor):
             raise DataError(f"A regressor has one output, but the last layer has {model.n_outputs_}.")
         return model
 
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        *,
-        X_val: Any = None,
-        y_val: Any = None,
-        sample_weight_val: Any = None,
-    ) -> Self:
-        """Train. Given `X_val` and `y_val`, stop early on their loss and keep the best weights."""
-        rows = _measured(self._begin(X, resume=self.warm_start), y, sample_weight)
-        X_val = self._validation_matrix(X_val, y_val)
-        return self._train(rows, None if X_val is None else _measured(X_val, y_val, sample_weight_val), once=False)
-
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train for one more epoch."""
-        return self._train(_measured(self._begin(X, resume=True), y, sample_weight), None, once=True)
+        return self._train(self._rows(self._begin(X, resume=True), y, sample_weight), None, once=True)
 
     def predict(self, X: Any) -> Array:
         return self._scores(X)[:, 0]
 
-
-def _measured(X: Any, y: Any, sample_weight: Any) -> Rows:
-    return Rows(X, as_measurements(y, X.shape[0]), as_weights(sample_weight, X.shape[0]))
+    def _rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
+        return Rows(X, as_measurements(y, X.shape[0]), as_weights(sample_weight, X.shape[0]))
