@@ -104,6 +104,6 @@ def test_best_leaves_the_line_only_when_it_must():
     assert oddsmith.train(straight, model="best").gap <= 1e-6
 
 
-def test_letter_reaches_its_published_accuracy(public_data):
+def test_letter_reaches_95_percent(public_data):
     rows = pl.read_csv(public_data / "letter/letter-recognition.data", has_header=False)
     assert oddsmith.train(rows[:16_000], rows.columns[0], model="knn").test(rows[16_000:]).accuracy >= 0.95

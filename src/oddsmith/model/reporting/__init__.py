@@ -5,7 +5,7 @@ from typing import Any
 
 from oddsmith.core import progress
 from oddsmith.core.errors import OptionError
-from oddsmith.data.files import require_writable, written_aside
+from oddsmith.data.files import is_among, require_writable, written_aside
 from oddsmith.model.model import Model, tell
 from oddsmith.model.reporting.columns import describe_columns
 from oddsmith.model.reporting.examining import examine
@@ -16,6 +16,8 @@ from oddsmith.report.page import render
 def write_report(model: Model, path: str | os.PathLike[str], data: Any = None, **options: Any) -> None:
     """`options` are those of `Model.test`."""
     require_writable(path)
+    if isinstance(data, str | os.PathLike) and is_among(path, [data]):
+        raise OptionError(f"The page {path} would overwrite the data that it is about. Choose another name.")
     page = render(gather(model, data, **options))
     with written_aside(path) as temporary:
         temporary.write_text(page, encoding="utf-8")
