@@ -1,11 +1,9 @@
 """What every verb shares: its options, and how it starts and ends."""
 
 import functools
-import glob
 import os
 import sys
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 import click
@@ -118,10 +116,8 @@ def source_of(paths: tuple[str, ...]) -> str | list[str]:
 
 def require_output(output: str, inputs: Iterable[str | None]) -> None:
     """Fail now, not after the work, if `output` cannot be written or would destroy one of the inputs."""
-    from oddsmith.data.files import require_writable
+    from oddsmith.data.files import is_among, require_writable
 
-    path = Path(output)
-    require_writable(path)
-    read = [Path(match) for name in filter(None, inputs) for match in (name, *glob.glob(name, recursive=True))]  # noqa: PTH207
-    if path.is_file() and any(source.exists() and path.samefile(source) for source in read):
+    require_writable(output)
+    if is_among(output, filter(None, inputs)):
         raise OptionError(f"-o {output} would overwrite a file that this command reads. Choose another name.")

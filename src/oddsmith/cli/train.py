@@ -1,5 +1,6 @@
 """`oddsmith train`."""
 
+import re
 import time
 from dataclasses import Field, fields
 from pathlib import Path
@@ -42,8 +43,10 @@ def train(screen: "Screen", reading: dict[str, Any], data: tuple[str, ...], outp
     require_output(output, [*data, options["label"], options["vocabulary"]])
 
     from oddsmith.cli.results import show_training, training_json
+    from oddsmith.model.file import require_replaceable
     from oddsmith.model.training import train
 
+    require_replaceable(Path(output))
     model = train(source_of(data), **options, **reading)
     replaced = Path(output).exists()
     model.save(output)
@@ -56,6 +59,7 @@ def train(screen: "Screen", reading: dict[str, Any], data: tuple[str, ...], outp
 
 
 def _default_output(data: tuple[str, ...]) -> str:
+    """Only the extension goes, so that sales.2023.csv and sales.2024.csv do not share a model."""
     source = Path(data[0])
-    stem = source.name.partition(".")[0] if len(data) == 1 and source.exists() else ""
-    return f"{stem or 'model'}.odds"
+    name = re.sub(r"(\.[a-z]+)?(\.gz)?$", "", source.name, flags=re.IGNORECASE)
+    return f"{name if name and len(data) == 1 and source.exists() else 'model'}.odds"

@@ -1,15 +1,44 @@
-"""Output files: checked before the work starts, and never left half-written."""
+"""Paths. An output file is checked before the work starts, and never left half-written."""
 
+import glob
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from oddsmith.core.errors import OptionError
 
 PathLike = str | os.PathLike[str]
+STANDARD_INPUT = Path("-")
+
+
+def matching(pattern: PathLike) -> list[Path]:
+    """The paths that a name or a pattern stands for. A name that exists is never taken for a pattern."""
+    name = os.path.expanduser(pattern)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+    if name == "-" or os.path.exists(name):  # noqa: PTH110 (Path.exists raises for a name that is too long)
+        return [Path(name)]
+    return [Path(match) for match in sorted(glob.glob(name, recursive=True))]  # noqa: PTH207 (Path.glob is relative)
+
+
+def is_among(path: PathLike, sources: Iterable[PathLike]) -> bool:
+    """Whether a file would be read as one of `sources`: by any name, through a folder, or as standard input."""
+    if not (path := Path(path)).is_file():
+        return False
+    for source in (source for pattern in sources for source in matching(pattern)):
+        with suppress(OSError):  # what cannot be looked at cannot be read either
+            if source == STANDARD_INPUT:
+                places = [os.fstat(sys.stdin.fileno())]
+            elif source.is_dir() and path.suffix != ".odds":
+                places = [entry.stat() for entry in (*source.glob("*"), *source.glob("*/*")) if entry.is_file()]
+            else:
+                places = [source.stat()]
+            if any(map(partial(os.path.samestat, path.stat()), places)):
+                return True
+    return False
 
 
 @contextmanager

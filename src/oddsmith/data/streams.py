@@ -14,9 +14,9 @@ from isal import igzip, isal_zlib
 
 from oddsmith.core.errors import DataError
 from oddsmith.core.types import Array
+from oddsmith.data.files import STANDARD_INPUT
 from oddsmith.data.limits import MAX_ROW_BYTES
 
-STANDARD_INPUT = Path("-")
 HEAD_BYTES = 1 << 16
 _CACHED_BYTES = 1 << 19  # a scan of this much stays in the processor's cache
 _GZIP_ERRORS: tuple[Any, ...] = (EOFError, isal_zlib.error, igzip.BadGzipFile)
@@ -150,14 +150,11 @@ def _utf8_chunks(stream: Stream, encoding: str, size: int) -> Iterator[bytes]:
 
 
 def _mend_line_ends(data: bytes) -> bytes:
-    """Turn each CR that ends a line by itself into LF."""
+    """Turn each CR that ends a line by itself into LF. CR CR LF is one line end that was translated twice."""
     returns = positions(data, CR)
-    lone = returns[np.frombuffer(data, np.uint8).take(returns + 1, mode="clip") != LF]
-    if len(lone) == 0:
+    if (np.frombuffer(data, np.uint8).take(returns + 1, mode="clip") == LF).all():
         return data
-    mended = np.frombuffer(data, np.uint8).copy()
-    mended[lone] = LF
-    return mended.tobytes()
+    return data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
 def line_blocks(stream: Stream, encoding: str, size: int) -> Iterator[Lines]:

@@ -6,6 +6,7 @@ import math
 import zipfile
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from oddsmith import __version__
-from oddsmith.core.errors import ModelFileError
+from oddsmith.core.errors import ModelFileError, OptionError
 from oddsmith.core.types import Array
 from oddsmith.data.files import written_aside
 from oddsmith.data.limits import MAX_MODEL_BYTES
@@ -29,8 +30,19 @@ _UPGRADE = "Upgrade with: pip install --upgrade oddsmith"
 Stored = TypeVar("Stored")
 
 
+def require_replaceable(path: Path) -> None:
+    """A model may take the place of another, but not of the user's data."""
+    if path.suffix.lower() == ".odds" or not path.is_file() or not path.stat().st_size:
+        return
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        if INDEX in archive.namelist():
+            return
+    raise OptionError(f"{path} exists and is not a model, so it is left as it is. Choose a name that ends in .odds.")
+
+
 def write_file(value: object, path: Path) -> None:
     """The same value always gives the same bytes. An older file is replaced only once the new one is whole."""
+    require_replaceable(path)
     arrays: list[Array] = []
     index = {"format": FORMAT, "oddsmith": __version__, "model": encode(value, arrays), "arrays": len(arrays)}
     text = json.dumps(index, separators=(",", ":"), allow_nan=False).encode()
