@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,8 @@ CHURN = "train customers.csv --label churned"
         ("train customers.csv --label churn", ["'churn'", "churned"]),
         ("train absent.csv -o nowhere/m.odds", ["nowhere"]),
         (f"{CHURN} -o customers.csv", ["would overwrite"]),
+        (f"{CHURN} -o reviews.csv", ["reviews.csv exists and is not a model"]),
+        (f"{CHURN} --drop age,plan", ["repeat the option"]),
         (f"{CHURN} --C 0", ["--C must be auto, a number above 0, or inf"]),
         (f"{CHURN} --C nan", ["--C must be"]),
         (f"{CHURN} --model forest", ["--model must be one of linear"]),
@@ -27,6 +31,9 @@ CHURN = "train customers.csv --label churned"
         ("predict churn.odds customers.csv -o customers.csv", ["would overwrite"]),
         ("predict churn.odds '*customers.csv' -o customers.csv", ["would overwrite"]),
         ("predict churn.odds customers.csv -o churn.odds", ["would overwrite"]),
+        ("predict churn.odds . -o customers.csv", ["would overwrite"]),
+        ("test churn.odds customers.csv --label plan", ["--label cannot be 'plan'"]),
+        ("test churn.odds customers.csv --label id", ["nothing to test on", "'id'"]),
         ("test churn.odds unlabelled.csv", ["churned"]),
         ("test churn.odds foreign.csv", ["churned"]),
     ],
@@ -68,3 +75,16 @@ def test_settings_that_clash_are_both_named(shell, first, second):
 
 def test_a_diverging_rate_gets_a_proposal_in_the_command_lines_words(shell):
     assert "--rate" in shell.refusal("train customers.csv --label bill --solver gd --rate 1000")
+
+
+def test_files_that_differ_after_a_dot_get_models_of_their_own(shell):
+    for name in ("sales.2023.csv", "sales.2024.CSV"):
+        Path(name).write_bytes(Path("customers.csv").read_bytes())
+        assert shell.json(f"train {name} --label churned --C 1")["output"] == f"{name[:10]}.odds"
+
+
+def test_standard_input_is_not_overwritten(shell):
+    with Path("customers.csv").open() as rows:
+        command = [sys.executable, "-m", "oddsmith", "predict", "churn.odds", "-", "-o", "customers.csv"]
+        result = subprocess.run(command, stdin=rows, capture_output=True, text=True, check=False)
+    assert result.returncode == 2 and "would overwrite" in result.stderr

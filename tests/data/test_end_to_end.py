@@ -80,6 +80,48 @@ def test_a_spreadsheet_export_gives_the_model_of_its_clean_twin(saved):
         assert model.predict_proba(source) == pytest.approx(expected, abs=1e-4)
 
 
+def test_lines_of_text_give_one_prediction_each(saved):
+    model = oddsmith.train(saved("__label__a red hen\n__label__b blue fox\n" * 9, "a.txt"))
+    lines = ["{ red }", "", "text", "blue"]
+    assert model.predict_proba(saved("\n".join(lines), "new.txt")) == pytest.approx(model.predict_proba(lines))
+
+
+@pytest.mark.parametrize("repeats", [1, 30])
+def test_levels_in_another_letter_case_give_the_clean_model(repeats):
+    labels = [1, 1, 0, 1, 0, 0, 1, 0] * repeats
+    clean = {"plan": (["Yearly"] * 4 + ["No"] * 4) * repeats, "label": labels}
+    typed = clean | {"plan": ["Yearly", "yearly", "Yearly", "YEARLY", "No", "No", "no", "NO"] * repeats}
+    for rows in (clean, typed):
+        model = oddsmith.train(rows, C=math.inf, tol=1e-12)
+        assert model.predict_proba(typed)[:, 1] == pytest.approx(([0.75] * 4 + [0.25] * 4) * repeats, abs=1e-6)
+
+
+def test_short_codes_keep_their_letter_case():
+    rows = {"gene": ["AA"] * 4 + ["Aa"] * 4, "label": [1, 1, 0, 1, 0, 0, 1, 0]}
+    model = oddsmith.train(rows, C=math.inf, tol=1e-12)
+    assert model.predict_proba({"gene": ["AA", "Aa", "aa"]})[:, 1] == pytest.approx([0.75, 0.25, 0.5], abs=1e-6)
+
+
+def test_units_and_months_are_read_alike_after_saving(tmp_path):
+    rng = np.random.default_rng(0)
+    masses, months = rng.integers(40, 120, 200), rng.integers(1, 13, 200)
+    labels = masses + 10 * rng.logistic(size=200) > 80
+    clean = {"mass": masses, "month": [f"2024-{month:02}-01" for month in months], "label": labels}
+    typed = clean | {"mass": [f"{mass} kg" for mass in masses], "month": [day[:7] for day in clean["month"]]}
+    oddsmith.train(typed, time="month").save(tmp_path / "m.odds")
+    expected = oddsmith.train(clean, time="month").predict_proba(clean)
+    for rows in (clean, typed):
+        assert oddsmith.load(tmp_path / "m.odds").predict_proba(rows) == pytest.approx(expected)
+
+
+def test_the_order_of_the_columns_does_not_change_what_is_tuned():
+    rng = np.random.default_rng(3)
+    rows = {name: rng.normal(size=150) for name in "abcde"}
+    rows["label"] = np.sin(3 * rows["c"]) * 3 + rows["a"] + rng.logistic(size=150) > 0
+    models = [oddsmith.train(columns) for columns in (rows, dict(reversed(rows.items())))]
+    assert models[0].predict_proba(rows) == pytest.approx(models[1].predict_proba(rows), abs=1e-3)
+
+
 def test_hostile_text_stays_text(saved, tmp_path):
     labels = ["=cmd()", "\x1b[2J[bold]"]
     path = saved("@x\x1b,label\n" + "".join(f"{n % 2 + n % 3},{labels[n % 2]}\n" for n in range(60)))

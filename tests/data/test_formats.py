@@ -297,3 +297,14 @@ def test_oversized_cells_and_rows(saved, learnt, monkeypatch):
     for rest in ("a" * 9000, '"' + "a,b\n" * 9000):
         with pytest.raises(DataError, match="line 302: this row is longer than the limit"):
             list(batches(saved("text,label\n" + "a,p\n" * 300 + rest), size=500))
+
+
+def test_a_workbooks_error_cells_are_missing_and_reported(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate([["x", "label"], [1, "a"], [2, "b"], [3, "a"]]):
+            sheet.write_row(number, 0, row)
+        sheet.write_formula(2, 0, "=1/0", None, "#DIV/0!")
+    table = read(tmp_path / "a.xlsx")
+    assert table.cells["x"].to_list() == ["1", None, "3"]
+    assert list(table.notes) == ["Took error cells such as #DIV/0! to be missing (1 row: 'row 3')."]

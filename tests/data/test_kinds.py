@@ -47,7 +47,13 @@ def days(*date):
         ("x", [*range(100), "V57", "V58", "E909", "E812"] * 3, "category", "mixes numbers with 'E812'"),
         ("ward_id", [1, 2, 3, 7] * 10, "category", "codes"),
         ("x", ["New York", "San Luis Obispo", "Oslo"] * 40, "category", None),
-        ("x", ["monthly", "MONTHLY", "yearly"] * 4, "category", "'MONTHLY', 'monthly' are separate levels"),
+        ("x", ["monthly", "MONTHLY", "yearly"] * 4, "category", "are one ('MONTHLY', 'monthly')"),
+        ("x", ["AA", "Aa", "aa"] * 4, "category", "'AA', 'Aa', 'aa' are separate levels"),
+        ("x", ["36 months", "60 months"] * 9, "category", None),
+        ("x", [f"{n} {unit}" for n in range(2, 12) for unit in ("weeks", "years")] * 9, "category", None),
+        ("x", [f"{year}-{year % 100 + 1:02}" for year in range(2005, 2020)] * 9, "category", None),
+        ("x", ["MAR-1001", "DEC-1002"] * 9, "category", None),
+        ("postal", [21340, 10001, 94110] * 9, "category", "codes"),
         ("x", ["1.2.10", "1.3.11", "2.0.12"] * 4, "category", None),
         ("x", [" ".join(RNG.choices(WORDS, k=6)) for _ in range(40)], "text", None),
         ("x", ["".join(RNG.choices("这家店很好吃难面条", k=9)) for _ in range(40)], "text", None),
@@ -109,7 +115,7 @@ def test_missing_marks_are_remembered(saved, learnt, contents):
         (["1,234.5", "1,234", "12"], [1234.5, 1234, 12]),
         (["1,234,567", "1,234", "12,34,567"], [1234567, 1234, 1234567]),
         (["1 234", "1\u00a0234 567", "1'000"], [1234, 1234567, 1000]),
-        (["$1,200.50", "-$3", "(4.00)", "5 €", "−6"], [1200.5, -3, -4, 5, -6]),
+        (["$1,200.50", "-$3", "(4.00)", "5 $", "−6"], [1200.5, -3, -4, 5, -6]),
         (["12.5%", "50 %", "NA"], [0.125, 0.5, None]),
         (["1e3", "1.5E-2", ".5", "5.", "+2", "'7'"], [1000, 0.015, 0.5, 5, 2, 7]),
     ],
@@ -206,9 +212,54 @@ def test_a_word_in_most_rows_does_not_hide_a_measurement(saved, learnt):
         learnt(saved(text_of({"x": ["unknown"] * 500 + [n / 4 for n in range(30)]})))
 
 
-def test_blank_lines_in_a_single_column_are_reported(saved):
-    table = read(saved('x\n1\n\n""\n2\n\n'))
-    assert (table.cells["x"].to_list(), list(table.notes)) == (["1", "", "2"], ["Skipped blank lines (1 row)."])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r\r\n"])
+def test_a_blank_line_in_a_single_column_is_a_row_unless_it_is_last(end, saved):
+    table = read(saved(end.join(["x", "1", "", '""', "2", "", ""])))
+    assert table.cells["x"].to_list() == ["1", None, "", "2"]
+    assert list(table.notes) == ["Skipped the blank lines at the end (1 row)."]
+
+
+def test_blank_rows_within_a_table_are_reported(saved):
+    assert list(read(saved("x,y\n1,2\n,\n3,4\n,\n")).notes) == ["Skipped blank rows (1 row)."]
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        ([" $ 1,200.50 ", " $ (12.00)", " $ -   ", "($3.00)"], [1200.5, -12, 0, -3]),
+        (["USD 5.25", "7 USD"], [5.25, 7]),
+        (["R$ 5,25", "R$ 1.200,00"], [5.25, 1200]),
+        (["12.5-", "3"], [-12.5, 3]),
+        (["(5%)", "50%"], [-0.05, 0.5]),
+        ([f"{n / 4} kg" for n in range(12)] + ["n/a"], [n / 4 for n in range(12)] + [None]),
+        ([f"{n * 7},5m²" for n in range(3000)], [n * 7 + 0.5 for n in range(3000)]),
+        (["1 day"] + [f"{n} days" for n in range(2, 13)], list(range(1, 13))),
+        ([f"{n:02}:30" for n in range(24)], [60 * n + 30 for n in range(24)]),
+        ([f"{n or 12}:05:00 {half}" for half in ("AM", "pm") for n in range(12)], [60 * n + 5 for n in range(24)]),
+        (["2023-12", "2024-01"], [days(2023, 12, 1), days(2024, 1, 1)]),
+        (["Dec-2023", "January 2024"], [days(2023, 12, 1), days(2024, 1, 1)]),
+        (["31JAN2024", "01FEB2024"], [days(2024, 1, 31), days(2024, 2, 1)]),
+        (["2024-01-31 07:00 EST", "2024-07-01 14:00:00 CEST"], [days(2024, 1, 31, 12), days(2024, 7, 1, 12)]),
+        (["Mon Apr 06 05:00:00 PDT 2009", "Tue Apr  7 06:00:00 2009"], [days(2009, 4, 6, 12), days(2009, 4, 7, 6)]),
+    ],
+)
+def test_amounts_units_times_and_months_keep_their_values(cells, values, saved, learnt, contents):
+    assert contents(learnt(saved(text_of({"x": cells})))[1])["x"] == values
+
+
+def test_another_unit_or_currency_is_refused(saved, learnt):
+    schema, _ = learnt(saved(text_of({"x": [f"{n} kg" for n in range(20)]})))
+    assert schema.apply(read({"x": ["3kg", "4"], "other": ["u", "v"]})).frame["x"].to_list() == [3, 4]
+    with pytest.raises(DataError, match="expected a number, found '3 lb'"):
+        schema.apply(read({"x": "3 lb", "other": "u"}))
+    with pytest.raises(DataError, match=r"line 3, column 'x': '¥700' is not in \$"):
+        learnt(saved(text_of({"x": ["$5", "¥700"]})))
+
+
+def test_a_frames_durations_and_times_are_numbers(learnt, contents):
+    waits, times = pd.to_timedelta(range(12), unit="m"), [datetime.time(hour) for hour in range(12)]
+    _, rows = learnt(pd.DataFrame({"wait": waits, "at": times, "label": [0, 1] * 6}))
+    assert contents(rows) == {"wait": list(range(0, 720, 60)), "at": list(range(0, 720, 60))}
 
 
 def test_weights_groups_and_times(saved, learnt):

@@ -129,3 +129,17 @@ def test_the_label_is_found_by_its_usual_name_or_else_asked_for(learnt):
         learnt(labelled("abab", "churn"))
     with pytest.raises(OptionError, match=r"The likeliest are 'label', 'target'"):
         learnt(labelled("abab", "label") | {"target": list("ccdd")})
+
+
+@pytest.mark.parametrize(
+    ("spellings", "classes", "targets"),
+    [
+        (["Y", "N", "yes", "no"], ["no", "yes"], [1, 0, 1, 0]),
+        (["T", "F", "TRUE", "FALSE"], ["FALSE", "TRUE"], [1, 0, 1, 0]),
+        (["yes", "no", "1", "0"], ["0", "1"], [1, 0, 1, 0]),
+        (["f", "n", "t", "y"], ["f", "n", "t", "y"], [0, 1, 2, 3]),
+    ],
+)
+def test_initials_join_the_answers_that_they_stand_beside(spellings, classes, targets, learnt):
+    schema, rows = learnt({"x": [1.5, 2, 3, 4] * 3, "label": spellings * 3})
+    assert (schema.label.classes, rows.targets.tolist()) == (classes, targets * 3)

@@ -178,3 +178,37 @@ def test_profiles_tell_drift_from_chance(model):
     changed = later.with_columns(pl.col("age") + 20, plan=pl.lit("monthly"))
     for frame, expected in ((later, set()), (changed, {"age", "plan"})):
         assert {p.name for p in model.summary.profiles if p.drift(p.count(frame[p.name])) > 0.1} == expected
+
+
+def test_a_class_whose_rows_are_all_blank_is_still_validated():
+    model = oddsmith.train({"refund": [None] * 200 + list(np.linspace(1, 9, 300)), "label": [0] * 200 + [1] * 300})
+    assert (model.validation.rows, model.validation.accuracy) == (500, 1.0)
+
+
+def test_a_rare_class_is_named_even_when_nothing_can_be_validated():
+    model = oddsmith.train({"x": np.linspace(0, 1, 50), "label": ["a"] * 49 + ["b"]})
+    assert model.validation is None and "Class 'b' has 1 row" in model.notes[0]
+
+
+def test_a_date_that_gives_the_label_away_stops_training():
+    left = [f"2024-01-{n % 28 + 1:02}" if n % 3 == 0 else None for n in range(300)]
+    rows = {"x": np.sin(np.arange(300)), "left_on": left, "label": [day is not None for day in left]}
+    with pytest.raises(oddsmith.DataError, match=r"--drop left_on .* --number left_on"):
+        oddsmith.train(rows)
+    assert oddsmith.train(rows, number="left_on").columns["left_on"] == "date"
+
+
+def test_the_label_is_a_name_and_not_the_values(customers):
+    with pytest.raises(oddsmith.OptionError, match="--label must be a column's name"):
+        oddsmith.train(customers, customers["churned"].to_numpy())
+
+
+def test_neither_a_model_nor_a_page_takes_the_place_of_data(model, tmp_path):
+    data, rows = tmp_path / "rows.csv", (EXAMPLES / "customers.csv").read_bytes()
+    data.write_bytes(rows)
+    for write in (model.save, lambda path: model.report(path, data)):
+        with pytest.raises(oddsmith.OptionError):
+            write(data)
+    assert data.read_bytes() == rows
+    for _ in range(2):
+        model.save(tmp_path / "any name")

@@ -18,6 +18,15 @@ _MONTH_NAMES = "january february march april may june july august september octo
 _MONTHS = {
     name[:length]: str(number) for number, name in enumerate(_MONTH_NAMES.split(), 1) for length in (3, 4, len(name))
 }
+_ZONES = {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}  # as in RFC 5322
+_ZONES |= {"bst": 1, "cet": 1, "cest": 2}
+_RESPELLINGS = (
+    (r"^(?:[0-9]\.[0-9]{1,2}|[0-9]{2}\.[0-9])\.[0-9]{2}$", ""),  # 1.2.10 is no date, though 01.02.10 is
+    (r"^((?:19|20)[0-9]{2})([01][0-9])([0-3][0-9])(?:\.0)?$", "$1-$2-$3"),  # 20240131
+    (r"^([0-9]{2})([a-z]{3})((?:19|20)[0-9]{2})$", "$1 $2 $3"),  # 31jan2024
+    (r"^([a-z]{3,9})[- ]((?:19|20)[0-9]{2})$", "1 $1 $2"),  # jan 2024
+    (r"^([a-z]{3} [a-z]{3} +[0-9]{1,2}) (.+) ([0-9]{4})$", "$1 $3 $2"),  # wed jan 31 09:30:00 utc 2024
+)
 _PART = r"(?:st|nd|rd|th| of)*[-/.,\s年月]+"
 _DATE = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,\s]+)?"
@@ -25,7 +34,6 @@ _DATE = (
     r"(?:[t,\s]+(?<hour>[01]?[0-9]|2[0-3]):(?<minute>[0-5][0-9])(?::(?<second>[0-6][0-9](?:\.[0-9]+)?))?"
     r"\s?(?<half>[ap]m)?\s?(?:z|utc|gmt)?(?:(?<sign>[-+])(?<zone>[0-9]{2}):?(?<zone_minute>[0-9]{2})?)?)?$"
 )
-_VERSION = r"^(?:[0-9]\.[0-9]{1,2}|[0-9]{2}\.[0-9])\.[0-9]{2}$"  # 1.2.10 is no date, though 01.02.10 is
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d:\d\d(?:\.\d+)?(Z?))?")
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
 _YEAR_1000 = datetime.date(1000, 1, 1).toordinal() - _EPOCH  # Polars would take 01-02-03 for a day in the year 1
@@ -60,8 +68,10 @@ def _time_of_day(parts: pl.DataFrame) -> Array:
 
 def read_both_ways(cells: pl.Series, missing: Collection[str]) -> TwoReadings:
     """Text cells as dates with the day first and with the month first. Most spellings read the same both ways."""
-    spelled = cells.fill_null("").str.strip_chars().str.to_lowercase().str.replace(_VERSION, "")
-    spelled = spelled.str.replace(r"^((?:19|20)[0-9]{2})([01][0-9])([0-3][0-9])(?:\.0)?$", "$1-$2-$3")
+    spelled = cells.fill_null("").str.strip_chars().str.to_lowercase()
+    spelled = spelled.str.replace_many({f" {name}": f" {hours:+03}" for name, hours in _ZONES.items()})
+    for pattern, replacement in _RESPELLINGS:
+        spelled = spelled.str.replace(pattern, replacement)
     parts = spelled.str.extract_groups(_DATE).struct.unnest()
     a, b, c = (_number(parts[name].replace(_MONTHS)) for name in "abc")
     a_named, b_named = (np.isnan(_number(parts[name])) for name in "ab")

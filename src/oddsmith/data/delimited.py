@@ -16,9 +16,9 @@ from oddsmith.data.furniture import (
     blank_rows,
     is_blank,
     note_titles,
-    without_blank_lines,
+    without_blank_rows,
+    without_footer,
     without_repeated_headers,
-    without_totals,
 )
 from oddsmith.data.header import Expected
 from oddsmith.data.options import Reading
@@ -83,7 +83,7 @@ def _parse(block: Records, dialect: Dialect, name: str) -> Table:
     table = Table(
         cells, [Origin(name, block.lines)], headerless=not dialect.header, semicolons=dialect.separator == ";"
     )
-    return without_repeated_headers(without_blank_lines(table, blank))
+    return without_repeated_headers(without_blank_rows(table, blank))
 
 
 def _parse_all(blocks: Iterator[Records], dialect: Dialect, name: str, turns: Turns) -> Iterator[Table | None]:
@@ -114,6 +114,6 @@ def read_delimited(
     lines = chain([head.after(dialect.skipped)], blocks)
     del head
     cut = records(lines, dialect.separator, len(dialect.names), name, bare=dialect.bare)
-    for table in without_totals(_parse_all(cut, dialect, name, turns)):
+    for table in without_footer(_parse_all(cut, dialect, name, turns)):
         note_titles(table.notes, dialect.titles)
         yield table

@@ -1,8 +1,8 @@
 """Read the table in a workbook."""
 
-import math
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,9 +10,17 @@ import polars as pl
 from oddsmith.core.errors import OptionError
 from oddsmith.data.dialect import SAMPLE_ROWS
 from oddsmith.data.frames import explaining_damage
-from oddsmith.data.furniture import blank_rows, is_blank, note_titles, without_repeated_headers, without_totals
+from oddsmith.data.furniture import (
+    blank_rows,
+    is_blank,
+    note_titles,
+    without_blank_rows,
+    without_footer,
+    without_repeated_headers,
+)
 from oddsmith.data.header import Expected, Row, find_start, named_row
 from oddsmith.data.names import tidy_names
+from oddsmith.data.notes import Notes
 from oddsmith.data.options import Reading
 from oddsmith.data.streams import Stream, Turns
 from oddsmith.data.table import Table, numbered_rows
@@ -29,33 +37,44 @@ def _first_rows(cells: pl.DataFrame) -> list[Row]:
     return [[(cell or "").strip() for cell in row] for row in cells.head(SAMPLE_ROWS).iter_rows()]
 
 
-def _main_sheet(stream: Stream, expected: Expected) -> tuple[pl.DataFrame, str, list[str]]:
-    """The cells and name of the first visible sheet with the expected header, else of the largest; the other names."""
+def _cells_of(sheet: Any, numbers: Any, notes: Notes) -> pl.DataFrame:
+    """From one sheet, loaded as text and as numbers."""
+    text, failures = sheet.to_arrow_with_errors()
+    if failures:
+        rows = sorted({error.position[0] + 1 for error in failures.errors})
+        notes.add("Took error cells such as #DIV/0! to be missing", len(rows), (f"row {row}" for row in rows))
+    return pl.DataFrame(list(map(_with_all_digits, pl.DataFrame(text), pl.DataFrame(numbers))))
+
+
+def _main_sheet(stream: Stream, expected: Expected, notes: Notes) -> pl.DataFrame:
+    """The cells of the first visible sheet with the expected header, else of the largest."""
     try:
         import fastexcel
+        import pyarrow  # type: ignore[import-untyped]  # noqa: F401 (fastexcel needs it to report error cells)
     except ImportError:
         raise OptionError(f"Reading {stream.name} needs the Excel extra: pip install 'oddsmith[excel]'") from None
     with explaining_damage(stream.name, "an Excel workbook", fastexcel.FastExcelError):
         book = fastexcel.read_excel(stream.read())
         load = partial(book.load_sheet, header_row=None, skip_rows=0)
-        cells, title = pl.DataFrame(), ""
+        main, size = None, 0
         for sheet in (load(name, dtypes="string") for name in book.sheet_names):
             if sheet.visible == "visible" and sheet.height:
-                candidate = pl.DataFrame(sheet)
-                named = (candidate.width > 1 or expected.text) and named_row(
-                    _first_rows(candidate), expected
-                ) is not None
-                if named or math.prod(candidate.shape) > math.prod(cells.shape):
-                    cells, title = candidate, sheet.name
-                if named:
+                if (sheet.width > 1 or expected.text) and named_row(
+                    _first_rows(pl.DataFrame(sheet)), expected
+                ) is not None:
+                    main = sheet
                     break
-        if title:
-            cells = pl.DataFrame(list(map(_with_all_digits, cells, pl.DataFrame(load(title, dtypes="float")))))
-        return cells, title, [name for name in book.sheet_names if name != title]
+                if sheet.height * sheet.width > size:
+                    main, size = sheet, sheet.height * sheet.width
+        if main is None:
+            return pl.DataFrame()
+        if others := [name for name in book.sheet_names if name != main.name]:
+            notes.add(f"Read the sheet {quoted(main.name)}, and not {listed(others, 5)}")
+        return _cells_of(main, load(main.name, dtypes="float"), notes)
 
 
 def read_excel(stream: Stream, reading: Reading, expected: Expected, turns: Turns) -> Iterator[Table]:
-    cells, title, others = _main_sheet(stream, expected)
+    cells = _main_sheet(stream, expected, notes := Notes())
     cells = pl.DataFrame([column for column in cells if not is_blank(column).all()])
     if cells.is_empty() or not turns.mine():
         return
@@ -65,9 +84,8 @@ def read_excel(stream: Stream, reading: Reading, expected: Expected, turns: Turn
     start = find_start(rows, reading.header, expected)
     names = rows[start.row] if start.header else [""] * cells.width
     cells.columns = tidy_names(names, f"{stream.name}, row {top + start.row + 1}")
-    table = Table(cells, numbered_rows(stream.name, cells.height), headerless=not start.header)
-    table = table.where(~blank & (np.arange(cells.height) >= top + start.row + start.header))
+    table = Table(cells, numbered_rows(stream.name, cells.height), headerless=not start.header, notes=notes)
+    below = np.arange(cells.height) >= top + start.row + start.header
+    table = without_blank_rows(table.where(below), blank[below])
     note_titles(table.notes, [" ".join(filter(None, row)) for row in rows[: start.row] if any(row)])
-    if others:
-        table.notes.add(f"Read the sheet {quoted(title)}, and not {listed(others, 5)}")
-    yield from without_totals([without_repeated_headers(table)])
+    yield from without_footer([without_repeated_headers(table)])

@@ -47,7 +47,8 @@ def _is_table(head: Lines, reading: Reading, expected: Expected, name: str) -> b
     if (dialect := sniff(head, reading, expected, name)) is None:
         return True
     if dialect.header:
-        return bool(match_names(expected.names, dialect.names))
+        among_texts = len(dialect.names) == 1 and bool(dialect.titles)  # a line that just happens to be the name
+        return bool(match_names(expected.names, dialect.names)) and not among_texts
     first = head.data.lstrip().partition(b"\n")[0].decode(errors="replace").split(dialect.separator)
     known = {name_key(title) for title in expected.classes}
     labelled = dialect.separator != " " and any(name_key(cell).strip("\"'") in known for cell in first)
@@ -60,7 +61,7 @@ def text_format(head: Lines, reading: Reading, expected: Expected, name: str) ->
         return "csv"
     lines = [line.strip() for line in head.data[: 1 << 16].split(b"\n", 200)[:200]]
     lines = [line for line in lines if line and not line.startswith(b"#")]
-    if lines and lines[0].startswith((b'{"', b"{ ")):
+    if lines and re.match(rb'\{\s*"', lines[0]):
         return "jsonl"
     if any(word.startswith(LABEL_PREFIX.encode()) for line in lines[:10] for word in line.split()):
         return "fasttext"

@@ -21,7 +21,7 @@ def is_blank(cells: pl.Series) -> Array:
 
 def blank_rows(cells: pl.DataFrame) -> Array:
     """Which rows hold nothing. Each column is looked at only in the rows that the others left in doubt."""
-    if cells.width == 1:  # here `""` is the only way to write a row whose value is missing
+    if cells.width == 1:  # `""` is a value, though an empty one
         return is_blank(cells.to_series()) & (cells.to_series() != "").fill_null(True).to_numpy()
     blank = (cells.to_series() < "!").fill_null(True).to_numpy(writable=True)  # quick, and true of all blank cells
     rows = np.flatnonzero(blank)
@@ -33,11 +33,17 @@ def blank_rows(cells: pl.DataFrame) -> Array:
     return blank
 
 
-def without_blank_lines(table: Table, blank: Array) -> Table:
-    """In a single column a blank line might have been meant as a row, so there the user is told."""
-    if table.cells.width == 1 and not blank.all():
-        table.notes.add("Skipped blank lines", int(blank[: len(blank) - blank[::-1].argmin()].sum()))
+def without_blank_rows(table: Table, blank: Array) -> Table:
+    """In a single column, a blank line is how programs write a missing value, so there it stays."""
+    if table.cells.width == 1:
+        return table
+    if not blank.all():
+        table.notes.add("Skipped blank rows", int(blank.sum()) - _count_trailing(blank))
     return table.where(~blank)
+
+
+def _count_trailing(blank: Array) -> int:
+    return len(blank) if blank.all() else int(blank[::-1].argmin())
 
 
 def note_titles(notes: Notes, titles: list[str]) -> None:
@@ -81,16 +87,22 @@ def _ends_in_totals(table: Table) -> bool:
     return (len(filled) > 1 or not whole_row) and all(_sums_what_is_above(table.cells.to_series(n)) for n in filled)
 
 
-def without_totals(tables: Iterable[Table | None]) -> Iterator[Table]:
-    """The batches of one file, less a last row of totals. None stands for a batch that another worker reads."""
+def _trimmed(last: Table) -> Table:
+    if last.cells.width == 1:
+        count = _count_trailing(blank_rows(last.cells))
+        last.notes.add("Skipped the blank lines at the end", count)
+    elif count := int(_ends_in_totals(last)):
+        last.notes.add("Skipped the row of totals at the end")
+    return last.where(np.arange(last.n_rows) < last.n_rows - count)
+
+
+def without_footer(tables: Iterable[Table | None]) -> Iterator[Table]:
+    """The batches of one file, less any blank lines or totals at its end. None is another worker's batch."""
     held = None
     for table in tables:
         if table is None or table.n_rows:
             if held:
                 yield held
             held = table
-    if held and _ends_in_totals(held):
-        held.notes.add("Skipped the row of totals at the end")
-        held = held.where(np.arange(held.n_rows) < held.n_rows - 1)
     if held:
-        yield held
+        yield _trimmed(held)

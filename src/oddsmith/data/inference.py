@@ -12,6 +12,7 @@ from oddsmith.core.types import Array
 from oddsmith.data.kinds import judge
 from oddsmith.data.labels import Label, LabelSurvey, is_unlabelled
 from oddsmith.data.names import USUAL_LABELS, name_key
+from oddsmith.data.notations import CLOCK
 from oddsmith.data.notes import Notes
 from oddsmith.data.numbers import agreed
 from oddsmith.data.options import DEFAULT_ROLES, Roles
@@ -19,7 +20,7 @@ from oddsmith.data.schema import Column, Schema, map_columns, no_labels, note_un
 from oddsmith.data.survey import Survey
 from oddsmith.data.table import Table
 from oddsmith.data.terminal import listed, printable, quoted
-from oddsmith.data.words import as_strings, is_scalar
+from oddsmith.data.words import are_codes, as_strings, is_scalar, level_key
 
 _SET_ASIDE = {"drop": "it was dropped", "weight": "it holds the weights", "group": "it holds the groups"}
 
@@ -153,7 +154,7 @@ class SchemaLearner:
             self.indices,
             weight=replace(columns[self.weight], kind="number") if self.weight else None,
             group=Column(self.group, "category") if self.group else None,
-            time=replace(columns[self.time], kind=self._time_kind(self.time)) if self.time else None,
+            time=self._time_column(columns[self.time]) if self.time else None,
             missing=list(self.reading.missing),
             headerless=self.headerless,
         )
@@ -166,7 +167,8 @@ class SchemaLearner:
                     f"The label {quoted(self.label)} is a measurement, so this is a regression. "
                     "To treat its values as classes, pass --task classify"
                 )
-            return Label(self.label, "regress", decimal=self._decimal(self.labels.survey))
+            survey = self.labels.survey
+            return Label(self.label, "regress", decimal=self._decimal(survey), notation=survey.notation)
         label = self.labels.classes(self.label, exact, self.notes)
         numeric = self.layout == "table" and self.labels.survey.numbers == self.labels.survey.filled
         if self.task is None and numeric and len(label.classes) > 10:
@@ -203,13 +205,26 @@ class SchemaLearner:
             kind, reason = judge(name, survey, first=name == self.first_column, alone=len(self._candidates) == 1)
         decimal = self._decimal(survey) if survey.numbers else ""
         order = self.reading.dates or agreed(survey.orders) or self._table_order if survey.dates else ""
-        return Column(name, kind, reason, option is not None, decimal, order)
+        notation = survey.notation if kind in ("number", "date") else ""
+        return Column(name, kind, reason, option is not None, decimal, order, notation)
 
-    def _time_kind(self, name: str) -> str:
-        survey = self.surveys[name]
+    def _time_column(self, column: Column) -> Column:
+        name, survey = column.name, self.surveys[column.name]
         if 2 * max(survey.dates, survey.numbers) <= survey.filled or not survey.filled:
             raise OptionError(f"--time needs dates or numbers, but column {quoted(name)} holds neither. Name another.")
-        return "date" if survey.dates >= survey.numbers else "number"
+        return replace(column, kind="date" if survey.dates >= survey.numbers else "number", notation=survey.notation)
+
+    def _note_look_alikes(self, name: str) -> None:
+        survey = self.surveys[name]
+        if not (alike := survey.look_alikes()):
+            return
+        keys = set(map(level_key, alike))
+        if len(keys) == len(alike) or are_codes(survey.values):
+            self.notes.add(
+                f"In {quoted(name)}, {listed(alike, 6)} are separate levels. If some are one, spell them alike"
+            )
+        else:
+            self.notes.add(f"In {quoted(name)}, levels that differ only in letter case are one", examples=alike)
 
     def _explain(self, columns: list[Column]) -> None:
         left_out: dict[str, list[str]] = {}
@@ -221,11 +236,10 @@ class SchemaLearner:
                     f"Read {quoted(column.name)} as a category, because {column.reason}. "
                     f"If it is a measurement, pass --number {printable(shlex.quote(column.name))}"
                 )
-            elif column.kind == "category" and (alike := self.surveys[column.name].look_alikes()):
-                self.notes.add(
-                    f"In {quoted(column.name)}, {listed(alike, 6)} are separate levels. "
-                    "If some are one, spell them alike"
-                )
+            elif column.kind == "category":
+                self._note_look_alikes(column.name)
+            elif column.notation == CLOCK:
+                self.notes.add(f"Read the times in {quoted(column.name)} as minutes since midnight")
         for reason, names in left_out.items():
             self.notes.add(f"Left out {listed(names, 8)}, because {reason if len(names) == 1 else 'each' + reason[2:]}")
         if all(column.kind == "ignored" for column in columns) and (self.indices is None or len(self.indices) == 0):

@@ -7,7 +7,7 @@ from oddsmith.data.survey import Survey
 from oddsmith.data.terminal import listed, quoted
 
 _KEY_WORDS = {"id", "uuid", "guid"}
-_CODE_WORDS = _KEY_WORDS | {"code", "zip", "zipcode", "postcode"}
+_CODE_WORDS = _KEY_WORDS | {"code", "zip", "zipcode", "postcode", "postal", "postalcode", "plz", "fips"}
 _SERIAL_WORDS = {"no", "nr", "nbr", "num", "number", "key"}
 _ROW_NAMES = {"index", "idx", "row", "row names", "rownames", "row number", "rowid", "unnamed 0", "unnamed 1", "n", ""}
 _TEXT_WORDS = {"text", "review", "comment", "message", "description", "sentence", "tweet", "body"}

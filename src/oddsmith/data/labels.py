@@ -15,6 +15,7 @@ from oddsmith.core.errors import DataError
 from oddsmith.core.types import Array
 from oddsmith.data.kinds import name_words
 from oddsmith.data.limits import MAX_CLASSES
+from oddsmith.data.notations import plainly
 from oddsmith.data.notes import Notes
 from oddsmith.data.numbers import read_numbers
 from oddsmith.data.survey import Survey
@@ -26,6 +27,7 @@ UNSEEN = -1.0
 
 _NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*|,00?)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
 _TRUTHS = {"false": "0", "true": "1"}
+_ANSWERS = dict.fromkeys(("0", "no", "n", "f"), "0") | dict.fromkeys(("1", "yes", "y", "t"), "1")
 _MOST_SPELLINGS = 3 * MAX_CLASSES
 
 
@@ -44,7 +46,19 @@ def _key(text: str, match: str) -> str:
         return text
     key = _unadorned(text)
     key = key.removesuffix(".") or key
-    return key if match == "cased" else _TRUTHS.get(key.casefold(), key.casefold())
+    if match == "cased":
+        return key
+    key = _TRUTHS.get(key.casefold(), key.casefold())
+    return _ANSWERS.get(key, key) if match == "answers" else key
+
+
+def _match_for(spellings: Collection[str]) -> str:
+    """Single letters may be anything, so `Y` is `yes` only beside one of the words that it would stand for."""
+    lowered = {text.lower() for text in spellings}
+    if all(len(text) == 1 for text in spellings) and len(lowered) > 5:
+        return "cased"
+    worded = not lowered.isdisjoint(("yes", "no", *_TRUTHS))
+    return "answers" if worded and {_key(text, "answers") for text in spellings} == {"0", "1"} else "loose"
 
 
 def is_unlabelled(cell: str | None, missing: Collection[str]) -> bool:
@@ -58,8 +72,9 @@ class Label:
     name: str
     task: str  # "classify" or "regress"
     classes: list[str] = field(default_factory=list)
-    match: str = "loose"  # which spellings are one class: "loose", "cased" (letter case matters) or "exact"
+    match: str = "loose"  # which spellings are one class: "answers" (Y is yes), "loose", "cased" or "exact"
     decimal: str = ""
+    notation: str = ""
 
     def __post_init__(self) -> None:
         if self.task != ("classify" if len(self.classes) > 1 else "regress") or self.decimal not in ("", ".", ","):
@@ -84,7 +99,7 @@ class Label:
     def targets(self, table: Table, cells: pl.Series, missing: Collection[str], notes: Notes) -> Array:
         """Each row's measurement or class: NaN if it has no label, and UNSEEN for a class that is new."""
         if self.task == "regress":
-            return read_numbers(table, cells, self.decimal, missing)
+            return read_numbers(table, plainly(cells, self.notation), self.decimal, missing)
         cells = as_strings(cells).fill_null("")
         targets: dict[str, float] = {}
         for cell, count in sorted(cells.alias("cell").value_counts().iter_rows()):
@@ -134,16 +149,18 @@ class LabelSurvey:
 
     def classes(self, name: str, exact: bool, notes: Notes) -> Label:
         spellings = self._real_spellings(exact, notes)
-        letters = all(len(text) == 1 for text in spellings) and len({text.lower() for text in spellings}) > 5
-        match = "exact" if exact else "cased" if letters else "loose"
+        match = "exact" if exact else _match_for(spellings)
         groups: dict[str, list[str]] = {}
         for text in sorted(spellings, key=lambda text: (-spellings[text], len(text), text)):
             groups.setdefault(_key(text, match), []).append(text)
         _require_class_count(name, groups, spellings.total())
+        if match == "answers":  # a word makes a better name than its initial
+            groups = {key: sorted(texts, key=lambda text: text.lower() in "ynft") for key, texts in groups.items()}
         numeric = all(_NUMBER.fullmatch(key) for key in groups)
         keys = sorted(groups, key=lambda key: float(key.replace(",", "."))) if numeric else sorted(groups)
         truths = all(text.lower() in _TRUTHS for text in spellings)
-        classes = [key if exact or (numeric and not truths) else _unadorned(groups[key][0]) for key in keys]
+        digits = numeric and any(_NUMBER.fullmatch(_key(text, "cased")) for text in spellings)
+        classes = [key if exact or digits else _unadorned(groups[key][0]) for key in keys]
         for key, title in zip(keys, classes, strict=True):
             if len(groups[key]) > 1:
                 notes.add(f"Merged the labels {listed(groups[key], 6)} into the class {quoted(title)}")
@@ -154,7 +171,7 @@ class LabelSurvey:
         doubtful = [text for text in self.spellings if is_missing(text)]
         spellings = self.spellings.copy()
         others = {_key(text, "loose") for text in spellings if text not in doubtful}
-        answers = others <= {"y", "n", "yes", "no", "t", "f"} or all(map(_NUMBER.fullmatch, others))
+        answers = others <= _ANSWERS.keys() or all(map(_NUMBER.fullmatch, others))
         codes = all(text.isupper() and len(text) <= 5 for text in spellings)
         for text in doubtful:
             if not exact and len(others) > 1 and (answers or (text in ("NA", "NULL") and not codes)):

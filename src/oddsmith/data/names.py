@@ -65,6 +65,8 @@ def missing_columns(absent: list[str], names: Collection[str], source: str) -> D
         remedy = "They are numbered because no header was found. If the first line is one, pass --header."
     elif absent[0].isdigit():
         remedy = "If the first line is not a header, pass --no-header to number the columns."
+    elif "," in absent[0] and match_names(absent[0].split(",")[:1], names):
+        remedy = "To name several columns, repeat the option for each."
     elif close := difflib.get_close_matches(absent[0], names, 1):
         remedy = f"Did you mean {quoted(close[0])}?"
     elif len(names) == 1:

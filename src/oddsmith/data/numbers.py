@@ -14,6 +14,8 @@ from oddsmith.data.terminal import printable, quoted
 from oddsmith.data.words import MISSING, as_strings, is_missing
 
 _SPACES = r" \u00a0\u202f\u2009"
+_CODES = "USD|EUR|GBP|JPY|CNY|CHF|CAD|AUD|NZD|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|ZAR"
+_CURRENCY = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|{_CODES})"
 _EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
 
 
@@ -66,12 +68,13 @@ def read_both_ways(cells: pl.Series, missing: Collection[str]) -> TwoReadings:
     """Text cells as numbers with a decimal point and with a decimal comma. Currency signs go; 12% is 0.12."""
     trimmed = cells.fill_null("").str.strip_chars().str.strip_chars("'")
     digits = (
-        trimmed.str.replace(r"^\((.+)\)$", "-$1")
-        .str.replace("−", "-", literal=True)
-        .str.replace(rf"^([-+]?)\p{{Sc}}[{_SPACES}]?|[{_SPACES}]?[%\p{{Sc}}]$", "$1")
+        trimmed.str.replace("−", "-", literal=True)
+        .str.replace(rf"^{_CURRENCY}[{_SPACES}]*-$|^-[{_SPACES}]+{_CURRENCY}$", "0")  # as in accounts
+        .str.replace(rf"^([-+(]?){_CURRENCY}[{_SPACES}]*|[{_SPACES}]?(?:%|{_CURRENCY})(\)?)$", "$1$2")
+        .str.replace(r"^\((.+)\)$|^([0-9][0-9.,]*)-$", "-$1$2")
     )
     absent = missing_cells(cells, missing)
-    divisor = np.where(absent, np.nan, np.where(trimmed.str.ends_with("%").to_numpy(), 100.0, 1.0))
+    divisor = np.where(absent, np.nan, np.where(trimmed.str.contains("%", literal=True).to_numpy(), 100.0, 1.0))
     return TwoReadings({mark: _with_mark(digits, mark, other) / divisor for mark, other in (".,", ",.")}, absent)
 
 
@@ -145,7 +148,16 @@ def _read_formatted(table: Table, cells: pl.Series, decimal: str, missing: Colle
             remedy = missing_remedy(cells[row]) + " If the row holds units or totals, delete it."
             remedy += f" If the column is a category, train with --category {printable(shlex.quote(cells.name))}."
         raise table.fault(row, cells.name, f"expected a number, found {quoted(cells[row])}.\n{remedy}")
+    _require_one_currency(table, cells)
     return readings.values[mark]
+
+
+def _require_one_currency(table: Table, cells: pl.Series) -> None:
+    signs = cells.str.extract(_CURRENCY, 0)
+    first = signs.drop_nulls().first()
+    if first and len(others := (signs != first).arg_true()):
+        message = f"{quoted(cells[others[0]])} is not in {first!s}, as the cells above it are."
+        raise table.fault(others[0], cells.name, f"{message}\nConvert the amounts to one currency.")
 
 
 def read_numbers(table: Table, cells: pl.Series, decimal: str, missing: Collection[str]) -> Array:

@@ -1,7 +1,7 @@
 """How each column is read. It is learnt in training, kept in the model, and applied unchanged ever after."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -9,13 +9,14 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from oddsmith.core.errors import DataError
+from oddsmith.core.errors import DataError, OptionError
 from oddsmith.core.threads import parallel_map
 from oddsmith.core.types import CSR, Array
 from oddsmith.data.dates import read_dates
 from oddsmith.data.header import Expected
 from oddsmith.data.labels import Label
 from oddsmith.data.names import match_names, missing_columns
+from oddsmith.data.notations import plainly
 from oddsmith.data.notes import Notes
 from oddsmith.data.numbers import proven_mark, read_numbers, read_plain
 from oddsmith.data.survey import require_small_cells
@@ -43,6 +44,7 @@ class Column:
     declared: bool = False  # whether the user named its kind
     decimal: str = ""  # the decimal mark of the training file, if it showed one
     dates: str = ""  # likewise, "dmy" or "mdy"
+    notation: str = ""  # a way of writing that all its cells shared, such as a unit
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS or self.decimal not in ("", ".", ",") or self.dates not in ("", "dmy", "mdy"):
@@ -52,6 +54,7 @@ class Column:
         """`decimal` is the mark that this table's other columns show, which outranks that of the training file."""
         if not is_scalar(cells):
             raise table.fault(0, cells.name, f"expected a {self.kind}, found nested values. Give one value per cell.")
+        cells = plainly(cells, self.notation)
         if self.kind == "number":
             return pl.Series(self.name, read_numbers(table, cells, decimal or self.decimal, missing))
         if self.kind == "date":
@@ -116,8 +119,8 @@ class Schema:
         return [column for column in self.columns if column.kind != "ignored"]
 
     @cached_property
-    def _numbers(self) -> list[str]:
-        return [column.name for column in self.columns if column.kind == "number"]
+    def _numbers(self) -> list[Column]:
+        return [column for column in self.columns if column.kind == "number"]
 
     @cached_property
     def expected(self) -> Expected:
@@ -146,7 +149,8 @@ class Schema:
             table, rows, weights = self._counting_rows(table, found, ~np.isnan(targets), notes)
             targets = targets[rows]
 
-        decimal = _decimal_mark(table, [table.columns[found[name]] for name in self._numbers], missing)
+        numbers = [plainly(table.columns[found[column.name]], column.notation) for column in self._numbers]
+        decimal = _decimal_mark(table, numbers, missing)
 
         def read(column: Column) -> pl.Series:
             return column.read(table, table.columns[found[column.name]], missing, decimal)
@@ -158,6 +162,18 @@ class Schema:
             times = read(self.time).to_numpy()
             times = np.where(np.isnan(times), -np.inf, times)  # a row of unknown time cannot be among the latest
         return Rows(frame, self._matrix(table, notes), rows, notes, targets, weights, groups, times)
+
+    def with_label(self, name: str) -> "Schema":
+        """For rows whose labels are in another column than in training."""
+        if self.layout != "table" or name == self.label.name:
+            return self
+        if self.headerless or any(column.name == name for column in self._used):
+            raise OptionError(
+                f"--label cannot be {quoted(name)}: the model predicts {quoted(self.label.name)} from it. "
+                "Leave it out, or train a model of that column."
+            )
+        others = [column for column in self.columns if column.name != name]
+        return replace(self, columns=others, label=replace(self.label, name=name))
 
     def has_labels(self, table: Table) -> bool:
         return self.label.name in self._locate(table, labelled=False)

@@ -15,8 +15,10 @@ import numpy as np
 from oddsmith.core.errors import DataError
 from oddsmith.data.delimited import opening_lines, read_delimited
 from oddsmith.data.excel import read_excel
+from oddsmith.data.files import STANDARD_INPUT, matching
 from oddsmith.data.formats import binary_format, named_format, text_format
 from oddsmith.data.frames import as_frame, from_frame
+from oddsmith.data.furniture import without_footer
 from oddsmith.data.header import Expected
 from oddsmith.data.idx import read_idx
 from oddsmith.data.json_lines import read_json_lines
@@ -24,7 +26,7 @@ from oddsmith.data.names import match_names
 from oddsmith.data.options import DEFAULT_READING, Reading
 from oddsmith.data.parquet import read_parquet
 from oddsmith.data.schema import Schema
-from oddsmith.data.streams import STANDARD_INPUT, Lines, Stream, Turns, line_blocks
+from oddsmith.data.streams import Lines, Stream, Turns, line_blocks
 from oddsmith.data.table import Table, concatenate
 from oddsmith.data.terminal import listed
 from oddsmith.data.texts import read_fasttext, read_folder, visible
@@ -72,30 +74,24 @@ def _read_lines(
 
         yield from read_libsvm(blocks, name, turns)
     else:
-        for table in read_fasttext(blocks, name, turns):
+        for table in without_footer(read_fasttext(blocks, name, turns)):
             if kind == "lines":
                 table.notes.add("No header names the model's column, so each line was read as one text")
             yield table
 
 
 def _expand(pattern: str, reading: Reading) -> list[Path]:
-    """The files that a name stands for. A name that exists is never taken for a pattern."""
-    path = Path(os.path.expanduser(pattern))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
-    if path == STANDARD_INPUT:
-        return [path]
-    if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises for a name that is too long)
-        if matches := sorted(glob.glob(str(path), recursive=True)):  # noqa: PTH207 (Path.glob takes no absolute path)
-            return [Path(match) for match in matches]
+    """The files, or the folder of texts, that a name stands for."""
+    if not (paths := matching(pattern)):
         kind = "No file matches" if glob.has_magic(pattern) else "There is no file or folder called"
-        hint = (
-            " To classify it as a text in Python, put it in a list." if " " in pattern and not path.suffix[1:] else ""
-        )
+        sentence = " " in pattern and not Path(pattern).suffix[1:]
+        hint = " To classify it as a text in Python, put it in a list." * sentence
         raise DataError(f"{kind} {pattern[:500]}. Check the spelling, and the folder that you are in.{hint}")
-    if path.is_dir() and reading.format != "folder":  # the parts of one table, unless it is a folder of texts
-        entries = visible(path)
+    if len(paths) == 1 and paths[0].is_dir() and reading.format != "folder":  # it may hold the parts of one table
+        entries = visible(paths[0])
         if entries and all(entry.is_file() and (reading.format or named_format(entry)) for entry in entries):
             return entries
-    return [path]
+    return paths
 
 
 def paths_of(source: Any, reading: Reading) -> list[Path]:

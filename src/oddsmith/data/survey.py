@@ -10,6 +10,7 @@ import polars as pl
 from oddsmith.core.types import Array
 from oddsmith.data import dates, numbers
 from oddsmith.data.limits import MAX_CELL_BYTES
+from oddsmith.data.notations import find_notation, plainly
 from oddsmith.data.table import Table
 from oddsmith.data.words import as_strings, is_scalar, tidy_level
 
@@ -42,6 +43,7 @@ def _sample(cells: pl.Series) -> pl.Series:
 
 def _has_figures(sample: pl.Series) -> bool:
     """Whether some cells are numbers or dates. If none is, too few of the column's are to affect its kind."""
+    sample = plainly(sample, find_notation(sample.filter(sample.str.contains("[0-9]")).unique()))
     return any(reader.read_both_ways(sample, ()).readable().any() for reader in (numbers, dates))
 
 
@@ -70,6 +72,7 @@ class Survey:
     whole: bool = True
     rising: bool = True  # whether each number is larger than the one before
     padded: str = ""  # a whole number that is written with a leading zero
+    notation: str = ""
     typed: str = ""  # "category" or "nested", if a frame's own type says so
     values: set[str] = field(default_factory=set)  # some levels, with those that mark a missing value
     number_values: set[str] = field(default_factory=set)
@@ -105,6 +108,7 @@ class Survey:
         self.low, self.high = min(self.low, other.low), max(self.high, other.high)
         self.whole, self.rising = self.whole and other.whole, self.rising and other.rising
         self.padded, self.typed = self.padded or other.padded, self.typed or other.typed
+        self.notation = self.notation or other.notation
         for name in ("values", "number_values", "strays", "decimals", "orders"):
             _remember(getattr(self, name), sorted(getattr(other, name)))
 
@@ -121,7 +125,7 @@ class Survey:
 
     def look_alikes(self) -> list[str]:
         """Among few levels, those that differ from another only in letter case or by a full stop."""
-        keys = {level: level.casefold().removesuffix(".") for level in self.values if len(level) > 1}
+        keys = {level: level.lower().removesuffix(".") for level in self.values if len(level) > 1}
         counts = Counter(keys.values())
         return sorted(level for level, key in keys.items() if counts[key] > 1 and len(self.values) < FEW)
 
@@ -181,7 +185,10 @@ class Survey:
         figures = (distinct.str.len_bytes() < 64).to_numpy() & distinct.str.head(64).str.contains("[0-9]").to_numpy()
         stray = np.ones(len(distinct), bool)
         if figures.any() and (len(distinct) < _PROBE or _has_figures(_sample(cells))):
-            stray[figures] = ~self._add_figures(distinct.filter(figures), counts[figures])
+            written = distinct.filter(figures)
+            if not (self.notation or self.numbers or self.dates):
+                self.notation = find_notation(written)
+            stray[figures] = ~self._add_figures(plainly(written, self.notation), counts[figures])
         _remember(self.strays, distinct.filter(stray).str.head(64).bottom_k(FEW).sort().str.strip_chars().to_list())
 
     def _add_figures(self, distinct: pl.Series, counts: Array) -> Array:

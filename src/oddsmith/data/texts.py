@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from oddsmith.core.errors import DataError
-from oddsmith.data.furniture import without_blank_lines
+from oddsmith.data.furniture import without_blank_rows
 from oddsmith.data.limits import MAX_CELL_BYTES
 from oddsmith.data.streams import Lines, Turns, decode, explaining_failure, wrong_encoding
 from oddsmith.data.table import Origin, Table
@@ -33,9 +33,9 @@ def read_fasttext(blocks: Iterator[Lines], name: str, turns: Turns) -> Iterator[
                 "Oddsmith gives each text one class: keep one label a line, or train a yes/no model for each label."
             )
         labelled = [lines.str.extract(_LABEL).alias("label")] if any_labels else []
-        cells = pl.DataFrame([*labelled, lines.str.replace(_LABEL, "").str.strip_chars()])
+        cells = pl.DataFrame([*labelled, lines.str.replace(_LABEL, "").str.strip_chars().replace("", None)])
         table = Table(cells, [Origin(name, np.arange(block.first, block.first + len(lines)))], texts=True)
-        yield without_blank_lines(table, (lines == "").to_numpy())
+        yield without_blank_rows(table, (lines == "").to_numpy())
 
 
 def visible(folder: Path) -> list[Path]:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import polars as pl
 
@@ -38,6 +38,16 @@ def tidy_level(cell: str | None, missing: Collection[str] = ()) -> str:
     return level.lower() if level in ("True", "TRUE", "False", "FALSE") else level
 
 
+def level_key(level: str) -> str:
+    """What the spellings of one level share. Letter case may tell apart keys with digits, as `7aF` and `7Af`."""
+    return level if any(map(str.isdigit, level)) else level.lower()
+
+
+def are_codes(levels: Iterable[str]) -> bool:
+    """Whether a column's levels are all so short that letter case may be what they differ by, as in `Aa` and `aa`."""
+    return all(len(level) <= 2 for level in levels)
+
+
 def is_scalar(cells: pl.Series) -> bool:
     return not (cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Binary))
 
@@ -46,7 +56,7 @@ def as_strings(cells: pl.Series) -> pl.Series:
     """Cells of any scalar type, as a file would hold them."""
     if cells.dtype.is_float():
         cells = cells.fill_nan(None)
-    return cells.dt.to_string() if cells.dtype == pl.Duration else cells.cast(pl.String)
+    return (cells.dt.total_seconds(fractional=True) if cells.dtype == pl.Duration else cells).cast(pl.String)
 
 
 def levels(cells: pl.Series, missing: Collection[str]) -> pl.Series:

@@ -107,7 +107,7 @@ class Model:
             Outcomes.of(scores, *labels_of(rows), rates, costs)
             for _, rows, scores in self.batches(data, notes, labelled=True, label=label, **reading)
         ]
-        _require_known_labels(parts, self.schema.label)
+        _require_known_labels(parts, self.schema.label, label)
         tell(notes)
         return replace(evaluate(Outcomes.join(parts), rates, costs), notes=tuple(notes))
 
@@ -147,9 +147,7 @@ class Model:
 
         With `labelled=None`, labels are read if there are any.
         """
-        schema, done = self.schema, 0
-        if label is not None and schema.layout == "table":
-            schema = replace(schema, label=replace(schema.label, name=str(label)))
+        schema, done = self.schema if label is None else self.schema.with_label(str(label)), 0
         size = BATCH_BYTES // math.ceil(self.predictor.n_outputs / _OUTPUTS_IN_A_FULL_BATCH)
         for table in batches(data, Reading(**reading), label=label, schema=schema, size=size):
             rows = schema.apply(table, labelled=schema.has_labels(table) if labelled is None else labelled)
@@ -166,11 +164,11 @@ class Model:
         tell(notes)
 
 
-def _require_known_labels(parts: list[Outcomes], label: Label) -> None:
+def _require_known_labels(parts: list[Outcomes], label: Label, column: str | None) -> None:
     if not any(not label.classes or (part.targets >= 0).any() for part in parts):
         known = f"one of {listed(label.classes)}" if label.classes else "a number"
         raise DataError(
-            f"There is nothing to test on: no row has {known} in column {label.name!r}. "
+            f"There is nothing to test on: no row has {known} in {column or label.name!r}. "
             "Check that the file and the model belong together, or use `predict`, which needs no labels."
         )
 

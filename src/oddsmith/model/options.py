@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import reprlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
@@ -42,6 +43,14 @@ def _each(given: Any) -> tuple[Any, ...]:
     return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
 
 
+def _parse_name(given: Any) -> str:
+    if isinstance(given, Iterable) and not isinstance(
+        given, str | tuple
+    ):  # the column's values, as scikit-learn would take them
+        raise TypeError
+    return str(given)
+
+
 def _parse_switch(given: Any) -> bool:
     return (False, True).index(given) == 1
 
@@ -73,7 +82,7 @@ def cost_rules(given: Any) -> tuple[str, ...]:
     return tuple(map(str, _each(given)))
 
 
-COLUMN = Kind("COL", "a column's name", str)
+COLUMN = Kind("COL", "a column's name", _parse_name)
 COLUMNS = Kind("COL", "columns' names", lambda given: tuple(map(str, _each(given))))
 SWITCH = Kind("", "True or False", _parse_switch)
 COUNT = _number("a whole number, at least 1", lambda value: value >= 1, whole=True)
@@ -144,7 +153,7 @@ class Options:
             try:
                 object.__setattr__(self, option.name, option.default if given is None else kind.parse(given))
             except (TypeError, ValueError):
-                raise OptionError(f"{flag(option.name)} must be {kind.expected}, not {given!r}.") from None
+                raise OptionError(f"{flag(option.name)} must be {kind.expected}, not {reprlib.repr(given)}.") from None
         self._require_sense()
 
     @property

@@ -14,6 +14,7 @@ from oddsmith.model.problem import Problem, inputs_of, labels_of
 from oddsmith.tuning.splits import ALWAYS_TRAINS, make_folds
 
 _HASHED_CELLS = 1 << 18  # at a time, so that the widened copy stays in cache
+_CROWD_SHARE = 0.2
 _NAMED_CLASSES = 10
 _FEWEST_TO_VALIDATE = 5  # a row for each fold
 
@@ -29,14 +30,24 @@ def problem_of(rows: Rows, schema: Schema, options: Options) -> Problem:
 
 
 def split_rows(rows: Rows, schema: Schema, seed: int) -> Split:
-    groups = rows.groups
-    if groups is None and rows.times is None:
-        groups = duplicate_groups(inputs_of(rows))
     classes = labels_of(rows)[0].astype(np.intp) if schema.label.classes else None
-    folds = make_folds(rows.n_rows, classes=classes, groups=groups, times=rows.times, seed=seed)
-    if classes is not None and np.count_nonzero(np.bincount(classes[folds >= 0])) < 2:
-        folds[:] = ALWAYS_TRAINS  # tuning on one class alone would reward a model for never predicting another
-    return Split(folds, groups)
+
+    def split(groups: Array | None) -> Split:
+        folds = make_folds(rows.n_rows, classes=classes, groups=groups, times=rows.times, seed=seed)
+        if classes is not None and np.count_nonzero(np.bincount(classes[folds >= 0])) < 2:
+            folds[:] = ALWAYS_TRAINS  # tuning on one class alone would reward a model for never predicting another
+        return Split(folds, groups)
+
+    if rows.groups is not None or rows.times is not None:
+        return split(rows.groups)
+    found = split(duplicates := duplicate_groups(inputs_of(rows)))
+    return found if duplicates is None or found.folds.max() >= 0 else split(_without_crowds(duplicates))
+
+
+def _without_crowds(groups: Array) -> Array:
+    """Part any group too large for a fold. So many rows are no copies of one, but a common case, such as all blanks."""
+    crowded = np.bincount(groups)[groups] > max(_CROWD_SHARE * len(groups), _FEWEST_TO_VALIDATE)
+    return np.where(crowded, groups.max() + np.cumsum(crowded), groups)
 
 
 def duplicate_groups(inputs: Any) -> Array | None:
@@ -66,7 +77,9 @@ def describe_split(problem: Problem, validated: Array) -> str:
     options, n_folds = problem.options, len(np.unique(problem.folds[validated]))
     if not n_folds:
         limits = " and ".join(options.spelled(name) for name in ("group", "time") if getattr(options, name))
-        return f"no split by {limits} leaves enough on both sides" if limits else "too few rows to hold any out"
+        if limits:
+            return f"no split by {limits} leaves enough on both sides"
+        return f"too few {'different ' * (problem.groups is not None)}rows to hold any out"
     share, stratified = f"{validated.mean():.0%}", "stratified " * bool(problem.classes)
     crossed = n_folds > max(problem.folds.max(), 1)
     if options.time:
@@ -79,7 +92,7 @@ def describe_split(problem: Problem, validated: Array) -> str:
 
 
 def note_rare_classes(problem: Problem, validated: Array) -> list[str]:
-    if not problem.classes or not validated.any():
+    if not problem.classes:
         return []
     classes, n_classes = problem.targets.astype(np.intp), len(problem.classes)
     total, held_out = (np.bincount(part, minlength=n_classes) for part in (classes, classes[validated]))
@@ -89,7 +102,7 @@ def note_rare_classes(problem: Problem, validated: Array) -> list[str]:
         named = [f"{quoted(problem.classes[k])} has {counted(int(total[k]), 'row')}" for k in np.flatnonzero(rare)]
         more = f", and {len(named) - _NAMED_CLASSES:,} more are as rare" * (len(named) > _NAMED_CLASSES)
         notes.append(f"Class {', '.join(named[:_NAMED_CLASSES])}{more}: too few to validate, though still learnt from.")
-    if absent.any():
+    if absent.any() and validated.any():
         names = listed([problem.classes[k] for k in np.flatnonzero(absent)], _NAMED_CLASSES)
         notes.append(f"No validation row is of class {names}, so the scores leave that out.")
     return notes

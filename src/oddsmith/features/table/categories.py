@@ -8,6 +8,7 @@ import polars as pl
 
 from oddsmith.core.types import Array
 from oddsmith.data.notes import Notes
+from oddsmith.data.words import level_key
 from oddsmith.features.encoder import Basis, Encoder, Entries, Rows
 from oddsmith.features.table.sources import Source
 
@@ -15,7 +16,7 @@ SHORT = 200  # rows; for fewer, a dict answers before Polars has planned its que
 
 
 class LevelIndex:
-    """Each level's place among the known ones, or −1."""
+    """Each level's place among the known ones, in any letter case where that leaves no doubt, or −1."""
 
     def __init__(self, known: tuple[str, ...]) -> None:
         self._known = known
@@ -28,10 +29,24 @@ class LevelIndex:
     def _enum(self) -> pl.Enum:
         return pl.Enum(self._known)
 
+    @cached_property
+    def _places_by_key(self) -> dict[str, int]:
+        places: dict[str, int] = {}
+        for place, key in enumerate(map(level_key, self._known)):
+            places[key] = -1 if key in places else place
+        return places
+
+    def _place(self, level: str) -> int:
+        return self._places[level] if level in self._places else self._places_by_key.get(level_key(level), -1)
+
     def __call__(self, levels: pl.Series) -> Array:
         if len(levels) <= SHORT:
-            return np.array([self._places.get(level, -1) for level in levels.to_list()], np.int32)
-        return levels.cast(self._enum, strict=False).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+            return np.array([self._place(level) for level in levels.to_list()], np.int32)
+        places = levels.cast(self._enum, strict=False).to_physical().cast(pl.Int32)
+        if places.has_nulls():
+            others = {level: self._place(level) for level in levels.filter(places.is_null()).unique().to_list()}
+            places = places.fill_null(levels.replace_strict(others, default=None, return_dtype=pl.Int32))
+        return places.to_numpy()
 
 
 def level_name(source: Source, level: str) -> str:

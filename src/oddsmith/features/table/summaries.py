@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from oddsmith.core.types import Array
+from oddsmith.data.words import are_codes, level_key
 from oddsmith.features.encoder import Rows
 from oddsmith.features.table.sources import CALENDAR, Source
 
@@ -98,7 +99,7 @@ class LevelSummary:
     @classmethod
     def of_totals(cls, source: Source, totals: pl.DataFrame) -> "LevelSummary":
         """From each distinct `level` and its `count`."""
-        level = pl.col("level")
+        level, totals = pl.col("level"), _with_one_spelling(totals)
         if source.aspect:
             rank = level.cast(pl.Enum(CALENDAR[source.aspect]), strict=False)
         else:
@@ -106,3 +107,12 @@ class LevelSummary:
             rank = pl.when((number.is_not_null() | (level == "")).all()).then(number)
         ordered = totals.sort(level == "", rank, level)
         return cls(source, ordered["level"], ordered["count"].to_numpy())
+
+
+def _with_one_spelling(totals: pl.DataFrame) -> pl.DataFrame:
+    """Levels that differ only in letter case become their commonest spelling."""
+    if totals["level"].str.to_lowercase().n_unique() == totals.height or are_codes(totals["level"]):
+        return totals
+    totals = totals.sort(-pl.col("count"), "level")
+    keys = pl.Series("key", map(level_key, totals["level"]))
+    return totals.group_by(keys).agg(pl.col("level").first(), pl.col("count").sum()).drop("key")

@@ -15,6 +15,7 @@ SCREENED_ROWS = 2000
 FEW_ROWS = 8
 # A column's error as a share of a constant guess's: mistakes for classes, squared error for a measurement.
 PERFECT, NEARLY_FOR_CLASSES, NEARLY_FOR_MEASUREMENTS, WORTH_A_CLOSER_LOOK = 1e-12, 0.05, 0.001, 0.25
+_KEEPING = {"number": "--number", "date": "--number", "category": "--category"}
 
 
 def check_leaks(problem: Problem) -> list[str]:
@@ -27,7 +28,7 @@ def check_leaks(problem: Problem) -> list[str]:
     sample, everything = _screened_rows(problem), np.arange(len(problem.targets))
     perfect, notes = [], []
     for column in columns:
-        if column.kind not in ("number", "category"):
+        if column.kind == "text":
             continue
         cells = problem.rows.get_column(column.name)
         if _error_share(cells, problem, sample, problem.holdout) > WORTH_A_CLOSER_LOOK:
@@ -42,7 +43,7 @@ def check_leaks(problem: Problem) -> list[str]:
             )
     if perfect:
         dropping = " ".join(f"--drop {shlex.quote(column.name)}" for column in perfect)
-        keeping = " ".join(f"--{column.kind} {shlex.quote(column.name)}" for column in perfect)
+        keeping = " ".join(f"{_KEEPING[column.kind]} {shlex.quote(column.name)}" for column in perfect)
         names = " and ".join(repr(column.name) for column in perfect)
         subject = f"Column {names} predicts" if len(perfect) == 1 else f"Each of columns {names} predicts"
         raise DataError(

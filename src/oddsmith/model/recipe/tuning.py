@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from oddsmith.core import progress
+from oddsmith.data.names import name_key
 from oddsmith.features.encoder import Strengths
 from oddsmith.features.table.numbers import Curve
 from oddsmith.features.table.pairs import Pair
@@ -59,7 +60,7 @@ def _with_smoothing(design: Design, choice: Choice, encodings: list[Encoded]) ->
     if not 1 < len(curves) <= MOST_SMOOTHED or best.strengths.curve >= stiff_strengths(design.problem).curve:
         return choice
     validation, least_gain = Validation(design, encodings), FOR_TABLES[1]
-    for name in curves:
+    for name in sorted(curves, key=name_key):  # the order of the columns must not matter
         trial = validation.trial(best.strengths._replace(smoothed=best.strengths.smoothed | {name}), best.fits)
         choice.losses.append(trial.loss)
         if trial.loss < best.loss * (1 - least_gain):
