@@ -97,10 +97,9 @@ def _same(source: Any) -> Any:
 def by_worker(client: Any, futures: Sequence[Any]) -> dict[str, list[Any]]:
     """The futures that each worker holds, once all are ready."""
     while True:
-        distributed.wait(futures)
         for future in futures:
-            if future.status == "error":
-                future.result()
+            if future.status != "finished" and (error := future.exception()):
+                raise error
         holders = client.who_has(futures)
         if all(holders.get(future.key) for future in futures):  # or else a worker has just been lost
             break
@@ -121,6 +120,14 @@ def explaining_failure() -> Iterator[None]:
         ) from None
     except (distributed.CancelledError, distributed.comm.CommClosedError, distributed.client.ClosedClientError):
         raise OddsmithError("The scheduler was lost, or cancelled the work. Start it, and run this again.") from None
+
+
+def current_client() -> Any:
+    """The client that Dask's own collections would use, or None."""
+    try:
+        return distributed.get_client()
+    except ValueError:
+        return None
 
 
 def workers_of(client: Any) -> dict[str, dict[str, Any]]:
@@ -164,7 +171,6 @@ def _local_cluster() -> Any:
         dashboard_address=f"{_LOOPBACK}:0",
         worker_dashboard_address=f"{_LOOPBACK}:0",
         scheduler_kwargs={"dashboard": False},
-        dashboard=False,
         memory_limit=None,
         silence_logs=logging.CRITICAL,
         env={"POLARS_MAX_THREADS": str(threads)},

@@ -1,6 +1,6 @@
 """Read CSV and its relatives. Every row is accounted for: it is in the table, in a note, or in an error."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from itertools import chain
 from operator import call
@@ -29,9 +29,10 @@ from oddsmith.data.terminal import counted
 
 _MISTAKEN = (b"x", b"(", b"\x1f", b"\xef")  # Polars takes some such starts for compressed data, or a byte-order mark
 _LARGE_BYTES = 1 << 20
+_TRIES = 3
 
 
-def split_cells(block: Records, separator: str, width: int) -> pl.DataFrame:
+def split_cells(block: Records, separator: str, width: int, numbers: Collection[int] = ()) -> pl.DataFrame:
     """`width` cells of each record. Polars refuses a longer record, and fills a shorter one with nulls."""
     disguise = block.data.startswith(_MISTAKEN)
     return pl.read_csv(
@@ -40,7 +41,8 @@ def split_cells(block: Records, separator: str, width: int) -> pl.DataFrame:
         skip_lines=int(disguise),
         separator=separator,
         quote_char='"' if len(block.quotes) else None,
-        schema=dict.fromkeys(map(str, range(width)), pl.String),
+        schema={str(place): pl.Float64 if place in numbers else pl.String for place in range(width)},
+        null_values=dict.fromkeys(map(str, numbers), "NA") or None,
         missing_columns="insert",
     )
 
@@ -79,20 +81,49 @@ def _parse(block: Records, dialect: Dialect, name: str) -> Table:
     if faulty.any():
         raise _ragged(block, int(faulty.argmax()), dialect, name)
     cells = pl.DataFrame(cells.get_columns()[:width]) if cells.width > width else cells
+    return without_repeated_headers(without_blank_rows(_table(cells, block, dialect, name), blank))
+
+
+def _table(cells: pl.DataFrame, block: Records, dialect: Dialect, name: str) -> Table:
     cells.columns = dialect.names
-    table = Table(
-        cells, [Origin(name, block.lines)], headerless=not dialect.header, semicolons=dialect.separator == ";"
-    )
-    return without_repeated_headers(without_blank_rows(table, blank))
+    return Table(cells, [Origin(name, block.lines)], headerless=not dialect.header, semicolons=dialect.separator == ";")
 
 
-def _parse_all(blocks: Iterator[Records], dialect: Dialect, name: str, turns: Turns) -> Iterator[Table | None]:
+class _Parser:
+    """After a file's first block, reads the columns of `numbers` straight into floats, for as long as that works."""
+
+    def __init__(self, dialect: Dialect, name: str, numbers: Collection[str]) -> None:
+        self._dialect, self._name, self._begun = dialect, name, False
+        self._numbers = {place for place, column in enumerate(dialect.names) if column in numbers}
+        self._tries = _TRIES if self._numbers and dialect.padded_width == len(dialect.names) else 0
+
+    def __call__(self, block: Records) -> Table:
+        if self._begun and self._tries:
+            if table := self._with_numbers(block):
+                self._tries = _TRIES
+                return table
+            self._tries -= 1
+        self._begun = True
+        return _parse(block, self._dialect, self._name)
+
+    def _with_numbers(self, block: Records) -> Table | None:
+        dialect, width = self._dialect, len(self._dialect.names)
+        try:
+            cells = split_cells(block, dialect.separator, width, self._numbers)
+        except (pl.exceptions.ComputeError, pl.exceptions.SchemaError):
+            return None
+        if cells.to_series(width - 1).has_nulls() and (block.widths(dialect.separator) < width).any():
+            return None
+        return _table(cells, block, dialect, self._name)
+
+
+def _parse_all(blocks: Iterator[Records], parse: _Parser, turns: Turns) -> Iterator[Table | None]:
     """While one block is parsed, the next is read, unzipped and checked."""
     block = next(blocks, None)
     while block:
         jobs: list[Callable[[], Any]] = [partial(next, blocks, None)]
         if turns.mine():
-            jobs.append(partial(_parse, block, dialect, name))
+            jobs.append(partial(parse, block))
         block, *tables = parallel_map(call, jobs) if len(block.data) > _LARGE_BYTES else [job() for job in jobs]
         yield tables[0] if tables else None
 
@@ -114,6 +145,6 @@ def read_delimited(
     lines = chain([head.after(dialect.skipped)], blocks)
     del head
     cut = records(lines, dialect.separator, len(dialect.names), name, bare=dialect.bare)
-    for table in without_footer(_parse_all(cut, dialect, name, turns)):
+    for table in without_footer(_parse_all(cut, _Parser(dialect, name, expected.numbers), turns)):
         note_titles(table.notes, dialect.titles)
         yield table

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -91,7 +92,7 @@ def _trimmed(last: Table) -> Table:
     if last.cells.width == 1:
         count = _count_trailing(blank_rows(last.cells))
         last.notes.add("Skipped the blank lines at the end", count)
-    elif count := int(_ends_in_totals(last)):
+    elif count := int(_ends_in_totals(replace(last, cells=last.cells.cast(pl.String)))):
         last.notes.add("Skipped the row of totals at the end")
     return last.where(np.arange(last.n_rows) < last.n_rows - count)
 

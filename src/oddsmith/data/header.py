@@ -23,6 +23,7 @@ class Expected:
     width: int = 0  # the number of columns of a headerless training file
     text: str | None = None  # the model's only column, if that is text
     classes: tuple[str, ...] = ()
+    numbers: tuple[str, ...] = ()  # columns that need not be kept as they were written
     sparse: bool = False  # whether the model takes LIBSVM files
 
 

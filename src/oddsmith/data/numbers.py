@@ -80,10 +80,10 @@ def read_both_ways(cells: pl.Series, missing: Collection[str]) -> TwoReadings:
 
 def read_plain(table: Table, cells: pl.Series, missing: Collection[str]) -> Array | None:
     """A column as float64 with NaN for missing, if every cell is missing or is a number as programs write them."""
-    if cells.dtype.is_numeric():
-        return cells.cast(pl.Float64).to_numpy()
     if cells.name in table.numbers:
         return table.numbers[cells.name]
+    if cells.dtype.is_numeric():
+        return table.numbers.setdefault(cells.name, cells.cast(pl.Float64).to_numpy())
     cells = as_strings(cells)
     if first := cells[0] if len(cells) else None:
         if not is_missing(first, missing) and not _is_float(first):

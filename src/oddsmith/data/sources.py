@@ -154,13 +154,16 @@ def batches(
     schema: Schema | None = None,
     size: int = BATCH_BYTES,
     share: tuple[int, int] = (0, 1),
+    numbers: tuple[str, ...] = (),
 ) -> Iterator[Table]:
     """The rows of `source`, from about `size` bytes of it at a time.
 
     `label` and `schema` tell what the header should hold; for IDX, `label` is the file of labels. With `share` (k, n),
     only the k-th of n workers' part is returned: whole files if there are enough, and otherwise every n-th block.
+    The columns in `numbers` may come as floats, which is quicker than text.
     """
     expected = schema.expected if schema else Expected((label,) if label else ())
+    expected = replace(expected, numbers=numbers)
     frame = as_frame({expected.text: source} if _are_texts(source, expected) else source, expected)
     if frame is not None:
         if frame.is_empty():

@@ -1,5 +1,6 @@
 """Logistic and softmax regression, certified to be at the optimum."""
 
+import sys
 import warnings
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ from oddsmith.analysis.inference import tabulate
 from oddsmith.analysis.posterior import MOST_WEIGHTS, Curvature, measure_curvature
 from oddsmith.core.errors import CollinearityWarning, DataError, OptionError, SeparationError, not_fitted
 from oddsmith.core.inputs import as_classes, as_weights, require_finite, require_two_classes, weigh_classes
-from oddsmith.core.losses import loss_for
+from oddsmith.core.losses import Loss, loss_for
 from oddsmith.core.matrix import Matrix
 from oddsmith.core.penalty import Penalty
 from oddsmith.core.types import CSR, Array
@@ -18,8 +19,10 @@ from oddsmith.learners.certified import CertifiedModel
 from oddsmith.learners.linear import ProbabilisticClassifier
 from oddsmith.optimize.schedules import draw_seed
 from oddsmith.optimize.solve import Fit
-from oddsmith.optimize.task import Task
+from oddsmith.optimize.task import ShardedTask, Task
 from oddsmith.tuning.strength import tune_C
+
+_TUNING_ROWS = 100_000  # of a Dask array
 
 
 class LogisticRegression(CertifiedModel, ProbabilisticClassifier):
@@ -80,19 +83,25 @@ class LogisticRegression(CertifiedModel, ProbabilisticClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._check_settings()
-        X = self._training_matrix(X, check_finite=False)
-        classes, task = self._task(X, y, sample_weight)
+        task: Task | ShardedTask
+        if rows := self._cluster_rows(X, y, sample_weight):
+            classes, task = rows.classes, ShardedTask(rows.shards, *self._scoring(rows.classes))
+        else:
+            X = self._training_matrix(X, check_finite=False)
+            classes, task = self._task(X, y, sample_weight)
         l1_ratio = {"l1": 1.0, "l2": 0.0}.get(self.penalty or "l2", self.l1_ratio)
         start = self._last_fit(X.shape[1], task.n_outputs)
         try:
             if self.C == "auto" and self.penalty is not None:
-                C, start = tune_C(task, l1_ratio, draw_seed(self.random_state))
+                in_hand = task if isinstance(task, Task) else self._task(*rows.sample(_TUNING_ROWS))[1]
+                C, start = tune_C(in_hand, l1_ratio, draw_seed(self.random_state))
             else:
                 C = np.inf if self.penalty is None else float(self.C)
             penalty = Penalty.uniform(X.shape[1], C, l1_ratio)
             fit = task.solve(penalty, tol=self.tol, max_iter=self.max_iter, start=start)
         except DataError:
-            require_finite(X)  # the first pass noticed; this says where
+            if not rows:
+                require_finite(X)  # the first pass noticed; this says where
             raise
         except SeparationError as error:
             raise self._named(error) from None
@@ -138,8 +147,23 @@ class LogisticRegression(CertifiedModel, ProbabilisticClassifier):
         classes, codes = as_classes(y, X.shape[0])
         weights = weigh_classes(as_weights(sample_weight, len(codes)), self.class_weight, classes, codes)
         require_two_classes(classes, codes, weights)
-        rows, n_outputs = (Matrix.of(X), codes.astype(np.float64), weights), 1 if len(classes) == 2 else len(classes)
-        return classes, Task(*rows, loss_for(len(classes)), n_outputs, bool(self.fit_intercept))
+        return classes, Task(Matrix.of(X), codes.astype(np.float64), weights, *self._scoring(classes))
+
+    def _scoring(self, classes: Array) -> tuple[Loss, int, bool]:
+        return loss_for(len(classes)), 1 if len(classes) == 2 else len(classes), bool(self.fit_intercept)
+
+    def _cluster_rows(self, X: Any, y: Any, sample_weight: Any) -> Any:
+        """None unless X is a Dask array and a client is open. Without one, the array is computed in memory."""
+        if not (type(X).__module__.startswith("dask.array") and "distributed" in sys.modules):
+            return None
+        from oddsmith.core.cluster import current_client
+        from oddsmith.learners.dask_arrays import ClusterRows
+
+        if (client := current_client()) is None:
+            return None
+        rows = ClusterRows(client, X, y, sample_weight, self.class_weight)
+        self._training_matrix(np.zeros((1, X.shape[1])))
+        return rows
 
     def _check_settings(self) -> None:
         super()._check_settings()

@@ -17,7 +17,7 @@ from oddsmith.core.memory import Budget
 from oddsmith.core.types import Array
 from oddsmith.data.inference import learn_schema
 from oddsmith.data.options import Reading, Roles
-from oddsmith.data.sources import BATCH_BYTES, batches
+from oddsmith.data.sources import BATCH_BYTES, batches, can_read_again
 from oddsmith.data.table import concatenate
 from oddsmith.model.explain.study import study
 from oddsmith.model.large.footprint import drained, read_while_fitting
@@ -82,7 +82,7 @@ def read_problem(data: Any, options: Options, reading: Reading, closing: ExitSta
         if is_all:
             schema = learn_schema(table := concatenate(head), roles)
             return problem_of(schema.apply(table, labelled=True), schema, options)
-        tables = chain(drained(head), tables)
+        tables, head = None if can_read_again(data) else chain(drained(head), tables), []
     from oddsmith.model.large.reading import Portion, sample_problem
 
     return sample_problem(Portion(data, reading, roles, budget, begun=tables), options, closing)

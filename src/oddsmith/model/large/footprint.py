@@ -65,7 +65,7 @@ def regrouped(tables: Iterable[Table], room: float) -> Iterator[list[Table]]:
     used = 0.0
     for table in tables:
         size = TO_ENCODE.of(table)
-        if run and used + size > room:
+        if run and (used + size > room or table.cells.dtypes != run[0].cells.dtypes):
             yield run
             run, used = [], 0.0
         if size <= room:

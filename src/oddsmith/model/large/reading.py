@@ -38,7 +38,7 @@ def sample_problem(whole: Portion, options: Options, closing: ExitStack) -> Prob
     portions: Parts[Portion] = OnePart(whole)
     if options.cluster is not None:
         portions, whole = closing.enter_context(_on_cluster(whole, options))
-    spills, schema = spill(portions, whole.source)
+    spills, schema = spill(portions)
     with progress.stage("Counting"):
         population = Population(spills.map(Census, schema, options.seed), schema, options, whole.budget)
     per_row = sum(spills.each(attrgetter("footprint"))) / population.n_rows

@@ -6,8 +6,8 @@ something else is the source read a second time.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import attrgetter
+from functools import partial, reduce
+from operator import attrgetter, call
 from typing import Any, NamedTuple, TypeVar
 
 import polars as pl
@@ -17,14 +17,14 @@ from oddsmith.core.errors import DataError
 from oddsmith.core.memory import Budget
 from oddsmith.core.parts import Parts
 from oddsmith.core.store import Saved, Store
-from oddsmith.core.threads import in_waves
+from oddsmith.core.threads import in_waves, parallel_map
 from oddsmith.core.types import Array
 from oddsmith.data.inference import SchemaLearner
 from oddsmith.data.notes import Notes
 from oddsmith.data.numbers import read_plain
 from oddsmith.data.options import Reading, Roles
 from oddsmith.data.schema import Rows, Schema
-from oddsmith.data.sources import BATCH_BYTES, batches, can_read_again
+from oddsmith.data.sources import BATCH_BYTES, batches
 from oddsmith.data.table import Table, concatenate
 from oddsmith.model.large.footprint import TO_TRAIN, regrouped
 
@@ -40,11 +40,21 @@ class Portion:
     roles: Roles
     budget: Budget
     share: tuple[int, int] = (0, 1)
-    begun: Iterator[Table] | None = None  # the first reading, if it has been started
+    begun: Iterator[Table] | None = None  # the only reading that a pipe allows
 
-    def tables(self) -> Iterator[Table]:
-        size = min(BATCH_BYTES, self.budget.block)
-        return batches(self.source, self.reading, label=self.roles.label, size=size, share=self.share)
+    def tables(self, numbers: tuple[str, ...] = ()) -> Iterator[Table]:
+        size, label = min(BATCH_BYTES, self.budget.block), self.roles.label
+        return self.begun or batches(
+            self.source, self.reading, label=label, size=size, share=self.share, numbers=numbers
+        )
+
+    def plain_numbers(self) -> tuple[str, ...]:
+        """The columns that begin as numbers, as programs write them."""
+        if self.begun or (first := next(self.tables(), None)) is None or first.semicolons:
+            return ()
+        learner = SchemaLearner(first, self.roles)
+        learner.add(first)
+        return tuple(learner.plain_numbers())
 
 
 class _Batch(NamedTuple):
@@ -69,22 +79,25 @@ class _Batch(NamedTuple):
 class Spill:
     """A portion's rows on disk."""
 
-    def __init__(self, portion: Portion, parse: bool) -> None:
-        self.budget, self.learner = portion.budget, None
-        self.plain: list[str] = []
-        self.footprint = 0.0
+    def __init__(self, portion: Portion, plain: tuple[str, ...]) -> None:
+        self.budget, self._roles, self._plain, self._store = portion.budget, portion.roles, plain, Store()
+        self.learner: SchemaLearner | None = None
+        self.footprint, n_rows = 0.0, 0
         self._batches: list[Saved[_Batch]] = []
-        store, n_rows = Store(), 0
-        for run in regrouped(portion.begun or portion.tables(), self.budget.batch):
-            table = concatenate(run)
-            self.learner = self.learner or SchemaLearner(table, portion.roles)
-            self.learner.add(table)
-            if parse and not self._batches and not table.semicolons:
-                self.plain = self.learner.plain_numbers()
-            self._batches.append(store.save(_Batch.of(table, filter(table.columns.__contains__, self.plain))))
-            self.footprint += TO_TRAIN.of(table)
-            n_rows += table.n_rows
+        runs = regrouped(portion.tables(plain), self.budget.batch)
+        run = next(runs, None)
+        while run:
+            n_rows += sum(table.n_rows for table in run)
+            jobs: list[Callable[[], Any]] = [partial(self._keep, run), partial(next, runs, None)]
+            _, run = parallel_map(call, jobs)
             progress.report(f"{n_rows:,} rows")
+
+    def _keep(self, run: list[Table]) -> None:
+        table = concatenate(run)
+        self.learner = self.learner or SchemaLearner(table, self._roles)
+        self.learner.add(table)
+        self._batches.append(self._store.save(_Batch.of(table, filter(table.columns.__contains__, self._plain))))
+        self.footprint += TO_TRAIN.of(table)
 
     def __len__(self) -> int:
         return len(self._batches)
@@ -103,17 +116,13 @@ class Spill:
             yield from results
 
 
-def spill(portions: Parts[Portion], source: Any) -> tuple[Parts[Spill], Schema]:
-    spills = portions.map(Spill, can_read_again(source))
-    found = list(spills.each(attrgetter("learner", "plain")))
-    if not (learners := [learner for learner, _ in found if learner]):
+def spill(portions: Parts[Portion]) -> tuple[Parts[Spill], Schema]:
+    plain = next(portions.each(Portion.plain_numbers))
+    spills = portions.map(Spill, plain)
+    if not (learners := list(filter(None, spills.each(attrgetter("learner"))))):
         raise DataError("The data has no rows: it is empty, or holds only a header. Check that it was saved whole.")
-    schema, parsed = reduce(SchemaLearner.joined, learners).schema(), {name for _, plain in found for name in plain}
-    columns = [column for column in schema.columns if column.name in parsed and column.kind != "ignored"]
-    if any(column.kind != "number" or column.decimal == "," for column in columns):
-        spills = portions.map(_spill_again)
+    schema = reduce(SchemaLearner.joined, learners).schema()
+    parsed = [column for column in schema.columns if column.name in plain and column.kind != "ignored"]
+    if any(column.kind != "number" or column.decimal == "," for column in parsed):
+        spills = portions.map(Spill, ())
     return spills, schema
-
-
-def _spill_again(portion: Portion) -> Spill:
-    return Spill(replace(portion, begun=None), parse=False)

@@ -1,0 +1,100 @@
+"""A classifier's rows, given as Dask arrays. They stay in the workers' memory."""
+
+from typing import Any, NamedTuple
+
+import dask
+import dask.array
+import numpy as np
+from scipy import sparse
+
+from oddsmith.core.cluster import ClusterParts, by_worker, explaining_failure
+from oddsmith.core.errors import DataError
+from oddsmith.core.inputs import as_classes, as_matrix, as_weights, is_sparse, require_two_classes, weigh_classes
+from oddsmith.core.matrix import Matrix
+from oddsmith.core.shards import Shard, add_up
+from oddsmith.core.streamed import ShardGroup, StreamedShards
+from oddsmith.core.threads import thread_count
+from oddsmith.core.types import CSR, Array
+
+
+class _Block(NamedTuple):
+    X: Array | CSR
+    classes: Array  # those that occur in this block
+    codes: Array
+    weights: Array
+
+
+class ClusterRows:
+    def __init__(self, client: Any, X: Any, y: Any, sample_weight: Any, class_weight: Any) -> None:
+        with explaining_failure():
+            held = by_worker(client, client.compute(_row_blocks(X, y, sample_weight)))
+        self._blocks = ClusterParts.placed(client, held).map(_checked)
+        if not (found := [block for own in self._blocks.each(_describe) for block in own]):
+            raise DataError("There is nothing to learn from: X has no rows, or every sample weight is zero.")
+        labels, weights, centres = zip(*found, strict=True)
+        self.classes, codes = as_classes(np.concatenate(labels), sum(map(len, labels)))
+        totals = np.bincount(codes, np.concatenate(weights))
+        weighed = weigh_classes(totals, class_weight, self.classes, every := np.arange(len(totals)))
+        require_two_classes(self.classes, every, weighed)
+        factors = np.divide(weighed, totals, out=np.ones_like(totals), where=totals > 0)
+        groups = self._blocks.map(_shards, self.classes, factors, centres[0])
+        self.shards = StreamedShards(groups, centre=centres[0])
+
+    def sample(self, size: int) -> tuple[Array | CSR, Array, Array]:
+        """X, y and sample_weight of about `size` rows, brought to this process."""
+        share = size / self.shards.layout.n_rows
+        X, y, weights = zip(*add_up(self._blocks.each(_sample, share)), strict=True)
+        return (sparse.vstack if is_sparse(X[0]) else np.vstack)(X), np.concatenate(y), np.concatenate(weights)
+
+
+def _row_blocks(X: Any, y: Any, sample_weight: Any) -> list[Any]:
+    """Delayed tuples of X, y and the weights, in X's own chunks of rows."""
+    if X.ndim != 2:
+        raise DataError(f"X must have two dimensions, rows and columns, not {X.ndim}. Reshape your data.")
+    X = _sized(X).rechunk({1: -1})
+    columns = [X]
+    for name, given in (("y", y), ("sample_weight", 1.0 if sample_weight is None else sample_weight)):
+        vector = dask.array.full(len(X), given) if np.isscalar(given) else _sized(dask.array.asarray(given))
+        if vector.shape != (len(X),):
+            raise DataError(f"{name} has shape {vector.shape}, but X has {len(X)} rows. Give one value per row.")
+        columns.append(vector.rechunk(X.chunks[:1]))
+    return [dask.delayed(tuple)(list(row)) for row in zip(*(c.to_delayed().ravel() for c in columns), strict=True)]
+
+
+def _sized(array: Any) -> Any:
+    return array.copy().compute_chunk_sizes() if np.isnan(array.size) else array
+
+
+def _checked(blocks: list[tuple[Any, Array, Array]]) -> list[_Block]:
+    return [
+        _Block(as_matrix(X, check_finite=False), *as_classes(y, len(y)), as_weights(weights, len(y)))
+        for X, y, weights in blocks
+        if weights.any()
+    ]
+
+
+def _describe(blocks: list[_Block]) -> list[tuple[Array, Array, Array | None]]:
+    """Each block's classes, their weights, and a centre for its dense columns."""
+    return [
+        (classes, np.bincount(codes, weights), None if is_sparse(X) else Matrix.of(X).far_centre())
+        for X, classes, codes, weights in blocks
+    ]
+
+
+def _shards(blocks: list[_Block], classes: Array, factors: Array, centre: Array | None) -> ShardGroup:
+    shards = []
+    for block in blocks:
+        matrix, codes = Matrix.of(block.X).centred(centre), np.searchsorted(classes, block.classes)[block.codes]
+        targets, weights = codes.astype(np.float64), block.weights * factors[codes]
+        pieces = matrix.pieces() if len(blocks) < thread_count() else [(0, matrix.n_rows)]
+        shards += [Shard(matrix.rows(a, b), targets[a:b], weights[a:b]) for a, b in pieces]
+    return ShardGroup(shards, len(shards), np.inf)
+
+
+def _sample(blocks: list[_Block], share: float) -> list[tuple[Array | CSR, Array, Array]]:
+    """The first row of each class is always among them."""
+    random, drawn = np.random.default_rng(0), []
+    for X, classes, codes, weights in blocks:
+        rows = np.union1d(np.flatnonzero(random.random(len(codes)) < share), np.unique(codes, return_index=True)[1])
+        drawn.append((X[rows], classes[codes[rows]], weights[rows]))
+    return drawn
