@@ -20,7 +20,7 @@ def _flag_for(option: Field[Any]) -> Flag:
     return Flag(
         [flag(option.name), option.name],
         option.metadata["section"],
-        is_flag=kind is SWITCH,
+        is_flag=kind is SWITCH or None,  # False would make the value optional
         multiple=option.default == (),
         metavar=kind.metavar or None,
         help=option.metadata["help"],

@@ -50,7 +50,7 @@ def _main_sheet(stream: Stream, expected: Expected, notes: Notes) -> pl.DataFram
     """The cells of the first visible sheet with the expected header, else of the largest."""
     try:
         import fastexcel
-        import pyarrow  # type: ignore[import-untyped]  # noqa: F401 (fastexcel needs it to report error cells)
+        import pyarrow  # noqa: F401 (fastexcel needs it to report error cells)
     except ImportError:
         raise OptionError(f"Reading {stream.name} needs the Excel extra: pip install 'oddsmith[excel]'") from None
     with explaining_damage(stream.name, "an Excel workbook", fastexcel.FastExcelError):
