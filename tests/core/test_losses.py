@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from oddsmith.core.curvature import bend, curvatures, dual_cost
-from oddsmith.core.elementary import exp_negative, log1p_unit
+from oddsmith.core.elementary import exp_negative, log1p
 from oddsmith.core.losses import Logistic, Softmax, evaluate, probabilities
 from oddsmith.core.probabilities import probabilities as numpy_probabilities
 
@@ -11,8 +11,8 @@ from oddsmith.core.probabilities import probabilities as numpy_probabilities
 def test_exp_and_log1p_are_good_to_the_last_digits():
     for x in -np.geomspace(1e-20, 700, 500):
         assert exp_negative(x) == pytest.approx(float(mpmath.exp(x)), rel=5e-16, abs=0)
-    for x in np.r_[np.geomspace(1e-300, 1, 300), np.linspace(0, 1, 300)]:
-        assert log1p_unit(x) == pytest.approx(float(mpmath.log1p(x)), rel=5e-16, abs=0)
+    for x in np.r_[np.geomspace(1e-300, 1, 300), np.linspace(0, 9, 300), 1e6]:
+        assert log1p(x) == pytest.approx(float(mpmath.log1p(x)), rel=5e-16, abs=0)
     assert exp_negative(-np.inf) == 0
     assert np.isnan(exp_negative(np.nan))
 

@@ -9,8 +9,9 @@ from numba.extending import intrinsic
 
 from oddsmith.core.jit import kernel
 
-_LOG2_E = 1 / math.log(2)
-_LN2_HIGH = math.floor(math.log(2) * 2**32) / 2**32  # few bits, so that its multiples are exact
+_LN2 = math.log(2)
+_LOG2_E = 1 / _LN2
+_LN2_HIGH = math.floor(_LN2 * 2**32) / 2**32  # few bits, so that its multiples are exact
 _LN2_LOW = 1.9082149292705877e-10
 _ROUNDER = 1.5 * 2**52 + 1023  # adding it leaves the nearest integer, with a float's exponent bias, in the low bits
 _UNDERFLOW = -708.0
@@ -54,6 +55,15 @@ def log1p_unit(x: float) -> float:
     ratio = x / (2.0 + x)
     small = max(ratio, 1e-100)  # squaring less would make denormals, which are slow
     return ratio * _polynomial(_ATANH_SERIES, small * small)
+
+
+@kernel(inline=True)
+def log1p(x: float) -> float:
+    """log(1 + x) for finite x ≥ 0."""
+    bits = np.float64(1.0 + x).view(np.int64)
+    doublings = (bits >> 52) - 1023
+    fraction = np.int64(bits - (doublings << 52)).view(np.float64) - 1.0
+    return log1p_unit(fraction if doublings else x) + doublings * _LN2
 
 
 @kernel(inline=True)

@@ -5,13 +5,12 @@ softmax. A target is 0 or 1, the class's index, or the measurement. Losses are t
 kernel for each: tell them apart by type, not by equality.
 """
 
-import math
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numba.extending import overload, register_jitable
 
-from oddsmith.core.elementary import exp_negative, log1p_unit, sigmoids
+from oddsmith.core.elementary import exp_negative, log1p, log1p_unit, sigmoids
 from oddsmith.core.jit import kernel
 from oddsmith.core.types import Array
 
@@ -101,18 +100,19 @@ def _evaluate(loss: Any, scores: Array, targets: Array, weights: Array, slopes: 
 
 def _evaluate_softmax(loss: Any, scores: Array, targets: Array, weights: Array, slopes: Array) -> float:
     tops = _exponentiate(scores, slopes)
-    total = 0.0
+    total, rests = 0.0, np.empty(len(targets))  # a row's exponentials, less the top one's 1
     for row in range(len(targets)):
         label, weight = int(targets[row]), weights[row]
         own, others = slopes[row, label], 0.0
-        slopes[row, label] = 0.0  # summing the others alone keeps a tiny loss precise
         for k in range(scores.shape[1]):
-            others += slopes[row, k]
+            others += slopes[row, k] if k != label else 0.0  # summing the others alone keeps a tiny loss precise
         share = weight / (own + others)
         for k in range(scores.shape[1]):
-            slopes[row, k] *= share
-        slopes[row, label] = -others * share
-        total += weight * (math.log1p(others if own == 1 else own + others - 1.0) + (tops[row] - scores[row, label]))
+            slopes[row, k] = (slopes[row, k] if k != label else -others) * share
+        rests[row] = others if own == 1 else own + others - 1.0
+        total += weight * (tops[row] - scores[row, label])
+    for row in range(len(targets)):
+        total += weights[row] * log1p(rests[row])
     return total
 
 

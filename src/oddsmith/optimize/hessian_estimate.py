@@ -11,12 +11,12 @@ from oddsmith.core.threads import parallel_map
 from oddsmith.core.types import Array
 from oddsmith.optimize import costs, sampling
 from oddsmith.optimize.objective import Objective, State
-from oddsmith.optimize.preconditioners import Cholesky, Preconditioner, hessian_diagonal
+from oddsmith.optimize.preconditioners import Cholesky, Diagonal, Head, Preconditioner
 
 _ROWS_PER_TERM = 12
 _WHOLE_PASSES, _HEAD_PASSES = 40, 8  # what an estimate may cost
 _ENTRIES_PER_PASS = 2**22  # that a shard returns at once
-_TRUST = 0.3  # less than all, so that the many eigenvalues near the penalty stay clustered
+_TRUST = 0.3
 
 
 class Plan(NamedTuple):
@@ -45,17 +45,19 @@ class HessianEstimate(NamedTuple):
 
     blocks: list[Array]
     head: Array | None  # the parameters that the blocks cover, if not all
-    diagonal: Array | None
+    diagonal: Diagonal | None
 
     @staticmethod
     def at(objective: Objective, state: State, plan: Plan) -> "HessianEstimate":
         terms = head = diagonal = projection = None
         if plan.n_terms < objective.n_terms:
-            diagonal, _ = hessian_diagonal(objective, state)
-            heaviness = diagonal[: objective.n_terms].sum(axis=1) / (objective.l2[: objective.n_terms, 0] + 1e-300)
+            diagonal = Diagonal.at(objective, state)
+            heaviness = (diagonal.uncentred().sum(axis=1) / (objective.l2[:, 0] + 1e-300))[: objective.n_terms]
             terms = np.sort(np.argpartition(-heaviness, plan.n_terms)[: plan.n_terms])
             head = np.append(terms, objective.n_terms) if objective.intercept else terms
             projection = objective.projection(terms)
+            if diagonal.means is not None:
+                diagonal.means[head] = 0.0  # the blocks have the intercept in them
         group = max(_ENTRIES_PER_PASS // (plan.n_terms + 1) ** 2, 1)
         blocks = []
         for first in range(0, objective.n_outputs, group):
@@ -65,19 +67,17 @@ class HessianEstimate(NamedTuple):
         return HessianEstimate(blocks, head, diagonal)
 
     def suits(self, objective: Objective) -> bool:
-        size = len(self.blocks[0] if self.diagonal is None else self.diagonal)
+        size = len(self.blocks[0] if self.diagonal is None else self.diagonal.squares)
         return (len(self.blocks), size) == (objective.n_outputs, len(objective.l2))
 
     def inverse(self, objective: Objective) -> Preconditioner:
-        head = slice(None) if self.head is None else self.head
-        l2 = objective.l2 if self.head is None else objective.l2 / _TRUST
+        l2 = objective.l2[:, 0] if self.head is None else objective.l2[self.head, 0] / _TRUST
         jitter = 1e-6 if self.blocks[0].dtype == np.float32 else 1e-12
-        factors = parallel_map(lambda block: Cholesky(block, l2[head, 0], jitter), self.blocks)
-        tail = 1.0 if self.diagonal is None else 1 / np.maximum(self.diagonal + l2, 1e-100)
+        factors = parallel_map(lambda block: Cholesky(block, l2, jitter), self.blocks)
 
-        def apply(gradient: Array) -> Array:
-            step = gradient * tail
-            step[head] = np.column_stack(list(map(Cholesky.solve, factors, gradient[head].T)))
-            return objective.balanced(step)
+        def solve(gradient: Array) -> Array:
+            return np.column_stack(list(map(Cholesky.solve, factors, gradient.T)))
 
-        return apply
+        if self.head is None or self.diagonal is None:
+            return lambda gradient: objective.balanced(solve(gradient))
+        return self.diagonal.inverse(objective, _TRUST, Head(self.head, solve))

@@ -24,9 +24,9 @@ class Line:
         rise = length * self._penalty_bend
         return value + self._penalty + length * (self._penalty_slope + rise / 2), slope + self._penalty_slope + rise
 
-    def search(self, slope: float, first: float = 1.0) -> float:
+    def search(self, slope: float) -> float:
         """A length at which the `slope` has nearly vanished, by safeguarded secants. 0 if none helps."""
-        low, low_slope, high, high_slope, length = 0.0, slope, np.inf, np.inf, first
+        low, low_slope, high, high_slope, length = 0.0, slope, np.inf, np.inf, 1.0
         for _ in range(_TRIALS):
             value, new_slope = self._value_and_slope(length)
             if abs(new_slope) <= -_FLATNESS * slope and value <= self._state.value * (1 + ROUNDING):

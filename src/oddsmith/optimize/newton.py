@@ -8,12 +8,12 @@ import numpy as np
 
 from oddsmith.core.types import Array
 from oddsmith.core.vectors import add_scaled
-from oddsmith.optimize import costs, preconditioners
+from oddsmith.optimize import costs
 from oddsmith.optimize.certificate import Goal, certify
 from oddsmith.optimize.existence import Existence
 from oddsmith.optimize.line_search import ROUNDING, Line
 from oddsmith.optimize.objective import Objective, State
-from oddsmith.optimize.preconditioners import Exact, Preconditioner
+from oddsmith.optimize.preconditioners import Diagonal, Exact, Preconditioner
 
 _MOST_PRODUCTS = 500
 _IDLE_STEPS = 30  # in a row that gain nothing but rounding
@@ -96,7 +96,7 @@ def newton(
     spent, idle, first_value = costs.NEGLIGIBLE + pass_cost, 0, state.value
     while idle < _IDLE_STEPS:
         exact = Exact(objective, state) if needs_exact or exact_cost <= spent else None
-        preconditioner = exact or inherited or preconditioners.diagonal(objective, state)
+        preconditioner = exact or inherited or Diagonal.at(objective, state).inverse(objective)
         found, gap = _newton_step(objective, state, preconditioner, goal, thorough)
         was_fresh = preconditioner is not inherited
         spent += found.n_products * pass_cost

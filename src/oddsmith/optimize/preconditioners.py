@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -11,8 +12,6 @@ from oddsmith.optimize import passes
 from oddsmith.optimize.objective import Objective, State
 
 Preconditioner = Callable[[Array], Array]
-
-_DIAGONAL_SHARE = 0.1  # the whole diagonal would scatter the many eigenvalues that cluster at the penalty
 
 
 class Cholesky:
@@ -41,36 +40,48 @@ class Cholesky:
         return (upper + np.triu(upper, 1).T) * self.scale * self.scale[:, None]
 
 
-def hessian_diagonal(objective: Objective, state: State) -> tuple[Array, Array]:
-    """About Σ c x² and Σ c x for each parameter, with c each output's weighted curvature."""
-    squares, sums, totals = objective.shards.sum(passes.hessian_diagonal, objective.loss, state.model)
-    basis, centre = objective.shards.layout.basis, objective.shards.layout.centre
-    if centre is not None and not objective.intercept:
-        squares += centre[:, None] * (2 * sums + np.outer(centre, totals))
-    squares = np.vstack([squares if basis is None else basis.power(2).T @ squares, *[totals] * objective.intercept])
-    return squares, objective.lower(sums, totals)
+class Diagonal(NamedTuple):
+    """The diagonal of the loss's Hessian, with each term less its curvature-weighted mean if there is an intercept."""
 
+    squares: Array
+    means: Array | None
 
-def diagonal(objective: Objective, state: State) -> Preconditioner:
-    """The diagonal of the Hessian of the centred columns, blended with the penalty."""
-    squares, sums = hessian_diagonal(objective, state)
-    if objective.intercept:
-        means = sums / np.maximum(sums[-1], 1e-100)
-        means[-1] = 0.0
-        squares = np.maximum(squares - means * sums, 1e-3 * squares)
-    blend = _DIAGONAL_SHARE * squares + objective.l2
-    inverse = 1 / np.where(blend > 1e-100, blend, 1.0)
-
-    def apply(gradient: Array) -> Array:
+    @staticmethod
+    def at(objective: Objective, state: State) -> "Diagonal":
+        squares, sums, totals = objective.shards.sum(passes.hessian_diagonal, objective.loss, state.model)
+        basis, centre = objective.shards.layout.basis, objective.shards.layout.centre
+        if centre is not None and not objective.intercept:
+            squares += centre[:, None] * (2 * sums + np.outer(centre, totals))
+        squares = squares if basis is None else basis.power(2).T @ squares  # close, where stored columns rarely meet
         if not objective.intercept:
-            return objective.balanced(gradient * inverse)
-        step = means * -gradient[-1]
-        step += gradient
-        step *= inverse
-        step[-1] -= np.einsum("jk,jk->k", means, step)
-        return objective.balanced(step)
+            return Diagonal(squares, None)
+        squares, sums = np.vstack([squares, totals]), objective.lower(sums, totals)
+        means = sums / np.maximum(totals, 1e-100)
+        means[-1] = 0.0
+        return Diagonal(np.maximum(squares - means * sums, 1e-3 * squares), means)
 
-    return apply
+    def uncentred(self) -> Array:
+        return self.squares if self.means is None else self.squares + np.square(self.means) * self.squares[-1]
+
+    def inverse(self, objective: Objective, trust: float = 0.1, head: "Head | None" = None) -> Preconditioner:
+        """Less than full `trust` keeps the many eigenvalues near the penalty clustered. `head` overrides some terms."""
+        blend = self.squares + objective.l2 / trust
+        inverse, means = 1 / np.where(blend > 1e-100, blend, 1.0), self.means
+
+        def apply(gradient: Array) -> Array:
+            step = gradient * inverse if means is None else (gradient - means * gradient[-1]) * inverse
+            if head:
+                step[head.parameters] = head.solve(gradient[head.parameters])
+            if means is not None:
+                step[-1] -= np.einsum("jk,jk->k", means, step)
+            return objective.balanced(step)
+
+        return apply
+
+
+class Head(NamedTuple):
+    parameters: Array
+    solve: Preconditioner
 
 
 def exact_hessian(objective: Objective, state: State) -> Array:

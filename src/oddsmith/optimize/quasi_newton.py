@@ -23,7 +23,7 @@ class InverseHessian:
     """A preconditioner, corrected by how the gradient changed over the latest steps."""
 
     def __init__(self, preconditioner: Preconditioner, memory: int) -> None:
-        self._preconditioner = preconditioner
+        self._preconditioner, self.scale = preconditioner, 1.0
         self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=memory)
 
     def learn(self, step: Array, change: Array) -> None:
@@ -35,7 +35,7 @@ class InverseHessian:
         for step, change, inverse_bend in reversed(self._pairs):
             shares.append(inverse_bend * np.vdot(step, vector))
             add_scaled(vector, -shares[-1], change)
-        vector = np.ascontiguousarray(self._preconditioner(vector))
+        vector = np.multiply(self._preconditioner(vector), self.scale, order="C")
         for step, change, inverse_bend in self._pairs:
             add_scaled(vector, shares.pop() - inverse_bend * np.vdot(change, vector), step)
         return vector
@@ -49,7 +49,7 @@ class QuasiNewton:
     ) -> None:
         self._objective, self._goal, self._plan, self.state = objective, goal, plan, state
         self._pass_cost, self._effort = costs.of_pass(objective), 1.0
-        self._length, self._trusted = 1.0, False
+        self._trusted = False
         self._refresh(estimate)
 
     def __iter__(self) -> Iterator[State]:
@@ -104,8 +104,11 @@ class QuasiNewton:
                 self._trusted = float(np.vdot(trial.gradient, direction)) > 0.7 * slope
                 return trial
         line = Line(objective, state, direction)
-        length = line.search(slope, first=min(max(self._length, 0.1), 10.0) if self._age else 1.0)
-        self._length, self._trusted = length, 0.6 < length < 1.5
+        length = line.search(slope)
+        self._trusted = 0.6 < length < 1.5
+        if not self._trusted:
+            self.inverse.scale *= min(max(length, 0.1), 10.0) ** 0.5
+            self._age += 1  # a search costs about as much as a pass
         far = -slope > 10 * self._goal.tol * state.value or not self._goal.certified
         return line.state_at(length, reuse_scores=far)
 
