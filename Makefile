@@ -3,7 +3,7 @@ PYTHON ?= python3
 .PHONY: demo test lint bench clean
 
 demo: .venv-demo/ready
-	.venv-demo/bin/oddsmith train examples/reviews.csv -o .venv-demo/reviews.odds
+	.venv-demo/bin/oddsmith train examples/reviews.csv --label sentiment -o .venv-demo/reviews.odds
 	.venv-demo/bin/oddsmith predict .venv-demo/reviews.odds examples/new-reviews.csv --keep review
 
 test: .venv/ready

@@ -34,7 +34,7 @@ with open(sys.argv[1], "w") as out:
 class Race:
     work: str
     ours: Contender
-    peers: dict[str, Contender]
+    peers: dict[str, "Contender | Cost"]  # a Cost stands for a long run that the case has just measured
     target: float | None = None  # the ratio to reach against the fastest peer
     calls: int = 1  # per timing, for work that takes microseconds
     note: Callable[[], str] = str  # called after the race, to report on the results' quality
@@ -85,7 +85,7 @@ def run(race: Race, rounds: int) -> tuple[Cost, dict[str, Cost]]:
     for _ in range(rounds):
         for contender, seen in zip(contenders, costs, strict=True):
             if not seen or seen[0].seconds < LONG_RUN:
-                seen.append(measure(contender, race.calls))
+                seen.append(contender if isinstance(contender, Cost) else measure(contender, race.calls))
     ours, *peers = (Cost(min(c.seconds for c in seen), max(c.peak_bytes for c in seen)) for seen in costs)
     return ours, dict(zip(race.peers, peers, strict=True))
 

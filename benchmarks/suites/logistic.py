@@ -2,7 +2,7 @@
 
 import ctypes
 import logging
-import time
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 
@@ -15,7 +15,7 @@ from sklearn.metrics import log_loss
 
 import oddsmith
 from benchmarks import datasets
-from benchmarks.harness import Race
+from benchmarks.harness import LONG_RUN, Race, measure
 
 GAP = 1e-6
 Fitter = Callable[[float], tuple[np.ndarray, np.ndarray]]  # a tolerance to coefficients and intercepts
@@ -81,20 +81,25 @@ def race(work: str, X, y, C: float, peers: dict, target: float, loosest: float =
     optimum = objective(X, y, C, best.coef_, best.intercept_)
     reached, missed, quickest = {}, [], np.inf
     for name, prepare in peers.items():
-        fit = prepare(X, y, C)
+        fit, found = prepare(X, y, C), []
         for tol in loosest * 10.0 ** (-np.arange(16) / 2):
-            began = time.perf_counter()
-            with warnings.catch_warnings(action="ignore"):
-                found = fit(tol)
-            seconds = time.perf_counter() - began
-            if (close := objective(X, y, C, *found) <= optimum * (1 + GAP)) or seconds > quickest:
+
+            def attempt(fit=fit, tol=tol, found=found) -> None:
+                with warnings.catch_warnings(action="ignore"):
+                    found[:] = fit(tol)
+
+            cost = measure(attempt)
+            gap = objective(X, y, C, *found) / optimum - 1
+            print(f"{work}: {name} at tol {tol:.0e}: {cost}, gap {gap:.1e}", file=sys.stderr)
+            if gap <= GAP or cost.seconds > 1.2 * quickest:
                 break
-        if close:
-            reached[f"{name} (tol {tol:.0e})"], quickest = (lambda fit=fit, tol=tol: fit(tol)), min(quickest, seconds)
+        if gap <= GAP:
+            reached[f"{name} (tol {tol:.0e})"] = cost if cost.seconds > LONG_RUN else attempt
+            quickest = min(quickest, cost.seconds)
         else:
             missed.append(name)
     note = f"slower, and short of the optimum: {', '.join(missed)}" * bool(missed)
-    return Race(work, lambda: oddsmith.LogisticRegression(C=C).fit(X, y), reached, target, note=lambda: note)
+    return Race(work, lambda: oddsmith.LogisticRegression(C=C).fit(X, y), reached, target, calls=50 if quickest < 0.005 else 1, note=lambda: note)
 
 
 def adult() -> Iterator[Race]:
