@@ -6,7 +6,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, Generic, TypeVar
@@ -29,7 +29,7 @@ def _explaining_failure() -> Iterator[None]:
     except OSError as error:
         raise OddsmithError(
             f"Cannot keep the rows in the temporary folder {tempfile.gettempdir()}: {error.strerror or error}.\n"
-            "They need two to four times the size of the data. Free some space, or set TMPDIR to a larger disk."
+            "They need up to three times the size of the data. Free some space, or set TMPDIR to a larger disk."
         ) from None
 
 
@@ -63,10 +63,19 @@ class Saved(Generic[Item]):
 
     def load(self) -> Item:
         """Its arrays are mapped, not copied. They count as resident until they are dropped."""
-        size = max(span.stop for span in self.spans if span.stop > span.start)
-        mapped = memoryview(mmap.mmap(self.store.file.fileno(), size, offset=self.offset))
+        mapped = memoryview(self._mapped())
         pickled, *arrays = (mapped[span] for span in self.spans)
         return pickle.loads(pickled, buffers=arrays)
+
+    def release(self) -> None:
+        """Give its space back, where the system can. Neither it nor anything loaded from it may be used again."""
+        if hasattr(mmap, "MADV_REMOVE"):
+            with suppress(OSError):
+                self._mapped().madvise(mmap.MADV_REMOVE)
+
+    def _mapped(self) -> mmap.mmap:
+        size = max(span.stop for span in self.spans if span.stop > span.start)
+        return mmap.mmap(self.store.file.fileno(), size, offset=self.offset)
 
 
 @dataclass(frozen=True)

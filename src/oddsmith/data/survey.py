@@ -77,6 +77,7 @@ class Survey:
     values: set[str] = field(default_factory=set)  # some levels, with those that mark a missing value
     number_values: set[str] = field(default_factory=set)
     strays: set[str] = field(default_factory=set)  # some cells that are not numbers
+    codes: set[str] = field(default_factory=set)  # cells that hold a digit, but need not be tried as figures again
     decimals: set[str] = field(default_factory=set)  # the decimal marks that some cell proves
     orders: set[str] = field(default_factory=set)  # likewise, the orders of day and month
 
@@ -184,11 +185,15 @@ class Survey:
         self.words += _mean_words(_sample(cells), missing) * int(counts.sum())
         figures = (distinct.str.len_bytes() < 64).to_numpy() & distinct.str.head(64).str.contains("[0-9]").to_numpy()
         stray = np.ones(len(distinct), bool)
+        figures &= ~distinct.is_in(list(self.codes)).to_numpy() if self.codes else True
         if figures.any() and (len(distinct) < _PROBE or _has_figures(_sample(cells))):
             written = distinct.filter(figures)
             if not (self.notation or self.numbers or self.dates):
                 self.notation = find_notation(written)
+            before = self.numbers + self.dates
             stray[figures] = ~self._add_figures(plainly(written, self.notation), counts[figures])
+            if self.numbers + self.dates == before and len(self.codes) + len(written) < _PROBE:
+                self.codes.update(written)
         _remember(self.strays, distinct.filter(stray).str.head(64).bottom_k(FEW).sort().str.strip_chars().to_list())
 
     def _add_figures(self, distinct: pl.Series, counts: Array) -> Array:

@@ -1,6 +1,5 @@
 """What every reader returns: cells as they were written, and where each row came from."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -81,8 +80,8 @@ class Table:
         return replace(self, cells=self.cells.filter(keep), origins=origins, matrix=matrix, numbers={})
 
     def take(self, rows: Array) -> "Table":
-        """A copy of these rows, numbered afresh, that keeps none of the others' text in memory."""
-        cells = pl.DataFrame.deserialize(io.BytesIO(self.cells[rows].serialize()))
+        """These rows, numbered afresh."""
+        cells = self.cells[rows] if self.cells.width else self.cells
         matrix = None if self.matrix is None else self.matrix[rows]
         return replace(self, cells=cells, origins=numbered_rows(self.name, len(rows)), matrix=matrix, numbers={})
 

@@ -25,6 +25,8 @@ def mixed(shards: Sequence[Saved[Terms]], make: Callable[..., Item]) -> Shelf[It
             stacked = np.concatenate(X) if isinstance(X[0], np.ndarray) else sparse.vstack(X, format="csr")
             if stacked.shape[0]:
                 saved.append(store.save(make(stacked, np.concatenate(targets), np.concatenate(weights))))
+        for shard in group:
+            shard.release()
     return Shelf(saved)
 
 

@@ -94,13 +94,13 @@ class Population:
             )
         return encoder
 
-    def shards(self, features: Features) -> StreamedShards:
-        """For the certified solvers."""
+    def shards(self, features: Features, *, narrow: bool) -> StreamedShards:
+        """For the certified solvers. If `narrow`, straight-line terms are stored in float32, as all others are."""
         most_numbers = float(
             np.clip(self._budget.work / 8 / _HESSIAN_COPIES, 1e6, Layout._field_defaults["most_numbers"])
         )
         with progress.stage("Encoding all rows"):
-            groups = self.censuses.map(_encode, features)
+            groups = self.censuses.map(_encode, features, np.float32 if narrow else None)
             return StreamedShards(groups, basis=basis_of(features.encoders), most_numbers=most_numbers)
 
     def shuffled(self, features: Features, dense: bool, make: Callable[..., Item]) -> Sequence[Item]:
@@ -133,15 +133,17 @@ def _levels_of(source: Source, census: Census) -> Tally:
     return census.levels[source]
 
 
-def _encode(census: Census, features: Features) -> ShardGroup:
+def _encode(census: Census, features: Features, dtype: type | None) -> ShardGroup:
     store, budget = Store(), census.spill.budget
 
     def encode(rows: Rows) -> Saved[Shard]:
         blocks = assemble_blocks(features.encoders, features.encode(inputs_of(rows), Notes()))
-        blocks = [Dense(np.ascontiguousarray(b.values)) if isinstance(b, Dense) else b for b in blocks]
+        blocks = [Dense(np.ascontiguousarray(b.values, dtype)) if isinstance(b, Dense) else b for b in blocks]
         return store.save(Shard(Matrix(blocks), *map(np.array, labels_of(rows))))
 
-    return ShardGroup(Shelf(list(census.spill.visit(census.schema, encode))), budget.batches_at_once, budget.work / 4)
+    return ShardGroup(
+        Shelf(list(census.spill.visit(census.schema, encode, last=True))), budget.batches_at_once, budget.work / 4
+    )
 
 
 def _shuffle_each(census: Census, features: Features, dense: bool, seed: int) -> list[Saved[Terms]]:
@@ -154,4 +156,4 @@ def _shuffle_each(census: Census, features: Features, dense: bool, seed: int) ->
             terms = terms.toarray() if dense else csr_array(terms)
         return store.save((terms[order], targets[order], weights[order]))
 
-    return list(census.spill.visit(census.schema, shuffle))
+    return list(census.spill.visit(census.schema, shuffle, last=True))

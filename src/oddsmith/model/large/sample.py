@@ -56,6 +56,6 @@ def _draw(census: Census, rates: Array) -> list[_Drawn]:
 
     def fetch(pick: tuple[int, Array, Array]) -> _Drawn:
         position, places, hashes = pick
-        return _Drawn(census.spill.table(position).take(places), hashes)
+        return _Drawn(census.spill.table(position, places), hashes)
 
     return list(in_waves(fetch, picks, census.spill.budget.batches_at_once))

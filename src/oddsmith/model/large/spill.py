@@ -4,7 +4,7 @@ Parsing is most of the cost, so columns that begin as plain numbers are kept par
 something else is the source read a second time.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import attrgetter, call
@@ -27,6 +27,7 @@ from oddsmith.data.schema import Rows, Schema
 from oddsmith.data.sources import BATCH_BYTES, batches
 from oddsmith.data.table import Table, concatenate
 from oddsmith.model.large.footprint import TO_TRAIN, regrouped
+from oddsmith.model.large.packing import Coded, Numbers
 
 Result = TypeVar("Result")
 
@@ -58,22 +59,22 @@ class Portion:
 
 
 class _Batch(NamedTuple):
-    """A table, with its parsed columns as arrays, which load without a copy."""
-
-    rest: Table
-    numbers: dict[str, Array]
-    names: list[str]
+    shell: Table  # without its cells
+    columns: dict[str, Numbers | Coded]
 
     @staticmethod
-    def of(table: Table, plain: Iterable[str]) -> "_Batch":
-        parsed = ((name, read_plain(table, table.columns[name], table.reading.missing)) for name in plain)
-        numbers = {name: values for name, values in parsed if values is not None}
-        rest = replace(table, cells=table.cells.drop(numbers), numbers={}, notes=Notes())
-        return _Batch(rest, numbers, table.cells.columns)
+    def of(table: Table, plain: Collection[str]) -> "_Batch":
+        def pack(cells: pl.Series) -> Numbers | Coded:
+            parsed = cells.name in plain or cells.dtype == pl.Float64
+            numbers = read_plain(table, cells, table.reading.missing) if parsed else None
+            return Coded.of(cells) if numbers is None else Numbers.of(numbers)
 
-    def table(self) -> Table:
-        columns = self.rest.columns | {name: pl.Series(name, values) for name, values in self.numbers.items()}
-        return replace(self.rest, cells=pl.DataFrame([columns[name] for name in self.names]))
+        shell = replace(table, cells=pl.DataFrame(), numbers={}, notes=Notes())
+        return _Batch(shell, {name: pack(cells) for name, cells in table.columns.items()})
+
+    def table(self, rows: Array | None) -> Table:
+        shell = self.shell if rows is None else self.shell.take(rows)
+        return replace(shell, cells=pl.DataFrame({name: packed.cells(rows) for name, packed in self.columns.items()}))
 
 
 class Spill:
@@ -96,21 +97,24 @@ class Spill:
         table = concatenate(run)
         self.learner = self.learner or SchemaLearner(table, self._roles)
         self.learner.add(table)
-        self._batches.append(self._store.save(_Batch.of(table, filter(table.columns.__contains__, self._plain))))
+        self._batches.append(self._store.save(_Batch.of(table, set(self._plain))))
         self.footprint += TO_TRAIN.of(table)
 
     def __len__(self) -> int:
         return len(self._batches)
 
-    def table(self, position: int) -> Table:
-        return self._batches[position].load().table()
+    def table(self, position: int, rows: Array | None = None) -> Table:
+        return self._batches[position].load().table(rows)
 
-    def visit(self, schema: Schema, function: Callable[[Rows], Result]) -> Iterator[Result]:
-        """`function` of each batch that has labelled rows, in order."""
+    def visit(self, schema: Schema, function: Callable[[Rows], Result], *, last: bool = False) -> Iterator[Result]:
+        """`function` of each batch that has labelled rows, in order. The `last` visit gives up their space."""
 
         def visit(position: int) -> list[Result]:
             rows = schema.apply(self.table(position), labelled=True)
-            return [function(rows)] if rows.n_rows else []
+            results = [function(rows)] if rows.n_rows else []
+            if last:
+                self._batches[position].release()
+            return results
 
         for results in in_waves(visit, range(len(self)), self.budget.batches_at_once):
             yield from results
