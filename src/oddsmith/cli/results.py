@@ -10,13 +10,13 @@ from oddsmith.analysis.decisions import threshold_for
 from oddsmith.analysis.metrics import Evaluation
 from oddsmith.cli.screen import Screen
 from oddsmith.core.types import Array
-from oddsmith.data.schema import Schema
+from oddsmith.data.schema import KINDS, Schema
 from oddsmith.model.model import Model
 from oddsmith.model.summary import Candidate, Fitting
 from oddsmith.report import formats
 
 _TITLES = {"log_loss": "log loss", "auc": "AUC", "cost": "mean cost", "rmse": "RMSE", "mae": "MAE", "r2": "R2"}
-_KINDS = ("number", "category", "date", "text", "ignored")
+_STYLES = {"threshold": ".3g", "flagged": ".1%", "precision": ".1%", "recall": ".1%", "lift": ".2f", "cost": ".4f"}
 _LINE = 96  # characters of names in a line
 _LINES_PER_KIND = 4
 _LARGEST_CONFUSION = 12  # classes
@@ -71,8 +71,7 @@ def _describe_classes(classes: Sequence[str], shares: Array) -> str:
 def _column_lines(schema: Schema) -> list[list[str]]:
     if schema.indices is not None:
         return [["number", f"{len(schema.indices):,} {schema.layout} columns"]]
-    by_kind = {kind: [column.name for column in schema.columns if column.kind == kind] for kind in _KINDS}
-    return [[kind * (at == 0), line] for kind in _KINDS for at, line in enumerate(_wrapped(by_kind[kind]))]
+    return [[kind * (at == 0), line] for kind in KINDS for at, line in enumerate(_wrapped(schema.names(kind)))]
 
 
 def _wrapped(names: Sequence[str]) -> list[str]:
@@ -169,9 +168,8 @@ def _show_classes(screen: Screen, confusion: Array, classes: Sequence[str]) -> N
 
 
 def _show_thresholds(screen: Screen, table: list[dict[str, float]], in_use: float | None) -> None:
-    formats = {"threshold": ".3g", "flagged": ".1%", "precision": ".1%", "recall": ".1%", "lift": ".2f", "cost": ".4f"}
     lines = [
-        [*(format(value, formats[name]) for name, value in line.items()), "<- in use" * (line["threshold"] == in_use)]
+        [*(format(value, _STYLES[name]) for name, value in line.items()), "<- in use" * (line["threshold"] == in_use)]
         for line in table
     ]
     if lines:
