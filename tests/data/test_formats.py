@@ -262,7 +262,7 @@ def test_a_workbook_with_a_title_totals_and_another_sheet(tmp_path, learnt, cont
 
 def test_a_missing_excel_extra_names_its_install_command(saved, monkeypatch):
     monkeypatch.setitem(sys.modules, "fastexcel", None)
-    with pytest.raises(OptionError, match=r"pip install 'oddsmith\[excel\]'"):
+    with pytest.raises(OptionError, match=r"pip install '\.\[excel\]'"):
         read(saved(b"PK\x03\x04", "a.xlsx"))
 
 

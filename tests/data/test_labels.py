@@ -115,7 +115,7 @@ def test_the_task_can_be_dictated(learnt):
         ([f"name{n}" for n in range(99)], None, "a class per row"),
         ([n // 2 for n in range(30_000)], "classify", "limit of 10,000"),
         ([*(n / 4 for n in range(50)), "high"], None, "row 50, column 'y': expected a number, found 'high'"),
-        (["a", "b"], "regress", "expected a number, found 'a'"),
+        (["a", "b"], "regress", "--task regress needs numbers"),
     ],
 )
 def test_unusable_labels(labels, task, message, learnt):

@@ -52,7 +52,9 @@ def _main_sheet(stream: Stream, expected: Expected, notes: Notes) -> pl.DataFram
         import fastexcel
         import pyarrow  # noqa: F401 (fastexcel needs it to report error cells)
     except ImportError:
-        raise OptionError(f"Reading {stream.name} needs the Excel extra: pip install 'oddsmith[excel]'") from None
+        raise OptionError(
+            f"Reading {stream.name} needs the Excel extra. In a clone of Oddsmith, run: pip install '.[excel]'"
+        ) from None
     with explaining_damage(stream.name, "an Excel workbook", fastexcel.FastExcelError):
         book = fastexcel.read_excel(stream.read())
         load = partial(book.load_sheet, header_row=None, skip_rows=0)

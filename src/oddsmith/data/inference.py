@@ -168,7 +168,7 @@ class SchemaLearner:
                     "To treat its values as classes, pass --task classify"
                 )
             if not (survey := self.labels.survey).numbers:
-                raise OptionError(f"--task regress needs numbers, but {quoted(self.label)} holds none. Leave it out.")
+                raise DataError(f"--task regress needs numbers, but {quoted(self.label)} holds none. Leave it out.")
             return Label(self.label, "regress", decimal=self._decimal(survey), notation=survey.notation)
         label = self.labels.classes(self.label, exact, self.notes)
         numeric = self.layout == "table" and self.labels.survey.numbers == self.labels.survey.filled
