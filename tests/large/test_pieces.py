@@ -1,0 +1,85 @@
+from collections import Counter
+
+import numpy as np
+import polars as pl
+import pytest
+
+from oddsmith import OptionError
+from oddsmith.core.memory import available_memory
+from oddsmith.core.parts import OnePart
+from oddsmith.core.store import Store
+from oddsmith.model.large.census import Moments, moments_of
+from oddsmith.model.large.packing import Coded, Numbers
+from oddsmith.model.large.tally import Tally, commonest
+from oddsmith.model.options import Options, size_in_bytes
+
+
+@pytest.mark.parametrize(("size", "expected"), [("500MB", 5e8), ("1.5 g", 1.5e9), ("2GiB", 2**31), ("3000000", 3e6)])
+def test_sizes(size, expected):
+    assert size_in_bytes(Options(memory=size).memory) == expected
+
+
+@pytest.mark.parametrize("size", ["lots", "500", "-1GB", "1.2.3GB"])
+def test_sizes_that_make_no_sense(size):
+    with pytest.raises(OptionError, match="--memory must be a size"):
+        Options(memory=size)
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, 8_192_000),
+        ({"proc/self/cgroup": "0::/a/b", "sys/fs/cgroup/a/b/memory.max": "max", "sys/fs/cgroup/a/memory.max": "5"}, 5),
+        ({"proc/self/cgroup": "4:memory:/hidden", "sys/fs/cgroup/memory/memory.limit_in_bytes": "7\n"}, 7),
+    ],
+)
+def test_container_limits_count(tmp_path, files, expected):
+    for name, text in {"proc/meminfo": "MemFree: 1 kB\nMemAvailable:  8000 kB\n", **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert available_memory(tmp_path) == expected
+
+
+def test_releasing_one_object_spares_its_neighbours():
+    store = Store()
+    saved = [store.save((np.full(size, size), np.empty(0))) for size in (3, 5000, 700)]
+    saved[1].release()
+    assert [saved[place].load()[0].tolist() for place in (0, 2)] == [[3] * 3, [700] * 700]
+
+
+@pytest.mark.parametrize("late", [0.5, np.nan, np.inf, 1 / 3, 3e9, 128.0, -32768.01, 1e-300])
+@pytest.mark.parametrize("digits", [0, 2, 7, 12])
+def test_packing_numbers_loses_nothing(digits, late):
+    values = np.append(np.random.default_rng(0).normal(size=1000).round(digits), late)
+    packed = Numbers.of(values)
+    np.testing.assert_array_equal(packed.cells(None), values)
+    np.testing.assert_array_equal(packed.cells(np.array([1000, 3])), values[[1000, 3]])
+
+
+@pytest.mark.parametrize("n_levels", [1, 255, 256])
+def test_packing_strings_loses_nothing(n_levels):
+    cells = [None] * 100 + [""] * 100 + [str(level) for level in range(n_levels - 1)]
+    packed = Coded.of(pl.Series(cells))
+    assert packed.codes is not None and packed.cells(None).to_list() == cells
+
+
+def test_counts_that_spill_are_exact():
+    keys, tally = np.random.default_rng(0).zipf(1.1, 100_000), Tally(room=0)
+    for batch in np.split(keys, 20):
+        tally.add(batch, np.ones(len(batch)))
+    exact = Counter(keys.tolist())
+    assert len(exact) > 3 * tally.capacity
+    assert dict(pl.concat(tally.chunks()).iter_rows()) == exact
+    kept, least = commonest(OnePart(tally), lambda part: part, 2, 500)
+    assert dict(kept.iter_rows()) == {key: count for key, count in exact.items() if count >= least}
+    assert len(kept) <= 500 < sum(count >= least - 1 for count in exact.values())
+
+
+def test_moments_merge_without_cancellation():
+    random = np.random.default_rng(0)
+    values, weights = 1e9 + random.normal(size=900), random.random(900)
+    values[:300] = np.nan
+    merged = sum(map(moments_of, np.split(values, 3), np.split(weights, 3)), Moments())
+    assert merged.squares / merged.weight == pytest.approx(np.cov(values[300:], aweights=weights[300:], ddof=0), 1e-6)
+    assert (merged.low, merged.high) == (np.nanmin(values), np.nanmax(values))
+    assert merged.missing == pytest.approx(weights[:300].sum())
