@@ -3,6 +3,7 @@
 A suite lists `CASES`: functions that prepare their data and yield `Race`s, or `Figure`s for what is not a time.
 """
 
+import ctypes
 import gc
 import re
 import subprocess
@@ -84,6 +85,8 @@ def run(race: Race, rounds: int) -> tuple[Cost, dict[str, Cost]]:
     costs: list[list[Cost]] = [[] for _ in contenders]
     for _ in range(rounds):
         for contender, seen in zip(contenders, costs, strict=True):
+            if not seen:
+                ctypes.CDLL(None).malloc_trim(0)  # or memory that was freed earlier would hide the growth
             if not seen or seen[0].seconds < LONG_RUN:
                 seen.append(contender if isinstance(contender, Cost) else measure(contender, race.calls))
     ours, *peers = (Cost(min(c.seconds for c in seen), max(c.peak_bytes for c in seen)) for seen in costs)

@@ -89,6 +89,8 @@ def race(work: str, X, y, C: float, peers: dict, target: float, loosest: float =
                     found[:] = fit(tol)
 
             cost = measure(attempt)
+            if quickest < cost.seconds < LONG_RUN / 4:  # a first run may be slow for reasons that do not last
+                cost = min(cost, measure(attempt))
             gap = objective(X, y, C, *found) / optimum - 1
             print(f"{work}: {name} at tol {tol:.0e}: {cost}, gap {gap:.1e}", file=sys.stderr)
             if gap <= GAP or cost.seconds > 1.2 * quickest:
@@ -105,7 +107,7 @@ def race(work: str, X, y, C: float, peers: dict, target: float, loosest: float =
 def adult() -> Iterator[Race]:
     for scaled in (True, False):
         work = f"Adult, one-hot, 32,561 × 108, {'scaled' if scaled else 'raw'}"
-        yield race(work, *datasets.adult(scaled=scaled), 1.0, DENSE | {"LIBLINEAR": liblinear}, 3, loosest=1.0)
+        yield race(work, *datasets.adult(scaled=scaled), 1.0, DENSE | {"LIBLINEAR": liblinear}, 3, loosest=0.1)
 
 
 def gaussian() -> Iterator[Race]:
