@@ -40,8 +40,7 @@ def predict(
 
     frames = prediction_frames(load(model_path), source_of(data), **options, **reading)
     if screen.as_json and not output:
-        predictions = [row for frame in frames for row in frame.iter_rows(named=True)]
-        screen.json({"rows": len(predictions), "predictions": predictions})
+        screen.json_rows("predictions", (part.to_dicts() for frame in frames for part in frame.iter_slices()))
         return
     n_rows = 0
     with progress.stage("Predicting"), open_writer(output) as write:

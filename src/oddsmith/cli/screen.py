@@ -5,7 +5,7 @@ import logging
 import math
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
 
@@ -82,6 +82,15 @@ class Screen(logging.Handler):
     def json(self, result: dict[str, Any]) -> None:
         """Strict JSON in ASCII, with the notes so far. Numbers that are not finite become null."""
         self._echo(json.dumps(_finite(result | {"notes": self.notes}), allow_nan=False))
+
+    def json_rows(self, name: str, batches: Iterable[list[Any]]) -> None:
+        """Like `json`, for a list that is printed as it comes, and then its length as "rows"."""
+        self.stop_progress()
+        opening, n_rows = f'{{"{name}": [', 0
+        for batch in filter(None, batches):
+            click.echo((", " if n_rows else opening) + json.dumps(_finite(batch), allow_nan=False)[1:-1], nl=False)
+            n_rows += len(batch)
+        self._echo(f'{"" if n_rows else opening}], "rows": {n_rows}, "notes": {json.dumps(self.notes)}}}')
 
     def heading(self, title: str, detail: str = "") -> None:
         if self._printed:

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oddsmith.analysis.decisions import cost_matrix, decide
-from oddsmith.analysis.metrics import Evaluation, Outcomes, evaluate
+from oddsmith.analysis.metrics import Evaluation, Outcomes
 from oddsmith.analysis.reasons import ExplainedRows
+from oddsmith.analysis.running import RunningOutcomes
 from oddsmith.core import progress
 from oddsmith.core.errors import DataError, OptionError
 from oddsmith.core.probabilities import probabilities
@@ -103,13 +104,13 @@ class Model:
         """Measure the model on labelled rows. `label` names another column than training's, or IDX's labels file."""
         costs, notes = self.costs_for(cost), Notes()
         rates = self.summary.base_rates
-        parts = [
-            Outcomes.of(scores, *labels_of(rows), rates, costs)
-            for _, rows, scores in self.batches(data, notes, labelled=True, label=label, **reading)
-        ]
-        _require_known_labels(parts, self.schema.label, label)
-        tell(notes)
-        return replace(evaluate(Outcomes.join(parts), rates, costs), notes=tuple(notes))
+        outcomes = RunningOutcomes(rates, costs)
+        for _, rows, scores in self.batches(data, notes, labelled=True, label=label, **reading):
+            outcomes.add(Outcomes.of(scores, *labels_of(rows), rates, costs))
+        _require_known_labels(outcomes, self.schema.label, label)
+        evaluation = outcomes.evaluation()
+        tell(told := (*notes, *evaluation.notes))
+        return replace(evaluation, notes=told)
 
     def explain(self, data: Any = None, **reading: Any) -> Any:
         """What the model has learnt, as an `Explanation`; print it for tables.
@@ -164,8 +165,8 @@ class Model:
         tell(notes)
 
 
-def _require_known_labels(parts: list[Outcomes], label: Label, column: str | None) -> None:
-    if not any(not label.classes or (part.targets >= 0).any() for part in parts):
+def _require_known_labels(outcomes: RunningOutcomes, label: Label, column: str | None) -> None:
+    if not outcomes.knows_a_label:
         known = f"one of {listed(label.classes)}" if label.classes else "a number"
         raise DataError(
             f"There is nothing to test on: no row has {known} in {column or label.name!r}. "
