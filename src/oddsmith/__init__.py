@@ -4,48 +4,74 @@ Names load on first use, so that `import oddsmith` and `oddsmith --help` pay for
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
 _HOMES = {
-    "train": "model.training",
-    "load": "model.model",
-    "Model": "model.model",
-    "BagOfWords": "features.text.bag_of_words",
-    "KNeighborsClassifier": "learners.neighbors",
-    "KNeighborsRegressor": "learners.neighbors",
-    "LinearRegression": "learners.regression",
-    "LogisticRegression": "learners.logistic",
-    "MLPClassifier": "learners.mlp",
-    "MLPRegressor": "learners.mlp",
-    "Perceptron": "learners.perceptron",
-    "SGDClassifier": "learners.sgd",
-    "SGDRegressor": "learners.sgd",
-    "check_gradient": "optimize.gradient_check",
-    "separate": "learners.separate",
-    "set_threads": "core.threads",
-    "ConvergenceWarning": "core.errors",
-    "DataError": "core.errors",
-    "DivergenceError": "core.errors",
-    "ModelFileError": "core.errors",
-    "OddsmithError": "core.errors",
-    "OptionError": "core.errors",
-    "SeparationError": "core.errors",
+    "core.errors": (
+        "CollinearityWarning",
+        "ConvergenceWarning",
+        "DataError",
+        "DivergenceError",
+        "ModelFileError",
+        "OddsmithError",
+        "OptionError",
+        "SeparationError",
+    ),
+    "core.threads": ("set_threads",),
+    "features.text.bag_of_words": ("BagOfWords",),
+    "learners.logistic": ("LogisticRegression",),
+    "learners.mlp": ("MLPClassifier", "MLPRegressor"),
+    "learners.neighbors": ("KNeighborsClassifier", "KNeighborsRegressor"),
+    "learners.perceptron": ("Perceptron",),
+    "learners.regression": ("LinearRegression",),
+    "learners.separate": ("separate",),
+    "learners.sgd": ("SGDClassifier", "SGDRegressor"),
+    "model.model": ("Model", "load"),
+    "model.training": ("train",),
+    "optimize.gradient_check": ("check_gradient",),
 }
 _MODULES = ("autodiff", "plot")
 
-__all__ = [*_HOMES, *_MODULES]
+if TYPE_CHECKING:  # the same names, for editors and type checkers; "as" marks them public
+    from oddsmith import autodiff as autodiff
+    from oddsmith import plot as plot
+    from oddsmith.core.errors import CollinearityWarning as CollinearityWarning
+    from oddsmith.core.errors import ConvergenceWarning as ConvergenceWarning
+    from oddsmith.core.errors import DataError as DataError
+    from oddsmith.core.errors import DivergenceError as DivergenceError
+    from oddsmith.core.errors import ModelFileError as ModelFileError
+    from oddsmith.core.errors import OddsmithError as OddsmithError
+    from oddsmith.core.errors import OptionError as OptionError
+    from oddsmith.core.errors import SeparationError as SeparationError
+    from oddsmith.core.threads import set_threads as set_threads
+    from oddsmith.features.text.bag_of_words import BagOfWords as BagOfWords
+    from oddsmith.learners.logistic import LogisticRegression as LogisticRegression
+    from oddsmith.learners.mlp import MLPClassifier as MLPClassifier
+    from oddsmith.learners.mlp import MLPRegressor as MLPRegressor
+    from oddsmith.learners.neighbors import KNeighborsClassifier as KNeighborsClassifier
+    from oddsmith.learners.neighbors import KNeighborsRegressor as KNeighborsRegressor
+    from oddsmith.learners.perceptron import Perceptron as Perceptron
+    from oddsmith.learners.regression import LinearRegression as LinearRegression
+    from oddsmith.learners.separate import separate as separate
+    from oddsmith.learners.sgd import SGDClassifier as SGDClassifier
+    from oddsmith.learners.sgd import SGDRegressor as SGDRegressor
+    from oddsmith.model.model import Model as Model
+    from oddsmith.model.model import load as load
+    from oddsmith.model.training import train as train
+    from oddsmith.optimize.gradient_check import check_gradient as check_gradient
+else:
+    _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
+    __all__ = [*_HOME_OF, *_MODULES]
 
+    def __getattr__(name: str) -> object:
+        if name in _MODULES:
+            return import_module(f"{__name__}.{name}")
+        if name not in _HOME_OF:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = value = getattr(import_module(f"{__name__}.{_HOME_OF[name]}"), name)
+        return value
 
-def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return import_module(f"{__name__}.{name}")
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = value = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    return value
-
-
-def __dir__() -> list[str]:
-    return sorted(__all__)
+    def __dir__() -> list[str]:
+        return sorted(__all__)
