@@ -1,6 +1,8 @@
 """Model files written earlier must go on giving the same answers."""
 
 import json
+import re
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +15,10 @@ from oddsmith.model.stored import STORED
 FIXTURES = Path(__file__).parent / "fixtures"
 MODELS = sorted(FIXTURES.glob("format-*/*.odds"))
 
+each_model = pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}-{path.stem}")
 
-@pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}-{path.stem}")
+
+@each_model
 def test_a_stored_model_predicts_as_it_did(path):
     model, expected = oddsmith.load(path), json.loads(path.with_suffix(".json").read_text())
     assert model.predict(FIXTURES / expected["data"]).tolist() == pytest.approx(expected["predictions"])
@@ -22,6 +26,24 @@ def test_a_stored_model_predicts_as_it_did(path):
         np.testing.assert_allclose(
             model.predict_proba(FIXTURES / expected["data"]), expected["probabilities"], atol=1e-6
         )
+
+
+@each_model
+def test_a_stored_model_is_explained_and_reported(path, tmp_path):
+    model, expected = oddsmith.load(path), json.loads(path.with_suffix(".json").read_text())
+    assert str(model.explain()).strip()
+    model.report(tmp_path / "page.html")
+    assert model.schema.label.name in (tmp_path / "page.html").read_text(encoding="utf-8")
+    if "network" not in path.stem and path.stem != "best":  # a network has no reasons for single rows
+        assert len(model.explain(FIXTURES / expected["data"])) == len(expected["predictions"])
+
+
+def test_every_stored_class_is_in_a_fixture():
+    kinds = set()
+    for path in MODELS:
+        with zipfile.ZipFile(path) as archive:
+            kinds.update(re.findall(r'"@": ?"([^"]+)"', archive.read("model.json").decode()))
+    assert STORED.keys() <= kinds
 
 
 @pytest.mark.parametrize(("kind", "exact"), [("imputed", 0.110522), ("tfidf", 0.443454)])
