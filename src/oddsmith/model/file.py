@@ -25,7 +25,7 @@ INDEX = "model.json"
 _PROBE_BYTES = 1 << 15
 _SMALL_BYTES = 1 << 18
 _WORTH_DEFLATING = 0.1  # a large member that shrinks less than this, as weights do, is far quicker kept as it is
-_UPGRADE = "Upgrade with: pip install --upgrade oddsmith"
+_UPGRADE = "Upgrade in a clone of Oddsmith with: git pull && pip install ."
 
 Stored = TypeVar("Stored")
 
