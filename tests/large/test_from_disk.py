@@ -71,7 +71,7 @@ def test_texts_get_exactly_the_same_terms(texts, tmp_path, options):
 def test_a_vocabulary_too_large_keeps_its_commonest_terms(texts, monkeypatch):
     monkeypatch.setattr("oddsmith.model.large.population._FEWEST_TERMS", 0)
     model = streamed(texts, C=1)
-    assert 1000 < model.predictor.features.n_terms <= 4e6 / 400 / 3
+    assert 1000 < model.predictor.features.n_terms <= 4e6 / 700 / 3
     assert any("commonest terms" in note for note in model.notes)
 
 

@@ -17,7 +17,7 @@ from oddsmith.core.threads import set_threads, thread_count
 try:
     import distributed
 except ImportError:
-    raise OptionError("A cluster needs Dask. Install it with: pip install 'oddsmith[dask]'") from None
+    raise OptionError("A cluster needs the Dask extra. In a clone of Oddsmith, run: pip install '.[dask]'") from None
 
 _CONNECT_SECONDS, _WORKER_SECONDS = 10, 30
 _MOST_LOCAL_WORKERS = 4  # each loads the libraries afresh; more cores become their threads

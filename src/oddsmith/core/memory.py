@@ -1,5 +1,6 @@
 """How much memory there is, and how a limit on it is shared out."""
 
+import ctypes
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -38,6 +39,12 @@ class Budget(NamedTuple):
     @property
     def batches_at_once(self) -> int:
         return round(self.work / self.batch) - 1
+
+
+def return_free_memory() -> None:
+    """Between stages. glibc keeps what one stage freed, in pieces too small for the next to use."""
+    with suppress(OSError, AttributeError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def available_memory(root: Path = Path("/")) -> float:

@@ -77,7 +77,8 @@ class QuasiNewton:
 
     def _refresh(self, estimate: HessianEstimate | None = None) -> None:
         self.estimate = estimate or HessianEstimate.at(self._objective, self.state, self._plan)
-        memory = int(np.clip(self._pass_cost / (4 * self.state.point.size), 4, 20))
+        numbers = min(self._pass_cost / 4, 1.5 * self._objective.shards.layout.most_numbers)
+        memory = int(np.clip(numbers / self.state.point.size, 4, 20))
         self.inverse = InverseHessian(self.estimate.inverse(self._objective), memory)
         self._refreshed_at, self._age = self.state.value, 0
 

@@ -33,7 +33,7 @@ class Prices(NamedTuple):
 
 
 TO_TRAIN = Prices(row=300, cell=120, entry=60, text_byte=16, short_text_byte=100)
-TO_ENCODE = Prices(row=100, cell=70, entry=40, text_byte=14, short_text_byte=90)
+TO_ENCODE = Prices(row=100, cell=70, entry=40, text_byte=18, short_text_byte=90)
 
 
 def read_while_fitting(tables: Iterable[Table], room: float, label: str | None) -> tuple[list[Table], bool]:

@@ -38,7 +38,7 @@ from oddsmith.model.problem import inputs_of, labels_of, outputs_for
 
 Item = TypeVar("Item")
 
-_BYTES_PER_WEIGHT = 400  # a solver's vectors, and the term's name
+_BYTES_PER_WEIGHT = 700  # a solver's vectors, and the term's name
 _FEWEST_TERMS = 200_000  # however low the limit
 _HESSIAN_COPIES = 12
 

@@ -14,7 +14,7 @@ import polars as pl
 
 from oddsmith.core import progress
 from oddsmith.core.errors import DataError
-from oddsmith.core.memory import Budget
+from oddsmith.core.memory import Budget, return_free_memory
 from oddsmith.core.parts import Parts
 from oddsmith.core.store import Saved, Store
 from oddsmith.core.threads import in_waves, parallel_map
@@ -116,8 +116,10 @@ class Spill:
                 self._batches[position].release()
             return results
 
+        return_free_memory()
         for results in in_waves(visit, range(len(self)), self.budget.batches_at_once):
             yield from results
+        return_free_memory()
 
 
 def spill(portions: Parts[Portion]) -> tuple[Parts[Spill], Schema]:

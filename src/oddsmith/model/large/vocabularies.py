@@ -72,7 +72,7 @@ def _tally(census: Census, column: str, tree: Vocabulary, length: int, only: Seq
         wanted = np.ones(len(tokens), bool) if only is None else tokens.is_in(only).to_numpy()
         return tokens.filter(wanted), tokenized.counts()[wanted]
 
-    tally = Tally(census.spill.budget.batch)
+    tally = Tally(census.spill.budget.batch / 3)
     for counted in census.spill.visit(census.schema, count):
         tally.add(*counted)
     return tally
