@@ -89,6 +89,8 @@ def _annotations(kind: Any) -> dict[str, Any]:
 
 def _conform(value: Any, expected: Any) -> Any:
     """`value`, with its lists turned into tuples where the annotation asks for them."""
+    if expected == Array:  # from NumPy 2.5 this is a lazy alias, which isinstance refuses
+        expected = np.ndarray
     if expected is Any or type(value) is expected:
         return value
     kind, parts = typing.get_origin(expected) or expected, typing.get_args(expected)
