@@ -1,4 +1,4 @@
-"""Large synthetic files, and the peers that stream them. Each peer runs as `python -m benchmarks.large_data NAME ...`."""
+"""Large synthetic files, and the peers that stream them. Running this module runs one peer."""
 
 import sys
 from pathlib import Path

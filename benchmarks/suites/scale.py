@@ -60,8 +60,8 @@ def table_against_streaming_peers():
     def losses() -> str:
         test = large_data.table_block(TEST_ROWS, 0)
         signs = test["label"].to_numpy() * 2 - 1
-        theirs = (f"{np.logaddexp(0, -signs * np.loadtxt(_folder() / name)).mean():.5f}" for name in files)
-        return f"log loss on new rows {_model().test(test).log_loss:.5f}; {', '.join(map(' '.join, zip(files, theirs, strict=True)))}"
+        theirs = (f"{name} {np.logaddexp(0, -signs * np.loadtxt(_folder() / name)).mean():.5f}" for name in files)
+        return f"log loss on new rows {_model().test(test).log_loss:.5f}; {', '.join(theirs)}"
 
     files = {"partial_fit": "4GB.csv", "vowpal_wabbit": "4GB.vw"}
     peers = {
@@ -147,8 +147,8 @@ def traffic():
             terms = oddsmith.train(_file(name), cluster="local", memory="1GB", **options).predictor.features.n_terms
         yield Figure(
             f"{title}: traffic with 2 workers",
-            f"{terms:,} terms; {seen['fit rounds']} passes exchange {seen['fit']:.1f} MB, after {seen['before']:.0f} MB "
-            "of counts and sampled rows",
+            f"{terms:,} terms; {seen['fit rounds']} passes exchange {seen['fit']:.1f} MB, "
+            f"after {seen['before']:.0f} MB of counts and sampled rows",
         )
 
 

@@ -15,6 +15,7 @@ from oddsmith.core.parts import Result
 from oddsmith.core.threads import set_threads, thread_count
 
 try:
+    import dask
     import distributed
 except ImportError:
     raise OptionError("A cluster needs the Dask extra. In a clone of Oddsmith, run: pip install '.[dask]'") from None
@@ -22,6 +23,10 @@ except ImportError:
 _CONNECT_SECONDS, _WORKER_SECONDS = 10, 30
 _MOST_LOCAL_WORKERS = 4  # each loads the libraries afresh; more cores become their threads
 _LOOPBACK = "127.0.0.1"
+_KEEP_FREED_MEMORY = {  # by default Dask has glibc unmap each freed array, so that the next must be faulted in
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**26,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**25,
+}
 
 
 class _Recipe:
@@ -80,7 +85,7 @@ class ClusterParts:
 
     def each(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
         """One task for each worker, so that none has a task waiting for an idle one to steal, and build again."""
-        call, places = _packed(function, arguments), {}
+        call, places = _packed(function, arguments), dict[str, tuple[Any, int]]()
         with explaining_failure():
             for group in by_worker(self._client, self._futures).values():
                 task = _submit(self._client, _apply_to_each, call, *group)
@@ -148,6 +153,7 @@ def connect(cluster: Any) -> Iterator[Any]:
         return
     with ExitStack() as closing:
         if cluster == "local":
+            closing.enter_context(dask.config.set(_KEEP_FREED_MEMORY))
             cluster = closing.enter_context(_local_cluster())
         try:
             client = distributed.Client(cluster, timeout=_CONNECT_SECONDS, set_as_default=False)

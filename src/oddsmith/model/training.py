@@ -83,7 +83,8 @@ def read_problem(data: Any, options: Options, reading: Reading, closing: ExitSta
             schema = learn_schema(table := concatenate(head), roles)
             return problem_of(schema.apply(table, labelled=True), schema, options)
         tables, head = None if can_read_again(data) else chain(drained(head), tables), []
-    from oddsmith.model.large.reading import Portion, sample_problem
+    from oddsmith.model.large.reading import sample_problem
+    from oddsmith.model.large.spill import Portion
 
     return sample_problem(Portion(data, reading, roles, budget, begun=tables), options, closing)
 

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from oddsmith.core.jit import kernel
+from oddsmith.core.shards import add_up
 from oddsmith.core.store import Saved, Store
 from oddsmith.core.threads import in_waves
 from oddsmith.core.types import Array
@@ -125,9 +126,9 @@ class Census:
         room = spill.budget.batch / 2
         self.repeats, self.levels = Tally(room), {source: Tally(room / len(categories)) for source in categories}
         self.keys: list[Saved[Keys]] = []
-        self.totals: list[Totals] = []
+        self.totals: list[Totals] = []  # one, unless there are no batches
         for totals, keys, counted in in_waves(self._count, range(len(spill)), spill.budget.batches_at_once):
-            self.totals = [Totals(*map(np.add, known, totals)) for known in self.totals] or [totals]
+            self.totals = [Totals(*add_up([*self.totals, totals]))]
             self.keys.append(self._store.save(keys))
             self.repeats.add(keys.hashes, np.ones(len(keys.hashes)))
             for tally, frame in zip(self.levels.values(), counted, strict=True):

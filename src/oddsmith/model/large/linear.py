@@ -24,7 +24,7 @@ def fit_population(
     mix, pairs = (choice.mix, choice.pairs) if choice else (0, ())
     features = Features((*design.fixed, *design.all_words(population, mix, labelled=True), *pairs))
     penalty = penalty_for(problem, features, strengths)
-    streamed = Streamed(features, population.shards(features, narrow=bool(problem.classes) and penalty.l2.all()))
+    streamed = Streamed(features, population.shards(features, narrow=bool(problem.classes and penalty.l2.all())))
     checkpoint = population.checkpoint(features.n_terms, *(float(f"{part.sum():.6g}") for part in penalty))
     if (point := checkpoint.load()) is not None:
         weights, intercept = streamed.task(problem).objective(penalty.l2).weights_of(point)

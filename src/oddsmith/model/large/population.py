@@ -137,8 +137,8 @@ def _encode(census: Census, features: Features, dtype: type | None) -> ShardGrou
     store, budget = Store(), census.spill.budget
 
     def encode(rows: Rows) -> Saved[Shard]:
-        blocks = assemble_blocks(features.encoders, features.encode(inputs_of(rows), Notes()))
-        blocks = [Dense(np.ascontiguousarray(b.values, dtype)) if isinstance(b, Dense) else b for b in blocks]
+        parts = assemble_blocks(features.encoders, features.encode(inputs_of(rows), Notes()))
+        blocks = [Dense(np.ascontiguousarray(b.values, dtype)) if isinstance(b, Dense) else b for b in parts]
         return store.save(Shard(Matrix(blocks), *map(np.array, labels_of(rows))))
 
     return ShardGroup(
@@ -151,7 +151,7 @@ def _shuffle_each(census: Census, features: Features, dense: bool, seed: int) ->
 
     def shuffle(rows: Rows) -> Saved[Terms]:
         order, (targets, weights) = np.random.default_rng(seed).permutation(rows.n_rows), labels_of(rows)
-        terms = features.explicit(inputs_of(rows), Notes())
+        terms: Any = features.explicit(inputs_of(rows), Notes())
         if dense != isinstance(terms, np.ndarray):  # a batch may differ from the whole
             terms = terms.toarray() if dense else csr_array(terms)
         return store.save((terms[order], targets[order], weights[order]))

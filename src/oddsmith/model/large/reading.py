@@ -32,8 +32,8 @@ _WORKER_SHARE = 0.6  # of a worker's limit; from 0.7 Dask starts to evict
 def sample_problem(whole: Portion, options: Options, closing: ExitStack) -> Problem:
     if name := options.needing_memory:
         raise OptionError(
-            f"{options.spelled(name)} needs all the rows in memory, and they do not fit in {options.spelled('memory')}. "
-            "Raise the limit, or leave that option out."
+            f"{options.spelled(name)} needs all the rows in memory, and they do not fit in "
+            f"{options.spelled('memory')}. Raise the limit, or leave that option out."
         )
     portions: Parts[Portion] = OnePart(whole)
     if options.cluster is not None:

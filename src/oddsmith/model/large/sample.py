@@ -46,13 +46,14 @@ def _draw(census: Census, rates: Array) -> list[_Drawn]:
     if not census.repeats.size:
         return []
     wanted = pl.concat(_copies(repeats, rates) for repeats in census.repeats.chunks())
-    picks = []
+    picks: list[tuple[int, Array, Array]] = []
     for position, saved in enumerate(census.keys):
         keys = saved.load()
         here = pl.DataFrame({"key": keys.hashes, "place": keys.places}).join(wanted, "key").unique("key")
         if here.height:
             wanted = wanted.join(here, "key", how="anti")
-            picks.append((position, *(np.repeat(here[name].to_numpy(), here["copies"]) for name in ("place", "key"))))
+            places, hashes = (np.repeat(here[name].to_numpy(), here["copies"]) for name in ("place", "key"))
+            picks.append((position, places, hashes))
 
     def fetch(pick: tuple[int, Array, Array]) -> _Drawn:
         position, places, hashes = pick
