@@ -1,0 +1,86 @@
+"""What a scikit-learn user writes for each verb, run as a process: `python -m benchmarks.verb_peers VERB ARGUMENTS...`.
+
+The label's column is `label`, any text is in `text`, and a label of numbers is a measurement.
+"""
+
+import json
+import pickle
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+def _columns(rows: pd.DataFrame, text: dict[str, Any]) -> Any:
+    from sklearn.compose import make_column_transformer
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+    numbers = list(rows.select_dtypes("number"))
+    categories = list(rows.columns.difference([*numbers, "text"]))
+    parts = [(StandardScaler(), numbers), (OneHotEncoder(handle_unknown="ignore"), categories)]
+    if "text" in rows:
+        parts.append((TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True, **text), "text"))
+    return make_column_transformer(*parts)
+
+
+def _learner(rows: pd.DataFrame, labels: pd.Series, settings: dict[str, Any]) -> Any:
+    """Without a given C, five likely values are tried on three folds."""
+    from sklearn.linear_model import LogisticRegression, LogisticRegressionCV, RidgeCV
+
+    if labels.dtype.kind == "f":
+        return RidgeCV(np.logspace(-2, 2, 5))
+    if "C" in settings:
+        return LogisticRegression(max_iter=1000, **settings)
+    likely = np.logspace(-1, 3, 5) if "text" in rows else np.logspace(-3, 1, 5)
+    return LogisticRegressionCV(Cs=likely, cv=3, scoring="neg_log_loss", max_iter=1000, **settings)
+
+
+def fit(table: pd.DataFrame, settings: dict[str, Any]) -> Any:
+    """`settings` are the learner's arguments, and under "text" the vectoriser's."""
+    from sklearn.pipeline import make_pipeline
+
+    rows, labels, settings = table.drop(columns="label"), table["label"], dict(settings)
+    pipeline = make_pipeline(_columns(rows, settings.pop("text", {})), _learner(rows, labels, settings))
+    with warnings.catch_warnings(action="ignore"):
+        return pipeline.fit(rows, labels)
+
+
+def train(data: str, model: str, settings: str) -> None:
+    Path(model).write_bytes(pickle.dumps(fit(pd.read_csv(data, engine="pyarrow"), json.loads(settings))))
+
+
+def load(model: str | Path) -> Any:
+    return pickle.loads(Path(model).read_bytes())
+
+
+def predict(model: str, data: str, output: str) -> None:
+    import polars as pl  # pandas takes several times as long to write
+
+    pipeline = load(model)
+    shares = pipeline.predict_proba(pd.read_csv(data, engine="pyarrow"))
+    likeliest = pl.Series(pipeline.classes_.tolist()).gather(shares.argmax(axis=1))
+    pl.DataFrame(shares, pipeline.classes_.tolist()).with_columns(prediction=likeliest).write_csv(output)
+
+
+def test(model: str, data: str) -> None:
+    from sklearn import metrics
+
+    pipeline, rows = load(model), pd.read_csv(data, engine="pyarrow")
+    shares, truth = pipeline.predict_proba(rows), pd.Categorical(rows["label"], pipeline.classes_).codes
+    print(metrics.confusion_matrix(truth, shares.argmax(axis=1)), metrics.log_loss(truth, shares))
+    if shares.shape[1] == 2:
+        print(metrics.roc_auc_score(truth, shares[:, 1]))
+
+
+def explain(model: str) -> None:
+    columns, learner = load(model)
+    weights = pd.DataFrame(learner.coef_.T, columns.get_feature_names_out())
+    print(weights.loc[weights.abs().max(axis=1).nlargest(50).index].to_string())
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
