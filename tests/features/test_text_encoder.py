@@ -183,3 +183,11 @@ def test_mismatched_parts_are_refused(encoder):
 def test_an_empty_vocabulary_is_refused():
     with pytest.raises(OptionError, match="one word or phrase on each line"):
         Corpus.count(["a"], np.ones(1), vocabulary=["", " "])
+
+
+@pytest.mark.parametrize(("few_tokens", "kept"), [(7, True), (6, False)])
+def test_a_word_of_one_text_is_kept_only_among_few_tokens(monkeypatch, few_tokens, kept):
+    monkeypatch.setattr(recipe, "FEW_TEXTS", 1000)
+    monkeypatch.setattr(recipe, "FEW_TOKENS", few_tokens)
+    encoder = fit(["a good film", "a dull film"], np.array([1.0, 0.0]), ngrams=1)
+    assert ("dull" in encoder.names(np.flatnonzero(encoder.is_phrase))) == kept

@@ -21,13 +21,14 @@ class BagOfWords(Estimator):
 
     The settings mean what they do in scikit-learn's CountVectorizer and TfidfVectorizer. The defaults give counts;
     `use_idf=True, norm="l2"` gives tf-idf. The tokens differ: one-letter words, punctuation marks and each character
-    of a script written without spaces are tokens too.
+    of a script written without spaces are tokens too. There is no `token_pattern`, `tokenizer`, `preprocessor` or
+    `strip_accents`: clean the texts first.
 
     Args:
         analyzer: "word", "char", or "char_wb" for characters inside words that are padded with a space.
         ngram_range: The least and most tokens in a term.
         lowercase: Ignore case.
-        stop_words: Words that are dropped before n-grams are formed.
+        stop_words: Words that are dropped before n-grams are formed. No list, such as "english", is built in.
         min_df: Keep terms that at least this many texts hold. A float is a share of the texts.
         max_df: Keep terms that at most this many texts hold. A float is a share of the texts.
         max_features: Keep only this many terms, those of the highest total count. Ties go to the alphabetically first.
@@ -162,7 +163,10 @@ class BagOfWords(Estimator):
         if lengths.shape != (2,) or lengths.dtype.kind not in "iu" or not 1 <= lengths[0] <= lengths[1]:
             raise OptionError(f"ngram_range must be two rising whole numbers such as (1, 2), not {self.ngram_range!r}.")
         if isinstance(self.stop_words, str):
-            raise OptionError(f"stop_words must be a list of words, not {self.stop_words!r}. No list is built in.")
+            raise OptionError(
+                f"stop_words must be a list of words, not {self.stop_words!r}: no list is built in. "
+                "For scikit-learn's, pass sklearn.feature_extraction.text.ENGLISH_STOP_WORDS."
+            )
         if self.stop_words is not None and self.analyzer != "word":
             raise OptionError("stop_words applies to words only. Leave it out, or use analyzer='word'.")
         weighted = self.use_idf or self.norm or self.sublinear_tf

@@ -9,7 +9,7 @@ import numpy as np
 from oddsmith.core.errors import OptionError
 from oddsmith.core.types import CSR, Array
 from oddsmith.features.text.encoder import Mix, TextEncoder, side_by_side
-from oddsmith.features.text.tokens import Stream, Texts, Tokenizer, as_texts
+from oddsmith.features.text.tokens import Tokenized, Tokenizer, as_texts
 from oddsmith.features.text.vocabulary import Vocabulary
 from oddsmith.features.text.weighting import dampen, inverse_frequencies, text_frequencies
 
@@ -18,7 +18,7 @@ LONGEST_PHRASE = 3
 CHARACTER_LENGTHS = (3, 5)
 SHORT_TEXT_TOKENS = 150  # texts that average fewer also get character n-grams
 LEAST_TEXTS = 2  # that a learnt term must occur in
-FEW_TEXTS = 1000  # among fewer, a term that only one text holds is worth keeping
+FEW_TEXTS, FEW_TOKENS = 1000, 300_000  # below both, a term that only one text holds is worth keeping
 MOST_WEIGHTS = 1 << 25  # terms × outputs; past this the rarest terms are left out
 IDF_POWER = 1.5
 
@@ -56,11 +56,16 @@ class Corpus:
             words, characters, least_texts = Vocabulary.of_terms(tokenizer, listed), None, 0
             counts = words.count(words.streams(texts), np.float32)
         else:
-            least_texts = 1 if plain or whole_texts(weights).sum() < FEW_TEXTS else LEAST_TEXTS
+            tokenized, whole = tokenizer.cut(texts), whole_texts(weights)
+            lengths = tokenized.lengths()
+            few = whole.sum() < FEW_TEXTS and np.sum(whole * lengths) < FEW_TOKENS
+            short = tokenizer.boundaries and np.average(lengths, weights=weights) < SHORT_TEXT_TOKENS
+            spelt = Tokenizer("char", boundaries=True).cut(texts) if short else None
+            least_texts = 1 if plain or few else LEAST_TEXTS
             least = 1 if weights.max() >= least_texts else least_texts  # one heavy row stands for several texts
             longest = ngrams or (1 if plain else LONGEST_PHRASE)
             while True:
-                words, characters, counts = _count_common(texts, weights, tokenizer, longest, least, only)
+                words, characters, counts = _count_common(tokenized, spelt, longest, least, only)
                 if counts.shape[1] * n_outputs <= MOST_WEIGHTS:
                     break
                 least *= 2
@@ -131,24 +136,19 @@ def whole_texts(weights: Array) -> Array:
 
 
 def _count_common(
-    texts: Texts, weights: Array, tokenizer: Tokenizer, longest: int, least: int, only: list[str] | None
+    tokenized: Tokenized, spelt: Tokenized | None, longest: int, least: int, only: list[str] | None
 ) -> tuple[Vocabulary, Vocabulary | None, CSR]:
-    """The word n-grams and character n-grams that occur `least` times or more, and their counts."""
-    words, streams = Vocabulary.learn(tokenizer.cut(texts), longest, least, alphabetical=False, only=only)
+    """The word n-grams, and any character n-grams of `spelt`, that occur `least` times or more, and their counts."""
+    words, streams = Vocabulary.learn(tokenized, longest, least, alphabetical=False, only=only)
     counts = words.count(streams, np.float32)
-    if not (tokenizer.boundaries and _are_short(streams, weights)):
+    if spelt is None:
         return words, None, counts
-    characters, character_counts = _count_characters(texts, least)
+    characters, character_counts = _count_characters(spelt, least)
     return words, characters, side_by_side([counts, character_counts])
 
 
-def _are_short(streams: list[Stream], weights: Array) -> bool:
-    lengths = np.concatenate([np.diff(stream.offsets) for stream in streams]) - 3  # the two ends, and the gap after
-    return bool(np.average(lengths, weights=weights) < SHORT_TEXT_TOKENS)
-
-
-def _count_characters(texts: Texts, least: int) -> tuple[Vocabulary, CSR]:
+def _count_characters(spelt: Tokenized, least: int) -> tuple[Vocabulary, CSR]:
     shortest, longest = CHARACTER_LENGTHS
-    tree, streams = Vocabulary.learn(Tokenizer("char", boundaries=True).cut(texts), longest, least, alphabetical=False)
+    tree, streams = Vocabulary.learn(spelt, longest, least, alphabetical=False)
     terms = tree.with_terms(np.arange(tree.firsts[shortest - 1], tree.firsts[-1]))
     return terms, terms.count(streams, np.float32)

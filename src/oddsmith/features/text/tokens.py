@@ -95,6 +95,10 @@ class Tokenized(NamedTuple):
         counts = np.concatenate([found.counts for found in self.scans])
         return np.bincount(np.concatenate(self.positions), counts, len(self.tokens))
 
+    def lengths(self) -> Array:
+        """How many tokens each text has."""
+        return np.concatenate([np.diff(found.offsets) for found in self.scans]) - FIRST_TOKEN  # one of each mark
+
     def streams(self, numbers: Array, ends: tuple[int, int] | None, longest: int) -> list[Stream]:
         """Give `tokens` these `numbers`, and each text these `ends`. Leaves room for n-grams up to `longest`."""
         if stop_words := set(map(self.tokenizer.fold, self.tokenizer.stop_words)):

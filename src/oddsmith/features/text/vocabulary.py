@@ -185,21 +185,16 @@ def _common_tokens(
     tokenized: Tokenized, least: int, alphabetical: bool, only: Sequence[str] | None
 ) -> tuple[list[str], Array]:
     """The distinct tokens to keep, and the number among them, or ABSENT, of each of `tokenized.tokens`."""
-    import polars as pl
-
-    listed, tokenizer = pl.Series(tokenized.tokens, dtype=pl.String), tokenized.tokenizer
-    order = listed.arg_sort().to_numpy()
-    runs = listed.gather(order).rle_id().to_numpy()
-    distinct = listed.gather(order[np.diff(runs, prepend=-1) > 0])
-    counts = np.bincount(runs, tokenized.counts()[order], len(distinct))
-    wanted = counts >= least
-    if tokenizer.stop_words:
-        wanted &= ~distinct.is_in(list(map(tokenizer.fold, tokenizer.stop_words))).to_numpy()
-    if only is not None:
-        wanted &= distinct.is_in(only).to_numpy()
+    places: dict[str, int] = {}  # Polars would sort sooner, but it hangs after a fork
+    found = np.array([places.setdefault(token, len(places)) for token in tokenized.tokens], np.intp)
+    distinct, counts = list(places), np.bincount(found, tokenized.counts(), len(places))
+    wanted, tokenizer = counts >= least, tokenized.tokenizer
+    wanted[[places[word] for word in map(tokenizer.fold, tokenizer.stop_words) if word in places]] = False
     kept = np.flatnonzero(wanted)
+    if only is not None:
+        kept = np.intersect1d(kept, [places[token] for token in only if token in places]).astype(np.intp)
+    kept = np.array(sorted(kept.tolist(), key=distinct.__getitem__), np.intp)
     kept = kept if alphabetical else kept[_commonest_first(counts[kept])]
-    renumbering, numbers = np.full(len(distinct), ABSENT, np.int32), np.empty(len(listed), np.int32)
-    renumbering[kept] = np.arange(len(kept))
-    numbers[order] = renumbering[runs]
-    return distinct.gather(kept).to_list(), numbers
+    numbers = np.full(len(distinct), ABSENT, np.int32)
+    numbers[kept] = np.arange(len(kept))
+    return [distinct[place] for place in kept.tolist()], numbers[found]
