@@ -6,6 +6,7 @@ do the work of dozens of Newton's passes. Where they share much, progress stalls
 """
 
 from collections.abc import Iterator
+from copy import copy
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -45,7 +46,7 @@ class DualAscent:
         shard = shards.gather()
         if not isinstance(loss, Squared) and len(np.unique(shard.targets[shard.weights > 0])) < max(n_outputs, 2):
             return None  # an absent class sends its intercept to minus infinity
-        block, strength, scales = _evenly_penalised(shard.matrix, l2)
+        block, strength, scales = _evenly_penalised(shard, l2)
         norms = squared_norms(block.starts, block.values)
         present = norms[shard.weights > 0]
         if not present.std() < present.mean():  # as with raw counts, where the longest rows overlap with all others
@@ -145,11 +146,19 @@ class DualAscent:
         return State(float(value), float(gap) if gap >= 0 else np.inf)
 
 
-def _evenly_penalised(matrix: Matrix, l2: Array) -> tuple[Sparse, float, Array | None]:
+def _evenly_penalised(shard: Shard, l2: Array) -> tuple[Sparse, float, Array | None]:
     """The same problem as one block under one strength, and the scales that turn its weights back into the terms'."""
+    matrix = shard.matrix
     least, first = float(l2.min()), matrix.blocks[0]
     if least == l2.max() and len(matrix.blocks) == 1 and matrix.basis is None and isinstance(first, Sparse):
         return first, least, None
-    block, scales = Sparse(matrix.explicit()), np.sqrt(least / l2)
-    block.values = block.values * scales.astype(block.values.dtype)[block.columns]
+    block, scales = copy(shard.recall("terms", None, lambda: _as_one_block(matrix))), np.sqrt(least / l2)
+    block.values = block.values * scales.astype(np.float32).take(block.columns.view(np.int32))
     return block, least, scales[:, None]
+
+
+def _as_one_block(matrix: Matrix) -> Sparse:
+    """In float32, since it only steers."""
+    block = Sparse(matrix.explicit())
+    block.values = block.values.astype(np.float32, copy=False)
+    return block

@@ -94,7 +94,8 @@ def _solve_smooth(
 
 
 def _solve_in_row_space(wide: Objective, goal: Goal, max_iter: int) -> State | None:
-    space = RowSpace(wide.shards.gather(), wide.n_outputs)
+    whole = wide.shards.gather()
+    space = whole.recall("row space", wide.n_outputs, lambda: RowSpace(whole, wide.n_outputs))  # for every penalty
     if not space.usable:
         return None
     square = Objective(space.shards, wide.loss, wide.l2[: space.n_terms, 0], wide.n_outputs, wide.intercept)

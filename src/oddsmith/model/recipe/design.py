@@ -1,5 +1,6 @@
 """From a problem's rows to features and their matrix."""
 
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -59,6 +60,13 @@ class Design:
                 self.summaries = problem.population.summaries(self.summaries)
             self.fixed = _matrix_encoders(problem) or choose_encoders(self.summaries, style)
             self.corpora = _count_texts(problem, word_counts)
+
+    def without_text(self) -> "Design":
+        if not self.corpora:
+            return self
+        table = copy(self)
+        table.corpora = {}
+        return table
 
     @property
     def n_mixes(self) -> int:

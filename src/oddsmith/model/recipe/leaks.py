@@ -71,10 +71,10 @@ def _screened_rows(problem: Problem) -> Array:
 
 
 def _error_share(cells: pl.Series, problem: Problem, rows: Array, folds: Array) -> float:
-    """The column's error on validation rows, as a share of a constant guess's."""
+    """The column's error on validation rows, as a share of a constant guess's. A gap counts as infinity."""
     ordered, classify = cells.dtype.is_numeric(), bool(problem.classes)
-    cells = cells.gather(rows).fill_nan(np.inf) if ordered else cells.gather(rows).rank("dense")
-    values, targets, folds = cells.to_numpy(), problem.targets[rows], folds[rows]
+    values = np.fmin(cells.to_numpy()[rows], np.inf) if ordered else cells.gather(rows).rank("dense").to_numpy()
+    targets, folds = problem.targets[rows], folds[rows]
     usual = _usual(targets, classify)
     error = guessing = 0.0
     for fold in np.unique(folds[folds >= 0]):

@@ -33,24 +33,41 @@ class Choice:
 
 
 def tune(design: Design, n_folds: int, *, curves_and_pairs: bool) -> Choice:
-    problem, losses = design.problem, list[float]()
+    """A fit with text costs many without, so the other columns choose their penalties first, by themselves."""
+    choice, first = None, first_strengths(design.problem)
+    if design.fixed:
+        choice, encodings = _tune_table(design.without_text(), n_folds, first, curves_and_pairs)
+    if design.corpora or not choice:
+        choice, encodings = _tune_text(design, n_folds, choice.trial.strengths if choice else first)
+    if not curves_and_pairs:
+        return choice
+    with progress.stage("Trying pairs"):
+        return _with_pairs(design, choice, encodings)
+
+
+def _tune_table(design: Design, n_folds: int, first: Strengths, smoothing: bool) -> tuple[Choice, list[Encoded]]:
     with progress.stage("Tuning penalties"):
-        encodings = encode_folds(design, n_folds, 0)
-        groups, first = groups_of(encodings[0].features), first_strengths(problem)
-        starts = [first, stiff_strengths(problem)] if "curve" in groups else [first]
+        encodings, losses = encode_folds(design, n_folds, 0), list[float]()
+        groups = groups_of(encodings[0].features)
+        starts = [first, stiff_strengths(design.problem)] if "curve" in groups else [first]
         choice = Choice(_best_trial(design, encodings, groups, starts, (), losses), losses=losses)
+    if not smoothing:
+        return choice, encodings
+    with progress.stage("Smoothing curves"):
+        return _with_smoothing(design, choice, encodings), encodings
+
+
+def _tune_text(design: Design, n_folds: int, first: Strengths) -> tuple[Choice, list[Encoded]]:
+    with progress.stage("Tuning the text's penalty"):
+        encodings, losses = encode_folds(design, n_folds, 0), list[float]()
+        choice = Choice(_best_trial(design, encodings, ["text"], [first], (), losses), losses=losses)
     for mix in range(1, design.n_mixes):
         with progress.stage("Weighing phrases"):
             mixed = encode_folds(design, n_folds, mix)
             trial = _best_trial(design, mixed, [], [choice.trial.strengths], choice.trial.fits, losses)
         if trial.loss < choice.trial.loss:
             choice, encodings = replace(choice, trial=trial, mix=mix), mixed
-    if not curves_and_pairs:
-        return choice
-    with progress.stage("Smoothing curves"):
-        choice = _with_smoothing(design, choice, encodings)
-    with progress.stage("Trying pairs"):
-        return _with_pairs(design, choice, encodings)
+    return choice, encodings
 
 
 def _with_smoothing(design: Design, choice: Choice, encodings: list[Encoded]) -> Choice:
@@ -108,6 +125,6 @@ def _best_trial(
         return max(trial.loss, validation.least_loss)
 
     start = min((tuple(getattr(strengths, group) for group in groups) for strengths in starts), key=loss_at)
-    search(loss_at, start, *(FOR_TEXT if groups == ["text"] else FOR_BOTH if design.corpora else FOR_TABLES))
+    search(loss_at, start, *(FOR_TABLES if not design.corpora else FOR_BOTH if design.fixed else FOR_TEXT))
     assert best is not None
     return best

@@ -16,7 +16,8 @@ from oddsmith.model.recipe.penalties import penalty_for
 from oddsmith.optimize.solve import Fit
 from oddsmith.tuning.held_out import Folds
 
-ENOUGH_ROWS, ENOUGH_TEXTS = 6000, 1000  # to validate on; each fold of text costs far more
+ENOUGH_ROWS, ENOUGH_COSTLY_ROWS = 6000, 1000  # to validate on
+MANY_CLASSES = 50  # which, like text, make each fold cost far more
 ENOUGH_EXCEPTIONS = 0.1  # of those, outside the commonest class
 TOL, TEXT_TOL = 1e-4, 1e-3
 
@@ -33,7 +34,8 @@ class Trial(NamedTuple):
 
 def count_folds(problem: Problem, has_text: bool) -> int:
     """As many folds as it takes to validate on enough rows."""
-    folds, enough = problem.folds, ENOUGH_TEXTS if has_text else ENOUGH_ROWS
+    folds = problem.folds
+    enough = ENOUGH_COSTLY_ROWS if has_text or problem.n_outputs >= MANY_CLASSES else ENOUGH_ROWS
     exceptions = problem.targets != problem.base_rates.argmax() if problem.classes else np.ones(len(folds), bool)
     for count in range(1, folds.max() + 1):
         used = (folds >= 0) & (folds < count)
@@ -74,7 +76,9 @@ class Validation:
         problem = self.problem
         for fold, start in enumerate(starts):
             self._folds.fits[fold] = widened(start, self.encodings[fold].features.n_terms)
-        scores = self._folds.scores([penalty_for(problem, encoded.features, strengths) for encoded in self.encodings])
+        distinct = {id(encoded): encoded.features for encoded in self.encodings}  # a table's folds share one
+        penalties = {key: penalty_for(problem, features, strengths) for key, features in distinct.items()}
+        scores = self._folds.scores([penalties[id(encoded)] for encoded in self.encodings])
         factor = fit_temperature(scores, problem.targets, problem.weights) if self._tempered else 1.0
         scores *= factor
         fits = [fit for fit in self._folds.fits if fit]
