@@ -6,6 +6,7 @@ from functools import cache, partial
 
 import numpy as np
 import statsmodels.api as sm
+from scipy import sparse
 from sklearn import datasets, linear_model
 
 from benchmarks.datasets import adult, gaussian, imdb_tfidf, public
@@ -63,6 +64,8 @@ def shapes() -> Iterator[Race]:
     ridge = {"scikit-learn": linear_model.Ridge()}
     yield _race("Least squares, 442 × 10", *datasets.load_diabetes(return_X_y=True), np.inf, plain, calls=100)
     yield _race("Least squares, raw one-hot Adult (collinear)", *adult(scaled=False), np.inf, plain)
+    X = sparse.random_array((20_000, 5000), density=0.01, format="csr", rng=0)
+    yield _race("Least squares, sparse 20,000 × 5,000", X, measurements(20_000, 1)[1], np.inf, plain)
     yield _race("Ridge, 20,000 × 1,000", *measurements(20_000, 1000), 1.0, ridge)
     yield _race("Ridge, 500 × 3,000", *measurements(500, 3000), 1.0, ridge)
     yield _race("Ridge, IMDb tf-idf", *imdb_tfidf(), 1.0, {"scikit-learn": linear_model.Ridge(tol=1e-3)})

@@ -249,3 +249,28 @@ def test_a_very_large_underdetermined_fit_has_the_shortest_weights(repeats):
     with pytest.warns(CollinearityWarning):
         model = LinearRegression(fit_intercept=False).fit(X, y)
     assert model.coef_ == pytest.approx(lsqr(X, y, atol=1e-12, btol=1e-12)[0], abs=1e-6)
+
+
+@intercepts
+def test_large_sparse_least_squares_is_within_its_gap_and_has_standard_errors(intercept):
+    X, (_, y, weights) = random_array((4000, 800), density=0.007, format="csr", rng=0), sample(4000, 1)
+    model = LinearRegression(fit_intercept=intercept).fit(X, y, weights + 1)
+    truth = sm.WLS(y, np.c_[np.ones((4000, int(intercept))), X.toarray()], weights + 1).fit(method="qr")
+    assert model.n_iter_ > 1
+    assert -1e-12 <= 1 - truth.ssr / 2 / model.objective_ <= model.gap_ <= 1e-6
+    variance = truth.ssr / ((weights + 1).sum() - len(truth.params))
+    assert model.summary(X, y, weights + 1).std_errors == pytest.approx(truth.bse * np.sqrt(variance / truth.scale))
+    with pytest.raises(DataError, match="not the rows"):
+        model.summary(X, y)
+
+
+@pytest.mark.parametrize("difference", [0, 1e-9])
+def test_large_sparse_twin_columns_are_not_iterated_past(difference):
+    X, y = random_array((4000, 800), density=0.007, format="csr", rng=0).toarray(), sample(4000, 1)[1]
+    X[:, 0] = X[:, 1] * (1 + difference * np.sign(y - 7))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model = LinearRegression().fit(csr_array(X), y)
+    assert ["'x0', 'x1' are" in str(warning.message) for warning in caught] == [True] * (not difference)
+    X[:, 0] = X[:, 1] * np.sign(y - 7) * bool(difference)
+    misses = np.c_[X, np.ones(4000)] @ lsqr(csr_array(np.c_[X, np.ones(4000)]), y, atol=1e-13, btol=1e-13)[0] - y
+    assert model.objective_ == pytest.approx(misses @ misses / 2, rel=1e-6)

@@ -7,15 +7,17 @@ import numpy as np
 
 from oddsmith.analysis.estimates import Estimates, collinear_note
 from oddsmith.analysis.inference import tabulate
-from oddsmith.analysis.posterior import Posterior, regression_posterior
+from oddsmith.analysis.posterior import MOST_WEIGHTS, Posterior, regression_posterior
 from oddsmith.core.errors import CollinearityWarning, DataError, OptionError, not_fitted
 from oddsmith.core.inputs import as_measurements, as_weights, require_finite
 from oddsmith.core.losses import Squared
 from oddsmith.core.matrix import Matrix
 from oddsmith.core.penalty import Penalty
+from oddsmith.core.types import CSR, Array
 from oddsmith.learners.certified import CertifiedModel
 from oddsmith.learners.linear import LinearRegressor
 from oddsmith.optimize.least_squares import LeastSquares, least_squares
+from oddsmith.optimize.normal_equations import NormalEquations
 from oddsmith.optimize.schedules import draw_seed
 from oddsmith.optimize.task import Task
 from oddsmith.tuning.regression import choose_C
@@ -66,9 +68,7 @@ class LinearRegression(CertifiedModel, LinearRegressor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._check_settings()
         X = self._training_matrix(X, check_finite=False)
-        n_rows, n_terms = X.shape
-        rows = Matrix.of(X), as_measurements(y, n_rows), as_weights(sample_weight, n_rows)
-        task = Task(*rows, Squared(), intercept=bool(self.fit_intercept))
+        task, n_terms = self._task(X, y, sample_weight), X.shape[1]
         try:
             tuned = choose_C(task, self.l1_ratio, draw_seed(self.random_state)) if self.C == "auto" else None
             self.C_, self.leave_one_out_ = tuned or (float(self.C), None)
@@ -80,16 +80,34 @@ class LinearRegression(CertifiedModel, LinearRegressor):
         self._adopt(found)
         return self
 
-    def summary(self) -> Estimates:
-        """Standard errors, t-tests and intervals; under ridge, intervals from the posterior. `fit` gets them free."""
+    def summary(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> Estimates:
+        """Standard errors, t-tests and intervals; under ridge, intervals from the posterior.
+
+        `fit` gets them free, unless X is wide, or large and sparse. Then pass the training rows again.
+        """
         if not hasattr(self, "coef_"):
             raise not_fitted(self)
-        if self._posterior is None:
+        posterior = self._posterior or self._posterior_on(X, y, sample_weight)
+        return tabulate(posterior, self._term_names(), (), intercept=bool(self.fit_intercept))
+
+    def _posterior_on(self, X: Any, y: Any, sample_weight: Any) -> Posterior:
+        if self.l1_ratio or self.n_features_in_ > MOST_WEIGHTS:
             raise OptionError(
-                "There are no standard errors for a fit with an L1 penalty, more columns than rows, or thousands of "
-                "sparse columns. Choose the columns on other rows, and fit those alone with no penalty."
+                f"Standard errors need a fit with no L1 penalty and at most {MOST_WEIGHTS:,} columns. "
+                "Choose fewer columns on other rows, and fit those alone."
             )
-        return tabulate(self._posterior, self._term_names(), (), intercept=bool(self.fit_intercept))
+        if X is None:
+            raise OptionError("So many columns' standard errors take time, and the training rows again: summary(X, y).")
+        task, l2 = self._task(self._fitted_matrix(X), y, sample_weight), Penalty.uniform(len(self.coef_), self.C_).l2
+        equations = NormalEquations(task.shards, l2, task.intercept)
+        solution = equations.solve(self.tol)
+        if not np.isclose(solution.objective, self.objective_, rtol=2 * self.tol, atol=1e-12 * equations.squares):
+            raise DataError("These are not the rows of the fit. Pass summary the same X, y and sample_weight as fit.")
+        return regression_posterior(equations, solution)
+
+    def _task(self, X: Array | CSR, y: Any, sample_weight: Any) -> Task:
+        rows = Matrix.of(X), as_measurements(y, X.shape[0]), as_weights(sample_weight, X.shape[0])
+        return Task(*rows, Squared(), intercept=bool(self.fit_intercept))
 
     def _check_settings(self) -> None:
         super()._check_settings()

@@ -5,11 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack, qr
 
+from oddsmith.core.errors import DataError
 from oddsmith.core.types import Array
 from oddsmith.optimize.objective import Objective
 
 COLLINEAR = 1e-12  # a column is a combination of others if it is this near to one, relative to its size
 _UNINVOLVED = 1e-7  # a smaller share in such a combination is rounding
+_LEAST_SQUARE = 1e-300
 
 
 class Factor(NamedTuple):
@@ -47,6 +49,12 @@ class Factor(NamedTuple):
         """With exact zeros in `null` for the columns that take no part."""
         shares = np.abs(self.null) * _nonzero(sizes)[:, None]
         return Factor(self.root, np.where(shares > _UNINVOLVED * shares.max(axis=0), self.null, 0.0))
+
+
+def require_squares_kept(squares: Array, sums: Array) -> None:
+    """A column whose squares underflow, though its `sums` show values, would pass for one of zeros."""
+    if ((squares < _LEAST_SQUARE) & (sums != 0) & (np.abs(sums) < _LEAST_SQUARE**0.25)).any():
+        raise DataError("The data holds a column whose values are too small to square. Rescale it.")
 
 
 def _nonzero(sizes: Array) -> Array:

@@ -8,6 +8,7 @@ from oddsmith.core.shards import Shards
 from oddsmith.core.threads import serial_blas
 from oddsmith.core.types import Array
 from oddsmith.optimize.dual_equations import CentredRows, DualEquations
+from oddsmith.optimize.full_rank import solve_full_rank
 from oddsmith.optimize.normal_equations import NormalEquations, Solution
 from oddsmith.optimize.solve import Fit, solve
 
@@ -37,10 +38,14 @@ def least_squares(
     shards: Shards, penalty: Penalty, *, intercept: bool = True, tol: float = 1e-6, max_iter: int = 1000
 ) -> LeastSquares:
     l2, start = penalty.l2, None
-    underdetermined = len(l2) > shards.layout.n_rows and not (l2.any() or penalty.l1.any())
-    if underdetermined and direct_method(shards, len(l2), needed=False) is None:
-        start = _as_fit(CentredRows(shards, intercept).iterate(tol), tol, unique=False)
-        if start.converged:
+    unpenalised = not (l2.any() or penalty.l1.any())
+    underdetermined = unpenalised and len(l2) > shards.layout.n_rows
+    if unpenalised and direct_method(shards, len(l2), needed=False) is None:
+        if underdetermined:
+            start = _as_fit(CentredRows(shards, intercept).iterate(tol), tol, unique=False)
+        else:
+            start = solve_full_rank(shards, len(l2), intercept, tol)
+        if start and start.converged:
             return LeastSquares(start)
     if not penalty.l1.any() and (found := _directly(shards, l2, intercept, tol)):
         return found

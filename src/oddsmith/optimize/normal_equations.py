@@ -15,7 +15,7 @@ from oddsmith.core.losses import Squared
 from oddsmith.core.matrix import Matrix
 from oddsmith.core.shards import Shard, Shards, add_up
 from oddsmith.core.types import Array
-from oddsmith.optimize.factor import COLLINEAR, Centring, Factor
+from oddsmith.optimize.factor import COLLINEAR, Centring, Factor, require_squares_kept
 from oddsmith.optimize.objective import Objective
 from oddsmith.optimize.passes import Linear, target_totals
 from oddsmith.optimize.residuals import add_exact_sums
@@ -60,6 +60,7 @@ class NormalEquations:
         require_finite_products(gram.trace() + self.squares)
         self.hessian = self.objective.lower_gram(gram) + np.diag(self.l2)
         self.moments = self.objective.lower(sums, totals)
+        require_squares_kept(np.append(self.hessian.diagonal(), self.squares), np.append(self.moments, abs(sums).max()))
         self.norms = np.sqrt(np.maximum(self.hessian.diagonal(), 0.0))
         self.factor, self.condition = self._factorise()
 
