@@ -7,7 +7,7 @@ import statsmodels.api as sm
 from scipy.sparse import csr_array
 from scipy.special import softmax
 
-from oddsmith import DataError, LogisticRegression, OptionError
+from oddsmith import DataError, LinearRegression, LogisticRegression, OptionError
 from oddsmith.core.errors import CollinearityWarning
 
 
@@ -95,3 +95,12 @@ def test_a_penalised_summary_needs_the_training_rows():
         model.summary(X[:200], y[:200])
     with pytest.raises(OptionError, match="L1"):
         LogisticRegression(l1_ratio=1).fit(X, y).summary(X, y)
+
+
+@pytest.mark.parametrize("model", [LogisticRegression(C=np.inf), LinearRegression()])
+def test_a_tiny_column_is_exact_or_refused_but_never_dropped(model):
+    X, y, _ = sample()
+    errors = model.fit(X, y).summary().std_errors
+    assert model.fit(X * [1e-150, 1, 1], y).summary().std_errors * [1, 1e-150, 1, 1] == pytest.approx(errors)
+    with pytest.raises(DataError, match="too small to square"):
+        model.fit(X * [1e-300, 1, 1], y)

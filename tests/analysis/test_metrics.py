@@ -100,3 +100,17 @@ def test_an_unseen_class_is_a_mistake_but_has_no_loss():
 
 def test_one_class_alone_has_no_auc():
     assert measure([1, -1], [1, 1]).to_dict()["auc"] is None
+
+
+def test_each_of_many_classes_has_the_curves_of_scikit_learn():
+    random = np.random.default_rng(0)
+    scores, weights = 2 * random.standard_normal((3000, 4)), random.random(3000)
+    classes = (scores + random.gumbel(size=scores.shape)).argmax(axis=1)
+    curves = measure(scores, classes, weights, np.full(4, 0.25)).class_curves
+    for own, (hits, alarms) in enumerate(curves):
+        truth = classes == own, softmax(scores, axis=1)[:, own]
+        false_rate, recall, _ = metrics.roc_curve(*truth, sample_weight=weights, drop_intermediate=False)
+        assert [hits[-1], alarms[-1]] == pytest.approx([weights @ truth[0], weights @ ~truth[0]])
+        apart = np.hypot(false_rate[:, None] - alarms / alarms[-1], recall[:, None] - hits / hits[-1])
+        assert apart.min(axis=0).max() < 1e-9
+        assert np.diff(hits / hits[-1]).max() < 0.02

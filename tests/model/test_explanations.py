@@ -8,6 +8,7 @@ from scipy.special import expit, softmax
 
 import oddsmith
 from oddsmith.data.notes import Notes
+from oddsmith.model.explain import bands, uncertainty
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -137,3 +138,47 @@ def test_neighbours_are_the_nearest_training_rows():
     rows = oddsmith.train(frame, "y", model="knn", k=3).explain({"x": 20**1.5})
     assert [(n.training_row, n.label) for n in rows[0].neighbors] == [(21, "high"), (20, "low"), (22, "high")]
     assert rows[0].neighbors[1].values == {"x": pytest.approx(19**1.5)} and "x=82.8" in str(rows)
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e200])
+@pytest.mark.parametrize(("n_classes", "options"), [(0, {"C": np.inf}), (2, {"C": np.inf}), (2, {"firth": True})])
+def test_a_columns_unit_changes_only_the_unit_of_its_interval(n_classes, options, scale):
+    frame = table(200, n_classes).select("noise", "weak", "y")
+    usual, scaled = (
+        oddsmith.train(frame.with_columns(pl.col("noise") * unit), "y", **options).explain().terms[1]
+        for unit in (1.0, scale)
+    )
+    assert [scaled.std_error * scale, scaled.low * scale, scaled.p_value] == pytest.approx(
+        [usual.std_error, usual.low, usual.p_value], rel=1e-5
+    )
+
+
+def test_an_odds_ratio_near_one_is_not_printed_as_one():
+    explanation = oddsmith.train(table(), "y", C=np.inf).explain()
+    (line,) = (row for row in explanation.weight_tables()[0].rows if row[0] == "weak")
+    assert float(line[2]) - 1 == pytest.approx(float(line[1]), rel=0.05)
+
+
+def test_intervals_say_what_they_assume_of_weights_and_groups():
+    frame = table(300).with_columns(w=pl.col("noise").abs(), shop=pl.int_range(300) // 10)
+    weights, groups = oddsmith.train(frame, "y", C=np.inf, weight="w", group="shop").explain().notes
+    assert "'w' as a count" in weights
+    assert "one 'shop'" in groups
+
+
+@pytest.mark.parametrize("n_classes", [0, 2, 3])
+def test_bands_beside_a_text_are_close_to_those_of_the_whole_covariance(n_classes, monkeypatch):
+    frame, random = table(500, n_classes), np.random.default_rng(1)
+    words = random.zipf(1.15, (500, 30)) % 1000
+    notes = [f"{colour} " + " ".join(f"w{w}" for w in own) for colour, own in zip(frame["colour"], words, strict=True)]
+
+    def errors(most):
+        for module in (bands, uncertainty):
+            monkeypatch.setattr(module, "MOST_JOINT_WEIGHTS", most)
+        found = oddsmith.train(frame.with_columns(note=pl.Series(notes)), "y", text="note", ngrams=1).explain()
+        return np.concatenate([curve.std_error for curve in found.effects]), found.terms[0].std_error
+
+    (exact, of_term), (rough, of_no_term) = errors(10_000), errors(400 * (3 if n_classes == 3 else 1))
+    assert of_term > 0
+    assert of_no_term is None
+    assert rough == pytest.approx(exact, rel=0.1)

@@ -147,6 +147,16 @@ def test_users_text_appears_as_written(labels, report):
     assert sum(tag == "script" for tag, _ in page.tags) == (2 if len(labels) == 2 else 0)
 
 
+def test_many_classes_have_curves_and_an_unpenalised_fit_its_weights(report, tmp_path):
+    random = np.random.default_rng(0)
+    x = random.normal(size=300)
+    oddsmith.train({"x": x, "label": np.digitize(x + random.normal(size=300), [-1, 1])}, C=np.inf).save(tmp_path / "m")
+    model = oddsmith.load(tmp_path / "m")
+    page, term = report(model), model.explain().terms[-1]
+    assert {"False positive rate", "Precision"} <= set(page.plotted)
+    assert {f"{term.std_error:.7g}", f"{term.p_value:.4g}"} <= set(page.prose)
+
+
 def awkward_tables():
     random = np.random.default_rng(0)
     x = random.normal(size=260)
@@ -182,6 +192,7 @@ def test_the_verb_reads_a_stream_and_spares_its_inputs(tmp_path):
     run = CliRunner().invoke(main, ["report", model, "-", "-o", output, "--json"], input=lines)
     assert json.loads(run.stdout)["output"] == output
     assert "mistakes" in Page(tmp_path / "page.html").ids("section")
+    assert "90 rows and 4 columns" in Page(tmp_path / "page.html").text
     for mistake in (["-o", model], ["-o", output, "--cost", "balanced"]):
         assert CliRunner().invoke(main, ["report", model, *mistake]).exit_code == 2
 

@@ -96,7 +96,7 @@ def test_the_roc_curve_has_the_area_of_the_predictions(ax, rows):
     table = {"a": rows[0][:, 0], "b": rows[0][:, 1], "label": rows[1]}
     model = oddsmith.train(table)
     x, y = max(drawn(plot.roc(model.test(table), ax)).values(), key=len).T
-    assert -np.trapezoid(y, x) == pytest.approx(roc_auc_score(rows[1], model.predict_proba(table)[:, 1]), abs=1e-3)
+    assert np.trapezoid(y, x) == pytest.approx(roc_auc_score(rows[1], model.predict_proba(table)[:, 1]), abs=1e-3)
     plot.confusion(model.validation, model.classes, table_ax := Figure().add_subplot())
     assert [float(text.get_text()) for text in table_ax.texts] == model.validation.confusion.ravel().tolist()
 

@@ -103,7 +103,15 @@ def collinear_note(names: Sequence[str]) -> str:
 
 
 def describe_fit(fit: dict[str, float]) -> str:
-    return ", ".join(f"{_FIT_NAMES.get(name, name.replace('_', ' '))} {value:,.7g}" for name, value in fit.items())
+    known = ((name, value) for name, value in fit.items() if not math.isnan(value))
+    return ", ".join(f"{_FIT_NAMES.get(name, name.replace('_', ' '))} {value:,.7g}" for name, value in known)
+
+
+def _digits(title: str, value: float | None) -> int:
+    """An odds ratio per dollar or per day is all but 1, and still shows two digits of its difference from 1."""
+    if title == "odds ratio" and value is not None and 1e-10 < abs(value - 1) < 0.01:
+        return 2 - math.floor(math.log10(abs(value - 1)))
+    return 7 if title in ("weight", "std. error") else 4
 
 
 def term_sections(terms: Iterable[Term], against: str | None, footer: Sequence[str] = ()) -> list[Section]:
@@ -123,11 +131,11 @@ def term_sections(terms: Iterable[Term], against: str | None, footer: Sequence[s
             "97.5%": [term.high for term in group],
         }
         cells = {
-            title: [figure(value, 7 if title in ("weight", "std. error") else 4) for value in values]
+            title: [figure(value, _digits(title, value)) for value in values]
             for title, values in columns.items()
             if any(value is not None for value in values)
         }
         detail = f"for {output} against {'the mean of the classes' if against is None else against}" if output else ""
         rows = list(zip((term.term for term in group), *cells.values(), strict=True))
         sections.append(Section("Weights", detail, ("term", *cells), "<" + ">" * len(cells), rows))
-    return [*sections[:-1], *(last._replace(footer=tuple(filter(None, footer))) for last in sections[-1:])]
+    return [*sections[:-1], *(last._replace(footer=footer) for last in sections[-1:])]

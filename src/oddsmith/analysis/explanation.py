@@ -85,17 +85,22 @@ class Explanation:
             **self.statistics,
         }
 
+    @property
+    def has_tests(self) -> bool:
+        return any(term.p_value is not None for term in self.terms)
+
     def sections(self, *, everything: bool = False) -> list[Section]:
-        footer = [self.intervals or "", describe_fit(self.statistics)]
-        tested = any(term.p_value is not None for term in self.terms)
+        details = self.weight_tables(everything=everything) or self._effects()
+        return [*self._ranking(everything), *self._phrases(everything), *details]
+
+    def weight_tables(self, *, everything: bool = False) -> list[Section]:
         few = len(self.terms) <= _MOST_TERMS and bool(self.strongest)
-        terms = self.terms if everything or tested or few else self.strongest
-        if len(terms) < len(self.terms):
-            footer.append(f"`--all` or `.terms` lists {len(self.terms):,} weights.")
-        sections = [*self._ranking(everything), *self._phrases(everything)]
-        if terms:
-            return sections + term_sections(terms, self.against, footer)
-        return sections + self._effects(footer)
+        terms = self.terms if everything or self.has_tests or few else self.strongest
+        return term_sections(terms, self.against, self._footer(len(terms)))
+
+    def _footer(self, n_shown: int) -> list[str]:
+        more = f"`oddsmith explain --all` lists {len(self.terms):,} weights." * (n_shown < len(self.terms))
+        return [line for line in (self.intervals, describe_fit(self.statistics), more) if line]
 
     def _ranking(self, everything: bool) -> list[Section]:
         shown = self.columns if everything else self.columns[:_MOST_COLUMNS]
@@ -123,9 +128,9 @@ class Explanation:
                 )
         return sections
 
-    def _effects(self, footer: list[str]) -> list[Section]:
+    def _effects(self) -> list[Section]:
         """With many classes, each line is for the class that the value favours most."""
-        classifies = bool(self.terms and self.terms[0].output)
+        of_odds = len(self.outputs) == 1 and self.against is not None
         rows = []
         for curve in self.effects[:_MOST_EFFECTS]:
             for line, at in enumerate(curve.typical(_MOST_POINTS)):
@@ -135,16 +140,14 @@ class Explanation:
                 cells |= {"class": self.outputs[output]} if len(self.outputs) > 1 else {}
                 cells |= {"effect": figure(effect, 3)}
                 cells |= {} if curve.std_error is None else {"±": figure(NORMAL_REACH * curve.std_error[at, output], 2)}
-                cells |= {"odds ratio": figure(math.exp(min(effect, 700)), 3)} if classifies else {}
+                cells |= {"odds ratio": figure(math.exp(min(effect, 700)), 3)} if of_odds else {}
                 rows.append(cells | {"rows": f"{curve.counts[at]:,.0f}"})
         if not rows:
             return []
         header = tuple(rows[0])
         align = "".join("<" if title in ("column", "value", "class") else ">" for title in header)
         subject = (
-            f"on {'the log odds of ' * classifies}{self.outputs[0]}" if len(self.outputs) == 1 else "on a class's score"
+            f"on {'the log odds of ' * of_odds}{self.outputs[0]}" if len(self.outputs) == 1 else "on a class's score"
         )
         table = [tuple(row.get(title, "") for title in header) for row in rows]
-        return [
-            Section("Effects", f"{subject}, against the average row", header, align, table, [*filter(None, footer)])
-        ]
+        return [Section("Effects", f"{subject}, against the average row", header, align, table, self._footer(0))]

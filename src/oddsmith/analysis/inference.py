@@ -52,8 +52,9 @@ def tabulate(
     if profiles is not None and profiles.affordable:
         method, rows = "profile", np.concatenate(posterior.root[order].swapaxes(0, 1))
         for at in np.flatnonzero(errors > 0):
-            below[at], above[at] = profiles.reach(-rows[at], reach), profiles.reach(rows[at], reach)
-            p_values[at] = _normal_tails(profiles.rise(rows[at], -ratios[at]))
+            unit = rows[at] / errors[at]
+            below[at], above[at] = profiles.reach(-unit, reach), profiles.reach(unit, reach)
+            p_values[at] = _normal_tails(profiles.rise(unit, -ratios[at]))
     return Estimates(
         terms=("intercept",) * intercept + tuple(names),
         outputs=tuple(outputs),

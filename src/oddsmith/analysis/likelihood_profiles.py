@@ -15,7 +15,7 @@ _MOST_TRIALS = 50
 
 
 class Profiles:
-    """Distances are in standard errors from the estimate, along a row of the posterior's root."""
+    """Distances are in standard errors from the estimate, along a `unit` row of the posterior's root."""
 
     def __init__(self, objective: Firth, best: Point) -> None:
         self.objective, self.best = objective, best
@@ -37,16 +37,16 @@ class Profiles:
             deviance_statistics(objective.loss(parameters), class_weights, len(parameters), intercept),
         )
 
-    def rise(self, row: Array, distance: float) -> float:
+    def rise(self, unit: Array, distance: float) -> float:
         """The square root of the likelihood-ratio statistic."""
-        direction, held = self._line(row)
+        direction, held = self._line(unit)
         return self._rise(
             self.objective.lowest(self.best.parameters + distance * direction, held, _SETTLED).state.value
         )
 
-    def reach(self, row: Array, rise: float) -> float:
+    def reach(self, unit: Array, rise: float) -> float:
         """The distance at which the profile has risen by `rise`, by Newton's method inside a bracket."""
-        direction, held = self._line(row)
+        direction, held = self._line(unit)
         inside, outside = 0.0, np.inf
         parameters, reached, distance = self.best.parameters, 0.0, rise
         for _ in range(_MOST_TRIALS):
@@ -64,8 +64,7 @@ class Profiles:
             )
         return np.nan
 
-    def _line(self, row: Array) -> tuple[Array, Array]:
-        unit = row / np.linalg.norm(row)
+    def _line(self, unit: Array) -> tuple[Array, Array]:
         return self.root @ unit, self.triangle @ unit
 
     def _rise(self, value: float) -> float:

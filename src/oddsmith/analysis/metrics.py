@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oddsmith.analysis.calibration import Reliability
+from oddsmith.analysis.class_curves import count_curves, grades_of
 from oddsmith.analysis.decisions import Thresholds, decide, threshold_for
+from oddsmith.analysis.estimates import NORMAL_REACH
 from oddsmith.core.estimator import r_squared
 from oddsmith.core.probabilities import log_probabilities, probabilities
 from oddsmith.core.types import Array
 
 MEASURES = ("accuracy", "log_loss", "auc", "cost", "calibration_error", "rmse", "mae", "r2")
-_Z = 1.959963984540054  # 95% of a normal distribution is within this many standard deviations
 _STUDENT_SERIES = (2.372271, 2.822499, 2.555850, 1.589534)
 
 Interval = tuple[float, float]
@@ -38,6 +39,7 @@ class Evaluation:
     costs: Array | None = field(default=None, repr=False)
     confusion: Array | None = field(default=None, repr=False)  # weight by true and predicted class
     thresholds: Thresholds | None = field(default=None, repr=False)
+    class_curves: Array | None = field(default=None, repr=False)  # of over two classes; see `count_curves`
     reliability: Reliability | None = field(default=None, repr=False)
     notes: tuple[str, ...] = field(default=(), repr=False)
 
@@ -61,7 +63,7 @@ class Evaluation:
 
 
 class Outcomes(NamedTuple):
-    """The few numbers per row that the measures need, however many classes there are."""
+    """The few numbers per row that the measures need."""
 
     targets: Array
     weights: Array
@@ -69,20 +71,20 @@ class Outcomes(NamedTuple):
     losses: Array  # log loss, or squared error
     confidence: Array  # the second of two classes' score; among more, the likeliest's probability
     likeliest: Array
+    grades: Array  # each class's probability, roughly
 
     @classmethod
     def of(cls, scores: Array, targets: Array, weights: Array, rates: Array, costs: Array | None = None) -> "Outcomes":
         """`rates` is as for `evaluate`."""
         if len(rates) == 1:
             estimates = scores[:, 0]
-            return cls(targets, weights, estimates, (estimates - targets) ** 2, estimates, estimates)
+            return cls(targets, weights, estimates, (estimates - targets) ** 2, estimates, estimates, grades_of(scores))
         classes, logs = targets.astype(np.intp), log_probabilities(scores)
         losses = -np.take_along_axis(logs, classes[:, None], axis=1)[:, 0]
         confidence = scores[:, 0] if scores.shape[1] == 1 else np.exp(logs.max(axis=1))
         likeliest = decide(scores)
-        return cls(
-            classes, weights, likeliest if costs is None else decide(scores, costs), losses, confidence, likeliest
-        )
+        chosen = likeliest if costs is None else decide(scores, costs)
+        return cls(classes, weights, chosen, losses, confidence, likeliest, grades_of(logs))
 
     @classmethod
     def join(cls, parts: Iterable["Outcomes"]) -> "Outcomes":
@@ -94,7 +96,7 @@ class Outcomes(NamedTuple):
 
 def _student_quantile(degrees: int) -> float:
     """Fisher's series, which is within 1% from 2 degrees of freedom on, and spares `test` the import of SciPy."""
-    return _Z + sum(term / degrees**power for power, term in enumerate(_STUDENT_SERIES, 1))
+    return NORMAL_REACH + sum(term / degrees**power for power, term in enumerate(_STUDENT_SERIES, 1))
 
 
 class Sample:
@@ -157,7 +159,7 @@ def evaluate(outcomes: Outcomes, rates: Array, costs: Array | None = None, group
 
 
 def _evaluate_classes(outcomes: Outcomes, shares: Array, costs: Array | None, groups: Array | None) -> Evaluation:
-    classes, weights, predicted, losses, confidence, likeliest = outcomes
+    classes, weights, predicted, losses, confidence, likeliest, grades = outcomes
     sample, n_classes = Sample(weights, groups), len(shares)
     confusion = np.bincount(classes * n_classes + predicted, weights, n_classes**2).reshape(n_classes, n_classes)
     present = confusion.sum(axis=1) / confusion.sum()
@@ -167,6 +169,7 @@ def _evaluate_classes(outcomes: Outcomes, shares: Array, costs: Array | None, gr
     baseline = {"accuracy": float(present[shares.argmax()]), "log_loss": float(-present @ np.log(shares))}
     if n_classes > 2:
         reliability = Reliability.of_probabilities(confidence, likeliest == classes, weights)
+        found["class_curves"] = count_curves(grades, classes, weights) if grades.size else None
     else:
         reliability = Reliability.of_probabilities(probabilities(confidence[:, None])[:, 1], classes, weights)
         if present.all():

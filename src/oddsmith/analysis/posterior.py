@@ -7,7 +7,7 @@ import numpy as np
 
 from oddsmith.core.threads import serial_blas
 from oddsmith.core.types import Array
-from oddsmith.optimize.factor import Centring, Factor, net
+from oddsmith.optimize.factor import Centring, Factor, net, require_squares_kept
 from oddsmith.optimize.normal_equations import NormalEquations, Solution
 from oddsmith.optimize.objective import Objective, State
 from oddsmith.optimize.passes import target_totals
@@ -18,6 +18,7 @@ MOST_WEIGHTS = 5000  # their covariance must fit in memory
 _LEAST_PIVOT = 1e-12  # below this, an inverse would keep too few digits to report
 _POLISHED = 1e-13  # about the mean squared change of the scores; standard errors move by its square root
 _MOST_STEPS = 30
+_TINY = float(np.finfo(np.float64).tiny)
 
 
 class Posterior(NamedTuple):
@@ -44,7 +45,7 @@ class Posterior(NamedTuple):
 
     def diagonal(self) -> "Posterior":
         """Only each coefficient's own uncertainty, which takes little memory."""
-        return self._replace(root=np.linalg.norm(self.root, axis=2)[..., None], null=self.undetermined[..., None])
+        return self._replace(root=_lengths(self.root)[..., None], null=self.undetermined[..., None])
 
     @property
     def undetermined(self) -> Array:
@@ -52,7 +53,14 @@ class Posterior(NamedTuple):
 
     @property
     def std_errors(self) -> Array:
-        return np.where(self.undetermined, np.nan, np.linalg.norm(self.root, axis=2))
+        return np.where(self.undetermined, np.nan, _lengths(self.root))
+
+
+def _lengths(root: Array) -> Array:
+    """Along the last axis. In a column's own units, the squares themselves may overflow or vanish."""
+    units = np.maximum(root.max(axis=2, initial=_TINY), -root.min(axis=2, initial=0.0))
+    shares = root / units[..., None]
+    return units * np.sqrt(np.einsum("ijk,ijk->ij", shares, shares))
 
 
 def likelihood_statistics(loss: float, rows: float, n_parameters: int) -> dict[str, float]:
@@ -68,12 +76,12 @@ def regression_posterior(equations: NormalEquations, solution: Solution) -> Post
     assert solution.factor is not None
     (root, null), rows = solution.factor, float(equations.total_weight)
     l2 = equations.l2[: len(root) - 1]
-    squares = max(2 * solution.objective - float(l2 @ solution.coefficients[:-1] ** 2), 0.0)
-    degrees = rows - root.shape[1] + float(l2 @ np.square(root[:-1]).sum(axis=1))
+    squares = max(2 * solution.objective - float(np.square(np.sqrt(l2) * solution.coefficients[:-1]).sum()), 0.0)
+    degrees = max(rows - root.shape[1] + float(np.square(np.sqrt(l2)[:, None] * root[:-1]).sum()), 0.0)
     deviation = float(np.sqrt(squares / degrees)) if degrees > 1e-9 * rows else np.nan
     statistics = {"rows": rows, "residual_sd": deviation, "residual_df": degrees, "deviance": squares}
     statistics["r2"] = 1 - squares / float(equations.squares) if equations.squares else 1.0
-    if not l2.any() and squares > 0:
+    if not l2.any() and deviation > 0:
         loss = rows / 2 * float(np.log(2 * np.pi * squares / rows) + 1)
         statistics |= likelihood_statistics(loss, rows, root.shape[1])
     coefficients = solution.coefficients[:, None]
@@ -147,9 +155,10 @@ def _polish(objective: Objective, state: State) -> tuple[Array, float, Array]:
     """Exact Newton steps, halved if they overshoot. The last is too small to change the Hessian."""
     n_free = max(objective.n_outputs - 1, 1)
     for steps in range(_MOST_STEPS + 1):
-        hessian = _hessian(objective, state)
+        hessian, gradient = _hessian(objective, state), state.gradient[:, -n_free:].ravel(order="F")
+        require_squares_kept(hessian.diagonal(), gradient)
         root = Factor.of_hessian(hessian, _LEAST_PIVOT).root
-        whitened = root.T @ state.gradient[:, -n_free:].ravel(order="F")
+        whitened = root.T @ gradient
         step = by_class(root @ whitened, n_free, np.asarray)
         if (decrement := float(whitened @ whitened)) <= _POLISHED * state.value or steps == _MOST_STEPS:
             break

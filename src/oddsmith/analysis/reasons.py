@@ -68,7 +68,8 @@ def row_section(rows: Sequence[Any], *, everything: bool = False) -> Section:
         for row in rows
     ]
     header = "row", "prediction", "score", "base", "reasons"
-    return Section("Reasons", "which, with the base, sum to each row's score", header, "><>><", lines)
+    subject = "the predicted class" if len(outputs := {row.output for row in rows}) > 1 else outputs.pop()
+    return Section("Reasons", f"which, with the base, sum to each row's score for {subject}", header, "><>><", lines)
 
 
 def _listed(reasons: tuple[Reason, ...], everything: bool) -> str:

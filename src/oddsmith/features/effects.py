@@ -25,6 +25,10 @@ class Effect(NamedTuple):
     terms: Array
     design: CSR
 
+    def centred(self, values: Array) -> Array:
+        """Values at the points, against the average training row."""
+        return values - self.counts @ values / self.counts.sum()
+
 
 def effects(features: Features) -> Iterator[Effect]:
     parts = [(encoder, np.arange(span.start, span.stop)) for encoder, span in features.parts()]

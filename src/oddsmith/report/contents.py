@@ -57,6 +57,7 @@ class Contents:
     label: str
     classes: Sequence[str]
     summary: Any  # the model's own account of its training
+    n_columns: int  # that the model uses
     columns: Sequence[ColumnLine]
     explanation: Explanation
     trial: Trial | None

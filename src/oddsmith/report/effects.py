@@ -9,12 +9,12 @@ from matplotlib.collections import PolyCollection
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from oddsmith.analysis.estimates import NORMAL_REACH
 from oddsmith.analysis.explanation import EffectCurve, Explanation, Phrase
 from oddsmith.core.types import Array
 from oddsmith.report import formats
-from oddsmith.report.style import BLUE, FAINT, FONT_SIZE, MUTED, SERIES, add_legend, colour, name_rows, prepare
+from oddsmith.report.style import BLUE, FAINT, FONT_SIZE, MUTED, SERIES, colour, legend_above, name_rows, prepare
 
-_BAND = 1.96  # standard errors
 _MOST_LEVELS = 12
 _COUNTS_HEIGHT = 0.16  # of the plot
 _SMALL: dict[str, Any] = {"size": FONT_SIZE - 1, "color": MUTED}
@@ -47,7 +47,7 @@ def drift(bins: Sequence[str], before: Array, after: Array, ax: Axes | None = No
     handles = [_bars(ax, before[shown], FAINT, -0.18, 0.34), _bars(ax, after[shown], BLUE, 0.18, 0.34)]
     name_rows(ax, [bins[at] for at in shown])
     ax.xaxis.set_major_formatter(PercentFormatter(1))
-    _legend_above(ax, handles, ["training", "now"])
+    legend_above(ax, handles, ["training", "now"])
     return ax
 
 
@@ -57,11 +57,11 @@ def effect(curve: EffectCurve, outputs: Sequence[str] = (), ax: Axes | None = No
     Of many `outputs`, those that the column moves most are drawn.
     """
     moved = np.sort(np.argsort(-(curve.counts @ curve.effect**2), kind="stable")[: len(SERIES) - 2])
-    margins = np.zeros_like(curve.effect) if curve.std_error is None else _BAND * curve.std_error
+    margins = np.zeros_like(curve.effect) if curve.std_error is None else NORMAL_REACH * curve.std_error
     draw = _draw_levels if isinstance(curve.points[0], str) else _draw_numbers
     ax, handles = draw(ax, curve, curve.effect[:, moved], margins[:, moved])
     if len(outputs) > 1:
-        _legend_above(ax, handles, [outputs[at] for at in moved])
+        legend_above(ax, handles, [outputs[at] for at in moved])
     return ax
 
 
@@ -143,16 +143,3 @@ def _bars(ax: Axes, lengths: Any, ink: str, shift: float = 0.0, thickness: float
     ax.add_collection(bars)
     ax.autoscale_view()
     return bars
-
-
-def _legend_above(ax: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
-    longest = max(map(formats.width_of, names))
-    per_line = 4 if longest <= 3 else 3 if longest <= 8 else 2 if longest <= 12 else 1
-    placing = {
-        "loc": "lower right",
-        "bbox_to_anchor": (1, 1),
-        "borderaxespad": 0,
-        "borderpad": 0.1,
-        "handlelength": 1.2,
-    }
-    add_legend(ax, handles, names, ncols=min(per_line, len(names)), columnspacing=1, handletextpad=0.4, **placing)

@@ -8,12 +8,26 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator, NullLocator
 from numpy.typing import ArrayLike
 
-from oddsmith.analysis.decisions import Thresholds, threshold_for
+from oddsmith.analysis.decisions import threshold_for
 from oddsmith.analysis.metrics import Evaluation
 from oddsmith.core.errors import OptionError
 from oddsmith.core.types import Array
 from oddsmith.report import formats
-from oddsmith.report.style import BLUE, FONT_SIZE, INK, LITERAL, RED, name_rows, prepare, reference_line, show_shares
+from oddsmith.report.style import (
+    BLUE,
+    FAINT,
+    FONT_SIZE,
+    INK,
+    LITERAL,
+    RED,
+    SERIES,
+    colour,
+    legend_above,
+    name_rows,
+    prepare,
+    reference_line,
+    show_shares,
+)
 
 _SHADES = LinearSegmentedColormap.from_list("shades", ["white", BLUE])
 _MOST_COUNTED_CLASSES = 12
@@ -38,37 +52,55 @@ def calibration(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def roc(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
-    """The ROC curve of two classes. The dot is the threshold in use."""
-    counts = _thresholds(evaluation)
+def roc(evaluation: Evaluation, ax: Axes | None = None, *, classes: Sequence[object] = ()) -> Axes:
+    """The ROC curve, with a dot at the threshold in use. Of over two `classes`, each is set against the rest."""
+    hits, alarms = _counts(evaluation)
     show_shares(ax := prepare(ax, "False positive rate", "Recall (true positive rate)", grid="xy"))
     reference_line(ax, (0, 0), (1, 1))
-    _trace(
-        ax, np.append(counts.false_positives / counts.false_positives[0], 0), np.append(counts.recall, 0), evaluation
-    )
-    return ax
+    with np.errstate(invalid="ignore"):
+        x, y = (np.c_[np.zeros(len(counts)), counts / counts[:, -1:]] for counts in (alarms, hits))
+    return _trace(ax, x, y, evaluation, classes)
 
 
-def precision_recall(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
-    """Precision against recall for two classes, over the base rate. The dot is the threshold in use."""
-    counts = _thresholds(evaluation)
+def precision_recall(evaluation: Evaluation, ax: Axes | None = None, *, classes: Sequence[object] = ()) -> Axes:
+    """Precision against recall, drawn as `roc` is. For two classes, the dashed line is the base rate."""
+    hits, alarms = _counts(evaluation)
     show_shares(ax := prepare(ax, "Recall", "Precision", grid="xy"))
-    reference_line(ax, (0, counts.precision[0]), (1, counts.precision[0]))
-    _trace(ax, counts.recall, counts.precision, evaluation)
+    with np.errstate(invalid="ignore"):
+        recall, precision = hits / hits[:, -1:], hits / (hits + alarms)
+    if len(hits) == 1:
+        reference_line(ax, (0, precision[0, -1]), (1, precision[0, -1]))
+    return _trace(ax, recall, precision, evaluation, classes)
+
+
+def _counts(evaluation: Evaluation) -> tuple[Array, Array]:
+    """The hits and the false alarms as the threshold falls, with a row for each curve."""
+    if (counts := evaluation.thresholds) is not None:
+        return counts.true_positives[None, ::-1], counts.false_positives[None, ::-1]
+    if evaluation.class_curves is None:
+        raise OptionError("This curve needs a model of 2 to 100 classes, tested on several. Try plot.calibration.")
+    return evaluation.class_curves[:, 0], evaluation.class_curves[:, 1]
+
+
+def _trace(ax: Axes, x: Array, y: Array, evaluation: Evaluation, classes: Sequence[object]) -> Axes:
+    if evaluation.thresholds is None:
+        named = _hardest_classes(*_counts(evaluation))
+        ax.plot(np.delete(x, named, 0).T, np.delete(y, named, 0).T, color=FAINT, linewidth=0.7)
+        handles = [ax.plot(x[own], y[own], color=colour(at), linewidth=1.6)[0] for at, own in enumerate(named)]
+        legend_above(ax, handles, [str(classes[own]) if len(classes) else f"class {own}" for own in named])
+        return ax
+    ax.plot(x[0], y[0], color=BLUE, linewidth=2)
+    if (threshold := threshold_for(evaluation.costs)) is not None:
+        at = -1 - np.abs(evaluation.thresholds.threshold - threshold).argmin()
+        ax.plot(x[0, at], y[0, at], "o", color=RED, markeredgecolor="white", markersize=8)
     return ax
 
 
-def _thresholds(evaluation: Evaluation) -> Thresholds:
-    if evaluation.thresholds is None:
-        raise OptionError("This curve needs a model of two classes, tested on rows of both. Try plot.calibration.")
-    return evaluation.thresholds
-
-
-def _trace(ax: Axes, x: Array, y: Array, evaluation: Evaluation) -> None:
-    ax.plot(x, y, color=BLUE, linewidth=2)
-    if (threshold := threshold_for(evaluation.costs)) is not None:
-        at = np.abs(_thresholds(evaluation).threshold - threshold).argmin()
-        ax.plot(x[at], y[at], "o", color=RED, markeredgecolor="white", markersize=8)
+def _hardest_classes(hits: Array, alarms: Array) -> Array:
+    """Of the classes that have rows, as many as there are colours, by their mean precision."""
+    present = np.flatnonzero(hits[:, -1])
+    precision = (hits[present] / (hits + alarms)[present]).mean(axis=1)
+    return np.sort(present[np.argsort(precision, kind="stable")[: len(SERIES)]])
 
 
 def confusion(evaluation: Evaluation, classes: Sequence[object], ax: Axes | None = None) -> Axes:

@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from oddsmith.report.formats import shorten, tick
+from oddsmith.report.formats import shorten, tick, width_of
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 BLUE, RED, GREEN, PINK, AMBER, SKY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"
@@ -66,3 +66,16 @@ def add_legend(ax: Axes, handles: Sequence[Any], names: Sequence[str], **placing
     legend = ax.legend(handles, [" "] * len(names), edgecolor="none", fontsize=FONT_SIZE, **placing)
     for text, name in zip(legend.get_texts(), names, strict=True):  # a legend would drop names that begin with _
         text.set(text=shorten(name, LEVEL_WIDTH), color=INK, **LITERAL)
+
+
+def legend_above(ax: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
+    longest = max(map(width_of, names))
+    per_line = 4 if longest <= 3 else 3 if longest <= 8 else 2 if longest <= 12 else 1
+    placing = {
+        "loc": "lower right",
+        "bbox_to_anchor": (1, 1),
+        "borderaxespad": 0,
+        "borderpad": 0.1,
+        "handlelength": 1.2,
+    }
+    add_legend(ax, handles, names, ncols=min(per_line, len(names)), columnspacing=1, handletextpad=0.4, **placing)

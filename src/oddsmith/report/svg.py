@@ -26,13 +26,19 @@ class Drawer:
         self._numbers = count()
 
     def __call__(
-        self, description: str, draw: Callable[..., Axes], *results: object, width: int = _WIDTH, height: int = _HEIGHT
+        self,
+        description: str,
+        draw: Callable[..., Axes],
+        *results: object,
+        width: int = _WIDTH,
+        height: int = _HEIGHT,
+        **options: object,
     ) -> Markup:
         settings = {"svg.fonttype": "none", "svg.hashsalt": str(next(self._numbers))}
         with style.context(["default", settings]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
             figure = Figure()
-            _fit(figure, draw(*results, ax=figure.add_subplot()), width, height)
+            _fit(figure, draw(*results, ax=figure.add_subplot(), **options), width, height)
             figure.savefig(text := io.StringIO(), format="svg", transparent=True)
         return _inline(text.getvalue(), description)
 

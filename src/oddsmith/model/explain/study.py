@@ -4,7 +4,6 @@ import numpy as np
 
 from oddsmith.data.notes import Notes
 from oddsmith.features.matrices import Scaled
-from oddsmith.model.explain.curves import effect_errors
 from oddsmith.model.explain.findings import Findings
 from oddsmith.model.explain.permutation import permutation_importances, ranked, sample_of
 from oddsmith.model.explain.shares import column_shares
@@ -16,7 +15,7 @@ _ROWS_RANKED, _TEXTS_RANKED = 4000, 500
 
 def study(problem: Problem, trained: Trained) -> Findings:
     predictor, schema = trained.predictor, problem.schema
-    posterior, estimates = trained.inferred or (None, None)
+    _, errors, estimates = trained.inferred or (None, None, None)
     lone_text = problem.rows.shape[1] == len(schema.names("text")) == 1  # there is nothing to rank it against
     if lone_text or hasattr(predictor, "neighbors"):  # and k-NN keeps its rows, so it is ranked on demand
         return Findings(estimates=estimates)
@@ -33,6 +32,6 @@ def study(problem: Problem, trained: Trained) -> Findings:
     parts = column_shares(predictor, rows)
     means = {column: shares @ part for column, part in parts.items()}
     sizes = np.sqrt([np.mean(shares @ np.square(part - means[column])) for column, part in parts.items()])
-    centres = {column: tuple(mean.tolist()) for column, mean in means.items() if column not in schema.names("text")}
-    errors = None if posterior is None else effect_errors(predictor.features, posterior)
+    texts = schema.names("text")
+    centres = {column: tuple(mean.tolist()) for column, mean in means.items() if column not in texts}
     return Findings(ranked(list(parts), sizes), centres, errors, estimates)

@@ -5,11 +5,12 @@ from typing import NamedTuple
 from oddsmith.analysis.estimates import Estimates
 from oddsmith.analysis.inference import in_own_units, tabulate
 from oddsmith.analysis.likelihood_profiles import Profiles
-from oddsmith.analysis.posterior import MOST_WEIGHTS, Posterior, measure_curvature, regression_posterior
+from oddsmith.analysis.posterior import MOST_WEIGHTS, measure_curvature, regression_posterior
 from oddsmith.core import progress
 from oddsmith.core.penalty import Penalty
 from oddsmith.core.threads import serial_blas
-from oddsmith.features.words import Words
+from oddsmith.core.types import Array
+from oddsmith.model.explain.bands import MOST_JOINT_WEIGHTS, approximate_effect_errors, effect_errors
 from oddsmith.model.problem import Problem
 from oddsmith.model.recipe.design import Encoded, Streamed
 from oddsmith.optimize.firth import Firth
@@ -17,40 +18,43 @@ from oddsmith.optimize.normal_equations import NormalEquations
 from oddsmith.optimize.solve import Fit
 from oddsmith.optimize.task import Task
 
-# Nobody asked for a penalised model's intervals, so they must add little to its training time.
-MOST_PENALISED_WEIGHTS = 1200
-
 
 class Inferred(NamedTuple):
-    posterior: Posterior  # in the model's terms
-    estimates: Estimates  # in the columns' own units
-
-    def polished(self, fit: Fit) -> Fit:
-        coefficients = self.posterior.coefficients
-        return fit._replace(weights=coefficients[:-1], intercept=coefficients[-1])
+    fit: Fit  # polished, if it is unpenalised
+    effect_errors: Array | None = None
+    estimates: Estimates | None = None  # in the columns' own units
 
 
-def infer(problem: Problem, encoded: Encoded | Streamed, penalty: Penalty, fit: Fit) -> Inferred | None:
-    """None with an L1 penalty, for a penalised model of text or of streamed rows, or where there are too many weights."""
-    features, intercept = encoded.features, not problem.options.no_intercept
-    most = MOST_WEIGHTS
-    if penalty.l2.any():
-        costly = problem.population or any(isinstance(encoder, Words) for encoder in features.encoders)
-        most = 0 if costly else MOST_PENALISED_WEIGHTS
-    if penalty.l1.any() or not 0 < fit.weights.size <= most or not fit.converged:
-        return None
-    task, profiles = encoded.task(problem), None
+def infer(problem: Problem, encoded: Encoded | Streamed, penalty: Penalty, fit: Fit, factor: float) -> Inferred:
+    """`factor` is what the fit's scores will be multiplied by. Under a penalty, streamed rows get no errors."""
+    penalised = penalty.l2.any()
+    if penalty.l1.any() or not (fit.converged and fit.weights.size) or (penalised and problem.population):
+        return Inferred(fit)
     with progress.stage("Finding standard errors"), serial_blas():
-        if problem.options.firth and isinstance(task, Task):
-            objective = Firth(task.matrix, task.targets, task.weights, problem.n_outputs, intercept)
-            profiles = Profiles(objective, objective.solve().state.point)
-            posterior = profiles.posterior(intercept)
-        elif problem.classes:
-            posterior = measure_curvature(task, penalty.l2, fit.weights, fit.intercept).posterior()
-        else:
-            equations = NormalEquations(task.shards, penalty.l2, intercept)
-            posterior = regression_posterior(equations, equations.solve(problem.options.tol))
-        own = in_own_units(posterior, *features.own_units())
-        return Inferred(
-            posterior, tabulate(own, features.names(), problem.classes, intercept=intercept, profiles=profiles)
+        if fit.weights.size <= (MOST_JOINT_WEIGHTS if penalised else MOST_WEIGHTS):
+            return _infer_jointly(problem, encoded, penalty.l2, fit, factor)
+        if not (penalised and isinstance(encoded, Encoded)):
+            return Inferred(fit)
+        errors = approximate_effect_errors(encoded.features, encoded.task(problem), penalty.l2, fit)
+        return Inferred(fit, None if errors is None else factor * errors)
+
+
+def _infer_jointly(problem: Problem, encoded: Encoded | Streamed, l2: Array, fit: Fit, factor: float) -> Inferred:
+    features, task, profiles = encoded.features, encoded.task(problem), None
+    if problem.options.firth and isinstance(task, Task):
+        objective = Firth(task.matrix, task.targets, task.weights, problem.n_outputs, task.intercept)
+        profiles = Profiles(objective, objective.solve().state.point)
+        posterior = profiles.posterior(task.intercept)
+    elif problem.classes:
+        posterior = measure_curvature(task, l2, fit.weights, fit.intercept).posterior()
+    else:
+        equations = NormalEquations(task.shards, l2, task.intercept)
+        posterior = regression_posterior(equations, equations.solve(problem.options.tol))
+    fit = fit._replace(weights=posterior.coefficients[:-1], intercept=posterior.coefficients[-1])
+    if factor != 1:  # the deviance is that of the scores before they are scaled
+        posterior = posterior._replace(
+            coefficients=factor * posterior.coefficients, root=factor * posterior.root, statistics={}
         )
+    own = in_own_units(posterior, *features.own_units())
+    estimates = tabulate(own, features.names(), problem.classes, intercept=task.intercept, profiles=profiles)
+    return Inferred(fit, effect_errors(features, posterior), estimates)

@@ -1,5 +1,6 @@
 """Explain a model as a whole."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from oddsmith.analysis.estimates import METHODS
 from oddsmith.analysis.explanation import Explanation, Importance
 from oddsmith.data.notes import Notes
+from oddsmith.data.schema import Schema
 from oddsmith.model.explain.curves import effect_curves
 from oddsmith.model.explain.permutation import permutation_importances
 from oddsmith.model.explain.weights import Weights
@@ -15,6 +17,7 @@ from oddsmith.model.problem import inputs_of
 from oddsmith.model.recipe.predictor import LinearPredictor
 
 _BY_PART = "the standard deviation of their part of the score"
+_ROUGH_BANDS = "95% bands from the Laplace approximation, with rare words, levels and pairs taken as independent."
 _BY_PERMUTATION = "how far the score moves when they are shuffled"
 
 
@@ -51,6 +54,7 @@ def _explain_linear(model: Model, predictor: LinearPredictor) -> Explanation:
     findings, classes = model.summary.findings, model.schema.label.classes
     weights, estimates = Weights(predictor, model.schema), findings.estimates
     terms, strongest = tuple(estimates or weights.terms()), weights.strongest()
+    intervals = METHODS[estimates.method] if estimates else None if findings.effect_errors is None else _ROUGH_BANDS
     return Explanation(
         outputs=outputs_of(model),
         columns=_ranking(findings.importances),
@@ -60,7 +64,14 @@ def _explain_linear(model: Model, predictor: LinearPredictor) -> Explanation:
         strongest=tuple(term for term in terms if term.term in strongest),
         effects=effect_curves(predictor, findings),
         phrases=tuple(weights.phrases),
-        intervals=METHODS[estimates.method] if estimates else None,
+        intervals=intervals,
         statistics=estimates.fit if estimates else {},
-        notes=estimates.notes if estimates else (),
+        notes=(*(estimates.notes if estimates else ()), *(_caveats(model.schema) if intervals else ())),
     )
+
+
+def _caveats(schema: Schema) -> Iterator[str]:
+    if schema.weight:
+        yield f"Intervals take {schema.weight.name!r} as a count of identical rows, and do not suit sampling weights."
+    if schema.group:
+        yield f"Intervals take rows as independent, and are too narrow if those of one {schema.group.name!r} are alike."

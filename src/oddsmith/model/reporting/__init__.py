@@ -31,5 +31,8 @@ def gather(model: Model, data: Any = None, **options: Any) -> Contents:
         with progress.stage("Testing"):
             trial = examine(model, data, **options)
         tell(trial.notes)
-    label = model.schema.label
-    return Contents(label.name, label.classes, model.summary, describe_columns(model), model.explain(), trial)
+    label, indices = model.schema.label, model.schema.indices
+    n_columns = sum(column.kind != "ignored" for column in model.schema.columns) if indices is None else len(indices)
+    return Contents(
+        label.name, label.classes, model.summary, n_columns, describe_columns(model), model.explain(), trial
+    )

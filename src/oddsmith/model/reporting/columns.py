@@ -32,9 +32,9 @@ def describe_columns(model: Model) -> list[ColumnLine]:
 
 def _commonest(names: list[str], shares: Array) -> str:
     top = np.argsort(-shares, kind="stable")[:_NAMED_LEVELS]
-    listed = ", ".join(f"{formats.shorten(names[at], _LEVEL_WIDTH)} {formats.rough_share(shares[at])}" for at in top)
+    listed = ", ".join(f"{formats.shorten(names[at], _LEVEL_WIDTH)} ({formats.rough_share(shares[at])})" for at in top)
     rest = 1 - shares[top].sum()
-    return f"{listed}, others {formats.rough_share(rest)}" if rest > 1e-9 else listed
+    return f"{listed}, others ({formats.rough_share(rest)})" if rest > 1e-9 else listed
 
 
 def _describe(column: Column, profile: Profile | None) -> str:

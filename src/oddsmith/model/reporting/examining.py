@@ -16,9 +16,7 @@ from oddsmith.model.reporting.columns import bin_names
 from oddsmith.model.reporting.mistakes import WorstRows
 from oddsmith.report.contents import Drift, Trial
 
-_SAME_ROWS = (
-    "These are the training rows, so the scores shown are those of validation. Give new rows to test the model."
-)
+_SAME_ROWS = "These are the training rows, so no score is taken from them. Give new rows to test the model."
 
 
 def examine(model: Model, data: Any, *, cost: Any = None, **reading: Any) -> Trial:
@@ -38,7 +36,7 @@ def examine(model: Model, data: Any, *, cost: Any = None, **reading: Any) -> Tri
     if any(not len(model.classes) or (part.targets >= 0).any() for part in parts):
         evaluation = evaluate(Outcomes.join(parts), summary.base_rates, costs)
     else:
-        notes.add("The data has no labels that the model knows, so the scores shown are those of validation")
+        notes.add("The data has no labels that the model knows, so no score is taken from it")
     first, *others = sources
     return Trial(
         source=f"{first} and {len(others):,} more" if others else first,
