@@ -218,3 +218,20 @@ def test_a_jagged_column_leaves_a_smooth_one_smooth():
 def test_with_no_terms_the_model_gives_the_base_rate():
     frame = pl.DataFrame({"c": ["a"] * 8, "label": [0, 0, 0, 1] * 2})
     assert chance(oddsmith.train(frame, category="c", C=math.inf), frame) == pytest.approx(np.full(8, 0.25))
+
+
+def test_a_large_text_model_keeps_float32_weights_and_the_same_predictions(monkeypatch, tmp_path):
+    training, rows = reviews(0, 400)[0], reviews(1, 100)[0]
+    exact = oddsmith.train(training, text=["title", "body"])
+    monkeypatch.setattr("oddsmith.model.recipe.linear.MANY_WEIGHTS", 0)
+    oddsmith.train(training, text=["title", "body"]).save(tmp_path / "m.odds")
+    rounded = oddsmith.load(tmp_path / "m.odds")
+    assert (exact.predictor.weights.dtype, rounded.predictor.weights.dtype) == (np.float64, np.float32)
+    assert chance(rounded, rows) == pytest.approx(chance(exact, rows), abs=1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"ngrams": 1}, {"ngrams": 1, "C": 1}, {"plain": True}])
+def test_an_empty_text_column_changes_nothing(options):
+    frame = synthetic(0, 200)[0].select("b", "shop", "label", blank=pl.lit(""))
+    model = oddsmith.train(frame, text="blank", **options)
+    assert chance(model, frame.with_columns(blank=pl.lit("new words"))) == pytest.approx(chance(model, frame))
