@@ -26,6 +26,7 @@ from oddsmith.optimize.solve import Fit
 
 # Part of the rows can be separable where the whole is not, so an unpenalised model is validated at these values of C.
 ALMOST_UNPENALISED, LIKE_FIRTH = 1e5, 10.0
+MANY_WEIGHTS = 1 << 19  # a text model with more keeps them in float32, as its rows are, which halves its size
 
 
 def train(problem: Problem) -> Trained:
@@ -61,11 +62,14 @@ def train(problem: Problem) -> Trained:
             encoded, penalty, fit = _fit(design, strengths, choice)
 
     features, factor = encoded.features, choice.trial.factor
-    if inferred := infer(problem, encoded, penalty, fit) if factor == 1 else None:
-        fit = inferred.polished(fit)
+    inferred = infer(problem, encoded, penalty, fit, factor)
+    fit = inferred.fit
     settings = _settings({group: getattr(strengths, group) for group in groups_of(features)}, choice, fit)
-    fitting = Fitting(_method(problem), settings, None if options.firth else fit.gap, fit.converged, _curve(choice))
-    predictor = LinearPredictor(features, factor * fit.weights, factor * fit.intercept)
+    fitting = Fitting(
+        _method(problem), settings, None if options.firth else fit.gap, fit.converged, _curve(choice, fit)
+    )
+    precision = np.float32 if design.corpora and fit.weights.size > MANY_WEIGHTS else np.float64
+    predictor = LinearPredictor(features, (factor * fit.weights).astype(precision, copy=False), factor * fit.intercept)
     return Trained(predictor, choice.trial.held_out, tuned, fitting, tuple(_notes(problem, fit, plain)), inferred)
 
 
@@ -112,11 +116,11 @@ def _settings(strengths: dict[str, float], choice: Choice, fit: Fit) -> dict[str
     return settings
 
 
-def _curve(choice: Choice) -> Curve | None:
-    if not choice.losses:
-        return None
-    losses: Array = np.array(choice.losses)
-    return Curve("trial", "validation loss", np.arange(1.0, len(losses) + 1), losses)
+def _curve(choice: Choice, fit: Fit) -> Curve | None:
+    """That of the tuning or, if there was none, of the last fit."""
+    names = ("trial", "validation loss") if choice.losses else ("step", "objective")
+    losses: Array = np.array(choice.losses or fit.curve)
+    return Curve(*names, np.arange(1.0, len(losses) + 1), losses) if len(losses) > 1 else None
 
 
 def _notes(problem: Problem, fit: Fit, plain: bool) -> list[str]:
