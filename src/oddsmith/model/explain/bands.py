@@ -19,6 +19,7 @@ from oddsmith.optimize.task import Task
 
 # Nobody asked for a penalised model's intervals, so they must add little to its training time.
 MOST_JOINT_WEIGHTS = 1200
+_MOST_CLASSES = 10  # each pair of them takes a pass, and more would leave each too few joint terms
 _HELD_STILL = 1e30  # a penalty
 
 
@@ -32,11 +33,11 @@ def approximate_effect_errors(features: Features, task: Task, l2: Array, fit: Fi
     """Like `effect_errors`, from the covariance of the numbers' terms and of the others that the rows say most about.
 
     The rest are rare words, levels and pairs, which few rows share. So they are taken as noise in each row's score.
-    None if the numbers alone have too many weights.
+    None if there are many classes, or the numbers alone have too many weights.
     """
     own, matrix, room = list(effects(features)), task.matrix, MOST_JOINT_WEIGHTS // task.n_outputs
     of_numbers = [term for effect in own if not isinstance(effect.points, tuple) for term in effect.terms]
-    if not own or len(of_numbers) > room:
+    if not own or len(of_numbers) > room or task.n_outputs > _MOST_CLASSES:
         return None
     basis = sparse.eye_array(matrix.n_terms, format="csr") if matrix.basis is None else matrix.basis
     bends = curvature.curvatures(task.loss, matrix.product(fit.weights) + fit.intercept, task.targets)
