@@ -30,6 +30,7 @@ from oddsmith.data.terminal import counted
 _MISTAKEN = (b"x", b"(", b"\x1f", b"\xef")  # Polars takes some such starts for compressed data, or a byte-order mark
 _LARGE_BYTES = 1 << 20
 _TRIES = 3
+_FILL_SHORT_ROWS: dict[str, Any] = {} if pl.__version__.startswith("1.") else {"missing_columns": "insert"}
 
 
 def split_cells(block: Records, separator: str, width: int, numbers: Collection[int] = ()) -> pl.DataFrame:
@@ -43,7 +44,7 @@ def split_cells(block: Records, separator: str, width: int, numbers: Collection[
         quote_char='"' if len(block.quotes) else None,
         schema={str(place): pl.Float64 if place in numbers else pl.String for place in range(width)},
         null_values=dict.fromkeys(map(str, numbers), "NA") or None,
-        missing_columns="insert",
+        **_FILL_SHORT_ROWS,
     )
 
 

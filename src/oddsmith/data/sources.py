@@ -16,6 +16,7 @@ from oddsmith.core.errors import DataError
 from oddsmith.data.delimited import opening_lines, read_delimited
 from oddsmith.data.excel import read_excel
 from oddsmith.data.files import STANDARD_INPUT, matching
+from oddsmith.data.forks import require_live_polars
 from oddsmith.data.formats import binary_format, named_format, text_format
 from oddsmith.data.frames import as_frame, from_frame
 from oddsmith.data.furniture import without_footer
@@ -30,6 +31,7 @@ from oddsmith.data.streams import Lines, Stream, Turns, line_blocks
 from oddsmith.data.table import Table, concatenate
 from oddsmith.data.terminal import listed
 from oddsmith.data.texts import read_fasttext, read_folder, visible
+from oddsmith.data.words import FEW_ROWS
 
 BATCH_BYTES = 4 * 2**20
 
@@ -165,6 +167,8 @@ def batches(
     expected = schema.expected if schema else Expected((label,) if label else ())
     expected = replace(expected, numbers=numbers)
     frame = as_frame({expected.text: source} if _are_texts(source, expected) else source, expected)
+    if frame is None or schema is None or frame.height > FEW_ROWS:  # a few rows are scored without Polars' threads
+        require_live_polars()
     if frame is not None:
         if frame.is_empty():
             raise DataError("The data has no rows. Pass at least one.")

@@ -1,0 +1,27 @@
+"""Polars' threads do not survive a fork. If the parent had started them, a child's next query waits for ever."""
+
+import os
+import threading
+
+import polars as pl
+
+from oddsmith.core.errors import OddsmithError
+
+_PATIENCE_SECONDS = 10
+_trusted_process = os.getpid()
+
+
+def require_live_polars() -> None:
+    """Polars cannot be asked whether its threads are there, so a forked child tries one small query on the side."""
+    global _trusted_process
+    if os.getpid() == _trusted_process:
+        return
+    trial = threading.Thread(target=pl.Series([2, 1]).arg_sort, daemon=True)
+    trial.start()
+    trial.join(_PATIENCE_SECONDS)
+    if trial.is_alive():
+        raise OddsmithError(
+            "This process was forked from one that had used Polars, which cannot work after that. "
+            "Start workers with joblib, or with multiprocessing.get_context('spawn')."
+        )
+    _trusted_process = os.getpid()
