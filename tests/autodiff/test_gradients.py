@@ -1,6 +1,9 @@
+import operator
+
 import autograd
 import autograd.numpy as anp
 import numpy as np
+import pandas as pd
 import pytest
 from autograd.scipy.special import expit, logsumexp
 from scipy import sparse
@@ -195,3 +198,29 @@ def test_python_branches_follow_the_values():
 def test_a_mismatch_names_the_operation_and_the_shapes(function, message):
     with pytest.raises(DataError, match=message):
         ad.grad(function)(np.ones((2, 3)))
+
+
+def test_frames_and_series_are_constants_like_any_array():
+    rows, targets, at = np.arange(6.0).reshape(3, 2), np.array([1.0, 0, 2]), np.array([0.5, -1])
+    frame, series = pd.DataFrame(rows, index=[7, 8, 9]), pd.Series(targets)
+    gradient = ad.grad(lambda w: ad.sum((series - w @ frame.T) * (w @ frame.T - series)))(at)
+    np.testing.assert_allclose(gradient, 2 * (targets - rows @ at) @ rows)
+
+
+def test_an_array_on_the_left_of_an_operator():
+    at, limits = np.array([1.0, 2, 3]), np.full(3, 2.0)
+    for compare in (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne):
+        assert (ad.grad(lambda x, test: ad.sum(test(limits, x) * +x))(at, compare) == compare(limits, at)).all()
+
+
+@pytest.mark.parametrize(
+    ("function", "remedy"),
+    [
+        (np.exp, "functions of oddsmith.autodiff"),
+        (np.ones((2, 2)).dot, "Use @"),
+        (lambda x: operator.iadd(np.zeros(2), x), "Write a = a"),
+    ],
+)
+def test_what_numpy_cannot_do_with_a_node_is_explained(function, remedy):
+    with pytest.raises(TypeError, match=remedy):
+        ad.grad(lambda x: function(x).sum().sum())(np.ones(2))

@@ -51,11 +51,26 @@ def recording(tape: Tape) -> Iterator[Tape]:
         current_tape.reset(token)
 
 
+def _no_derivative(what: str) -> TypeError:
+    return TypeError(
+        f"{what} has no derivative here. Use @ and the functions of oddsmith.autodiff, or autodiff.primitive."
+    )
+
+
+class _Boxed:
+    """What NumPy is given for a node. `array.dot(node)` would otherwise multiply each element by the whole node."""
+
+    def __mul__(self, other: Any) -> Any:
+        raise _no_derivative("This kind of product")
+
+    __rmul__ = __mul__
+
+
 class Node:
     """An array, with the operation and arguments that it came from."""
 
     __slots__ = ("arguments", "operation", "value")
-    __array_ufunc__ = None  # makes `array + node` come here
+    __pandas_priority__ = 10_000  # makes `series + node` come here
 
     def __init__(self, value: Any, operation: Operation | None = None, arguments: tuple[Value, ...] = ()) -> None:
         self.value, self.operation, self.arguments = value, operation, arguments
@@ -78,16 +93,19 @@ class Node:
         return bool(self.value)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        """An opaque box. SciPy then hands `sparse @ node` over, and no conversion can quietly drop a gradient."""
-        box = np.empty((), object)
-        box[()] = self
-        return box
+        """An empty box. SciPy then hands `sparse @ node` over, and no conversion can quietly drop a gradient."""
+        return np.array(_Boxed(), object)
 
     def __array_function__(self, function: Function, *_: Any) -> Any:
-        raise TypeError(
-            f"numpy.{function.__name__} has no derivative here. "
-            "Use the functions of oddsmith.autodiff, or add it with autodiff.primitive."
-        )
+        raise _no_derivative(f"numpy.{function.__name__}")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *arguments: Value, **options: Any) -> Value:
+        """`array + node` comes here."""
+        if "out" in options:
+            raise TypeError("An array cannot take a node's value in place. Write a = a + node, not a += node.")
+        if method != "__call__" or options or ufunc not in _OPERATORS:
+            raise _no_derivative(f"numpy.{ufunc.__name__}")
+        return _OPERATORS[ufunc](*arguments)
 
     def __len__(self) -> int:
         return len(self.value)
@@ -111,6 +129,7 @@ class Node:
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Value: return sum(self, axis, keepdims)
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Value: return mean(self, axis, keepdims)
     def __neg__(self) -> Value: return _negative(self)
+    def __pos__(self) -> Value: return self
     def __abs__(self) -> Value: return _absolute(self)
     def __add__(self, other: Value) -> Value: return _add(self, other)
     def __radd__(self, other: Value) -> Value: return _add(other, self)
@@ -148,6 +167,8 @@ def define(forward: Function, *derivatives: Function | None, name: str = "", int
         for argument in arguments:
             if type(argument) is Node:
                 argument, recorded = argument.value, True
+            elif hasattr(argument, "iloc"):  # pandas would align by label, and index differently
+                return apply(*(np.asarray(each) if each is argument else each for each in arguments))
             values.append(argument)
         try:
             result = forward(*values)
@@ -227,6 +248,22 @@ def matmul(a: Value, b: Value) -> Value:
     if is_sparse(a):
         return _sparse_product(a, b)
     return _sparse_product(b.T, a.T).T if is_sparse(b) else _dense_product(_operand(a), _operand(b))
+
+
+_OPERATORS: dict[np.ufunc, Function] = {
+    np.add: _add,
+    np.subtract: _subtract,
+    np.multiply: _multiply,
+    np.divide: _divide,
+    np.power: _power,
+    np.matmul: matmul,
+    np.less: _less,
+    np.less_equal: _less_equal,
+    np.greater: lambda a, b: _less(b, a),
+    np.greater_equal: lambda a, b: _less_equal(b, a),
+    np.equal: _equal,
+    np.not_equal: _not_equal,
+}
 
 
 def _scatter(g: Array, shape: tuple[int, ...], *key: Any) -> Array:
