@@ -207,3 +207,35 @@ def test_an_epoch_runs_over_shards():
     descent = Descent(Network.random(2, (), np.zeros(1), "relu", np.float64, 0), settings)
     list(islice(descent.epochs(shards, 1.0), 120))
     np.testing.assert_allclose(descent.network.weights[0][:, 0], [1.308398, 0.991504], atol=2e-3)
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.float32, sparse.csr_array])
+def test_columns_in_wild_units_are_learnt_and_the_weights_are_in_those_units(form):
+    raw = X * [1e6, 300] + (0 if form is sparse.csr_array else [0, 2000])
+    targets = X[:, 0] * X[:, 1]
+    model = MLPRegressor(learning_rate_init=0.01).fit(form(raw), targets)
+    (first, last), (early, late) = model.coefs_, model.intercepts_
+    by_hand = np.maximum(raw @ first + early, 0) @ last + late
+    assert np.abs(by_hand[:, 0] - targets).max() < 0.1
+    model.set_params(solver="sgd", learning_rate_init=1e-9).partial_fit(form(raw), targets)  # a new run, from there
+    np.testing.assert_allclose(model.predict(raw), by_hand[:, 0], atol=1e-4)
+
+
+def test_a_run_on_wild_columns_resumes_exactly():
+    raw, stepwise = X * 1000 + 1.7e9, MLPClassifier()
+    for _ in range(5):
+        stepwise.partial_fit(raw, y, classes=[False, True])
+    assert (stepwise.coefs_[0] == MLPClassifier(max_iter=5).fit(raw, y).coefs_[0]).all()
+
+
+def test_a_fit_far_worse_than_a_constant_is_not_called_converged():
+    with pytest.warns(ConvergenceWarning, match="scale the columns"):
+        model = MLPRegressor((), learning_rate_init=0.05, max_iter=1000).fit(X + 1.7e9, X[:, 0])
+    assert model.score(X + 1.7e9, X[:, 0]) < -1 and model.diagnosis_ != "converged"
+
+
+def test_a_stream_of_single_rows_is_not_taken_for_divergence():
+    model, targets = MLPRegressor(), 20 * X[:, 0]
+    for row in np.tile(k, 5):
+        model.partial_fit(X[[row]], targets[[row]])
+    assert model.score(X, targets) > 0.1

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from scipy import sparse
 from scipy.special import expit, softmax
+from sklearn.datasets import load_digits
 from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import oddsmith
 from oddsmith import (
     ConvergenceWarning,
     DataError,
@@ -348,3 +350,35 @@ def test_an_epoch_can_run_over_many_shards():
         run = Run(Settings(MeanObjective(Logistic(), 1, 1e-4, 0.0), Rule.of("plain"), batch_size), shards)
         result = minimise(run.epochs(shards, None, 5), tol=0, max_iter=30)
         assert result.state.value == pytest.approx(best, rel=tolerance)
+
+
+@pytest.mark.parametrize("solver", ["sgd", "momentum"])
+def test_nearly_separable_rows_reach_the_optimum_or_say_that_they_have_not(solver):
+    rows, labels = load_digits(return_X_y=True)
+    least = oddsmith.LogisticRegression(C=1e4 / len(labels)).fit(rows, labels).objective_ / len(labels)  # certified
+    assert SGDClassifier(solver=solver, tol=None).fit(rows, labels).loss_curve_[-1] < 1.1 * least
+    with pytest.warns(ConvergenceWarning, match="too slow"):
+        assert SGDClassifier(solver=solver, max_iter=100).fit(rows, labels).loss_curve_[-1] > 1.3 * least
+
+
+@pytest.mark.filterwarnings("error")
+def test_columns_that_teach_nothing_give_the_mean_and_no_warning():
+    targets = np.sin(np.arange(300))
+    model = SGDRegressor().fit(np.full((300, 2), 3.0), targets)
+    assert model.predict([[3, 3]]) == pytest.approx(targets.mean())
+
+
+def test_single_steps_on_a_few_rows_do_not_stop_at_a_chance_lull():
+    rows, labels = [[1e4]] * 4 + [[2e4]] * 4, [1, 0, 0, 0, 1, 1, 1, 0]
+    for seed in range(12):
+        model = SGDClassifier(batch_size=1, random_state=seed).fit(rows, labels)
+        assert model.loss_curve_[-1] == pytest.approx(0.562335, rel=3e-3) and model.diagnosis_ == "converged"
+
+
+def test_adam_keeps_up_with_plain_steps_on_rare_columns():
+    random = np.random.default_rng(0)
+    words = random.zipf(1.3, (4000, 30)) % 50_000
+    rows = sparse.csr_array((np.full(words.size, 0.1), words.ravel(), np.arange(0, words.size + 1, 30)))
+    labels = rows @ random.standard_normal(rows.shape[1]) * 5 + random.logistic(size=4000) > 0
+    plain, adam = (SGDClassifier(solver=name, max_iter=5, tol=None).fit(rows, labels) for name in ("sgd", "adam"))
+    assert adam.loss_curve_[-1] < 1.02 * plain.loss_curve_[-1]

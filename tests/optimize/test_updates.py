@@ -83,6 +83,7 @@ EPOCHS = np.arange(30)
         (np.zeros(5), "converged"),
         (0.3 + 0.4 * 0.97**EPOCHS, "too slow"),
         (0.7 - 1e-9 * EPOCHS, "too slow"),
+        (0.003 + 2.3 / (1 + np.arange(500)), "too slow"),
         (0.4 + 0.3 * 0.5**EPOCHS + 0.05 * (EPOCHS % 2), "oscillating"),
         (np.r_[0.7, np.tile([5.0, 3.0], 9)], "oscillating"),
         (0.7 * 1.1**EPOCHS, "diverging"),

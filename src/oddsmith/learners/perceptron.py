@@ -7,6 +7,7 @@ from oddsmith.core.errors import DataError, OptionError
 from oddsmith.core.shards import Shard
 from oddsmith.learners.linear import all_finite
 from oddsmith.learners.streams import StreamClassifier
+from oddsmith.optimize.descent.objective import Coefficients
 from oddsmith.optimize.descent.perceptron import PerceptronRun
 from oddsmith.optimize.driver import minimise
 from oddsmith.optimize.schedules import draw_seed
@@ -32,6 +33,8 @@ class Perceptron(StreamClassifier):
     mistakes_ : their count in each epoch.
     """
 
+    _published: Coefficients
+
     def __init__(
         self,
         *,
@@ -52,12 +55,12 @@ class Perceptron(StreamClassifier):
         self.warm_start, self.random_state = warm_start, random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        resume = self.warm_start and hasattr(self, "_run")
+        resume = self.warm_start and self._has_run
         return self._learn([self._all_rows(X, y, sample_weight, resume)], self._n_outputs, resume, self.max_iter)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """One epoch on these rows. The first call must list all the `classes`."""
-        resume = hasattr(self, "_run")
+        resume = self._has_run
         return self._learn([self._chunk(X, y, classes, sample_weight, resume)], self._n_outputs, resume, 1)
 
     def fit_shards(self, shards: Sequence[Shard], n_outputs: int) -> Self:
@@ -73,15 +76,18 @@ class Perceptron(StreamClassifier):
             self._run = PerceptronRun(n_outputs, shards[0].matrix.n_terms, seed=draw_seed(self.random_state), **shape)
         elif shape != {"average": self._run.average, "intercept": self._run.intercept}:
             raise OptionError("average and fit_intercept cannot change while a run goes on. Call fit to start again.")
+        elif self._has_run and (edited := self._edits(self._published)):
+            self._run.move_to(edited)
         patience = self.n_iter_no_change or max(5, _PATIENCE_ROWS // sum(len(shard.targets) for shard in shards))
         sampling = "shuffle" if self.shuffle else "sequential"
         epochs = self._run.epochs(shards, float(self.eta0), sampling, self.tol, patience)
         self.n_iter_ = minimise(epochs, tol=0, max_iter=max_iter, unit="epoch").n_iter
         self.mistakes_, self.t_ = self._run.mistakes, self._run.rows_seen
         self.separated_ = self.mistakes_[-1] == 0
-        self.coef_, self.intercept_ = self._run.coefficients(shards)
-        if not all_finite(self.coef_):
+        self._published = self._run.coefficients(shards)
+        if not all_finite(self._published.weights):
             raise DataError("The perceptron's weights overflowed. Divide X, or eta0, by a constant.")
+        self.coef_, self.intercept_ = self._published.shifted(0.0)
         return self
 
     def _check_settings(self) -> None:

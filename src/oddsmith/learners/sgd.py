@@ -8,14 +8,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from oddsmith.core.errors import ConvergenceWarning, OptionError
+from oddsmith.core.errors import ConvergenceWarning, OptionError, not_fitted
 from oddsmith.core.inputs import as_measurements, as_weights
 from oddsmith.core.losses import Hinge, Logistic, Loss, Softmax, Squared, SquaredSigmoid, probabilities
 from oddsmith.core.shards import Shard
 from oddsmith.core.threads import serial_blas
 from oddsmith.core.types import Array
-from oddsmith.learners.linear import LinearModel, LinearRegressor
-from oddsmith.learners.streams import StreamClassifier, shard_of
+from oddsmith.learners.linear import LinearRegressor
+from oddsmith.learners.streams import StreamClassifier, StreamModel, shard_of
 from oddsmith.optimize.curves import Diagnosis
 from oddsmith.optimize.descent.objective import Coefficients, MeanObjective
 from oddsmith.optimize.descent.rates import RateSearch
@@ -30,13 +30,13 @@ _RULES = {"sgd": "plain", "momentum": "momentum", "nesterov": "nesterov", "adam"
 _NOISY_TOL, _EXACT_TOL = 1e-4, 1e-14
 _LARGEST = 1e100
 _ADVICE = {
-    "too slow": "Raise max_iter or the rate",
+    "too slow": "Raise max_iter or the rate, or lower tol",
     "oscillating": "Lower the rate, or choose a falling learning_rate",
     "diverging": "Lower the rate",
 }
 
 
-class _Descent(LinearModel):
+class _Descent(StreamModel):
     """Minimises the weighted mean loss plus `alpha` times the penalty.
 
     Parameters
@@ -53,7 +53,8 @@ class _Descent(LinearModel):
         late steps, and applies if the rate is searched for and the steps are noisy.
     shuffle, replace : a fresh order in each epoch, or rows drawn with replacement.
     max_iter, tol, n_iter_no_change : stop at `max_iter` epochs, or once `n_iter_no_change` of them have lowered the
-        objective by no more than the share `tol`. "auto" is 1e-4 for noisy steps and 1e-14 for exact ones.
+        objective by no more than the share `tol`. "auto" is 1e-14 for exact steps. For noisy ones it is 1e-4, and
+        at a searched rate it waits for at least 300 steps.
     warm_start : `fit` resumes the last run.
 
     Attributes
@@ -100,40 +101,51 @@ class _Descent(LinearModel):
 
     @property
     def diagnosis_(self) -> Diagnosis:
+        if not hasattr(self, "_run"):
+            raise not_fitted(self)
         return self._run.diagnosis()
 
     def fit_shards(self, shards: Sequence[Shard], n_outputs: int) -> Self:
         """Fit to rows that are checked and encoded already. An unfinished run goes on for its remaining epochs."""
         done = len(self._run.curve) - 1 if (resume := hasattr(self, "_run")) else 0
-        self._adopt(self._learn(shards, n_outputs, resume, self.max_iter - done))
-        self.n_iter_ += done
+        self._learn(shards, n_outputs, resume, self.max_iter - done).n_iter_ += done
         return self
 
-    def _adopt(self, result: Coefficients) -> Self:
+    def _publish(self, result: Coefficients) -> None:
         self.coef_, self.intercept_ = result.weights[0], result.intercept
-        return self
 
-    def _fit(self, shards: Sequence[Shard], n_outputs: int, resume: bool) -> Coefficients:
-        result = self._learn(shards, n_outputs, resume, self.max_iter)
+    @property
+    def _threshold(self) -> float:
+        """What the run's scores must reach for the public ones to reach 0."""
+        return 0.0
+
+    def _fit(self, shards: Sequence[Shard], n_outputs: int, resume: bool) -> Self:
+        self._learn(shards, n_outputs, resume, self.max_iter)
         if self.tol is not None and (diagnosis := self.diagnosis_) != "converged":
             message = f"After {self.n_iter_} epochs at a rate of {self.eta0_:g}, the descent is {diagnosis}."
             warnings.warn(f"{message} {_ADVICE[diagnosis]}.", ConvergenceWarning, stacklevel=3)
-        return result
+        return self
 
-    def _learn(self, shards: Sequence[Shard], n_outputs: int, resume: bool, max_iter: int) -> Coefficients:
+    def _learn(self, shards: Sequence[Shard], n_outputs: int, resume: bool, max_iter: int) -> Self:
         """A run whose settings have been changed starts afresh from the weights that it had reached."""
         settings = self._settings(n_outputs)
+        if self._has_run and (edited := self._edits(self._run.coefficients.shifted(-self._threshold))):
+            self._run.move_to(edited.shifted(self._threshold))
         with serial_blas():
             if resume and settings.continues(self._run.settings):
                 self._run.meet(shards)
             else:
                 self._run: Run = Run(settings, shards, self._run.coefficients if resume else None)
             run = self._run
-            tol: Any = (_NOISY_TOL if run.is_noisy else _EXACT_TOL) if self.tol == "auto" else self.tol
-            epochs = run.epochs(shards, tol, self.n_iter_no_change)
+            tol: Any = self.tol
+            patience = self.n_iter_no_change
+            if tol == "auto":
+                tol, patience = _NOISY_TOL if run.is_noisy else _EXACT_TOL, max(patience, run.settling_epochs)
+            epochs = run.epochs(shards, tol, patience)
             self.n_iter_ = minimise(epochs, tol=0, max_iter=max_iter, unit="epoch").n_iter
         self.t_, self.eta0_, self.rate_search_, self.loss_curve_ = run.steps, run.rate, run.search, run.curve
-        return Coefficients(run.coefficients.weights.copy(), run.coefficients.intercept.copy())
+        self._publish(run.coefficients.shifted(-self._threshold))
+        return self
 
     def _settings(self, n_outputs: int) -> Settings:
         self._check_ranges()
@@ -203,20 +215,20 @@ class SGDRegressor(_Descent, LinearRegressor):
     _LOSSES: ClassVar[Mapping[str, Loss]] = {"squared_error": Squared()}
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        resume = self.warm_start and hasattr(self, "_run")
-        return self._adopt(self._fit([self._rows(X, y, sample_weight, resume)], 1, resume))
+        resume = self.warm_start and self._has_run
+        return self._fit([self._rows(X, y, sample_weight, resume)], 1, resume)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """One more epoch, on these rows."""
-        resume = hasattr(self, "_run")
-        return self._adopt(self._learn([self._rows(X, y, sample_weight, resume)], 1, resume, 1))
+        resume = self._has_run
+        return self._learn([self._rows(X, y, sample_weight, resume)], 1, resume, 1)
 
     def search_rate(self, X: Any, y: Any, sample_weight: Any = None) -> RateSearch:
         """The search that `fit` makes if `eta0` is None, without the fit."""
         return self._search_rate(copy(self)._rows(X, y, sample_weight, resume=False), 1)
 
     def _rows(self, X: Any, y: Any, sample_weight: Any, resume: bool) -> Shard:
-        X = self._fitted_matrix(X) if resume else self._training_matrix(X)
+        X = self._matrix(X, resume)
         return shard_of(X, as_measurements(y, X.shape[0]), as_weights(sample_weight, X.shape[0]))
 
 
@@ -264,15 +276,15 @@ class SGDClassifier(_Descent, StreamClassifier):
         self.class_weight = class_weight
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        resume = self.warm_start and hasattr(self, "_run")
+        resume = self.warm_start and self._has_run
         shard = self._all_rows(X, y, sample_weight, resume)
-        return self._adopt(self._fit([shard], self._n_outputs, resume))
+        return self._fit([shard], self._n_outputs, resume)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """One more epoch, on these rows. The first call must list all the `classes`."""
-        resume = hasattr(self, "_run")
+        resume = self._has_run
         shard = self._chunk(X, y, classes, sample_weight, resume)
-        return self._adopt(self._learn([shard], self._n_outputs, resume, 1))
+        return self._learn([shard], self._n_outputs, resume, 1)
 
     def search_rate(self, X: Any, y: Any, sample_weight: Any = None) -> RateSearch:
         """The search that `fit` makes if `eta0` is None, without the fit."""
@@ -298,7 +310,10 @@ class SGDClassifier(_Descent, StreamClassifier):
             scores = -np.logaddexp(0, -scores)  # each class's sigmoid, as a share of their sum
         return probabilities(scores)
 
-    def _adopt(self, result: Coefficients) -> Self:
+    def _publish(self, result: Coefficients) -> None:
+        self.coef_, self.intercept_ = result
+
+    @property
+    def _threshold(self) -> float:
         """Squared error fits 0 and 1, so its threshold of ½ is moved into the intercept."""
-        self.coef_, self.intercept_ = result.weights, result.intercept - (self.loss == "squared_error") / 2
-        return self
+        return isinstance(self._run.settings.objective.loss, Squared) / 2

@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from oddsmith.core.errors import DataError, OptionError
+from oddsmith.core.errors import DataError, not_fitted
 from oddsmith.core.inputs import as_classes, as_weights, require_two_classes, weigh_classes
 from oddsmith.core.matrix import Matrix
 from oddsmith.core.shards import Shard
 from oddsmith.core.types import CSR, Array
-from oddsmith.learners.linear import LinearClassifier
+from oddsmith.learners.linear import LinearClassifier, LinearModel
+from oddsmith.learners.resuming import codes_among, forget, stream_classes
+from oddsmith.optimize.descent.objective import Coefficients
 
 
 def shard_of(X: Array | CSR, targets: Array, weights: Array) -> Shard:
@@ -21,7 +23,34 @@ def shard_of(X: Array | CSR, targets: Array, weights: Array) -> Shard:
     return Shard(Matrix.of(X), targets.astype(np.float64, copy=False), weights)
 
 
-class StreamClassifier(LinearClassifier):
+class StreamModel(LinearModel):
+    @property
+    def _has_run(self) -> bool:
+        return hasattr(self, "_run") and hasattr(self, "coef_")
+
+    def _scores(self, X: Any) -> Array:
+        if not hasattr(self, "coef_"):
+            raise not_fitted(self)
+        return super()._scores(X)
+
+    def _matrix(self, X: Any, resume: bool) -> Array | CSR:
+        if resume:
+            return self._fitted_matrix(X)
+        forget(self)
+        return self._training_matrix(X)
+
+    def _edits(self, published: Coefficients) -> Coefficients | None:
+        """`coef_` and `intercept_`, if the user has changed them from the values `published`."""
+        public = Coefficients(np.array(self.coef_, np.float64, ndmin=2), np.array(self.intercept_, np.float64, ndmin=1))
+        if all(map(np.array_equal, public, published)):
+            return None
+        for name, now, before in zip(("coef_", "intercept_"), public, published, strict=True):
+            if now.shape != before.shape or not np.isfinite(now).all():
+                raise DataError(f"To train on from it, {name} must hold finite numbers in the shape {before.shape}.")
+        return public
+
+
+class StreamClassifier(StreamModel, LinearClassifier):
     class_weight: Any
 
     @property
@@ -30,9 +59,9 @@ class StreamClassifier(LinearClassifier):
 
     def _all_rows(self, X: Any, y: Any, sample_weight: Any, resume: bool) -> Shard:
         """For `fit`."""
+        X = self._matrix(X, resume)
         if resume:
-            return self._labelled(self._fitted_matrix(X), y, sample_weight)
-        X = self._training_matrix(X)
+            return self._weighted(X, codes_among(self.classes_, y, X.shape[0]), sample_weight)
         self.classes_, codes = as_classes(y, X.shape[0])
         shard = self._weighted(X, codes, sample_weight)
         require_two_classes(self.classes_, shard.targets.astype(np.intp), shard.weights)
@@ -40,30 +69,9 @@ class StreamClassifier(LinearClassifier):
 
     def _chunk(self, X: Any, y: Any, classes: Any, sample_weight: Any, resume: bool) -> Shard:
         """For `partial_fit`."""
-        if isinstance(self.class_weight, str):
-            raise OptionError(
-                f"class_weight={self.class_weight!r} does not go with partial_fit, as a chunk's balance is not the "
-                "stream's. Pass a dict of weights."
-            )
-        named = None if classes is None else as_classes(classes, len(classes))[0]
-        if resume:
-            if named is not None and not np.array_equal(named, self.classes_):
-                raise DataError(f"classes is {named.tolist()}, but at first it was {self.classes_.tolist()}.")
-            return self._labelled(self._fitted_matrix(X), y, sample_weight)
-        if named is None or len(named) < 2:
-            raise DataError("classes must be passed on the first call to partial_fit: every label, two or more.")
-        self.classes_ = named
-        return self._labelled(self._training_matrix(X), y, sample_weight)
-
-    def _labelled(self, X: Array | CSR, y: Any, sample_weight: Any) -> Shard:
-        present, codes = as_classes(y, X.shape[0])
-        places = {label: place for place, label in enumerate(self.classes_.tolist())}
-        if strangers := [label for label in present.tolist() if label not in places]:
-            raise DataError(
-                f"y holds {strangers}, but the classes were fixed as {list(places)} when training began. "
-                "Start again with every class."
-            )
-        return self._weighted(X, np.array([places[label] for label in present.tolist()])[codes], sample_weight)
+        X = self._matrix(X, resume)
+        self.classes_ = stream_classes(classes, self.classes_ if resume else None, self.class_weight)
+        return self._weighted(X, codes_among(self.classes_, y, X.shape[0]), sample_weight)
 
     def _weighted(self, X: Array | CSR, codes: Array, sample_weight: Any) -> Shard:
         weights = weigh_classes(as_weights(sample_weight, len(codes)), self.class_weight, self.classes_, codes)

@@ -12,7 +12,7 @@ Diagnosis = Literal["converged", "too slow", "oscillating", "diverging"]
 
 BLOW_UP = 1e6  # times the starting loss
 SWING = 0.02  # a rise of this share of the loss is more than noise
-LEVEL = 0.01  # a curve is level if doubling its length would gain less than this share of the starting loss
+LEVEL, SETTLED = 0.01, 0.05  # a gain matters if it is this share of the starting loss, or of the present one
 
 
 def is_diverging(curve: Sequence[float]) -> bool:
@@ -32,8 +32,8 @@ def has_stalled(curve: Sequence[float], tol: float, patience: int) -> bool:
     return best - min(curve[-patience:]) <= tol * abs(best)
 
 
-def diagnose(curve: Sequence[float]) -> Diagnosis:
-    """Judge a run by the last third of its curve."""
+def diagnose(curve: Sequence[float], settled: float = SETTLED) -> Diagnosis:
+    """Judge a run by the last third of its curve. It has converged if as many epochs again would change little."""
     if is_diverging(curve):
         return "diverging"
     start, last = curve[0], curve[-1]
@@ -42,11 +42,12 @@ def diagnose(curve: Sequence[float]) -> Diagnosis:
         return "too slow"
     if last > (1 + SWING) * start:
         return "diverging" if len(curve) > 3 and (np.diff(curve) > 0).all() else "oscillating"
-    if changes.max() > SWING * max(last, LEVEL * start):
+    present = max(last, LEVEL * start)  # a loss that tends to zero never stops falling by a share of itself
+    if changes.max() > SWING * present:
         return "oscillating"
     recent_gain = -changes.mean() * (len(curve) - 1)
     barely_begun = recent_gain > (start - last) / 2 > 0  # a straight line, however gentle, has not levelled off
-    return "too slow" if barely_begun or recent_gain > LEVEL * start else "converged"
+    return "too slow" if barely_begun or recent_gain > min(LEVEL * start, settled * present) else "converged"
 
 
 def divergence_error(curve: Sequence[float], rate: float, proposal: float, setting: str = "eta0") -> DivergenceError:

@@ -30,13 +30,13 @@ Index = int | np.uint64
 
 def rows_of(X: Array | CSR) -> Rows:
     if isinstance(X, np.ndarray):
-        return DenseRows(_frozen(X).reshape(-1), X.shape[1])
-    columns = _frozen(X.indices).view(f"u{X.indices.itemsize}")
-    return SparseRows(_frozen(X.data), columns, _frozen(X.indptr.astype(np.uint64)))
+        return DenseRows(read_only(X).reshape(-1), X.shape[1])
+    columns = read_only(X.indices).view(f"u{X.indices.itemsize}")
+    return SparseRows(read_only(X.data), columns, read_only(X.indptr.astype(np.uint64)))
 
 
-def _frozen(array: Array) -> Array:
-    """Read-only, so that arrays which arrive read-only need no kernels of their own."""
+def read_only(array: Array) -> Array:
+    """A contiguous, read-only view, so that arrays which arrive read-only need no kernels of their own."""
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view

@@ -14,9 +14,11 @@ from oddsmith.core.inputs import require_finite
 from oddsmith.core.losses import Squared, loss_for
 from oddsmith.core.types import Array
 from oddsmith.learners.mlp.batches import Rows, count_batches
-from oddsmith.learners.mlp.descent import Descent, Origin, Settings
+from oddsmith.learners.mlp.descent import Descent, Settings
 from oddsmith.learners.mlp.network import Network
+from oddsmith.learners.mlp.origin import Origin
 from oddsmith.learners.mlp.stopping import Limits, Run
+from oddsmith.learners.resuming import forget
 from oddsmith.optimize.schedules import SCHEDULES, Schedule, draw_seed
 from oddsmith.optimize.updates import Rule
 from oddsmith.tuning.splits import make_folds
@@ -132,8 +134,7 @@ class MLP(Estimator):
         self._check_settings()
         if resume and hasattr(self, "coefs_"):
             return self._fitted_matrix(X)
-        for name in [name for name in vars(self) if name.endswith("_") or name == "_run"]:
-            delattr(self, name)
+        forget(self)
         return self._training_matrix(X, check_finite=False)
 
     def _hidden(self) -> tuple[int, ...]:
@@ -185,15 +186,18 @@ class MLP(Estimator):
     def _prepare_run(self, rows: Rows, seed: int) -> None:
         """Go on with the last run if the public weights are still its own. Else start from them, or at random."""
         settings = self._settings(int(np.count_nonzero(rows.weights)), seed)
-        origin = Origin.of(rows, self._n_classes)
-        if hasattr(self, "coefs_"):
-            public = self._network()
+        public = self._network() if hasattr(self, "coefs_") else None
+        if public:
             if (hidden := tuple(bias.size for bias in public.biases[:-1])) != self._hidden():
                 raise OptionError(f"Training cannot go on with other hidden layers than {hidden}. Fit a new network.")
             if self._can_continue(public, settings):
                 self._run.descent.settings = settings
                 return
-            network = public.rescaled(1 / origin.scale, -origin.shift / origin.scale)
+        origin = Origin.of(rows, self._n_classes)
+        if self._hidden():  # a linear model's penalty is on the raw columns, as in the linear estimators
+            origin = origin.taming(rows)
+        if public:
+            network = origin.adopted(public)
         else:
             network = Network.random(
                 rows.X.shape[1], self._hidden(), origin.scores, self.activation, rows.X.dtype, seed
@@ -233,6 +237,7 @@ class MLP(Estimator):
         run, origin = self._run, self._origin
         epochs, earlier = run.descent.epochs([origin.standardised(rows)], rows.mean_weight), len(run.descent.curve[1:])
         watched = None if validation is None else origin.standardised(validation)
+        run.blank = max(run.blank, origin.blank_loss(rows))
         try:
             stalled = run.advance(epochs, watched, self._limits(once=once), "learning_rate_init")
         except BaseException as error:
@@ -242,7 +247,7 @@ class MLP(Estimator):
             raise
         self._publish(origin.restored(run.network))
         self._describe(run, earlier)
-        if not once and (not stalled or run.descent.curve[-1] > run.descent.curve[0]):
+        if not once and (not stalled or run.descent.curve[-1] > run.mark):
             self._warn_if_unfinished()
         return self
 

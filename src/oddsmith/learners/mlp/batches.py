@@ -10,6 +10,8 @@ from oddsmith.core.inputs import is_sparse
 from oddsmith.core.jit import kernel
 from oddsmith.core.types import CSR, Array
 
+GLANCE = 256  # rows
+
 
 class Rows(NamedTuple):
     X: Array | CSR
@@ -19,6 +21,11 @@ class Rows(NamedTuple):
     @property
     def mean_weight(self) -> float:
         return float(self.weights.sum() / np.count_nonzero(self.weights))
+
+    def glance(self) -> "Rows":
+        """A few that have weight, evenly spaced."""
+        visited = np.flatnonzero(self.weights)
+        return Rows(*(part[visited[:: len(visited) // GLANCE + 1]] for part in self))
 
 
 def count_batches(n_rows: int, batch_size: int) -> int:

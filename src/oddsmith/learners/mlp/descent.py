@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from oddsmith.optimize.schedules import Schedule, epoch_order, rate_at
 from oddsmith.optimize.updates import Rule, update
 
 BURST = 1e10  # rows times weights between two chances for Ctrl-C
-GLANCE = 256  # rows that estimate the loss before training
 
 
 class Settings(NamedTuple):
@@ -35,31 +34,6 @@ class Settings(NamedTuple):
     dropout: float = 0.0
     shuffle: bool = True
     seed: int = 0
-
-
-class Origin(NamedTuple):
-    """Where a descent begins. The network learns (target − shift) / scale, so that one rate suits any units."""
-
-    scores: Array  # the best constant ones
-    scale: float = 1.0
-    shift: float = 0.0
-
-    @classmethod
-    def of(cls, rows: Rows, n_classes: int) -> Self:
-        """`n_classes` is 0 for a regression."""
-        if n_classes:
-            logs = np.log(np.bincount(rows.targets.astype(np.intp), rows.weights, n_classes) + 0.5)
-            return cls(np.diff(logs) if n_classes == 2 else logs - logs.mean())
-        mean = float(np.average(rows.targets, weights=rows.weights))
-        spread = float(np.sqrt(np.average((rows.targets - mean) ** 2, weights=rows.weights)))
-        return cls(np.zeros(1), spread if spread > 1e-12 * abs(mean) else 1.0, mean)
-
-    def standardised(self, rows: Rows) -> Rows:
-        return rows._replace(targets=(rows.targets - self.shift) / self.scale)
-
-    def restored(self, network: Network) -> Network:
-        """A copy that scores in the targets' own units."""
-        return network.rescaled(self.scale, self.shift)
 
 
 @dataclass
@@ -90,7 +64,7 @@ class Descent:
                     if not rows.weights.any():
                         continue
                     stepper, loaded = _Stepper(self, rows, mean_weight), shard
-                    self.curve = self.curve or [mean_loss(self.network, settings.loss, _glance(rows))]
+                    self.curve = self.curve or [mean_loss(self.network, settings.loss, rows.glance())]
                 order = epoch_order(stepper.batches.n_rows, settings.seed, epoch, sampling, shard)
                 total += stepper.run(order, np.random.default_rng([settings.seed, epoch, shard, 1]))
                 steps += stepper.batches.count
@@ -101,11 +75,6 @@ class Descent:
 def mean_loss(network: Network, loss: Loss, rows: Rows) -> float:
     scores = network.scores(rows.X)
     return evaluate(loss, scores, rows.targets, rows.weights, np.empty_like(scores)) / float(rows.weights.sum())
-
-
-def _glance(rows: Rows) -> Rows:
-    visited = np.flatnonzero(rows.weights)
-    return Rows(*(part[visited[:: len(visited) // GLANCE + 1]] for part in rows))
 
 
 class _Stepper:

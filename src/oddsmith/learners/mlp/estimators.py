@@ -6,13 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from oddsmith.core.errors import DataError, OptionError
+from oddsmith.core.errors import DataError
 from oddsmith.core.estimator import Classifier, Regressor
 from oddsmith.core.inputs import as_classes, as_measurements, as_weights, require_two_classes, weigh_classes
 from oddsmith.core.probabilities import log_probabilities, probabilities
 from oddsmith.core.types import Array
 from oddsmith.learners.mlp.base import MLP
 from oddsmith.learners.mlp.batches import Rows
+from oddsmith.learners.resuming import codes_among, stream_classes
 
 
 class MLPClassifier(MLP, Classifier):
@@ -39,14 +40,7 @@ class MLPClassifier(MLP, Classifier):
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Train for one more epoch. The first call needs `classes`: every label that will occur."""
         X = self._begin(X, resume=True)
-        if isinstance(self.class_weight, str):
-            raise OptionError("partial_fit cannot balance classes that it has not yet seen. Give class_weight a dict.")
-        if not hasattr(self, "classes_"):
-            if classes is None or len(np.unique(classes)) < 2:
-                raise OptionError("The first call of partial_fit needs classes: every label, and at least two.")
-            self.classes_ = np.unique(classes)
-        elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
-            raise OptionError(f"classes must stay as in the first call: {self.classes_.tolist()}.")
+        self.classes_ = stream_classes(classes, getattr(self, "classes_", None), self.class_weight)
         return self._train(self._rows(X, y, sample_weight), None, once=True)
 
     def decision_function(self, X: Any) -> Array:
@@ -60,11 +54,9 @@ class MLPClassifier(MLP, Classifier):
         return log_probabilities(self._scores(X))
 
     def predict(self, X: Any) -> Array:
+        """The class with the highest score. With two classes, a score of exactly 0 is positive."""
         scores = self.decision_function(X)
-        if scores.ndim == 2:
-            return self.classes_[scores.argmax(axis=1)]
-        fires = scores >= 0 if self.activation == "threshold" else scores > 0
-        return self.classes_[fires.astype(np.intp)]
+        return self.classes_[scores.argmax(axis=1) if scores.ndim == 2 else (scores >= 0).astype(np.intp)]
 
     def _first_rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
         self.classes_ = as_classes(y, X.shape[0])[0]
@@ -73,11 +65,7 @@ class MLPClassifier(MLP, Classifier):
         return rows
 
     def _rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
-        labels, codes = as_classes(y, X.shape[0])
-        places = {label: place for place, label in enumerate(self.classes_.tolist())}
-        if unknown := [label for label in labels.tolist() if label not in places]:
-            raise DataError(f"y holds {unknown}, but the network's classes are {list(places)}. Fit a new network.")
-        codes = np.array([places[label] for label in labels.tolist()])[codes]
+        codes = codes_among(self.classes_, y, X.shape[0])
         weights = weigh_classes(as_weights(sample_weight, len(codes)), self.class_weight, self.classes_, codes)
         return Rows(X, codes.astype(np.float64), as_weights(weights, len(codes)))
 

@@ -1,5 +1,6 @@
 """Decide when a descent ends, and which of its weights to keep."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -29,15 +30,22 @@ class Run:
     descent: Descent
     validation_losses: list[float] = field(default_factory=list)
     best: Network | None = None
+    blank: float = 0.0  # the highest loss that knowing nothing would give on any rows so far
 
     @property
     def network(self) -> Network:
         return self.best or self.descent.network
 
+    @property
+    def mark(self) -> float:
+        """The loss that training must beat. To beat a wild start is no success."""
+        return min(self.descent.curve[0], 2 * self.blank or math.inf)
+
     def diagnosis(self) -> Diagnosis:
         """Judged on the means of stretches of epochs, since batches and dropout make single epochs noisy."""
-        start, *losses = self.descent.curve
-        return diagnose([start, *(fmean(losses[slice(*ends)]) for ends in even_ranges(len(losses), STRETCHES))])
+        losses = self.descent.curve[1:]
+        means = [fmean(losses[slice(*ends)]) for ends in even_ranges(len(losses), STRETCHES)]
+        return diagnose([self.mark, *means], settled=1.0)  # a network that fits its rows need not reach a loss of 0
 
     def advance(self, epochs: Iterator[float], validation: Rows | None, limits: Limits, rate_name: str) -> bool:
         """Take the descent's `epochs`, within the limits. Returns whether it stopped because the loss had stalled.
@@ -48,10 +56,11 @@ class Run:
         if validation is None:
             self.best = None
         with serial_blas():  # or BLAS's threads, woken by the weights' norm, would spin through each epoch
-            least = mean_loss(self.best, loss, validation) if self.best and validation else float("inf")
+            least = mean_loss(self.best, loss, validation) if self.best and validation else math.inf
             watched = [least]
             for epoch, value in enumerate(islice(epochs, limits.epochs), 1):
-                if is_diverging(descent.curve):
+                # Earlier calls may have been on other rows, so their losses show no trend.
+                if is_diverging([max(descent.curve[0], self.blank), *descent.curve[-min(epoch, 4) :]]):
                     rate = descent.settings.schedule.rate
                     raise divergence_error(descent.curve, rate, min(rate / 10, 0.001), rate_name)
                 if validation is not None:

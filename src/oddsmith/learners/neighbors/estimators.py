@@ -12,6 +12,7 @@ from oddsmith.core.inputs import as_classes, as_measurements
 from oddsmith.core.types import CSR, Array
 from oddsmith.learners.neighbors.index import Index, Neighbors
 from oddsmith.learners.neighbors.votes import shares_of, tally
+from oddsmith.learners.resuming import forget
 
 
 class _KNeighbors(Estimator):
@@ -59,7 +60,6 @@ class _KNeighbors(Estimator):
         self.effective_metric_ = named if self.metric == "minkowski" else self.metric
         self.effective_metric_params_ = {"p": self.p} if self.effective_metric_ == "minkowski" else {}
         self.n_samples_fit_, self.outputs_2d_ = len(targets), False
-        vars(self).pop("loo_errors_", None)
         self.n_neighbors_ = self._choose_k() if self.n_neighbors == "auto" else int(self.n_neighbors)
         return self
 
@@ -137,6 +137,7 @@ class KNeighborsClassifier(_KNeighbors, Classifier):
     """
 
     def fit(self, X: Any, y: Any) -> Self:
+        forget(self)
         X = self._training_matrix(X)
         self.classes_, codes = as_classes(y, X.shape[0])
         return self._fit(X, codes)
@@ -163,6 +164,7 @@ class KNeighborsRegressor(_KNeighbors, Regressor):
     """
 
     def fit(self, X: Any, y: Any) -> Self:
+        forget(self)
         X = self._training_matrix(X)
         return self._fit(X, as_measurements(y, X.shape[0]))
 

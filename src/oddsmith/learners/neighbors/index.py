@@ -16,6 +16,7 @@ from oddsmith.learners.neighbors.dense import scan
 from oddsmith.learners.neighbors.shortlist import TIE, empty_shortlists
 from oddsmith.learners.neighbors.sketch import Sketch, useful_directions
 from oddsmith.learners.neighbors.sparse import InvertedIndex
+from oddsmith.optimize.rows import read_only
 
 # Every metric is searched as a p-norm: Hamming counts with p = 0, and cosine is Euclidean between unit rows.
 POWERS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf, "minkowski": None, "cosine": 2.0, "hamming": 0.0}
@@ -138,7 +139,7 @@ class Index:
 
     def _search(self, method: str, k: int) -> Search:
         if method == "scan":
-            return partial(scan, _read_only(self.X), self.p)
+            return partial(scan, read_only(self.X), self.p)
         built = self._built
         if built is None or built[0] != method:
             built = self._built = method, self._build(method, k)
@@ -147,7 +148,7 @@ class Index:
     def _build(self, method: str, k: int) -> Search:
         if method == "inverted":
             return InvertedIndex(self.X, self.p).search
-        X = _read_only(self.X)
+        X = read_only(self.X)
         if method == "tree":
             from scipy.spatial import KDTree
 
@@ -163,7 +164,7 @@ class Index:
             points = points.toarray()
         if self.metric == "cosine" and queries is not None:
             points = _unit_rows(points, blank_axis=1)
-        return points if self.sparse else _read_only(np.ascontiguousarray(points, np.float64))
+        return points if self.sparse else read_only(np.ascontiguousarray(points, np.float64))
 
     def _in_units(self, distances: Array) -> Array:
         if self.metric == "cosine":
@@ -186,13 +187,6 @@ def _search_tree(tree: Any, p: float, queries: Array, k: int, distances: Array, 
     found = tree.query(queries, distances.shape[1], p=p)
     distances[:], rows[:] = (part.reshape(distances.shape) for part in found)
     rows[rows == tree.n] = 0  # the tree's mark for a row too far to measure
-
-
-def _read_only(array: Array) -> Array:
-    """Kernels compile again for a writable array, so they are given none."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 def _require_finite(distances: Array) -> None:

@@ -13,8 +13,9 @@ from oddsmith.core.types import CSR, Array
 from oddsmith.data.notes import Notes
 from oddsmith.features.features import Features
 from oddsmith.learners.mlp.batches import Rows
-from oddsmith.learners.mlp.descent import Descent, Origin
+from oddsmith.learners.mlp.descent import Descent
 from oddsmith.learners.mlp.network import Network
+from oddsmith.learners.mlp.origin import Origin
 from oddsmith.learners.mlp.stopping import Limits, Run
 from oddsmith.model.mlp.plans import Plan, plans
 from oddsmith.model.mlp.predictor import Inputs, NetworkPredictor

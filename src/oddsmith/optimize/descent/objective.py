@@ -15,6 +15,10 @@ class Coefficients(NamedTuple):
     weights: Array  # a row per output
     intercept: Array
 
+    def shifted(self, by: float) -> "Coefficients":
+        """A copy whose scores are higher `by` this much."""
+        return Coefficients(self.weights.copy(), self.intercept + by)
+
     def scores(self, shard: Shard) -> Array:
         scores = shard.matrix.product(self.weights.T)
         scores += self.intercept

@@ -36,6 +36,11 @@ class PerceptronRun:
             self.mistakes.append(self._epoch(shards, rate, sampling))
             curve.append(self.mistakes[-1])
 
+    def move_to(self, coefficients: Coefficients) -> None:
+        """Go on as if the weights had always been these."""
+        self._tables[:] = 0.0
+        self._tables[0] = np.column_stack(coefficients)
+
     def coefficients(self, shards: Sequence[Shard]) -> Coefficients:
         """The weights, or their mean over all the rows seen.
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmith.core.errors import DivergenceError
-from oddsmith.core.losses import Hinge, Softmax, Squared
+from oddsmith.core.losses import Hinge, Logistic, Softmax, Squared
 from oddsmith.core.shards import Shard, add_up
 from oddsmith.optimize.curves import Diagnosis, diagnose, divergence_error, has_stalled, is_diverging
 from oddsmith.optimize.descent.objective import Coefficients, Epoch, MeanObjective
@@ -27,6 +27,7 @@ _TRIAL_STEPS = 20
 _MOST_RETREATS = 30
 _STREAM_BLOCKS = 12
 _YOUNG_ROWS = 100
+_ANNEALING_STEPS, _WARMING_STEPS = 300, 1000
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,11 @@ class Run:
     def is_noisy(self) -> bool:
         return self._noisy_from != NEVER
 
+    @property
+    def settling_epochs(self) -> int:
+        """How long annealing takes to quieten the noise. On a few rows, a shorter lull is only chance."""
+        return _ANNEALING_STEPS // self._epoch_steps if self._automatic and self.is_noisy else 0
+
     def epochs(self, shards: Sequence[Shard], tol: float | None, patience: int) -> Iterator[Epoch]:
         """The present state, then the state after each further epoch."""
         stalled, rule = False, self.settings.rule
@@ -112,6 +118,11 @@ class Run:
             with np.errstate(all="ignore"):
                 self._advance(shards)
             stalled = tol is not None and has_stalled(self._recent, tol, patience)
+
+    def move_to(self, coefficients: Coefficients) -> None:
+        """Go on from there, with no momentum."""
+        self.coefficients = coefficients
+        self._stepper.place(coefficients)
 
     def meet(self, shards: Sequence[Shard]) -> None:
         """Prepare to go on with rows that may not be those of the last epoch."""
@@ -125,15 +136,16 @@ class Run:
             scaling, trace = self._scaler().widen(self._stepper.scaling, profile(shards))
             self._stepper.rescale(scaling)
             if self.steps * self._batch_rows < _YOUNG_ROWS and value > 2 * self._baseline:  # fitted to a few by chance
-                self.coefficients, self._recent = self._origin, [self._baseline]
-                self._stepper.place(self._origin)
+                self.move_to(self._origin)
+                self._recent = [self._baseline]
             if self.settings.rule.kind != ADAM:
                 self.rate = min(self.rate, min(1.0, self._batch_rows / trace) / self._inertia())
 
     def diagnosis(self) -> Diagnosis:
         """A stream's curve is smoothed first, since each point is measured on other rows."""
         if len(self._recent) == len(self.curve):
-            return diagnose(self.curve)
+            nothing_to_gain = self._automatic and math.isclose(self.curve[0], self.curve[-1], rel_tol=1e-9)
+            return "converged" if nothing_to_gain else diagnose(self.curve)
         if len(self._recent) > 2:
             return diagnose([max(self._baseline, self._recent[0]), *self._recent[1:]])
         blocks = np.array_split(self.curve[1:], min(len(self.curve) - 1, _STREAM_BLOCKS))
@@ -147,10 +159,10 @@ class Run:
             value = settings.objective.value(shards, reached)
             if not self._automatic or value <= self._ceiling(worst):
                 break
-            self._stepper.place(self.coefficients)
+            self.move_to(self.coefficients)
             self.rate /= 3
         if is_diverging(curve := [worst, *self._recent[1:][-3:], value]):
-            self._stepper.place(self.coefficients)
+            self.move_to(self.coefficients)
             raise self._divergence(shards, [worst, *self.curve[1:], curve[-1]])
         self.coefficients = reached
         self.curve.append(value)
@@ -202,19 +214,39 @@ class Run:
         average_lazy = self.settings.average_after not in (None, NEVER)
         return Stepper(self.settings.objective, self.settings.rule, scaling, start, average_lazy)
 
+    def _flattening(self) -> float:
+        """How far the loss's curvature has fallen. That of cross-entropy falls with its value.
+
+        Adam makes up for this by itself, and the loss on a stream's chunk says too little.
+        """
+        fades = isinstance(self.settings.objective.loss, Logistic | Softmax) and self.settings.rule.kind != ADAM
+        same_rows = len(self._recent) == len(self.curve)
+        return max(self._baseline / self.curve[-1], 1.0) if fades and same_rows and self.curve[-1] > 0 else 1.0
+
+    def _rule(self) -> Rule:
+        """Adam would magnify a rare column's gradient, which is mostly noise. So its ε is a scaled column's noise."""
+        if not (self._automatic and self._stepper.any_lazy):
+            return self.settings.rule
+        return self.settings.rule._replace(epsilon=math.sqrt((2 * self._baseline or 1.0) / self._batch_rows))
+
     def _plan(self, rate: float) -> Plan:
         settings, objective = self.settings, self.settings.objective
         anneal = self._automatic and self.is_noisy and settings.schedule is None
-        horizon: float = max(self._epoch_steps, 300) if anneal else max(10 * self._epoch_steps, 1000)
+        damped = anneal and settings.rule.kind == PLAIN
+        horizon: float = max(10 * self._epoch_steps, 1000)
         if settings.horizon is not None:
             horizon = settings.horizon * self._epoch_steps
+        elif anneal:  # late rates grow with the flattening; damped steps can safely take part of that early
+            flattening = self._flattening()
+            boost = min(math.sqrt(flattening), 1 + self.steps / _WARMING_STEPS) if damped else 1.0
+            rate, horizon = rate * boost, max(self._epoch_steps, _ANNEALING_STEPS) * flattening / boost
         average_from, average_bias = NEVER, 0.0
         if settings.average_after is None and self._automatic and not objective.l1:  # an average has no exact zeros
             average_from, average_bias = self._noisy_from, 3.0
         elif settings.average_after not in (None, NEVER):
             average_from = (settings.average_after or 0) // self._batch_rows
         return Plan(
-            settings.rule,
+            self._rule(),
             Schedule.of(settings.schedule or ("inverse_time" if anneal else "constant"), rate, horizon),
             self._batch_size,
             objective.l2,
@@ -225,7 +257,7 @@ class Run:
             average_from,
             average_bias,
             prorated=self._automatic and self._batch_size != FULL_BATCH,
-            damped=anneal and settings.rule.kind == PLAIN,
+            damped=damped,
         )
 
     def _search(self, shards: Sequence[Shard], guess: float, highest: float) -> RateSearch:

@@ -24,7 +24,7 @@ class Stepper:
     def __init__(
         self, objective: MeanObjective, rule: Rule, scaling: Scaling, start: Coefficients, average_lazy: bool
     ) -> None:
-        any_lazy = len(scaling.eager) < start.weights.shape[1]
+        self.any_lazy = any_lazy = len(scaling.eager) < start.weights.shape[1]
         self.objective, self.scaling, self.average_lazy = objective, scaling, average_lazy and any_lazy
         self.lazy_layers = LAYERS if any_lazy and (average_lazy or rule.kind != PLAIN) else 1
         self.steps = self.epochs = 0

@@ -1,0 +1,107 @@
+"""The units in which a network is trained, so that one rate suits any data."""
+
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from oddsmith.core.errors import DataError
+from oddsmith.core.inputs import require_finite
+from oddsmith.core.types import CSR, Array
+from oddsmith.learners.mlp.batches import Rows
+from oddsmith.learners.mlp.network import Network
+
+WILD = 10.0  # a column whose root mean square is above this swamps the starting weights
+
+
+class Columns(NamedTuple):
+    """Each input is seen as (x − centre) / spread. Sparse ones have a centre of 0."""
+
+    centre: Array
+    spread: Array
+
+    @classmethod
+    def of(cls, X: Array | CSR, weights: Array) -> Self:
+        """No column is scaled up, since a rare flag should stay faint."""
+        if not isinstance(X, np.ndarray):
+            return cls(np.zeros(X.shape[1]), np.maximum(_root_mean_squares(X, weights), 1.0))
+        centre = weights @ X / weights.sum()
+        spread = _root_mean_squares(X - centre, weights)
+        constant = spread <= 1e-12 * np.abs(centre)  # later rows may vary, on the scale of the value
+        return cls(centre, np.maximum(np.where(constant, np.abs(centre), spread), 1.0))
+
+    def standardised(self, X: Array | CSR) -> Array | CSR:
+        if isinstance(X, np.ndarray):
+            return ((X - self.centre) / self.spread).astype(X.dtype, copy=False)
+        if self.centre.any():
+            return self.standardised(X.toarray())
+        return type(X)(((X.data / self.spread[X.indices]).astype(X.dtype), X.indices, X.indptr), shape=X.shape)
+
+    def inverse(self) -> Self:
+        return type(self)(-self.centre / self.spread, 1 / self.spread)
+
+    def folded(self, network: Network) -> Network:
+        """The network that does with raw inputs what this one does with standardised ones."""
+        weights = (network.weights[0] / self.spread[:, None]).astype(network.dtype)
+        biases = (network.biases[0] - self.centre @ weights).astype(network.dtype)
+        return replace(network, weights=(weights, *network.weights[1:]), biases=(biases, *network.biases[1:]))
+
+
+def _root_mean_squares(X: Array | CSR, weights: Array) -> Array:
+    """Of a sparse column, over the rows that hold it."""
+    if isinstance(X, np.ndarray):
+        return np.sqrt(weights @ np.square(X, dtype=np.float64) / weights.sum())
+    weights = np.repeat(weights, np.diff(X.indptr))
+    squares = np.bincount(X.indices, weights * np.square(X.data, dtype=np.float64), X.shape[1])
+    return np.sqrt(squares / np.maximum(np.bincount(X.indices, weights, X.shape[1]), 1e-300))
+
+
+class Origin(NamedTuple):
+    """Where a descent begins. The network learns (target − shift) / scale."""
+
+    scores: Array  # the best constant ones
+    n_classes: int  # 0 for a regression
+    scale: float = 1.0
+    shift: float = 0.0
+    columns: Columns | None = None
+
+    @classmethod
+    def of(cls, rows: Rows, n_classes: int) -> Self:
+        if n_classes:
+            logs = np.log(np.bincount(rows.targets.astype(np.intp), rows.weights, n_classes) + 0.5)
+            return cls(np.diff(logs) if n_classes == 2 else logs - logs.mean(), n_classes)
+        mean = float(np.average(rows.targets, weights=rows.weights))
+        spread = float(np.sqrt(np.average((rows.targets - mean) ** 2, weights=rows.weights)))
+        return cls(np.zeros(1), 0, spread if spread > 1e-12 * abs(mean) else 1.0, mean)
+
+    def taming(self, rows: Rows) -> Self:
+        """Standardise the inputs too, if a glance shows that any is wild. Only then does it cost a copy."""
+        glance = rows.glance()
+        with np.errstate(all="ignore"):
+            if _root_mean_squares(glance.X, glance.weights).max() <= WILD:
+                return self
+            require_finite(rows.X)
+            columns = Columns.of(rows.X, rows.weights)
+        if not (finite := np.isfinite(columns.spread)).all():
+            raise DataError(f"Column {finite.argmin()} of X is too large to square. Divide it by a constant.")
+        return self._replace(columns=columns)
+
+    def blank_loss(self, rows: Rows) -> float:
+        """The mean loss of a network that knows nothing."""
+        if self.n_classes:
+            return float(np.log(self.n_classes))
+        return float(np.average(np.square((rows.targets - self.shift) / self.scale), weights=rows.weights)) / 2
+
+    def standardised(self, rows: Rows) -> Rows:
+        X = self.columns.standardised(rows.X) if self.columns else rows.X
+        return Rows(X, (rows.targets - self.shift) / self.scale, rows.weights)
+
+    def restored(self, network: Network) -> Network:
+        """A copy that works in the data's own units."""
+        network = network.rescaled(self.scale, self.shift)
+        return self.columns.folded(network) if self.columns else network
+
+    def adopted(self, network: Network) -> Network:
+        """The reverse of `restored`."""
+        network = network.rescaled(1 / self.scale, -self.shift / self.scale)
+        return self.columns.inverse().folded(network) if self.columns else network
