@@ -1,5 +1,6 @@
 """What a column holds, in a summary of bounded size that grows batch by batch."""
 
+import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -146,7 +147,7 @@ class Survey:
         self._add_numbers(present)
         if not self.whole:
             doubtful = cells.dtype == pl.String and "." not in self.decimals
-            if doubtful and cells.head(_PROBE).str.contains(_NO_THOUSANDS).any():
+            if doubtful and _show_decimal_point(cells):
                 self.decimals.add(".")
             return
         if self.high - self.low > len(present) / 4:
@@ -216,3 +217,9 @@ class Survey:
             self.dates += int(counts[as_dates.readable()].sum())
             self.orders |= as_dates.evidence()
         return is_number
+
+
+def _show_decimal_point(cells: pl.Series) -> bool:
+    """The first few cells mostly settle it, which spares each column of a wide table a call into Polars."""
+    first = " ".join(filter(None, cells.head(FEW).to_list()))
+    return bool(re.search(_NO_THOUSANDS, first) or cells.head(_PROBE).str.contains(_NO_THOUSANDS).any())

@@ -12,6 +12,7 @@ from oddsmith.core.matrix import Matrix
 from oddsmith.core.types import CSR, Array
 from oddsmith.features.effects import Effect, effects
 from oddsmith.features.features import Features
+from oddsmith.features.table.numbers import Curve, Line, Missing
 from oddsmith.model.explain.shares import whole_effects
 from oddsmith.optimize.normal_equations import NormalEquations
 from oddsmith.optimize.solve import Fit
@@ -35,9 +36,10 @@ def approximate_effect_errors(features: Features, task: Task, l2: Array, fit: Fi
     The rest are rare words, levels and pairs, which few rows share. So they are taken as noise in each row's score.
     None if there are many classes, or the numbers alone have too many weights.
     """
-    own, matrix, room = list(effects(features)), task.matrix, MOST_JOINT_WEIGHTS // task.n_outputs
-    of_numbers = [term for effect in own if not isinstance(effect.points, tuple) for term in effect.terms]
-    if not own or len(of_numbers) > room or task.n_outputs > _MOST_CLASSES:
+    matrix, room = task.matrix, MOST_JOINT_WEIGHTS // task.n_outputs
+    spans = [span for encoder, span in features.parts() if isinstance(encoder, Line | Curve | Missing)]
+    of_numbers = [term for span in spans for term in range(span.start, span.stop)]
+    if len(of_numbers) > room or task.n_outputs > _MOST_CLASSES or next(effects(features), None) is None:
         return None
     basis = sparse.eye_array(matrix.n_terms, format="csr") if matrix.basis is None else matrix.basis
     bends = curvature.curvatures(task.loss, matrix.product(fit.weights) + fit.intercept, task.targets)
