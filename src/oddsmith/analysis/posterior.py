@@ -162,7 +162,8 @@ def _polish(objective: Objective, state: State) -> tuple[Array, float, Array]:
         step = by_class(root @ whitened, n_free, np.asarray)
         if (decrement := float(whitened @ whitened)) <= _POLISHED * state.value or steps == _MOST_STEPS:
             break
-        while (trial := objective.at(state.point - step)).value > state.value * (1 + 1e-10):
-            step /= 2
-        state = trial
+        trials = (objective.at(state.point - step / 2**halvings) for halvings in range(_MOST_STEPS))
+        if (lower := next((trial for trial in trials if trial.value <= state.value * (1 + 1e-10)), None)) is None:
+            return state.point, state.value, hessian  # rounding hides whatever is left to gain
+        state = lower
     return state.point - step, state.value - decrement / 2, hessian

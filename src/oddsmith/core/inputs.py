@@ -69,7 +69,7 @@ def _require_two_dimensions(X: Any) -> None:
 def _as_dense(X: Any) -> Array:
     if np.ma.isMaskedArray(X):
         X = np.ma.filled(X.astype(np.float64), np.nan)
-    elif hasattr(X, "iloc") and X.ndim == 2 and X.dtypes.nunique() > 1:
+    elif hasattr(X, "iloc") and X.ndim == 2 and not all(isinstance(dtype, np.dtype) for dtype in X.dtypes):
         X = X.to_numpy(na_value=np.nan)  # pandas's own missing value is no number
     X = _as_floats(np.asarray(X), "X")
     _require_two_dimensions(X)
@@ -172,7 +172,7 @@ def weigh_classes(weights: Array, class_weight: Any, classes: Array, codes: Arra
         factors = np.array([class_weight.get(label, 1.0) for label in labels], dtype=np.float64)
         if not (np.isfinite(factors) & (factors >= 0)).all():
             raise OptionError(f"class_weight must be finite and not negative, not {dict(class_weight)}.")
-    elif class_weight == "balanced":
+    elif isinstance(class_weight, str) and class_weight == "balanced":
         totals = np.bincount(codes, weights, len(classes))
         factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1.0)
     else:

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
@@ -53,7 +54,7 @@ class LogisticRegression(CertifiedModel, ProbabilisticClassifier):
         penalty: str | None = "elasticnet",
         *,
         C: float | str = 1.0,
-        l1_ratio: float = 0.0,
+        l1_ratio: float | None = 0.0,
         tol: float = 1e-6,
         fit_intercept: bool = True,
         class_weight: Any = None,
@@ -82,6 +83,15 @@ class LogisticRegression(CertifiedModel, ProbabilisticClassifier):
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """A fit that fails leaves the estimator as it was."""
+        trial = copy(self)
+        fit = trial._fit(X, y, sample_weight)
+        vars(self).clear()
+        vars(self).update(vars(trial))
+        self._adopt(fit)
+        return self
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> Fit:
         self._check_settings()
         task: Task | ShardedTask
         if rows := self._cluster_rows(X, y, sample_weight):
@@ -89,7 +99,7 @@ class LogisticRegression(CertifiedModel, ProbabilisticClassifier):
         else:
             X = self._training_matrix(X, check_finite=False)
             classes, task = self._task(X, y, sample_weight)
-        l1_ratio = {"l1": 1.0, "l2": 0.0}.get(self.penalty or "l2", self.l1_ratio)
+        l1_ratio = {"l1": 1.0, "l2": 0.0}.get(self.penalty or "l2", self.l1_ratio or 0.0)
         start = self._last_fit(X.shape[1], task.n_outputs)
         try:
             if self.C == "auto" and self.penalty is not None:
@@ -110,8 +120,7 @@ class LogisticRegression(CertifiedModel, ProbabilisticClassifier):
         if np.inf == C and fit.converged and fit.weights.size <= MOST_WEIGHTS:
             self._curvature = measure_curvature(task, penalty.l2, fit.weights, fit.intercept)
             fit = fit._replace(weights=self._curvature.coefficients[:-1], intercept=self._curvature.coefficients[-1])
-        self._adopt(fit)
-        return self
+        return fit
 
     def summary(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> Estimates:
         """Standard errors, z-tests, intervals and deviance; under an L2 penalty, Laplace intervals and no tests.
@@ -166,7 +175,7 @@ class LogisticRegression(CertifiedModel, ProbabilisticClassifier):
         return rows
 
     def _check_settings(self) -> None:
-        super()._check_settings()
+        CertifiedModel._check_settings(copy(self).set_params(l1_ratio=self.l1_ratio or 0.0))  # older scripts pass None
         self._require_choice("penalty", ("l1", "l2", "elasticnet", None))
         if self.l1_ratio and self.penalty != "elasticnet" and (self.penalty, self.l1_ratio) != ("l1", 1):
             raise OptionError(f"penalty={self.penalty!r} contradicts l1_ratio={self.l1_ratio}. Set l1_ratio alone.")

@@ -58,7 +58,7 @@ def solve(
             return _solve_with_l1(
                 SmoothPart(shards, loss, penalty.l2, n_outputs, intercept), penalty, tol, max_iter, start
             )
-        starts = [start]
+        starts = [start, None] if start and certified else [start]  # far out, no curvature is left to steer by
         if ascent := DualAscent.if_suited(shards, loss, penalty.l2, n_outputs, intercept):
             swept = minimise(ascent.states(tol, certified), tol=tol, max_iter=max_iter, unit="sweep")
             fit = Fit(*ascent.model(), *swept.state, swept.converged, swept.n_iter + 1, swept.curve)

@@ -54,7 +54,8 @@ def tune_C(task: Task, l1_ratio: float, seed: int) -> tuple[float, Fit | None]:
 def _first_guess(task: Task) -> float:
     """A typical entry, of weight 1, starts under a penalty of 10."""
     rows = np.linspace(0, task.matrix.n_rows - 1, 64).astype(np.intp)
-    sample = task.matrix.take(rows).explicit()
+    matrix = task.shards.gather().matrix if task.intercept else task.matrix  # an intercept absorbs far offsets
+    sample = matrix.take(rows).explicit()
     entries = np.abs(sample if isinstance(sample, np.ndarray) else sample.data)
     entries = entries[(entries > 0) & np.isfinite(entries)]
     typical = float(np.clip(np.median(entries), 1e-50, 1e50)) if len(entries) else 1.0

@@ -1,0 +1,61 @@
+"""What scripts do to an estimator between fits."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from oddsmith import DataError, LogisticRegression, OptionError
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.standard_normal((200, 3))
+Y = (X[:, 0] + RANDOM.logistic(size=200) > 0).astype(int)
+
+
+@pytest.mark.parametrize("C", [1.0, np.inf])
+def test_a_poor_warm_start_still_reaches_the_optimum(C):
+    model = LogisticRegression(C=C, warm_start=True).fit(X / 1e4, 1 - Y)
+    model.coef_ = np.array([[-1e4, 1e4, 0.0]])
+    assert model.fit(X, Y).converged_
+    assert model.objective_ == pytest.approx(LogisticRegression(C=C).fit(X, Y).objective_, rel=1e-6)
+
+
+def test_an_offset_does_not_change_the_tuned_model():
+    near, far = (LogisticRegression(C="auto").fit(X + offset, Y) for offset in (0.0, 1e9))
+    assert far.predict_proba(X + 1e9) == pytest.approx(near.predict_proba(X), abs=0.02)
+
+
+def test_a_failed_fit_changes_nothing():
+    fresh, fitted = LogisticRegression(), LogisticRegression().fit(X, Y)
+    before = fitted.predict_proba(X)
+    for model in (fresh, fitted):
+        with pytest.raises(DataError, match="one class"):
+            model.fit(X[:, :2], 0 * Y)
+    assert np.array_equal(fitted.predict_proba(X), before)
+    with pytest.raises(ValueError, match="not fitted"):
+        fresh.predict(X[:, :2])
+
+
+def test_an_l1_ratio_of_none_means_no_l1():
+    assert np.array_equal(LogisticRegression(l1_ratio=None).fit(X, Y).coef_, LogisticRegression().fit(X, Y).coef_)
+
+
+def test_a_missing_value_among_nullable_columns_is_located():
+    frame = pd.DataFrame(X).astype("Float64")
+    frame.iloc[7, 1] = pd.NA
+    with pytest.raises(DataError, match="row 7, column 1"):
+        LogisticRegression().fit(frame, Y)
+
+
+def test_class_weights_in_an_array_are_refused_by_name():
+    with pytest.raises(OptionError, match="class_weight"):
+        LogisticRegression(class_weight=np.array([1, 2])).fit(X, Y)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("seed", range(6))
+def test_a_fit_of_all_but_collinear_columns_ends(seed):
+    random = np.random.default_rng(seed)
+    rows, labels = X[:60, :2], random.integers(3, size=60)
+    twin = rows[:, 0] + 1e-11 * (labels + random.standard_normal(60))
+    without, both = (LogisticRegression(C=np.inf).fit(columns, labels) for columns in (rows, np.c_[rows, twin]))
+    assert both.objective_ <= without.objective_ * (1 + 1e-5)
