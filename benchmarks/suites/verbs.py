@@ -96,13 +96,13 @@ def odd_tables() -> Iterator[Race]:
 
 
 def many_classes() -> Iterator[Race]:
-    job = Job(table(12_500, n_classes=100))
-    yield job.train("10,000 rows, 100 classes", **WIDE)
-    job = Job(table(12_500, n_classes=1000))
-    yield job.train("10,000 rows, 1,000 classes, `--C 1`", "--C", "1", C=1, **WIDE)
-    for n_rows, n_classes in ((5000, 100), (4000, 1000)):
-        job = Job(documents(n_rows * 5 // 4, 20, n_classes))
-        work = f"{n_rows:,} texts, {n_classes:,} classes, `--C 30 --ngrams 2`"
+    job = Job(table(3750, n_classes=100))
+    yield job.train("3,000 rows, 100 classes", **WIDE)
+    job = Job(table(6250, n_classes=1000))
+    yield job.train("5,000 rows, up to 1,000 classes, `--C 1`", "--C", "1", C=1, **WIDE)
+    for n_classes in (100, 1000):
+        job = Job(documents(3750, 20, n_classes))
+        work = f"3,000 texts, up to {n_classes:,} classes, `--C 30 --ngrams 2`"
         yield job.train(work, "--C", "30", "--ngrams", "2", C=30, solver="newton-cg")
 
 
