@@ -23,7 +23,7 @@ from benchmarks.synthetic import CHINESE, CYRILLIC, documents, table, texts
 PEER = (sys.executable, "-m", "benchmarks.verb_peers")
 MOST_TESTED = 5000
 
-# The solvers that were quickest for each shape.
+# The solver that suits each shape.
 NARROW, WIDE = {"solver": "newton-cholesky"}, {"solver": "lbfgs"}
 TEXT = {"solver": "liblinear", "dual": True}
 
