@@ -52,10 +52,11 @@ def test_class_weights_in_an_array_are_refused_by_name():
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("seed", range(6))
-def test_a_fit_of_all_but_collinear_columns_ends(seed):
-    random = np.random.default_rng(seed)
-    rows, labels = X[:60, :2], random.integers(3, size=60)
-    twin = rows[:, 0] + 1e-11 * (labels + random.standard_normal(60))
-    without, both = (LogisticRegression(C=np.inf).fit(columns, labels) for columns in (rows, np.c_[rows, twin]))
-    assert both.objective_ <= without.objective_ * (1 + 1e-5)
+def test_a_fit_of_all_but_collinear_columns_ends():
+    random = np.random.default_rng(0)
+    for seed in range(6):
+        rows = random.normal(size=(30, 2))
+        labels = (rows @ random.normal(size=(2, 3)) / 2**0.5 + random.gumbel(size=(30, 3))).argmax(axis=1)
+        twin = rows[:, 0] + 1e-11 * (labels + np.random.default_rng(seed).normal(size=30))
+        without, both = (LogisticRegression(C=np.inf).fit(columns, labels) for columns in (rows, np.c_[rows, twin]))
+        assert both.objective_ <= without.objective_ * (1 + 1e-5)
