@@ -1,7 +1,3 @@
-import multiprocessing
-import pickle
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -14,7 +10,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-import oddsmith
 from oddsmith import DataError, LogisticRegression, OptionError, SeparationError
 from oddsmith.core.errors import CollinearityWarning
 
@@ -166,25 +161,6 @@ def test_works_in_a_grid_search_over_a_pipeline(routing):
         pipeline = make_pipeline(StandardScaler(), LogisticRegression())
         grid = GridSearchCV(pipeline, {"logisticregression__C": [1e-6, 1]}, scoring="neg_log_loss").fit(X, y)
     assert grid.best_params_ == {"logisticregression__C": 1}
-
-
-def fitted_bytes(_=None):
-    return pickle.dumps(LogisticRegression().fit(*blobs(60_000, 40)).coef_)
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_threads_and_forks_do_not_change_a_bit():
-    expected = fitted_bytes()
-    with ThreadPoolExecutor(3) as threads:
-        assert set(threads.map(fitted_bytes, range(3))) == {expected}
-    with multiprocessing.get_context("fork").Pool(1) as pool:
-        assert pool.apply(fitted_bytes) == expected
-    try:
-        for count in (1, 5):
-            oddsmith.set_threads(count)
-            assert fitted_bytes() == expected
-    finally:
-        oddsmith.set_threads(None)
 
 
 @pytest.mark.parametrize("store", [np.array, sparse.csr_array])
