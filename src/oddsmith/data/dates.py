@@ -47,7 +47,7 @@ def calendar_days(year: Array, month: Array, day: Array) -> Array:
     """NaN where there is no such date."""
     valid = (year >= 0) & (month >= 1) & (month <= 12) & (day >= 1)
     months = np.where(valid, (year - 1970) * 12 + month - 1, 0).astype(np.int64).view("datetime64[M]")
-    first, following = (start.astype("datetime64[D]").view(np.int64) for start in (months, months + 1))
+    first, following = (start.astype("M8[D]").view(np.int64) for start in (months, months + np.timedelta64(1, "M")))
     return np.where(valid & (day <= following - first), first + day - 1, np.nan)
 
 
