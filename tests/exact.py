@@ -1,9 +1,9 @@
-"""The logistic and softmax objective and its optimum in 70-digit arithmetic, independent of the package."""
+"""The logistic and softmax objective and its optimum in 90-digit arithmetic, independent of the package."""
 
 import mpmath
 import numpy as np
 
-mpmath.mp.dps = 70
+mpmath.mp.dps = 90
 _exact = np.vectorize(lambda value: mpmath.mpf(float(value)), otypes=[object])
 _exp, _log = np.frompyfunc(mpmath.exp, 1, 1), np.frompyfunc(mpmath.log, 1, 1)
 
@@ -40,7 +40,7 @@ class ExactProblem:
                 for k in range(outputs)
             ]
             hessian = np.block(blocks) + np.diag(np.tile(self.l2[:, 0], outputs))
-            hessian += np.diag([entry * mpmath.mpf("1e-30") or 1 for entry in hessian.diagonal()])
+            hessian += np.diag([entry * mpmath.mpf("1e-50") or 1 for entry in hessian.diagonal()])
             step = mpmath.lu_solve(mpmath.matrix(hessian.tolist()), mpmath.matrix(gradient.T.ravel().tolist()))
             step = np.array(list(step), dtype=object).reshape(outputs, size).T
             if (gradient * step).sum() < value * mpmath.mpf("1e-28"):

@@ -187,6 +187,10 @@ def test_bad_input_names_its_cause():
         ((X * 1e200, y), "too large"),
         ((X, ["a", None] * 150), "missing"),
         (([["red"]] * 300, y), "must hold numbers"),
+        ((X, ["a", "b", np.nan] * 100), "missing"),
+        ((X, X[:, 0].astype(object)), "continuous"),
+        (([[1], [1, 2]] * 150, y), "differ in length"),
+        ((pd.DataFrame({"x": X[:, 0], "day": pd.Timestamp("2024-01-01")}), y), "dates and text"),
     ]:
         with pytest.raises(DataError, match=cause):
             LogisticRegression().fit(*arguments)

@@ -89,3 +89,23 @@ def test_sampled_dual_points_bound_the_gap_on_many_rows(n_classes, C, n_columns)
         for tol in (1e-3, 1e-6):
             model = LogisticRegression(C=C, tol=tol).fit(X, y, weights)
             assert 1 - best / model.objective_ <= model.gap_ <= tol
+
+
+@pytest.mark.filterwarnings("ignore::oddsmith.ConvergenceWarning")
+@pytest.mark.parametrize("offset", [1e9, 1e12, 1e15])
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_gap_allows_for_the_rounding_of_a_huge_intercept(offset, n_classes):
+    X, y, weights = random_problem(1, n_classes, badly_scaled=False)
+    X[:, 0] += offset
+    model = LogisticRegression().fit(X, y, weights)
+    assert ExactProblem(X, y, 1.0, weights).true_gap(model) <= model.gap_
+    assert model.converged_ == (model.gap_ <= 1e-6)
+    assert model.converged_ or offset > 1e9
+
+
+def test_rows_without_weight_do_not_choose_the_centre():
+    X, y, _ = random_problem(2, 2, badly_scaled=False, n_rows=3000)
+    present = np.arange(3000) % 50 == 1
+    expected = LogisticRegression(tol=1e-12).fit(X[present], y[present]).coef_
+    X[~present] = 1e18
+    assert LogisticRegression(tol=1e-12).fit(X, y, present).coef_ == pytest.approx(expected, rel=1e-6)

@@ -12,6 +12,10 @@ class DataError(OddsmithError):
     """A file, frame or array cannot be used as it is."""
 
 
+class DataTypeError(DataError, TypeError):
+    """An array holds objects that are not numbers. scikit-learn's protocol expects a TypeError."""
+
+
 class OptionError(OddsmithError):
     """A setting is out of range, or two settings contradict each other."""
 

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from oddsmith.core.errors import DataConversionWarning, DataError, OptionError
+from oddsmith.core.errors import DataConversionWarning, DataError, DataTypeError, OptionError
 from oddsmith.core.types import CSR, Array
+
+_CONTINUOUS = "Unknown label type: continuous. To predict a measurement, use a regressor."
 
 
 def is_sparse(X: Any) -> bool:
@@ -54,8 +56,9 @@ def _as_floats(values: Array, name: str) -> Array:
         raise DataError(f"Complex data not supported: pass the real and imaginary parts of {name} as columns.")
     try:
         return values if values.dtype in (np.float32, np.float64) else values.astype(np.float64)
-    except ValueError as error:
-        raise DataError(f"{name} must hold numbers ({error}). For categories and text, use oddsmith.train.") from None
+    except (TypeError, ValueError) as error:
+        kind = DataTypeError if isinstance(error, TypeError) else DataError
+        raise kind(f"{name} must hold numbers ({error}). For categories, dates and text, use oddsmith.train.") from None
 
 
 def _require_two_dimensions(X: Any) -> None:
@@ -71,7 +74,11 @@ def _as_dense(X: Any) -> Array:
         X = np.ma.filled(X.astype(np.float64), np.nan)
     elif hasattr(X, "iloc") and X.ndim == 2 and not all(isinstance(dtype, np.dtype) for dtype in X.dtypes):
         X = X.to_numpy(na_value=np.nan)  # pandas's own missing value is no number
-    X = _as_floats(np.asarray(X), "X")
+    try:
+        X = np.asarray(X)
+    except ValueError:
+        raise DataError("The rows of X differ in length. Give each row the same columns.") from None
+    X = _as_floats(X, "X")
     _require_two_dimensions(X)
     return X if X.flags.forc and X.flags.aligned else np.array(X, order="C")
 
@@ -124,10 +131,12 @@ def as_measurements(y: Any, n_rows: int) -> Array:
 def as_classes(y: Any, n_rows: int) -> tuple[Array, Array]:
     """The sorted distinct labels, and each row's position among them."""
     labels = _as_vector(y, n_rows)
+    if labels.dtype.kind == "U" and isinstance(y, list | tuple) and any(label != label for label in y):
+        labels = np.array(y, dtype=object)  # NumPy has spelt the NaN out as a word
     if labels.dtype.kind in "fc":
         as_measurements(labels, n_rows)
         if (labels != np.rint(labels)).any():
-            raise DataError("Unknown label type: continuous. To predict a measurement, use a regressor.")
+            raise DataError(_CONTINUOUS)
     if labels.dtype.kind in "biuf" and (low := int(labels.min())) > -n_rows and int(labels.max()) < n_rows:
         offsets = labels.astype(np.intp) - low  # counting is far quicker than sorting
         present = np.bincount(offsets) > 0
@@ -141,6 +150,8 @@ def as_classes(y: Any, n_rows: int) -> tuple[Array, Array]:
         raise DataError(
             "Unknown label type: y mixes kinds of label, or has missing ones. Drop the rows that have no label."
         ) from None
+    if classes.dtype == object and any(isinstance(label, float) and not label.is_integer() for label in classes):
+        raise DataError(_CONTINUOUS)
     return classes, np.searchsorted(classes, labels)
 
 

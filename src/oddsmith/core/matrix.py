@@ -15,6 +15,10 @@ _CENTRE_SAMPLE = 32
 _GRAM_ROWS = 1024
 
 
+def _spread(count: int) -> Array:
+    return np.linspace(0, count - 1, min(count, _CENTRE_SAMPLE)).astype(np.intp)
+
+
 class Tile:
     """A few rows of a matrix, which stay in cache between one product and the next."""
 
@@ -141,12 +145,14 @@ class Matrix:
         stored = self._stacked(self.is_dense)
         return stored if self.basis is None else stored @ self.basis
 
-    def far_centre(self) -> Array | None:
+    def far_centre(self, weights: Array | None = None) -> Array | None:
         """A typical value for each stored column that lies far from zero, such as years, and 0 for the others.
 
         Subtracting it avoids cancellation. The columns that need it have no zeros, so sparse stays sparse.
         """
-        rows = np.linspace(0, self.n_rows - 1, min(self.n_rows, _CENTRE_SAMPLE)).astype(np.intp)
+        rows = _spread(self.n_rows)
+        if weights is not None and not weights[rows].all() and len(present := np.flatnonzero(weights)):
+            rows = present[_spread(len(present))]
         centre = np.zeros(self.n_columns)
         for block, span in zip(self.blocks, self._spans, strict=True):
             sample = block.take(rows)

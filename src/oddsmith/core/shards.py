@@ -83,7 +83,7 @@ class LocalShards:
 
     @staticmethod
     def split(matrix: Matrix, targets: Array, weights: Array, n_outputs: int = 1) -> "LocalShards":
-        centre = matrix.far_centre()
+        centre = matrix.far_centre(weights)
         matrix = matrix.centred(centre)
         parts = [Shard(matrix.rows(a, b), targets[a:b], weights[a:b]) for a, b in matrix.pieces(n_outputs)]
         return LocalShards(Shard(matrix, targets, weights), parts, Layout.of(matrix, centre))

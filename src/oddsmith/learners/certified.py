@@ -6,6 +6,8 @@ from oddsmith.core.errors import ConvergenceWarning
 from oddsmith.learners.linear import LinearModel
 from oddsmith.optimize.solve import Fit
 
+_ROUNDING_REMEDY = "Rounding allows no more: raise tol, lower C, or subtract a huge offset from its column."
+
 
 class CertifiedModel(LinearModel):
     C: float | str
@@ -24,7 +26,7 @@ class CertifiedModel(LinearModel):
         self.objective_, self.gap_, self.converged_ = fit.objective, fit.gap, fit.converged
         if not fit.converged:
             out_of_steps = fit.n_iter >= self.max_iter
-            remedy = "Raise max_iter." if out_of_steps else "Rounding allows no more: raise tol or lower C."
+            remedy = "Raise max_iter." if out_of_steps else _ROUNDING_REMEDY
             message = f"The fit is certified only to a gap of {fit.gap:.2g}, not to tol={self.tol:g}. {remedy}"
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
 

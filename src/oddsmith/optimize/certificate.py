@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from oddsmith.core.losses import Squared
 from oddsmith.core.types import Array
 from oddsmith.optimize import passes
 from oddsmith.optimize.objective import Objective, State
@@ -23,6 +24,20 @@ _ROUNDING = 1e-15  # of the objective's own evaluation
 class Goal(NamedTuple):
     tol: float
     certified: bool = True  # tuning is content with an estimate of the gap
+
+
+def intercept_rounding(objective: Objective, state: State) -> float:
+    """What the relative gap may gain when a centred model's intercept is rounded to suit the raw columns."""
+    centre = objective.shards.layout.centre
+    if centre is None or state.value == 0:
+        return 0.0
+    shift = np.finfo(float).eps * (np.abs(centre) @ np.abs(state.model.weights)).max()
+    slope = np.abs(state.gradient[-1]).sum() * objective.intercept
+    if isinstance(objective.loss, Squared):
+        bend = objective.shards.sum(passes.target_totals, 1)[1]
+    else:
+        bend = 4 * state.value * np.exp(2 * shift)  # cross-entropy bounds its own curvature
+    return float(shift * (slope + shift * bend / 2) / state.value)
 
 
 def certify(

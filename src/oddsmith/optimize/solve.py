@@ -12,7 +12,7 @@ from oddsmith.core.shards import LocalShards, Shards
 from oddsmith.core.threads import serial_blas
 from oddsmith.core.types import Array
 from oddsmith.optimize import costs, passes
-from oddsmith.optimize.certificate import Goal, certify
+from oddsmith.optimize.certificate import Goal, certify, intercept_rounding
 from oddsmith.optimize.driver import minimise
 from oddsmith.optimize.dual_ascent import DualAscent
 from oddsmith.optimize.existence import Existence
@@ -81,6 +81,7 @@ def _solve_smooth(
     if not result.converged:
         run.existence.require()
         gap = min(gap, certify(objective, state), 1.0)  # the optimum is not negative
+    gap = gap and min(gap + intercept_rounding(objective, state), 1.0)  # 0 marks an exact fit
     return Fit(
         *objective.weights_of(state.point),
         objective=state.value,
@@ -110,7 +111,9 @@ def _solve_with_l1(objective: SmoothPart, penalty: Penalty, tol: float, max_iter
     method = ProximalNewton(objective, penalty.l1, tol)
     result = minimise(method.states(firsts), tol=tol, max_iter=max_iter)
     state = result.state
-    gap = state.gap if result.converged else min(method.gap.certify(state), 1.0)
+    gap = min(
+        (state.gap if result.converged else method.gap.certify(state)) + intercept_rounding(objective, state), 1.0
+    )
     return Fit(*objective.weights_of(state.point), state.value, gap, gap <= tol, result.n_iter, result.curve)
 
 
@@ -128,11 +131,12 @@ def _first_state(objective: Objective, start: Fit | None) -> State:
 
 
 def _best_constant(objective: Objective) -> Array:
-    totals, whole = objective.shards.sum(passes.target_totals, objective.n_outputs)
+    logistic = isinstance(objective.loss, Logistic)
+    totals, whole = objective.shards.sum(passes.target_totals, 2 if logistic else objective.n_outputs)
     if isinstance(objective.loss, Softmax):
         return np.maximum(np.log(totals / whole), _ABSENT)
-    if isinstance(objective.loss, Logistic):
-        return np.clip(np.log(totals / np.maximum(whole - totals, 0.0)), _ABSENT, -_ABSENT)
+    if logistic:
+        return np.clip(np.log(totals[1:] / totals[0]), _ABSENT, -_ABSENT)
     return totals / whole
 
 
