@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
-from oddsmith import DataError, LogisticRegression, OptionError
+from oddsmith import DataError, LinearRegression, LogisticRegression, OptionError
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((200, 3))
@@ -22,6 +23,21 @@ def test_a_poor_warm_start_still_reaches_the_optimum(C):
 def test_an_offset_does_not_change_the_tuned_model():
     near, far = (LogisticRegression(C="auto").fit(X + offset, Y) for offset in (0.0, 1e9))
     assert far.predict_proba(X + 1e9) == pytest.approx(near.predict_proba(X), abs=0.02)
+
+
+def test_a_failed_regression_changes_nothing():
+    model = LinearRegression().fit(X, Y)
+    before = model.predict(X)
+    with pytest.raises(DataError, match="one label per row"):
+        model.fit(np.c_[X, X], Y[1:])
+    assert (model.predict(X) == before).all()
+
+
+def test_too_few_weights_set_by_hand_are_refused():
+    model = LogisticRegression().fit(X, Y)
+    model.coef_ = model.coef_[:, :2]
+    with pytest.raises(DataError, match="coef_ has 2 weights"):
+        model.predict(sparse.csr_array(X))
 
 
 def test_a_failed_fit_changes_nothing():

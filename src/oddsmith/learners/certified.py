@@ -1,6 +1,8 @@
 """What the linear models with a certificate have in common."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from oddsmith.core.errors import ConvergenceWarning
 from oddsmith.learners.linear import LinearModel
@@ -21,6 +23,17 @@ class CertifiedModel(LinearModel):
         self._require_number("tol", 0)
         self._require_number("max_iter", 0, whole=True)
         self._require_choice("fit_intercept", (True, False))
+
+    @contextmanager
+    def _unchanged_on_error(self) -> Iterator[None]:
+        """A fit that fails must not leave its own columns beside an older model."""
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
 
     def _adopt_certificate(self, fit: Fit) -> None:
         self.objective_, self.gap_, self.converged_ = fit.objective, fit.gap, fit.converged

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from oddsmith.core.errors import DataError
 from oddsmith.core.estimator import Classifier, Estimator, Regressor
 from oddsmith.core.inputs import require_finite
 from oddsmith.core.losses import probabilities
@@ -21,6 +22,8 @@ class LinearModel(Estimator):
         """A column of scores per row of `coef_`."""
         X = self._fitted_matrix(X, check_finite=False)
         weights = self.coef_.T if self.coef_.ndim == 2 else self.coef_[:, None]
+        if len(weights) != X.shape[1]:  # as when set by hand; the sparse kernels check no bounds
+            raise DataError(f"coef_ has {len(weights)} weights per output, but X has {X.shape[1]} columns. Fit again.")
         few = type(X) is np.ndarray and X.size <= _FEW_ENTRIES
         scores = np.dot(X, weights) if few else Matrix.of(X).product(weights)
         if not all_finite(scores):

@@ -2,7 +2,6 @@
 
 import sys
 import warnings
-from copy import copy
 from typing import Any, Self
 
 import numpy as np
@@ -83,11 +82,8 @@ class LogisticRegression(CertifiedModel, ProbabilisticClassifier):
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """A fit that fails leaves the estimator as it was."""
-        trial = copy(self)
-        fit = trial._fit(X, y, sample_weight)
-        vars(self).clear()
-        vars(self).update(vars(trial))
+        with self._unchanged_on_error():
+            fit = self._fit(X, y, sample_weight)
         self._adopt(fit)
         return self
 

@@ -67,16 +67,19 @@ class LinearRegression(CertifiedModel, LinearRegressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._check_settings()
-        X = self._training_matrix(X, check_finite=False)
-        task, n_terms = self._task(X, y, sample_weight), X.shape[1]
-        try:
-            tuned = choose_C(task, self.l1_ratio, draw_seed(self.random_state)) if self.C == "auto" else None
-            self.C_, self.leave_one_out_ = tuned or (float(self.C), None)
-            penalty = Penalty.uniform(n_terms, self.C_, self.l1_ratio)
-            found = least_squares(task.shards, penalty, intercept=task.intercept, tol=self.tol, max_iter=self.max_iter)
-        except DataError:
-            require_finite(X)  # the first pass noticed; this says where
-            raise
+        with self._unchanged_on_error():
+            X = self._training_matrix(X, check_finite=False)
+            task, n_terms = self._task(X, y, sample_weight), X.shape[1]
+            try:
+                tuned = choose_C(task, self.l1_ratio, draw_seed(self.random_state)) if self.C == "auto" else None
+                self.C_, self.leave_one_out_ = tuned or (float(self.C), None)
+                penalty = Penalty.uniform(n_terms, self.C_, self.l1_ratio)
+                found = least_squares(
+                    task.shards, penalty, intercept=task.intercept, tol=self.tol, max_iter=self.max_iter
+                )
+            except DataError:
+                require_finite(X)  # the first pass noticed; this says where
+                raise
         self._adopt(found)
         return self
 
