@@ -19,8 +19,9 @@ from oddsmith.core.shards import LocalShards, Shard, Shards
 from oddsmith.core.types import Array
 from oddsmith.optimize.dual_sweep import Duals, Rows, padded_width, squared_norms, sweep
 
-_LEAST_ENTRIES = 100_000  # Newton's method is quick enough on less
+_LEAST_ENTRIES = 100_000  # Newton's method is quick enough on less; each 8 outputs count an entry again
 _INTERCEPT_PULL = 0.01  # the square of the intercept's constant column, against a row's mean squared norm
+_CLASSES_PER_PULL = 50  # with more, few rows move each class's intercept, so each must move it further
 _REVISITED_SHARE = 1 / 16  # of a sweep's work, for each set of rows that is revisited
 _STALL_SWEEPS, _STALL_RATIO = 4, 0.4
 _ROUNDING = 1e-15
@@ -39,7 +40,8 @@ class DualAscent:
     @classmethod
     def if_suited(cls, shards: Shards, loss: Loss, l2: Array, n_outputs: int, intercept: bool) -> Self | None:
         layout = shards.layout
-        wide = layout.n_entries >= _LEAST_ENTRIES and layout.n_columns > layout.n_rows and not layout.is_dense
+        large = layout.n_entries * max(n_outputs // 8, 1) >= _LEAST_ENTRIES
+        wide = large and layout.n_columns > layout.n_rows and not layout.is_dense
         in_hand = isinstance(shards, LocalShards) and layout.centre is None
         if not (wide and in_hand and l2.all()):
             return None
@@ -66,7 +68,8 @@ class DualAscent:
     ) -> None:
         self._shard, self._scales, self._loss, self._l2, self._n_outputs = shard, scales, loss, l2, n_outputs
         self._present = np.flatnonzero(shard.weights)
-        self._pull = _INTERCEPT_PULL * float(norms[self._present].mean()) * intercept
+        pull = _INTERCEPT_PULL * max(n_outputs / _CLASSES_PER_PULL, 1.0)
+        self._pull = pull * float(norms[self._present].mean()) * intercept
         targets, reach, width = shard.targets, shard.weights / l2, padded_width(n_outputs)
         truth = targets[:, None] if isinstance(loss, Squared) else targets[:, None] == np.arange(max(n_outputs, 2))
         stiffness = reach * (norms + self._pull)
