@@ -19,7 +19,6 @@ class CertifiedModel(LinearModel):
     def _check_settings(self) -> None:
         if self.C != "auto":
             self._require_number("C", 0, above=True)
-        self._require_number("l1_ratio", 0, 1)
         self._require_number("tol", 0)
         self._require_number("max_iter", 0, whole=True)
         self._require_choice("fit_intercept", (True, False))

@@ -171,7 +171,9 @@ class LogisticRegression(CertifiedModel, ProbabilisticClassifier):
         return rows
 
     def _check_settings(self) -> None:
-        CertifiedModel._check_settings(copy(self).set_params(l1_ratio=self.l1_ratio or 0.0))  # older scripts pass None
+        super()._check_settings()
+        if self.l1_ratio is not None:  # older scripts pass None
+            self._require_number("l1_ratio", 0, 1)
         self._require_choice("penalty", ("l1", "l2", "elasticnet", None))
         if self.l1_ratio and self.penalty != "elasticnet" and (self.penalty, self.l1_ratio) != ("l1", 1):
             raise OptionError(f"penalty={self.penalty!r} contradicts l1_ratio={self.l1_ratio}. Set l1_ratio alone.")

@@ -67,6 +67,7 @@ class LinearRegression(CertifiedModel, LinearRegressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._check_settings()
+        self._require_number("l1_ratio", 0, 1)
         with self._unchanged_on_error():
             X = self._training_matrix(X, check_finite=False)
             task, n_terms = self._task(X, y, sample_weight), X.shape[1]
