@@ -101,7 +101,14 @@ def race(work: str, X, y, C: float, peers: dict, target: float, loosest: float =
         else:
             missed.append(name)
     note = f"slower, and short of the optimum: {', '.join(missed)}" * bool(missed)
-    return Race(work, lambda: oddsmith.LogisticRegression(C=C).fit(X, y), reached, target, calls=50 if quickest < 0.005 else 1, note=lambda: note)
+    return Race(
+        work,
+        lambda: oddsmith.LogisticRegression(C=C).fit(X, y),
+        reached,
+        target,
+        calls=50 if quickest < 0.005 else 1,
+        note=lambda: note,
+    )
 
 
 def adult() -> Iterator[Race]:

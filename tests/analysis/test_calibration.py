@@ -3,7 +3,8 @@ import pytest
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
-from oddsmith.analysis.calibration import Reliability, fit_temperature
+from oddsmith.analysis.calibration import Reliability, fit_temperature, fit_temperature_and_shift
+from oddsmith.core.probabilities import probabilities
 
 
 @pytest.mark.parametrize("n_classes", [2, 5])
@@ -40,3 +41,26 @@ def test_calibration_error_by_hand():
     predicted, happened = np.array([0.1, 0.1, 0.9, 0.9, 0.9, 1.0]), np.array([0, 1, 1, 1, 0, 1])
     error = Reliability.of_probabilities(predicted, happened, np.ones(6)).error
     assert error == pytest.approx((2 * 0.4 + 3 * (0.9 - 2 / 3)) / 6)
+
+
+def drawn(n_outputs):
+    random = np.random.default_rng(0)
+    scores = random.standard_normal((20_000, n_outputs))
+    noisy = np.log(probabilities(scores)) + random.gumbel(size=(20_000, max(n_outputs, 2)))
+    return scores, noisy.argmax(axis=1).astype(float), np.ones(20_000)
+
+
+@pytest.mark.parametrize("offset", [[0.7], [1.0, 0.0, -0.5]])
+def test_shifted_and_shrunken_scores_are_restored(offset):
+    scores, targets, weights = drawn(len(offset))
+    spoilt = (scores + offset) / 4
+    factor, shift = fit_temperature_and_shift(spoilt, targets, weights)
+    np.testing.assert_allclose(probabilities(factor * spoilt + shift), probabilities(scores), atol=0.03)
+
+
+@pytest.mark.parametrize("n_outputs", [1, 3])
+def test_a_shift_that_could_be_chance_is_left_out(n_outputs):
+    scores, targets, weights = drawn(n_outputs)
+    factor, shift = fit_temperature_and_shift(scores / 4, targets, weights)
+    assert factor == fit_temperature(scores / 4, targets, weights)
+    assert not shift.any()

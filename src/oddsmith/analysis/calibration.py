@@ -11,6 +11,7 @@ MIN_ROWS = 200  # a temperature fitted to fewer does more harm than good
 N_BINS = 15
 _FLATTEST = 1e-6
 _MAX_STEPS = 60
+_STANDARD_ERRORS, _SHIFT_ROUNDS = 4, 5
 
 
 def fit_temperature(scores: Array, targets: Array, weights: Array, *, min_rows: int = MIN_ROWS) -> float:
@@ -42,6 +43,33 @@ def fit_temperature(scores: Array, targets: Array, weights: Array, *, min_rows: 
         guess = factor - slope / curvature if curvature > 0 else np.nan
         factor = guess if low < guess < min(high, 10 * factor) else min((low + high) / 2, 10 * factor)
     return float(factor)
+
+
+def fit_temperature_and_shift(scores: Array, targets: Array, weights: Array) -> tuple[float, Array]:
+    """A factor and a shift for each output. The shift is 0 unless the classes' totals are off by more than chance.
+
+    They can be far off on a few long texts, whose rare terms serve the training rows and no others.
+    """
+    factor, shift, known = fit_temperature(scores, targets, weights), np.zeros(scores.shape[1]), ~np.isnan(scores[:, 0])
+    if known.sum() < MIN_ROWS:
+        return factor, shift
+    scores, targets, weights = scores[known], targets[known], weights[known] / weights[known].mean()
+    n_classes = max(scores.shape[1], 2)
+    totals, freedom = np.bincount(targets.astype(np.intp), weights, n_classes), n_classes - 1
+
+    def newton_step() -> tuple[Array, float]:
+        """For the shift, under a faint prior; and the score test's statistic."""
+        chances = probabilities(factor * scores + shift)
+        missed = totals - weights @ chances
+        step = missed / (weights @ (chances * (1 - chances)) + 1) * freedom / n_classes
+        return (np.diff(step) if len(shift) == 1 else step), float(step @ missed)
+
+    if newton_step()[1] > freedom + _STANDARD_ERRORS * np.sqrt(2 * freedom):
+        for _ in range(_SHIFT_ROUNDS):
+            shift += np.clip(newton_step()[0], -1.0, 1.0)
+            change = fit_temperature(factor * scores + shift, targets, weights)
+            factor, shift = factor * change, shift * change
+    return factor, shift
 
 
 @dataclass(frozen=True)

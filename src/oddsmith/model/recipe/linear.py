@@ -69,7 +69,8 @@ def train(problem: Problem) -> Trained:
         _method(problem), settings, None if options.firth else fit.gap, fit.converged, _curve(choice, fit)
     )
     precision = np.float32 if design.corpora and fit.weights.size > MANY_WEIGHTS else np.float64
-    predictor = LinearPredictor(features, (factor * fit.weights).astype(precision, copy=False), factor * fit.intercept)
+    weights = (factor * fit.weights).astype(precision, copy=False)
+    predictor = LinearPredictor(features, weights, factor * fit.intercept + choice.trial.shift)
     return Trained(predictor, choice.trial.held_out, tuned, fitting, tuple(_notes(problem, fit, plain)), inferred)
 
 

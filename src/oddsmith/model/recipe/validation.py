@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.analysis.calibration import fit_temperature
+from oddsmith.analysis.calibration import fit_temperature, fit_temperature_and_shift
 from oddsmith.core.types import Array
 from oddsmith.features.encoder import Strengths
 from oddsmith.features.table.pairs import Pair
@@ -26,10 +26,11 @@ class Trial(NamedTuple):
     """What one choice of strengths came to."""
 
     strengths: Strengths
-    held_out: Array  # times `factor`; NaN in the rows that were not validated
+    held_out: Array  # times `factor`, plus `shift`; NaN in the rows that were not validated
     factor: float  # the inverse of the temperature
     loss: float
     fits: list[Fit]  # one for each fold
+    shift: Array | float = 0.0
 
 
 def count_folds(problem: Problem, has_text: bool) -> int:
@@ -79,10 +80,17 @@ class Validation:
         distinct = {id(encoded): encoded.features for encoded in self.encodings}  # a table's folds share one
         penalties = {key: penalty_for(problem, features, strengths) for key, features in distinct.items()}
         scores = self._folds.scores([penalties[id(encoded)] for encoded in self.encodings])
-        factor = fit_temperature(scores, problem.targets, problem.weights) if self._tempered else 1.0
+        factor, shift = self._calibration(scores)
         scores *= factor
+        scores += shift
         fits = [fit for fit in self._folds.fits if fit]
-        return Trial(strengths, scores, factor, problem.validation_loss(scores), fits)
+        return Trial(strengths, scores, factor, problem.validation_loss(scores), fits, shift)
+
+    def _calibration(self, scores: Array) -> tuple[float, Array | float]:
+        rows = scores, self.problem.targets, self.problem.weights
+        if not self._tempered:
+            return 1.0, 0.0
+        return (fit_temperature(*rows), 0.0) if self.problem.options.no_intercept else fit_temperature_and_shift(*rows)
 
 
 def widened(fit: Fit, n_terms: int) -> Fit:
