@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 import oddsmith
-from benchmarks import synthetic
+from benchmarks.synthetic import documents
 from oddsmith import DataError, OptionError, SeparationError
 
 
@@ -239,7 +239,7 @@ def test_an_empty_text_column_changes_nothing(options):
 
 
 def test_a_few_very_long_texts_are_calibrated():
-    rows = synthetic.documents(700, 10_000)
+    rows = documents(700, 10_000)
     model = oddsmith.train(rows[400:])
     assert model.predict_proba(rows[:400])[:, 1].mean() == pytest.approx(model.summary.base_rates[1], abs=0.06)
     assert model.test(rows[:400]).log_loss < 0.55
