@@ -27,9 +27,9 @@ def _fill_curvatures(loss: ScalarLoss, scores: Array, targets: Array, out: Array
         out[row] = terms(loss, scores[row], targets[row])[2]
 
 
-def diagonal(curvatures: Array) -> Array:
+def diagonal(curvatures: Array, outputs: slice = slice(None)) -> Array:
     """The diagonal of each row's Hessian."""
-    return curvatures if curvatures.shape[1] == 1 else curvatures * (1 - curvatures)
+    return curvatures if curvatures.shape[1] == 1 else curvatures[:, outputs] * (1 - curvatures[:, outputs])
 
 
 def summed(curvatures: Array, weights: Array) -> Array:

@@ -15,7 +15,7 @@ from oddsmith.optimize.preconditioners import Cholesky, Diagonal, Head, Precondi
 
 _ROWS_PER_TERM = 12
 _WHOLE_PASSES, _HEAD_PASSES = 40, 8  # what an estimate may cost
-_ENTRIES_PER_PASS = 2**22  # that a shard returns at once
+_ENTRIES_PER_PASS = 2**20  # that a shard returns at once
 _TRUST = 0.3
 
 

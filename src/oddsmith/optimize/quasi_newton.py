@@ -76,6 +76,7 @@ class QuasiNewton:
                 self.inverse.learn(moved.point - state.point, moved.gradient - state.gradient)
 
     def _refresh(self, estimate: HessianEstimate | None = None) -> None:
+        vars(self).pop("inverse", None)  # frees the old factors before the new ones are made
         self.estimate = estimate or HessianEstimate.at(self._objective, self.state, self._plan)
         numbers = min(self._pass_cost / 4, 1.5 * self._objective.shards.layout.most_numbers)
         memory = int(np.clip(numbers / self.state.point.size, 4, 20))

@@ -58,7 +58,7 @@ def sampled_grams(
     shard: Shard, loss: Loss, model: Linear, share: float, outputs: slice, projection: CSR | None
 ) -> Array:
     """An estimate, in float32, of each output's own block of the Hessian."""
-    bends = curvature.diagonal(passes.curvatures(shard, loss, model))[:, outputs]
+    bends = curvature.diagonal(passes.curvatures(shard, loss, model), outputs)
     with np.errstate(over="ignore", invalid="ignore"):
         return np.stack([shard.matrix.gram(*_draw(shard, own, share), np.float32, projection) for own in bends.T])
 
