@@ -5,6 +5,11 @@ import numpy as np
 from oddsmith.core.types import Array
 
 
+def outputs_for(n_classes: int) -> int:
+    """The scores that a row has: one per class, but just one for two classes or a measurement."""
+    return n_classes if n_classes > 2 else 1
+
+
 def _below_best(scores: Array) -> Array:
     """A score for every class, less the row's largest. A single output is the second class's lead over the first."""
     if scores.shape[1] == 1:

@@ -14,6 +14,7 @@ from oddsmith.core.inputs import as_classes, as_weights, require_finite, require
 from oddsmith.core.losses import Loss, loss_for
 from oddsmith.core.matrix import Matrix
 from oddsmith.core.penalty import Penalty
+from oddsmith.core.probabilities import outputs_for
 from oddsmith.core.types import CSR, Array
 from oddsmith.learners.certified import CertifiedModel
 from oddsmith.learners.linear import ProbabilisticClassifier
@@ -155,7 +156,7 @@ class LogisticRegression(CertifiedModel, ProbabilisticClassifier):
         return classes, Task(Matrix.of(X), codes.astype(np.float64), weights, *self._scoring(classes))
 
     def _scoring(self, classes: Array) -> tuple[Loss, int, bool]:
-        return loss_for(len(classes)), 1 if len(classes) == 2 else len(classes), bool(self.fit_intercept)
+        return loss_for(len(classes)), outputs_for(len(classes)), bool(self.fit_intercept)
 
     def _cluster_rows(self, X: Any, y: Any, sample_weight: Any) -> Any:
         """None unless X is a Dask array and a client is open. Without one, the array is computed in memory."""

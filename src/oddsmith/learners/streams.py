@@ -7,6 +7,7 @@ import numpy as np
 from oddsmith.core.errors import DataError, not_fitted
 from oddsmith.core.inputs import as_classes, as_weights, require_two_classes, weigh_classes
 from oddsmith.core.matrix import Matrix
+from oddsmith.core.probabilities import outputs_for
 from oddsmith.core.shards import Shard
 from oddsmith.core.types import CSR, Array
 from oddsmith.learners.linear import LinearClassifier, LinearModel
@@ -55,7 +56,7 @@ class StreamClassifier(StreamModel, LinearClassifier):
 
     @property
     def _n_outputs(self) -> int:
-        return len(self.classes_) if len(self.classes_) > 2 else 1
+        return outputs_for(len(self.classes_))
 
     def _all_rows(self, X: Any, y: Any, sample_weight: Any, resume: bool) -> Shard:
         """For `fit`."""

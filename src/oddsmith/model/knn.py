@@ -10,14 +10,14 @@ from oddsmith.analysis.calibration import MIN_ROWS, fit_temperature
 from oddsmith.analysis.metrics import Outcomes
 from oddsmith.core import progress
 from oddsmith.core.errors import OptionError
-from oddsmith.core.probabilities import probabilities
+from oddsmith.core.probabilities import outputs_for, probabilities
 from oddsmith.core.types import CSR, Array
 from oddsmith.data.notes import Notes
 from oddsmith.features.features import Features
 from oddsmith.learners.neighbors.index import Index, Neighbors
 from oddsmith.learners.neighbors.votes import shares_of, tally
 from oddsmith.model.examples import Examples, keep
-from oddsmith.model.problem import Problem, Trained, outputs_for
+from oddsmith.model.problem import Problem, Trained
 from oddsmith.model.summary import Curve, Fitting
 from oddsmith.tuning.search import search
 

@@ -17,7 +17,7 @@ from oddsmith.analysis.reasons import ExplainedRows
 from oddsmith.analysis.running import RunningOutcomes
 from oddsmith.core import progress
 from oddsmith.core.errors import DataError, OptionError
-from oddsmith.core.probabilities import probabilities
+from oddsmith.core.probabilities import outputs_for, probabilities
 from oddsmith.core.types import Array
 from oddsmith.data.labels import Label
 from oddsmith.data.notes import Notes
@@ -28,7 +28,7 @@ from oddsmith.data.table import Table
 from oddsmith.data.terminal import listed
 from oddsmith.model.file import read_file, write_file
 from oddsmith.model.options import cost_rules
-from oddsmith.model.problem import Predictor, blank_row, inputs_of, labels_of, outputs_for
+from oddsmith.model.problem import Predictor, blank_row, inputs_of, labels_of
 from oddsmith.model.summary import Summary
 
 _OUTPUTS_IN_A_FULL_BATCH = 20  # with more classes, the scores would outgrow the rows that they are for

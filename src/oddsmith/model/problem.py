@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from oddsmith.analysis.metrics import Outcomes
+from oddsmith.core.probabilities import outputs_for
 from oddsmith.core.types import Array
 from oddsmith.data.notes import Notes
 from oddsmith.data.schema import Rows, Schema
@@ -96,10 +97,6 @@ class Trained:
     fit: Fitting
     notes: tuple[str, ...] = ()
     inferred: "Inferred | None" = None  # standard errors, if the trainer has any
-
-
-def outputs_for(n_classes: int) -> int:
-    return n_classes if n_classes > 2 else 1
 
 
 def inputs_of(rows: Rows) -> Any:

@@ -14,6 +14,7 @@ from oddsmith.core.errors import OptionError
 from oddsmith.core.matrix import Matrix
 from oddsmith.core.memory import Budget
 from oddsmith.core.parts import Parts
+from oddsmith.core.probabilities import outputs_for
 from oddsmith.core.shards import Layout, Shard, add_up
 from oddsmith.core.store import Saved, Shelf, Store
 from oddsmith.core.streamed import ShardGroup, StreamedShards
@@ -34,7 +35,7 @@ from oddsmith.model.large.mixing import Terms, mixed
 from oddsmith.model.large.tally import Tally, commonest
 from oddsmith.model.large.vocabularies import count_terms, learn_encoder
 from oddsmith.model.options import Options
-from oddsmith.model.problem import inputs_of, labels_of, outputs_for
+from oddsmith.model.problem import inputs_of, labels_of
 
 Item = TypeVar("Item")
 
