@@ -1,15 +1,33 @@
 """scikit-learn's estimator protocol. scikit-learn is imported only in the methods that it alone calls."""
 
 import inspect
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import wraps
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
 from oddsmith.core.errors import DataError, OptionError, not_fitted
 from oddsmith.core.inputs import as_matrix, as_measurements, as_weights, column_names
 from oddsmith.core.types import CSR, Array
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def unchanged_on_error(fit: Method) -> Method:
+    """A fit that fails must not leave its own columns or classes beside an older model."""
+
+    @wraps(fit)
+    def guarded(estimator: Any, /, *arguments: Any, **named: Any) -> Any:
+        before = dict(vars(estimator))
+        try:
+            return fit(estimator, *arguments, **named)
+        except BaseException:
+            estimator.__dict__ = before
+            raise
+
+    return cast(Method, guarded)
 
 
 class Estimator:
@@ -53,13 +71,13 @@ class Estimator:
             raise OptionError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
     def _training_matrix(self, X: Any, *, check_finite: bool = True) -> Array | CSR:
-        """Convert X for `fit`, and remember its columns."""
+        """Convert X for `fit`, and remember its columns in place of all that was learnt before."""
         matrix = as_matrix(X, check_finite=check_finite)
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
         self.n_features_in_ = matrix.shape[1]
         if (names := column_names(X)) is not None:
             self.feature_names_in_ = names
-        else:
-            vars(self).pop("feature_names_in_", None)
         return matrix
 
     def _fitted_matrix(self, X: Any, *, check_finite: bool = True) -> Array | CSR:

@@ -1,8 +1,6 @@
 """What the linear models with a certificate have in common."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from oddsmith.core.errors import ConvergenceWarning
 from oddsmith.learners.linear import LinearModel
@@ -23,24 +21,13 @@ class CertifiedModel(LinearModel):
         self._require_number("max_iter", 0, whole=True)
         self._require_choice("fit_intercept", (True, False))
 
-    @contextmanager
-    def _unchanged_on_error(self) -> Iterator[None]:
-        """A fit that fails must not leave its own columns beside an older model."""
-        before = dict(vars(self))
-        try:
-            yield
-        except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
-            raise
-
     def _adopt_certificate(self, fit: Fit) -> None:
         self.objective_, self.gap_, self.converged_ = fit.objective, fit.gap, fit.converged
         if not fit.converged:
             out_of_steps = fit.n_iter >= self.max_iter
             remedy = "Raise max_iter." if out_of_steps else _ROUNDING_REMEDY
             message = f"The fit is certified only to a gap of {fit.gap:.2g}, not to tol={self.tol:g}. {remedy}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            warnings.warn(message, ConvergenceWarning, stacklevel=5)
 
     def _term_names(self) -> list[str]:
         return list(getattr(self, "feature_names_in_", ())) or [f"x{column}" for column in range(self.n_features_in_)]

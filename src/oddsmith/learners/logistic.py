@@ -10,6 +10,7 @@ from oddsmith.analysis.estimates import Estimates
 from oddsmith.analysis.inference import tabulate
 from oddsmith.analysis.posterior import MOST_WEIGHTS, Curvature, measure_curvature
 from oddsmith.core.errors import CollinearityWarning, DataError, OptionError, SeparationError, not_fitted
+from oddsmith.core.estimator import unchanged_on_error
 from oddsmith.core.inputs import as_classes, as_weights, require_finite, require_two_classes, weigh_classes
 from oddsmith.core.losses import Loss, loss_for
 from oddsmith.core.matrix import Matrix
@@ -82,14 +83,10 @@ class LogisticRegression(CertifiedModel, ProbabilisticClassifier):
         self.intercept_scaling = intercept_scaling
         self.verbose = verbose
 
+    @unchanged_on_error
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        with self._unchanged_on_error():
-            fit = self._fit(X, y, sample_weight)
-        self._adopt(fit)
-        return self
-
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> Fit:
         self._check_settings()
+        last = Fit(self.coef_.T, self.intercept_) if self.warm_start and hasattr(self, "coef_") else None
         task: Task | ShardedTask
         if rows := self._cluster_rows(X, y, sample_weight):
             classes, task = rows.classes, ShardedTask(rows.shards, *self._scoring(rows.classes))
@@ -97,7 +94,7 @@ class LogisticRegression(CertifiedModel, ProbabilisticClassifier):
             X = self._training_matrix(X, check_finite=False)
             classes, task = self._task(X, y, sample_weight)
         l1_ratio = {"l1": 1.0, "l2": 0.0}.get(self.penalty or "l2", self.l1_ratio or 0.0)
-        start = self._last_fit(X.shape[1], task.n_outputs)
+        start = last if last and last.weights.shape == (X.shape[1], task.n_outputs) else None
         try:
             if self.C == "auto" and self.penalty is not None:
                 in_hand = task if isinstance(task, Task) else self._task(*rows.sample(_TUNING_ROWS))[1]
@@ -117,7 +114,8 @@ class LogisticRegression(CertifiedModel, ProbabilisticClassifier):
         if np.inf == C and fit.converged and fit.weights.size <= MOST_WEIGHTS:
             self._curvature = measure_curvature(task, penalty.l2, fit.weights, fit.intercept)
             fit = fit._replace(weights=self._curvature.coefficients[:-1], intercept=self._curvature.coefficients[-1])
-        return fit
+        self._adopt(fit)
+        return self
 
     def summary(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> Estimates:
         """Standard errors, z-tests, intervals and deviance; under an L2 penalty, Laplace intervals and no tests.
@@ -175,14 +173,9 @@ class LogisticRegression(CertifiedModel, ProbabilisticClassifier):
         super()._check_settings()
         if self.l1_ratio is not None:  # older scripts pass None
             self._require_number("l1_ratio", 0, 1)
-        self._require_choice("penalty", ("l1", "l2", "elasticnet", None))
-        if self.l1_ratio and self.penalty != "elasticnet" and (self.penalty, self.l1_ratio) != ("l1", 1):
+        self._require_choice("penalty", ("l1", "l2", "elasticnet", None, "deprecated"))
+        if self.l1_ratio and self.penalty in ("l1", "l2", None) and (self.penalty, self.l1_ratio) != ("l1", 1):
             raise OptionError(f"penalty={self.penalty!r} contradicts l1_ratio={self.l1_ratio}. Set l1_ratio alone.")
-
-    def _last_fit(self, n_terms: int, n_outputs: int) -> Fit | None:
-        if not (self.warm_start and hasattr(self, "coef_") and self.coef_.shape == (n_outputs, n_terms)):
-            return None
-        return Fit(self.coef_.T, self.intercept_, np.inf, np.inf, False, 0, [])
 
     def _named(self, error: SeparationError) -> SeparationError:
         names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))[list(error.columns)]
@@ -201,4 +194,4 @@ class LogisticRegression(CertifiedModel, ProbabilisticClassifier):
         self._adopt_certificate(fit)
         if not fit.unique:
             message = "The columns are collinear, so the coefficients are not unique. The probabilities are."
-            warnings.warn(message, CollinearityWarning, stacklevel=3)
+            warnings.warn(message, CollinearityWarning, stacklevel=4)

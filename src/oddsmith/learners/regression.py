@@ -9,6 +9,7 @@ from oddsmith.analysis.estimates import Estimates, collinear_note
 from oddsmith.analysis.inference import tabulate
 from oddsmith.analysis.posterior import MOST_WEIGHTS, Posterior, regression_posterior
 from oddsmith.core.errors import CollinearityWarning, DataError, OptionError, not_fitted
+from oddsmith.core.estimator import unchanged_on_error
 from oddsmith.core.inputs import as_measurements, as_weights, require_finite
 from oddsmith.core.losses import Squared
 from oddsmith.core.matrix import Matrix
@@ -65,22 +66,20 @@ class LinearRegression(CertifiedModel, LinearRegressor):
         self.copy_X = copy_X
         self.n_jobs = n_jobs
 
+    @unchanged_on_error
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._check_settings()
         self._require_number("l1_ratio", 0, 1)
-        with self._unchanged_on_error():
-            X = self._training_matrix(X, check_finite=False)
-            task, n_terms = self._task(X, y, sample_weight), X.shape[1]
-            try:
-                tuned = choose_C(task, self.l1_ratio, draw_seed(self.random_state)) if self.C == "auto" else None
-                self.C_, self.leave_one_out_ = tuned or (float(self.C), None)
-                penalty = Penalty.uniform(n_terms, self.C_, self.l1_ratio)
-                found = least_squares(
-                    task.shards, penalty, intercept=task.intercept, tol=self.tol, max_iter=self.max_iter
-                )
-            except DataError:
-                require_finite(X)  # the first pass noticed; this says where
-                raise
+        X = self._training_matrix(X, check_finite=False)
+        task, n_terms = self._task(X, y, sample_weight), X.shape[1]
+        try:
+            tuned = choose_C(task, self.l1_ratio, draw_seed(self.random_state)) if self.C == "auto" else None
+            self.C_, self.leave_one_out_ = tuned or (float(self.C), None)
+            penalty = Penalty.uniform(n_terms, self.C_, self.l1_ratio)
+            found = least_squares(task.shards, penalty, intercept=task.intercept, tol=self.tol, max_iter=self.max_iter)
+        except DataError:
+            require_finite(X)  # the first pass noticed; this says where
+            raise
         self._adopt(found)
         return self
 
@@ -130,4 +129,4 @@ class LinearRegression(CertifiedModel, LinearRegressor):
             names = np.array(self._term_names())
             involved = names if self._posterior is None else names[self._posterior.undetermined[:-1, 0]]
             message = f"{collinear_note(involved.tolist())} These are the shortest that fit best."
-            warnings.warn(message, CollinearityWarning, stacklevel=3)
+            warnings.warn(message, CollinearityWarning, stacklevel=4)

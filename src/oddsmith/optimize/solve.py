@@ -1,6 +1,6 @@
 """Minimise a convex loss plus a penalty, by the method that suits the matrix, and certify the answer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,11 +30,11 @@ _EXACT_FIT = 1e-26  # of the objective at the start: what rounding leaves where 
 class Fit(NamedTuple):
     weights: Array  # a row per term, a column per output
     intercept: Array
-    objective: float
-    gap: float  # bounds (objective − optimum) / objective from above
-    converged: bool
-    n_iter: int
-    curve: list[float]
+    objective: float = np.inf
+    gap: float = np.inf  # bounds (objective − optimum) / objective from above
+    converged: bool = False
+    n_iter: int = 0
+    curve: Sequence[float] = ()
     unique: bool = True  # False where collinear, unpenalised terms leave many optima
     hessian: HessianEstimate | None = None  # a warm start reuses it
 
