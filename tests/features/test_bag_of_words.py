@@ -1,5 +1,6 @@
 import pickle
 import re
+import unicodedata
 from collections import Counter
 
 import numpy as np
@@ -93,6 +94,21 @@ def test_ascii_tokens_follow_their_pattern(text):
 )
 def test_tokens_in_many_scripts(text, expected):
     assert terms_of(text) == Counter(expected)
+
+
+@settings(max_examples=200, deadline=None, derandomize=True)
+@given(
+    st.lists(st.text("aΣé \0\r\n\x1c\xa0\u3000\u0301´ﷺ很", max_size=12), max_size=4),
+    st.sampled_from(["char", "char_wb"]),
+)
+def test_characters_are_those_of_the_whole_text_normalised(texts, analyzer):
+    def normalised(text):
+        return " ".join(unicodedata.normalize("NFKC", text).lower().split())
+
+    settings, texts = {"analyzer": analyzer, "ngram_range": (1, 3)}, [*texts, "a"]
+    ours, peer = BagOfWords(**settings), CountVectorizer(preprocessor=normalised, **settings)
+    assert ours.fit_transform(texts).toarray().tolist() == peer.fit_transform(texts).toarray().tolist()
+    assert ours.vocabulary_ == peer.vocabulary_
 
 
 def test_one_letter_words_hindi_and_chinese_can_be_told_apart():

@@ -11,6 +11,7 @@ import numpy as np
 from oddsmith.core.errors import DataError, OptionError, not_fitted
 from oddsmith.core.estimator import Estimator
 from oddsmith.core.types import CSR, Array
+from oddsmith.features.text.tally import tally
 from oddsmith.features.text.tokens import Texts, Tokenizer, as_texts
 from oddsmith.features.text.vocabulary import Vocabulary
 from oddsmith.features.text.weighting import NORMS, dampen, inverse_frequencies, scale_rows, text_frequencies
@@ -87,7 +88,7 @@ class BagOfWords(Estimator):
         else:
             preset_names = _listed_terms(self.vocabulary)
             terms = _preset_terms(tokenizer, preset_names)
-            counts = terms.count(terms.streams(texts), self.dtype)
+            counts = tally([terms.source(terms.streams(texts))], self.dtype)
         for stale in ("vocabulary_", "idf_"):
             vars(self).pop(stale, None)
         self._terms, self._preset_names = terms, preset_names
@@ -99,7 +100,7 @@ class BagOfWords(Estimator):
         if not self.__sklearn_is_fitted__() and self.vocabulary is not None and not self.use_idf:
             self.fit([])  # there is nothing to learn
         terms = self._fitted_terms()
-        return self._weighted(terms.count(terms.streams(as_texts(X)), self.dtype))
+        return self._weighted(tally([terms.source(terms.streams(as_texts(X)))], self.dtype))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Each column's term."""
@@ -123,10 +124,10 @@ class BagOfWords(Estimator):
         shortest, longest = map(int, self.ngram_range)
         tree, streams = Vocabulary.learn(tokenizer.cut(texts), longest, ceil(least), alphabetical=True)
         terms = tree if longest == 1 else tree.with_terms(tree.alphabetical_nodes(shortest))
-        counts = terms.count(streams, self.dtype)
+        counts = tally([terms.source(streams)], self.dtype)
         if least > 1 or most < len(texts) or self.max_features:
             terms = tree.with_terms(terms.term_nodes[self._kept_columns(counts, least, most)])
-            counts = terms.count(streams, self.dtype)
+            counts = tally([terms.source(streams)], self.dtype)
             terms = terms.pruned()
         if not terms.n_terms:
             raise DataError(

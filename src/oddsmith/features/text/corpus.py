@@ -8,8 +8,9 @@ import numpy as np
 
 from oddsmith.core.errors import OptionError
 from oddsmith.core.types import CSR, Array
-from oddsmith.features.text.encoder import Mix, TextEncoder, side_by_side
-from oddsmith.features.text.tokens import Tokenized, Tokenizer, as_texts
+from oddsmith.features.text.encoder import Mix, TextEncoder
+from oddsmith.features.text.tally import Source, tally
+from oddsmith.features.text.tokens import END_NAME, START_NAME, Tokenized, Tokenizer, as_texts
 from oddsmith.features.text.vocabulary import Vocabulary
 from oddsmith.features.text.weighting import dampen, inverse_frequencies, text_frequencies
 
@@ -54,7 +55,7 @@ class Corpus:
         only = [token for term in listed for token in term] if listed else None
         if listed and (ngrams or 1) == 1:
             words, characters, least_texts = Vocabulary.of_terms(tokenizer, listed), None, 0
-            counts = words.count(words.streams(texts), np.float32)
+            sources = [words.source(words.streams(texts))]
         else:
             tokenized, whole = tokenizer.cut(texts), whole_texts(weights)
             lengths = tokenized.lengths()
@@ -65,10 +66,11 @@ class Corpus:
             least = 1 if weights.max() >= least_texts else least_texts  # one heavy row stands for several texts
             longest = ngrams or (1 if plain else LONGEST_PHRASE)
             while True:
-                words, characters, counts = _count_common(tokenized, spelt, longest, least, only)
-                if counts.shape[1] * n_outputs <= MOST_WEIGHTS:
+                words, characters, sources = _common_terms(tokenized, spelt, longest, least, only)
+                if sum(source.n_terms for source in sources) * n_outputs <= MOST_WEIGHTS:
                     break
                 least *= 2
+        counts = tally(sources, np.float32)
         if not plain:
             dampen(counts)
         return cls(words, characters, counts, least_texts, plain, only)
@@ -93,8 +95,8 @@ class Corpus:
         strengths = None
         if not self.plain:
             kept = n_texts >= self.least_texts
-            if self.words.tokenizer.boundaries:
-                kept[self.words.firsts[1] - 2 : self.words.firsts[1]] = False  # alone, a text's two ends say nothing
+            ends = [self.words.numbers[name] for name in (START_NAME, END_NAME) if name in self.words.numbers]
+            kept[ends] = False  # alone, a text's two ends say nothing
             idf = inverse_frequencies(frequencies.astype(np.float32), weight)
             strengths = idf**IDF_POWER * np.sqrt(_contrasts(by_class, kept)) * kept
         return TextEncoder(self.words, self.characters, frequencies.astype(np.float32), strengths, self.mixes[0])
@@ -135,20 +137,13 @@ def whole_texts(weights: Array) -> Array:
     return np.where(weights > 0, np.maximum(weights, 1), 0)
 
 
-def _count_common(
+def _common_terms(
     tokenized: Tokenized, spelt: Tokenized | None, longest: int, least: int, only: list[str] | None
-) -> tuple[Vocabulary, Vocabulary | None, CSR]:
-    """The word n-grams, and any character n-grams of `spelt`, that occur `least` times or more, and their counts."""
+) -> tuple[Vocabulary, Vocabulary | None, list[Source]]:
+    """The word n-grams, and any character n-grams of `spelt`, that occur `least` times or more."""
     words, streams = Vocabulary.learn(tokenized, longest, least, alphabetical=False, only=only)
-    counts = words.count(streams, np.float32)
     if spelt is None:
-        return words, None, counts
-    characters, character_counts = _count_characters(spelt, least)
-    return words, characters, side_by_side([counts, character_counts])
-
-
-def _count_characters(spelt: Tokenized, least: int) -> tuple[Vocabulary, CSR]:
-    shortest, longest = CHARACTER_LENGTHS
-    tree, streams = Vocabulary.learn(spelt, longest, least, alphabetical=False)
-    terms = tree.with_terms(np.arange(tree.firsts[shortest - 1], tree.firsts[-1]))
-    return terms, terms.count(streams, np.float32)
+        return words, None, [words.source(streams)]
+    tree, spelt_streams = Vocabulary.learn(spelt, CHARACTER_LENGTHS[1], least, alphabetical=False)
+    characters = tree.from_length(CHARACTER_LENGTHS[0])
+    return words, characters, [words.source(streams), characters.source(spelt_streams)]

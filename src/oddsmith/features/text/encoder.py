@@ -5,10 +5,9 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import hstack
 
 from oddsmith.core.types import CSR, Array
-from oddsmith.features.text.tally import canonical_matrix
+from oddsmith.features.text.tally import canonical_matrix, tally
 from oddsmith.features.text.tokens import ABSENT, as_texts, words_as_written
 from oddsmith.features.text.vocabulary import Vocabulary
 from oddsmith.features.text.weighting import dampen, scale_rows
@@ -45,7 +44,7 @@ class TextEncoder:
 
     def transform(self, texts: Any) -> CSR:
         texts = as_texts(texts)
-        counts = side_by_side([terms.count(terms.streams(texts), np.float32) for terms in self._vocabularies])
+        counts = tally([terms.source(terms.streams(texts)) for terms in self._vocabularies], np.float32)
         if self.strengths is not None:
             dampen(counts)
         return self.weigh(counts, counts.data)
@@ -95,21 +94,17 @@ class TextEncoder:
         return factors * self.strengths
 
 
-def side_by_side(matrices: list[CSR]) -> CSR:
-    return hstack(matrices, format="csr") if len(matrices) > 1 else matrices[0]
-
-
 def _coverage(terms: Vocabulary, text: str, words: list[str]) -> tuple[Array, Array]:
     """For each place that an occurrence of a term covers: the term's column, and the word that the place is in."""
-    ((nodes, (_, size)),) = terms.streams([text])
-    levels, places = np.nonzero(nodes[:, :size] != ABSENT)
+    ((nodes, _),) = terms.streams([text])
+    levels, places = np.nonzero(nodes != ABSENT)
     columns = nodes[levels, places] if terms.columns is None else terms.columns[nodes[levels, places]]
     lengths = np.where(columns == ABSENT, 0, levels + 1)
     covered = np.repeat(places - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
     tokenizer = terms.tokenizer
     if tokenizer.analyzer == "word":
         return np.repeat(columns, lengths), covered - tokenizer.boundaries
-    inked = np.cumsum([character != " " for character in tokenizer.spaced(text)])
+    inked = np.cumsum([character != " " for character in " ".join(["", *tokenizer.fold(text).split(), ""])])
     word_ends = np.cumsum([len(tokenizer.fold(word).replace(" ", "")) for word in words])
     return np.repeat(columns, lengths), np.searchsorted(word_ends, inked)[covered]
 

@@ -35,15 +35,15 @@ def count_ngrams(streams: list[Stream], length: int, least: int) -> tuple[Array,
 
     The streams must hold the n-grams that are one shorter. An n-gram with a rarer part than `least` is never listed.
     """
-    places = sum(int(stream.offsets[-1]) for stream in streams)
+    places = sum(stream.nodes.shape[1] for stream in streams)
 
     def count_range(bounds: tuple[int, int]) -> tuple[Array, Array]:
         keys, size = np.empty(places + 1, np.int64), 0
-        for nodes, offsets in streams:
-            size += _list_keys(nodes[length - 2, : offsets[-1]], nodes[0, length - 1 :], *bounds, keys[size:])
+        for nodes, _ in streams:
+            size += _list_keys(nodes[length - 2], nodes[0, length - 1 :], *bounds, keys[size:])
         keys[:size].sort()
         counts = np.empty(size + 1, np.int64)
-        kept = _count_runs(keys[:size], least, counts)
+        kept = count_runs(keys[:size], least, counts)
         return keys[:kept].copy(), counts[:kept].copy()
 
     keys, counts = zip(*parallel_map(count_range, _prefix_ranges(streams, length, places)), strict=True)
@@ -55,7 +55,7 @@ def _prefix_ranges(streams: list[Stream], length: int, places: int) -> list[tupl
     sorters = min(thread_count(), _MOST_SORTERS) if places >= _LEAST_SHARED_PLACES else 1
     count = max(sorters, places // _MOST_SORTED_PLACES)
     step = places // 4096 + 1
-    sample = np.sort(np.concatenate([nodes[length - 2, : offsets[-1] : step] for nodes, offsets in streams]))
+    sample = np.sort(np.concatenate([nodes[length - 2, ::step] for nodes, _ in streams]))
     sample = sample[sample != ABSENT]
     cuts = sample[len(sample) * np.arange(1, count) // count].tolist() if len(sample) else []
     return list(pairwise([0, *cuts, 1 << 31]))
@@ -77,11 +77,10 @@ class Index(NamedTuple):
 
     def find(self, stream: Stream) -> None:
         """Write this length's n-grams into a stream that holds the shorter ones."""
-        size = stream.offsets[-1]
-        found = stream.nodes[self.length - 1, :size]
+        found = stream.nodes[self.length - 1]
         found[:] = ABSENT
         if len(self.keys):
-            prefixes, tokens = stream.nodes[self.length - 2, :size], stream.nodes[0, self.length - 1 : size]
+            prefixes, tokens = stream.nodes[self.length - 2], stream.nodes[0, self.length - 1 :]
             work = np.empty((4, _BATCH), np.int64)
             _find(prefixes, tokens, self.keys, self.slots, _shift(self.slots), self.first, found, work)
 
@@ -107,7 +106,7 @@ def _list_keys(prefixes: Array, tokens: Array, low: int, high: int, keys: Array)
 
 
 @kernel
-def _count_runs(keys: Array, least: int, counts: Array) -> int:
+def count_runs(keys: Array, least: int, counts: Array) -> int:
     """Moves the sorted keys that occur often enough to the front, once each, and returns how many there are."""
     kept, run = np.uint64(0), 0
     for place in range(len(keys)):

@@ -12,11 +12,12 @@ from numba.extending import intrinsic
 from oddsmith.core.jit import kernel
 from oddsmith.core.types import Array
 
-# The numbers that no spelling takes. Each text is scanned as START, its tokens, END, BREAK.
-BREAK, START, END, FIRST_TOKEN = range(4)
+# The marks: numbers that no spelling takes. Each text is scanned as START, its tokens, END.
+FENCE, GAP, START, END, FIRST_TOKEN = range(5)
 
-# The kinds of character. A letter or mark continues a word, a single is a token by itself, no n-gram crosses a fence.
-_LETTER, _MARK, _SINGLE, _APOSTROPHE, _SPACE, _FENCE, _TEXT_END = range(7)
+# The kinds of character. A letter or accent continues a word, and a single is a token by itself. A space only parts
+# tokens. A gap also leaves one GAP between them, and a fence leaves a FENCE.
+_LETTER, _ACCENT, _SINGLE, _APOSTROPHE, _SPACE, _GAP, _FENCE, _TEXT_END = range(8)
 
 _LAST_LISTED = 0x20000  # from here on, every character in use is an ideograph or a symbol
 _UNSPACED_SCRIPTS = (
@@ -33,6 +34,7 @@ _UNSPACED_SCRIPTS = (
     (0xFF66, 0xFF9D),  # half-width kana
 )
 _JOINERS = (0xAD, 0x200C, 0x200D, 0xFF9E, 0xFF9F)  # soft hyphen, zero-width joiners, half-width voicing marks
+_LAST_SPACE = 0x3000
 
 _TERMINATOR = 0xFF  # never occurs in UTF-8
 _BYTES = np.uint64(0x0101010101010101)
@@ -44,8 +46,8 @@ GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it spreads a key 
 class Scan(NamedTuple):
     numbers: Array  # of the tokens, in order
     offsets: Array  # where each text starts in `numbers`, and where the last one ends
-    spellings: bytes  # of the numbers from FIRST_TOKEN on, each followed by a newline
-    counts: Array  # how often each of those spellings occurs
+    spellings: bytes  # of the numbers from FIRST_TOKEN on, each after a newline
+    counts: Array  # how often each number occurs
 
 
 @cache
@@ -57,35 +59,44 @@ def word_kinds() -> Array:
     kinds[(major == ord("L")) | (major == ord("N"))] = _LETTER
     for first, last in (*_UNSPACED_SCRIPTS, (_LAST_LISTED, _LAST_LISTED)):
         kinds[first : last + 1] = _SINGLE
-    kinds[major == ord("M")] = _MARK
+    kinds[major == ord("M")] = _ACCENT
     kinds[(major == ord("Z")) | ((major == ord("C")) & ((minor == ord("c")) | (minor == ord("f"))))] = _SPACE
-    kinds[list(_JOINERS)] = _MARK
+    kinds[list(_JOINERS)] = _ACCENT
     kinds[[ord("'"), ord("’")]] = _APOSTROPHE
     return kinds
 
 
 @cache
-def character_kinds() -> Array:
-    """Each code point's kind, for cutting text into characters."""
-    kinds = np.full(_LAST_LISTED + 1, _SINGLE, np.uint8)
-    kinds[ord("\n")] = _FENCE
+def chunk_kinds(gaps: bool) -> Array:
+    """For cutting text at white space alone."""
+    spaces = np.array([chr(point).isspace() for point in range(_LAST_SPACE + 2)])
+    return np.where(spaces, _GAP if gaps else _SPACE, _LETTER).astype(np.uint8)
+
+
+@cache
+def line_kinds(whole: bool) -> Array:
+    """For reading each line as a text: one token if `whole`, or else a token for each character."""
+    kinds = np.full(0x80, _LETTER if whole else _SINGLE, np.uint8)
+    kinds[[ord("\r"), ord("\n")]] = _FENCE, _TEXT_END
     return kinds
 
 
-def scan(texts: Sequence[bytes], kinds: Array) -> Scan:
-    """Tokens are numbered in order of first appearance."""
-    joined = bytes([_TERMINATOR]).join([*texts, bytes(8)])  # the padding lets kernels read 8 bytes at a time
-    size = len(joined)
-    numbers, offsets = np.empty(size + 3 * len(texts), np.int32), np.zeros(len(texts) + 1, np.int64)
+def scan(pieces: Sequence[bytes], n_texts: int, kinds: Array) -> Scan:
+    """Each piece ends a text. Tokens are numbered in order of first appearance.
+
+    `kinds` gives each code point's kind. Its last entry stands for all later ones.
+    """
+    joined = bytes([_TERMINATOR]).join([*pieces, bytes(8)])  # the padding lets kernels read 8 bytes at a time
+    text, size = np.frombuffer(joined, np.uint8), len(joined)
+    numbers, offsets = np.empty(size + 2 * n_texts, np.int32), np.zeros(n_texts + 1, np.int64)
     spellings = np.empty(2 * size, np.uint8)
-    bits = min(size.bit_length() + 1, 18)
+    bits = min(size.bit_length(), max(n_texts.bit_length(), 18))
     while True:
         slots, counts = np.zeros(2 << bits, np.uint64), np.zeros(1 << (bits - 1), np.int64)
-        n_numbers, spelt = _scan(
-            np.frombuffer(joined, np.uint8), kinds, slots, bits, numbers, offsets, spellings, counts
-        )
+        n_numbers, spelt = _scan(text, kinds, slots, bits, numbers, offsets, spellings, counts)
         if n_numbers < len(counts):
-            return Scan(numbers[: offsets[-1]], offsets, spellings[:spelt].tobytes(), counts[FIRST_TOKEN:n_numbers])
+            counts[START] = counts[END] = n_texts
+            return Scan(numbers[: offsets[-1]], offsets, spellings[:spelt].tobytes(), counts[:n_numbers])
         bits += 2
 
 
@@ -137,24 +148,24 @@ def _character(text: Array, at: int, kinds: Array) -> tuple[int, int]:
     point = lead & (0x7F >> width)
     for step in range(1, width):
         point = point << 6 | int(text[np.uint64(at + step)]) & 0x3F
-    return int(kinds[np.uint64(min(point, _LAST_LISTED))]), width
+    return int(kinds[np.uint64(min(point, len(kinds) - 1))]), width
 
 
 @kernel(inline=True)
 def _fingerprint(text: Array, start: int, stop: int) -> Any:
-    """The bytes themselves if there are at most 8, or else a 64-bit hash of them."""
+    """The bytes themselves if there are at most 8, padded with terminators, or else a 64-bit hash of them."""
     key = np.uint64(0)
     while stop - start > 8:
         for _ in range(2):
             key = (key ^ _eight_bytes(text, start)) * GOLDEN_RATIO
             key ^= key >> np.uint64(32)
         start += 8
-    return key ^ _eight_bytes(text, start) & _ALL_BITS >> np.uint64(64 - 8 * (stop - start))
+    return key ^ (_eight_bytes(text, start) | _ALL_BITS << np.uint64(8) << np.uint64(8 * (stop - start - 1)))
 
 
 @kernel(inline=True)
 def _token_end(text: Array, start: int, kind: int, width: int, kinds: Array) -> int:
-    in_word = kind <= _MARK
+    in_word = kind <= _ACCENT
     at = start + width
     while True:
         if in_word:
@@ -162,7 +173,7 @@ def _token_end(text: Array, start: int, kind: int, width: int, kinds: Array) -> 
         kind, width = _character(text, at, kinds)
         if kind == _APOSTROPHE and in_word:
             kind = _LETTER if _character(text, at + width, kinds)[0] == _LETTER else _SINGLE
-        if kind > _MARK or (kind == _LETTER and not in_word):
+        if kind > _ACCENT or (kind == _LETTER and not in_word):
             return at
         at += width
 
@@ -184,13 +195,18 @@ def _scan(
         kind, width = _character(text, start, kinds)
         if kind >= _SPACE:
             at = start + width
-            numbers[length] = BREAK
-            length += np.uint64(kind == _FENCE)
             if kind == _TEXT_END:
-                numbers[length], numbers[length + one], numbers[length + two] = END, BREAK, START
+                if numbers[length - one] == GAP:
+                    counts[GAP] -= 1
+                    length -= one
+                numbers[length], numbers[length + one] = END, START
                 row += 1
-                offsets[row] = length + two
-                length += two + one
+                offsets[row] = length + one
+                length += two
+            elif kind == _FENCE or (kind == _GAP and numbers[length - one] >= FIRST_TOKEN):
+                numbers[length] = FENCE if kind == _FENCE else GAP
+                counts[numbers[length]] += 1
+                length += one
             continue
         at = _token_end(text, start, kind, width, kinds)
         key = _fingerprint(text, start, at)
@@ -202,9 +218,10 @@ def _scan(
             n_numbers += 1
             if n_numbers >= len(counts):
                 break
-            for source in range(start, at + 1):
-                spellings[spelt] = text[source] if source < at else 0x0A
-                spelt += 1
+            spellings[spelt] = 0x0A
+            for source in range(start, at):
+                spellings[spelt + 1 + source - start] = text[source]
+            spelt += 1 + at - start
         numbers[length] = slots[slot + one]
         counts[slots[slot + one]] += 1
         length += one

@@ -1,40 +1,75 @@
-"""Count each text's terms into the rows of a sparse matrix."""
+"""Count each text's terms into the rows of a sparse matrix, a cache-sized tile of texts at a time."""
 
-from itertools import accumulate
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from oddsmith.core.jit import kernel
-from oddsmith.core.threads import parallel_map
+from oddsmith.core.threads import parallel_map, thread_count
 from oddsmith.core.types import CSR, Array
+from oddsmith.features.text.ngrams import count_runs
 from oddsmith.features.text.tokens import ABSENT, Stream
 
-
-class _Occurrences(NamedTuple):
-    """A stream's terms, sorted within each text."""
-
-    keys: Array  # a column in the low bits, under as much of the row's number as fits
-    offsets: Array  # where each row's keys start
-    sizes: Array  # how many distinct keys each row has
+_TILE_NODES = 1 << 18
+_TILES_PER_THREAD = 4  # that are held at once
 
 
-def tally(streams: list[Stream], columns: Array | None, n_terms: int, dtype: Any) -> CSR:
-    """The canonical matrix of counts. `columns` gives each node's column or ABSENT; None means the node's number."""
+class Source(NamedTuple):
+    """The texts as one vocabulary sees them."""
+
+    streams: list[Stream]
+    columns: Array | None  # each node's column or ABSENT; None means the node's number
+    n_terms: int
+
+
+class _Counted(NamedTuple):
+    keys: Array  # in order: a column in the low bits, under its row's number in the tile
+    counts: Array
+    ends: Array  # of each row, in those
+
+
+def tally(sources: Sequence[Source], dtype: Any) -> CSR:
+    """The canonical matrix of counts, with the sources' terms side by side."""
+    *firsts, n_terms = accumulate((source.n_terms for source in sources), initial=0)
     bits = max(n_terms - 1, 1).bit_length()
-    mapping = np.empty(0, np.int32) if columns is None else columns
-    parts = parallel_map(lambda stream: _sorted_occurrences(stream, mapping, bits), streams)
-    ends = np.cumsum(np.concatenate([[0], *(part.sizes for part in parts)]))
-    indptr = ends.astype(np.int32 if ends[-1] < 1 << 31 else np.int64)
-    indices, counts = np.empty(ends[-1], indptr.dtype), np.empty(ends[-1], dtype)
+    parts = zip(*(source.streams for source in sources), strict=True)
+    tiles = [tile for streams in parts for tile in _tiles(streams, most_rows=1 << (32 - bits))]
+    room = sum(stream.nodes.size for source in sources for stream in source.streams)
+    indices, counts, indptr = np.empty(room, np.int32), np.empty(room, dtype), [np.zeros(1, np.int64)]
 
-    def write(job: tuple[_Occurrences, int]) -> None:
-        part, first_row = job
-        _write_rows(part.keys, part.offsets, bits, indices[ends[first_row] :], counts[ends[first_row] :])
+    def count(tile: list[Stream]) -> _Counted:
+        """NumPy's vectorised sort, on many rows at a time, beats any sort of single rows."""
+        keys, size = np.empty(_ends(tile)[-1] + 1, np.uint32), 0
+        for stream, source, first in zip(tile, sources, firsts, strict=True):
+            columns = np.empty(0, np.int32) if source.columns is None else source.columns
+            size += _list_occurrences(*stream, columns, first, bits, keys[size:])
+        keys[:size].sort()
+        runs = np.empty_like(keys)
+        size = count_runs(keys[:size], 1, runs)
+        rows = np.arange(1, len(tile[0].offsets) - 1, dtype=np.uint32)
+        return _Counted(keys[:size], runs[:size], np.append(keys[:size].searchsorted(rows << bits), size))
 
-    parallel_map(write, zip(parts, accumulate((len(part.sizes) for part in parts), initial=0), strict=False))
-    return canonical_matrix(counts, indices, indptr, n_terms)
+    def write(job: tuple[_Counted, Array]) -> None:
+        tile, ends = job
+        places = slice(ends[-1] - len(tile.keys), ends[-1])
+        np.bitwise_and(tile.keys.view(np.int32), (1 << bits) - 1, out=indices[places])
+        counts[places] = tile.counts.view(np.int32)
+
+    wave = _TILES_PER_THREAD * thread_count()
+    for start in range(0, len(tiles), wave):
+        counted = parallel_map(count, tiles[start : start + wave])
+        for tile in counted:
+            indptr.append(indptr[-1][-1] + tile.ends)
+        parallel_map(write, zip(counted, indptr[-len(counted) :], strict=True))
+    n_entries = indptr[-1][-1]
+    for stored in indices, counts:
+        stored.resize(n_entries, refcheck=False)  # the room that is left over was never touched
+    return canonical_matrix(
+        counts, indices, np.concatenate(indptr, dtype=np.int32 if n_entries < 1 << 31 else None), n_terms
+    )
 
 
 def canonical_matrix(values: Array, indices: Array, indptr: Array, n_terms: int) -> CSR:
@@ -44,48 +79,26 @@ def canonical_matrix(values: Array, indices: Array, indptr: Array, n_terms: int)
     return matrix
 
 
-def _sorted_occurrences(stream: Stream, columns: Array, bits: int) -> _Occurrences:
-    """NumPy's vectorised sort, on many rows at a time, beats any sort of single rows."""
-    n_rows, rows_together = len(stream.offsets) - 1, 1 << (32 - bits)
-    keys, offsets = np.empty(stream.nodes.size + 1, np.uint32), np.zeros(n_rows + 1, np.int64)
-    _list_occurrences(stream.nodes, stream.offsets, columns, bits, keys, offsets)
-    for row in range(0, n_rows, rows_together):
-        keys[offsets[row] : offsets[min(row + rows_together, n_rows)]].sort()
-    sizes = np.empty(n_rows, np.int64)
-    _count_distinct(keys, offsets, sizes)
-    return _Occurrences(keys, offsets, sizes)
+def _ends(streams: Sequence[Stream]) -> Array:
+    """How many nodes these streams of the same texts hold, up to each text."""
+    return np.sum([len(nodes) * (offsets - offsets[0]) for nodes, offsets in streams], axis=0)
+
+
+def _tiles(streams: Sequence[Stream], most_rows: int) -> list[list[Stream]]:
+    ends = _ends(streams)
+    n_rows = len(ends) - 1
+    cuts = sorted({*ends.searchsorted(range(0, ends[-1], _TILE_NODES)).tolist(), *range(0, n_rows, most_rows), n_rows})
+    return [[Stream(nodes, offsets[start : stop + 1]) for nodes, offsets in streams] for start, stop in pairwise(cuts)]
 
 
 @kernel
-def _list_occurrences(nodes: Array, places: Array, columns: Array, bits: int, keys: Array, offsets: Array) -> None:
+def _list_occurrences(nodes: Array, offsets: Array, columns: Array, first: int, bits: int, keys: Array) -> int:
     size = np.uint64(0)
-    for row in range(len(places) - 1):
-        for level in range(len(nodes)):
-            for node in nodes[level, places[row] : places[row + 1]]:
+    for level in nodes:
+        for row in range(len(offsets) - 1):
+            for place in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+                node = level[place]
                 column = columns[np.uint64(max(node, 0))] if len(columns) else node
-                keys[size] = row << bits | column
+                keys[size] = (row << bits) + first + column
                 size += np.uint64((node != ABSENT) & (column != ABSENT))
-        offsets[row + 1] = size
-
-
-@kernel
-def _count_distinct(keys: Array, offsets: Array, sizes: Array) -> None:
-    for row in range(len(sizes)):
-        own = keys[offsets[row] : offsets[row + 1]]
-        size = min(len(own), 1)
-        for place in range(len(own) - 1):
-            size += own[place] != own[place + 1]
-        sizes[row] = size
-
-
-@kernel
-def _write_rows(keys: Array, offsets: Array, bits: int, indices: Array, counts: Array) -> None:
-    size = 0
-    for row in range(len(offsets) - 1):
-        previous, run = -1, 0
-        for key in keys[offsets[row] : offsets[row + 1]]:
-            repeated = key == previous
-            size += 1 - repeated
-            run = run * repeated + 1
-            indices[np.uint64(size - 1)], counts[np.uint64(size - 1)] = key & (1 << bits) - 1, run
-            previous = key
+    return int(np.int64(size))

@@ -1,14 +1,15 @@
 """Texts as streams of token numbers.
 
-Words are cut from the text as written, and only the distinct ones are normalised. That is far less work than
-normalising the text, and each token can be traced to its place.
+Texts are cut as written: into words or, for a character analyzer, at white space. Only the distinct spellings are
+normalised and cut into tokens. That is far less work than normalising the text, and a word keeps its place.
 """
 
+import re
 import sys
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,13 +18,13 @@ from oddsmith.core.errors import DataError
 from oddsmith.core.jit import kernel
 from oddsmith.core.threads import parallel_map, thread_count
 from oddsmith.core.types import Array
-from oddsmith.features.text.scanner import BREAK, END, FIRST_TOKEN, START, Scan, character_kinds, scan, word_kinds
+from oddsmith.features.text.scanner import FIRST_TOKEN, Scan, chunk_kinds, line_kinds, scan, word_kinds
 
 Texts: TypeAlias = Sequence[str | bytes]  # bytes are valid UTF-8
 
 START_NAME, END_NAME = "<s>", "</s>"  # no token is spelt like these, since "<" stands alone
 ABSENT = -1  # in a stream: an unknown token or n-gram, or the gap between two texts
-_SKIPPED = -2
+_FEW_LINES = re.compile(r".{1,200}[^\n]*", re.DOTALL)  # one odd character slows the normalising of its whole string
 _STREAM_CHARACTERS = 9_000_000
 _LEAST_SHARED_CHARACTERS = 50_000
 
@@ -44,15 +45,8 @@ class Tokenizer:
 
     def fold(self, text: str) -> str:
         """The one spelling that stands for all equivalent ones."""
-        text = unicodedata.normalize("NFKC", text).replace("’", "'")
+        text = "".join([unicodedata.normalize("NFKC", lines) for lines in _FEW_LINES.findall(text)]).replace("’", "'")
         return text.lower() if self.lowercase else text
-
-    def spaced(self, text: str) -> str:
-        """The characters that a character analyzer sees. No n-gram crosses a newline."""
-        words = self.fold(text).split()
-        if self.analyzer == "char_wb":
-            return "".join(f" {word} \n" for word in words)
-        return " ".join(["", *words, ""] if words and self.boundaries else words)
 
     def split_terms(self, terms: Sequence[str]) -> list[tuple[str, ...]]:
         """The tokens of each term of a preset vocabulary."""
@@ -61,59 +55,59 @@ class Tokenizer:
         return [tuple(map(self.fold, words)) for words in words_as_written(terms)]
 
     def cut(self, texts: Texts) -> "Tokenized":
-        kinds = word_kinds() if self.analyzer == "word" else character_kinds()
-        scans = parallel_map(lambda part: scan(self._encoded(part), kinds), _parts(texts))
-        whole, numbers = _merged(scans, kinds)
-        tokens = self._folded_words(whole) if self.analyzer == "word" else whole.decode().split("\n")
-        return Tokenized(self, scans, numbers, tokens[:-1])
+        by_word = self.analyzer == "word"
+        kinds = word_kinds() if by_word else chunk_kinds(gaps=self.analyzer == "char")
 
-    def _folded_words(self, lines: bytes) -> list[str]:
-        """ASCII words are folded all at once, and only the others one by one."""
-        words = (lines.lower() if self.lowercase else lines).decode().split("\n")
-        if not lines.isascii():
-            codes = np.frombuffer(lines, np.uint8)
-            for line in np.unique(np.searchsorted(np.flatnonzero(codes == ord("\n")), np.flatnonzero(codes > 0x7F))):
-                words[line] = self.fold(words[line])
-        return words
+        def cut_part(part: Texts) -> tuple[Scan, bytes]:
+            encoded = [text if isinstance(text, bytes) else text.encode(errors="replace") for text in part]
+            found = scan(encoded, len(part), kinds)
+            return found, self._spelt_out(found.spellings.decode()).encode()
 
-    def _encoded(self, texts: Texts) -> list[bytes]:
+        scans, lines = zip(*parallel_map(cut_part, _parts(texts)), strict=True)
+        spelt = scan(lines, sum(len(found.counts) for found in scans), line_kinds(whole=by_word))
+        return Tokenized(self, scans, spelt, spelt.spellings.decode().split("\n")[1:])
+
+    def _spelt_out(self, spellings: str) -> str:
+        """A line for each of a scan's marks and spellings, holding its tokens. No n-gram crosses a carriage return."""
+        lines, (start, end) = self.fold(spellings), (START_NAME, END_NAME) if self.analyzer == "word" else "  "
         if self.analyzer != "word":
-            texts = [self.spaced(text.decode() if isinstance(text, bytes) else text) for text in texts]
-        return [text if isinstance(text, bytes) else text.encode(errors="replace") for text in texts]
+            lines = lines.replace("\n ", "\n")  # an accent that stands alone is folded to a space and the accent
+        if self.analyzer == "char_wb":
+            lines = (lines.replace(" ", " \r ").replace("\n", " \r\n ") + " \r").removeprefix(" \r")
+        fence, gap = "\r", " " * (self.analyzer == "char")
+        return "\n".join([fence, gap, start * self.boundaries, end * self.boundaries + fence]) + lines
 
 
 class Tokenized(NamedTuple):
     """Texts that are cut into tokens, and await a vocabulary's numbers for them."""
 
     tokenizer: Tokenizer
-    scans: list[Scan]
-    positions: list[Array]  # for each scan, where its spellings are in `tokens`
-    tokens: list[str]  # folded, so one may be listed several times
+    scans: Sequence[Scan]  # of consecutive texts
+    spelt: Scan  # its texts are the marks and spellings of each of those scans in turn
+    tokens: list[str]  # its spellings
 
     def counts(self) -> Array:
-        """How often each entry of `tokens` occurs."""
-        counts = np.concatenate([found.counts for found in self.scans])
-        return np.bincount(np.concatenate(self.positions), counts, len(self.tokens))
+        """How often each of `tokens` occurs, or 0 for a stop word."""
+        repeats = np.repeat(np.concatenate([found.counts for found in self.scans]), np.diff(self.spelt.offsets))
+        return np.bincount(self.spelt.numbers, repeats, len(self.spelt.counts))[FIRST_TOKEN:] * self._kept()
 
     def lengths(self) -> Array:
-        """How many tokens each text has."""
-        return np.concatenate([np.diff(found.offsets) for found in self.scans]) - FIRST_TOKEN  # one of each mark
+        """How many words each text has."""
+        return np.concatenate([np.diff(found.offsets) for found in self.scans]) - 2
 
-    def streams(self, numbers: Array, ends: tuple[int, int] | None, longest: int) -> list[Stream]:
-        """Give `tokens` these `numbers`, and each text these `ends`. Leaves room for n-grams up to `longest`."""
+    def streams(self, numbers: Array, longest: int) -> list[Stream]:
+        """Give `tokens` these `numbers`. Leaves room for n-grams up to `longest`."""
+        kept = self._kept()
+        starts = np.cumsum(np.concatenate([[0, 1, 0, 0, 0], kept]))  # of the marks, only the fence is left
+        runs = _expanded(self.spelt, np.concatenate([[ABSENT], numbers[kept]], dtype=np.int32), starts, 1)
+        firsts = accumulate((len(found.counts) for found in self.scans), initial=0)
+        parts = [(found, runs.offsets[first:]) for found, first in zip(self.scans, firsts, strict=False)]
+        return parallel_map(lambda part: _expanded(part[0], runs.nodes[0], part[1], longest), parts)
+
+    def _kept(self) -> Array:
         if stop_words := set(map(self.tokenizer.fold, self.tokenizer.stop_words)):
-            numbers = np.where([token in stop_words for token in self.tokens], _SKIPPED, numbers)
-
-        def renumbered(part: tuple[Scan, Array]) -> Stream:
-            found, positions = part
-            renumbering = np.empty(FIRST_TOKEN + len(positions), np.int32)
-            renumbering[BREAK], renumbering[FIRST_TOKEN:] = ABSENT, numbers[positions]
-            renumbering[[START, END]] = ends or _SKIPPED
-            stream = Stream(np.empty((longest, len(found.numbers)), np.int32), np.zeros_like(found.offsets))
-            _renumber(found.numbers, found.offsets, renumbering, stream.nodes[0], stream.offsets)
-            return stream
-
-        return parallel_map(renumbered, zip(self.scans, self.positions, strict=True))
+            return np.array([token not in stop_words for token in self.tokens], bool)
+        return np.ones(len(self.tokens), bool)
 
 
 def as_texts(texts: Any) -> Texts:
@@ -146,10 +140,10 @@ def _missing_text(value: object, row: int) -> str:
 
 def words_as_written(texts: Sequence[str]) -> list[list[str]]:
     """Each text's word tokens, in order and not folded."""
-    found = scan([text.encode(errors="surrogatepass") for text in texts], word_kinds())
-    spellings = [""] * FIRST_TOKEN + found.spellings.decode(errors="surrogatepass").split("\n")
+    found = scan([text.encode(errors="surrogatepass") for text in texts], len(texts), word_kinds())
+    spellings = [""] * (FIRST_TOKEN - 1) + found.spellings.decode(errors="surrogatepass").split("\n")
     words = [spellings[number] for number in found.numbers.tolist()]
-    return [words[start + 1 : stop - 2] for start, stop in pairwise(found.offsets.tolist())]
+    return [words[start + 1 : stop - 1] for start, stop in pairwise(found.offsets.tolist())]
 
 
 def _parts(texts: Texts) -> list[Texts]:
@@ -163,21 +157,21 @@ def _parts(texts: Texts) -> list[Texts]:
     return [texts[start:stop] for start, stop in pairwise(cuts.tolist())]
 
 
-def _merged(scans: list[Scan], kinds: Array) -> tuple[bytes, list[Array]]:
-    """The distinct spellings of all scans, and where each scan's own are among them."""
-    if len(scans) == 1:
-        return scans[0].spellings, [np.arange(len(scans[0].counts))]
-    whole = scan([found.spellings for found in scans], kinds)
-    parts = np.split(whole.numbers, whole.offsets[1:-1])
-    return whole.spellings, [numbers[numbers >= FIRST_TOKEN] - FIRST_TOKEN for numbers in parts]
+def _expanded(found: Scan, values: Array, starts: Array, longest: int) -> Stream:
+    """The texts of a scan, with `values[starts[n] : starts[n + 1]]` in place of each number n."""
+    size = found.counts @ np.diff(starts[: len(found.counts) + 1])
+    stream = Stream(np.empty((longest, size), np.int32), np.zeros_like(found.offsets))
+    _expand(found.numbers, found.offsets, values, starts, stream.nodes[0], stream.offsets)
+    return stream
 
 
 @kernel
-def _renumber(numbers: Array, offsets: Array, renumbering: Array, tokens: Array, new_offsets: Array) -> None:
+def _expand(numbers: Array, offsets: Array, values: Array, starts: Array, tokens: Array, new_offsets: Array) -> None:
     length = np.uint64(0)
     for row in range(len(offsets) - 1):
         for number in numbers[offsets[row] : offsets[row + 1]]:
-            token = renumbering[np.uint32(number)]
-            tokens[length] = token
-            length += np.uint64(token != _SKIPPED)
+            at, stop = np.uint64(starts[np.uint32(number)]), np.uint64(starts[np.uint32(number + 1)])
+            while at != stop:
+                tokens[length] = values[at]
+                at, length = at + np.uint64(1), length + np.uint64(1)
         new_offsets[row + 1] = length

@@ -1,5 +1,6 @@
 """The terms that texts are counted into, kept as a tree of token numbers rather than as strings."""
 
+from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,10 +10,10 @@ from typing import Any, Self
 import numpy as np
 
 from oddsmith.core.threads import parallel_map
-from oddsmith.core.types import CSR, Array
+from oddsmith.core.types import Array
 from oddsmith.features.text.ngrams import Index, count_ngrams, join_keys, split_keys
-from oddsmith.features.text.tally import tally
-from oddsmith.features.text.tokens import ABSENT, END_NAME, START_NAME, Stream, Texts, Tokenized, Tokenizer
+from oddsmith.features.text.tally import Source
+from oddsmith.features.text.tokens import ABSENT, Stream, Texts, Tokenized, Tokenizer
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,11 +44,7 @@ class Vocabulary:
         Nodes of one length are alphabetical, or else commonest first. `only` limits the tokens.
         """
         tokens, numbers = _common_tokens(tokenized, least, alphabetical, only)
-        ends = None
-        if tokenized.tokenizer.boundaries and tokenized.tokenizer.analyzer == "word":
-            ends = len(tokens), len(tokens) + 1
-            tokens += START_NAME, END_NAME
-        streams = tokenized.streams(numbers, ends, longest)
+        streams = tokenized.streams(numbers, longest)
         levels: list[Array] = []
         for length in range(2, longest + 1):
             keys, counts = count_ngrams(streams, length, least)
@@ -81,6 +78,10 @@ class Vocabulary:
         columns = np.full(self.firsts[-1], ABSENT, np.int32)
         columns[nodes] = np.arange(len(nodes), dtype=np.int32)
         return replace(self, columns=columns)
+
+    def from_length(self, shortest: int) -> Self:
+        """The same tree, in which the nodes of `shortest` tokens or more are the terms."""
+        return self.with_terms(np.arange(self.firsts[shortest - 1], self.firsts[-1]))
 
     def pruned(self) -> Self:
         """The same terms, on the smallest tree that holds them."""
@@ -137,16 +138,18 @@ class Vocabulary:
 
     def streams(self, texts: Texts) -> list[Stream]:
         """New texts, as streams of this vocabulary's nodes."""
-        tokenized, known = self.tokenizer.cut(texts), self._numbers
+        tokenized, known = self.tokenizer.cut(texts), self.numbers
         numbers = np.fromiter(map(known.get, tokenized.tokens, repeat(ABSENT)), np.int32, len(tokenized.tokens))
-        ends = (known[START_NAME], known[END_NAME]) if START_NAME in known else None
-        streams = tokenized.streams(numbers, ends, len(self.levels) + 1)
+        streams = tokenized.streams(numbers, len(self.levels) + 1)
         for index in self._indexes:
             parallel_map(index.find, streams)
         return streams
 
-    def count(self, streams: list[Stream], dtype: Any) -> CSR:
-        return tally(streams, self.columns, self.n_terms, dtype)
+    def source(self, streams: list[Stream]) -> Source:
+        """What `tally` needs to count the terms in these streams."""
+        return Source(
+            [Stream(nodes[self._shortest - 1 :], offsets) for nodes, offsets in streams], self.columns, self.n_terms
+        )
 
     def _table(self, nodes: Array) -> Array:
         """A row of token numbers for each node, padded with ABSENT."""
@@ -162,7 +165,12 @@ class Vocabulary:
         return np.array(self.tokens.split("\n")[:-1], dtype=object)
 
     @cached_property
-    def _numbers(self) -> dict[str, int]:
+    def _shortest(self) -> int:
+        """No term has fewer tokens."""
+        return 1 if self.columns is None or not self.n_terms else bisect(self.firsts, np.argmax(self.columns != ABSENT))
+
+    @cached_property
+    def numbers(self) -> dict[str, int]:
         return dict(zip(self.tokens.split("\n"), range(self.firsts[1]), strict=False))
 
     @cached_property
@@ -184,17 +192,14 @@ def _commonest_first(counts: Array) -> Array:
 def _common_tokens(
     tokenized: Tokenized, least: int, alphabetical: bool, only: Sequence[str] | None
 ) -> tuple[list[str], Array]:
-    """The distinct tokens to keep, and the number among them, or ABSENT, of each of `tokenized.tokens`."""
-    places: dict[str, int] = {}  # Polars would sort sooner, but it hangs after a fork
-    found = np.array([places.setdefault(token, len(places)) for token in tokenized.tokens], np.intp)
-    distinct, counts = list(places), np.bincount(found, tokenized.counts(), len(places))
-    wanted, tokenizer = counts >= least, tokenized.tokenizer
-    wanted[[places[word] for word in map(tokenizer.fold, tokenizer.stop_words) if word in places]] = False
-    kept = np.flatnonzero(wanted)
+    """The tokens to keep, and the number among them, or ABSENT, of each of `tokenized.tokens`."""
+    tokens, counts = tokenized.tokens, tokenized.counts()
     if only is not None:
-        kept = np.intersect1d(kept, [places[token] for token in only if token in places]).astype(np.intp)
-    kept = np.array(sorted(kept.tolist(), key=distinct.__getitem__), np.intp)
-    kept = kept if alphabetical else kept[_commonest_first(counts[kept])]
-    numbers = np.full(len(distinct), ABSENT, np.int32)
-    numbers[kept] = np.arange(len(kept))
-    return [distinct[place] for place in kept.tolist()], numbers[found]
+        counts *= np.fromiter(map(set(only).__contains__, tokens), bool, len(tokens))
+    kept = np.flatnonzero(counts >= max(least, 1))
+    order = (
+        sorted(kept.tolist(), key=tokens.__getitem__) if alphabetical else kept[_commonest_first(counts[kept])].tolist()
+    )
+    numbers = np.full(len(tokens), ABSENT, np.int32)
+    numbers[order] = np.arange(len(order))
+    return [tokens[place] for place in order], numbers

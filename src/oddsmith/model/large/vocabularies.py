@@ -14,7 +14,7 @@ from oddsmith.data.schema import Rows
 from oddsmith.features.text.corpus import CHARACTER_LENGTHS, Corpus, whole_texts
 from oddsmith.features.text.encoder import TextEncoder
 from oddsmith.features.text.ngrams import count_ngrams
-from oddsmith.features.text.tokens import END_NAME, START_NAME, as_texts
+from oddsmith.features.text.tokens import as_texts
 from oddsmith.features.text.vocabulary import Vocabulary
 from oddsmith.features.text.weighting import text_frequencies
 from oddsmith.model.large.census import Census
@@ -43,7 +43,7 @@ def count_terms(censuses: Parts[Census], column: str, like: Corpus, least: int, 
             most, n_left, highest = most - found.height, n_left - 1, max(highest, needed)
         grown.append(tree)
     words, *rest = grown
-    characters = [tree.with_terms(np.arange(tree.firsts[CHARACTER_LENGTHS[0] - 1], tree.firsts[-1])) for tree in rest]
+    characters = [tree.from_length(CHARACTER_LENGTHS[0]) for tree in rest]
     corpus = replace(like, words=words, characters=characters[0] if characters else None)
     return Counted(corpus, highest if highest > least else 0)
 
@@ -55,8 +55,7 @@ def _itself(tally: Tally) -> Tally:
 def _grown(tree: Vocabulary, length: int, keys: pl.Series) -> Vocabulary:
     if length > 1:
         return replace(tree, levels=(*tree.levels, keys.to_numpy(writable=True)))
-    ends = (START_NAME, END_NAME) if tree.tokenizer.boundaries and tree.tokenizer.analyzer == "word" else ()
-    return replace(tree, tokens="\n".join([*keys.to_list(), *ends, ""]))
+    return replace(tree, tokens="\n".join([*keys.to_list(), ""]))
 
 
 def _tally(census: Census, column: str, tree: Vocabulary, length: int, only: Sequence[str] | None) -> Tally:
