@@ -10,11 +10,10 @@ import clevercsv
 import pytest
 
 from oddsmith import DataError, OptionError
-from oddsmith.data.delimited import split_cells
 from oddsmith.data.dialect import sniff
 from oddsmith.data.header import Expected
 from oddsmith.data.options import Reading
-from oddsmith.data.quoting import NO_SEPARATOR, records
+from oddsmith.data.quoting import NO_SEPARATOR, records, split_cells
 from oddsmith.data.sources import batches, read
 from oddsmith.data.streams import as_lines
 from oddsmith.data.table import concatenate
@@ -273,7 +272,9 @@ def test_csv_test_data(public_data):
             assert read(source).cells.to_dicts() == expected
         elif [""] in expected:  # blank rows parse as they should, and are then left out of the table
             (block,) = records([as_lines(source.read_bytes(), 1)], NO_SEPARATOR, 1, path.name, bare=False)
-            assert [[cell or ""] for (cell,) in split_cells(block, NO_SEPARATOR, 1).rows()] == expected
+            assert [
+                [cell or ""] for (cell,) in split_cells(block.data, NO_SEPARATOR, 1, block.quoted).rows()
+            ] == expected
         else:
             assert cells(read(source, Reading(header=False))) == expected, path.name
 

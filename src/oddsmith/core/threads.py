@@ -5,7 +5,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from itertools import islice, pairwise
@@ -143,3 +143,16 @@ def even_ranges(length: int, count: int) -> list[tuple[int, int]]:
     """Cut `range(length)` into at most `count` (start, stop) pieces of nearly equal size."""
     count = max(min(count, length), 1)
     return list(pairwise(length * piece // count for piece in range(count + 1)))
+
+
+def overlapped(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Like `map`, but `function` runs on a thread of its own while the next item is made and the last result is used."""
+    remaining = iter(items)
+    yield from map(function, islice(remaining, 1 if thread_count() > 1 else None))  # one item needs no thread
+    with ThreadPoolExecutor(1, "oddsmith") as stage:
+        pending: deque[Future[Result]] = deque()
+        for item in remaining:
+            pending.append(stage.submit(function, item))
+            if len(pending) > 1:
+                yield pending.popleft().result()
+        yield from (last.result() for last in pending)

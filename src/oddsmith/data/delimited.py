@@ -1,16 +1,16 @@
 """Read CSV and its relatives. Every row is accounted for: it is in the table, in a note, or in an error."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import chain
-from operator import call
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from oddsmith.core.errors import DataError
-from oddsmith.core.threads import parallel_map
+from oddsmith.core.threads import overlapped
+from oddsmith.core.types import Array
 from oddsmith.data.dialect import SAMPLE_ROWS, Dialect, sniff
 from oddsmith.data.furniture import (
     blank_rows,
@@ -21,31 +21,12 @@ from oddsmith.data.furniture import (
     without_repeated_headers,
 )
 from oddsmith.data.header import Expected
+from oddsmith.data.numbers import as_floats
 from oddsmith.data.options import Reading
-from oddsmith.data.quoting import Records, records
+from oddsmith.data.quoting import REFUSALS, Records, records, split_cells
 from oddsmith.data.streams import Lines, Turns, as_lines, decode
 from oddsmith.data.table import Origin, Table
 from oddsmith.data.terminal import counted
-
-_MISTAKEN = (b"x", b"(", b"\x1f", b"\xef")  # Polars takes some such starts for compressed data, or a byte-order mark
-_LARGE_BYTES = 1 << 20
-_TRIES = 3
-_FILL_SHORT_ROWS: dict[str, Any] = {} if pl.__version__.startswith("1.") else {"missing_columns": "insert"}
-
-
-def split_cells(block: Records, separator: str, width: int, numbers: Collection[int] = ()) -> pl.DataFrame:
-    """`width` cells of each record. Polars refuses a longer record, and fills a shorter one with nulls."""
-    disguise = block.data.startswith(_MISTAKEN)
-    return pl.read_csv(
-        b"\n" + block.data if disguise else block.data,
-        has_header=False,
-        skip_lines=int(disguise),
-        separator=separator,
-        quote_char='"' if len(block.quotes) else None,
-        schema={str(place): pl.Float64 if place in numbers else pl.String for place in range(width)},
-        null_values=dict.fromkeys(map(str, numbers), "NA") or None,
-        **_FILL_SHORT_ROWS,
-    )
 
 
 def _ragged(block: Records, row: int, dialect: Dialect, name: str) -> DataError:
@@ -65,13 +46,13 @@ def _ragged(block: Records, row: int, dialect: Dialect, name: str) -> DataError:
 def _parse(block: Records, dialect: Dialect, name: str) -> Table:
     width = len(dialect.names)
     try:
-        cells = split_cells(block, dialect.separator, dialect.padded_width)
-    except (pl.exceptions.ComputeError, pl.exceptions.SchemaError):
+        cells = split_cells(block.data, dialect.separator, dialect.padded_width, block.quoted)
+    except REFUSALS:
         decode(as_lines(block.data, int(block.lines[0])), name)
         widths = block.widths(dialect.separator)
         if (excessive := widths > 2 * width + 8).any():
             raise _ragged(block, int(excessive.argmax()), dialect, name) from None
-        cells = split_cells(block, dialect.separator, int(widths.max()))
+        cells = split_cells(block.data, dialect.separator, int(widths.max()), block.quoted)
     blank = blank_rows(cells)
     faulty = np.zeros(len(blank), bool)
     for position in range(width, cells.width):
@@ -90,43 +71,19 @@ def _table(cells: pl.DataFrame, block: Records, dialect: Dialect, name: str) -> 
     return Table(cells, [Origin(name, block.lines)], headerless=not dialect.header, semicolons=dialect.separator == ";")
 
 
-class _Parser:
-    """After a file's first block, reads the columns of `numbers` straight into floats, for as long as that works."""
+def _parse_with_numbers(block: Records, dialect: Dialect, name: str, numbers: Array, reading: Reading) -> Table:
+    """The columns marked in `numbers` come as floats, unless the block has anything odd in it."""
+    from oddsmith.data.delimited_scan import split_with_numbers  # not at the top, since it needs Numba
 
-    def __init__(self, dialect: Dialect, name: str, numbers: Collection[str]) -> None:
-        self._dialect, self._name, self._begun = dialect, name, False
-        self._numbers = {place for place, column in enumerate(dialect.names) if column in numbers}
-        self._tries = _TRIES if self._numbers and dialect.padded_width == len(dialect.names) else 0
-
-    def __call__(self, block: Records) -> Table:
-        if self._begun and self._tries:
-            if table := self._with_numbers(block):
-                self._tries = _TRIES
-                return table
-            self._tries -= 1
-        self._begun = True
-        return _parse(block, self._dialect, self._name)
-
-    def _with_numbers(self, block: Records) -> Table | None:
-        dialect, width = self._dialect, len(self._dialect.names)
-        try:
-            cells = split_cells(block, dialect.separator, width, self._numbers)
-        except (pl.exceptions.ComputeError, pl.exceptions.SchemaError):
-            return None
-        if cells.to_series(width - 1).has_nulls() and (block.widths(dialect.separator) < width).any():
-            return None
-        return _table(cells, block, dialect, self._name)
+    cells = split_with_numbers(block, dialect.separator, dialect.names, numbers, reading.missing)
+    return _parse(block, dialect, name) if cells is None else _table(cells, block, dialect, name)
 
 
-def _parse_all(blocks: Iterator[Records], parse: _Parser, turns: Turns) -> Iterator[Table | None]:
-    """While one block is parsed, the next is read, unzipped and checked."""
-    block = next(blocks, None)
-    while block:
-        jobs: list[Callable[[], Any]] = [partial(next, blocks, None)]
-        if turns.mine():
-            jobs.append(partial(parse, block))
-        block, *tables = parallel_map(call, jobs) if len(block.data) > _LARGE_BYTES else [job() for job in jobs]
-        yield tables[0] if tables else None
+def _with_floats(table: Table, numbers: Collection[str], missing: Collection[str]) -> Table:
+    """Make floats of the columns of an odd block too, where its cells allow, so that the blocks can be joined."""
+    written = (cells for cells in table.cells if cells.dtype == pl.String and cells.name in numbers)
+    floats = [pl.Series(cells.name, values) for cells in written if (values := as_floats(cells, missing)) is not None]
+    return replace(table, cells=table.cells.with_columns(floats) if floats else table.cells, parsed=True)
 
 
 def opening_lines(blocks: Iterator[Lines]) -> Lines:
@@ -146,6 +103,11 @@ def read_delimited(
     lines = chain([head.after(dialect.skipped)], blocks)
     del head
     cut = records(lines, dialect.separator, len(dialect.names), name, bare=dialect.bare)
-    for table in without_footer(_parse_all(cut, _Parser(dialect, name, expected.numbers), turns)):
+    parse, numbers = partial(_parse, dialect=dialect, name=name), set(expected.numbers)
+    if numbers and dialect.padded_width == len(dialect.names):
+        marked = np.array([column in numbers for column in dialect.names])
+        parse = partial(_parse_with_numbers, dialect=dialect, name=name, numbers=marked, reading=reading)
+    own = (block if turns.mine() else None for block in cut)
+    for table in without_footer(overlapped(lambda block: block and parse(block), own)):
         note_titles(table.notes, dialect.titles)
-        yield table
+        yield _with_floats(table, numbers, reading.missing) if numbers else table

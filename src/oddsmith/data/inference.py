@@ -116,6 +116,7 @@ class SchemaLearner:
             name
             for name, survey in self.surveys.items()
             if survey.numbers == survey.filled > 0
+            and (survey.whole or survey.decimals == {"."})
             and self.declared.get(name, "number") == "number"
             and name != self.time
             and judge(name, survey, first=False, alone=False).kind in ("number", "ignored")

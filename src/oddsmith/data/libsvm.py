@@ -10,7 +10,8 @@ from scipy.sparse import csr_array
 from oddsmith.core.errors import DataError
 from oddsmith.core.threads import even_ranges, parallel_map
 from oddsmith.core.types import CSR, Array
-from oddsmith.data.libsvm_scan import scan
+from oddsmith.data.decimals import as_text
+from oddsmith.data.libsvm_scan import read_values, scan
 from oddsmith.data.limits import MAX_INDEX
 from oddsmith.data.streams import Lines, Turns, decode
 from oddsmith.data.table import Origin, Table
@@ -34,16 +35,16 @@ def _words(text: Array) -> pl.Series:
 def _parse_piece(block: Lines, name: str, span: tuple[int, int]) -> tuple[Array, Array, Array, Array]:
     """For some of a block's lines: their numbers of pairs, their indices and values, and their labels' bytes."""
     start = block.ends[span[0] - 1] + 1 if span[0] else 0
-    text = np.frombuffer(block.data, np.uint8)[start : block.ends[span[1] - 1] + 1]
+    text = as_text(block.data[start : block.ends[span[1] - 1] + 1])
     room = np.count_nonzero(text == ord(":"))
-    counts, indices, values = np.empty(span[1] - span[0], np.int64), np.empty(room, np.int64), np.empty(room)
+    counts, indices, starts = np.empty(span[1] - span[0], np.int64), np.empty(room, np.int64), np.empty(room, np.int32)
     labels, deferred = np.empty_like(text), np.empty_like(text)
-    bad, pairs, label_size, deferred_size = scan(text, counts, indices, values, labels, deferred)
+    bad, pairs, label_size = scan(text, counts, indices, starts, labels)
     if bad >= 0:
         word = text[bad : bad + 200].tobytes().split()[0].decode(errors="replace")
         raise _bad_word(f"{name}, line {block.line_at(start + bad)}", word)
-    indices, values = indices[:pairs], values[:pairs]
-    if deferred_size:
+    indices, values = indices[:pairs], np.empty(pairs)
+    if deferred_size := read_values(text, starts[:pairs], values, deferred):
         waiting, words = np.flatnonzero(np.isnan(values)), _words(deferred[:deferred_size])
         values[waiting] = words.cast(pl.Float64, strict=False).to_numpy()
         if not (finite := np.isfinite(values[waiting])).all():

@@ -13,6 +13,8 @@ from oddsmith.data.table import Table
 from oddsmith.data.terminal import printable, quoted
 from oddsmith.data.words import MISSING, as_strings, is_missing
 
+PADDED = r"^\s*0[0-9]+\s*$"
+
 _SPACES = r" \u00a0\u202f\u2009"
 _CODES = "USD|EUR|GBP|JPY|CNY|CHF|CAD|AUD|NZD|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|ZAR"
 _CURRENCY = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|{_CODES})"
@@ -80,10 +82,21 @@ def read_both_ways(cells: pl.Series, missing: Collection[str]) -> TwoReadings:
 
 def read_plain(table: Table, cells: pl.Series, missing: Collection[str]) -> Array | None:
     """A column as float64 with NaN for missing, if every cell is missing or is a number as programs write them."""
-    if cells.name in table.numbers:
-        return table.numbers[cells.name]
+    if cells.name not in table.numbers:
+        if (numbers := _parse_plain(cells, missing)) is None:
+            return None
+        table.numbers[cells.name] = numbers
+    return table.numbers[cells.name]
+
+
+def as_floats(cells: pl.Series, missing: Collection[str]) -> Array | None:
+    """Text cells as plain numbers, unless that would hide that some are codes, such as 007."""
+    return None if cells.str.contains(PADDED).any() else _parse_plain(cells, missing)
+
+
+def _parse_plain(cells: pl.Series, missing: Collection[str]) -> Array | None:
     if cells.dtype.is_numeric():
-        return table.numbers.setdefault(cells.name, cells.cast(pl.Float64).to_numpy())
+        return (cells if cells.dtype == pl.Float64 else cells.cast(pl.Float64)).to_numpy()
     cells = as_strings(cells)
     if first := cells[0] if len(cells) else None:
         if not is_missing(first, missing) and not _is_float(first):
@@ -91,11 +104,8 @@ def read_plain(table: Table, cells: pl.Series, missing: Collection[str]) -> Arra
         if first != first.strip():
             cells = cells.str.strip_chars()
     values = cells.cast(pl.Float64, strict=False)
-    numbers = values.to_numpy()
-    if (failed := values.null_count() - cells.null_count()) and not _only_marks(cells, numbers, failed, missing):
-        return None
-    table.numbers[cells.name] = numbers
-    return numbers
+    numbers, failed = values.to_numpy(), values.null_count() - cells.null_count()
+    return None if failed and not _only_marks(cells, numbers, failed, missing) else numbers
 
 
 def _only_marks(cells: pl.Series, numbers: Array, failed: int, missing: Collection[str]) -> bool:

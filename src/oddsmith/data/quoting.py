@@ -6,9 +6,10 @@ Polars merges rows around stray quotes without a word, so it is only ever given 
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from oddsmith.core.errors import DataError
 from oddsmith.core.types import Array
@@ -18,6 +19,10 @@ from oddsmith.data.streams import CR, LF, Lines, as_lines, positions, row_too_lo
 QUOTE, SPACE, TAB = b'" \t'
 NO_SEPARATOR = "\x1f"  # stands in for the separator of a file that has one column
 
+_MISTAKEN = (b"x", b"(", b"\x1f", b"\xef")  # Polars takes some such starts for compressed data, or a byte-order mark
+_FILL_SHORT_ROWS: dict[str, Any] = {} if pl.__version__.startswith("1.") else {"missing_columns": "insert"}
+REFUSALS = (pl.exceptions.ComputeError, pl.exceptions.SchemaError)
+
 
 class Records(NamedTuple):
     data: bytes
@@ -25,10 +30,28 @@ class Records(NamedTuple):
     lines: Array  # the line on which each starts
     quotes: Array  # the positions of the quotes; none if they are ordinary characters
 
+    @property
+    def quoted(self) -> bool:
+        return len(self.quotes) > 0
+
     def widths(self, separator: str) -> Array:
         """How many cells each record has."""
         marks = _outside(self.quotes, positions(self.data, ord(separator)))
         return np.diff(np.searchsorted(marks, self.ends), prepend=0) + 1
+
+
+def split_cells(data: bytes, separator: str, width: int, quoted: bool) -> pl.DataFrame:
+    """`width` cells of each record. Polars refuses a longer record, and fills a shorter one with nulls."""
+    disguise = data.startswith(_MISTAKEN)
+    return pl.read_csv(
+        b"\n" + data if disguise else data,
+        has_header=False,
+        skip_lines=int(disguise),
+        separator=separator,
+        quote_char='"' if quoted else None,
+        schema=dict.fromkeys(map(str, range(width)), pl.String),
+        **_FILL_SHORT_ROWS,
+    )
 
 
 @cache

@@ -113,6 +113,14 @@ def can_read_again(source: Any) -> bool:
     return not any(path == STANDARD_INPUT or path.is_fifo() or path.is_char_device() for path in paths)
 
 
+def stored_bytes(source: Any, reading: Reading) -> int:
+    """The size of the files that `source` names: 0 for a frame, or if any is a pipe."""
+    names = source if isinstance(source, list | tuple) else [source]
+    if not all(isinstance(name, str | os.PathLike) for name in names) or not can_read_again(names):
+        return 0
+    return sum(path.stat().st_size for path in paths_of(names, reading))
+
+
 def _names_a_file(text: str) -> bool:
     """A bare word is not enough, since a text could match a file's name by chance."""
     if _FILE_NAME.fullmatch(text) and named_format(Path(text)):

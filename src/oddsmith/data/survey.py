@@ -16,7 +16,6 @@ from oddsmith.data.table import Table
 from oddsmith.data.words import as_strings, is_scalar, tidy_level
 
 FEW = 32  # how many distinct values are remembered
-_PADDED = r"^\s*0[0-9]+\s*$"
 _NO_THOUSANDS = r"\.(?:[0-9]{1,2}|[0-9]{4,})\b|\b(?:0|[0-9]{4,})\."  # a point that, unlike in 1.234, must be decimal
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 _HASHES = 4096  # the smallest of them estimate the number of distinct values, with a standard error of 1.6%
@@ -98,7 +97,7 @@ class Survey:
             if plain is None or np.isnan(plain).all():
                 self._add_written(as_strings(cells), missing)
             else:
-                self._add_plain(cells, numbers.without_sentinels(plain, missing))
+                self._add_plain(table, cells, numbers.without_sentinels(plain, missing))
 
     def join(self, other: "Survey") -> None:
         """Take in the survey of other rows."""
@@ -135,7 +134,7 @@ class Survey:
         self.filled += filled
         self.missing += missing
 
-    def _add_plain(self, cells: pl.Series, values: Array) -> None:
+    def _add_plain(self, table: Table, cells: pl.Series, values: Array) -> None:
         absent = np.isnan(values)
         present = values[~absent] if absent.any() else values
         self._count(len(present), len(values) - len(present))
@@ -146,8 +145,7 @@ class Survey:
             return
         self._add_numbers(present)
         if not self.whole:
-            doubtful = cells.dtype == pl.String and "." not in self.decimals
-            if doubtful and _show_decimal_point(cells):
+            if "." not in self.decimals and (_show_decimal_point(cells) if cells.dtype == pl.String else table.parsed):
                 self.decimals.add(".")
             return
         if self.high - self.low > len(present) / 4:
@@ -159,7 +157,7 @@ class Survey:
             self._find_padding(cells)
 
     def _find_padding(self, cells: pl.Series) -> None:
-        if len(padded := cells.filter(cells.str.contains(_PADDED))):
+        if len(padded := cells.filter(cells.str.contains(numbers.PADDED))):
             self.padded = padded[0].strip()
 
     def _add_numbers(self, present: Array) -> None:

@@ -32,6 +32,7 @@ class Table:
     indices: Array | None = None  # the index that the file gives each of the matrix's columns, ascending
     headerless: bool = False
     semicolons: bool = False  # the separator of those who write 1.234 for a thousand and more
+    parsed: bool = False  # whether its floats are a reader's, from text with decimal points
     texts: bool = False  # whether the format itself says that the column "text" is text
     reading: Reading = field(default_factory=Reading)
     notes: Notes = field(default_factory=Notes)

@@ -4,7 +4,6 @@ from contextlib import ExitStack
 from dataclasses import fields
 from difflib import get_close_matches
 from importlib import import_module
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,20 +12,16 @@ from oddsmith.analysis.decisions import cost_matrix
 from oddsmith.analysis.metrics import Evaluation, evaluate
 from oddsmith.core import progress
 from oddsmith.core.errors import OptionError
-from oddsmith.core.memory import Budget
 from oddsmith.core.types import Array
-from oddsmith.data.inference import learn_schema
-from oddsmith.data.options import Reading, Roles
-from oddsmith.data.sources import BATCH_BYTES, batches, can_read_again
-from oddsmith.data.table import concatenate
+from oddsmith.data.options import Reading
 from oddsmith.model.explain.study import study
-from oddsmith.model.large.footprint import drained, read_while_fitting
 from oddsmith.model.model import Model, tell
-from oddsmith.model.options import Options, size_in_bytes
+from oddsmith.model.options import Options
 from oddsmith.model.problem import Problem, Trained
 from oddsmith.model.profiles import profile_columns
+from oddsmith.model.reading import read_problem
 from oddsmith.model.recipe.leaks import check_leaks
-from oddsmith.model.splitting import describe_split, note_rare_classes, problem_of
+from oddsmith.model.splitting import describe_split, note_rare_classes
 from oddsmith.model.summary import Summary
 
 TRAINERS = {  # each of these modules has `train(problem) -> Trained`
@@ -69,24 +64,6 @@ def _sort_settings(settings: dict[str, Any]) -> tuple[Options, Reading]:
         Options(**{name: value for name, value in settings.items() if name in for_training}),
         Reading(**{name: value for name, value in settings.items() if name in for_reading}),
     )
-
-
-def read_problem(data: Any, options: Options, reading: Reading, closing: ExitStack) -> Problem:
-    """All the rows if they fit in memory, or else a sample of them. Any cluster is held until `closing` ends."""
-    roles = Roles(**{role.name: getattr(options, role.name) for role in fields(Roles)})
-    budget, tables = Budget.of(size_in_bytes(options.memory) if options.memory else None), None
-    if options.cluster is None:
-        tables = batches(data, reading, label=options.label, size=min(BATCH_BYTES, budget.block))
-        room = budget.work if options.memory or not options.needing_memory else np.inf
-        head, is_all = read_while_fitting(tables, room, options.label)
-        if is_all:
-            schema = learn_schema(table := concatenate(head), roles)
-            return problem_of(schema.apply(table, labelled=True), schema, options)
-        tables, head = None if can_read_again(data) else chain(drained(head), tables), []
-    from oddsmith.model.large.reading import sample_problem
-    from oddsmith.model.large.spill import Portion
-
-    return sample_problem(Portion(data, reading, roles, budget, begun=tables), options, closing)
 
 
 def summarise(problem: Problem, trained: Trained, costs: Array | None, leaks: list[str]) -> Summary:

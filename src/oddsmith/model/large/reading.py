@@ -14,12 +14,13 @@ from oddsmith.core import progress
 from oddsmith.core.errors import DataError, OptionError
 from oddsmith.core.memory import Budget
 from oddsmith.core.parts import OnePart, Parts
+from oddsmith.data.portion import Portion
 from oddsmith.data.sources import can_read_again, paths_of
 from oddsmith.model.large.census import Census
 from oddsmith.model.large.footprint import BYTES_PER_SCORE
 from oddsmith.model.large.population import Population
 from oddsmith.model.large.sample import draw_sample
-from oddsmith.model.large.spill import Portion, spill
+from oddsmith.model.large.spill import spill
 from oddsmith.model.options import Options, size_in_bytes
 from oddsmith.model.problem import Problem
 from oddsmith.model.splitting import problem_of

@@ -1,61 +1,32 @@
-"""Read the source into a temporary file, and learn its schema on the way.
-
-Parsing is most of the cost, so columns that begin as plain numbers are kept parsed. Only if one of them proves to be
-something else is the source read a second time.
-"""
+"""Read the source into a temporary file, and learn its schema on the way."""
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
-from functools import partial, reduce
-from operator import attrgetter, call
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import replace
+from functools import reduce
+from operator import attrgetter
+from typing import NamedTuple, TypeVar
 
 import polars as pl
 
 from oddsmith.core import progress
 from oddsmith.core.errors import DataError
-from oddsmith.core.memory import Budget, return_free_memory
+from oddsmith.core.memory import return_free_memory
 from oddsmith.core.parts import Parts
 from oddsmith.core.store import Saved, Store
-from oddsmith.core.threads import in_waves, parallel_map
+from oddsmith.core.threads import in_waves, overlapped
 from oddsmith.core.types import Array
 from oddsmith.data.inference import SchemaLearner
 from oddsmith.data.notes import Notes
 from oddsmith.data.numbers import read_plain
-from oddsmith.data.options import Reading, Roles
+from oddsmith.data.portion import Portion, stayed_numbers
 from oddsmith.data.schema import Rows, Schema
-from oddsmith.data.sources import BATCH_BYTES, batches
 from oddsmith.data.table import Table, concatenate
 from oddsmith.model.large.footprint import TO_TRAIN, regrouped
 from oddsmith.model.large.packing import Coded, Numbers
 
 Result = TypeVar("Result")
 
-
-@dataclass(frozen=True)
-class Portion:
-    """One process's share of a source."""
-
-    source: Any
-    reading: Reading
-    roles: Roles
-    budget: Budget
-    share: tuple[int, int] = (0, 1)
-    begun: Iterator[Table] | None = None  # the only reading that a pipe allows
-
-    def tables(self, numbers: tuple[str, ...] = ()) -> Iterator[Table]:
-        size, label = min(BATCH_BYTES, self.budget.block), self.roles.label
-        return self.begun or batches(
-            self.source, self.reading, label=label, size=size, share=self.share, numbers=numbers
-        )
-
-    def plain_numbers(self) -> tuple[str, ...]:
-        """The columns that begin as numbers, as programs write them."""
-        if self.begun or (first := next(self.tables(), None)) is None or first.semicolons:
-            return ()
-        learner = SchemaLearner(first, self.roles)
-        learner.add(first)
-        return tuple(learner.plain_numbers())
+_BLOCK_BYTES = 16 << 20
 
 
 class _Batch(NamedTuple):
@@ -85,20 +56,17 @@ class Spill:
         self.learner: SchemaLearner | None = None
         self.footprint, n_rows = 0.0, 0
         self._batches: list[Saved[_Batch]] = []
-        runs = regrouped(portion.tables(plain), self.budget.batch)
-        run = next(runs, None)
-        while run:
-            n_rows += sum(table.n_rows for table in run)
-            jobs: list[Callable[[], Any]] = [partial(self._keep, run), partial(next, runs, None)]
-            _, run = parallel_map(call, jobs)
+        for count in overlapped(self._keep, regrouped(portion.tables(plain, _BLOCK_BYTES), self.budget.batch)):
+            n_rows += count
             progress.report(f"{n_rows:,} rows")
 
-    def _keep(self, run: list[Table]) -> None:
+    def _keep(self, run: list[Table]) -> int:
         table = concatenate(run)
         self.learner = self.learner or SchemaLearner(table, self._roles)
         self.learner.add(table)
         self._batches.append(self._store.save(_Batch.of(table, set(self._plain))))
         self.footprint += TO_TRAIN.of(table)
+        return table.n_rows
 
     def __len__(self) -> int:
         return len(self._batches)
@@ -128,7 +96,4 @@ def spill(portions: Parts[Portion]) -> tuple[Parts[Spill], Schema]:
     if not (learners := list(filter(None, spills.each(attrgetter("learner"))))):
         raise DataError("The data has no rows: it is empty, or holds only a header. Check that it was saved whole.")
     schema = reduce(SchemaLearner.joined, learners).schema()
-    parsed = [column for column in schema.columns if column.name in plain and column.kind != "ignored"]
-    if any(column.kind != "number" or column.decimal == "," for column in parsed):
-        spills = portions.map(Spill, ())
-    return spills, schema
+    return spills if stayed_numbers(plain, schema) else portions.map(Spill, ()), schema

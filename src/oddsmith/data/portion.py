@@ -1,0 +1,48 @@
+"""A source of training rows, or one process's share of it.
+
+Parsing is most of the cost of reading, so columns that begin as plain numbers are read straight into floats. Only if
+one of them proves to be something else is the source read a second time.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from oddsmith.core.memory import Budget
+from oddsmith.data.inference import SchemaLearner
+from oddsmith.data.options import Reading, Roles
+from oddsmith.data.schema import Schema
+from oddsmith.data.sources import BATCH_BYTES, batches
+from oddsmith.data.table import Table
+
+_GLANCE_BYTES = 1 << 17
+
+
+@dataclass(frozen=True)
+class Portion:
+    source: Any
+    reading: Reading
+    roles: Roles
+    budget: Budget
+    share: tuple[int, int] = (0, 1)
+    begun: Iterator[Table] | None = None  # the only reading that a pipe allows
+
+    def tables(self, numbers: tuple[str, ...] = (), size: int = BATCH_BYTES) -> Iterator[Table]:
+        size, label = min(size, self.budget.block), self.roles.label
+        return self.begun or batches(
+            self.source, self.reading, label=label, size=size, share=self.share, numbers=numbers
+        )
+
+    def plain_numbers(self) -> tuple[str, ...]:
+        """The columns that begin as numbers, as programs write them."""
+        if self.begun or (first := next(self.tables(size=_GLANCE_BYTES), None)) is None or first.semicolons:
+            return ()
+        learner = SchemaLearner(first, self.roles)
+        learner.add(first)
+        return tuple(learner.plain_numbers())
+
+
+def stayed_numbers(plain: Collection[str], schema: Schema) -> bool:
+    """Whether nothing was lost by reading those columns as floats."""
+    kinds = {column.kind for column in schema.columns if column.name in plain}
+    return not plain or (kinds <= {"number", "ignored"} and all(column.decimal != "," for column in schema.columns))
