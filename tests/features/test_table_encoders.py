@@ -88,6 +88,29 @@ def test_weights_equal_repeated_rows(style):
     assert np.array([*weighted.values()]) == pytest.approx(np.array([*repeated.values()]), abs=1e-9)
 
 
+def test_only_values_that_stand_out_from_their_neighbours_are_flagged():
+    x = np.random.default_rng(0).normal(size=50_000).round(3)
+    x[:300] = 0.5
+    assert [name for name in learn(pl.DataFrame({"x": x})).names() if "=" in name] == ["x=0.5"]
+
+
+@pytest.mark.parametrize(("n_outputs", "n_ramps"), [(1, 16), (20, 10), (1000, 4)])
+def test_the_fewer_rows_a_class_has_the_fewer_ramps(n_outputs, n_ramps):
+    frame = pl.DataFrame({"x": np.arange(600.0)})
+    assert learn(frame, Style(n_outputs=n_outputs)).n_terms == 1 + n_ramps
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_tiles_make_no_difference_to_the_terms_or_the_notes(style, monkeypatch):
+    features, rows = learn(mixed_table(0), style), mixed_table(5)
+    whole, tiled = Notes(), Notes()
+    expected = terms(features, rows, whole)
+    monkeypatch.setattr("oddsmith.features.assembly._TILE_ENTRIES", 1)
+    monkeypatch.setattr("oddsmith.features.assembly._LEAST_TILE_ROWS", 70)
+    assert all(np.array_equal(values, expected[name]) for name, values in terms(features, rows, tiled).items())
+    assert sorted(note.split(":")[0] for note in tiled) == sorted(note.split(":")[0] for note in whole)
+
+
 def test_tiny_weights_do_not_make_every_level_rare():
     frame = mixed_table(0)
     assert learn(frame, weights=np.full(frame.height, 2.0**-12)).names() == learn(frame).names()

@@ -181,10 +181,20 @@ def test_a_perfect_predictor_stops_training_until_its_kind_is_declared(name):
     assert oddsmith.train(frame[:90], C=1).summary.rows == 90
 
 
-def test_a_copy_of_a_measured_label_stops_training():
+@pytest.mark.parametrize("outlier", [0.5, 1e4])
+def test_a_copy_of_a_measured_label_stops_training(outlier):
     frame, truth = synthetic(0, 500)
+    truth[0] = outlier
     with pytest.raises(DataError, match="'cents' predicts the label perfectly"):
         oddsmith.train(frame.with_columns(label=truth, cents=100 * truth))
+
+
+def test_a_copy_of_one_of_very_many_classes_stops_training():
+    random = np.random.default_rng(0)
+    classes = random.permutation(np.arange(7500) % 1500)
+    frame = pl.DataFrame({"x": random.normal(size=7500), "code": 1.5 * classes, "label": [f"k{k}" for k in classes]})
+    with pytest.raises(DataError, match="'code' predicts the label perfectly"):
+        oddsmith.train(frame)
 
 
 def test_a_nearly_perfect_predictor_gets_a_note_and_an_honest_one_none():

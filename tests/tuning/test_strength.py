@@ -24,6 +24,15 @@ def test_the_search_has_no_range_to_leave():
     assert found.best == pytest.approx((3**9, 3**-7))
 
 
+def test_the_search_returns_to_a_strength_that_another_has_upset():
+    found = search(lambda at: 1 + np.log(at[0] / at[1]) ** 2 + 4 * np.log(at[1] / 3**4) ** 2, (1.0, 1.0))
+    assert found.best == pytest.approx((3**4, 3**4))
+
+
+def test_a_strength_that_makes_no_difference_costs_one_trial():
+    assert len(search(lambda at: 1.0, (1.0, 1.0, 1.0)).curve) == 1 + 3
+
+
 @pytest.mark.parametrize("intercept", [True, False])
 def test_approximate_leave_one_out_matches_refitting(intercept):
     X, y = noisy(150, 4)

@@ -1,4 +1,4 @@
-"""Join what the encoders write into the blocks and basis of one `Matrix`."""
+"""Encode rows into the blocks and basis of a `Matrix`. A table goes a tile at a time, so only the result is large."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -6,50 +6,76 @@ from itertools import groupby
 import numpy as np
 from scipy import sparse
 
-from oddsmith.core.blocks import Dense, Sparse
-from oddsmith.core.matrix import Matrix
-from oddsmith.core.threads import even_ranges, parallel_map
+from oddsmith.core.dense import Dense
+from oddsmith.core.jit import kernel
+from oddsmith.core.matrix import Block
+from oddsmith.core.sparse import Sparse
+from oddsmith.core.threads import even_ranges, in_waves, parallel_map, thread_count
 from oddsmith.core.types import CSR, Array
-from oddsmith.features.encoder import Basis, Encoder, Entries
+from oddsmith.data.notes import Notes
+from oddsmith.features.encoder import Basis, Encoder, Entries, Rows
+from oddsmith.features.table.numbers import Line
 
-TILE_ENTRIES = 1 << 17  # few enough to be transposed in cache
-
-
-def assemble(encoders: Sequence[Encoder], encoded: Sequence[Entries | Array | CSR]) -> Matrix:
-    return Matrix(list(assemble_blocks(encoders, encoded)), basis_of(encoders))
+_TILE_ENTRIES, _LEAST_TILE_ROWS = 1 << 19, 4096
 
 
-def assemble_blocks(encoders: Sequence[Encoder], encoded: Sequence[Entries | Array | CSR]) -> Iterator[Dense | Sparse]:
-    """Neighbours of one form share a block."""
-    for form, neighbours in groupby(zip(encoders, encoded, strict=True), key=lambda pair: type(pair[1])):
-        owners, parts = zip(*neighbours, strict=True)
-        if form is Entries:
-            yield Sparse(_pack(parts, [owner.n_stored for owner in owners]))
-        elif form is np.ndarray:
-            yield Dense(parts[0] if len(parts) == 1 else np.concatenate([part.T for part in parts]).T)
+def encode_blocks(encoders: Sequence[Encoder], rows: Rows, notes: Notes, dtype: type = np.float64) -> Iterator[Block]:
+    """Neighbouring lines share a dense block of `dtype`, and neighbours that write `Entries` a sparse one."""
+    for (are_lines, write_entries), run in groupby(encoders, lambda e: (isinstance(e, Line), e.n_entries > 0)):
+        if are_lines:
+            yield Dense(_dense(list(run), rows, notes, dtype))
+        elif write_entries:
+            yield Sparse(_sparse(list(run), rows, notes))
         else:
-            yield from map(Sparse, parts)
+            whole = (encoder.encode(rows, notes) for encoder in run)
+            yield from (Dense(block) if isinstance(block, np.ndarray) else Sparse(block) for block in whole)
 
 
-def _pack(parts: Sequence[Entries], widths: list[int]) -> CSR:
-    """Entries side by side as CSR, without their zeros."""
-    n_rows, per_row = parts[0].columns.shape[1], [len(part.columns) for part in parts]
-    offsets = np.repeat(np.cumsum([0, *widths[:-1]]), per_row).astype(np.int32)[:, None]
-    lengths = sum(np.count_nonzero(part.values, axis=0) for part in parts)
-    pointers = np.r_[0, np.cumsum(lengths)]
-    values, columns = np.empty(pointers[-1], np.float32), np.empty(pointers[-1], np.int32)
+def _dense(lines: list[Encoder], rows: Rows, notes: Notes, dtype: type) -> Array:
+    block: Array = np.empty((len(rows), len(lines)), dtype)
 
-    def fill(span: tuple[int, int]) -> None:
-        rows, places = slice(*span), slice(pointers[span[0]], pointers[span[1]])
-        tile = np.concatenate([part.values[:, rows] for part in parts]).T.ravel()
-        kept = np.flatnonzero(tile != 0)
-        values[places] = tile[kept]
-        tile = np.concatenate([part.columns[:, rows] for part in parts], dtype=np.int32) + offsets
-        columns[places] = tile.T.ravel()[kept]
+    def fill(span: slice) -> Notes:
+        part, own, columns = rows[span], Notes(), np.empty_like(block[span], order="F")
+        for place, line in enumerate(lines):
+            columns[:, place : place + 1] = line.encode(part, own)
+        block[span] = columns
+        return own
 
-    parallel_map(fill, even_ranges(n_rows, n_rows * sum(per_row) // TILE_ENTRIES))
-    narrow = pointers.astype(np.int32) if pointers[-1] < 2**31 else pointers
-    return sparse.csr_array((values, columns, narrow), shape=(n_rows, sum(widths)))
+    for own in parallel_map(fill, _spans(len(rows), len(lines))):
+        notes.update(own)
+    return block
+
+
+def _sparse(encoders: list[Encoder], rows: Rows, notes: Notes) -> CSR:
+    counts, edges = [encoder.n_entries for encoder in encoders], np.cumsum([0, *(e.n_stored for e in encoders)])
+    offsets, most = np.repeat(edges[:-1], counts), len(rows) * sum(counts)
+    values, columns, starts = np.empty(most, np.float32), np.empty(most, np.int32), np.zeros(len(rows) + 1, np.int64)
+
+    def encode(span: slice) -> tuple[slice, Entries, Notes]:
+        part, own = rows[span], Notes()
+        places, shares = zip(*(encoder.encode(part, own) for encoder in encoders), strict=True)
+        return span, Entries(np.concatenate(places, dtype=np.int32), np.concatenate(shares, dtype=np.float32)), own
+
+    for span, tile, own in in_waves(encode, _spans(len(rows), sum(counts)), thread_count()):
+        _append_rows(*tile, offsets, starts[span.start :], columns, values)
+        notes.update(own)
+    parts = values[: starts[-1]], columns[: starts[-1]], starts.astype(np.int32) if most < 2**31 else starts
+    return sparse.csr_array(parts, shape=(len(rows), edges[-1]))
+
+
+def _spans(n_rows: int, width: int) -> list[slice]:
+    return [slice(*span) for span in even_ranges(n_rows, n_rows // max(_TILE_ENTRIES // width, _LEAST_TILE_ROWS))]
+
+
+@kernel
+def _append_rows(places: Array, shares: Array, offsets: Array, starts: Array, columns: Array, values: Array) -> None:
+    """The next entry overwrites a zero, which spares a branch that would mispredict."""
+    at = starts[0]
+    for row in range(places.shape[1]):
+        for entry in range(len(offsets)):
+            columns[at], values[at] = places[entry, row] + offsets[entry], shares[entry, row]
+            at += shares[entry, row] != 0
+        starts[row + 1] = at
 
 
 def basis_of(encoders: Sequence[Encoder]) -> CSR | None:

@@ -4,12 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 from scipy import sparse
 
 from oddsmith.core.types import CSR, Array
 from oddsmith.data.notes import Notes
-from oddsmith.features.encoder import Encoder
 from oddsmith.features.features import Features
 from oddsmith.features.table.categories import Levels
 from oddsmith.features.table.numbers import Curve, Line, Missing
@@ -31,15 +29,20 @@ class Effect(NamedTuple):
 
 
 def effects(features: Features) -> Iterator[Effect]:
-    parts = [(encoder, np.arange(span.start, span.stop)) for encoder, span in features.parts()]
-    gap_flags = {encoder.source: [(encoder, terms)] for encoder, terms in parts if isinstance(encoder, Missing)}
-    for encoder, terms in parts:
+    gap_flags = {encoder.source: span.start for encoder, span in features.parts() if isinstance(encoder, Missing)}
+    for encoder, span in features.parts():
+        terms = np.arange(span.start, span.stop)
         if isinstance(encoder, Levels):
             yield _of_levels(encoder, terms)
         elif isinstance(encoder, Curve):
-            yield _of_number(encoder.line, [(encoder, terms)])
+            points = encoder.entries(np.array(encoder.line.landmarks), Notes())
+            yield _of_number(encoder.line, terms, points @ encoder.terms_at_points)
         elif isinstance(encoder, Line):
-            yield _of_number(encoder, [(encoder, terms), *gap_flags.get(encoder.source, [])])
+            points = np.array(encoder.landmarks)
+            design = encoder.standardise(encoder.usable(points, Notes()))[:, None]
+            if encoder.source in gap_flags:
+                terms, design = np.append(terms, gap_flags[encoder.source]), np.column_stack([design, np.isnan(points)])
+            yield _of_number(encoder, terms, design)
 
 
 def _of_levels(encoder: Levels, terms: Array) -> Effect:
@@ -48,9 +51,5 @@ def _of_levels(encoder: Levels, terms: Array) -> Effect:
     return Effect(encoder.source, points, encoder.counts, terms, design)
 
 
-def _of_number(line: Line, parts: list[tuple[Encoder, Array]]) -> Effect:
-    points = np.array(line.landmarks)
-    rows = pl.DataFrame({line.source.column: points})
-    design = [encoder.encode(rows, Notes()) @ encoder.stored_weights(np.eye(len(terms))) for encoder, terms in parts]
-    terms = np.concatenate([terms for _, terms in parts])
-    return Effect(line.source, points, np.array(line.counts), terms, sparse.csr_array(np.hstack(design)))
+def _of_number(line: Line, terms: Array, design: Array) -> Effect:
+    return Effect(line.source, np.array(line.landmarks), np.array(line.counts), terms, sparse.csr_array(design))

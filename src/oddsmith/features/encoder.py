@@ -14,17 +14,6 @@ from oddsmith.data.notes import Notes
 Rows: TypeAlias = Any  # a Polars frame typed by the schema, or the matrix of a LIBSVM or IDX file
 
 
-class Strengths(NamedTuple):
-    """The penalty, 1/C, on each group of terms."""
-
-    linear: float = 0.0  # lines, levels and flags for gaps
-    value: float = 0.0
-    curve: float = 0.0
-    pair: float = 0.0
-    text: float = 0.0
-    smoothed: frozenset[str] = frozenset()  # columns whose curves and value flags are penalised much more
-
-
 class Entries(NamedTuple):
     """Stored columns with equally many entries in each row. Both arrays are (entries, rows)."""
 
@@ -76,11 +65,17 @@ class Encoder:
     def n_stored(self) -> int:
         return self.n_terms
 
+    @property
+    def n_entries(self) -> int:
+        """For each row, if `encode` gives `Entries`."""
+        return 0
+
     def basis(self) -> Basis | None:
         return None
 
-    def penalties(self, strengths: Strengths) -> Array:
-        return np.full(self.n_terms, strengths.linear)
+    def groups(self) -> list[tuple[str, int]]:
+        """The terms in runs that share a penalty: each run's group and length."""
+        return [("linear", self.n_terms)]
 
     def own_units(self) -> tuple[Array, Array]:
         """The shift and scale of each term: it is (the column's value − shift) / scale."""

@@ -1,6 +1,7 @@
 """All the encoders of a model, side by side."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from oddsmith.core.types import CSR, Array
 from oddsmith.data.notes import Notes
-from oddsmith.features.encoder import Encoder, Entries, Rows, Strengths
+from oddsmith.features.encoder import Encoder, Rows
 
 if TYPE_CHECKING:
     from oddsmith.core.matrix import Matrix
@@ -22,7 +23,7 @@ class Features:
 
     encoders: tuple[Encoder, ...]
 
-    @property
+    @cached_property
     def n_terms(self) -> int:
         return sum(encoder.n_terms for encoder in self.encoders)
 
@@ -38,9 +39,6 @@ class Features:
         """The columns that these terms describe."""
         found = (encoder.name for encoder, span in self.parts() if any(span.start <= t < span.stop for t in terms))
         return list(dict.fromkeys(found))
-
-    def penalties(self, strengths: Strengths) -> Array:
-        return np.concatenate([encoder.penalties(strengths) for encoder in self.encoders])
 
     def own_units(self) -> tuple[Array, Array]:
         """The shift and scale of each term: it is (the column's value − shift) / scale."""
@@ -65,13 +63,11 @@ class Features:
             shares[encoder.name] = shares.get(encoder.name, 0.0) + encoder.encode(rows, notes) @ weights
         return shares
 
-    def encode(self, rows: Rows, notes: Notes) -> list[Entries | Array | CSR]:
-        return [encoder.encode(rows, notes) for encoder in self.encoders]
-
     def matrix(self, rows: Rows, notes: Notes) -> "Matrix":
-        from oddsmith.features.assembly import assemble
+        from oddsmith.core.matrix import Matrix
+        from oddsmith.features.assembly import basis_of, encode_blocks
 
-        return assemble(self.encoders, self.encode(rows, notes))
+        return Matrix(list(encode_blocks(self.encoders, rows, notes)), basis_of(self.encoders))
 
     def explicit(self, rows: Rows, notes: Notes) -> Array | CSR:
         """The terms written out, for learners that take no `Matrix`."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from oddsmith.core.types import CSR, Array
 from oddsmith.data.notes import Notes
-from oddsmith.features.encoder import Encoder, Rows, Strengths
+from oddsmith.features.encoder import Encoder, Rows
 from oddsmith.features.text.encoder import TextEncoder
 
 
@@ -29,8 +29,8 @@ class Words(Encoder):
     def names_of(self, terms: Array) -> list[str]:
         return [f"{self.column}: {phrase}" for phrase in self.text.names(terms)]
 
-    def penalties(self, strengths: Strengths) -> Array:
-        return np.full(self.n_terms, strengths.text)
+    def groups(self) -> list[tuple[str, int]]:
+        return [("text", self.n_terms)]
 
     def encode(self, rows: Rows, notes: Notes) -> CSR:
         return self.text.transform(rows.get_column(self.column))

@@ -49,7 +49,7 @@ class Problem:
     groups: Array | None = None  # rows that share a code are not independent, and share a fold
     population: "Population | None" = None  # where the rows are only a sample, all of them
 
-    @property
+    @cached_property
     def classes(self) -> tuple[str, ...]:
         """Empty for a regression."""
         return tuple(self.schema.label.classes)

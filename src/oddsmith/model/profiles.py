@@ -1,5 +1,6 @@
 """The shape of each column in training, kept so that later data can be checked for drift."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -32,7 +33,7 @@ class Profile:
     def count(self, column: pl.Series) -> Array:
         """The same histogram of other rows. Counts add up over batches."""
         if self.kind != "category":
-            return _histogram(_values(column), self.edges)
+            return _histogram(_sorted_values(column), self.edges)
         found = dict(column.alias("level").value_counts().iter_rows())
         listed = [found.get(level, 0) for level in self.levels]
         return np.array([*listed, len(column) - sum(listed)])
@@ -59,18 +60,19 @@ def _profile(column: pl.Series, kind: str) -> Profile:
         listed = {level: count for level, count in ranked[:_MAX_LEVELS] if count >= _MIN_LEVEL_ROWS}
         counts = np.array([*listed.values(), len(column) - sum(listed.values())])
         return Profile(column.name, kind, np.empty(0), tuple(listed), counts)
-    values = _values(column)
-    present = np.sort(values[~np.isnan(values)])
-    edges = np.unique(present[len(present) * np.arange(1, _BINS) // _BINS]) if len(present) else present
+    values = _sorted_values(column)
+    n_present = values.searchsorted(np.nan)
+    edges = sorted(set(values[n_present * np.arange(1, _BINS) // _BINS].tolist())) if n_present else []
     if len(edges) == 1:  # nine rows in ten share one value, so tell that value from all those above it
-        edges = np.append(edges, np.nextafter(edges, np.inf))
-    return Profile(column.name, kind, edges, (), _histogram(values, edges))
+        edges.append(math.nextafter(edges[0], math.inf))
+    return Profile(column.name, kind, np.array(edges), (), _histogram(values, edges))
 
 
-def _values(column: pl.Series) -> Array:
-    return (column.str.len_bytes() if column.dtype == pl.String else column).to_numpy().astype(np.float64, copy=False)
+def _sorted_values(column: pl.Series) -> Array:
+    """Gaps come last."""
+    return np.sort((column.str.len_bytes().cast(pl.Float64) if column.dtype == pl.String else column).to_numpy())
 
 
-def _histogram(values: Array, edges: Array) -> Array:
-    bins = np.where(np.isnan(values), len(edges) + 1, np.searchsorted(edges, values, "right"))
-    return np.bincount(bins, minlength=len(edges) + 2)
+def _histogram(ascending: Array, edges: Array | list[float]) -> Array:
+    ends = np.array([0, *ascending.searchsorted([*edges, np.nan]).tolist(), len(ascending)])
+    return ends[1:] - ends[:-1]

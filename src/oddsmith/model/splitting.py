@@ -1,6 +1,6 @@
 """Which rows validate: entities and exact duplicates stay on one side, and time runs forward."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -19,29 +19,24 @@ _NAMED_CLASSES = 10
 _FEWEST_TO_VALIDATE = 5  # a row for each fold
 
 
-class Split(NamedTuple):
-    folds: Array
-    groups: Array | None
-
-
 def problem_of(rows: Rows, schema: Schema, options: Options) -> Problem:
-    folds, groups = split_rows(rows, schema, options.seed)
+    folds, groups = _folds_and_groups(rows, schema, options.seed)
     return Problem(inputs_of(rows), schema, *labels_of(rows), folds, options, groups)
 
 
-def split_rows(rows: Rows, schema: Schema, seed: int) -> Split:
+def _folds_and_groups(rows: Rows, schema: Schema, seed: int) -> tuple[Array, Array | None]:
     classes = labels_of(rows)[0].astype(np.intp) if schema.label.classes else None
 
-    def split(groups: Array | None) -> Split:
+    def split(groups: Array | None) -> tuple[Array, Array | None]:
         folds = make_folds(rows.n_rows, classes=classes, groups=groups, times=rows.times, seed=seed)
         if classes is not None and np.count_nonzero(np.bincount(classes[folds >= 0])) < 2:
             folds[:] = ALWAYS_TRAINS  # tuning on one class alone would reward a model for never predicting another
-        return Split(folds, groups)
+        return folds, groups
 
     if rows.groups is not None or rows.times is not None:
         return split(rows.groups)
-    found = split(duplicates := duplicate_groups(inputs_of(rows)))
-    return found if duplicates is None or found.folds.max() >= 0 else split(_without_crowds(duplicates))
+    folds, duplicates = split(duplicate_groups(inputs_of(rows)))
+    return (folds, duplicates) if duplicates is None or folds.max() >= 0 else split(_without_crowds(duplicates))
 
 
 def _without_crowds(groups: Array) -> Array:
@@ -55,9 +50,11 @@ def duplicate_groups(inputs: Any) -> Array | None:
 
     They do when most are repeats: a few coarse columns must repeat, and new rows will repeat them too.
     """
-    _, first, codes = np.unique(hash_rows(inputs), return_index=True, return_inverse=True)
-    if not len(codes) / 2 <= len(first) < len(codes):
+    hashes = hash_rows(inputs)
+    ascending = np.sort(hashes)  # several times quicker than a sort that tracks rows
+    if not 0 < np.count_nonzero(ascending[1:] == ascending[:-1]) <= len(hashes) / 2:
         return None
+    _, first, codes = np.unique(hashes, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(first))[codes]  # numbered as they appear, since hashes vary between releases
 
 

@@ -1,9 +1,13 @@
-"""Each row's scores from a model that did not see it, for one penalty after another. Each fit starts from the last."""
+"""Score rows by models that did not see them, for one penalty after another."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
 
 import numpy as np
 
 from oddsmith.core.curvature import curvatures
-from oddsmith.core.losses import evaluate
+from oddsmith.core.losses import Loss, evaluate
 from oddsmith.core.penalty import Penalty
 from oddsmith.core.threads import parallel_map, serial_blas, thread_count
 from oddsmith.core.types import Array
@@ -13,32 +17,53 @@ from oddsmith.optimize.solve import Fit
 from oddsmith.optimize.task import Task
 
 _PASSES_PER_FIT = 6
+_LEAST_SHARED_WORK = 30_000  # entries × outputs; a smaller fit is mostly Python, which threads only contend for
 
 
 class Folds:
     """`tasks` has each fold's view of all the rows, which may be encoded differently for each."""
 
     def __init__(self, tasks: list[Task], folds: Array, tol: float) -> None:
-        self._held = [np.flatnonzero(folds == fold) for fold in range(len(tasks))]
-        self._tasks = [task.without(folds == fold) for fold, task in enumerate(tasks)]
-        self._tol = tol
-        self.fits: list[Fit | None] = [None] * len(tasks)  # never shared: another fold's fit has seen these labels
+        held = [np.flatnonzero(folds == fold) for fold in range(len(tasks))]
+        self.rows, self._tol = np.concatenate(held), tol
+        self.targets, self.weights = tasks[0].targets[self.rows], tasks[0].weights[self.rows]
+        self._held = [task.matrix.take(rows) for task, rows in zip(tasks, held, strict=True)]
+        self._tasks = [replace(task, weights=task.weights * (folds != fold)) for fold, task in enumerate(tasks)]
+        self.fits: list[Fit] = []  # the latest of `loss`
 
-    def scores(self, penalty: Penalty | list[Penalty]) -> Array:
-        """For one penalty, or one per fold. NaN in the rows of no fold."""
-        penalties = penalty if isinstance(penalty, list) else [penalty] * len(self._tasks)
-        scores = np.full((len(self._tasks[0].targets), self._tasks[0].n_outputs), np.nan)
+    def apart(self) -> "Folds":
+        """A copy that shares no cache of scores, and so can be fitted at the same time."""
+        other = copy(self)
+        other._tasks = [replace(task) for task in self._tasks]
+        return other
 
-        def score(fold: int) -> None:
-            task, held = self._tasks[fold], self._held[fold]
-            fit = self.fits[fold] = task.solve(penalties[fold], tol=self._tol, start=self.fits[fold], certified=False)
-            scores[held] = task.matrix.product(fit.weights)[held] + fit.intercept
+    def fit(self, penalties: Sequence[Penalty], starts: Sequence[Fit] = ()) -> tuple[list[Fit], Array]:
+        """Each fold's fit, and the scores of `rows`. A start must be its own fold's: the others saw these labels."""
 
-        side_by_side = len(self._tasks) // thread_count() * thread_count()  # each of the rest gets every thread
-        parallel_map(score, range(side_by_side))
-        for fold in range(side_by_side, len(self._tasks)):
-            score(fold)
-        return scores
+        def run(fold: int) -> tuple[Fit, Array]:
+            start = starts[fold] if starts else None
+            fit = self._tasks[fold].solve(penalties[fold], tol=self._tol, start=start, certified=False)
+            return fit, self._held[fold].product(fit.weights) + fit.intercept
+
+        first, n_folds = self._tasks[0], len(self._tasks)
+        shared = first.matrix.n_entries * first.n_outputs >= _LEAST_SHARED_WORK
+        side_by_side = n_folds // thread_count() * thread_count() * shared  # each of the rest gets every thread
+        fits, scores = zip(
+            *parallel_map(run, range(side_by_side)), *map(run, range(side_by_side, n_folds)), strict=True
+        )
+        return list(fits), np.concatenate(scores)
+
+    def loss_of(self, scores: Array) -> float:
+        return _mean_loss(self._tasks[0].loss, scores, self.targets, self.weights)
+
+    def loss(self, penalty: Penalty) -> float:
+        """Each call starts from the fits of the last."""
+        self.fits, scores = self.fit([penalty] * len(self._tasks), self.fits)
+        return self.loss_of(scores)
+
+
+def _mean_loss(loss: Loss, scores: Array, targets: Array, weights: Array) -> float:
+    return evaluate(loss, scores, targets, weights, np.empty_like(scores)) / float(weights.sum())
 
 
 class LeaveOneOut:
@@ -46,7 +71,7 @@ class LeaveOneOut:
 
     def __init__(self, task: Task, tol: float) -> None:
         self._task, self._tol = task, tol
-        self.fits: list[Fit | None] = [None]
+        self.fits: list[Fit] = []
 
     @staticmethod
     def suits(task: Task, penalty: Penalty, n_folds: int) -> bool:
@@ -56,9 +81,13 @@ class LeaveOneOut:
         objective = task.objective(penalty.l2)
         return 3 * costs.of_exact_hessian(objective) < (n_folds - 1) * _PASSES_PER_FIT * costs.of_pass(objective)
 
+    def loss(self, penalty: Penalty) -> float:
+        return _mean_loss(self._task.loss, self.scores(penalty), self._task.targets, self._task.weights)
+
     def scores(self, penalty: Penalty) -> Array:
         task, objective = self._task, self._task.objective(penalty.l2)
-        fit = self.fits[0] = task.solve(penalty, tol=self._tol, start=self.fits[0], certified=False)
+        fit = task.solve(penalty, tol=self._tol, start=next(iter(self.fits), None), certified=False)
+        self.fits = [fit]
         with serial_blas():
             state = objective.at(objective.point_of(fit.weights, fit.intercept))
             exact = Exact(objective, state)

@@ -58,7 +58,7 @@ def _strength_by_folds(task: Task, l1_ratio: float, seed: int) -> float:
     validation = Folds([task] * (folds.max() + 1), folds, _TOL)
 
     def error_at(strengths: tuple[float, ...]) -> float:
-        return task.mean_loss(validation.scores(Penalty.uniform(matrix.n_terms, 1 / strengths[0], l1_ratio)))
+        return validation.loss(Penalty.uniform(matrix.n_terms, 1 / strengths[0], l1_ratio))
 
     return search(error_at, (first,), factor=2.0).best[0]
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 Strengths = tuple[float, ...]
 
 _FARTHEST = 25  # steps from the start; reached only if the loss falls for ever, as on separable data
+_UPSET = 10  # least gains; once the other strengths have gained as much, a settled one is tried again
 
 
 class Search(NamedTuple):
@@ -31,19 +32,20 @@ def search(
             tried[steps] = loss_at(strengths(steps))
         return tried[steps]
 
-    def walk(steps: tuple[int, ...], axis: int, way: int) -> tuple[int, ...]:
-        while abs(steps[axis] + way) <= _FARTHEST:
-            further = (*steps[:axis], steps[axis] + way, *steps[axis + 1 :])
-            if not loss(steps) * (1 - least_gain) > loss(further):
-                break
+    def beside(steps: tuple[int, ...], axis: int, way: int) -> tuple[int, ...]:
+        return (*steps[:axis], min(max(steps[axis] + way, -_FARTHEST), _FARTHEST), *steps[axis + 1 :])
+
+    def walk(steps: tuple[int, ...], axis: int) -> tuple[int, ...]:
+        """Where a step up costs next to nothing, a step down cannot gain enough to be worth trying."""
+        way = 1 if loss(steps) * (1 + least_gain / factor) >= loss(beside(steps, axis, 1)) else -1
+        while loss(steps) * (1 - least_gain) > loss(further := beside(steps, axis, way)):
             steps = further
         return steps
 
-    best, settled, axis = (0,) * len(start), 0, 0
-    while settled < len(start):
-        moved = walk(best, axis, 1)
-        if moved == best:
-            moved = walk(best, axis, -1)
-        settled = settled + 1 if moved == best else 1
-        best, axis = moved, (axis + 1) % len(start)
+    best, unsettled, settled_at = (0,) * len(start), list(range(len(start))), {}
+    while unsettled:
+        for axis in unsettled:
+            best = walk(best, axis)
+            settled_at[axis] = loss(best)
+        unsettled = [axis for axis, then in settled_at.items() if then * (1 - _UPSET * least_gain) > loss(best)]
     return Search(strengths(best), loss(best), [(strengths(steps), value) for steps, value in tried.items()])

@@ -35,10 +35,10 @@ def make_folds(
     for fold in range(n_folds):
         inside = folds == fold
         stranded = np.bincount(classes[inside], minlength=len(counts)) == counts
-        folds[np.isin(groups, groups[inside & stranded[classes]])] = ALWAYS_TRAINS
-    validating = folds >= 0
-    folds[validating] = np.unique(folds[validating], return_inverse=True)[1]
-    return folds
+        if stranded[counts > 0].any():
+            folds[np.isin(groups, groups[inside & stranded[classes]])] = ALWAYS_TRAINS
+    used = np.bincount(folds + 1, minlength=n_folds + 1)[1:] > 0
+    return np.append(used.cumsum() - 1, ALWAYS_TRAINS)[folds]
 
 
 def _deal(classes: Array, groups: Array, n_folds: int, random: np.random.Generator) -> Array:
@@ -48,7 +48,8 @@ def _deal(classes: Array, groups: Array, n_folds: int, random: np.random.Generat
     strata = np.full(len(sizes), len(rarity))
     np.minimum.at(strata, groups, rarity[classes])  # a group counts as its rarest class
     order = random.permutation(len(sizes))
-    order = order[np.lexsort((np.log2(sizes[order]).astype(int), strata[order]))]  # like sizes together, for balance
+    ranks = 64 * strata + np.log2(sizes).astype(int)  # like sizes together, for balance
+    order = order[ranks.astype(np.min_scalar_type(ranks.max()))[order].argsort(kind="stable")]  # narrow keys sort fast
     folds = np.empty(len(sizes), np.intp)
     folds[order] = np.arange(len(sizes)) % n_folds
     return folds[groups]

@@ -36,11 +36,11 @@ def tune_C(task: Task, l1_ratio: float, seed: int) -> tuple[float, Fit | None]:
 
     shares = np.bincount(classes, task.weights) / task.weights.sum()
     guessing = -float(shares @ np.log(np.where(shares > 0, shares, 1.0)))
-    tried: dict[float, tuple[float, Fit | None]] = {}
+    tried: dict[float, tuple[float, Fit]] = {}
 
     def loss_at(C: float) -> float:
         if C not in tried:
-            tried[C] = task.mean_loss(validation.scores(penalty(C))), validation.fits[0]
+            tried[C] = validation.loss(penalty(C)), validation.fits[0]
         return tried[C][0]
 
     # Under a penalty that flattens the model, the loss has no slope to follow.

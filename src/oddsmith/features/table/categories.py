@@ -85,6 +85,10 @@ class Levels(Encoder):
     def n_stored(self) -> int:
         return len(self.counts) + self.baseline
 
+    @property
+    def n_entries(self) -> int:
+        return 1
+
     def names(self) -> list[str]:
         names = [level_name(self.source, level) for level in self.levels]
         return [*names, *[f"{self.source.name} rare"] * bool(self.rare)][self.baseline :]

@@ -15,11 +15,12 @@ from oddsmith.features.table.pairs import Axis, KnotAxis, LevelAxis
 from oddsmith.features.table.sources import Source
 from oddsmith.features.table.summaries import LevelSummary, NumberSummary
 
-MAX_RAMPS = 16
+MAX_RAMPS, MIN_RAMPS, ROWS_FOR_WEIGHT = 16, 4, 3  # a ramp has a weight for each output
 MAX_CURVES = 100  # with more number columns than this, each gets a line alone
 MAX_FLAGS, MAX_FLAGS_IN_ALL, ROWS_FOR_FLAG = 64, 256, 10
 LEVELS_BEFORE_POOLING, ROWS_FOR_LEVEL = 20, 5
 AXIS_INTERVALS, AXIS_LEVELS = 4, 64
+ROWS_FOR_THREADS = 10_000
 
 Summary = NumberSummary | LevelSummary
 
@@ -30,12 +31,16 @@ class Style:
     baseline: bool = False  # a category's first level has no term, as an unpenalised fit needs
     intercept: bool = True  # without one, numbers are not centred and the first category keeps every level
     extend: bool = False  # lines go on beyond the training range, as a regression needs
+    n_outputs: int = 1
 
 
 def summarise(rows: Rows, kinds: Mapping[str, str], weights: Array) -> list[Summary]:
     """A summary of each number and category, and of each aspect of a date."""
-    weights = weights / min(weights[weights > 0].mean(), 1.0)  # small weights must not make every level rare
-    return parallel_map(lambda job: job[0].of(job[1], rows, weights), sources_of(kinds))
+    if not weights.all():
+        rows, weights = rows.filter(weights > 0), weights[weights > 0]
+    weights = weights / min(weights.mean(), 1.0)  # small weights must not make every level rare
+    each = parallel_map if len(weights) >= ROWS_FOR_THREADS else map
+    return list(each(lambda job: job[0].of(job[1], rows, weights), sources_of(kinds)))
 
 
 def sources_of(kinds: Mapping[str, str]) -> list[tuple[type[Summary], Source]]:
@@ -66,13 +71,15 @@ def choose_encoders(summaries: Sequence[Summary], style: Style) -> tuple[Encoder
 def _number_encoders(numbers: list[NumberSummary], style: Style) -> list[Encoder]:
     wide = len(numbers) > MAX_CURVES
     curved = not (style.plain or wide)
-    most_flags = _most_flags(numbers) if curved else 0
     shared = _shared_range(numbers) if wide else None
+    n_rows = numbers[0].counts.sum() + numbers[0].missing if numbers else 0.0
+    n_ramps = int(np.clip(n_rows / style.n_outputs / ROWS_FOR_WEIGHT, MIN_RAMPS, MIN_RAMPS if wide else MAX_RAMPS))
+    flags = _flags(numbers, n_ramps, max(ROWS_FOR_FLAG, style.n_outputs)) if curved else [np.empty(0)] * len(numbers)
     lines: list[Encoder] = []
     others: list[Encoder] = []
-    for summary in numbers:
-        knots, flagged = summary.knots(MAX_RAMPS), _flagged(summary, most_flags)
-        line = _line(summary, style, *summary.landmarks(knots, flagged))
+    for summary, flagged in zip(numbers, flags, strict=True):
+        knots = summary.knots(n_ramps)
+        line = _line(summary, style, summary.landmarks(knots, flagged))
         if shared and shared[0] <= line.low and line.high <= shared[1]:
             line = replace(line, low=shared[0], high=shared[1], scale=shared[1] - shared[0])
         if curved and len(knots) > 1:
@@ -83,7 +90,7 @@ def _number_encoders(numbers: list[NumberSummary], style: Style) -> list[Encoder
     return lines + others
 
 
-def _line(summary: NumberSummary, style: Style, landmarks: Array, counts: Array) -> Line:
+def _line(summary: NumberSummary, style: Style, landmarks: dict[float, float]) -> Line:
     centre = summary.mean if style.intercept else 0.0
     return Line(
         summary.source,
@@ -93,8 +100,8 @@ def _line(summary: NumberSummary, style: Style, landmarks: Array, counts: Array)
         low=summary.span[0],
         high=summary.span[1],
         clip=not (style.plain or style.extend),
-        landmarks=tuple(landmarks.tolist()),
-        counts=tuple(counts.tolist()),
+        landmarks=tuple(landmarks),
+        counts=tuple(landmarks.values()),
     )
 
 
@@ -104,16 +111,17 @@ def _shared_range(numbers: list[NumberSummary]) -> tuple[float, float] | None:
     return (low, high) if 2 * count > len(numbers) and low < high else None
 
 
-def _flagged(summary: NumberSummary, limit: int) -> Array:
-    """With few distinct values each is a knot already, and a date never recurs."""
-    needless = len(summary.values) <= MAX_RAMPS + 1 or summary.source.aspect == "day"
-    return np.empty(0) if needless or not limit else summary.commonest(limit, ROWS_FOR_FLAG)
-
-
-def _most_flags(numbers: list[NumberSummary]) -> int:
-    """The largest limit on a column's flags that keeps the total within bounds."""
-    wanted = np.array([len(_flagged(summary, MAX_FLAGS)) for summary in numbers])
-    return max(limit for limit in range(MAX_FLAGS + 1) if np.minimum(wanted, limit).sum() <= MAX_FLAGS_IN_ALL)
+def _flags(numbers: list[NumberSummary], n_ramps: int, least_count: float) -> list[Array]:
+    """The values to flag in each column. With few distinct values each is a knot already, and a date never recurs."""
+    wanted = [
+        summary.commonest(MAX_FLAGS, least_count)
+        if len(summary.values) > n_ramps + 1 and summary.source.aspect != "day"
+        else np.empty(0)
+        for summary in numbers
+    ]
+    totals = np.minimum.outer(np.arange(MAX_FLAGS + 1), list(map(len, wanted))).sum(axis=1)
+    limit = np.count_nonzero(totals <= MAX_FLAGS_IN_ALL) - 1
+    return [np.sort(values[:limit]) for values in wanted]
 
 
 def _levels(summary: LevelSummary, plain: bool, *, baseline: bool) -> Levels:

@@ -1,16 +1,17 @@
 """Encoders of a number: a straight line, or a curve through knots."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from oddsmith.core.types import Array
 from oddsmith.data.notes import Notes
-from oddsmith.features.encoder import Basis, Encoder, Entries, Rows, Strengths
+from oddsmith.features.encoder import Basis, Encoder, Entries, Rows
 from oddsmith.features.table.sources import Source
 
-SMOOTHING = 81.0, 81.0**2  # how much stronger a smoothed curve's penalties are, on ramps and on value flags
+_LEFT_AND_RIGHT = np.array([[0], [1]], np.int32)
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,13 @@ class Line(Encoder):
         return self.standardise(self.usable(self.source.numbers(rows), notes))[:, None]
 
     def standardise(self, values: Array) -> Array:
-        return (values - self.centre) / self.scale
+        centred = values - self.centre
+        return np.divide(centred, self.scale, out=centred)
 
     def usable(self, numbers: Array, notes: Notes) -> Array:
         """The numbers with gaps filled, and clipped if this line is."""
-        values = np.where(np.isnan(numbers), self.fill, numbers)
+        gaps = np.isnan(numbers)
+        values = np.where(gaps, self.fill, numbers) if gaps.any() else numbers
         if self.clip and (beyond := np.count_nonzero((values < self.low) | (values > self.high))):
             span = f"{self.source.show(self.low)} to {self.source.show(self.high)}"
             notes.add(f"Column {self.name!r} was clipped to its training range, {span}", count=int(beyond))
@@ -75,6 +78,10 @@ class Missing(Encoder):
     def n_terms(self) -> int:
         return 1
 
+    @property
+    def n_entries(self) -> int:
+        return 1
+
     def names(self) -> list[str]:
         return [f"{self.name} missing"]
 
@@ -85,8 +92,12 @@ class Missing(Encoder):
 def hats(knots: Array, values: Array) -> Entries:
     """Each value as a mix of the two knots around it. Values beyond the ends count as the ends."""
     left = _count_reached(knots[1:-1], values)
-    rise = ((values - knots.take(left)) / np.diff(knots).take(left)).clip(0, 1).astype(np.float32)
-    return Entries(np.array([left, left + 1], np.int32), np.array([1 - rise, rise]))
+    rise = values - knots.take(left)
+    rise /= (knots[1:] - knots[:-1]).take(left)
+    shares = np.empty((2, len(values)), np.float32)
+    rise.clip(0, 1, out=shares[1])
+    np.subtract(1, shares[1], out=shares[0])
+    return Entries(left.astype(np.int32) + _LEFT_AND_RIGHT, shares)
 
 
 def _count_reached(marks: Array, values: Array) -> Array:
@@ -133,54 +144,55 @@ class Curve(Encoder):
     def n_stored(self) -> int:
         return len(self.knots) + len(self.flagged) + self.has_missing + (not self.line.clip)
 
+    @property
+    def n_entries(self) -> int:
+        return 2 + (not self.line.clip)
+
     def names(self) -> list[str]:
         show = self.line.source.show
         ramps = [f"{self.name} {show(low)}..{show(high)}" for low, high in pairwise(self.knots[: self.n_ramps + 1])]
         flags = [f"{self.name}={show(value)}" for value in self.flagged]
         return [self.name, *ramps, *flags, *[f"{self.name} missing"] * self.has_missing]
 
-    def penalties(self, strengths: Strengths) -> Array:
-        for_ramps, for_flags = SMOOTHING if self.name in strengths.smoothed else (1.0, 1.0)
-        ramp, flag = for_ramps * strengths.curve * self.n_ramps, for_flags * strengths.value
-        kinds = strengths.linear, ramp, flag, strengths.linear
-        return np.repeat(kinds, (1, self.n_ramps, len(self.flagged), self.has_missing))
+    def groups(self) -> list[tuple[str, int]]:
+        return [("linear", 1), ("curve", self.n_ramps), ("value", len(self.flagged)), ("linear", self.has_missing)]
 
     def own_units(self) -> tuple[Array, Array]:
         shift, scale = super().own_units()
         shift[0], scale[0] = self.line.centre, self.line.scale
         return shift, scale
 
-    def _points(self) -> Array:
-        """The knots, then the flagged values, then NaN if there is a flag for gaps."""
-        return np.r_[self.knots, self.flagged, [np.nan] * self.has_missing]
-
-    def _terms_at_points(self) -> Array:
-        values = np.nan_to_num(self._points(), nan=self.line.fill)
+    @cached_property
+    def terms_at_points(self) -> Array:
+        """A row for each stored column: the knots, the flagged values, a gap, and then the trend."""
+        values = np.concatenate([self.knots, self.flagged, [self.line.fill] * self.has_missing])
         ramps = ((values[:, None] - self.knots[:-1]) / np.diff(self.knots)).clip(0, 1)
         flags = np.eye(len(values))[:, len(self.knots) :]
-        return np.c_[self.line.standardise(values), ramps[:, : self.n_ramps], flags]
-
-    def basis(self) -> Basis:
-        terms = self._terms_at_points()
+        terms = np.column_stack([self.line.standardise(values), ramps[:, : self.n_ramps], flags])
         if self.line.clip:
-            return Basis.of(terms)
+            return terms
         at_knots = terms[: len(self.knots)]
         run = at_knots[:, 0] - at_knots[:, 0].mean()
-        return Basis.of(np.vstack([terms, run @ at_knots / (run @ run)]))
+        return np.vstack([terms, run @ at_knots / (run @ run)])
+
+    def basis(self) -> Basis:
+        return Basis.of(self.terms_at_points)
 
     def encode(self, rows: Rows, notes: Notes) -> Entries:
-        numbers = self.line.source.numbers(rows)
+        return self.entries(self.line.source.numbers(rows), notes)
+
+    def entries(self, numbers: Array, notes: Notes) -> Entries:
         values = self.line.usable(numbers, notes)
-        inside = values.clip(self.line.low, self.line.high)
+        inside = values if self.line.clip else values.clip(self.line.low, self.line.high)
         columns, shares = hats(self.knots, inside)
         if len(self.flagged) or self.has_missing:
             places = self._own_points(np.isnan(numbers), inside)
             own = np.flatnonzero(places >= 0)
             columns[0, own], shares[0, own], shares[1, own] = len(self.knots) + places[own], 1.0, 0.0
-        if (beyond := values - inside).any():
-            last = np.full((1, len(values)), self.n_stored - 1)
-            return Entries(np.r_[columns, last], np.r_[shares, beyond[None] / self.line.scale])
-        return Entries(columns, shares)
+        if self.line.clip:
+            return Entries(columns, shares)
+        last, beyond = np.full(len(values), self.n_stored - 1, np.int32), (values - inside) / self.line.scale
+        return Entries(np.vstack([columns, last]), np.vstack([shares, beyond]))
 
     def _own_points(self, missing: Array, values: Array) -> Array:
         """Each row's place among the points that follow the knots, or −1."""

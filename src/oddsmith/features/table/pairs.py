@@ -7,7 +7,7 @@ import numpy as np
 
 from oddsmith.core.types import Array
 from oddsmith.data.notes import Notes
-from oddsmith.features.encoder import Encoder, Entries, Rows, Strengths
+from oddsmith.features.encoder import Encoder, Entries, Rows
 from oddsmith.features.table.categories import LevelIndex, level_name
 from oddsmith.features.table.numbers import hats, require_ascending
 from oddsmith.features.table.sources import Source
@@ -81,11 +81,15 @@ class Pair(Encoder):
     def n_terms(self) -> int:
         return self.first.size * self.second.size
 
+    @property
+    def n_entries(self) -> int:
+        return 2 ** sum(isinstance(axis, KnotAxis) for axis in (self.first, self.second))
+
     def names(self) -> list[str]:
         return [f"{first} × {second}" for first in self.first.names() for second in self.second.names()]
 
-    def penalties(self, strengths: Strengths) -> Array:
-        return np.full(self.n_terms, strengths.pair)
+    def groups(self) -> list[tuple[str, int]]:
+        return [("pair", self.n_terms)]
 
     def encode(self, rows: Rows, notes: Notes) -> Entries:
         return crossed(self.first.entries(rows), self.second.entries(rows), self.second.size)

@@ -1,7 +1,7 @@
 """All that the encoders learn from: each column's distinct values and their total row weights."""
 
+import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -10,6 +10,9 @@ from oddsmith.core.types import Array
 from oddsmith.data.words import are_codes, level_key
 from oddsmith.features.encoder import Rows
 from oddsmith.features.table.sources import CALENDAR, Source
+
+_MANY_VALUES, _STANDARD_ERRORS = 256, 6.0
+_NEIGHBOURS = np.array([1, 1, 1, 1, 0, 1, 1, 1, 1]) / 8
 
 
 @dataclass(frozen=True)
@@ -22,39 +25,39 @@ class NumberSummary:
     @classmethod
     def of(cls, source: Source, rows: Rows, weights: Array) -> "NumberSummary":
         numbers = source.numbers(rows)
-        if not (counted := weights > 0).all():
-            numbers, weights = numbers[counted], weights[counted]
         if weights.min() == weights.max():  # a plain sort is several times quicker than one that tracks rows
-            values, repeats = np.unique(numbers, return_counts=True)
-            counts = repeats * weights[0]
+            numbers = np.sort(numbers)
         else:
-            values, places = np.unique(numbers, return_inverse=True)
-            counts = np.bincount(places, weights)
-        known = ~np.isnan(values)
-        if not known.any():
-            return cls(source, np.zeros(1), np.ones(1), float(counts.sum()))
-        return cls(source, values[known] + 0.0, counts[known], float(counts[~known].sum()))  # −0 becomes 0
+            order = numbers.argsort()
+            numbers, weights = numbers[order], weights[order]
+        n_known = numbers.searchsorted(np.nan)
+        missing = float(weights[n_known:].sum())
+        if not n_known:
+            return cls(source, np.zeros(1), np.ones(1), missing)
+        firsts = np.concatenate([[True], numbers[1:n_known] != numbers[: n_known - 1]]).nonzero()[0]
+        return cls(source, numbers[firsts] + 0.0, np.add.reduceat(weights[:n_known], firsts), missing)  # −0 becomes 0
 
     @property
     def span(self) -> tuple[float, float]:
         return float(self.values[0]), float(self.values[-1])
 
-    @cached_property
+    @property
     def median(self) -> float:
-        running = np.cumsum(self.counts)
-        lower, upper = (self.values[np.searchsorted(running, running[-1] / 2, side)] for side in ("left", "right"))
+        running = self.counts.cumsum()
+        lower, upper = (self.values[running.searchsorted(running[-1] / 2, side)] for side in ("left", "right"))
         return float(lower / 2 + upper / 2)
 
-    @cached_property
+    @property
     def mean(self) -> float:
-        return float(np.clip(np.sum(self.values * (self.counts / self.counts.sum())), *self.span))
+        low, high = self.span
+        return min(max(float((self.values * (self.counts / self.counts.sum())).sum()), low), high)
 
     def spread(self, centre: float) -> float:
         """The root mean square distance from `centre`, or 1 if there is none."""
-        distances = self.values - centre
-        if (farthest := np.abs(distances).max()) == 0:
+        if (farthest := max(abs(end - centre) for end in self.span)) == 0:
             return 1.0
-        return float(farthest * np.sqrt(np.average((distances / farthest) ** 2, weights=self.counts)))
+        squares = np.square((self.values - centre) / farthest)
+        return farthest * math.sqrt((squares * self.counts).sum() / self.counts.sum())
 
     def knots(self, intervals: int) -> Array:
         """Values, from the least to the greatest, that cut the rows into this many similar shares.
@@ -63,26 +66,33 @@ class NumberSummary:
         """
         if len(self.values) <= intervals + 1:
             return self.values
-        heaviest = np.sort(np.partition(self.counts, -intervals)[-intervals:])[::-1]
-        shares = (self.counts.sum() - np.cumsum(heaviest) + heaviest) / np.arange(intervals, 0, -1)
-        running = np.cumsum(np.minimum(self.counts, shares.min()))
-        cuts = running[-1] * (np.arange(1, intervals) / intervals - 1e-9)  # a tie must not hang on rounding
-        return np.unique(self.values[np.r_[0, np.searchsorted(running, cuts), -1]])
+        heaviest = np.sort(self.counts)[: -intervals - 1 : -1]
+        shares = (self.counts.sum() - heaviest.cumsum() + heaviest) / np.arange(intervals, 0, -1)
+        running = np.minimum(self.counts, shares.min()).cumsum()
+        places = running.searchsorted(running[-1] * (np.arange(intervals) / intervals - 1e-9))  # ties must not round
+        return self.values[sorted({*places.tolist(), len(running) - 1})]
 
-    def landmarks(self, knots: Array, flagged: Array) -> tuple[Array, Array]:
-        """The knots and flagged values, ascending, and NaN for any gaps; and the count of rows at or near each."""
-        points, counts = np.union1d(knots, flagged), self.counts.copy()
-        exact, at_points = np.searchsorted(self.values, flagged), np.zeros(len(points))
-        at_points[np.searchsorted(points, flagged)] = counts[exact]
-        counts[exact] = 0.0
-        edges = np.searchsorted(self.values, knots[:-1] / 2 + knots[1:] / 2, "right")
-        at_points[np.searchsorted(points, knots)] += np.add.reduceat(counts, np.r_[0, edges.clip(max=len(counts) - 1)])
-        return (np.r_[points, np.nan], np.r_[at_points, self.missing]) if self.missing else (points, at_points)
+    def landmarks(self, knots: Array, flagged: Array) -> dict[float, float]:
+        """The knots and flagged values, ascending, and NaN for any gaps; each with the count of rows at or near it."""
+        others, exact = self.counts.copy(), self.values.searchsorted(flagged)
+        others[exact] = 0.0
+        edges = self.values.searchsorted(knots[:-1] / 2 + knots[1:] / 2, "right")
+        near = np.add.reduceat(others, np.minimum([0, *edges], len(others) - 1))
+        counts = dict(zip(knots.tolist(), near.tolist(), strict=True))
+        for value, count in zip(flagged.tolist(), self.counts[exact].tolist(), strict=True):
+            counts[value] = counts.get(value, 0.0) + count
+        return dict(sorted(counts.items())) | ({math.nan: self.missing} if self.missing else {})
 
     def commonest(self, limit: int, least_count: float) -> Array:
-        """Up to `limit` values with the most rows, ascending."""
+        """Up to `limit` values, the one with the most rows first.
+
+        Among very many values some are common by chance, so there one must also stand out from its neighbours.
+        """
+        if len(self.values) > _MANY_VALUES:
+            usual = np.convolve(np.pad(self.counts, 4, "reflect"), _NEIGHBOURS, "valid")
+            least_count = np.maximum(least_count, usual + _STANDARD_ERRORS * np.sqrt(usual))
         common = np.flatnonzero(self.counts >= least_count)
-        return self.values[np.sort(common[np.argsort(-self.counts[common], kind="stable")[:limit]])]
+        return self.values[common[np.argsort(-self.counts[common], kind="stable")[:limit]]]
 
 
 @dataclass(frozen=True)
@@ -94,7 +104,7 @@ class LevelSummary:
     @classmethod
     def of(cls, source: Source, rows: Rows, weights: Array) -> "LevelSummary":
         table = pl.DataFrame({"level": source.levels(rows), "count": weights})
-        return cls.of_totals(source, table.group_by("level").sum().filter(pl.col("count") > 0))
+        return cls.of_totals(source, table.group_by("level").sum())
 
     @classmethod
     def of_totals(cls, source: Source, totals: pl.DataFrame) -> "LevelSummary":

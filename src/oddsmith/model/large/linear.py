@@ -5,8 +5,6 @@ import numpy as np
 from oddsmith.core.errors import OptionError
 from oddsmith.core.penalty import Penalty
 from oddsmith.core.streamed import GatherError
-from oddsmith.features.encoder import Strengths
-from oddsmith.features.features import Features
 from oddsmith.model.large.population import Population
 from oddsmith.model.recipe.design import Design, Streamed
 from oddsmith.model.recipe.final import fit_all_rows
@@ -16,21 +14,18 @@ from oddsmith.optimize.driver import observed_by
 from oddsmith.optimize.solve import Fit
 
 
-def fit_population(
-    population: Population, design: Design, strengths: Strengths, choice: Choice | None
-) -> tuple[Streamed, Penalty, Fit]:
+def fit_population(population: Population, design: Design, choice: Choice) -> tuple[Streamed, Penalty, Fit]:
     """A penalty is a prior, which more rows outweigh by themselves. So the sample's strengths apply unchanged."""
     problem = design.problem
-    mix, pairs = (choice.mix, choice.pairs) if choice else (0, ())
-    features = Features((*design.fixed, *design.all_words(population, mix, labelled=True), *pairs))
-    penalty = penalty_for(problem, features, strengths)
+    features = design.features(choice.pairs, design.words(), choice.mix)
+    penalty = penalty_for(problem, features, choice.strengths)
     streamed = Streamed(features, population.shards(features, narrow=bool(problem.classes and penalty.l2.all())))
     checkpoint = population.checkpoint(features.n_terms, *(float(f"{part.sum():.6g}") for part in penalty))
     if (point := checkpoint.load()) is not None:
         weights, intercept = streamed.task(problem).objective(penalty.l2).weights_of(point)
         start: Fit | None = Fit(weights, intercept, np.inf, np.inf, False, 0, [])
-    elif choice and choice.trial.fits and not design.corpora:  # the sample has other words
-        start = choice.trial.fits[choice.fold]._replace(hessian=None)  # which knows nothing of rare levels
+    elif choice.start and not design.corpora:  # the sample has other words
+        start = choice.start._replace(hessian=None)  # which knows nothing of rare levels
     else:
         start = None
     try:

@@ -9,7 +9,6 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from oddsmith.core import progress
-from oddsmith.core.blocks import Dense
 from oddsmith.core.errors import OptionError
 from oddsmith.core.matrix import Matrix
 from oddsmith.core.memory import Budget
@@ -22,7 +21,7 @@ from oddsmith.core.types import Array
 from oddsmith.data.notes import Notes
 from oddsmith.data.schema import Rows, Schema
 from oddsmith.data.terminal import quoted
-from oddsmith.features.assembly import assemble_blocks, basis_of
+from oddsmith.features.assembly import basis_of, encode_blocks
 from oddsmith.features.features import Features
 from oddsmith.features.table.choosing import Summary
 from oddsmith.features.table.sources import Source
@@ -101,7 +100,7 @@ class Population:
             np.clip(self._budget.work / 8 / _HESSIAN_COPIES, 1e6, Layout._field_defaults["most_numbers"])
         )
         with progress.stage("Encoding all rows"):
-            groups = self.censuses.map(_encode, features, np.float32 if narrow else None)
+            groups = self.censuses.map(_encode, features, np.float32 if narrow else np.float64)
             return StreamedShards(groups, basis=basis_of(features.encoders), most_numbers=most_numbers)
 
     def shuffled(self, features: Features, dense: bool, make: Callable[..., Item]) -> Sequence[Item]:
@@ -134,12 +133,11 @@ def _levels_of(source: Source, census: Census) -> Tally:
     return census.levels[source]
 
 
-def _encode(census: Census, features: Features, dtype: type | None) -> ShardGroup:
+def _encode(census: Census, features: Features, dtype: type) -> ShardGroup:
     store, budget = Store(), census.spill.budget
 
     def encode(rows: Rows) -> Saved[Shard]:
-        parts = assemble_blocks(features.encoders, features.encode(inputs_of(rows), Notes()))
-        blocks = [Dense(np.ascontiguousarray(b.values, dtype)) if isinstance(b, Dense) else b for b in parts]
+        blocks = list(encode_blocks(features.encoders, inputs_of(rows), Notes(), dtype))
         return store.save(Shard(Matrix(blocks), *map(np.array, labels_of(rows))))
 
     return ShardGroup(

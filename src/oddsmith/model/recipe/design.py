@@ -1,21 +1,18 @@
 """From a problem's rows to features and their matrix."""
 
-from copy import copy
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from oddsmith.core import progress
 from oddsmith.core.errors import OptionError
-from oddsmith.core.matrix import Matrix
+from oddsmith.core.matrix import Block, Matrix
 from oddsmith.core.shards import Shards
-from oddsmith.core.threads import parallel_map
-from oddsmith.core.types import CSR, Array
+from oddsmith.core.sparse import Sparse
 from oddsmith.data.notes import Notes
-from oddsmith.features.assembly import assemble
-from oddsmith.features.encoder import Encoder, Entries
+from oddsmith.features.assembly import basis_of, encode_blocks
+from oddsmith.features.encoder import Encoder
 from oddsmith.features.features import Features
 from oddsmith.features.matrices import Scaled
 from oddsmith.features.table.choosing import Style, choose_encoders, summarise
@@ -24,9 +21,6 @@ from oddsmith.features.text.corpus import Corpus
 from oddsmith.features.words import Words
 from oddsmith.model.problem import Problem
 from oddsmith.optimize.task import ShardedTask, Task
-
-if TYPE_CHECKING:
-    from oddsmith.model.large.population import Population
 
 
 class Encoded(NamedTuple):
@@ -49,10 +43,10 @@ class Streamed(NamedTuple):
 
 
 class Design:
-    """What can be learnt without labels is learnt once, from all rows. `encode` adds the rest, fold by fold."""
+    """What can be learnt without labels is learnt once, from all rows. Pairs and words are added fold by fold."""
 
     def __init__(self, problem: Problem, style: Style, *, word_counts: bool = False) -> None:
-        self.problem = problem
+        self.problem, self.plain = problem, style.plain
         with progress.stage("Encoding columns"):
             kinds = {column.name: column.kind for column in problem.schema.columns}
             self.summaries = summarise(problem.rows, kinds, problem.weights)
@@ -61,60 +55,39 @@ class Design:
             self.fixed = _matrix_encoders(problem) or choose_encoders(self.summaries, style)
             self.corpora = _count_texts(problem, word_counts)
 
-    def without_text(self) -> "Design":
-        if not self.corpora:
-            return self
-        table = copy(self)
-        table.corpora = {}
-        return table
-
     @property
     def n_mixes(self) -> int:
         """How many ways of weighing n-grams by their length are worth trying."""
         return max((len(corpus.mixes) for corpus in self.corpora.values()), default=1)
 
-    @cached_property
-    def _fixed_columns(self) -> list[Entries | Array | CSR]:
-        return parallel_map(self._stored_columns, self.fixed)
+    def words(self, without_fold: int | None = None, *, labelled: bool = True) -> list[Words]:
+        """Learnt outside one fold, or else from all rows, even if the problem holds only a sample of them."""
+        problem, corpora = self.problem, self.corpora.items()
+        if without_fold is None and (population := problem.population):
+            return [Words(name, population.text_encoder(name, corpus, labelled=labelled)) for name, corpus in corpora]
+        rows = problem.targets * labelled, problem.weights * (without_fold is None or problem.folds != without_fold)
+        return [Words(name, corpus.learn(*rows, regression=not problem.classes)) for name, corpus in corpora]
+
+    def features(self, pairs: Sequence[Pair] = (), words: Sequence[Words] = (), mix: int = 0) -> Features:
+        mixed = (Words(own.column, own.text.mixed(self.corpora[own.column].mixes[: mix + 1][-1])) for own in words)
+        return Features((*self.fixed, *pairs, *mixed))
+
+    def encode(self, pairs: Sequence[Pair] = (), words: Sequence[Words] = (), mix: int = 0) -> Encoded:
+        """The `features` of all rows."""
+        features = self.features(pairs, words, mix)
+        texts = [self.corpora[own.column].encode(own.text) for own in features.encoders if isinstance(own, Words)]
+        blocks = [*self._fixed_blocks, *encode_blocks(pairs, self.problem.rows, Notes()), *map(Sparse, texts)]
+        return Encoded(features, Matrix(blocks, basis_of(features.encoders)))
 
     @cached_property
-    def _fixed_alone(self) -> Encoded:
-        return Encoded(Features(self.fixed), assemble(self.fixed, self._fixed_columns))
-
-    def _stored_columns(self, encoder: Encoder) -> Entries | Array | CSR:
-        return encoder.encode(self.problem.rows, Notes())
-
-    def words(self, targets: Array, weights: Array, mix: int = 0) -> list[Words]:
-        found = []
-        for column, corpus in self.corpora.items():
-            text = corpus.learn(targets, weights, regression=not self.problem.classes)
-            found.append(Words(column, text.mixed(corpus.mixes[min(mix, len(corpus.mixes) - 1)])))
-        return found
-
-    def all_words(self, population: "Population", mix: int = 0, *, labelled: bool) -> list[Words]:
-        """Like `words`, but learnt from the rows of which these are a sample."""
-        return [
-            Words(column, population.text_encoder(column, corpus, labelled=labelled).mixed(corpus.mixes[: mix + 1][-1]))
-            for column, corpus in self.corpora.items()
-        ]
-
-    def encode(self, weights: Array, mix: int = 0, pairs: tuple[Pair, ...] = ()) -> Encoded:
-        """All rows, encoded without a look at the labels of those that have no weight. Pairs come last."""
-        if not (self.corpora or pairs):
-            return self._fixed_alone
-        words = self.words(self.problem.targets, weights, mix)
-        texts = [self.corpora[part.column].encode(part.text) for part in words]
-        encoders = (*self.fixed, *words, *pairs)
-        stored = [*self._fixed_columns, *texts, *parallel_map(self._stored_columns, pairs)]
-        return Encoded(Features(encoders), assemble(encoders, stored))
+    def _fixed_blocks(self) -> list[Block]:
+        return list(encode_blocks(self.fixed, self.problem.rows, Notes()))
 
 
 def plain_features(problem: Problem) -> Features:
     """Standardised numbers, a term per level and tf-idf, for other models than the default. No label is seen."""
     design = Design(problem, Style(plain=True, intercept=not problem.options.no_intercept))
-    if problem.population:
-        return Features((*design.fixed, *design.all_words(problem.population, labelled=False)))
-    return Features((*design.fixed, *design.words(np.zeros_like(problem.targets), problem.weights)))
+    return design.features(words=design.words(labelled=False))
 
 
 def _matrix_encoders(problem: Problem) -> tuple[Encoder, ...]:

@@ -25,15 +25,16 @@ def check_leaks(problem: Problem) -> list[str]:
     if len(columns) < 2 or validated < LEAST_VALIDATED:
         return []
     nearly = NEARLY_FOR_CLASSES if problem.classes else NEARLY_FOR_MEASUREMENTS
-    sample, everything = _screened_rows(problem), np.arange(len(problem.targets))
-    perfect, notes = [], []
+    sample, perfect, notes = _screened_rows(problem), [], []
+    ranks = np.unique(problem.targets[sample], return_inverse=True)[1]  # which no outlier can dominate
+    by_chance = _disorder(np.arange(len(sample)), ranks, problem)
     for column in columns:
         if column.kind == "text":
             continue
         cells = problem.rows.get_column(column.name)
-        if _error_share(cells, problem, sample, problem.holdout) > WORTH_A_CLOSER_LOOK:
+        if _disorder(_values(cells, sample), ranks, problem) > WORTH_A_CLOSER_LOOK * by_chance:
             continue
-        share = _error_share(cells, problem, everything, problem.folds)
+        share = _error_share(cells, problem)
         if share <= PERFECT and not column.declared and np.count_nonzero(_exceptions(problem)) >= LEAST_EXCEPTIONS:
             perfect.append(column)
         elif share <= nearly:
@@ -64,17 +65,28 @@ def _usual(targets: Array, classify: bool) -> float:
 
 
 def _screened_rows(problem: Problem) -> Array:
-    """A sample in which rare classes are well represented."""
+    """A shuffled sample in which rare classes are well represented."""
     random, exceptions = np.random.default_rng(0), _exceptions(problem)
     sides = np.flatnonzero(exceptions), np.flatnonzero(~exceptions)
-    return np.concatenate([random.choice(side, min(len(side), SCREENED_ROWS), replace=False) for side in sides])
+    chosen = [random.choice(side, min(len(side), SCREENED_ROWS), replace=False) for side in sides]
+    return random.permutation(np.concatenate(chosen))
 
 
-def _error_share(cells: pl.Series, problem: Problem, rows: Array, folds: Array) -> float:
-    """The column's error on validation rows, as a share of a constant guess's. A gap counts as infinity."""
+def _values(cells: pl.Series, rows: Array | slice) -> Array:
+    """A gap counts as infinity, and a level as its rank."""
+    return np.fmin(cells.to_numpy()[rows], np.inf) if cells.dtype.is_numeric() else cells[rows].rank("dense").to_numpy()
+
+
+def _disorder(values: Array, ranks: Array, problem: Problem) -> float:
+    """The avoidable error of guessing the rank of each label by the one before it, in the order of `values`."""
+    ordered = ranks[values.argsort()]
+    return _error(ordered[:-1], ordered[1:], bool(problem.classes)) - int(ranks.max())
+
+
+def _error_share(cells: pl.Series, problem: Problem) -> float:
+    """The column's error on validation rows, as a share of a constant guess's."""
     ordered, classify = cells.dtype.is_numeric(), bool(problem.classes)
-    values = np.fmin(cells.to_numpy()[rows], np.inf) if ordered else cells.gather(rows).rank("dense").to_numpy()
-    targets, folds = problem.targets[rows], folds[rows]
+    values, targets, folds = _values(cells, slice(None)), problem.targets, problem.folds
     usual = _usual(targets, classify)
     error = guessing = 0.0
     for fold in np.unique(folds[folds >= 0]):
@@ -125,4 +137,4 @@ def _interpolate(known: Array, labels: Array, asked: Array) -> Array:
 
 
 def _error(guesses: Array | float, truth: Array, classify: bool) -> float:
-    return float(np.sum(guesses != truth if classify else (guesses - truth) ** 2))
+    return float(np.count_nonzero(guesses != truth) if classify else np.square(guesses - truth).sum())

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -9,24 +11,25 @@ import numpy as np
 from oddsmith.core import progress
 from oddsmith.core.errors import OptionError
 from oddsmith.core.penalty import Penalty
-from oddsmith.core.threads import parallel_map
-from oddsmith.core.types import Array
-from oddsmith.features.encoder import Strengths
+from oddsmith.core.threads import parallel_map, serial_blas
+from oddsmith.features.features import Features
 from oddsmith.features.table.choosing import Style
 from oddsmith.model.explain.uncertainty import infer
 from oddsmith.model.problem import Problem, Trained
 from oddsmith.model.recipe.design import Design, Encoded, Streamed
 from oddsmith.model.recipe.final import fit_all_rows
-from oddsmith.model.recipe.penalties import first_strengths, given_strengths, groups_of, penalty_for
+from oddsmith.model.recipe.penalties import Strengths, first_strengths, given_strengths, groups_of, penalty_for
 from oddsmith.model.recipe.predictor import LinearPredictor
 from oddsmith.model.recipe.tuning import Choice, tune
-from oddsmith.model.recipe.validation import Trial, Validation, count_folds, encode_folds
+from oddsmith.model.recipe.validation import Trial, Validation, count_folds
 from oddsmith.model.summary import Curve, Fitting
 from oddsmith.optimize.solve import Fit
 
 # Part of the rows can be separable where the whole is not, so an unpenalised model is validated at these values of C.
 ALMOST_UNPENALISED, LIKE_FIRTH = 1e5, 10.0
 MANY_WEIGHTS = 1 << 19  # a text model with more keeps them in float32, as its rows are, which halves its size
+
+Fitted = tuple[Encoded | Streamed, Penalty, Fit]
 
 
 def train(problem: Problem) -> Trained:
@@ -37,61 +40,66 @@ def train(problem: Problem) -> Trained:
         )
     unpenalised = options.firth or math.inf == options.C
     plain = options.plain or unpenalised
-    style = Style(plain, baseline=unpenalised, intercept=not options.no_intercept, extend=not problem.classes)
+    style = Style(
+        plain,
+        baseline=unpenalised,
+        intercept=not options.no_intercept,
+        extend=not problem.classes,
+        n_outputs=problem.n_outputs,
+    )
     design = Design(problem, style, word_counts=plain)
     n_folds = count_folds(problem, bool(design.corpora))
-
-    tuned = options.C is None and not options.firth and n_folds > 0
-    if tuned:
-        choice = tune(design, n_folds, curves_and_pairs=not plain)
-        strengths = choice.trial.strengths
-        encoded, penalty, fit = _fit(design, strengths, choice)
-    else:
-        C = math.inf if unpenalised else options.C
-        strengths = first_strengths(problem) if C is None else given_strengths(C)
-        stand_in = given_strengths(LIKE_FIRTH if options.firth else ALMOST_UNPENALISED) if unpenalised else strengths
-        by_dual_ascent = design.corpora and not (design.fixed or plain or options.l1_ratio or problem.population)
-        if by_dual_ascent:  # which uses one thread, and no warm start
-            jobs: list[Callable[[], Any]] = [
-                lambda: _fit(design, strengths),
-                lambda: _validate(design, n_folds, stand_in),
-            ]
-            (encoded, penalty, fit), choice = parallel_map(lambda job: job(), jobs)
+    is_tuned = options.C is None and not options.firth and n_folds > 0
+    with serial_blas():
+        if is_tuned:
+            choice, trial, losses = tune(design, n_folds)
+            encoded, penalty, fit = _fit(design, choice)
         else:
-            choice = _validate(design, n_folds, stand_in)
-            encoded, penalty, fit = _fit(design, strengths, choice)
-
-    features, factor = encoded.features, choice.trial.factor
-    inferred = infer(problem, encoded, penalty, fit, factor)
-    fit = inferred.fit
-    settings = _settings({group: getattr(strengths, group) for group in groups_of(features)}, choice, fit)
+            C = math.inf if unpenalised else options.C
+            choice, losses = Choice(first_strengths(problem) if C is None else given_strengths(C)), []
+            stand_in = given_strengths(LIKE_FIRTH if options.firth else ALMOST_UNPENALISED)
+            trial, (encoded, penalty, fit) = _validate_and_fit(
+                design, n_folds, stand_in if unpenalised else choice.strengths, choice
+            )
+    inferred = infer(problem, encoded, penalty, fit, trial.factor)
+    features, fit = encoded.features, inferred.fit
+    settings = _settings(features, choice, trial, fit)
     fitting = Fitting(
-        _method(problem), settings, None if options.firth else fit.gap, fit.converged, _curve(choice, fit)
+        _method(problem), settings, None if options.firth else fit.gap, fit.converged, _curve(losses, fit)
     )
     precision = np.float32 if design.corpora and fit.weights.size > MANY_WEIGHTS else np.float64
-    weights = (factor * fit.weights).astype(precision, copy=False)
-    predictor = LinearPredictor(features, weights, factor * fit.intercept + choice.trial.shift)
-    return Trained(predictor, choice.trial.held_out, tuned, fitting, tuple(_notes(problem, fit, plain)), inferred)
+    weights = np.multiply(trial.factor, fit.weights, out=np.empty(fit.weights.shape, precision))
+    predictor = LinearPredictor(features, weights, trial.factor * fit.intercept + trial.shift)
+    return Trained(predictor, trial.held_out(problem), is_tuned, fitting, tuple(_notes(problem, fit, plain)), inferred)
 
 
-def _fit(design: Design, strengths: Strengths, choice: Choice | None = None) -> tuple[Encoded | Streamed, Penalty, Fit]:
+def _fit(design: Design, choice: Choice) -> Fitted:
     problem = design.problem
     if problem.population:
         from oddsmith.model.large.linear import fit_population
 
-        return fit_population(problem.population, design, strengths, choice)
-    encoded = design.encode(problem.weights, choice.mix, choice.pairs) if choice else design.encode(problem.weights)
-    penalty = penalty_for(problem, encoded.features, strengths)
-    start = choice.trial.fits[choice.fold] if choice and choice.trial.fits else None
-    return encoded, penalty, fit_all_rows(problem, encoded, penalty, start)
+        return fit_population(problem.population, design, choice)
+    encoded = design.encode(choice.pairs, design.words(), choice.mix)
+    penalty = penalty_for(problem, encoded.features, choice.strengths)
+    return encoded, penalty, fit_all_rows(problem, encoded, penalty, choice.start)
 
 
-def _validate(design: Design, n_folds: int, strengths: Strengths) -> Choice:
+def _validate_and_fit(design: Design, n_folds: int, validated: Strengths, choice: Choice) -> tuple[Trial, Fitted]:
     problem = design.problem
-    if not n_folds:
-        return Choice(Trial(strengths, np.full((len(problem.folds), problem.n_outputs), np.nan), 1.0, math.nan, []))
-    with progress.stage("Validating"):
-        return Choice(Validation(design, encode_folds(design, n_folds, 0)).trial(strengths))
+
+    def validate() -> Trial:
+        if not n_folds:
+            return Trial(validated, np.empty(0, np.intp), np.empty((0, problem.n_outputs)), math.nan)
+        with progress.stage("Validating"):
+            encodings = [design.encode(words=design.words(fold)) for fold in range(n_folds)]
+            return Validation(problem, encodings).trial(validated)
+
+    if design.corpora and not (design.plain or problem.options.l1_ratio or problem.population):
+        jobs: list[Callable[[], Any]] = [partial(_fit, design, choice), validate]
+        fitted, trial = parallel_map(call, jobs)  # dual ascent uses one thread, and no warm start
+        return trial, fitted
+    trial = validate()
+    return trial._replace(fits=()), _fit(design, choice._replace(start=next(iter(trial.fits), None)))
 
 
 def _method(problem: Problem) -> str:
@@ -101,26 +109,27 @@ def _method(problem: Problem) -> str:
     return f"Firth's {method}" if problem.options.firth else method
 
 
-def _settings(strengths: dict[str, float], choice: Choice, fit: Fit) -> dict[str, float | int | str]:
+def _settings(features: Features, choice: Choice, trial: Trial, fit: Fit) -> dict[str, float | int | str]:
     """The first group's penalty is called C, and the others' after their terms."""
+    strengths = {group: choice.strengths.by_group[group] for group in groups_of(features)}
     settings: dict[str, float | int | str] = {
         f"C for {group} terms" if place else "C": 1 / strength if strength else math.inf
         for place, (group, strength) in enumerate(strengths.items())
     }
     settings["terms"] = int(np.count_nonzero(fit.weights.any(axis=1)))
-    if smoothed := choice.trial.strengths.smoothed:
+    if smoothed := choice.strengths.smoothed:
         settings["smoothed curves"] = len(smoothed)
     if choice.pairs:
         settings["pairs"] = len(choice.pairs)
-    if choice.trial.factor != 1:
-        settings["temperature"] = 1 / choice.trial.factor
+    if trial.factor != 1:
+        settings["temperature"] = 1 / trial.factor
     return settings
 
 
-def _curve(choice: Choice, fit: Fit) -> Curve | None:
+def _curve(trial_losses: list[float], fit: Fit) -> Curve | None:
     """That of the tuning or, if there was none, of the last fit."""
-    names = ("trial", "validation loss") if choice.losses else ("step", "objective")
-    losses: Array = np.array(choice.losses or fit.curve)
+    names = ("trial", "validation loss") if trial_losses else ("step", "objective")
+    losses = np.array(trial_losses or fit.curve)
     return Curve(*names, np.arange(1.0, len(losses) + 1), losses) if len(losses) > 1 else None
 
 

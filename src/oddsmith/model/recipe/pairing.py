@@ -1,5 +1,7 @@
 """Choose the pairs of columns to try, from each fold's training rows alone."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from oddsmith.core.curvature import curvatures, diagonal
@@ -15,16 +17,16 @@ from oddsmith.optimize.solve import Fit
 
 MOST_ROWS = 100_000
 MOST_WORK = 3e8  # rows × candidate pairs × outputs
-STANDARD_ERRORS = 1.0  # pairs have stood out from chance on the training rows already
 
 
-def choose_pairs(design: Design, encodings: list[Encoded], fits: list[Fit]) -> list[tuple[Pair, ...]]:
-    """For each fold, the pairs that best explain what its fit gets wrong on its own training rows."""
+def choose_pairs(design: Design, encoded: Encoded, fits: Sequence[Fit]) -> list[tuple[Pair, ...]]:
+    """For each fold, the pairs that best explain what its fit gets wrong. Nothing, if the first fold finds none."""
     axes = choose_axes(design.summaries) if len(design.summaries) <= MAX_CURVES else []
-    if len(axes) < 2:
-        return []
-    found = parallel_map(lambda fold: _find(design.problem, axes, fold, encodings[fold], fits[fold]), range(len(fits)))
-    return [tuple(Pair(axes[first], axes[second]) for first, second in pairs) for pairs in found]
+
+    def find(fold: int) -> tuple[Pair, ...]:
+        return tuple(Pair(axes[a], axes[b]) for a, b in _find(design.problem, axes, fold, encoded, fits[fold]))
+
+    return [first, *parallel_map(find, range(1, len(fits)))] if len(axes) > 1 and (first := find(0)) else []
 
 
 def _find(problem: Problem, axes: list[Axis], fold: int, encoded: Encoded, fit: Fit) -> list[tuple[int, int]]:
@@ -42,14 +44,3 @@ def _find(problem: Problem, axes: list[Axis], fold: int, encoded: Encoded, fit: 
     table = problem.rows[rows]
     scores = encoded.matrix.product(fit.weights)[rows] + fit.intercept
     return find_pairs([axis.entries(table) for axis in axes], [axis.size for axis in axes], scores, derivatives)
-
-
-def clearly_better(problem: Problem, held_out: Array, than: Array) -> bool:
-    """Whether the validation loss is lower by more than chance allows. Rows of one group count as one draw."""
-    ours, theirs = problem.outcomes(held_out), problem.outcomes(than)
-    gains = theirs.losses - ours.losses
-    mean = np.average(gains, weights=ours.weights)
-    deviations = ours.weights * (gains - mean)
-    if problem.groups is not None:
-        deviations = np.bincount(problem.groups[~np.isnan(held_out[:, 0])], deviations)
-    return bool(mean > STANDARD_ERRORS * np.linalg.norm(deviations) / ours.weights.sum())
