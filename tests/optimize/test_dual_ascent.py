@@ -62,15 +62,19 @@ def ascend(matrix, targets, weights, l2, n_classes, intercept=True):
 
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("n_classes", [1, 2, 3, 10])
-@pytest.mark.parametrize("mixed", [False, True], ids=["one block", "two blocks and uneven penalties"])
-def test_every_gap_bounds_the_true_one_and_falls_to_the_tolerance(n_classes, intercept, mixed, monkeypatch):
+@pytest.mark.parametrize("form", ["one block", "beside a table", "under a basis"])
+def test_every_gap_bounds_the_true_one_and_falls_to_the_tolerance(n_classes, intercept, form, monkeypatch):
     monkeypatch.setattr(dual_ascent, "_STALL_RATIO", np.inf)  # the repeated rows are slow to settle
     X, targets, weights = problem(n_classes)
     matrix, l2 = Matrix.of(X), np.full(COLUMNS, 1.0 if n_classes == 1 else 0.1)
-    if mixed:
-        numbers = np.random.default_rng(0).standard_normal((ROWS, 2))
-        matrix, X = Matrix([Sparse(X), Dense(numbers)]), sparse.hstack([X, numbers], format="csr")
-        l2 = np.r_[l2, 30.0, 50.0]
+    if form == "one block":
+        X.data.flags.writeable = False
+    else:  # three stored numbers make two terms
+        numbers = np.random.default_rng(0).standard_normal((ROWS, 3))
+        texts = sparse.diags_array(np.linspace(1, 1 if form == "beside a table" else 2, COLUMNS))
+        basis = sparse.csr_array(sparse.block_diag([np.tril(np.ones((3, 2))), texts]))
+        matrix, X = Matrix([Dense(numbers), Sparse(X)], basis), sparse.hstack([numbers, X], format="csr") @ basis
+        l2 = np.r_[30.0, 50.0, l2]
     given = X.astype(np.float64), targets, weights, l2, n_classes, intercept
     best = optimum(n_classes if n_classes > 2 else 1, *given)
     ascent = ascend(matrix, targets, weights, l2, n_classes, intercept)

@@ -6,22 +6,22 @@ do the work of dozens of Newton's passes. Where they share much, progress stalls
 """
 
 from collections.abc import Iterator
-from copy import copy
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from oddsmith.core import curvature
-from oddsmith.core.blocks import Sparse
 from oddsmith.core.losses import Loss, Squared, evaluate
-from oddsmith.core.matrix import Matrix
 from oddsmith.core.shards import LocalShards, Shard, Shards
 from oddsmith.core.types import Array
-from oddsmith.optimize.dual_sweep import Duals, Rows, padded_width, squared_norms, sweep
+from oddsmith.optimize.dual_sweep import Duals, Rows, padded_width, sweep
+from oddsmith.optimize.dual_terms import EvenTerms
 
 _LEAST_ENTRIES = 100_000  # Newton's method is quick enough on less; each 8 outputs count an entry again
 _INTERCEPT_PULL = 0.01  # the square of the intercept's constant column, against a row's mean squared norm
 _CLASSES_PER_PULL = 50  # with more, few rows move each class's intercept, so each must move it further
+_SHARED_PULL = 0.1  # against its norm in shared columns, which would otherwise stand in for the intercept
+_SHARED_STIFFNESS = 0.6  # other rows undo a move in shared columns, so it counts for less; above 0.5, each still gains
 _REVISITED_SHARE = 1 / 16  # of a sweep's work, for each set of rows that is revisited
 _STALL_SWEEPS, _STALL_RATIO = 4, 0.4
 _ROUNDING = 1e-15
@@ -48,60 +48,63 @@ class DualAscent:
         shard = shards.gather()
         if not isinstance(loss, Squared) and len(np.unique(shard.targets[shard.weights > 0])) < max(n_outputs, 2):
             return None  # an absent class sends its intercept to minus infinity
-        block, strength, scales = _evenly_penalised(shard, l2)
-        norms = squared_norms(block.starts, block.values)
-        present = norms[shard.weights > 0]
-        if not present.std() < present.mean():  # as with raw counts, where the longest rows overlap with all others
+        terms = EvenTerms(shard, l2)
+        norms = (terms.own_norms + terms.shared_norms)[shard.weights > 0]
+        if not norms.std() < norms.mean():  # as with raw counts, where the longest rows overlap with all others
             return None
-        return cls(shard, block, scales, norms, loss, strength, n_outputs, intercept)
+        return cls(shard, terms, loss, n_outputs, intercept)
 
-    def __init__(
-        self,
-        shard: Shard,
-        block: Sparse,
-        scales: Array | None,
-        norms: Array,
-        loss: Loss,
-        l2: float,
-        n_outputs: int,
-        intercept: bool,
-    ) -> None:
-        self._shard, self._scales, self._loss, self._l2, self._n_outputs = shard, scales, loss, l2, n_outputs
-        self._present = np.flatnonzero(shard.weights)
-        pull = _INTERCEPT_PULL * max(n_outputs / _CLASSES_PER_PULL, 1.0)
-        self._pull = pull * float(norms[self._present].mean()) * intercept
-        targets, reach, width = shard.targets, shard.weights / l2, padded_width(n_outputs)
-        truth = targets[:, None] if isinstance(loss, Squared) else targets[:, None] == np.arange(max(n_outputs, 2))
-        stiffness = reach * (norms + self._pull)
-        self._rows = Rows(block.starts, block.columns, block.values, truth.astype(np.float64), reach, stiffness)
-        weights = np.zeros((block.n_columns, width), np.float32)
-        self._duals = Duals(self._rows.truth.copy(), weights, np.zeros(width), np.zeros(len(targets)))
+    def __init__(self, shard: Shard, terms: EvenTerms, loss: Loss, n_outputs: int, intercept: bool) -> None:
+        self._shard, self._terms, self._loss = shard, terms, loss
+        self._present, targets, reach = np.flatnonzero(shard.weights), shard.targets, shard.weights / terms.l2
+        pulls = _INTERCEPT_PULL * max(n_outputs / _CLASSES_PER_PULL, 1.0) * terms.own_norms
+        self._pull = intercept * float((pulls + _SHARED_PULL * terms.shared_norms)[self._present].mean())
+        stiffness = reach * (terms.own_norms + _SHARED_STIFFNESS * (terms.shared_norms + self._pull))
+        self._rows = Rows(terms.parts, targets.astype(np.float64), reach, stiffness)
+        weights = np.zeros((shard.matrix.n_terms, padded_width(n_outputs)), np.float32)
+        self._duals = Duals(self._truth(n_outputs), weights, np.zeros(n_outputs), np.zeros(len(targets)))
         if intercept and isinstance(loss, Squared):
             self._duals.intercept[0] = np.average(targets, weights=shard.weights)
+        self._exact_weights: Array | None = None
 
     def states(self, tol: float, certified: bool) -> Iterator[State]:
         """One for each sweep, until progress stalls. Unless `certified`, the last one's gap is only an estimate."""
         rows, duals, random = self._rows, self._duals, np.random.default_rng(0)
-        weights, intercept = duals.weights.ravel(), duals.intercept[: self._n_outputs]
-        estimates = [np.inf] * _STALL_SWEEPS
+        weights, intercept = duals.weights.ravel(), duals.intercept
+        multiplier, estimates = intercept.copy(), [np.inf] * _STALL_SWEEPS
         while True:
+            self._exact_weights = None
             value = sweep(rows, duals, random.permutation(self._present), self._pull) + float(weights @ weights) / 2
             estimate = duals.gaps.sum() / value  # of the gap before this sweep
             for hardest in self._revisits():
                 sweep(rows, duals, hardest, self._pull)
-            intercept += self._pull * rows.reach @ (rows.truth - duals.guesses)[:, -self._n_outputs :]
+            intercept[:], multiplier = 2 * intercept - multiplier, intercept.copy()
             expected = estimate * np.clip(estimate / estimates[-1], 0.1, 1.0)
             if certified and expected <= tol / 2:
                 yield self._certified()
             else:
-                yield State(self._l2 * value, np.inf if certified else expected)
+                yield State(self._terms.l2 * value, np.inf if certified else expected)
             if not estimate < _STALL_RATIO * estimates[-_STALL_SWEEPS]:
                 return
             estimates.append(estimate)
 
+    def model(self) -> tuple[Array, Array]:
+        """The weights and the intercept so far. Until there is a certificate, the weights are float32."""
+        weights = self._weights(np.float32) if self._exact_weights is None else self._exact_weights
+        return weights, self._duals.intercept.copy()
+
+    def _weights(self, dtype: type) -> Array:
+        weights, scales = self._duals.weights[:, : len(self._duals.intercept)], self._terms.scales
+        return weights.astype(dtype, copy=False) if scales is None else np.multiply(weights, scales, dtype=dtype)
+
+    def _truth(self, n_outputs: int) -> Array:
+        """y, shaped like q."""
+        targets = self._shard.targets[:, None]
+        return (targets if isinstance(self._loss, Squared) else targets == np.arange(max(n_outputs, 2))).astype(float)
+
     def _revisits(self) -> list[Array]:
         """A few rows, such as near-duplicates, often hold most of the gap. The fewer, the more visits each gets."""
-        gaps, lengths = self._duals.gaps, np.diff(self._rows.starts)
+        gaps, lengths = self._duals.gaps, sum(np.diff(terms.starts) for terms in self._rows.parts)
         size, orders = int(len(self._present) * _REVISITED_SHARE), []
         hardest = np.argpartition(gaps, -size)[-size:]
         hardest = hardest[np.argsort(-gaps[hardest])]
@@ -111,57 +114,38 @@ class DualAscent:
             size //= 4
         return orders
 
-    def _balanced_guesses(self) -> Array:
-        """The nearest q that meets the intercept's constraint."""
-        guesses, row_weights = self._duals.guesses, self._shard.weights
-        if not self._pull:
-            return guesses
-        curvatures = np.ones_like(guesses) if isinstance(self._loss, Squared) else guesses
-        excess, hessian = row_weights @ (self._rows.truth - guesses), curvature.summed(curvatures, row_weights)
-        shifts = np.tile(np.linalg.lstsq(hessian, excess, rcond=1e-12)[0], (len(guesses), 1))
-        curvature.bend(curvatures, np.ones(len(guesses)), shifts)
-        return guesses + shifts
-
-    def model(self) -> tuple[Array, Array]:
-        """The weights and the intercept so far."""
-        weights = self._duals.weights[:, : self._n_outputs].astype(np.float64)
-        if self._scales is not None:
-            weights *= self._scales
-        return weights, self._duals.intercept[: self._n_outputs].copy()
+    def _dual_slopes(self) -> Array:
+        """w (q − y), for the nearest q that meets the intercept's constraint."""
+        guesses, row_weights, n_outputs = self._duals.guesses, self._shard.weights, len(self._duals.intercept)
+        slopes = guesses - self._truth(n_outputs)
+        slopes *= row_weights[:, None]
+        if self._pull:
+            curvatures = np.ones_like(guesses) if isinstance(self._loss, Squared) else guesses
+            free = slice(min(guesses.shape[1] - 1, 1), None)  # a shift of every class alike changes nothing
+            hessian, shifts = curvature.summed(curvatures, row_weights)[free, free], np.zeros_like(guesses)
+            hessian += np.diag(1e-13 * hessian.diagonal() + 1e-300)
+            shifts[:, free] = np.linalg.solve(hessian, -slopes.sum(axis=0)[free])
+            curvature.bend(curvatures, row_weights, shifts)
+            slopes += shifts
+        return slopes[:, -n_outputs:]
 
     def _certified(self) -> State:
         """The gap of certificate.py at the rows' own q: in float64, on the matrix as it was given."""
         matrix, targets, row_weights = self._shard.matrix, self._shard.targets, self._shard.weights
-        weights, intercept = self.model()
-        even = weights if self._scales is None else weights / self._scales
-        scores = matrix.product(weights) + intercept
+        l2, scales = self._terms.l2, self._terms.scales
+        weights = self._exact_weights = self._weights(np.float64)
+        even = weights if scales is None else weights / scales
+        scores = matrix.product(weights)
+        scores += self._duals.intercept
         slopes = np.empty_like(scores)
-        value = evaluate(self._loss, scores, targets, row_weights, slopes) + self._l2 * np.vdot(even, even) / 2
-        dual_slopes = row_weights[:, None] * (self._balanced_guesses() - self._rows.truth)[:, -self._n_outputs :]
+        value = evaluate(self._loss, scores, targets, row_weights, slopes) + l2 * np.vdot(even, even) / 2
+        dual_slopes = self._dual_slopes()
         if self._pull and not np.abs(dual_slopes.sum(axis=0)).sum() <= 1e-11 * np.abs(dual_slopes).sum():
             return State(float(value))
-        residual = matrix.transposed_product(dual_slopes / self._l2)
-        if self._scales is not None:
-            residual *= self._scales
+        cost = curvature.dual_cost(self._loss, scores, row_weights, np.subtract(dual_slopes, slopes, out=slopes))
+        residual = matrix.transposed_product(np.divide(dual_slopes, l2, out=slopes))
+        if scales is not None:
+            residual *= scales
         residual += even
-        cost = curvature.dual_cost(self._loss, scores, row_weights, dual_slopes - slopes)
-        gap = (cost + self._l2 * np.vdot(residual, residual) / 2) / value + _ROUNDING
+        gap = (cost + l2 * np.vdot(residual, residual) / 2) / value + _ROUNDING
         return State(float(value), float(gap) if gap >= 0 else np.inf)
-
-
-def _evenly_penalised(shard: Shard, l2: Array) -> tuple[Sparse, float, Array | None]:
-    """The same problem as one block under one strength, and the scales that turn its weights back into the terms'."""
-    matrix = shard.matrix
-    least, first = float(l2.min()), matrix.blocks[0]
-    if least == l2.max() and len(matrix.blocks) == 1 and matrix.basis is None and isinstance(first, Sparse):
-        return first, least, None
-    block, scales = copy(shard.recall("terms", None, lambda: _as_one_block(matrix))), np.sqrt(least / l2)
-    block.values = block.values * scales.astype(np.float32).take(block.columns.view(np.int32))
-    return block, least, scales[:, None]
-
-
-def _as_one_block(matrix: Matrix) -> Sparse:
-    """In float32, since it only steers."""
-    block = Sparse(matrix.explicit())
-    block.values = block.values.astype(np.float32, copy=False)
-    return block

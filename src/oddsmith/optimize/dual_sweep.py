@@ -8,27 +8,36 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from oddsmith.core.elementary import exp_negative
 from oddsmith.core.jit import kernel
 from oddsmith.core.prefetch import prefetch
 from oddsmith.core.types import Array
 
 _LANES = 8
-_ONE, _TWO = np.uint64(1), np.uint64(2)
-_LINE = np.uint64(16)  # entries in a cache line, and how far ahead weights are fetched
-_MOST_STEPS = 50
+_ONE, _TWO, _THREE, _FOUR = map(np.uint64, range(1, 5))
+_LINE = np.uint64(16)  # entries in a cache line
+_AHEAD = np.uint64(32)  # entries whose weights are being fetched
+_MOST_STEPS, _SETTLED = 50, 1e-2
 
 
-class Rows(NamedTuple):
+class Terms(NamedTuple):
+    """Compressed sparse rows of float32."""
+
     starts: Array
     columns: Array
     values: Array
-    truth: Array  # y: a 0 or 1 for each class, or the measurement
+    first: int  # the term that column 0 is
+
+
+class Rows(NamedTuple):
+    parts: tuple[Terms, Terms]
+    targets: Array
     reach: Array  # a row's weight / λ: how far its guess moves the weights
     stiffness: Array  # and how far they move its own scores
 
 
 class Duals(NamedTuple):
-    guesses: Array  # q, shaped like the truth
+    guesses: Array  # q: a probability for each class, or a measurement
     weights: Array  # a column per output, and padding
     intercept: Array
     gaps: Array  # each row's share of the duality gap / λ, roughly, before its last visit
@@ -39,12 +48,12 @@ def padded_width(n_outputs: int) -> int:
 
 
 @kernel(reorder=True)
-def squared_norms(starts: Array, values: Array) -> Array:
-    norms = np.empty(len(starts) - 1)
+def squared_norms(terms: Terms) -> Array:
+    norms = np.empty(len(terms.starts) - 1)
     for row in range(len(norms)):
         total = 0.0
-        for at in range(starts[row], starts[row + 1]):
-            total += values[at] * values[at]
+        for at in range(terms.starts[row], terms.starts[row + 1]):
+            total += terms.values[at] * terms.values[at]
         norms[row] = total
     return norms
 
@@ -73,58 +82,60 @@ def _add_lanes(typing: Any, target: Any, to: Any, source: Any, start: Any, facto
     return types.void(target, types.int64, source, types.int64, types.float32), emit
 
 
-@kernel(inline=True)
+@kernel(inline=True, borrow=True)
 def _fetch(rows: Rows, duals: Duals, row: int) -> None:
-    for entry in range(rows.starts[row], rows.starts[row + 1], _LINE):
-        prefetch(rows.columns, entry)
-        prefetch(rows.values, entry)
-    prefetch(rows.truth, row * rows.truth.shape[1])
-    prefetch(duals.guesses, row * rows.truth.shape[1])
+    for starts, columns, values, _ in rows.parts:
+        for entry in range(starts[row], starts[row + 1], _LINE):
+            prefetch(columns, entry)
+            prefetch(values, entry)
+    prefetch(duals.guesses, row * duals.guesses.shape[1])
+    prefetch(rows.targets, row)
     prefetch(rows.reach, row)
     prefetch(rows.stiffness, row)
 
 
-@kernel(inline=True)
-def _product(rows: Rows, row: int, weights: Array, out: Array) -> None:
-    """out = the row's x · weights."""
-    at, stop, columns, values, width = rows.starts[row], rows.starts[row + 1], rows.columns, rows.values, len(out)
+@kernel(inline=True, borrow=True)
+def _add_product(terms: Terms, row: int, weights: Array, out: Array) -> None:
+    """out += the row's x · weights."""
+    starts, columns, values, first = terms
+    at, stop, width = starts[row], starts[row + 1], len(out)
+    weights = weights[first * width :]
     if width == 1:
-        even = odd = np.float32(0)
-        while at + _ONE < stop:
-            even += np.float32(values[at]) * weights[columns[at]]
-            odd += np.float32(values[at + _ONE]) * weights[columns[at + _ONE]]
-            at += _TWO
-        out[0] = even + odd + (values[at] * weights[columns[at]] if at < stop else 0)
+        a = b = c = d = np.float32(0)  # four sums, so that none waits for its last addition
+        while at + _THREE < stop:
+            a += values[at] * weights[columns[at]]
+            b += values[at + _ONE] * weights[columns[at + _ONE]]
+            c += values[at + _TWO] * weights[columns[at + _TWO]]
+            d += values[at + _THREE] * weights[columns[at + _THREE]]
+            at += _FOUR
+        for entry in range(at, stop):
+            a += values[entry] * weights[columns[entry]]
+        out[0] += a + b + c + d
         return
-    out[:] = 0
     for entry in range(at, stop):
-        later = columns[min(entry + _LINE, stop - _ONE)] * width
+        later = columns[min(entry + _AHEAD, stop - _ONE)] * width
         for lane in range(0, width, _LANES):
             prefetch(weights, later + lane)
             _add_lanes(out, lane, weights, columns[entry] * width + lane, values[entry])
 
 
-@kernel(inline=True)
-def _add_outer(rows: Rows, row: int, changes: Array, weights: Array) -> None:
+@kernel(inline=True, borrow=True)
+def _add_outer(terms: Terms, row: int, changes: Array, weights: Array) -> None:
     """weights += the row's x ⊗ changes."""
-    start, stop, columns, values, width = (
-        rows.starts[row],
-        rows.starts[row + 1],
-        rows.columns,
-        rows.values,
-        len(changes),
-    )
+    starts, columns, values, first = terms
+    entries, width = range(starts[row], starts[row + 1]), len(changes)
+    weights = weights[first * width :]
     if width == 1:
         change = changes[0]
-        for entry in range(start, stop):
-            weights[columns[entry]] += change * np.float32(values[entry])
+        for entry in entries:
+            weights[columns[entry]] += change * values[entry]
         return
-    for entry in range(start, stop):
+    for entry in entries:
         for lane in range(0, width, _LANES):
             _add_lanes(weights, columns[entry] * width + lane, changes, lane, values[entry])
 
 
-@kernel
+@kernel(reorder=True, inline=True, borrow=True)
 def _settle(old: Array, stiffness: float, scores: Array, logs: Array, new: Array) -> None:
     """Solve new = softmax(scores − stiffness · (new − old)) by Newton's method on `logs`, its logarithm.
 
@@ -136,65 +147,79 @@ def _settle(old: Array, stiffness: float, scores: Array, logs: Array, new: Array
             share = new[k] / (1 + stiffness * new[k])
             excess += new[k] + share * (scores[k] - logs[k] - stiffness * (new[k] - old[k]))
             total += share
-        level, largest, mass = excess / total, 0.0, 0.0
+        level, unsettled = excess / total, 0
         for k in range(len(new)):
             step = (scores[k] - level - logs[k] - stiffness * (new[k] - old[k])) / (1 + stiffness * new[k])
             logs[k] = min(logs[k] + step, 0.0)
-            new[k] = new[k] * (1 + step) if abs(step) < 1e-4 else math.exp(logs[k])
-            largest, mass = max(largest, abs(step)), mass + new[k]
-        if largest < 1e-2:
+            unsettled += abs(step) >= _SETTLED
+        mass = _exponentiate(logs, new)
+        if not unsettled:
             break
     for k in range(len(new)):
-        new[k] /= mass
+        new[k] *= 1 / mass
 
 
-@kernel
-def _move_probabilities(
-    truth: Array, old: Array, stiffness: float, scores: Array, logs: Array, new: Array
-) -> tuple[float, float]:
-    """Fill `new` with the row's best q. Returns its loss, and roughly its gap, before the move."""
-    top, mass, loss, gap = -np.inf, 0.0, 0.0, 0.0
-    for score in scores:
-        top = max(top, score)
+@kernel(reorder=True, inline=True, borrow=True)
+def _exponentiate(logs: Array, out: Array) -> float:
+    """Returns the sum."""
+    mass = 0.0
+    for k in range(len(out)):
+        out[k] = math.exp(logs[k]) if len(out) < _LANES else exp_negative(logs[k])  # which vectorises
+        mass += out[k]
+    return mass
+
+
+@kernel(reorder=True, inline=True, borrow=True)
+def _move_probabilities(old: Array, stiffness: float, scores: Array, logs: Array, new: Array) -> float:
+    """Fill `new` with the row's best q, and `scores` with log softmax(scores). Returns roughly the row's gap before."""
+    top, gap = -np.inf, 0.0
     for k in range(len(new)):
-        new[k] = math.exp(scores[k] - top)
-        mass += new[k]
-    level = top + math.log(mass)
+        top = max(top, scores[k])
     for k in range(len(new)):
-        new[k] /= mass
+        scores[k] -= top
+    mass = _exponentiate(scores, new)
+    level = math.log(mass)
+    for k in range(len(new)):
+        new[k] *= 1 / mass
         logs[k] = scores[k] = scores[k] - level
-        loss -= truth[k] * logs[k]
         gap += (new[k] - old[k]) ** 2 / (new[k] + old[k] + 1e-300)
     _settle(old, stiffness, scores, logs, new)
-    return loss, gap
+    return gap
 
 
-@kernel
 def sweep(rows: Rows, duals: Duals, order: Array, pull: float) -> float:
     """Visit the rows in `order`. Returns the sum of their weighted losses / λ, each as it was when visited."""
-    weights, intercept, size = duals.weights.reshape(-1), duals.intercept, duals.guesses.shape[1]
-    outputs = np.zeros(len(intercept), np.float32)
-    scores, logs, new = np.zeros(size), np.zeros(size), np.zeros(size)
-    first = int(size > len(intercept))  # of two classes, the first has no score
+    outputs, work = np.empty(duals.weights.shape[1], np.float32), np.empty((3, duals.guesses.shape[1]))
+    return _sweep(rows, duals, order, pull, duals.weights.ravel(), outputs, work)
+
+
+@kernel(borrow=True)
+def _sweep(rows: Rows, duals: Duals, order: Array, pull: float, weights: Array, outputs: Array, work: Array) -> float:
+    intercept, size, scores, logs, new = duals.intercept, duals.guesses.shape[1], work[0], work[1], work[2]
+    first = size - len(intercept)  # of two classes, the first has no score
     total = 0.0
     for position, row in enumerate(order):
-        truth, old, stiffness = rows.truth[row], duals.guesses[row], rows.stiffness[row]
-        _product(rows, row, weights, outputs)
+        target, old, reach, stiffness = rows.targets[row], duals.guesses[row], rows.reach[row], rows.stiffness[row]
+        outputs[:] = 0
+        for terms in rows.parts:
+            _add_product(terms, row, weights, outputs)
         _fetch(rows, duals, order[min(position + 1, len(order) - 1)])
         scores[0] = 0.0
-        for k in range(first, size):
-            scores[k] = outputs[k - first] + intercept[k - first]
+        for k in range(len(intercept)):
+            scores[first + k] = outputs[k] + intercept[k]
         if size == 1:
-            loss, gap = (scores[0] - truth[0]) ** 2 / 2, (scores[0] - old[0]) ** 2 / 2
+            loss, gap = (scores[0] - target) ** 2 / 2, (scores[0] - old[0]) ** 2 / 2
             new[0] = (scores[0] + stiffness * old[0]) / (1 + stiffness)
         else:
-            loss, gap = _move_probabilities(truth, old, stiffness / (1 + first), scores, logs, new)
-        total += rows.reach[row] * loss
-        duals.gaps[row] = rows.reach[row] * gap
-        for k in range(first, size):
-            outputs[k - first] = rows.reach[row] * (old[k] - new[k])
-            intercept[k - first] += pull * outputs[k - first]
+            gap = _move_probabilities(old, stiffness / (1 + first), scores, logs, new)
+            loss = -scores[int(target)]
+        total += reach * loss
+        duals.gaps[row] = reach * gap
+        for k in range(len(intercept)):
+            outputs[k] = change = reach * (old[first + k] - new[first + k])
+            intercept[k] += pull * change
         for k in range(size):
             old[k] = new[k]
-        _add_outer(rows, row, outputs, weights)
+        for terms in rows.parts:
+            _add_outer(terms, row, outputs, weights)
     return total

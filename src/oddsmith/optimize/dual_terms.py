@@ -1,0 +1,48 @@
+"""A matrix as dual ascent reads it: sparse float32 terms, scaled so that all have one strength of penalty."""
+
+import numpy as np
+from scipy.sparse import csr_array, eye_array
+
+from oddsmith.core.blocks import Sparse
+from oddsmith.core.matrix import Matrix
+from oddsmith.core.shards import Shard
+from oddsmith.core.types import Array
+from oddsmith.optimize.dual_sweep import Terms, squared_norms
+
+_ROWS_PER_SHARED_COLUMN = 4
+
+
+class EvenTerms:
+    """A text's block is too large to copy for each fit, so it is one of two `parts`, and sets the strength."""
+
+    def __init__(self, shard: Shard, l2: Array) -> None:
+        matrix = shard.matrix
+        main, span, others = shard.recall("main and others", None, lambda: _main_and_others(matrix))
+        self.l2 = float(l2[span.start])
+        self.scales = None if l2.min() == l2.max() else np.sqrt(self.l2 / l2)[:, None]  # of each term's values
+        self.parts = self._scaled(main, span), self._scaled(others, slice(0, None))
+        main_norms, other_norms = map(squared_norms, self.parts)
+        few_others = (matrix.n_terms - (span.stop - span.start)) * _ROWS_PER_SHARED_COLUMN < matrix.n_rows
+        self.shared_norms = other_norms * few_others  # squared, in the few columns that all rows share, as a table's
+        self.own_norms = main_norms + other_norms * (not few_others)
+
+    def _scaled(self, block: Sparse, span: slice) -> Terms:
+        columns, values = np.require(block.columns, None, "CW"), np.require(block.values, np.float32, "CW")
+        if self.scales is not None and (self.scales[span] != 1).any():
+            values = values * self.scales[span].astype(np.float32).take(columns.view(np.int32))
+        return Terms(block.starts, columns, values, span.start)
+
+
+def _main_and_others(matrix: Matrix) -> tuple[Sparse, slice, Sparse]:
+    """The widest block, if it is sparse and stores terms as they are, with their span. Then all other terms."""
+    blocks, widths = list(matrix.blocks), [block.n_columns for block in matrix.blocks]
+    place = widths.index(width := max(widths))
+    main, first, as_they_are = blocks[place], sum(widths[:place]), True
+    blocks[place] = nothing = Sparse(csr_array((matrix.n_rows, width), dtype=np.float32))
+    if matrix.basis is not None:
+        own = matrix.basis[first : first + width]
+        first = int(own.indices.min(initial=matrix.n_terms - 1))
+        as_they_are = first + width <= matrix.n_terms and not (own != eye_array(*own.shape, k=first)).nnz
+    if isinstance(main, Sparse) and as_they_are:
+        return main, slice(first, first + width), Sparse(Matrix(blocks, matrix.basis).explicit())
+    return nothing, slice(0, 0), Sparse(matrix.explicit())
