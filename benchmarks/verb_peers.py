@@ -76,8 +76,27 @@ def test(model: str, data: str) -> None:
         print(metrics.roc_auc_score(truth, shares[:, 1]))
 
 
-def explain(model: str) -> None:
+def _reasons(columns: Any, learner: Any, rows: pd.DataFrame) -> None:
+    """The four columns that add most to each row's score, and the rest. It does not quote their values."""
+    import polars as pl
+
+    owners, names = pd.factorize(pd.Index(columns.get_feature_names_out()).str.split("_").str[2])
+    parts = columns.transform(rows) @ (learner.coef_.T * np.eye(len(names))[owners])
+    scores = parts.sum(axis=1) + learner.intercept_
+    strongest = np.argsort(-np.abs(parts), axis=1)[:, :4]
+    sizes = np.take_along_axis(parts, strongest, axis=1)
+    found = {"prediction": pl.Series(learner.classes_.tolist()).gather((scores > 0).astype(int)), "score": scores}
+    for rank in range(4):
+        found |= {f"reason {rank}": pl.Series(names.tolist()).gather(strongest[:, rank]), f"{rank}": sizes[:, rank]}
+    found["the rest"] = scores - learner.intercept_ - sizes.sum(axis=1)
+    pl.DataFrame(found).with_row_index().write_csv(sys.stdout, float_precision=3)
+
+
+def explain(model: str, data: str | None = None) -> None:
     columns, learner = load(model)
+    if data:
+        _reasons(columns, learner, pd.read_csv(data, engine="pyarrow"))
+        return
     weights = pd.DataFrame(learner.coef_.T, columns.get_feature_names_out())
     print(weights.loc[weights.abs().max(axis=1).nlargest(50).index].to_string())
 

@@ -126,6 +126,7 @@ def million_rows() -> Iterator[Race]:
     yield job.train("a million rows", **NARROW)
     yield job.verb("a million rows", "predict", job.data, "-o", job.output)
     yield job.verb("a million rows", "test", job.data)
+    yield job.verb("a million rows' reasons", "explain", job.data)
     yield job.verb("that model", "explain")
     report = (*ODDSMITH, "report", job.ours, job.data, "-o", job.output.with_suffix(".html"))
     yield Race("`report`, a million rows", report, {}, warm_up=False)

@@ -3,4 +3,4 @@
 from oddsmith.cli import main
 
 if __name__ == "__main__":
-    main(prog_name="oddsmith")
+    main()

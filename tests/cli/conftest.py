@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from oddsmith.cli import main
+from oddsmith.cli import verbs
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -15,7 +15,7 @@ class Shell:
     """Runs `oddsmith ...` in this process."""
 
     def __call__(self, command, status=0, stdin=None):
-        result = CliRunner().invoke(main, shlex.split(command), input=stdin, catch_exceptions=False)
+        result = CliRunner().invoke(verbs.command, shlex.split(command), input=stdin, catch_exceptions=False)
         assert result.exit_code == status, result.output
         return result
 

@@ -1,8 +1,11 @@
+import json
 import shlex
 
 import numpy as np
 import polars as pl
 import pytest
+
+import oddsmith
 
 # term: (estimate, standard error), as recomputed to convergence from each published data set
 ADMISSIONS = {
@@ -107,6 +110,47 @@ def test_each_rows_reasons_sum_to_its_log_odds(shell):
     totals = np.array([row["base"] + sum(reason["contribution"] for reason in row["reasons"]) for row in rows])
     assert 1 / (1 + np.exp(-totals)) == pytest.approx(chances, rel=1e-12)
     assert len(shell("explain churn.odds new-customers.csv").stdout.splitlines()) == len(rows) + 2
+
+
+def as_json(value):
+    if hasattr(value, "_asdict"):
+        return {name: as_json(part) for name, part in value._asdict().items()}
+    return [as_json(item) for item in value] if isinstance(value, tuple) else value
+
+
+@pytest.mark.parametrize("options", ["--label churned", "--label plan", "--label bill", "--label plan --model knn"])
+def test_rows_read_the_same_in_json_text_and_python_over_many_batches(shell, options, monkeypatch):
+    awkward = pl.Series(['"value":null,"word":', ',"word":null', "é\x9b\x7f😀", None] * 75)
+    rows = pl.read_csv("customers.csv", n_rows=300).with_columns(
+        pl.read_csv("reviews.csv", n_rows=300)["review"].scatter(0, ""), region=awkward
+    )
+    rows.write_csv("mixed.csv")
+    shell(f"train mixed.csv {options} -o m.odds")
+    whole = oddsmith.load("m.odds").explain("mixed.csv")
+    monkeypatch.setattr("oddsmith.model.model.BATCH_BYTES", 10_000)
+    printed = shell("explain m.odds mixed.csv --json").stdout
+    in_batches = oddsmith.load("m.odds").explain("mixed.csv")
+    assert printed.isascii() and "\x7f" not in printed
+    assert json.loads(printed)["rows"] == [as_json(row) for row in in_batches]
+    assert [row.row for row in in_batches] == list(range(1, 301))
+    assert [str(row[-1][0][0]) for row in in_batches[::-7]] == [str(row[-1][0][0]) for row in whole[::-7]]
+    _, _, *lines = shell("explain m.odds mixed.csv").stdout.splitlines()
+    assert len(lines) == (300 * len(whole[0].neighbors) if "knn" in options else 300)
+    assert "280 more rows" in repr(whole)
+
+
+def test_a_rows_line_gives_its_strongest_reasons_and_the_sum_of_the_rest(shell):
+    rows = oddsmith.load("churn.odds").explain("new-customers.csv")
+    for row, line in zip(rows, shell("explain churn.odds new-customers.csv").stdout.splitlines()[2:], strict=True):
+        number, prediction, score, base, listed = line.split(maxsplit=4)
+        subjects, sizes = zip(*(reason.rsplit(" ", 1) for reason in listed.split(", ")), strict=True)
+        parts = [reason.contribution for reason in row.reasons]
+        assert parts == sorted(parts, key=abs, reverse=True)
+        assert (int(number), prediction) == row[:2]
+        assert [float(score), float(base)] == [float(f"{figure:.4g}") for figure in (row.score, row.base)]
+        assert list(map(float, sizes)) == pytest.approx([*parts[:4], sum(parts[4:])], rel=5e-3)
+        values = ("(missing)" if value is None else str(value).removesuffix(".0") for _, value, _ in row.reasons)
+        assert subjects == (*(f"{reason.term}={next(values)}" for reason in row.reasons[:4]), "the rest")
 
 
 def test_control_codes_in_the_data_are_shown_not_obeyed(shell):

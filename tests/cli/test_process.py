@@ -34,7 +34,7 @@ def test_scoring_a_table_imports_no_compiler(shell, verb):
 
 def test_threads_reach_polars(shell):
     script = (
-        "from oddsmith.cli import main; main(standalone_mode=False); "
+        "from oddsmith.cli.verbs import command; command(standalone_mode=False); "
         "import polars, oddsmith.core.threads as ours; print(polars.thread_pool_size(), ours.thread_count())"
     )
     arguments = ["predict", "churn.odds", "new-customers.csv", "-o", "p.csv", "--threads", "3"]
@@ -74,7 +74,7 @@ INTERRUPTED_INSIDE_LLVM = """
 import signal, time
 import numba
 from numba.core.codegen import CPUCodeLibrary
-from oddsmith.cli.process import prepare_process
+from oddsmith.cli.process import own_process
 
 compiled = CPUCodeLibrary._object_compiled_hook
 
@@ -85,10 +85,10 @@ def interrupt_once(*arguments):
     compiled(*arguments)
 
 sent, CPUCodeLibrary._object_compiled_hook = [], interrupt_once
-prepare_process()
 try:
-    numba.njit(lambda: 1)()
-    time.sleep(20)
+    with own_process():
+        numba.njit(lambda: 1)()
+        time.sleep(20)
 except KeyboardInterrupt:
     print("stopped")
 """

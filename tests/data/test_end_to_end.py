@@ -11,11 +11,11 @@ import pytest
 from click.testing import CliRunner
 
 import oddsmith
-from oddsmith.cli import main
+from oddsmith.cli import verbs
 
 
 def run(*arguments):
-    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    result = CliRunner().invoke(verbs.command, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0, result.stderr
     return result
 

@@ -86,7 +86,7 @@ def test_reasons_sum_to_the_score(n_classes):
     assert [row.prediction for row in rows] == model.predict(new).tolist()
     assert {reason.term: reason.value for reason in rows[1].reasons}.items() >= {
         ("colour", "pink"),
-        ("weak", "(missing)"),
+        ("weak", None),
     }
     if n_classes == 3:
         scores = next(model.batches(new, Notes())).scores

@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 import oddsmith
-from oddsmith.cli import main
+from oddsmith.cli import verbs
 from oddsmith.model.reporting import gather
 
 SCRIPT, DOLLARS, CHINESE, QUOTES = "<script>alert(1)</script>", "$5 to $\\x{", "好吃的面条", '_it\'s "so" & </svg>'
@@ -189,12 +189,12 @@ def test_the_verb_reads_a_stream_and_spares_its_inputs(tmp_path):
     (tmp_path / "rows.libsvm").write_text(lines)
     model, output = str(tmp_path / "model.odds"), str(tmp_path / "page.html")
     oddsmith.train(tmp_path / "rows.libsvm").save(model)
-    run = CliRunner().invoke(main, ["report", model, "-", "-o", output, "--json"], input=lines)
+    run = CliRunner().invoke(verbs.command, ["report", model, "-", "-o", output, "--json"], input=lines)
     assert json.loads(run.stdout)["output"] == output
     assert "mistakes" in Page(tmp_path / "page.html").ids("section")
     assert "90 rows and 4 columns" in Page(tmp_path / "page.html").text
     for mistake in (["-o", model], ["-o", output, "--cost", "balanced"]):
-        assert CliRunner().invoke(main, ["report", model, *mistake]).exit_code == 2
+        assert CliRunner().invoke(verbs.command, ["report", model, *mistake]).exit_code == 2
 
 
 def test_the_slider_gives_the_counts_and_cost_of_each_threshold(browser, churn, examples, tmp_path):

@@ -24,9 +24,9 @@ def figure(value: float | None, digits: int = 4) -> str:
 
 def aligned(rows: Sequence[Sequence[str]], align: str) -> list[str]:
     """A line for each row. Cells are cut to a readable width, except in the last column."""
-    lines = [[*map(_shortened, row[:-1]), row[-1]] for row in rows]
-    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
-    return ["  " + "  ".join(map(_padded, line, widths, align)).rstrip() for line in lines]
+    lines = [[*map(shortened, row[:-1]), row[-1]] for row in rows]
+    widths = [max(map(width_of, column)) for column in zip(*lines, strict=True)]
+    return ["  " + "  ".join(map(padded, line, widths, align)).rstrip() for line in lines]
 
 
 def as_text(sections: Iterable[Section], notes: Iterable[str] = ()) -> str:
@@ -42,7 +42,7 @@ def _escaped(text: str) -> str:
     return text if text.isprintable() else repr(text)[1:-1]
 
 
-def _width(text: str) -> int:
+def width_of(text: str) -> int:
     if text.isascii():
         return len(text)
     from rich.cells import cell_len
@@ -50,10 +50,10 @@ def _width(text: str) -> int:
     return cell_len(text)
 
 
-def _shortened(text: str) -> str:
+def shortened(text: str) -> str:
     return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 3] + "..."
 
 
-def _padded(text: str, width: int, side: str) -> str:
-    padding = " " * (width - _width(text))
+def padded(text: str, width: int, side: str) -> str:
+    padding = " " * (width - width_of(text))
     return text + padding if side == "<" else padding + text

@@ -3,12 +3,14 @@
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
-from oddsmith.core.errors import OddsmithError, OptionError
+from oddsmith.cli.screen import Screen
+from oddsmith.core.errors import OddsmithError
 from oddsmith.data.options import FORMATS
 
 MISTAKE, FAILURE, INTERRUPTED = 2, 1, 130
@@ -58,38 +60,30 @@ def _general_flags() -> list[Flag]:
     ]
 
 
-cost_option = click.option(
-    "--cost", multiple=True, metavar="RULE", help="balanced, or TRUE:PREDICTED=NUMBER, repeated. Replaces stored costs."
-)
-
-
 def verb(*flags: Flag) -> Callable[[Callable[..., None]], click.Command]:
-    """Make a command of `function(screen, reading, **its_own_options)`. `reading` holds the reading options given."""
+    """Make a command of `function(screen, **options)`, which gets only the options that have a value."""
 
     def decorate(function: Callable[..., None]) -> click.Command:
-        reading_flags = _reading_flags()
-
         @functools.wraps(function)
-        def run(as_json: bool, quiet: bool, threads: int | None, **options: Any) -> None:
-            given = {flag.name: options.pop(str(flag.name)) for flag in reading_flags}
-            reading = {name: value for name, value in given.items() if value not in (None, ())}
-            _run(functools.partial(function, reading=reading, **options), as_json, quiet, threads)
+        def run(as_json: bool, quiet: bool, threads: int | None, data: tuple[str, ...], **options: Any) -> None:
+            screen = Screen(as_json=as_json, quiet=quiet)
+            with _explaining_failure(screen), screen.listening():
+                _limit_threads(threads)
+                function(
+                    screen, data=data, **{name: given for name, given in options.items() if given not in (None, ())}
+                )
 
         command = click.command(cls=_Verb)(run)
-        command.params += [*flags, *reading_flags, *_general_flags()]
+        command.params += [*flags, *_reading_flags(), *_general_flags()]
         return command
 
     return decorate
 
 
-def _run(work: Callable[..., None], as_json: bool, quiet: bool, threads: int | None) -> None:
-    from oddsmith.cli.screen import Screen
-
-    screen = Screen(as_json=as_json, quiet=quiet)
+@contextmanager
+def _explaining_failure(screen: Screen) -> Iterator[None]:
     try:
-        with screen.listening():
-            _limit_threads(threads)
-            work(screen)
+        yield
     except OddsmithError as error:
         screen.fail(str(error), MISTAKE)
     except KeyboardInterrupt:
@@ -108,16 +102,3 @@ def _limit_threads(count: int | None) -> None:
 
         set_threads(count)
         os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(count)))  # each library reads its own on import
-
-
-def source_of(paths: tuple[str, ...]) -> str | list[str]:
-    return paths[0] if len(paths) == 1 else list(paths)
-
-
-def require_output(output: str, inputs: Iterable[str | None]) -> None:
-    """Fail now, not after the work, if `output` cannot be written or would destroy one of the inputs."""
-    from oddsmith.data.files import is_among, require_writable
-
-    require_writable(output)
-    if is_among(output, filter(None, inputs)):
-        raise OptionError(f"-o {output} would overwrite a file that this command reads. Choose another name.")

@@ -1,17 +1,21 @@
-"""How the results of `train` and `test` read."""
+"""How the results of the verbs read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, astuple
 from typing import Any
 
 import numpy as np
 
 from oddsmith.analysis.decisions import threshold_for
+from oddsmith.analysis.explanation import Explanation
 from oddsmith.analysis.metrics import Evaluation
 from oddsmith.cli.screen import Screen
+from oddsmith.core.threads import in_waves, thread_count
 from oddsmith.core.types import Array
 from oddsmith.data.schema import KINDS, Schema
-from oddsmith.model.model import Model
+from oddsmith.model.explain.reasons import NeighborBatch, ReasonBatch
+from oddsmith.model.model import Model, tell
+from oddsmith.model.recipe.predictor import LinearPredictor
 from oddsmith.model.summary import Candidate, Fitting
 from oddsmith.report import formats
 
@@ -176,3 +180,30 @@ def _show_thresholds(screen: Screen, table: list[dict[str, float]], in_use: floa
         screen.table(lines, ">" * len(table[0]) + "<", [*(_TITLES.get(name, name) for name in table[0]), ""])
     else:
         screen.line("No row reaches a probability of 0.1.")
+
+
+def show_explanation(screen: Screen, explanation: Explanation, everything: bool) -> None:
+    tell(explanation.notes)
+    if screen.as_json:
+        screen.json(explanation.to_dict())
+        return
+    for title, detail, header, align, rows, footer in explanation.sections(everything=everything):
+        screen.heading(title, detail)
+        screen.table(rows, align, header)
+        for line in footer:
+            screen.line(line)
+
+
+def show_rows(screen: Screen, model: Model, batches: Iterable[ReasonBatch | NeighborBatch], everything: bool) -> None:
+    if screen.as_json:
+        for rows in in_waves(lambda batch: batch.to_json(), batches, thread_count()):
+            screen.json_items("rows", rows)
+        terms = model.explain().terms if isinstance(model.predictor, LinearPredictor) else ()
+        screen.json({"terms": [term.to_dict() for term in terms]})
+        return
+    texts = in_waves(lambda batch: (batch.heading, *batch.to_text(everything=everything)), batches, thread_count())
+    heading, header, lines = next(texts)
+    screen.heading(*heading)
+    screen.laid_out(lines, header)
+    for _, _, lines in texts:
+        screen.laid_out(lines)

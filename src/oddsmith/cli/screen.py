@@ -3,9 +3,10 @@
 import json
 import logging
 import math
+import re
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
 
@@ -79,18 +80,16 @@ class Screen(logging.Handler):
         click.echo(f"{click.style('Error:', fg='red', bold=True)} {printable(message, keep_lines=True)}", err=True)
         raise SystemExit(status)
 
+    def json_items(self, name: str, items: str) -> None:
+        """Print more of a list, given as JSON, that is too long to hold. `json` then ends the object."""
+        if not items.isascii() or "\x7f" in items:
+            items = re.sub("[^\x00-~]+", lambda found: json.dumps(found[0])[1:-1], items)
+        self._write("," if self._printed else f'{{"{name}": [', items[1:-1])
+
     def json(self, result: dict[str, Any]) -> None:
         """Strict JSON in ASCII, with the notes so far. Numbers that are not finite become null."""
-        self._echo(json.dumps(_finite(result | {"notes": self.notes}), allow_nan=False))
-
-    def json_rows(self, name: str, batches: Iterable[list[Any]]) -> None:
-        """Like `json`, for a list that is printed as it comes, and then its length as "rows"."""
-        self.stop_progress()
-        opening, n_rows = f'{{"{name}": [', 0
-        for batch in filter(None, batches):
-            click.echo((", " if n_rows else opening) + json.dumps(_finite(batch), allow_nan=False)[1:-1], nl=False)
-            n_rows += len(batch)
-        self._echo(f'{"" if n_rows else opening}], "rows": {n_rows}, "notes": {json.dumps(self.notes)}}}')
+        text = json.dumps(_finite(result | {"notes": self.notes}), allow_nan=False)
+        self._write("], " if self._printed else "{", text[1:], "\n")
 
     def heading(self, title: str, detail: str = "") -> None:
         if self._printed:
@@ -103,13 +102,23 @@ class Screen(logging.Handler):
     def table(self, rows: Sequence[Sequence[str]], align: str, header: Sequence[str] = ()) -> None:
         """`align` has a < or > for each column."""
         lines = [[printable(cell) for cell in row] for row in ([header, *rows] if header else rows)]
-        for number, text in enumerate(aligned(lines, align)):
-            self._echo(click.style(text, dim=True) if header and number == 0 else text)
+        texts = aligned(lines, align)
+        self.laid_out("".join(f"{text}\n" for text in texts[bool(header) :]), texts[0] if header else "")
+
+    def laid_out(self, lines: str, header: str = "") -> None:
+        """Lines of a table, which have been made printable."""
+        if header:
+            self._echo(click.style(header, dim=True))
+        self._write(lines)
 
     def _echo(self, text: str) -> None:
+        self._write()
+        click.echo(text)  # which drops the styles, unless there is a terminal
+
+    def _write(self, *texts: str) -> None:
         self.stop_progress()
         self._printed = True
-        click.echo(text)
+        sys.stdout.writelines(texts)
 
 
 def _finite(value: Any) -> Any:

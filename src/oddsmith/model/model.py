@@ -13,7 +13,6 @@ import numpy as np
 
 from oddsmith.analysis.decisions import cost_matrix, decide
 from oddsmith.analysis.metrics import Evaluation, Outcomes
-from oddsmith.analysis.reasons import ExplainedRows
 from oddsmith.analysis.running import RunningOutcomes
 from oddsmith.core import progress
 from oddsmith.core.errors import DataError, OptionError
@@ -115,16 +114,16 @@ class Model:
     def explain(self, data: Any = None, **reading: Any) -> Any:
         """What the model has learnt, as an `Explanation`; print it for tables.
 
-        Given `data`, a list with each row's `Reasons` or, for k-NN, its `Neighbors`. A network has neither, and ranks
-        its columns on those rows instead.
+        Given `data`, a sequence of each row's `Reasons` or, for k-NN, its `Neighbors`. A network has neither, and
+        ranks its columns on those rows instead.
         """
-        from oddsmith.model.explain import rows, whole
+        from oddsmith.model.explain import reasons, rows, whole
 
         if data is None:
             return whole.explain_model(self)
         if not rows.explains_rows(self):
             return whole.rank_on(self, data, **reading)
-        return ExplainedRows(row for batch in rows.explain_rows(self, data, **reading) for row in batch)
+        return reasons.ExplainedRows(rows.explain_rows(self, data, **reading))
 
     def report(self, path: str | os.PathLike[str], data: Any = None, **options: Any) -> None:
         """Write one HTML page about the model and, given `data`, its mistakes and drift. `options` are `test`'s."""
@@ -188,8 +187,6 @@ def load(path: str | os.PathLike[str]) -> Model:
 def _rehearse(model: Model) -> None:
     """Score a blank row. That shows that the encoders fit the columns, and readies them for the first real one."""
     schema = model.schema
-    if (schema.layout == "table") != (schema.indices is None):
-        raise ValueError("the layout does not match the columns")
     if schema.indices is not None and schema.indices.shape != (model.predictor.features.n_terms,):
         raise ValueError("the terms do not match the columns")
     if model.predictor.scores(blank_row(schema), Notes()).shape != (1, model.predictor.n_outputs):

@@ -8,8 +8,15 @@ import polars as pl
 from oddsmith.analysis.decisions import decide
 from oddsmith.core.errors import OptionError
 from oddsmith.core.probabilities import probabilities
+from oddsmith.core.types import Array
 from oddsmith.data.notes import Notes
 from oddsmith.model.model import Model, tell
+
+
+def prediction_column(model: Model, scores: Array, costs: Array | None) -> pl.Series:
+    if not len(model.classes):
+        return pl.Series("prediction", scores[:, 0])
+    return pl.Series("prediction", model.classes.tolist()).gather(decide(scores, costs))
 
 
 def prediction_frames(
@@ -17,14 +24,11 @@ def prediction_frames(
 ) -> Iterator[pl.DataFrame]:
     """One row out per row in, a batch at a time: the kept columns, `prediction`, then `p_<class>` for each class."""
     costs, notes = model.costs_for(cost), Notes()
-    classes = pl.Series("prediction", model.classes.tolist())
     names = [f"p_{name}" for name in model.schema.label.classes]
     for table, _, scores in model.batches(data, notes, **reading):
+        frame = prediction_column(model, scores, costs).to_frame()
         if names:
-            frame = pl.DataFrame(probabilities(scores), names, orient="row")
-            frame.insert_column(0, classes.gather(decide(scores, costs)))
-        else:
-            frame = pl.DataFrame({"prediction": scores[:, 0]})
+            frame = frame.hstack(pl.DataFrame(probabilities(scores), names, orient="row"))
         kept = {column.name: column for column in map(table.column, keep)}
         for name in kept.keys() & frame.columns:
             raise OptionError(f"--keep {name} clashes with the output's own column {name!r}. Rename it in the data.")

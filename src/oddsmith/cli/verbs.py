@@ -1,0 +1,194 @@
+"""The five verbs. NumPy and Polars load only once one of them runs, so that `--help` is quick."""
+
+import re
+import sys
+import time
+from collections.abc import Iterable
+from dataclasses import Field, fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+import oddsmith
+from oddsmith.cli.common import Flag, verb
+from oddsmith.cli.screen import Screen
+from oddsmith.core import progress
+from oddsmith.core.errors import OptionError
+from oddsmith.data.files import is_among, require_writable
+from oddsmith.data.terminal import counted
+from oddsmith.model.options import SWITCH, Options, flag
+
+_model_argument = click.argument("model_path", metavar="MODEL")
+_label_option = click.option(
+    "--label", metavar="COL", help="The label's column, if it has another name here. For IDX images, its file."
+)
+_cost_option = click.option(
+    "--cost", multiple=True, metavar="RULE", help="balanced, or TRUE:PREDICTED=NUMBER, repeated. Replaces stored costs."
+)
+
+
+def _flag_for(option: Field[Any]) -> Flag:
+    kind = option.metadata["kind"]
+    return Flag(
+        [flag(option.name), option.name],
+        option.metadata["section"],
+        is_flag=kind is SWITCH or None,  # False would make the value optional
+        multiple=option.default == (),
+        metavar=kind.metavar or None,
+        help=option.metadata["help"],
+    )
+
+
+@verb(*map(_flag_for, fields(Options)))
+@click.argument("data", nargs=-1, required=True)
+@click.option("-o", "--output", metavar="MODEL", help="Where to save the model. By default DATA's name, with .odds.")
+def train(screen: Screen, data: tuple[str, ...], output: str = "", **options: Any) -> None:
+    """Learn from labelled rows, and save the model.
+
+    DATA is a file, several, a pattern, a folder with a subfolder of texts for each class, or - for standard input.
+    Options that take a column may be repeated.
+    """
+    started = time.perf_counter()
+    output = output or _default_output(data)
+    if output == "-":
+        raise OptionError("A model is saved to a file, not to standard output. Name one, as in: -o model.odds")
+    _require_output(output, [*data, options.get("label"), options.get("vocabulary")])
+
+    from oddsmith.cli.results import show_training, training_json
+    from oddsmith.model.file import require_replaceable
+
+    require_replaceable(Path(output))
+    model = oddsmith.train(_source(data), **options)
+    replaced = Path(output).exists()
+    model.save(output)
+    if screen.as_json:
+        screen.json(training_json(model) | {"output": output})
+    else:
+        show_training(screen, model)
+        seconds = time.perf_counter() - started
+        screen.heading("Replaced" if replaced else "Saved", f"{output} after {seconds:,.1f} s")
+
+
+@verb()
+@_model_argument
+@click.argument("data", nargs=-1, required=True)
+@click.option("-o", "--output", metavar="FILE", help="A .csv, .parquet or .jsonl file. By default, standard output.")
+@click.option("--keep", multiple=True, metavar="COL", help="Copy this column of DATA into the output.")
+@_cost_option
+def predict(screen: Screen, model_path: str, data: tuple[str, ...], output: str = "-", **options: Any) -> None:
+    """Write each row's prediction, and its probability of each class."""
+    if to_file := output != "-":
+        _require_output(output, [model_path, *data])
+    elif sys.stdout.isatty():
+        screen.stop_progress()
+
+    from oddsmith.data.writers import open_writer
+    from oddsmith.model.predictions import prediction_frames
+
+    frames = prediction_frames(oddsmith.load(model_path), _source(data), **options)
+    n_rows = 0
+    if screen.as_json and not to_file:
+        for frame in frames:
+            screen.json_items("predictions", frame.write_json())
+            n_rows += frame.height
+        screen.json({"rows": n_rows})
+        return
+    with progress.stage("Predicting"), open_writer(output) as write:
+        for frame in frames:
+            write(frame)
+            n_rows += frame.height
+    if screen.as_json:
+        screen.json({"rows": n_rows, "output": output})
+    elif to_file:
+        screen.heading("Wrote", f"{counted(n_rows, 'prediction')} to {output}")
+
+
+@verb()
+@_model_argument
+@click.argument("data", nargs=-1, required=True)
+@_label_option
+@_cost_option
+def test(screen: Screen, model_path: str, data: tuple[str, ...], **options: Any) -> None:
+    """Measure a model on labelled rows."""
+    from oddsmith.cli.results import show_test
+
+    with progress.stage("Testing"):
+        model = oddsmith.load(model_path)
+        evaluation = model.test(_source(data), **options)
+    classes = model.schema.label.classes
+    if screen.as_json:
+        screen.json(evaluation.to_dict() | {"classes": classes})
+    else:
+        show_test(screen, evaluation, classes)
+
+
+@verb()
+@_model_argument
+@click.argument("data", nargs=-1)
+@click.option("--all", "everything", is_flag=True, help="List every column, weight and reason, not just the strongest.")
+def explain(screen: Screen, model_path: str, data: tuple[str, ...], everything: bool, **reading: Any) -> None:
+    """Show what a model has learnt or, given DATA, each row's reasons."""
+    from oddsmith.cli.results import show_explanation, show_rows
+    from oddsmith.model.explain.rows import explain_rows, explains_rows
+
+    model = oddsmith.load(model_path)
+    if data and explains_rows(model):
+        show_rows(screen, model, explain_rows(model, _source(data), **reading), everything)
+    else:
+        show_explanation(screen, model.explain(_source(data), **reading), everything)
+
+
+@verb()
+@_model_argument
+@click.argument("data", nargs=-1)
+@click.option("-o", "--output", metavar="PAGE", help="By default, the model's name with .html.")
+@_label_option
+@_cost_option
+def report(screen: Screen, model_path: str, data: tuple[str, ...], output: str = "", **options: Any) -> None:
+    """Write one HTML page about a model and, given DATA, its mistakes and drift."""
+    output = output or f"{Path(model_path).stem}.html"
+    if output == "-":
+        raise OptionError("A report is written to a file. Name one, as in: -o report.html")
+    _require_output(output, [model_path, *data])
+    with progress.stage("Reporting"):
+        oddsmith.load(model_path).report(output, _source(data), **options)
+    if screen.as_json:
+        screen.json({"output": output})
+    else:
+        screen.heading("Wrote", output)
+
+
+class _InOrderOfUse(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    "oddsmith",
+    cls=_InOrderOfUse,
+    commands=[train, predict, test, explain, report],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    epilog="Start with: oddsmith train data.csv --label COLUMN",
+)
+@click.version_option(oddsmith.__version__, message="%(prog)s %(version)s")
+def command() -> None:
+    """Turn a labelled file into a tuned, calibrated, explainable classifier, certified to be at its optimum."""
+
+
+def _source(paths: tuple[str, ...]) -> str | list[str] | None:
+    return paths[0] if len(paths) == 1 else list(paths) or None
+
+
+def _default_output(data: tuple[str, ...]) -> str:
+    """Only the extension goes, so that sales.2023.csv and sales.2024.csv do not share a model."""
+    source = Path(data[0])
+    name = re.sub(r"(\.[a-z]+)?(\.gz)?$", "", source.name, flags=re.IGNORECASE)
+    return f"{name if name and len(data) == 1 and source.exists() else 'model'}.odds"
+
+
+def _require_output(output: str, inputs: Iterable[str | None]) -> None:
+    """Fail now, not after the work, if `output` cannot be written or would destroy one of the inputs."""
+    require_writable(output)
+    if is_among(output, filter(None, inputs)):
+        raise OptionError(f"-o {output} would overwrite a file that this command reads. Choose another name.")

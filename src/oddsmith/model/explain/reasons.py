@@ -1,0 +1,208 @@
+"""What explains single rows. It is held by column, a batch at a time, and a row's own object is made on request."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import polars as pl
+
+from oddsmith.analysis.tables import padded, shortened, width_of
+from oddsmith.core.types import Array
+from oddsmith.data.forks import require_live_polars
+from oddsmith.data.terminal import printable
+
+UNUSED = -1  # in place of a term, where a row has fewer reasons than others
+_MOST_REASONS, _MOST_VALUES, _MOST_ROWS = 4, 6, 20
+
+
+class Reason(NamedTuple):
+    term: str  # a column or a phrase
+    value: float | str | None  # the column's, in this row, unless it is missing
+    contribution: float
+
+
+class Reasons(NamedTuple):
+    """Why a linear model scored a row as it did: `base` and the contributions sum to `score`."""
+
+    row: int  # counted from 1
+    prediction: Any
+    output: str  # what the score is of: the second of two classes, the predicted one of many, or the label
+    score: float
+    base: float
+    reasons: tuple[Reason, ...]  # strongest first
+
+
+class Neighbor(NamedTuple):
+    training_row: int  # counted from 1, among the rows that were learnt from
+    distance: float
+    label: Any
+    values: dict[str, float | str | None]
+
+
+class Neighbors(NamedTuple):
+    """The training rows nearest to a row."""
+
+    row: int
+    prediction: Any
+    neighbors: tuple[Neighbor, ...]
+
+
+@dataclass(frozen=True)
+class ReasonBatch:
+    heading: tuple[str, str]
+    rows: pl.DataFrame  # all the fields of `Reasons` but the last
+    names: list[str]  # of the terms: the columns, then phrases
+    values: list[pl.Series]  # of each column
+    terms: Array  # (rows, reasons), strongest first
+    contributions: Array
+
+    def __getitem__(self, at: int) -> Reasons:
+        reasons = (
+            Reason(self.names[term], self.values[term][at] if term < len(self.values) else None, contribution)
+            for term, contribution in zip(self.terms[at].tolist(), self.contributions[at].tolist(), strict=True)
+            if term != UNUSED
+        )
+        return Reasons._make((*self.rows.row(at), tuple(reasons)))
+
+    def to_json(self) -> str:
+        """A column has one type, so numbers and words are written as two fields, of which the empty one is cut out."""
+        term = pl.Series([*self.names, None], dtype=pl.String).gather(self.terms.ravel())
+        values = {"value": self._values_of(pl.Float64), "word": self._values_of(pl.String)}
+        fields = pl.struct(term=term, **values, contribution=pl.Series(self.contributions.ravel()))
+        reasons = pl.select(pl.when(term.is_not_null()).then(fields)).to_series()
+        text = self.rows.with_columns(reasons=_by_row(reasons, self.rows.height).list.drop_nulls()).write_json()
+        return text.replace('"value":null,"word":', '"value":').replace(',"word":null', "")
+
+    def to_text(self, *, everything: bool = False) -> tuple[str, str]:
+        """The header, and a line for each row."""
+        batch = self if everything else self._strongest()
+        terms, contributions = batch.terms.ravel(), batch.contributions.ravel()
+        labels = [f"{printable(name)}{'=' * (at < len(self.values))}" for at, name in enumerate(batch.names)]
+        blanks = pl.Series(["(missing)", ""]).gather((terms >= len(self.values)).view(np.uint8))
+        values = pl.coalesce(_shown(batch._values_of(pl.Float64)), _shown(batch._values_of(pl.String)), blanks)
+        signs = pl.Series([" ", " +"]).gather((contributions >= 0).view(np.uint8))
+        cells = pl.concat_str(
+            pl.Series([*labels, None]).gather(terms), values, signs, _shown(pl.Series(contributions), 3)
+        )
+        row, prediction, _, score, base = self.rows
+        reasons = _by_row(pl.select(cells).to_series(), len(row)).list.join(", ").alias("reasons")
+        return _lines(
+            [_shown(row), _shown(prediction), _shown(score, 4), _shown(base, 4), reasons], f">{_side(prediction)}>>"
+        )
+
+    def _strongest(self) -> Self:
+        """A row with many reasons keeps a few, and the sum of the rest."""
+        if self.terms.shape[1] <= _MOST_REASONS + 1:
+            return self
+        terms, contributions = (part[:, : _MOST_REASONS + 1].copy() for part in (self.terms, self.contributions))
+        terms[self.terms[:, _MOST_REASONS + 1] != UNUSED, -1] = len(self.names)
+        contributions[:, -1] = self.contributions[:, _MOST_REASONS:].sum(axis=1)
+        return replace(self, names=[*self.names, "the rest"], terms=terms, contributions=contributions)
+
+    def _values_of(self, dtype: type[pl.DataType]) -> pl.Series:
+        """The value of each reason, row after row, where it is of this type. The others are null."""
+        n_rows, own = self.rows.height, [at for at, column in enumerate(self.values) if column.dtype == dtype]
+        starts = np.full(len(self.names) + 1, len(own) * n_rows)
+        starts[own] = n_rows * np.arange(len(own))
+        cells = pl.concat([*(self.values[at] for at in own), pl.Series(dtype=dtype).clear(n_rows)], rechunk=True)
+        return cells.gather((starts[self.terms] + np.arange(n_rows)[:, None]).ravel())
+
+
+@dataclass(frozen=True)
+class NeighborBatch:
+    heading = "Neighbours", ""
+    rows: pl.DataFrame  # all the fields of `Neighbors` but the last
+    neighbors: pl.DataFrame  # and of `Neighbor`, one row's after another's
+    values: list[pl.Series]  # of each column, in each neighbour
+
+    def __getitem__(self, at: int) -> Neighbors:
+        count = self.neighbors.height // self.rows.height
+        neighbors = (
+            Neighbor._make((*self.neighbors.row(own), {column.name: column[own] for column in self.values}))
+            for own in range(at * count, (at + 1) * count)
+        )
+        return Neighbors._make((*self.rows.row(at), tuple(neighbors)))
+
+    def to_json(self) -> str:
+        neighbors = self.neighbors.with_columns(values=pl.struct(self.values) if self.values else None).to_struct()
+        return self.rows.with_columns(neighbors=_by_row(neighbors, self.rows.height)).write_json()
+
+    def to_text(self, *, everything: bool = False) -> tuple[str, str]:
+        """The header, and a line for each neighbour."""
+        owners, places = np.divmod(np.arange(self.neighbors.height), self.neighbors.height // self.rows.height)
+        rows = [_shown(column).gather(owners).set(pl.Series(places > 0), "") for column in self.rows]
+        cells = [
+            f"{printable(column.name)}=" + _shown(column).fill_null("(missing)")
+            for column in (self.values if everything else self.values[:_MOST_VALUES])
+        ]
+        number, distance, label = self.neighbors
+        values = pl.select(values=pl.concat_str(cells or pl.repeat("", len(number)), separator=", ")).to_series()
+        columns = [*rows, _shown(number).alias("neighbour"), _shown(distance, 4), _shown(label), values]
+        return _lines(columns, f">{_side(label)}>>{_side(label)}")
+
+
+class ExplainedRows(Sequence[Any]):
+    """A `Reasons`, or a `Neighbors`, for each row."""
+
+    def __init__(self, batches: Iterable[ReasonBatch | NeighborBatch]) -> None:
+        self._batches = list(batches)
+        self._starts = np.cumsum([0, *(batch.rows.height for batch in self._batches)]).tolist()
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, at: int | slice) -> Any:
+        if isinstance(row := range(len(self))[at], range):
+            return [self[each] for each in row]
+        batch = bisect_right(self._starts, row) - 1
+        return self._batches[batch][row - self._starts[batch]]
+
+    def __repr__(self) -> str:
+        require_live_polars()
+        first = self._batches[0]
+        header, text = first.to_text()
+        lines = text.splitlines()
+        shown = lines[: _MOST_ROWS * len(lines) // first.rows.height]
+        more = len(self) - min(_MOST_ROWS, first.rows.height)
+        return "\n".join([" ".join(first.heading).strip(), header, *shown, *[f"  and {more:,} more rows"] * bool(more)])
+
+
+def _by_row(cells: pl.Series, n_rows: int) -> pl.Series:
+    return cells.reshape((n_rows, -1)).arr.to_list()
+
+
+def _side(labels: pl.Series) -> str:
+    return ">" if labels.dtype.is_float() else "<"
+
+
+def _shown(cells: pl.Series, digits: int = 7) -> pl.Series:
+    """Numbers to at least `digits` significant digits. Words are cut short, and made safe for a terminal."""
+    if cells.dtype.is_float():
+        rounded = cells.round_sig_figs(digits).zip_with(cells.abs() < 10**digits, cells.round()) + 0.0
+        return rounded.cast(pl.String).str.strip_suffix(".0")
+    if cells.dtype != pl.String:
+        return cells.cast(pl.String)
+    words = cells.unique().drop_nulls()
+    odd = words.filter(words.str.contains("[^ -~]|.{40}"))
+    return cells.replace(odd, [shortened(printable(word)) for word in odd]) if len(odd) else cells
+
+
+def _lines(columns: list[pl.Series], align: str) -> tuple[str, str]:
+    """Like `aligned`, for many rows. `align` has a < or > for each column but the last, and > is for ASCII alone."""
+    titles, cells = [], []
+    for column, side in zip(columns, align, strict=False):
+        if side == ">":
+            width = max(len(column.name), int(column.str.len_bytes().to_numpy().max()))
+            cells.append(column.str.pad_start(width))
+        else:
+            words = column.unique().to_list()
+            width = max(map(width_of, [column.name, *words]))
+            cells.append(column.replace(words, [padded(word, width, side) for word in words]))
+        titles.append(padded(column.name, width, side))
+    gap = pl.Series([""]).new_from_index(0, len(cells[0]))  # with the separators, two spaces
+    spaced = [gap, *(part for column in (*cells, columns[-1]) for part in (gap, column))]
+    frame = pl.DataFrame({str(at): column for at, column in enumerate(spaced)})
+    text = frame.write_csv(include_header=False, separator=" ", quote_style="never")
+    return "  ".join(["", *titles, columns[-1].name]), text
