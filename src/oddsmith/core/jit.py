@@ -7,12 +7,14 @@ run `make clean`.
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import Any, TypeVar, overload
 
 import numba
+from llvmlite import binding
 from numba.core import event
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
+from numba.core.runtime import _nrt_python
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -39,6 +41,7 @@ def kernel(function: Any = None, /, *, reorder: bool = False, inline: bool = Fal
 
     def decorate(function: Function) -> Function:
         dispatcher = numba.jit(**options)(function)
+        dispatcher._compilation_chain_init_hook = lambda: None  # it looks for extensions, as compiling does anyway
         with suppress(RuntimeError):  # no folder is writable, so each process compiles afresh
             dispatcher._cache = _QuickCache(function)
         return dispatcher
@@ -46,11 +49,27 @@ def kernel(function: Any = None, /, *, reorder: bool = False, inline: bool = Fal
     return decorate(function) if function else decorate
 
 
+@cache
+def _link_runtime() -> None:
+    """The part of Numba's runtime that is written in C. Each finished kernel holds its own copy of the rest."""
+    for name, address in _nrt_python.c_helpers.items():
+        binding.add_symbol(name if name.startswith("_") else f"NRT_{name}", address)
+
+
+class _CacheEntry(CompileResultCacheImpl):  # type: ignore[misc]
+    def reduce(self, result: Any) -> tuple[Any, ...]:
+        """Without the Python globals of Numba's own helpers, which they never read, and which are slow to import."""
+        *parts, environments = super().reduce(result)
+        return *parts, tuple(each for each in environments if not each.globals["__name__"].startswith("numba."))
+
+
 class _QuickCache(FunctionCache):  # type: ignore[misc]
-    """Numba's cache, less its import of the whole compiler, which takes 0.1 s and which finished code does not need."""
+    """Numba's cache, less its setting up of the whole compiler, which finished code does not need."""
+
+    _impl_class = _CacheEntry
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        rtsys.initialize(context)
+        _link_runtime()
         with self._guard_against_spurious_io_errors():
             return self._load_overload(signature, context)
 
