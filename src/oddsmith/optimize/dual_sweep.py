@@ -47,15 +47,19 @@ def padded_width(n_outputs: int) -> int:
     return 1 if n_outputs == 1 else -(-n_outputs // _LANES) * _LANES
 
 
-@kernel(reorder=True)
 def squared_norms(terms: Terms) -> Array:
     norms = np.empty(len(terms.starts) - 1)
-    for row in range(len(norms)):
-        total = 0.0
-        for at in range(terms.starts[row], terms.starts[row + 1]):
-            total += terms.values[at] * terms.values[at]
-        norms[row] = total
+    _sum_squares(terms.starts, terms.values, norms)
     return norms
+
+
+@kernel(reorder=True, borrow=True)
+def _sum_squares(starts: Array, values: Array, out: Array) -> None:
+    for row in range(len(out)):
+        total = 0.0
+        for at in range(starts[row], starts[row + 1]):
+            total += values[at] * values[at]
+        out[row] = total
 
 
 @intrinsic  # type: ignore[untyped-decorator]

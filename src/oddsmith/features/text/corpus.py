@@ -117,13 +117,14 @@ class Corpus:
 
 def _contrasts(by_class: Iterable[Array], kept: Array) -> Array:
     """For each term, the range over the classes of its log probability under naive Bayes; 1 without classes."""
-    highest, lowest = np.full(len(kept), -np.inf, np.float32), np.full(len(kept), np.inf, np.float32)
+    highest, lowest = np.zeros(len(kept), np.float32), np.full(len(kept), np.inf, np.float32)
+    counted = kept.astype(np.float32)
     for in_class in by_class:
-        smoothed = np.add(in_class, 1, dtype=np.float32)
-        log_shares = np.log(smoothed / np.float32(max((smoothed * kept).sum(dtype=np.float64), 1)))
-        np.maximum(highest, log_shares, out=highest)
-        np.minimum(lowest, log_shares, out=lowest)
-    return highest - lowest if np.isfinite(highest[:1]).all() else np.ones(len(kept), np.float32)
+        shares = np.add(in_class, 1, dtype=np.float32)
+        shares /= np.float32(max((shares * counted).sum(), 1))
+        np.maximum(highest, shares, out=highest)
+        np.minimum(lowest, shares, out=lowest)
+    return np.log(highest / lowest) if highest[:1].all() else np.ones(len(kept), np.float32)
 
 
 def _distinct_terms(tokenizer: Tokenizer, vocabulary: Sequence[str]) -> list[tuple[str, ...]]:

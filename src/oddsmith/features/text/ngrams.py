@@ -36,15 +36,19 @@ def count_ngrams(streams: list[Stream], length: int, least: int) -> tuple[Array,
     The streams must hold the n-grams that are one shorter. An n-gram with a rarer part than `least` is never listed.
     """
     places = sum(stream.nodes.shape[1] for stream in streams)
+    prefix_bits, bits = (
+        max(int(nodes[n].max(initial=0)) for nodes, _ in streams).bit_length() for n in (length - 2, 0)
+    )
+    dtype = np.uint32 if prefix_bits + bits <= 32 else np.int64  # narrow keys sort in half the time
 
     def count_range(bounds: tuple[int, int]) -> tuple[Array, Array]:
-        keys, size = np.empty(places + 1, np.int64), 0
+        keys, size = np.empty(places + 1, dtype), 0
         for nodes, _ in streams:
-            size += _list_keys(nodes[length - 2], nodes[0, length - 1 :], *bounds, keys[size:])
+            size += _list_keys(nodes[length - 2], nodes[0, length - 1 :], bits, *bounds, keys[size:])
         keys[:size].sort()
-        counts = np.empty(size + 1, np.int64)
+        counts = np.empty(size + 1, dtype)
         kept = count_runs(keys[:size], least, counts)
-        return keys[:kept].copy(), counts[:kept].copy()
+        return join_keys(keys[:kept] >> bits, keys[:kept] & (1 << bits) - 1), counts[:kept].copy()
 
     keys, counts = zip(*parallel_map(count_range, _prefix_ranges(streams, length, places)), strict=True)
     return np.concatenate(keys), np.concatenate(counts)
@@ -96,11 +100,11 @@ def _home_slot(key: int, shift: int) -> int:
 
 
 @kernel
-def _list_keys(prefixes: Array, tokens: Array, low: int, high: int, keys: Array) -> int:
+def _list_keys(prefixes: Array, tokens: Array, bits: int, low: int, high: int, keys: Array) -> int:
     size = np.uint64(0)
     for place in range(min(len(prefixes) - 1, len(tokens))):
         prefix = np.int64(prefixes[place])
-        keys[size] = prefix << 32 | tokens[place]
+        keys[size] = prefix << bits | tokens[place]
         size += np.uint64((low <= prefix) & (prefix < high) & (prefixes[place + 1] != ABSENT))
     return int(np.int64(size))
 

@@ -168,7 +168,7 @@ def _token_end(text: Array, start: int, kind: int, width: int, kinds: Array) -> 
     in_word = kind <= _ACCENT
     at = start + width
     while True:
-        if in_word:
+        if in_word and width == 1:
             at += _ascii_run(text, at)
         kind, width = _character(text, at, kinds)
         if kind == _APOSTROPHE and in_word:
