@@ -76,17 +76,28 @@ def test_large_independent_nodes_run_at_the_same_time(threads):
 
 
 @pytest.mark.parametrize(
-    "shape", [(1, 1, 1), (7, 1, 3), (9, 513, 17), (100, 785, 99), (33, 70, 900), (1500, 40, 130), (64, 3000, 200)]
+    "shape",
+    [
+        (1, 1, 1),
+        (7, 1, 3),
+        (9, 513, 17),
+        (100, 785, 99),
+        (33, 70, 900),
+        (1500, 40, 130),
+        (64, 3000, 200),
+        (600, 300, 290),
+    ],
 )
 @pytest.mark.parametrize(("dtype", "error"), [(np.float32, 2e-3), (np.float64, 1e-10)])
-@pytest.mark.parametrize("zeros", [0, 0.9, 1])
+@pytest.mark.parametrize("zeros", [0, 0.6, 0.97, 1])
 def test_a_layer_matches_numpy_however_it_is_cut(shape, dtype, error, zeros):
     rows, inputs, units = shape
     random = np.random.default_rng(0)
     x, w, b, g = (
         random.standard_normal(s, dtype) for s in ((rows, inputs), (inputs, units), (1, units), (rows, units))
     )
-    x[random.random(x.shape) < zeros] = 0
+    for operand in (x, g):
+        operand[random.random(operand.shape) < zeros] = 0
     gradients = ad.grad(lambda *parts: ad.sum(affine(*parts) * g), (0, 1, 2))(x, w, b)
     for ours, expected in zip(
         (affine(x, w, b), *gradients), (x @ w + b, g @ w.T, x.T @ g, g.sum(0)[None]), strict=True

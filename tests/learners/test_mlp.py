@@ -91,6 +91,19 @@ def test_resuming_is_exact(solver, early_stopping):
     assert whole.loss_curve_ == singles.loss_curve_
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_step_kept_from_earlier_chunks_equals_one_traced_afresh(form):
+    kept, fresh = (MLPClassifier(9, dropout=0.1, batch_size=8, alpha=0.1) for _ in range(2))
+    for number, size in enumerate([16, 16, 15, 40, 3, 16, 16]):
+        rows = k[number : number + size]
+        chunk = form(X[rows] * (X[rows] > number / 10)), y[rows], [False, True], 1.0 + rows * number
+        fresh = pickle.loads(pickle.dumps(fresh))
+        for model in (kept, fresh):
+            model.set_params(learning_rate_init=0.01 if number < 6 else 0.1).partial_fit(*chunk)
+    assert flat(kept).tolist() == flat(fresh).tolist() and kept.loss_curve_ == fresh.loss_curve_
+    assert kept.best_loss_ == min(kept.loss_curve_) and len(kept.loss_curve_) == 7
+
+
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("names", [[False, True], ["no", "yes"]])
 def test_early_stopping_does_not_quit_before_learning(seed, names):

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from oddsmith.autodiff.graph import Function, define, missing
-from oddsmith.autodiff.program import Job, Program
+from oddsmith.autodiff.program import Job, Task
+from oddsmith.core.threads import parallel_map
 from oddsmith.core.types import Array
 
 FIRST_ORDER_ONLY = missing("Losses and network layers have no second derivative. Compose them from exp, log and @.")
@@ -17,7 +18,8 @@ def compiled(
 
     def forward(*arguments: Any) -> Array:
         out = room(*arguments)
-        Program([[job] for job in jobs(out, *arguments)])()
+        for job in jobs(out, *arguments):
+            parallel_map(Task.run_alone, job)
         return out
 
     return define(forward, *derivatives, name=name, into=jobs)

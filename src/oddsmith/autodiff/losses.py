@@ -6,11 +6,13 @@ import numpy as np
 
 from oddsmith.autodiff.compiled import FIRST_ORDER_ONLY, compiled
 from oddsmith.autodiff.graph import Value, cast, define, missing, reshape, value_of
-from oddsmith.autodiff.program import Task
+from oddsmith.autodiff.program import Job, Task, aligned, pieces
 from oddsmith.core.errors import DataError, OptionError
 from oddsmith.core.jit import kernel
 from oddsmith.core.losses import Loss, Softmax, Squared, evaluate
 from oddsmith.core.types import Array
+
+LOSS_SPEED = 300  # scores per microsecond, roughly
 
 
 def loss(kind: Loss, scores: Value, targets: Value, weights: Value = None) -> Value:
@@ -43,34 +45,55 @@ _checked = define(_check_targets, _CONSTANT, name="loss")
 _contiguous = define(lambda x: np.array(x, np.float64, order="C"), lambda g, out, x: cast(g, x.dtype), name="loss")
 
 
-@kernel
-def _sum_losses(task: Any, turn: int) -> None:
-    total, scores, targets, weights, kind, unused_slopes = task[0]
-    total[0] = evaluate(kind, scores, targets, weights, unused_slopes)
+def summed_loss(scores: Value, targets: Value, weights: Value, kind: Loss) -> Value:
+    """Checks nothing: the arrays are as `core.losses.evaluate` needs them."""
+    return _total(_evaluated(scores, targets, weights, kind), scores, targets, weights)
+
+
+def _row_pieces(scores: Array) -> list[slice]:
+    return pieces(len(scores), scores.size / LOSS_SPEED)
+
+
+def _evaluation_jobs(out: Array, scores: Array, targets: Array, weights: Array, kind: Loss) -> list[Job]:
+    """`out` takes the slopes, then each piece's summed loss."""
+    slopes, sums = out[: scores.size].reshape(scores.shape), out[scores.size :, None]
+    parts = zip(sums, _row_pieces(scores), strict=True)
+    return [[Task(_evaluate, (total, kind, scores[at], targets[at], weights[at], slopes[at])) for total, at in parts]]
 
 
 @kernel
-def _fill_slopes(task: Any, turn: int) -> None:
-    slopes, g, scores, targets, weights, kind = task[0]
-    evaluate(kind, scores, targets, weights, slopes)
-    flat, negligible = slopes.reshape(-1), np.sqrt(np.finfo(slopes.dtype).tiny)  # its products would be denormal
-    for i in range(len(flat)):
-        flat[i] = 0 if abs(flat[i]) < negligible else flat[i] * g[0]
+def _evaluate(task: Any, turn: int) -> None:
+    total, kind, scores, targets, weights, slopes = task[0]
+    total[0] = evaluate(kind, scores, targets, weights, slopes)
 
 
-_slopes = compiled(
-    "loss",
-    lambda g, scores, *_: np.empty_like(scores),
-    lambda out, g, *rest: [[Task(_fill_slopes, (out, np.reshape(g, 1), *rest))]],
-    FIRST_ORDER_ONLY,
-    FIRST_ORDER_ONLY,
-)
-# summed_loss(scores, targets, weights, kind) checks nothing: the arrays are as `core.losses.evaluate` needs them.
-summed_loss = compiled(
+@kernel
+def _add_up(task: Any, turn: int) -> None:
+    total, sums = task[0]
+    total[0] = sums.sum()
+
+
+@kernel
+def _scale(task: Any, turn: int) -> None:
+    out, g, slopes = task[0]
+    negligible = np.sqrt(np.finfo(out.dtype).tiny)  # its products would be denormal
+    for i in range(len(out)):
+        out[i] = 0 if abs(slopes[i]) < negligible else slopes[i] * g[0]
+
+
+def _scaling_jobs(out: Array, g: Array, evaluated: Array, _: Array) -> list[Job]:
+    slopes, factor = evaluated[: out.size].reshape(out.shape), np.reshape(g, 1)
+    return [[Task(_scale, (out[at].reshape(-1), factor, slopes[at].reshape(-1))) for at in _row_pieces(out)]]
+
+
+_evaluated = compiled("loss", lambda z, *_: aligned((z.size + len(_row_pieces(z)),), z.dtype), _evaluation_jobs)
+_slopes = compiled("loss", lambda g, _, z: aligned(z.shape, z.dtype), _scaling_jobs, *[FIRST_ORDER_ONLY] * 2)
+_total = compiled(
     "loss",
     lambda *_: np.empty(()),
-    lambda out, scores, *rest: [[Task(_sum_losses, (out.reshape(1), scores, *rest, np.empty_like(scores)))]],
-    lambda g, out, *arguments: _slopes(g, *arguments),
+    lambda out, evaluated, scores, *_: [[Task(_add_up, (out.reshape(1), evaluated[scores.size :]))]],
+    None,
+    lambda g, out, evaluated, scores, *_: _slopes(g, evaluated, scores),
     _CONSTANT,
     _CONSTANT,
 )

@@ -6,13 +6,14 @@ import numpy as np
 
 from oddsmith.autodiff.compiled import FIRST_ORDER_ONLY, compiled
 from oddsmith.autodiff.graph import Value
-from oddsmith.autodiff.program import SPEED, Job, Task, pieces
+from oddsmith.autodiff.program import ROW_BIAS, SPEED, Job, Task, aligned, blocks, pieces
 from oddsmith.autodiff.tiles import product_task
 from oddsmith.core.jit import kernel
 from oddsmith.core.types import CSR, Array
 
 DENSE_SPEED, SPARSE_SPEED = 100_000, 10_000  # multiplications per microsecond, roughly
 THINNEST = 256  # a thinner piece would spend too long on reading the operand that all pieces share
+FEW_ROWS = 4  # NumPy has multiplied these before the kernels would be set up
 ALL = slice(None)
 
 
@@ -31,59 +32,71 @@ class SparseRows(NamedTuple):
 
 def affine(x: Value, weights: Value, bias: Value) -> Value:
     """`x @ weights + bias`."""
-    return _sparse_product(weights, bias, *x) if isinstance(x, SparseRows) else _affine(x, weights, bias)
+    if isinstance(x, SparseRows):
+        return _sparse_product(weights, bias, *x)
+    if type(x) is np.ndarray and len(x) <= FEW_ROWS:
+        return x @ weights + bias
+    # The sums and both gradients are cut along the same side, the longest, so each core keeps to its own numbers.
+    lengths = {"row": ROW_BIAS * len(x), "input": len(weights), "unit": weights.shape[1]}
+    return _affine(x, weights, bias, max(lengths, key=lengths.__getitem__))
 
 
-def _bias_slope(g: Value, *_: Value) -> Value:
-    return _product(np.ones((1, len(g)), g.dtype), g)
-
-
-def _product_jobs(out: Array, a: Array, b: Array) -> list[Job]:
-    """Cut along the result's longer side, as each piece reads the whole of the other."""
-    cuts = pieces(max(out.shape), out.size * len(b) / DENSE_SPEED, least=THINNEST)
-    if len(out) >= out.shape[1]:
-        return [[product_task(out, a, b, rows, ALL, ALL) for rows in cuts]]
-    return [[product_task(out, a, b, ALL, ALL, columns) for columns in cuts]]
-
-
-def _affine_jobs(out: Array, x: Array, weights: Array, bias: Array) -> list[Job]:
-    """Where inputs are the longest side, cut along them and add up the pieces' sums.
-
-    The weights' gradient and update are cut the same way, so each weight stays in one core's cache for good.
-    """
-    duration = out.size * len(weights) / DENSE_SPEED
-    cuts = pieces(len(weights), duration, least=2 * THINNEST) if len(weights) >= max(out.shape) else []
-    parts = np.empty((max(len(cuts), 1), *out.shape), out.dtype)
-    products = [product_task(parts[piece], x, weights, ALL, inputs, ALL) for piece, inputs in enumerate(cuts)]
-    totals = [Task(_total, (out[rows], rows.start, parts, bias[0])) for rows in pieces(len(out), parts.size / SPEED, 1)]
-    return [products, totals] if cuts else [*_product_jobs(parts[0], x, weights), totals]
+def _product_jobs(out: Array, a: Array, b: Array, bias: Array | None, axis: int) -> list[Job]:
+    """Cut a's rows, the inner dimension or b's columns: axis 0, 1 or 2. The inner pieces' sums are then added up."""
+    duration = out.size * len(b) / DENSE_SPEED + (out.size + a.size) / SPEED
+    cuts = pieces((*a.shape, b.shape[1])[axis], duration, least=THINNEST * (1 + (axis == 1)))
+    n_parts = len(cuts) if axis == 1 else 1
+    others = aligned((n_parts - 1, *out.shape), out.dtype)  # the first piece sums into `out` itself
+    targets = [out, *others] if axis == 1 else [out] * len(cuts)
+    products = [
+        product_task(target, a, b, *(cut if each == axis else ALL for each in range(3)))
+        for target, cut in zip(targets, cuts, strict=True)
+    ]
+    if bias is None and n_parts == 1:
+        return [products]
+    start = np.zeros_like(out[0]) if bias is None else bias[0]  # without one, `out` is the weights' gradient
+    return [products, [Task(_total, (block, out, others, start)) for block in blocks(out, by_rows=bias is None)]]
 
 
 @kernel(borrow=True)
 def _total(task: Any, turn: int) -> None:
-    out, first, parts, bias = task[0]
-    for row in range(len(out)):
-        sums, part = out[row], parts[0, first + row]
-        for unit in range(len(sums)):
-            sums[unit] = bias[unit] + part[unit]
-        for piece in range(1, len(parts)):
-            part = parts[piece, first + row]
-            for unit in range(len(sums)):
-                sums[unit] += part[unit]
+    (top, bottom, left, right), out, others, bias = task[0]
+    for row in range(top, bottom):
+        for unit in range(np.uint64(left), np.uint64(right)):
+            out[row, unit] += bias[unit]
+        for piece in range(len(others)):
+            for unit in range(np.uint64(left), np.uint64(right)):
+                out[row, unit] += others[piece, row, unit]
 
 
-def _product_room(a: Array, b: Array, *_: Array) -> Array:
-    return np.empty((len(a), b.shape[1]), b.dtype)
+@kernel(borrow=True)
+def _sum_rows(task: Any, turn: int) -> None:
+    left, right, out, g = task[0]
+    for unit in range(np.uint64(left), np.uint64(right)):
+        out[unit] = g[0, unit]
+    for row in range(1, len(g)):
+        for unit in range(np.uint64(left), np.uint64(right)):
+            out[unit] += g[row, unit]
 
 
-_product = compiled("product", _product_room, _product_jobs, FIRST_ORDER_ONLY, FIRST_ORDER_ONLY)
+def _product_room(a: Array, b: Array, *_: Any) -> Array:
+    return aligned((len(a), b.shape[1]), b.dtype)
+
+
+_column_sums = compiled(
+    "affine",
+    lambda g: aligned((1, g.shape[1]), g.dtype),
+    lambda out, g: [[Task(_sum_rows, (cut.start, cut.stop, out[0], g)) for cut in pieces(out.size, g.size / SPEED)]],
+    FIRST_ORDER_ONLY,
+)
+_product = compiled("affine", _product_room, _product_jobs, FIRST_ORDER_ONLY, FIRST_ORDER_ONLY)
 _affine = compiled(
     "affine",
     _product_room,
-    _affine_jobs,
-    lambda g, out, x, weights, bias: _product(g, weights.T),
-    lambda g, out, x, weights, bias: _product(x.T, g),
-    _bias_slope,
+    lambda out, x, weights, bias, side: _product_jobs(out, x, weights, bias, ("row", "input", "unit").index(side)),
+    lambda g, out, x, weights, bias, side: _product(g, weights.T, None, ("row", "unit", "input").index(side)),
+    lambda g, out, x, weights, bias, side: _product(x.T, g, None, ("input", "row", "unit").index(side)),
+    lambda g, *_: _column_sums(g),
 )
 
 
@@ -127,12 +140,12 @@ def _scatter_rows(task: Any, turn: int) -> None:
 
 
 _transposed_product = compiled(
-    "sparse affine", lambda g, height, *_: np.empty((height, g.shape[1]), g.dtype), _transposed_jobs, FIRST_ORDER_ONLY
+    "sparse affine", lambda g, height, *_: aligned((height, g.shape[1]), g.dtype), _transposed_jobs, FIRST_ORDER_ONLY
 )
 _sparse_product = compiled(
     "sparse affine",
-    lambda weights, bias, starts, *_: np.empty((len(starts) - 1, weights.shape[1]), weights.dtype),
+    lambda weights, bias, starts, *_: aligned((len(starts) - 1, weights.shape[1]), weights.dtype),
     _sparse_jobs,
     lambda g, out, weights, bias, *rows: _transposed_product(g, len(weights), *rows),
-    _bias_slope,
+    lambda g, *_: _column_sums(g),
 )

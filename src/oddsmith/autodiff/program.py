@@ -6,11 +6,13 @@ watching a counter. Any thread can do any task: one that is late delays nobody, 
 """
 
 import ctypes
+import math
 import struct
 import sys
+from array import array
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -25,23 +27,41 @@ from oddsmith.core.types import Array
 LINE = 16  # words between counters, which keeps each on a cache line of its own
 SPINS = 2000  # looks at a counter before a waiting thread offers its core to others
 SPEED = 3000  # elements per microsecond in a simple pass, roughly
-WORTH_SHARING = 4.0  # microseconds of work from which two threads beat one
+WORTH_SHARING = 5.0  # microseconds of work from which two threads beat one
 GRAIN = 100.0  # microseconds of work that a task should hold, once there are two
+ROW_BIAS = (
+    2  # a batch's rows count this much longer when a side is chosen to cut: they give each core one run of memory
+)
 
 _system = ctypes.CDLL("kernel32" if sys.platform == "win32" else None)
 _YIELD: Any = ctypes.cast(
     _system["SwitchToThread" if sys.platform == "win32" else "sched_yield"], ctypes.c_void_p
 ).value
+_Kernel = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3, ctypes.c_int64)  # result, exception, task and turn
+_FAILED = "A compiled kernel failed."
 
 
-class Task(NamedTuple):
-    """A call of `kernel(task, turn)`, in which `task[0]` is `arguments` and `turn` counts the program's repetitions."""
+class Task:
+    """A call of `kernel(task, turn)`, in which `task[0]` is `arguments` and `turn` counts the program's repetitions.
 
-    kernel: Callable[[Any, int], None]
-    arguments: tuple[Any, ...]  # C-ordered arrays, ints, floats and tuples of these
+    The arguments are C-ordered arrays, ints, floats and tuples of these.
+    """
+
+    def __init__(self, kernel: Callable[[Any, int], None], arguments: tuple[Any, ...]) -> None:
+        self.kernel, self.arguments = kernel, arguments
+        words = array("q")
+        self._words, entry = words, _entry(kernel, _lay_out(arguments, words))
+        self.addresses = entry, words.buffer_info()[0]
+
+    def run_alone(self) -> None:
+        entry, arguments = self.addresses
+        scratch = ctypes.byref(ctypes.c_int64())
+        if _Kernel(entry)(scratch, scratch, arguments, 0) > 0:
+            raise RuntimeError(_FAILED)
 
 
 Job = list[Task]  # the pieces of one operation
+Block = tuple[int, int, int, int]  # top, bottom, left and right
 
 
 def pieces(length: int, microseconds: float, multiple: int = 16, least: int = 1) -> list[slice]:
@@ -49,11 +69,28 @@ def pieces(length: int, microseconds: float, multiple: int = 16, least: int = 1)
 
     More than two are made only if each is at least `least` long.
     """
-    count = 1 if microseconds < WORTH_SHARING else 2
+    if microseconds < WORTH_SHARING:
+        return [slice(0, length)]
+    count = 2
     while microseconds >= 2 * count * GRAIN and length >= 2 * count * least:
         count *= 2
     ranges = even_ranges(-(-length // multiple), count)
     return [slice(start * multiple, min(stop * multiple, length)) for start, stop in ranges]
+
+
+def blocks(matrix: Array, by_rows: bool = False) -> list[Block]:
+    """Cut a simple pass over a matrix, as the products that write and read it are cut."""
+    height, width = matrix.shape
+    if by_rows or ROW_BIAS * height >= width:
+        return [(cut.start, cut.stop, 0, width) for cut in pieces(height, matrix.size / SPEED)]
+    return [(0, height, cut.start, cut.stop) for cut in pieces(width, matrix.size / SPEED)]
+
+
+def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
+    """An empty array that starts on a cache line, so that threads which write parts of its rows share none."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + 64, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)
 
 
 class Program:
@@ -62,11 +99,9 @@ class Program:
     def __init__(self, stages: Sequence[Sequence[Job]]) -> None:
         jobs = [job for stage in stages for job in stage]
         self._tasks = [task for job in jobs for task in job]
-        self._packed = [np.frombuffer(_pack(task.arguments), np.int64) for task in self._tasks]
         self._width = max(map(len, jobs))
         self._ends = np.cumsum([sum(map(len, stage)) for stage in stages], dtype=np.int64)
-        entries = [_entry(task.kernel, _kind(task.arguments)) for task in self._tasks]
-        self._calls = np.array([(e, p.ctypes.data) for e, p in zip(entries, self._packed, strict=True)], np.int64)
+        self._calls = np.array([task.addresses for task in self._tasks], np.int64)
         self._places = np.array([(piece + 0.5) / len(job) for job in jobs for piece in range(len(job))])
 
     def __call__(self, start: int = 0, stop: int = 1) -> None:
@@ -76,17 +111,22 @@ class Program:
         counters = np.zeros((len(self._tasks) + 2, LINE), np.int64)
         parallel_map(partial(_work, self._calls, self._ends, owners, counters, start, stop, _YIELD), range(threads))
         if counters[-2, 0]:
-            raise RuntimeError("A compiled kernel failed.")
+            raise RuntimeError(_FAILED)
 
 
-def _kind(value: Any) -> Any:
-    """What the compiled code depends on: like `numba.typeof`, but quick."""
-    if isinstance(value, np.ndarray):
-        assert value.flags.c_contiguous
-        return value.dtype, value.ndim
+def _lay_out(value: Any, words: "array[int]") -> Any:
+    """Append `value` as Numba holds it in memory, and return its kind: like `numba.typeof`, but quick."""
     if isinstance(value, tuple):
-        return type(value), tuple(map(_kind, value))
-    return float if isinstance(value, float) else int
+        return type(value), tuple([_lay_out(part, words) for part in value])
+    if isinstance(value, np.ndarray):  # it has no owner there: the task keeps it alive
+        assert value.flags.c_contiguous
+        words.extend((0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides))
+        return value.dtype, value.ndim
+    if isinstance(value, float):
+        words.frombytes(struct.pack("d", value))
+        return float
+    words.append(value)
+    return int
 
 
 def _numba_type(kind: Any) -> Any:
@@ -103,16 +143,6 @@ def _entry(function: Any, kind: Any) -> int:
     """The address of the kernel's machine code for arguments of this kind."""
     compiled = function.get_compile_result(types.void(types.CPointer(_numba_type(kind)), types.int64))
     return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
-
-
-def _pack(value: Any) -> bytes:
-    """`value` as Numba lays it out in memory. An array has no owner there: the program keeps it alive."""
-    if isinstance(value, np.ndarray):
-        words = 0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides
-        return struct.pack(f"{len(words)}q", *words)
-    if isinstance(value, tuple):
-        return b"".join(map(_pack, value))
-    return struct.pack("d" if isinstance(value, float) else "q", value)
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -1,9 +1,11 @@
-"""A tile of a matrix product, with every sum held in a register.
+"""The innermost loops of a matrix product, on whole vector registers.
 
-Numba's vectoriser cannot keep a tile of sums in registers, so this one loop is written in LLVM's portable vector
-instructions.
+Numba's vectoriser cannot keep a tile of sums in registers, or transpose one, so these few loops are written in LLVM's
+portable vector instructions. All arrays are flat, and of one floating-point type.
 """
 
+from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 from llvmlite import ir
@@ -13,72 +15,179 @@ from numba.extending import intrinsic
 
 _WIDE = "+avx512f" in (config.CPU_FEATURES or codegen.get_host_cpu_features())
 VECTOR, HEIGHT = (64, 8) if _WIDE else (32, 6)  # bytes in a register, and rows in a tile that is two of them wide
+ROW_VECTORS = 8  # registers in a tile of one row: enough sums that none waits for its last addition
+BITS = 64  # columns whose non-zeros are marked in one word
+ROOM = 3 * 2**15  # bytes of stack, for the copies that a product makes
+
+_whole = ir.IntType(64)
 
 
-def _tile(vectors: int) -> Any:
-    """An intrinsic `(out, a, panel, numbers, steps)` for up to `HEIGHT` rows by `vectors` registers of a product.
+class _Code:
+    """Emits instructions for an intrinsic whose first argument is an array."""
 
-    The arrays are flat, and a row of `panel` is two registers wide. `numbers` are: where the tile begins in `out`, and
-    the step to its next row; the same for `a`, and the step to its next column; the tile's height, depth and width; and
-    how many columns of `out` are added to rather than set. The sum runs over the panel's first `depth` rows, or over
-    the first `depth` that the array `steps` lists.
+    def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        self.builder, dtype = builder, signature.args[0].dtype
+        self.lanes = 8 * VECTOR // dtype.bitwidth
+        self.vector = ir.VectorType(context.get_value_type(dtype), self.lanes)
+        self.suffix, self.alignment = f"v{self.lanes}f{dtype.bitwidth}", ir.IntType(32)(dtype.bitwidth // 8)
+        self.arguments = [
+            context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
+            for kind, value in zip(signature.args, arguments, strict=True)
+        ]
+
+    def call(self, name: str, result: Any, *given: Any) -> Any:
+        prototype = ir.FunctionType(result, [each.type for each in given])
+        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, prototype, name), given)
+
+    def at(self, base: Any, index: Any, step: Any) -> Any:
+        return self.builder.gep(base, [self.builder.mul(index, step)])
+
+    def register(self, row: Any, v: int = 0) -> Any:
+        return self.builder.bitcast(self.builder.gep(row, [_whole(v * self.lanes)]), self.vector.as_pointer())
+
+    def shuffle(self, one: Any, other: Any, places: list[int]) -> Any:
+        return self.builder.shuffle_vector(one, other, ir.VectorType(ir.IntType(32), self.lanes)(places))
+
+    def spread(self, value: Any) -> Any:
+        first = self.builder.insert_element(ir.VectorType(value.type, self.lanes)(None), value, _whole(0))
+        return self.shuffle(first, first, [0] * self.lanes)
+
+    def _mask(self, count: Any, v: int) -> Any:
+        places = ir.VectorType(ir.IntType(32), self.lanes)(list(range(v * self.lanes, (v + 1) * self.lanes)))
+        return self.builder.icmp_signed("<", places, self.spread(self.builder.trunc(count, ir.IntType(32))))
+
+    def _whole_or_part(self, count: Any, vectors: int) -> Any:
+        """Two branches, since some processors have no masks, and must imitate them lane by lane."""
+        return self.builder.if_else(self.builder.icmp_signed(">=", count, _whole(vectors * self.lanes)))
+
+    def load(self, rows: list[Any], count: Any, vectors: int) -> dict[tuple[int, int], Any]:
+        """A variable for each register of rows that have `count` elements, padded with zeros."""
+        places = product(range(len(rows)), range(vectors))
+        cells = {place: cgutils.alloca_once(self.builder, self.vector) for place in places}
+        with self._whole_or_part(count, vectors) as (whole, part):
+            with whole:
+                for (r, v), cell in cells.items():
+                    self.builder.store(self.builder.load(self.register(rows[r], v), align=1), cell)
+            with part:
+                for (r, v), cell in cells.items():
+                    given = self.register(rows[r], v), self.alignment, self._mask(count, v), self.vector(None)
+                    self.builder.store(self.call(f"llvm.masked.load.{self.suffix}.p0", self.vector, *given), cell)
+        return cells
+
+    def load_one(self, row: Any, count: Any) -> Any:
+        return self.builder.load(self.load([row], count, 1)[0, 0])
+
+    def store(self, cells: dict[tuple[int, int], Any], rows: list[Any], count: Any, vectors: int) -> None:
+        """The reverse of `load`."""
+        with self._whole_or_part(count, vectors) as (whole, part):
+            with whole:
+                for (r, v), cell in cells.items():
+                    self.builder.store(self.builder.load(cell), self.register(rows[r], v), align=1)
+            with part:
+                for (r, v), cell in cells.items():
+                    given = self.builder.load(cell), self.register(rows[r], v), self.alignment, self._mask(count, v)
+                    self.call(f"llvm.masked.store.{self.suffix}.p0", ir.VoidType(), *given)
+
+
+def _emitting(emit: Callable[..., Any]) -> Any:
+    def generate(*given: Any) -> Any:
+        code = _Code(*given)
+        return emit(code, code.builder, *code.arguments)
+
+    return generate
+
+
+def _tile(n_rows: int, vectors: int) -> Any:
+    """An intrinsic `(out, a, panel, numbers, steps)` for up to `n_rows` rows by `vectors` registers of a product.
+
+    The panel is aligned, and its rows are as wide as the tile, or two registers if that is more. `numbers` are: where
+    the tile begins in `out`, and the step to its next row; the same for `a`, and the step to its next column; the
+    tile's height, depth and width; and how many columns of `out` are added to rather than set. The sum runs over the
+    panel's first `depth` rows if `steps` is None, or else over those whose bit is set in that word.
     """
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        out, a, panel = (context.make_array(signature.args[i])(context, builder, arguments[i]).data for i in range(3))
-        out_at, out_down, a_at, a_down, a_across, height, depth, width, kept = cgutils.unpack_tuple(
-            builder, arguments[3]
-        )
-        whole, bits = depth.type, signature.args[0].dtype.bitwidth
-        lanes = 8 * VECTOR // bits
-        vector = ir.VectorType(context.get_value_type(signature.args[0].dtype), lanes)
-
-        def llvm(name: str, result: Any, *given: Any) -> Any:
-            prototype = ir.FunctionType(result, [each.type for each in given])
-            return builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), given)
-
-        def spread(value: Any) -> Any:
-            first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, whole(0))
-            return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)(None))
-
-        def at(base: Any, start: Any, index: Any, step: Any) -> Any:
-            return builder.gep(base, [builder.add(start, builder.mul(index, step))])
-
-        def register(row: Any, v: int) -> Any:
-            return builder.bitcast(builder.gep(row, [whole(v * lanes)]), vector.as_pointer())
-
-        def within(limit: Any, v: int) -> Any:
-            places = ir.VectorType(whole, lanes)(list(range(v * lanes, (v + 1) * lanes)))
-            return builder.icmp_signed("<", places, spread(limit))
-
+    def emit(code: _Code, builder: Any, out: Any, a: Any, panel: Any, numbers: Any, steps: Any) -> None:
+        out_at, out_down, a_at, a_down, a_across, height, depth, width, kept = cgutils.unpack_tuple(builder, numbers)
         # Rows past the last repeat it, and store the same sums again.
-        rows = [llvm("llvm.smin.i64", whole, whole(r), builder.sub(height, whole(1))) for r in range(HEIGHT)]
-        targets = {
-            (r, v): register(at(out, out_at, rows[r], out_down), v) for r in range(HEIGHT) for v in range(vectors)
-        }
-        suffix, alignment, sums = f"v{lanes}f{bits}", ir.IntType(32)(bits // 8), {}
-        for (r, v), target in targets.items():
-            start = llvm(f"llvm.masked.load.{suffix}.p0", vector, target, alignment, within(kept, v), vector(None))
-            sums[r, v] = cgutils.alloca_once_value(builder, start)
-        sources = [at(a, a_at, row, a_down) for row in rows]
-        with cgutils.for_range(builder, depth) as loop:
-            k = loop.index
-            if signature.args[4] != types.none:
-                steps = context.make_array(signature.args[4])(context, builder, arguments[4]).data
-                k = builder.zext(builder.load(builder.gep(steps, [k])), whole)
-            line = at(panel, whole(0), k, whole(2 * lanes))
-            right = [builder.load(register(line, v)) for v in range(vectors)]
-            left = [spread(builder.load(at(source, whole(0), k, a_across))) for source in sources]
+        rows = [code.call("llvm.smin.i64", _whole, _whole(r), builder.sub(height, _whole(1))) for r in range(n_rows)]
+        targets = [code.at(builder.gep(out, [out_at]), row, out_down) for row in rows]
+        sources = [code.at(builder.gep(a, [a_at]), row, a_down) for row in rows]
+        sums = code.load(targets, kept, vectors)
+        marks = cgutils.alloca_once_value(builder, steps) if steps.type == _whole else None
+        with cgutils.for_range(builder, builder.ctpop(steps) if marks else depth) as (k, _):
+            if marks:
+                remaining = builder.load(marks)
+                k = builder.cttz(remaining, cgutils.true_bit)
+                builder.store(builder.and_(remaining, builder.sub(remaining, _whole(1))), marks)
+            line = code.at(panel, k, _whole(max(vectors, 2) * code.lanes))
+            right = [builder.load(code.register(line, v)) for v in range(vectors)]
+            left = [code.spread(builder.load(code.at(source, k, a_across))) for source in sources]
             for (r, v), total in sums.items():
-                builder.store(llvm(f"llvm.fmuladd.{suffix}", vector, left[r], right[v], builder.load(total)), total)
-        for (r, v), target in targets.items():
-            total = builder.load(sums[r, v])
-            llvm(f"llvm.masked.store.{suffix}.p0", ir.VoidType(), total, target, alignment, within(width, v))
+                added = code.call(f"llvm.fmuladd.{code.suffix}", code.vector, left[r], right[v], builder.load(total))
+                builder.store(added, total)
+        code.store(sums, targets, width, vectors)
 
     def typed(_: Any, out: Any, a: Any, panel: Any, numbers: Any, steps: Any) -> Any:
-        return types.void(out, a, panel, numbers, steps), emit
+        return types.void(out, a, panel, numbers, steps), _emitting(emit)
 
     return intrinsic(typed)
 
 
-narrow_tile, full_tile = _tile(1), _tile(2)
+narrow_tile, full_tile, row_tile = _tile(HEIGHT, 1), _tile(HEIGHT, 2), _tile(1, ROW_VECTORS)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def copy_register(_: Any, out: Any, source: Any, count: Any) -> Any:
+    """Fill the first register of `out`, which is aligned, from the first `count` elements of `source`, and zeros."""
+
+    def emit(code: _Code, builder: Any, out: Any, source: Any, count: Any) -> None:
+        builder.store(code.load_one(source, count), code.register(out))
+
+    return types.void(out, source, types.int64), _emitting(emit)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def transpose_square(_: Any, out: Any, out_down: Any, source: Any, across: Any, height: Any, width: Any) -> Any:
+    """Fill a square of registers in `out`, which is aligned, from `width` columns of `height` elements, and zeros."""
+
+    def emit(code: _Code, builder: Any, out: Any, out_down: Any, source: Any, across: Any, *sizes: Any) -> None:
+        (height, width), n = sizes, code.lanes
+        counts = [builder.select(builder.icmp_signed("<", _whole(j), width), height, _whole(0)) for j in range(n)]
+        lines = [code.load_one(code.at(source, _whole(j), across), counts[j]) for j in range(n)]
+        zips = [[half + lane // 2 + lane % 2 * n for lane in range(n)] for half in (0, n // 2)]
+        for _ in range(n.bit_length() - 1):  # this many perfect shuffles make a transpose
+            lines = [code.shuffle(lines[j], lines[j + n // 2], places) for j in range(n // 2) for places in zips]
+        for i, line in enumerate(lines):
+            builder.store(line, code.register(code.at(out, _whole(i), out_down)))
+
+    return types.void(out, types.int64, source, *[types.int64] * 3), _emitting(emit)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def nonzero_bits(_: Any, values: Any) -> Any:
+    """A word with a bit set for each of the first `BITS` values that is not zero."""
+
+    def emit(code: _Code, builder: Any, values: Any) -> Any:
+        run = ir.VectorType(code.vector.element, BITS)
+        loaded = builder.load(builder.bitcast(values, run.as_pointer()), align=VECTOR)
+        return builder.bitcast(builder.fcmp_unordered("!=", loaded, run(None)), _whole)
+
+    return types.uint64(values), _emitting(emit)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def stack_room(_: Any, like: Any) -> Any:
+    """An aligned array of `ROOM` bytes on the caller's stack, which is its thread's own and likely in cache."""
+
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        room, size = context.make_array(like)(context, builder), like.dtype.bitwidth // 8
+        data = cgutils.alloca_once(builder, ir.VectorType(ir.IntType(8), VECTOR), size=ROOM // VECTOR)
+        room.data, room.itemsize, room.nitems = (
+            builder.bitcast(data, room.data.type),
+            _whole(size),
+            _whole(ROOM // size),
+        )
+        room.shape, room.strides = (cgutils.pack_array(builder, [each]) for each in (room.nitems, room.itemsize))
+        return room._getvalue()
+
+    return like(like), generate

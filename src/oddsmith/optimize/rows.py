@@ -7,8 +7,10 @@ from numba.extending import overload
 
 from oddsmith.core.jit import kernel
 from oddsmith.core.prefetch import prefetch
+from oddsmith.core.threads import parallel_map
 from oddsmith.core.types import CSR, Array
 
+_BLOCK = 2**16  # entries
 _AHEAD = 8  # rows
 _LINES = 16  # to fetch of a row; the processor's own prefetcher follows on from there
 
@@ -30,9 +32,18 @@ Index = int | np.uint64
 
 def rows_of(X: Array | CSR) -> Rows:
     if isinstance(X, np.ndarray):
-        return DenseRows(read_only(X).reshape(-1), X.shape[1])
+        return DenseRows(read_only(in_row_order(X)).reshape(-1), X.shape[1])
     columns = read_only(X.indices).view(f"u{X.indices.itemsize}")
     return SparseRows(read_only(X.data), columns, read_only(X.indptr.astype(np.uint64)))
+
+
+def in_row_order(X: Array) -> Array:
+    """X itself, or a C-ordered copy, made in blocks that stay in cache."""
+    if X.flags.c_contiguous:
+        return X
+    copy, height = np.empty(X.shape, X.dtype), max(_BLOCK // X.shape[1], 64)
+    parallel_map(lambda top: np.copyto(copy[top : top + height], X[top : top + height]), range(0, len(X), height))
+    return copy
 
 
 def read_only(array: Array) -> Array:

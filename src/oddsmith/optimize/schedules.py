@@ -11,7 +11,7 @@ from oddsmith.core.jit import kernel
 from oddsmith.core.types import Array
 
 SCHEDULES = ("constant", "step", "inverse_time", "cosine")
-CONSTANT, STEP, INVERSE_TIME, COSINE = range(len(SCHEDULES))
+STEP, INVERSE_TIME, COSINE = map(SCHEDULES.index, ("step", "inverse_time", "cosine"))
 COSINE_FLOOR = 0.01  # above zero, so that a stream which outlasts the horizon is still learnt
 
 
@@ -44,6 +44,13 @@ def epoch_order(n_rows: int, seed: int, epoch: int, sampling: str = "shuffle", s
     if sampling == "sequential":
         return np.arange(n_rows)
     return _draw_rows(n_rows, np.uint64(seed % 2**64), epoch, shard, sampling == "replace")
+
+
+def shard_order(n_shards: int, seed: int, epoch: int, sampling: str) -> list[int]:
+    """The order in which one epoch visits the shards: each once, however their rows are drawn."""
+    if n_shards == 1 or sampling == "sequential":
+        return list(range(n_shards))
+    return list(map(int, epoch_order(n_shards, seed, epoch, shard=n_shards)))
 
 
 @kernel(inline=True)

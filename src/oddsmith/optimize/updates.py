@@ -8,7 +8,7 @@ from oddsmith.core.jit import kernel
 from oddsmith.core.types import Array
 
 RULES = ("plain", "momentum", "nesterov", "adam")
-PLAIN, MOMENTUM, NESTEROV, ADAM = range(len(RULES))
+PLAIN, NESTEROV, ADAM = map(RULES.index, ("plain", "nesterov", "adam"))
 
 
 class Rule(NamedTuple):

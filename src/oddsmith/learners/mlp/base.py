@@ -9,7 +9,7 @@ import numpy as np
 
 from oddsmith.autodiff.units import ACTIVATIONS, THRESHOLD
 from oddsmith.core.errors import ConvergenceWarning, DataError, DivergenceError, OptionError, not_fitted
-from oddsmith.core.estimator import Estimator
+from oddsmith.core.estimator import Estimator, unchanged_on_error
 from oddsmith.core.inputs import require_finite
 from oddsmith.core.losses import Squared, loss_for
 from oddsmith.core.types import Array
@@ -18,7 +18,7 @@ from oddsmith.learners.mlp.descent import Descent, Settings
 from oddsmith.learners.mlp.network import Network
 from oddsmith.learners.mlp.origin import Origin
 from oddsmith.learners.mlp.stopping import Limits, Run
-from oddsmith.learners.resuming import forget
+from oddsmith.optimize.curves import Diagnosis
 from oddsmith.optimize.schedules import SCHEDULES, Schedule, draw_seed
 from oddsmith.optimize.updates import Rule
 from oddsmith.tuning.splits import make_folds
@@ -30,7 +30,7 @@ AUTO_EPOCHS, AUTO_STEPS = 10, 50  # of patience, whichever is longer: momentum a
 class MLP(Estimator):
     coefs_: list[Array]
     intercepts_: list[Array]
-    _run: Run
+    _run_: Run
     _origin: Origin
     _steps_per_epoch: int  # of the first call, which fixes the schedule
 
@@ -84,6 +84,7 @@ class MLP(Estimator):
         model.n_features_in_ = len(network.weights[0])
         return model
 
+    @unchanged_on_error
     def fit(
         self,
         X: Any,
@@ -101,6 +102,12 @@ class MLP(Estimator):
         rows = (self._rows if hasattr(self, "coefs_") else self._first_rows)(X, y, sample_weight)
         validation = None if X_val is None else self._rows(self._fitted_matrix(X_val), y_val, sample_weight_val)
         return self._train(rows, validation, once=False)
+
+    @property
+    def diagnosis_(self) -> Diagnosis:
+        if not hasattr(self, "_run_"):
+            raise not_fitted(self)
+        return self._run_.diagnosis()
 
     def activations(self, X: Any) -> list[Array]:
         """Each hidden layer's values, as (rows, units): the basis functions that the network has learnt."""
@@ -130,11 +137,10 @@ class MLP(Estimator):
         self.n_layers_, self.n_outputs_ = len(self.coefs_) + 1, len(self.intercepts_[-1])
 
     def _begin(self, X: Any, *, resume: bool) -> Any:
-        """Check the settings and X. A new fit forgets the last, and finds NaN by its loss, not by an extra pass."""
+        """Check the settings and X. A new fit finds NaN by its loss, not by an extra pass."""
         self._check_settings()
         if resume and hasattr(self, "coefs_"):
             return self._fitted_matrix(X)
-        forget(self)
         return self._training_matrix(X, check_finite=False)
 
     def _hidden(self) -> tuple[int, ...]:
@@ -169,7 +175,7 @@ class MLP(Estimator):
 
     def _settings(self, n_rows: int, seed: int) -> Settings:
         size = AUTO_BATCH if self.batch_size == "auto" else int(self.batch_size or n_rows)
-        if not hasattr(self, "_run"):
+        if not hasattr(self, "_run_"):
             self._steps_per_epoch = count_batches(n_rows, size)
         schedule = Schedule.of(self.learning_rate, self.learning_rate_init, self.horizon * self._steps_per_epoch)
         if self.solver == "adam":
@@ -191,7 +197,7 @@ class MLP(Estimator):
             if (hidden := tuple(bias.size for bias in public.biases[:-1])) != self._hidden():
                 raise OptionError(f"Training cannot go on with other hidden layers than {hidden}. Fit a new network.")
             if self._can_continue(public, settings):
-                self._run.descent.settings = settings
+                self._run_.descent.settings = settings
                 return
         origin = Origin.of(rows, self._n_classes)
         if self._hidden():  # a linear model's penalty is on the raw columns, as in the linear estimators
@@ -202,12 +208,16 @@ class MLP(Estimator):
             network = Network.random(
                 rows.X.shape[1], self._hidden(), origin.scores, self.activation, rows.X.dtype, seed
             )
-        self._run, self._origin = Run(Descent(network, settings)), origin
+        self._run_, self._origin = Run(Descent(network, settings)), origin
 
     def _can_continue(self, public: Network, settings: Settings) -> bool:
-        if not hasattr(self, "_run") or self._run.descent.settings.rule.kind != settings.rule.kind:
+        if (
+            not hasattr(self, "_run_")
+            or self._run_.broken
+            or self._run_.descent.settings.rule.kind != settings.rule.kind
+        ):
             return False
-        own = self._origin.restored(self._run.network)
+        own = self._origin.restored(self._run_.network)
         return own.activation == public.activation and all(map(np.array_equal, own.parameters, public.parameters))
 
     def _hold_out(self, rows: Rows, seed: int) -> tuple[Rows, Rows]:
@@ -230,36 +240,37 @@ class MLP(Estimator):
     def _train(self, rows: Rows, validation: Rows | None, *, once: bool) -> Self:
         if once and self.early_stopping:
             raise OptionError("partial_fit cannot stop early. Set early_stopping=False, or use fit with warm_start.")
-        seed = self._run.descent.settings.seed if hasattr(self, "_run") else draw_seed(self.random_state)
+        seed = self._run_.descent.settings.seed if hasattr(self, "_run_") else draw_seed(self.random_state)
         if validation is None and self.early_stopping:
             rows, validation = self._hold_out(rows, seed)
         self._prepare_run(rows, seed)
-        run, origin = self._run, self._origin
-        epochs, earlier = run.descent.epochs([origin.standardised(rows)], rows.mean_weight), len(run.descent.curve[1:])
+        run, origin = self._run_, self._origin
+        epochs, earlier = run.descent.epochs([origin.standardised(rows)], rows.mean_weight), run.descent.n_epochs
         watched = None if validation is None else origin.standardised(validation)
         run.blank = max(run.blank, origin.blank_loss(rows))
         try:
             stalled = run.advance(epochs, watched, self._limits(once=once), "learning_rate_init")
-        except BaseException as error:
-            del self._run  # it may hold NaN, or half an epoch; the public weights stay as they were
-            if isinstance(error, DivergenceError):
-                require_finite(rows.X)
+        except DivergenceError:
+            require_finite(rows.X)
             raise
         self._publish(origin.restored(run.network))
         self._describe(run, earlier)
-        if not once and (not stalled or run.descent.curve[-1] > run.mark):
-            self._warn_if_unfinished()
+        if not once:
+            run.descent.traced = None  # its buffers can be as large as X
+            if not stalled or run.descent.curve[-1] > run.mark:
+                self._warn_if_unfinished()
         return self
 
     def _describe(self, run: Run, earlier_epochs: int) -> None:
         units = self._origin.scale**2
-        self.loss_curve_ = [units * value for value in run.descent.curve[1:]]
+        fresh = [units * value for value in run.descent.curve[1 + earlier_epochs :]]
+        self.loss_curve_: list[float] = self.loss_curve_ + fresh if earlier_epochs else fresh
+        self.best_loss_: float = min(*fresh, self.best_loss_ if earlier_epochs else np.inf)
         self.validation_losses_ = [units * value for value in run.validation_losses]
-        self.loss_, self.best_loss_ = self.loss_curve_[-1], min(self.loss_curve_)
-        self.n_iter_, self.diagnosis_ = len(self.loss_curve_) - earlier_epochs, run.diagnosis()
+        self.loss_, self.n_iter_ = fresh[-1], len(fresh)
 
     def _warn_if_unfinished(self) -> None:
-        if self.diagnosis_ != "converged":
-            remedy = "Raise max_iter or" if self.diagnosis_ == "too slow" else "Lower"
-            message = f"After {self.n_iter_} epochs, training is {self.diagnosis_}. {remedy} learning_rate_init"
-            warnings.warn(f"{message}, and scale the columns of X alike.", ConvergenceWarning, stacklevel=4)
+        if (diagnosis := self.diagnosis_) != "converged":
+            remedy = "Raise max_iter or" if diagnosis == "too slow" else "Lower"
+            message = f"After {self.n_iter_} epochs, training is {diagnosis}. {remedy} learning_rate_init"
+            warnings.warn(f"{message}, and scale the columns of X alike.", ConvergenceWarning, stacklevel=5)

@@ -1,16 +1,19 @@
 """Deal one shard's rows out in batches, into the buffers that a replayed graph reads."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from oddsmith.autodiff.products import SparseRows
-from oddsmith.autodiff.program import SPEED, Job, Task, pieces
-from oddsmith.core.inputs import is_sparse
+from oddsmith.autodiff.program import Job, Task, aligned, blocks
 from oddsmith.core.jit import kernel
+from oddsmith.core.prefetch import prefetch
 from oddsmith.core.types import CSR, Array
+from oddsmith.optimize.rows import in_row_order
 
 GLANCE = 256  # rows
+AHEAD = 8  # rows that are asked of memory before they are copied
 
 
 class Rows(NamedTuple):
@@ -32,47 +35,67 @@ def count_batches(n_rows: int, batch_size: int) -> int:
     return -(-n_rows // batch_size)
 
 
-class Batches:
-    """At turn t, `jobs` copy batch t into `x`, `targets`, `weights` and the dropout `keys`.
+class Batch(NamedTuple):
+    """The buffers that a training step reads."""
 
-    Batches differ in size by at most one row, since a short last one would make a noisy step. The graph's shapes are
+    targets: Array
+    weights: Array
+    keys: Array  # of each layer's dropout
+    x: tuple[Array, ...]  # a matrix, or the three arrays of sparse rows
+
+
+class Batches:
+    """A shard's rows, cut into batches.
+
+    They differ in size by at most one row, since a short last one would make a noisy step. The graph's shapes are
     fixed, so the smaller ones are padded with a row of weight 0.
     """
 
-    def __init__(self, rows: Rows, batch_size: int, n_keys: int, dtype: Any) -> None:
+    def __init__(self, rows: Rows, batch_size: int, n_keys: int) -> None:
         self._rows, self._visited = rows, np.flatnonzero(rows.weights)
         self.n_rows = len(self._visited)
         self.count = count_batches(self.n_rows, batch_size)
-        edges = np.arange(self.count + 1) * self.n_rows // self.count
-        size = count_batches(self.n_rows, self.count)
-        places = edges[:-1, None] + np.arange(size)
-        self._real, self._places = places < edges[1:, None], np.minimum(places, self.n_rows - 1)
-        self._picks, self._shares = np.empty(places.shape, np.int64), np.empty(places.shape)
-        self._keys = np.empty((self.count, n_keys), np.uint32)
-        self.targets, self.weights, self.keys = np.zeros(size), np.zeros(size), np.zeros(n_keys, np.uint32)
-        labels = self._picks, self._shares, self._keys, rows.targets, self.targets, self.weights, self.keys
-        self.x, gather = (_sparse_buffers if is_sparse(rows.X) else _dense_buffers)(rows.X, self._picks, dtype)
-        self.jobs = [gather, [Task(_gather_labels, labels)]]
+        self.size = count_batches(self.n_rows, self.count)
+        self._picks = np.empty((self.count, self.size), np.int64)
+        self._shares, self._keys = np.empty(self._picks.shape), np.zeros((self.count, n_keys), np.uint32)
+        self.room = 0  # for a sparse batch's entries; a power of two, so that other shards are likely to need the same
+        if not isinstance(rows.X, np.ndarray):
+            lengths = np.sort(np.diff(rows.X.indptr))
+            self.room = 1 << int(lengths[-self.size :].sum() + lengths[-1]).bit_length()
 
-    def deal(self, order: Array, batch_weight: float, random: np.random.Generator) -> None:
+    def buffers(self, dtype: Any) -> Batch:
+        x: tuple[Array, ...]
+        if self.room:
+            x = np.zeros(self.size + 1, np.int64), np.zeros(self.room, np.int32), np.zeros(self.room, dtype)
+        else:
+            x = (aligned((self.size, self._rows.X.shape[1]), dtype),)
+            x[0][:] = 0
+        return Batch(np.zeros(self.size), np.zeros(self.size), np.zeros_like(self._keys[0]), x)
+
+    def jobs(self, batch: Batch) -> list[Job]:
+        """At turn t, these copy batch t into the buffers."""
+        X, picks, x = self._rows.X, self._picks, batch.x
+        if self.room:
+            gather = [Task(_gather_sparse, (*x, *SparseRows.of(X, x[-1].dtype), picks))]
+        else:
+            X = in_row_order(X)
+            gather = [Task(_gather_dense, (block, x[0], X, picks.reshape(-1))) for block in blocks(x[0])]
+        return [gather, [Task(_gather_labels, (picks, self._shares, self._keys, self._rows.targets, *batch[:3]))]]
+
+    def deal(self, order: Array, batch_weight: float, dropout_seed: Sequence[int] | None) -> None:
         """Plan an epoch that takes the rows in this order, each weighing its share of `batch_weight`."""
-        self._picks[:] = self._visited[order[self._places]]
-        self._shares[:] = self._rows.weights[self._picks] * self._real / batch_weight
-        self._keys[:] = random.integers(2**32, size=self._keys.shape, dtype=np.uint32)
+        _deal(self._visited[order], self._rows.weights / batch_weight, self._picks, self._shares)
+        if dropout_seed:
+            self._keys[:] = np.random.default_rng(dropout_seed).integers(2**32, size=self._keys.shape, dtype=np.uint32)
 
 
-def _dense_buffers(X: Array, picks: Array, dtype: Any) -> tuple[tuple[Array, ...], Job]:
-    X, batch = np.ascontiguousarray(X), np.zeros((picks.shape[1], X.shape[1]), dtype)
-    cuts = pieces(X.shape[1], batch.size / SPEED)  # by columns, as the first layer reads them
-    return (batch,), [Task(_gather_dense, (batch, X, picks, cut.start, cut.stop)) for cut in cuts]
-
-
-def _sparse_buffers(X: CSR, picks: Array, dtype: Any) -> tuple[tuple[Array, ...], Job]:
-    size = picks.shape[1]
-    lengths = np.sort(np.diff(X.indptr))
-    room = int(lengths[-size:].sum() + lengths[-1])  # the longest rows, and one for padding
-    batch = np.zeros(size + 1, np.int64), np.zeros(room, np.int32), np.zeros(room, dtype)
-    return batch, [Task(_gather_sparse, (*batch, *SparseRows.of(X, dtype), picks))]
+@kernel(borrow=True)
+def _deal(order: Array, row_shares: Array, picks: Array, shares: Array) -> None:
+    for batch in range(len(picks)):
+        start, stop = batch * len(order) // len(picks), (batch + 1) * len(order) // len(picks)
+        for row in range(picks.shape[1]):
+            picks[batch, row] = pick = order[min(start + row, stop - 1)]
+            shares[batch, row] = row_shares[pick] if start + row < stop else 0.0
 
 
 @kernel(borrow=True)
@@ -86,11 +109,14 @@ def _gather_labels(task: Any, turn: int) -> None:
 
 @kernel(borrow=True)
 def _gather_dense(task: Any, turn: int) -> None:
-    batch, X, picks, start, stop = task[0]
-    for row in range(len(batch)):
-        source, copy = X[picks[turn, row], start:stop], batch[row, start:stop]
-        for column in range(len(copy)):
-            copy[column] = source[column]
+    (top, bottom, left, right), batch, X, picks = task[0]
+    for row in range(top, bottom):
+        place = turn * len(batch) + row
+        source, later = X[picks[place]], X[picks[min(place + AHEAD, len(picks) - 1)]]
+        for column in range(left, right + 15, 64 // X.itemsize):
+            prefetch(later, column)
+        for column in range(np.uint64(left), np.uint64(right)):
+            batch[row, column] = source[column]
 
 
 @kernel(borrow=True)

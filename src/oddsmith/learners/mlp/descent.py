@@ -18,7 +18,7 @@ from oddsmith.core.losses import Loss, evaluate
 from oddsmith.core.types import Array
 from oddsmith.learners.mlp.batches import Batches, Rows
 from oddsmith.learners.mlp.network import Network, forward
-from oddsmith.optimize.schedules import Schedule, epoch_order, rate_at
+from oddsmith.optimize.schedules import Schedule, epoch_order, rate_at, shard_order
 from oddsmith.optimize.updates import Rule, update
 
 BURST = 1e10  # rows times weights between two chances for Ctrl-C
@@ -47,6 +47,14 @@ class Descent:
 
     def __post_init__(self) -> None:
         self.moments = [self.settings.rule.moments(array) for array in self.network.parameters]
+        self.traced: _Step | None = None  # kept for the next shard, which is likely to have batches of the same shape
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"traced": None}
+
+    @property
+    def n_epochs(self) -> int:
+        return max(len(self.curve) - 1, 0)
 
     def epochs(self, shards: Sequence[Rows], mean_weight: float) -> Iterator[float]:
         """Train for one more epoch at each request, and yield its mean loss, with the penalty.
@@ -55,20 +63,19 @@ class Descent:
         with any weight, in all shards.
         """
         settings, loaded = self.settings, -1
+        sampling = "shuffle" if settings.shuffle else "sequential"
         while True:
-            epoch, total, steps = max(len(self.curve) - 1, 0), 0.0, 0
-            sampling = "shuffle" if settings.shuffle else "sequential"
-            for shard in epoch_order(len(shards), settings.seed, epoch, sampling, shard=len(shards)):
+            epoch, total, first_step = self.n_epochs, 0.0, self.steps
+            for shard in shard_order(len(shards), settings.seed, epoch, sampling):
                 if shard != loaded:
                     rows = shards[shard]
                     if not rows.weights.any():
                         continue
-                    stepper, loaded = _Stepper(self, rows, mean_weight), shard
                     self.curve = self.curve or [mean_loss(self.network, settings.loss, rows.glance())]
-                order = epoch_order(stepper.batches.n_rows, settings.seed, epoch, sampling, shard)
-                total += stepper.run(order, np.random.default_rng([settings.seed, epoch, shard, 1]))
-                steps += stepper.batches.count
-            self.curve.append(total / steps)
+                    sweep, loaded = _Sweep(self, rows, mean_weight), shard
+                order = epoch_order(sweep.batches.n_rows, settings.seed, epoch, sampling, shard)
+                total += sweep.run(order, (settings.seed, epoch, shard, 1) if settings.dropout else None)
+            self.curve.append(total / (self.steps - first_step))
             yield self.curve[-1]
 
 
@@ -77,55 +84,64 @@ def mean_loss(network: Network, loss: Loss, rows: Rows) -> float:
     return evaluate(loss, scores, rows.targets, rows.weights, np.empty_like(scores)) / float(rows.weights.sum())
 
 
-class _Stepper:
-    """One shard's training step, as a program that runs once for each batch."""
+class _Step:
+    """The stages of a training step on whatever is in `batch`."""
 
-    def __init__(self, descent: Descent, rows: Rows, mean_weight: float) -> None:
-        network, settings = descent.network, descent.settings
-        self.descent = descent
-        self.batches = batches = Batches(rows, settings.batch_size, len(network.weights), network.dtype)
-        self.batch_weight = mean_weight * batches.n_rows / batches.count
-        self.l2 = float(settings.alpha / self.batch_weight)
-        self.clock, self.losses = np.zeros(1, np.int64), np.empty(batches.count)
-        inputs = [*network.parameters, batches.targets, batches.weights, batches.keys, *batches.x]
-        self.graph = Replay(value_and_grad(self._objective, range(len(network.parameters))), inputs)
-        loss, gradients = self.graph.outputs
-        assert not any(level.small or level.large for level in self.graph.levels)
-        updates = [*self._updates(gradients), [Task(_record, (self.losses, loss.reshape(1)))]]
-        self.program = Program([batches.jobs, *(level.compiled for level in self.graph.levels), updates])
+    def __init__(self, descent: Descent, batches: Batches) -> None:
+        network, settings = self._network, self._settings = descent.network, descent.settings
+        self.batch = batch = batches.buffers(network.dtype)
+        self.serves = settings, batches.size, batches.room
+        self.clock, self.l2 = np.zeros(1, np.int64), np.zeros(1)  # the steps before turn 0, and the penalty's strength
+        inputs = [*network.parameters, *batch[:3], *batch.x]
+        graph = Replay(value_and_grad(self._objective, range(len(network.parameters))), inputs)
+        assert not any(level.small or level.large for level in graph.levels)
+        self.stages = [level.compiled for level in graph.levels]
+        self.loss, gradients = graph.outputs
+        self.updates = list(map(self._update, range(len(gradients)), gradients, descent.moments))
 
     def _objective(self, *inputs: Value) -> Value:
-        depth, settings = len(self.descent.network.weights), self.descent.settings
+        depth, settings = len(self._network.weights), self._settings
         weights, biases, (targets, shares, keys, *x) = inputs[:depth], inputs[depth : 2 * depth], inputs[2 * depth :]
 
         def thin(units: Value, layer: int) -> Value:
             return dropout(units, keys, layer, float(settings.dropout)) if settings.dropout else units
 
-        layers = forward(
-            x[0] if len(x) == 1 else SparseRows(*x), weights, biases, self.descent.network.activation, thin
-        )
+        layers = forward(x[0] if len(x) == 1 else SparseRows(*x), weights, biases, self._network.activation, thin)
         return summed_loss(layers[-1], targets, shares, settings.loss)
 
-    def _updates(self, gradients: Sequence[Array]) -> Iterator[Job]:
-        network, settings = self.descent.network, self.descent.settings
-        for position, array in enumerate(network.parameters):
-            buffers = array.reshape(-1), gradients[position].reshape(-1), *self.descent.moments[position]
-            decays = (self.l2, float(settings.weight_decay)) if position < len(network.weights) else (0.0, 0.0)
-            yield [
-                Task(_update, (settings.rule, settings.schedule, self.clock, *(b[cut] for b in buffers), *decays))
-                for cut in pieces(array.size, array.size / SPEED)
-            ]
+    def _update(self, position: int, gradient: Array, moments: tuple[Array, Array]) -> Job:
+        settings, is_bias = self._settings, position >= len(self._network.weights)
+        buffers = self._network.parameters[position].reshape(-1), gradient.reshape(-1), *moments
+        decays = (np.zeros(1), 0.0) if is_bias else (self.l2, float(settings.weight_decay))
+        return [
+            Task(_update, (settings.rule, settings.schedule, self.clock, *(b[cut] for b in buffers), *decays))
+            for cut in pieces(gradient.size, gradient.size / SPEED)
+        ]
 
-    def run(self, order: Array, random: np.random.Generator) -> float:
-        """Take a step for each batch. Returns the sum of their objectives, or NaN if a weight has overflowed."""
-        network, count = self.descent.network, self.batches.count
-        self.batches.deal(order, self.batch_weight, random)
-        self.clock[0] = self.descent.steps
-        penalty = self.l2 / 2 * _squares(network.weights)
-        burst = int(BURST / len(self.batches.targets) / sum(array.size for array in network.weights)) + 1
+
+class _Sweep:
+    """A program that takes a step for each of one shard's batches."""
+
+    def __init__(self, descent: Descent, rows: Rows, mean_weight: float) -> None:
+        self.descent, self.batches = descent, Batches(rows, descent.settings.batch_size, len(descent.network.weights))
+        batches, step = self.batches, descent.traced
+        if step is None or step.serves != (descent.settings, batches.size, batches.room):
+            step = descent.traced = _Step(descent, batches)
+        self.step, self.losses = step, np.empty(batches.count)
+        self.batch_weight = mean_weight * batches.n_rows / batches.count
+        recording = [Task(_record, (self.losses, step.loss.reshape(1)))]
+        self.program = Program([batches.jobs(step.batch), *step.stages, [*step.updates, recording]])
+
+    def run(self, order: Array, dropout_seed: Sequence[int] | None) -> float:
+        """Returns the sum of the batches' objectives, or NaN if a weight has overflowed."""
+        descent, network, count = self.descent, self.descent.network, self.batches.count
+        self.batches.deal(order, self.batch_weight, dropout_seed)
+        self.step.clock[0], self.step.l2[0] = descent.steps, descent.settings.alpha / self.batch_weight
+        penalty = float(self.step.l2[0]) / 2 * _squares(network.weights)
+        burst = int(BURST / self.batches.size / sum(array.size for array in network.weights)) + 1
         for start in range(0, count, burst):
             self.program(start, min(start + burst, count))
-        self.descent.steps += count
+        descent.steps += count
         return float(self.losses.sum()) + count * penalty if np.isfinite(_squares(network.parameters)) else np.nan
 
 
@@ -137,7 +153,7 @@ def _squares(arrays: Sequence[Array]) -> float:
 def _update(task: Any, turn: int) -> None:
     rule, schedule, clock, weights, gradient, first, second, l2, weight_decay = task[0]
     step = clock[0] + turn
-    update(rule, weights, gradient, first, second, rate_at(schedule, step), step, l2, weight_decay)
+    update(rule, weights, gradient, first, second, rate_at(schedule, step), step, l2[0], weight_decay)
 
 
 @kernel

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from oddsmith.core.errors import DataError
-from oddsmith.core.estimator import Classifier, Regressor
+from oddsmith.core.estimator import Classifier, Regressor, unchanged_on_error
 from oddsmith.core.inputs import as_classes, as_measurements, as_weights, require_two_classes, weigh_classes
 from oddsmith.core.probabilities import log_probabilities, probabilities
 from oddsmith.core.types import Array
@@ -37,6 +37,7 @@ class MLPClassifier(MLP, Classifier):
         model.classes_ = np.arange(max(model.n_outputs_, 2))
         return model
 
+    @unchanged_on_error
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Train for one more epoch. The first call needs `classes`: every label that will occur."""
         X = self._begin(X, resume=True)
@@ -80,6 +81,7 @@ class MLPRegressor(MLP, Regressor):
             raise DataError(f"A regressor has one output, but the last layer has {model.n_outputs_}.")
         return model
 
+    @unchanged_on_error
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train for one more epoch."""
         return self._train(self._rows(self._begin(X, resume=True), y, sample_weight), None, once=True)

@@ -15,7 +15,7 @@ from oddsmith.core.inputs import is_sparse
 from oddsmith.core.threads import parallel_map
 from oddsmith.core.types import CSR, Array
 
-CHUNK = 2048  # rows that are predicted together
+CHUNK = 1024  # rows that are predicted together
 GAINS = {RELU: 2.0, SIGMOID: 4.0}  # on the starting weights' variance, for what these units lose of their signal
 
 
@@ -65,7 +65,7 @@ class Network:
         gains = [GAINS.get(ACTIVATIONS[activation], 1.0)] * len(hidden) + [1.0]
         for shape, gain in zip(pairwise((inputs, *hidden, len(scores))), gains, strict=True):
             bound = np.sqrt(6 * gain / sum(shape))
-            weights.append(random.uniform(-bound, bound, shape).astype(dtype))
+            weights.append(random.uniform(-bound, bound, shape).astype(dtype, copy=False))
             biases.append(random.uniform(-bound, bound, (1, shape[1])).astype(dtype))
         biases[-1][0] = scores
         return cls(tuple(weights), tuple(biases), activation)

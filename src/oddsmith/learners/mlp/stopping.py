@@ -31,6 +31,7 @@ class Run:
     validation_losses: list[float] = field(default_factory=list)
     best: Network | None = None
     blank: float = 0.0  # the highest loss that knowing nothing would give on any rows so far
+    broken: bool = False  # an error has left it with NaN, or half an epoch
 
     @property
     def network(self) -> Network:
@@ -53,6 +54,7 @@ class Run:
         The loss that is watched is that of the validation rows if there are any, else the training loss.
         """
         descent, loss = self.descent, self.descent.settings.loss
+        self.broken, stalled = True, False
         if validation is None:
             self.best = None
         with serial_blas():  # or BLAS's threads, woken by the weights' norm, would spin through each epoch
@@ -70,6 +72,7 @@ class Run:
                         least, self.best = value, descent.network.rescaled()
                 watched.append(value)
                 report(f"epoch {epoch} of {limits.epochs}", f"loss {value:.4g}")
-                if has_stalled(watched, limits.tol, limits.patience):
-                    return True
-        return False
+                if stalled := has_stalled(watched, limits.tol, limits.patience):
+                    break
+        self.broken = False
+        return stalled

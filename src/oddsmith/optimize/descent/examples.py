@@ -8,7 +8,7 @@ import numpy as np
 from oddsmith.core.shards import Shard
 from oddsmith.core.types import Array
 from oddsmith.optimize.rows import Rows, rows_of
-from oddsmith.optimize.schedules import epoch_order
+from oddsmith.optimize.schedules import epoch_order, shard_order
 
 TARGET, WEIGHT = range(2)
 _CALL_WORK = 2**23  # entries; a kernel cannot be interrupted, so each call is kept to a fraction of a second
@@ -29,8 +29,7 @@ class Examples(NamedTuple):
 
 def visits(shards: Sequence[Shard], seed: int, epoch: int, sampling: str) -> Iterator[tuple[Shard, Array]]:
     """One epoch: each shard, fetched only when its turn comes, and the order of its rows."""
-    shuffled = len(shards) > 1 and sampling != "sequential"
-    for number in epoch_order(len(shards), seed, epoch, shard=len(shards)).tolist() if shuffled else range(len(shards)):
+    for number in shard_order(len(shards), seed, epoch, sampling):
         shard = shards[number]
         yield shard, epoch_order(len(shard.targets), seed, epoch, sampling, number)
 
