@@ -10,8 +10,8 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from oddsmith import DataError, KNeighborsClassifier, KNeighborsRegressor, OptionError
 from oddsmith.learners.neighbors.index import Index
-from oddsmith.learners.neighbors.shortlist import empty_shortlists
 from oddsmith.learners.neighbors.sketch import Sketch, useful_directions
+from oddsmith.learners.neighbors.tree import Tree
 
 METRICS = [("euclidean", 2), ("manhattan", 2), ("chebyshev", 2), ("cosine", 2), ("hamming", 2)]
 METRICS += [("minkowski", p) for p in (0.5, 1.5, 3)]
@@ -64,6 +64,36 @@ def test_sparse_rows_and_queries_are_exact(metric, p):
         assert_exact(Index(kept, metric, p).nearest(asked, 4), true_distances(Q, X, metric, p))
 
 
+@pytest.mark.parametrize("p", [0.5, 1.0, 2.0, 3.0, np.inf])
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("n_rows", "n_columns", "k"), [(3, 2, 3), (900, 1, 1), (2000, 4, 7), (1500, 3, 300)])
+def test_the_tree_is_exact(kind, p, n_rows, n_columns, k):
+    Q, X = np.split(awkward(kind, np.random.default_rng(13), 40 + n_rows, n_columns), [40])
+    Q.flags.writeable = False
+    assert_exact(Tree(np.sort(X, axis=0), p).search(Q, k, k), cdist(Q, np.sort(X, axis=0), "minkowski", p=p))
+    assert_exact(Tree(X, p).search(Q, k, k), cdist(Q, X, "minkowski", p=p))
+
+
+@pytest.mark.parametrize("k", [1, 17, 400, 3000])
+@pytest.mark.parametrize("n_queries", [1, 40, 600], ids=["scan", "sketch", "tree"])
+def test_every_method_lists_tied_rows_by_their_numbers(k, n_queries):
+    Q, X = np.split(np.random.default_rng(14).integers(0, 9, (n_queries + 3000, 2)) + 0.0, [n_queries])
+    assert np.array_equal(Index(X).nearest(Q, k)[1], cdist(Q, X).argsort(kind="stable")[:, :k])
+
+
+def test_many_classes_are_predicted_without_their_probabilities():
+    random = np.random.default_rng(15)
+    X, Q = random.standard_normal((2, 4000, 5))
+    model = KNeighborsClassifier(3).fit(X, np.arange(4000))
+    nearest = model.kneighbors(Q, 1)[1][:, 0]
+    assert np.array_equal(model.predict_proba(Q[:50]).argmax(axis=1), model.predict(Q[:50]))
+    tracemalloc.start()
+    predicted = model.predict(Q)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.array_equal(predicted, nearest) and peak < 4000 * 4000
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev"])
 def test_the_tree_gives_the_votes_of_a_scan(metric):
     random = np.random.default_rng(2)
@@ -81,8 +111,8 @@ def test_a_projected_sketch_loses_no_neighbour(kind, offset):
     random = np.random.default_rng(3)
     basis = np.linalg.qr(random.standard_normal((120, 6))).Q
     X, Q = np.split(awkward(kind, random, 2100, 6) @ basis.T + offset, [2000])
-    found = empty_shortlists(len(Q), 5)
-    Sketch(X, 2.0, basis.astype(np.float32)).search(Q, 5, *found)  # the bound is tight, so only the slack saves it
+    Q.flags.writeable = X.flags.writeable = False
+    found = Sketch(X, 2.0, basis.astype(np.float32)).search(Q, 5, 5)  # the bound is tight, so only the slack saves it
     assert_exact(found, cdist(Q, X))
 
 

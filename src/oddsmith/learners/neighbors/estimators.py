@@ -7,12 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from oddsmith.core.errors import OptionError, not_fitted
-from oddsmith.core.estimator import Classifier, Estimator, Regressor
+from oddsmith.core.estimator import Classifier, Estimator, Regressor, unchanged_on_error
 from oddsmith.core.inputs import as_classes, as_measurements
 from oddsmith.core.types import CSR, Array
 from oddsmith.learners.neighbors.index import Index, Neighbors
-from oddsmith.learners.neighbors.votes import shares_of, tally
-from oddsmith.learners.resuming import forget
+from oddsmith.learners.neighbors.votes import elect, shares_of, tally
 
 
 class _KNeighbors(Estimator):
@@ -39,11 +38,11 @@ class _KNeighbors(Estimator):
         self.metric_params = metric_params
         self.n_jobs = n_jobs
 
-    def _combine(self, found: Neighbors, shares: Array) -> Array:
-        """The neighbours' probabilities or mean."""
+    def _decide(self, found: Neighbors, shares: Array) -> Array:
+        """The neighbours' winning class, or their mean."""
         raise NotImplementedError
 
-    def _errors(self, combined: Array, targets: Array) -> Array:
+    def _errors(self, decided: Array, targets: Array) -> Array:
         raise NotImplementedError
 
     def _fit(self, X: Array | CSR, targets: Array) -> Self:
@@ -72,8 +71,8 @@ class _KNeighbors(Estimator):
         totals: dict[int, list[float]] = {}
 
         def score(found: Neighbors) -> None:
-            combined = (self._combine(found, self._shares(found, k)) for k in range(1, most + 1))
-            totals[found.queries[0]] = [self._errors(each, self._targets[found.queries]).sum() for each in combined]
+            decided = (self._decide(found, self._shares(found, k)) for k in range(1, most + 1))
+            totals[found.queries[0]] = [self._errors(each, self._targets[found.queries]).sum() for each in decided]
 
         self._index.visit(None, most, score)
         self.loo_errors_ = np.sum([totals[first] for first in sorted(totals)], axis=0) / n_rows
@@ -101,9 +100,9 @@ class _KNeighbors(Estimator):
         self._require_number("n_neighbors", 1, whole=True)
         return int(self.n_neighbors)
 
-    def _predictions(self, queries: Array | CSR | None, *shape: int) -> Array:
+    def _answers(self, queries: Array | CSR | None, combine: Callable[[Neighbors, Array], Array], *shape: int) -> Array:
         k = self._k()
-        return self._index.answers(queries, k, lambda found: self._combine(found, self._shares(found, k)), *shape)
+        return self._index.answers(queries, k, lambda found: combine(found, self._shares(found, k)), *shape)
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
         """The distances and row numbers of each query's neighbours, nearest first.
@@ -136,25 +135,28 @@ class KNeighborsClassifier(_KNeighbors, Classifier):
     `algorithm`, `leaf_size` and `n_jobs` are accepted for scikit-learn's sake and do nothing.
     """
 
+    @unchanged_on_error
     def fit(self, X: Any, y: Any) -> Self:
-        forget(self)
         X = self._training_matrix(X)
         self.classes_, codes = as_classes(y, X.shape[0])
         return self._fit(X, codes)
 
     def predict_proba(self, X: Any) -> Array:
         """Each class's share of the vote. With X = None, for each training row when it is left out."""
-        return self._predictions(self._queries(X), len(self.classes_))
+        return self._answers(self._queries(X), self._tally, len(self.classes_))
 
     def predict(self, X: Any) -> Array:
-        winners = self.predict_proba(X).argmax(axis=1)
+        winners = self._answers(self._queries(X), self._decide).astype(np.intp)
         return self.classes_[winners]
 
-    def _combine(self, found: Neighbors, shares: Array) -> Array:
+    def _decide(self, found: Neighbors, shares: Array) -> Array:
+        return elect(found.distances, self._targets[found.rows], shares, len(self.classes_))
+
+    def _tally(self, found: Neighbors, shares: Array) -> Array:
         return tally(found.distances, self._targets[found.rows], shares, len(self.classes_))
 
-    def _errors(self, combined: Array, targets: Array) -> Array:
-        return combined.argmax(axis=1) != targets
+    def _errors(self, decided: Array, targets: Array) -> Array:
+        return decided != targets
 
 
 class KNeighborsRegressor(_KNeighbors, Regressor):
@@ -163,17 +165,17 @@ class KNeighborsRegressor(_KNeighbors, Regressor):
     The settings are those of `KNeighborsClassifier`. `loo_errors_` holds mean squared errors.
     """
 
+    @unchanged_on_error
     def fit(self, X: Any, y: Any) -> Self:
-        forget(self)
         X = self._training_matrix(X)
         return self._fit(X, as_measurements(y, X.shape[0]))
 
     def predict(self, X: Any) -> Array:
         """With X = None, for each training row when it is left out."""
-        return self._predictions(self._queries(X))
+        return self._answers(self._queries(X), self._decide)
 
-    def _combine(self, found: Neighbors, shares: Array) -> Array:
+    def _decide(self, found: Neighbors, shares: Array) -> Array:
         return np.einsum("ij,ij->i", shares, self._targets[found.rows])
 
-    def _errors(self, combined: Array, targets: Array) -> Array:
-        return (combined - targets) ** 2
+    def _errors(self, decided: Array, targets: Array) -> Array:
+        return (decided - targets) ** 2

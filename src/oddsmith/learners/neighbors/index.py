@@ -13,9 +13,10 @@ from oddsmith.core.jit import kernel
 from oddsmith.core.threads import parallel_map, thread_count
 from oddsmith.core.types import CSR, Array
 from oddsmith.learners.neighbors.dense import scan
-from oddsmith.learners.neighbors.shortlist import TIE, empty_shortlists
+from oddsmith.learners.neighbors.shortlist import Nearest
 from oddsmith.learners.neighbors.sketch import Sketch, useful_directions
 from oddsmith.learners.neighbors.sparse import InvertedIndex
+from oddsmith.learners.neighbors.tree import Tree
 from oddsmith.optimize.rows import read_only
 
 # Every metric is searched as a p-norm: Hamming counts with p = 0, and cosine is Euclidean between unit rows.
@@ -23,10 +24,11 @@ POWERS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf, "minkowski"
 ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "infinity": "chebyshev"}
 
 BLOCK_QUERIES = 256
-BLOCK_NEIGHBORS = 1 << 18  # held by a thread at once, however many rows tie
+BLOCK_NEIGHBORS = 1 << 17  # held by a thread at once, however many rows tie
+SPARE = 16  # places in a list for rows that tie, at the first attempt
 THREAD_WORK = 5_000_000  # coordinate differences that repay waking a thread
 
-Search = Callable[[Any, int, Array, Array], None]  # (queries, k, distances, rows) fills the last two
+Search = Callable[[Any, int, int], Nearest]  # of the queries, k, and the lists' width
 
 
 class Neighbors(NamedTuple):
@@ -58,15 +60,17 @@ class Index:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_demand": 0, "_built": None}
 
-    def nearest(self, queries: Array | CSR | None, k: int) -> tuple[Array, Array]:
+    def nearest(self, queries: Array | CSR | None, k: int) -> Nearest:
         """The distances and numbers of each query's k nearest rows. None asks for each row's nearest other rows."""
-        count = self.n_rows if queries is None else queries.shape[0]
-        distances, rows = np.empty((count, k)), np.empty((count, k), np.int64)
+        search, blocks = self._plan(queries, k)
+        if len(blocks) == 1:
+            return self._find(search, queries, blocks[0], k, 0)
+        distances, rows = np.empty((blocks[-1].stop, k)), np.empty((blocks[-1].stop, k), np.int64)
 
-        def keep(found: Neighbors) -> None:
-            distances[found.queries], rows[found.queries] = found.distances[:, :k], found.rows[:, :k]
+        def keep(block: slice) -> None:
+            distances[block], rows[block] = self._find(search, queries, block, k, 0)
 
-        self.visit(queries, k, keep, ties=False)
+        parallel_map(keep, blocks)
         return distances, rows
 
     def answers(self, queries: Array | CSR | None, k: int, answer: Callable[[Neighbors], Array], *shape: int) -> Array:
@@ -83,45 +87,51 @@ class Index:
         self.visit(queries, k, keep)
         return results[copies]
 
-    def visit(
-        self, queries: Array | CSR | None, k: int, use: Callable[[Neighbors], None], *, ties: bool = True
-    ) -> None:
+    def visit(self, queries: Array | CSR | None, k: int, use: Callable[[Neighbors], None]) -> None:
         """Hand `use` the k nearest rows, and all that tie with the kth, for a block of queries at a time.
 
         Each query comes once, in no set order and on any thread.
         """
+        search, blocks = self._plan(queries, k)
+        others = self.n_rows - k - (queries is None)
+
+        def settle(numbers: Array, spare: int) -> None:
+            distances, rows = self._find(search, queries, numbers, k, min(spare, others))
+            if spare < others and (full := distances[:, -1] < math.inf).any():
+                crowded, step = numbers[full], BLOCK_NEIGHBORS // (k + 8 * spare) + 1
+                for start in range(0, len(crowded), step):
+                    settle(crowded[start : start + step], 8 * spare)
+                numbers, distances, rows = numbers[~full], distances[~full], rows[~full]
+            if len(numbers):
+                use(Neighbors(numbers, distances, rows))
+
+        parallel_map(lambda block: settle(np.arange(block.start, block.stop), SPARE + k // 2), blocks)
+
+    def _find(self, search: Search, queries: Array | CSR | None, block: slice | Array, k: int, spare: int) -> Nearest:
+        """With room for `spare` rows that tie with the kth."""
+        k += queries is None
+        distances, rows = search(self._points(queries, block), k, k + spare)
+        if distances[distances[:, k - 1].argmax(), k - 1] == math.inf:
+            raise DataError("The distances between rows are too large for float64. Scale the columns down.")
+        if self.metric == "cosine":
+            distances = distances**2 / 2
+        elif self.metric == "hamming":
+            distances /= self.n_columns
+        return _without_self(np.r_[block], distances, rows) if queries is None else (distances, rows)
+
+    def _plan(self, queries: Array | CSR | None, k: int) -> tuple[Search, list[slice]]:
+        """A way to search, and the queries in blocks for the threads."""
         if k > self.n_rows - (queries is None):
             raise OptionError(
                 f"Expected n_neighbors {'<' if queries is None else '<='} n_samples_fit, but n_neighbors = {k} "
                 f"and n_samples_fit = {self.n_rows}. Ask for fewer neighbours, or train on more rows."
             )
-        count, wanted = (self.n_rows, k + 1) if queries is None else (queries.shape[0], k)
+        count, pieces = (self.n_rows, 8) if queries is None else (queries.shape[0], thread_count())
         method = self._method(count)
-        search = self._search(method, wanted)
-
-        def settle(numbers: Array, width: int) -> None:
-            width = min(width, self.n_rows)
-            for start in range(0, len(numbers), step := max(BLOCK_NEIGHBORS // width, 1)):
-                part = numbers[start : start + step]
-                distances, rows = empty_shortlists(len(part), width)
-                search(self._points(queries, part), wanted, distances, rows)
-                _require_finite(distances[:, wanted - 1])
-                if ties and width < self.n_rows and (more := distances[:, -1] <= distances[:, wanted - 1] * TIE).any():
-                    settle(part[more], 8 * width)
-                    part, distances, rows = part[~more], distances[~more], rows[~more]
-                found = Neighbors(part, self._in_units(distances), rows)
-                if len(part):
-                    use(_without_self(found) if queries is None else found)
-
-        spare = 0 if not ties else 1 if method == "tree" else 16 + k
-        size = self._block_size(count, method, pieces=8 if queries is None else thread_count())
-        parallel_map(lambda at: settle(np.arange(at, min(at + size, count)), wanted + spare), range(0, count, size))
-
-    def _block_size(self, count: int, method: str, pieces: int) -> int:
-        if method == "tree":
-            return 8 * BLOCK_QUERIES
-        worth_a_thread = THREAD_WORK // (self.n_rows * (self.n_columns + 8) + 10_000)
-        return min(max(-(-count // pieces), worth_a_thread, 4), BLOCK_QUERIES if self.n_rows > 2000 else 1024)
+        per_query = 1000 * (k + 5) + (method != "tree") * self.n_rows * (self.n_columns + 8)
+        most = count if method == "tree" else BLOCK_QUERIES if self.n_rows > 2000 else 1024
+        size = min(max(-(-count // pieces), THREAD_WORK // per_query, 4), most, BLOCK_NEIGHBORS // (k + SPARE) + 1)
+        return self._search(method, k), [slice(at, min(at + size, count)) for at in range(0, count, size)]
 
     def _method(self, count: int) -> str:
         if self.sparse:
@@ -131,7 +141,7 @@ class Index:
         work = n_rows * (n_columns + 32)
         if self._demand < 24 or n_rows < 32 or count * work < 50_000 or self._demand * work < 1_000_000:
             return "scan"
-        if self.p >= 1 and n_columns < math.log2(n_rows / 500) and self._demand > 500:
+        if self.p > 0 and n_columns < math.log2(n_rows / n_columns / 250) and self._demand > 500:
             return "tree"
         if self.p == 2 and n_columns >= 96 and self._demand > 500 + 3e7 / n_rows:
             return "projected"
@@ -150,14 +160,12 @@ class Index:
             return InvertedIndex(self.X, self.p).search
         X = read_only(self.X)
         if method == "tree":
-            from scipy.spatial import KDTree
-
-            return partial(_search_tree, KDTree(X, leafsize=24, balanced_tree=False, compact_nodes=False), self.p)
+            return Tree(X, self.p).search
         return Sketch(X, self.p, useful_directions(X, k) if method == "projected" else None).search
 
-    def _points(self, queries: Array | CSR | None, numbers: Array) -> Array | CSR:
+    def _points(self, queries: Array | CSR | None, block: slice | Array) -> Array | CSR:
         """These queries, in the form in which the rows are kept."""
-        points: Any = (self.X if queries is None else queries)[numbers]
+        points: Any = (self.X if queries is None else queries)[block]
         if self.sparse and not is_sparse(points):
             points = type(self.X)(points)
         elif is_sparse(points) and not self.sparse:
@@ -165,11 +173,6 @@ class Index:
         if self.metric == "cosine" and queries is not None:
             points = _unit_rows(points, blank_axis=1)
         return points if self.sparse else read_only(np.ascontiguousarray(points, np.float64))
-
-    def _in_units(self, distances: Array) -> Array:
-        if self.metric == "cosine":
-            return distances**2 / 2
-        return distances / self.n_columns if self.metric == "hamming" else distances
 
 
 def _as_records(rows: Array) -> Array:
@@ -181,17 +184,6 @@ def _often_repeat(rows: Array) -> bool:
         return False
     sample = _as_records(rows[:: len(rows) // BLOCK_QUERIES])
     return len(np.unique(sample)) < 0.9 * len(sample)
-
-
-def _search_tree(tree: Any, p: float, queries: Array, k: int, distances: Array, rows: Array) -> None:
-    found = tree.query(queries, distances.shape[1], p=p)
-    distances[:], rows[:] = (part.reshape(distances.shape) for part in found)
-    rows[rows == tree.n] = 0  # the tree's mark for a row too far to measure
-
-
-def _require_finite(distances: Array) -> None:
-    if distances.max() == math.inf:
-        raise DataError("The distances between rows are too large for float64. Scale the columns down.")
 
 
 def _unit_rows(X: Any, blank_axis: int) -> Array | CSR:
@@ -225,9 +217,7 @@ def _normalise(values: Array, starts: Array) -> None:
             entries[place] *= 1.0 / math.sqrt(squares)
 
 
-def _without_self(found: Neighbors) -> Neighbors:
+def _without_self(numbers: Array, distances: Array, rows: Array) -> Nearest:
     """Drop each query's own row or, if its copies crowded it out, one of those."""
-    own = (found.rows == found.queries[:, None]).argmax(axis=1)
-    others = np.arange(found.rows.shape[1]) != own[:, None]
-    shape = len(own), others.shape[1] - 1
-    return Neighbors(found.queries, found.distances[others].reshape(shape), found.rows[others].reshape(shape))
+    others = np.arange(rows.shape[1]) != (rows == numbers[:, None]).argmax(axis=1)[:, None]
+    return distances[others].reshape(len(rows), -1), rows[others].reshape(len(rows), -1)

@@ -11,9 +11,11 @@ import numpy as np
 from oddsmith.core.jit import kernel
 from oddsmith.core.threads import even_ranges, parallel_map, serial_blas
 from oddsmith.core.types import Array
-from oddsmith.learners.neighbors.dense import scan, sift
-from oddsmith.learners.neighbors.shortlist import empty_shortlists
+from oddsmith.learners.neighbors.dense import scan
+from oddsmith.learners.neighbors.shortlist import Nearest
+from oddsmith.learners.neighbors.sieve import sift
 from oddsmith.learners.neighbors.tile import LANES, QUERIES
+from oddsmith.optimize.rows import read_only
 
 RADIUS = 16_000  # differences fit 16 bits, and squared distances 31
 CHUNK = 1024  # rows encoded at a time
@@ -42,9 +44,9 @@ class Sketch:
         self.panels = _aligned((-(-len(X) // LANES), (self.width + 1) // 2, LANES))
         parallel_map(self._fill_panels, range(0, len(X), CHUNK))
 
-    def search(self, queries: Array, k: int, distances: Array, rows: Array) -> None:
-        codes = self._encode(queries, QUERIES)
-        sift(self.X, queries, self.p, k, distances, rows, self.panels, codes, self.norm, self.stretch, self.slack)
+    def search(self, queries: Array, k: int, width: int) -> Nearest:
+        sketches = self.panels, self._encode(queries, QUERIES), self.norm, self.stretch, self.slack
+        return sift(self.X, self.p, sketches, queries, k, width)
 
     def _fill_panels(self, start: int) -> None:
         codes = self._encode(self.X[start : start + CHUNK], LANES)
@@ -121,10 +123,10 @@ def useful_directions(X: Array, k: int) -> Array | None:
 
     def points(rows: Array) -> Array:
         confined = np.empty(rows.shape, np.float32)
-        _confine(rows, centre, 1 / extent, 1.0, True, confined)
+        _confine(read_only(rows), centre, 1 / extent, 1.0, True, confined)
         return confined
 
-    probes = _sample(X, 16, seed=1).astype(np.float64)
+    probes = read_only(_sample(X, 16, seed=1).astype(np.float64))
     reach = _kth_distances(X, probes, min(k + 1, len(X))) / extent
     with serial_blas():
         directions = _principal_directions(points(_sample(X, 2048, seed=2)), min(X.shape[1] // 2, MOST_DIRECTIONS))
@@ -137,12 +139,8 @@ def useful_directions(X: Array, k: int) -> Array | None:
 
 
 def _kth_distances(X: Array, probes: Array, k: int) -> Array:
-    def nearest_in(span: tuple[int, int]) -> Array:
-        distances, rows = empty_shortlists(len(probes), k)
-        scan(X[slice(*span)], 2.0, probes, k, distances, rows)
-        return distances
-
-    return np.sort(np.hstack(parallel_map(nearest_in, even_ranges(len(X), 8))), axis=1)[:, k - 1]
+    nearest = parallel_map(lambda span: scan(X[slice(*span)], 2.0, probes, k, k)[0], even_ranges(len(X), 8))
+    return np.sort(np.hstack(nearest), axis=1)[:, k - 1]
 
 
 def _principal_directions(sample: Array, count: int) -> Array:

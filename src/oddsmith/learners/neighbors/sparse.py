@@ -6,7 +6,8 @@ import numpy as np
 
 from oddsmith.core.jit import kernel
 from oddsmith.core.types import CSR, Array
-from oddsmith.learners.neighbors.shortlist import TIE, offer, power
+from oddsmith.learners.neighbors.dense import power
+from oddsmith.learners.neighbors.shortlist import Nearest, in_order, offer, shortlists
 
 Parts = tuple[Array, Array, Array]  # a compressed matrix's starts, indices and values
 
@@ -19,9 +20,8 @@ class InvertedIndex:
         self.p, self.by_row, self.by_column = p, _parts(X), _parts(X.tocsc())
         self.sizes = _sizes(self.by_row, p)
 
-    def search(self, queries: CSR, k: int, distances: Array, rows: Array) -> None:
-        parts = _parts(queries)
-        _search(self.by_row, self.by_column, self.sizes, parts, _sizes(parts, self.p), self.p, k, distances, rows)
+    def search(self, queries: CSR, k: int, width: int) -> Nearest:
+        return _search(self.by_row, self.by_column, self.sizes, self.p, _parts(queries), k, width)
 
 
 def _parts(matrix: CSR) -> Parts:
@@ -73,24 +73,15 @@ def _add_overlaps(by_column: Parts, column: int, value: float, p: float, overlap
 
 
 @kernel
-def _search(
-    by_row: Parts,
-    by_column: Parts,
-    sizes: Array,
-    queries: Parts,
-    query_sizes: Array,
-    p: float,
-    k: int,
-    distances: Array,
-    rows: Array,
-) -> None:
-    starts, columns, values = queries
+def _search(by_row: Parts, by_column: Parts, sizes: Array, p: float, queries: Parts, k: int, width: int) -> Nearest:
+    (starts, columns, values), query_sizes = queries, _sizes(queries, p)
+    lists = shortlists(len(query_sizes), k, width)
     overlaps, rooted = np.empty(len(sizes)), 0.0 < p < math.inf
     for query in range(len(query_sizes)):
         overlaps[:] = 0.0
         for entry in range(starts[query], starts[query + 1]):
             _add_overlaps(by_column, columns[entry], values[entry], p, overlaps)
-        length, limit = 0, math.inf
+        limit = math.inf
         for row in range(len(sizes)):
             size = sizes[row] + query_sizes[query]
             estimate = size - overlaps[row]
@@ -100,5 +91,6 @@ def _search(
                 distance = estimate ** (1.0 / p) if rooted else estimate
             else:
                 distance = _distance(by_row, row, queries, query, p)
-            length = offer(distances, rows, query, length, k, distance, row)
-            limit = power(distances[query, k - 1] * TIE, p if rooted else 1.0)
+            offer(lists, query, distance, row)
+            limit = power(lists.limits[query], p if rooted else 1.0)
+    return in_order(lists)

@@ -36,41 +36,54 @@ def shares_of(distances: Array, k: int, by_distance: bool) -> Array:
     return shares
 
 
-@kernel
 def tally(distances: Array, classes: Array, shares: Array, n_classes: int) -> Array:
-    """Each class's share of the vote. Of classes that draw, the one with the nearer rows gains `EDGE`."""
-    votes = np.zeros((len(shares), n_classes))
-    leading, nearby = np.empty(n_classes, np.bool_), np.empty(n_classes)
-    for query in range(len(shares)):
-        top, end = 0.0, 0
-        for place in range(shares.shape[1]):
-            if shares[query, place] > 0.0:
-                votes[query, classes[query, place]] += shares[query, place]
-                top, end = max(top, votes[query, classes[query, place]]), place + 1
-        n_leading = 0
-        for label in range(n_classes):
-            leading[label] = votes[query, label] > top - EDGE / 2
-            n_leading += leading[label]
-        if n_leading > 1:
-            for label in range(n_classes):
-                votes[query, label] -= leading[label] * EDGE / (n_leading - 1)
-            winner = _nearest_class(distances[query, :end], classes[query, :end], leading, nearby)
-            votes[query, winner] += EDGE + EDGE / (n_leading - 1)
-    return votes
+    """Each class's share of the vote."""
+    elect(distances, classes, shares, n_classes)
+    cells = classes + n_classes * np.arange(len(classes))[:, None]
+    return np.bincount(cells.ravel(), shares.ravel(), len(classes) * n_classes).reshape(-1, n_classes)
 
 
 @kernel
-def _nearest_class(distances: Array, classes: Array, leading: Array, counts: Array) -> int:
-    """Walk outwards, keeping the leading classes with the most rows at each distance. The first that is left wins."""
-    counts[:], most = 0.0, 0.0
+def elect(distances: Array, classes: Array, shares: Array, n_classes: int) -> Array:
+    """Each query's winning class. A draw goes to the class with the nearer rows, whose `shares` then gain `EDGE`."""
+    n_queries, width = shares.shape
+    winners, votes, leaders = np.empty(n_queries, np.intp), np.zeros(n_classes), np.empty(width, np.intp)
+    for query in range(n_queries):
+        labels, top, end, n_leaders = classes[query], 0.0, 0, 0
+        for place in range(width):
+            if shares[query, place] > 0.0:
+                votes[labels[place]] += shares[query, place]
+                top, end = max(top, votes[labels[place]]), place + 1
+        for place in range(end):  # a leading class is known by the place of its nearest row
+            leaders[n_leaders] = place
+            n_leaders += votes[labels[place]] > top - EDGE / 2
+            votes[labels[place]] = 0.0
+        if n_leaders > 1:
+            for place in leaders[:n_leaders]:
+                shares[query, place] -= EDGE / (n_leaders - 1)
+            _keep_nearest(distances[query, :end], labels, leaders[:n_leaders], votes)
+            shares[query, leaders[0]] += EDGE + EDGE / (n_leaders - 1)
+        winners[query] = labels[leaders[0]]
+    return winners
+
+
+@kernel(borrow=True)
+def _keep_nearest(distances: Array, labels: Array, leaders: Array, counts: Array) -> None:
+    """Walk outwards, keeping the leaders with the most rows at each distance, and put the lowest label left first."""
+    n_left = len(leaders)
     for place in range(len(distances)):
-        if leading[classes[place]]:
-            counts[classes[place]] += 1.0
-            most = max(most, counts[classes[place]])
-        if place + 1 == len(distances) or distances[place + 1] > distances[place] * TIE:
-            for label in range(len(leading)):
-                leading[label] &= counts[label] == most
-    winner = 0
-    while not leading[winner]:
-        winner += 1
-    return winner
+        counts[labels[place]] += 1.0
+        if n_left > 1 and (place + 1 == len(distances) or distances[place + 1] > distances[place] * TIE):
+            rivals, most = leaders[:n_left], -1.0
+            for leader in rivals:
+                count = counts[labels[leader]]
+                if count > most:
+                    most, n_left = count, 0
+                if count == most:
+                    leaders[n_left] = leader
+                    n_left += 1
+    for leader in leaders[:n_left]:
+        if labels[leader] < labels[leaders[0]]:
+            leaders[0] = leader
+    for label in labels[: len(distances)]:
+        counts[label] = 0.0
