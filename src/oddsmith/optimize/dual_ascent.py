@@ -23,7 +23,7 @@ _CLASSES_PER_PULL = 50  # with more, few rows move each class's intercept, so ea
 _SHARED_PULL = 0.1  # against its norm in shared columns, which would otherwise stand in for the intercept
 _SHARED_STIFFNESS = 0.6  # other rows undo a move in shared columns, so it counts for less; above 0.5, each still gains
 _REVISITED_SHARE = 1 / 16  # of a sweep's work, for each set of rows that is revisited
-_STALL_SWEEPS, _STALL_RATIO = 4, 0.4
+_STALL_SWEEPS, _STALL_RATIO = 6, 0.25
 _ROUNDING = 1e-15
 
 
@@ -75,10 +75,10 @@ class DualAscent:
         while True:
             self._exact_weights = None
             value = sweep(rows, duals, random.permutation(self._present), self._pull) + float(weights @ weights) / 2
-            estimate = duals.gaps.sum() / value  # of the gap before this sweep
+            intercept[:], multiplier = 2 * intercept - multiplier, intercept.copy()
             for hardest in self._revisits():
                 sweep(rows, duals, hardest, self._pull)
-            intercept[:], multiplier = 2 * intercept - multiplier, intercept.copy()
+            estimate = duals.gaps.sum() / value  # of the gap before each row's last visit
             expected = estimate * np.clip(estimate / estimates[-1], 0.1, 1.0)
             if certified and expected <= tol / 2:
                 yield self._certified()
