@@ -157,6 +157,15 @@ def test_many_classes_have_curves_and_an_unpenalised_fit_its_weights(report, tmp
     assert {f"{term.std_error:.7g}", f"{term.p_value:.4g}"} <= set(page.prose)
 
 
+def test_a_report_keeps_only_a_sample_of_many_rows_and_says_so(churn, examples, monkeypatch):
+    whole = churn.test(examples / "new-customers.csv")
+    monkeypatch.setattr("oddsmith.analysis.running.MOST_ROWS", 100)
+    trial = gather(churn, examples / "new-customers.csv").trial
+    assert (trial.evaluation.rows, trial.evaluation.log_loss) == (500, pytest.approx(whole.log_loss))
+    assert trial.evaluation.confusion == pytest.approx(whole.confusion)
+    assert any("come from a random" in note for note in trial.notes)
+
+
 def awkward_tables():
     random = np.random.default_rng(0)
     x = random.normal(size=260)

@@ -9,7 +9,7 @@ STORED = {
     "fitting": "oddsmith.model.summary:Fitting",
     "curve": "oddsmith.model.summary:Curve",
     "candidate": "oddsmith.model.summary:Candidate",
-    "findings": "oddsmith.model.explain.findings:Findings",
+    "findings": "oddsmith.model.summary:Findings",
     "estimates": "oddsmith.analysis.estimates:Estimates",
     "profile": "oddsmith.model.profiles:Profile",
     "evaluation": "oddsmith.analysis.metrics:Evaluation",

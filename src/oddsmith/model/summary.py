@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from oddsmith.analysis.estimates import Estimates
 from oddsmith.analysis.metrics import Evaluation
 from oddsmith.core.types import Array
-from oddsmith.model.explain.findings import Findings
 from oddsmith.model.profiles import Profile
 
 
@@ -43,6 +43,16 @@ class Fitting:
     converged: bool = True
     curve: Curve | None = None
     compared: tuple[Candidate, ...] = ()
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What only the training rows can tell of the model's columns and weights."""
+
+    importances: dict[str, float] = field(default_factory=dict)  # strongest first
+    means: dict[str, tuple[float, ...]] = field(default_factory=dict)  # of each column's part of the scores
+    effect_errors: Array | None = None
+    estimates: Estimates | None = None
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,1 @@
-"""Explaining a model, and what training sets aside for it.
-
-Loading a model imports this package, so nothing is imported here.
-"""
+"""Explaining a model: as a whole (`whole`), by row (`rows`), and what training sets aside for both (`study`)."""

@@ -1,5 +1,6 @@
 """What explains single rows. It is held by column, a batch at a time, and a row's own object is made on request."""
 
+import json
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -67,30 +68,39 @@ class ReasonBatch:
         return Reasons._make((*self.rows.row(at), tuple(reasons)))
 
     def to_json(self) -> str:
-        """A column has one type, so numbers and words are written as two fields, of which the empty one is cut out."""
-        term = pl.Series([*self.names, None], dtype=pl.String).gather(self.terms.ravel())
-        values = {"value": self._values_of(pl.Float64), "word": self._values_of(pl.String)}
-        fields = pl.struct(term=term, **values, contribution=pl.Series(self.contributions.ravel()))
-        reasons = pl.select(pl.when(term.is_not_null()).then(fields)).to_series()
-        text = self.rows.with_columns(reasons=_by_row(reasons, self.rows.height).list.drop_nulls()).write_json()
-        return text.replace('"value":null,"word":', '"value":').replace(',"word":null', "")
+        """Put together as text, since a column of Polars cannot hold both numbers and words."""
+        words = self._values_of(pl.String)
+        quoted = {word: json.dumps(word) for word in words.drop_nulls().unique()}
+        reasons = self._joined(
+            [f'{{"term":{json.dumps(name)},"value":' for name in self.names],
+            pl.coalesce(_as_json(self._values_of(pl.Float64)), words.replace(quoted), pl.lit("null")),
+            pl.lit(',"contribution":'),
+            _as_json(pl.Series(self.contributions.ravel())).fill_null("null"),
+            pl.lit("}"),
+        )
+        openings = self.rows.to_struct().struct.json_encode().str.strip_suffix("}")
+        rows = pl.concat_str(openings, pl.lit(',"reasons":['), reasons, pl.lit("]}"))
+        return f"[{pl.select(rows.str.join(',')).item()}]"
 
     def to_text(self, *, everything: bool = False) -> tuple[str, str]:
         """The header, and a line for each row."""
         batch = self if everything else self._strongest()
         terms, contributions = batch.terms.ravel(), batch.contributions.ravel()
-        labels = [f"{printable(name)}{'=' * (at < len(self.values))}" for at, name in enumerate(batch.names)]
         blanks = pl.Series(["(missing)", ""]).gather((terms >= len(self.values)).view(np.uint8))
-        values = pl.coalesce(_shown(batch._values_of(pl.Float64)), _shown(batch._values_of(pl.String)), blanks)
-        signs = pl.Series([" ", " +"]).gather((contributions >= 0).view(np.uint8))
-        cells = pl.concat_str(
-            pl.Series([*labels, None]).gather(terms), values, signs, _shown(pl.Series(contributions), 3)
+        reasons = batch._joined(
+            [printable(name) + "=" * (at < len(self.values)) for at, name in enumerate(batch.names)],
+            pl.coalesce(_shown(batch._values_of(pl.Float64)), _shown(batch._values_of(pl.String)), blanks),
+            pl.Series([" ", " +"]).gather((contributions >= 0).view(np.uint8)),
+            _shown(pl.Series(contributions), 3),
         )
         row, prediction, _, score, base = self.rows
-        reasons = _by_row(pl.select(cells).to_series(), len(row)).list.join(", ").alias("reasons")
-        return _lines(
-            [_shown(row), _shown(prediction), _shown(score, 4), _shown(base, 4), reasons], f">{_side(prediction)}>>"
-        )
+        columns = [_shown(row), _shown(prediction), _shown(score, 4), _shown(base, 4), reasons]
+        return _lines(columns, f">{_side(prediction)}>>")
+
+    def _joined(self, names: list[str], *after: pl.Series | pl.Expr) -> pl.Series:
+        """For each row, a list of its reasons: each is its term's name, and then its cell in each of `after`."""
+        cells = pl.concat_str(pl.Series([*names, None], dtype=pl.String).gather(self.terms.ravel()), *after)
+        return _by_row(pl.select(reasons=cells).to_series(), self.rows.height).list.join(", ")
 
     def _strongest(self) -> Self:
         """A row with many reasons keeps a few, and the sum of the rest."""
@@ -173,6 +183,10 @@ def _by_row(cells: pl.Series, n_rows: int) -> pl.Series:
     return cells.reshape((n_rows, -1)).arr.to_list()
 
 
+def _as_json(numbers: pl.Series) -> pl.Series:
+    return numbers.set(~numbers.is_finite(), None).cast(pl.String)
+
+
 def _side(labels: pl.Series) -> str:
     return ">" if labels.dtype.is_float() else "<"
 
@@ -180,7 +194,10 @@ def _side(labels: pl.Series) -> str:
 def _shown(cells: pl.Series, digits: int = 7) -> pl.Series:
     """Numbers to at least `digits` significant digits. Words are cut short, and made safe for a terminal."""
     if cells.dtype.is_float():
-        rounded = cells.round_sig_figs(digits).zip_with(cells.abs() < 10**digits, cells.round()) + 0.0
+        values = cells.cast(pl.Float64).to_numpy()
+        with np.errstate(divide="ignore"):
+            scales = 10.0 ** np.clip(digits - 1 - np.floor(np.log10(np.abs(values))), 0, 308)
+        rounded = pl.Series(cells.name, np.rint(values * scales) / scales + 0.0, nan_to_null=True)
         return rounded.cast(pl.String).str.strip_suffix(".0")
     if cells.dtype != pl.String:
         return cells.cast(pl.String)

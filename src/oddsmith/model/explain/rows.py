@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from oddsmith.analysis.decisions import decide
-from oddsmith.core.threads import in_waves, thread_count
+from oddsmith.core.threads import overlapped
 from oddsmith.core.types import Array
 from oddsmith.data.notes import Notes
 from oddsmith.features.features import Features
@@ -24,7 +24,7 @@ from oddsmith.model.recipe.predictor import LinearPredictor
 
 _MOST_TERMS = 10  # of a text or a matrix row, named one by one
 _SLOTS = _MOST_TERMS + 1
-_PIECE_ROWS = 12_000  # that a thread explains at a time
+_PIECE_ROWS = 15_000  # whose reasons, as text, are some megabytes
 
 
 def explains_rows(model: Model) -> bool:
@@ -44,7 +44,7 @@ def explain_rows(model: Model, data: Any, **reading: Any) -> Iterator[ReasonBatc
                 yield done + start, inputs[own], scores[own]
             done += rows.n_rows
 
-    yield from in_waves(lambda piece: explain(*piece), pieces(), thread_count())
+    yield from overlapped(lambda piece: explain(*piece), pieces())
     tell(notes)
 
 
@@ -122,7 +122,7 @@ def _strongest_terms(encoder: Any, rows: Any, weights: Array, outputs: Array, na
     entries, is_matrix = csr_array(encoder.encode(rows, Notes())), isinstance(encoder, Scaled)
     n_rows, owners = len(outputs), np.repeat(np.arange(len(outputs)), np.diff(entries.indptr))
     places = entries.indices if weights.shape[1] == 1 else entries.indices * np.intp(weights.shape[1]) + outputs[owners]
-    parts = np.multiply(entries.data, weights.take(places), dtype=np.float64)
+    parts = entries.data * weights.take(places)
     found = np.flatnonzero((parts != 0) & (is_matrix or encoder.text.is_phrase.take(entries.indices)))
     # The bits of a positive float rise with it, so one sort of integers ranks the entries within every row.
     found = found[np.argsort((owners[found] << 32) - np.abs(parts[found]).astype(np.float32).view(np.int32))]
@@ -133,9 +133,9 @@ def _strongest_terms(encoder: Any, rows: Any, weights: Array, outputs: Array, na
     terms, contributions = np.full((n_rows, _SLOTS), UNUSED), np.zeros((n_rows, _SLOTS))
     terms[owners[found], ranks], contributions[owners[found], ranks] = len(names) + numbers, parts[found]
     names += map(str, encoder.indices[distinct].tolist()) if is_matrix else encoder.names_of(distinct)
-    parts[found] = 0.0
-    contributions[:, -1] = np.bincount(owners, parts, n_rows)
-    terms[contributions[:, -1] != 0, -1] = len(names)
+    has_more = np.diff(entries.indptr) > np.count_nonzero(terms != UNUSED, axis=1)
+    rest = (entries @ weights)[np.arange(n_rows), outputs] - contributions.sum(axis=1)  # rounded as the scores are
+    terms[has_more, -1], contributions[has_more, -1] = len(names), rest[has_more]
     names.append(f"{encoder.name}: (others)")
     return terms, contributions
 

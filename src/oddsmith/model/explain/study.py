@@ -4,11 +4,11 @@ import numpy as np
 
 from oddsmith.data.notes import Notes
 from oddsmith.features.matrices import Scaled
-from oddsmith.model.explain.findings import Findings
 from oddsmith.model.explain.permutation import permutation_importances, ranked, sample_of
 from oddsmith.model.explain.shares import column_shares
 from oddsmith.model.problem import Problem, Trained
 from oddsmith.model.recipe.predictor import LinearPredictor
+from oddsmith.model.summary import Findings
 
 _ROWS_RANKED, _TEXTS_RANKED = 4000, 500
 

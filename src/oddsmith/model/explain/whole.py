@@ -6,19 +6,21 @@ from typing import Any
 import numpy as np
 
 from oddsmith.analysis.estimates import METHODS
-from oddsmith.analysis.explanation import Explanation, Importance
+from oddsmith.analysis.explanation import EffectCurve, Explanation, Importance
 from oddsmith.data.notes import Notes
 from oddsmith.data.schema import Schema
-from oddsmith.model.explain.curves import effect_curves
 from oddsmith.model.explain.permutation import permutation_importances
+from oddsmith.model.explain.shares import whole_effects
 from oddsmith.model.explain.weights import Weights
 from oddsmith.model.model import Model, tell
 from oddsmith.model.problem import inputs_of
 from oddsmith.model.recipe.predictor import LinearPredictor
+from oddsmith.model.summary import Findings
 
 _BY_PART = "the standard deviation of their part of the score"
 _ROUGH_BANDS = "95% bands from the Laplace approximation, with rare words, levels and pairs taken as independent."
 _BY_PERMUTATION = "how far the score moves when they are shuffled"
+_KINDS = {"day": "date", "month": "month", "weekday": "weekday"}
 
 
 def outputs_of(model: Model) -> tuple[str, ...]:
@@ -62,12 +64,28 @@ def _explain_linear(model: Model, predictor: LinearPredictor) -> Explanation:
         terms=terms,
         against=estimates.against if estimates else classes[0] if len(classes) == 2 else None,
         strongest=tuple(term for term in terms if term.term in strongest),
-        effects=effect_curves(predictor, findings),
+        effects=_effect_curves(predictor, findings),
         phrases=tuple(weights.phrases),
         intervals=intervals,
         statistics=estimates.fit if estimates else {},
         notes=(*(estimates.notes if estimates else ()), *(_caveats(model.schema) if intervals else ())),
     )
+
+
+def _effect_curves(predictor: LinearPredictor, findings: Findings) -> tuple[EffectCurve, ...]:
+    """Each column's effect on the scores, against the average training row. The strongest come first."""
+    ranks = {column: rank for rank, column in enumerate(findings.importances)}
+    curves, start = [], 0
+    for effect in whole_effects(predictor.features):
+        source, points, counts, terms, design = effect
+        kind = _KINDS.get(source.aspect, "category" if isinstance(points, tuple) else "number")
+        errors = None if findings.effect_errors is None else findings.effect_errors[start : start + len(points)]
+        curve = EffectCurve(
+            source.name, kind, points, counts, effect.centred(design @ predictor.weights[terms]), errors
+        )
+        curves.append((ranks.get(source.column, len(ranks)), curve))
+        start += len(points)
+    return tuple(curve for _, curve in sorted(curves, key=lambda pair: pair[0]))
 
 
 def _caveats(schema: Schema) -> Iterator[str]:

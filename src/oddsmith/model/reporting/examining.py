@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from oddsmith.analysis.metrics import Outcomes, evaluate
+from oddsmith.analysis.metrics import Outcomes
+from oddsmith.analysis.running import RunningOutcomes
 from oddsmith.core.errors import DataError
 from oddsmith.core.types import Array
 from oddsmith.data.notes import Notes
@@ -22,20 +23,18 @@ _SAME_ROWS = "These are the training rows, so no score is taken from them. Give 
 def examine(model: Model, data: Any, *, cost: Any = None, **reading: Any) -> Trial:
     summary, costs, notes = model.summary, model.costs_for(cost), Notes()
     histograms, worst = _Histograms(summary.profiles, summary.rows), WorstRows(model)
-    parts: list[Outcomes] = []
+    outcomes = RunningOutcomes(summary.base_rates, costs)
     sources: dict[str, None] = {}
     for batch in model.batches(data, notes, labelled=None, **reading):
         sources |= dict.fromkeys(Path(origin.name).name for origin in batch.table.origins)
         histograms.add(batch.rows.frame, batch.rows.n_rows)
         if batch.rows.targets is not None:
-            parts.append(Outcomes.of(batch.scores, *labels_of(batch.rows), summary.base_rates, costs))
-            worst.add(batch, parts[-1])
+            outcomes.add(part := Outcomes.of(batch.scores, *labels_of(batch.rows), summary.base_rates, costs))
+            worst.add(batch, part)
     if not sources:
         raise DataError("No row of the data has a label. Remove the empty label column to see only the drift.")
-    evaluation = None
-    if any(not len(model.classes) or (part.targets >= 0).any() for part in parts):
-        evaluation = evaluate(Outcomes.join(parts), summary.base_rates, costs)
-    else:
+    evaluation = outcomes.evaluation() if outcomes.knows_a_label else None
+    if evaluation is None:
         notes.add("The data has no labels that the model knows, so no score is taken from it")
     first, *others = sources
     return Trial(
@@ -43,7 +42,7 @@ def examine(model: Model, data: Any, *, cost: Any = None, **reading: Any) -> Tri
         evaluation=evaluation,
         mistakes=worst.mistakes(),
         drifts=histograms.drifts(),
-        notes=[*notes, *[_SAME_ROWS] * histograms.match_training()],
+        notes=[*notes, *(evaluation.notes if evaluation else ()), *[_SAME_ROWS] * histograms.match_training()],
         is_training_data=histograms.match_training(),
     )
 

@@ -1,20 +1,22 @@
 """The rows that a model gets most wrong, and what pushed it there."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
 from oddsmith.analysis.metrics import Outcomes
 from oddsmith.core.probabilities import log_probabilities, probabilities
 from oddsmith.core.types import Array
-from oddsmith.features.words import Words
 from oddsmith.model.explain.shares import column_shares
 from oddsmith.model.model import Batch, Model
 from oddsmith.model.recipe.predictor import LinearPredictor
 from oddsmith.model.reporting.columns import show_value
 from oddsmith.report import formats
 from oddsmith.report.contents import Mistake, Push
+
+if TYPE_CHECKING:
+    from oddsmith.features.words import Words  # which loads Numba
 
 _MOST_MISTAKES, _MOST_COLUMNS = 8, 6
 _LONGEST_TEXT, _LONGEST_VALUE = 1200, 60  # letters
@@ -73,9 +75,9 @@ class WorstRows:
             shares = column_shares(predictor, frame)
             sizes = {name: float((share[0] - means.get(name, 0.0)) @ towards) for name, share in shares.items()}
             for encoder, span in predictor.features.parts():
-                if isinstance(encoder, Words):
-                    weights = predictor.weights[span] @ towards
-                    words[encoder.column] = encoder.text.contributions(frame[encoder.column][0], weights)
+                if encoder.name in words:
+                    text, weights = cast("Words", encoder).text, predictor.weights[span] @ towards
+                    words[encoder.name] = text.contributions(frame[encoder.name][0], weights)
         strength = {name: abs(size) for name, size in sizes.items()} or model.summary.findings.importances
         others = sorted((name for name in frame.columns if name not in words), key=lambda name: -strength.get(name, 0))
         return [Push(name, "", sizes.get(name), _opening(pieces)) for name, pieces in words.items()] + [
