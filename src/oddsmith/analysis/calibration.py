@@ -50,10 +50,10 @@ def fit_temperature_and_shift(scores: Array, targets: Array, weights: Array) -> 
 
     They can be far off on a few long texts, whose rare terms serve the training rows and no others.
     """
-    factor, shift, known = fit_temperature(scores, targets, weights), np.zeros(scores.shape[1]), ~np.isnan(scores[:, 0])
-    if known.sum() < MIN_ROWS:
+    factor, shift = fit_temperature(scores, targets, weights), np.zeros(scores.shape[1])
+    if len(scores) < MIN_ROWS:
         return factor, shift
-    scores, targets, weights = scores[known], targets[known], weights[known] / weights[known].mean()
+    weights = weights / weights.mean()
     n_classes = max(scores.shape[1], 2)
     totals, freedom = np.bincount(targets.astype(np.intp), weights, n_classes), n_classes - 1
 

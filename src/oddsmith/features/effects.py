@@ -35,8 +35,8 @@ def effects(features: Features) -> Iterator[Effect]:
         if isinstance(encoder, Levels):
             yield _of_levels(encoder, terms)
         elif isinstance(encoder, Curve):
-            points = encoder.entries(np.array(encoder.line.landmarks), Notes())
-            yield _of_number(encoder.line, terms, points @ encoder.terms_at_points)
+            entries = encoder.entries(np.array(encoder.line.landmarks), Notes())
+            yield _of_number(encoder.line, terms, entries @ encoder.terms_at_points)
         elif isinstance(encoder, Line):
             points = np.array(encoder.landmarks)
             design = encoder.standardise(encoder.usable(points, Notes()))[:, None]

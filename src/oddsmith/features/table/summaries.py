@@ -11,7 +11,7 @@ from oddsmith.data.words import are_codes, level_key
 from oddsmith.features.encoder import Rows
 from oddsmith.features.table.sources import CALENDAR, Source
 
-_MANY_VALUES, _STANDARD_ERRORS = 256, 6.0
+_MANY_VALUES, _STANDARD_ERRORS = 1000, 6.0
 _NEIGHBOURS = np.array([1, 1, 1, 1, 0, 1, 1, 1, 1]) / 8
 
 

@@ -1,7 +1,6 @@
 """From a problem's rows to features and their matrix."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,6 +46,7 @@ class Design:
 
     def __init__(self, problem: Problem, style: Style, *, word_counts: bool = False) -> None:
         self.problem, self.plain = problem, style.plain
+        self._encoded: dict[tuple[tuple[type, str], ...], list[Block]] = {}
         with progress.stage("Encoding columns"):
             kinds = {column.name: column.kind for column in problem.schema.columns}
             self.summaries = summarise(problem.rows, kinds, problem.weights)
@@ -76,12 +76,13 @@ class Design:
         """The `features` of all rows."""
         features = self.features(pairs, words, mix)
         texts = [self.corpora[own.column].encode(own.text) for own in features.encoders if isinstance(own, Words)]
-        blocks = [*self._fixed_blocks, *encode_blocks(pairs, self.problem.rows, Notes()), *map(Sparse, texts)]
+        blocks = [*self._blocks(self.fixed), *self._blocks(pairs), *map(Sparse, texts)]
         return Encoded(features, Matrix(blocks, basis_of(features.encoders)))
 
-    @cached_property
-    def _fixed_blocks(self) -> list[Block]:
-        return list(encode_blocks(self.fixed, self.problem.rows, Notes()))
+    def _blocks(self, encoders: Sequence[Encoder]) -> list[Block]:
+        if (key := tuple((type(encoder), encoder.name) for encoder in encoders)) not in self._encoded:
+            self._encoded[key] = list(encode_blocks(encoders, self.problem.rows, Notes()))
+        return self._encoded[key]
 
 
 def plain_features(problem: Problem) -> Features:

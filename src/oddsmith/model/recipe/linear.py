@@ -1,7 +1,7 @@
 """Train the default model."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import call
 from typing import Any
@@ -15,12 +15,13 @@ from oddsmith.core.threads import parallel_map, serial_blas
 from oddsmith.features.features import Features
 from oddsmith.features.table.choosing import Style
 from oddsmith.model.explain.uncertainty import infer
+from oddsmith.model.options import Options
 from oddsmith.model.problem import Problem, Trained
 from oddsmith.model.recipe.design import Design, Encoded, Streamed
 from oddsmith.model.recipe.final import fit_all_rows
 from oddsmith.model.recipe.penalties import Strengths, first_strengths, given_strengths, groups_of, penalty_for
 from oddsmith.model.recipe.predictor import LinearPredictor
-from oddsmith.model.recipe.tuning import Choice, tune
+from oddsmith.model.recipe.tuning import Choice, Tuned, Tuner
 from oddsmith.model.recipe.validation import Trial, Validation, count_folds
 from oddsmith.model.summary import Curve, Fitting
 from oddsmith.optimize.solve import Fit
@@ -38,29 +39,11 @@ def train(problem: Problem) -> Trained:
         raise OptionError(
             "--firth is for classes, but the label is a measurement. Leave it out, or pass --task classify."
         )
-    unpenalised = options.firth or math.inf == options.C
-    plain = options.plain or unpenalised
-    style = Style(
-        plain,
-        baseline=unpenalised,
-        intercept=not options.no_intercept,
-        extend=not problem.classes,
-        n_outputs=problem.n_outputs,
-    )
+    plain, intercept = options.plain or _is_unpenalised(options), not options.no_intercept
+    style = Style(plain, _is_unpenalised(options), intercept, extend=not problem.classes, n_outputs=problem.n_outputs)
     design = Design(problem, style, word_counts=plain)
-    n_folds = count_folds(problem, bool(design.corpora))
-    is_tuned = options.C is None and not options.firth and n_folds > 0
     with serial_blas():
-        if is_tuned:
-            choice, trial, losses = tune(design, n_folds)
-            encoded, penalty, fit = _fit(design, choice)
-        else:
-            C = math.inf if unpenalised else options.C
-            choice, losses = Choice(first_strengths(problem) if C is None else given_strengths(C)), []
-            stand_in = given_strengths(LIKE_FIRTH if options.firth else ALMOST_UNPENALISED)
-            trial, (encoded, penalty, fit) = _validate_and_fit(
-                design, n_folds, stand_in if unpenalised else choice.strengths, choice
-            )
+        (choice, trial, losses), (encoded, penalty, fit) = _validate_and_fit(design)
     inferred = infer(problem, encoded, penalty, fit, trial.factor)
     features, fit = encoded.features, inferred.fit
     settings = _settings(features, choice, trial, fit)
@@ -70,7 +53,40 @@ def train(problem: Problem) -> Trained:
     precision = np.float32 if design.corpora and fit.weights.size > MANY_WEIGHTS else np.float64
     weights = np.multiply(trial.factor, fit.weights, out=np.empty(fit.weights.shape, precision))
     predictor = LinearPredictor(features, weights, trial.factor * fit.intercept + trial.shift)
-    return Trained(predictor, trial.held_out(problem), is_tuned, fitting, tuple(_notes(problem, fit, plain)), inferred)
+    notes = tuple(_notes(problem, fit, plain))
+    return Trained(predictor, trial.held_out(problem), bool(losses), fitting, notes, inferred)
+
+
+def _is_unpenalised(options: Options) -> bool:
+    return options.firth or math.inf == options.C
+
+
+def _validate_and_fit(design: Design) -> tuple[Tuned, Fitted]:
+    problem, options = design.problem, design.problem.options
+    n_folds = count_folds(problem, bool(design.corpora))
+    if n_folds and options.C is None and not options.firth:
+        tuned = Tuner(design, n_folds).tune()
+        return tuned, _fit(design, tuned.choice)
+    strengths = stand_in = first_strengths(problem) if options.C is None else given_strengths(options.C)
+    if _is_unpenalised(options):
+        strengths = given_strengths(math.inf)
+        stand_in = given_strengths(LIKE_FIRTH if options.firth else ALMOST_UNPENALISED)
+    choice, validate = Choice(strengths), partial(_validate, design, n_folds, stand_in)
+    if design.corpora and not (design.plain or options.l1_ratio or problem.population):
+        jobs: list[Callable[[], Any]] = [partial(_fit, design, choice), validate]
+        fitted, trial = parallel_map(call, jobs)  # dual ascent uses one thread, and no warm start
+    else:
+        trial = validate()
+        fitted = _fit(design, choice._replace(start=next(iter(trial.fits), None)))
+    return Tuned(choice, trial._replace(fits=())), fitted
+
+
+def _validate(design: Design, n_folds: int, strengths: Strengths) -> Trial:
+    if not n_folds:
+        return Trial(strengths, np.empty(0, np.intp), np.empty((0, design.problem.n_outputs)), math.nan)
+    with progress.stage("Validating"):
+        encodings = [design.encode(words=design.words(fold)) for fold in range(n_folds)]
+        return Validation(design.problem, encodings).trial(strengths)
 
 
 def _fit(design: Design, choice: Choice) -> Fitted:
@@ -82,24 +98,6 @@ def _fit(design: Design, choice: Choice) -> Fitted:
     encoded = design.encode(choice.pairs, design.words(), choice.mix)
     penalty = penalty_for(problem, encoded.features, choice.strengths)
     return encoded, penalty, fit_all_rows(problem, encoded, penalty, choice.start)
-
-
-def _validate_and_fit(design: Design, n_folds: int, validated: Strengths, choice: Choice) -> tuple[Trial, Fitted]:
-    problem = design.problem
-
-    def validate() -> Trial:
-        if not n_folds:
-            return Trial(validated, np.empty(0, np.intp), np.empty((0, problem.n_outputs)), math.nan)
-        with progress.stage("Validating"):
-            encodings = [design.encode(words=design.words(fold)) for fold in range(n_folds)]
-            return Validation(problem, encodings).trial(validated)
-
-    if design.corpora and not (design.plain or problem.options.l1_ratio or problem.population):
-        jobs: list[Callable[[], Any]] = [partial(_fit, design, choice), validate]
-        fitted, trial = parallel_map(call, jobs)  # dual ascent uses one thread, and no warm start
-        return trial, fitted
-    trial = validate()
-    return trial._replace(fits=()), _fit(design, choice._replace(start=next(iter(trial.fits), None)))
 
 
 def _method(problem: Problem) -> str:
@@ -126,7 +124,7 @@ def _settings(features: Features, choice: Choice, trial: Trial, fit: Fit) -> dic
     return settings
 
 
-def _curve(trial_losses: list[float], fit: Fit) -> Curve | None:
+def _curve(trial_losses: Sequence[float], fit: Fit) -> Curve | None:
     """That of the tuning or, if there was none, of the last fit."""
     names = ("trial", "validation loss") if trial_losses else ("step", "objective")
     losses = np.array(trial_losses or fit.curve)

@@ -1,7 +1,7 @@
 """How strongly each group of terms is penalised."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,8 @@ import numpy as np
 from oddsmith.core.penalty import Penalty
 from oddsmith.core.types import Array
 from oddsmith.features.features import Features
+from oddsmith.features.table.choosing import MAX_CURVES
+from oddsmith.features.table.numbers import Line
 from oddsmith.model.problem import Problem
 
 AT_C_1 = {"linear": 1.0, "value": 27.0, "curve": 1.0, "pair": 9.0, "text": 1.0}  # in the order of the search
@@ -20,11 +22,14 @@ class Strengths(NamedTuple):
     by_group: dict[str, float]  # each is a 1/C
     smoothed: frozenset[str] = frozenset()  # columns
 
+    def of(self, groups: Iterable[str]) -> tuple[float, ...]:
+        return tuple(self.by_group[group] for group in groups)
+
     def changed(self, groups: Iterable[str], values: Iterable[float]) -> "Strengths":
         return Strengths(self.by_group | dict(zip(groups, values, strict=True)), self.smoothed)
 
-    def scaled(self, factor: float, groups: Iterable[str] = tuple(AT_C_1)) -> "Strengths":
-        return self.changed(groups, [self.by_group[group] * factor for group in groups])
+    def scaled(self, factor: float, groups: Sequence[str] = tuple(AT_C_1)) -> "Strengths":
+        return self.changed(groups, [factor * strength for strength in self.of(groups)])
 
     def on_terms(self, features: Features) -> Array:
         runs = [(encoder.name, *run) for encoder in features.encoders for run in encoder.groups()]
@@ -45,13 +50,15 @@ def first_strengths(problem: Problem) -> Strengths:
     return Strengths(FIRST_TRIED).scaled(float(problem.weights.mean()))
 
 
-def stiff_strengths(problem: Problem) -> Strengths:
-    """A second start, at which curves are nearly straight.
+def stiff_strengths(problem: Problem, features: Features) -> Strengths:
+    """A second start, at which curves are nearly straight, and very many lines share what a few would explain.
 
     On many rows a weak penalty can be tripled to no effect, so a search would not find its way there.
     """
-    steps = max(round(math.log(len(problem.targets) / 100, 3)), 2)
-    return first_strengths(problem).scaled(3**steps, ("value", "curve"))
+    stiff, n_lines = first_strengths(problem), sum(isinstance(encoder, Line) for encoder in features.encoders)
+    if n_lines > MAX_CURVES:
+        return stiff.scaled(3 ** round(math.log(n_lines / 10, 3)), ["linear"])
+    return stiff.scaled(3 ** max(round(math.log(len(problem.targets) / 100, 3)), 2), ["value", "curve"])
 
 
 def groups_of(features: Features) -> list[str]:

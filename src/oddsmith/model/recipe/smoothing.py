@@ -19,8 +19,8 @@ def noisiest_first(problem: Problem, encoded: Encoded, trial: Trial) -> list[str
         return []
     bends = np.zeros((len(problem.targets), 1))  # the validation rows stand for all
     bends[trial.rows, 0] = diagonal(curvatures(problem.loss, trial.scores, problem.targets[trial.rows])).mean(axis=1)
-    masses = encoded.matrix.column_sums(bends * problem.weights[:, None] * len(bends) / len(trial.rows))[:, 0]
-    masses = np.split(masses, np.cumsum([encoder.n_stored for encoder in features.encoders[:-1]]))
+    sums = encoded.matrix.column_sums(bends * problem.weights[:, None] * len(bends) / len(trial.rows))[:, 0]
+    masses = np.split(sums, np.cumsum([encoder.n_stored for encoder in features.encoders[:-1]]))
     weak, strong = (each.on_terms(features) for each in (trial.strengths, trial.strengths._replace(smoothed=columns)))
     ratios = {
         curve.name: _signal_to_noise(curve, mass, weights[span], weak[span], strong[span])

@@ -2,9 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import partial
-from operator import call
 from typing import NamedTuple
 
 import numpy as np
@@ -42,116 +41,116 @@ class Choice(NamedTuple):
 class Tuned(NamedTuple):
     choice: Choice
     trial: Trial
-    losses: list[float]  # of every trial, in order
+    losses: Sequence[float] = ()  # of every trial, in order
 
 
-def tune(design: Design, n_folds: int) -> Tuned:
-    """A fit with text costs many without, so the other columns are settled first, by themselves."""
-    problem, losses, mix = design.problem, list[float](), 0
-    pairs: list[tuple[Pair, ...]] = [()] * n_folds
-    if design.fixed:
-        encoded = design.encode()
-        best = _tune_table(design, encoded, n_folds, losses)
-        if not design.plain:
-            best, pairs = _try_pairs(design, encoded, best, losses)
-    if design.corpora:
-        best, mix = _tune_text(design, pairs, best.strengths if design.fixed else first_strengths(problem), losses)
-    votes = Counter(pair.name for own in pairs for pair in own)  # the fold that the others agree with most is kept
-    fold = max(range(n_folds), key=lambda fold: sum(votes[pair.name] for pair in pairs[fold]))
-    choice = Choice(best.strengths, pairs[fold], mix, best.fits[fold] if best.fits else None)
-    return Tuned(choice, best._replace(fits=()), losses)
+class Tuner:
+    """Each stage goes on from the best trial of the last."""
 
+    def __init__(self, design: Design, n_folds: int) -> None:
+        self._design, self._problem, self._n_folds = design, design.problem, n_folds
+        self._pairs: list[tuple[Pair, ...]] = [()] * n_folds  # each fold picks its own
+        self._mix, self._losses = 0, list[float]()
 
-def _tune_table(design: Design, encoded: Encoded, n_folds: int, losses: list[float]) -> Trial:
-    with progress.stage("Tuning penalties"):
-        problem, groups = design.problem, groups_of(encoded.features)
-        validation, stiff = Validation(problem, [encoded] * n_folds), stiff_strengths(problem)
-        tried = [validation.trial(first_strengths(problem))]
-        tried += [validation.trial(stiff, tried[0].fits)] if "curve" in groups else []
-        best = _search(validation, groups, tried, FOR_TABLES, losses)
-    if best.strengths.by_group["curve"] >= stiff.by_group["curve"]:
-        return best
-    with progress.stage("Smoothing curves"):  # one jagged column can weaken the penalty that all curves share
-        curves = noisiest_first(problem, encoded, best)
-        smoothed, too_many = 0, len(curves)
-        while (count := (smoothed + too_many) // 2) > smoothed:
+    def tune(self) -> Tuned:
+        """A fit with text costs many without, so the other columns are settled first, by themselves."""
+        design, strengths = self._design, first_strengths(self._problem)
+        if design.fixed:
+            best = self._tune_table(encoded := design.encode(), strengths)
+            best = best if design.plain else self._try_pairs(encoded, best)
+            strengths = best.strengths
+        if design.corpora:
+            best = self._tune_text(strengths)
+        votes = Counter(pair.name for pairs in self._pairs for pair in pairs)
+        most_agreed = max(range(self._n_folds), key=lambda fold: sum(votes[pair.name] for pair in self._pairs[fold]))
+        choice = Choice(best.strengths, self._pairs[most_agreed], self._mix, best.fits[most_agreed])
+        return Tuned(choice, best._replace(fits=()), self._losses)
+
+    def _tune_table(self, encoded: Encoded, first: Strengths) -> Trial:
+        groups, stiff = groups_of(encoded.features), stiff_strengths(self._problem, encoded.features)
+        with progress.stage("Tuning penalties"):
+            validation = Validation(self._problem, [encoded] * self._n_folds)
+            tried = [validation.trial(first)]
+            if stiff.of(groups) != first.of(groups):
+                tried.append(validation.trial(stiff, tried[0].fits))
+            best = self._search(validation, groups, tried, FOR_TABLES)
+        if best.strengths.by_group["curve"] >= stiff.by_group["curve"]:
+            return best
+        with progress.stage("Smoothing curves"):
+            return self._smooth(validation, noisiest_first(self._problem, encoded, best), best)
+
+    def _smooth(self, validation: Validation, curves: list[str], best: Trial) -> Trial:
+        """One jagged column can weaken the penalty that all curves share. Bisection finds how many need a stronger."""
+        too_many = len(curves)
+        while (count := (len(best.strengths.smoothed) + too_many) // 2) > len(best.strengths.smoothed):
             trial = validation.trial(best.strengths._replace(smoothed=frozenset(curves[:count])), best.fits)
-            losses.append(trial.loss)
-            best, smoothed, too_many = (trial, count, too_many) if trial.loss < best.loss else (best, smoothed, count)
-    return best
+            self._losses.append(trial.loss)
+            best, too_many = (trial, too_many) if trial.loss < best.loss else (best, count)
+        return best
 
+    def _try_pairs(self, encoded: Encoded, without: Trial) -> Trial:
+        """Having stood out from chance on the training rows, they need only a little more proof."""
+        with progress.stage("Trying pairs"):
+            if not (pairs := choose_pairs(self._design, encoded, without.fits)):
+                return without
+            validation = Validation(self._problem, list(map(self._design.encode, pairs)))
+            tried = [validation.trial(without.strengths, list(map(_widened, without.fits, pairs)))]
+            best = self._search(validation, ["pair"], tried, FOR_TABLES)
+        if not best.clearly_beats(without, self._problem):
+            return without
+        self._pairs = pairs
+        return best
 
-def _try_pairs(
-    design: Design, encoded: Encoded, without: Trial, losses: list[float]
-) -> tuple[Trial, list[tuple[Pair, ...]]]:
-    """Each fold picks its own. Having stood out from chance on its training rows, they need only a little proof."""
-    with progress.stage("Trying pairs"):
-        if pairs := choose_pairs(design, encoded, without.fits):
-            validation = Validation(design.problem, [design.encode(own) for own in pairs])
-            first = validation.trial(without.strengths, list(map(_widened, without.fits, pairs)))
-            best = _search(validation, ["pair"], [first], FOR_TABLES, losses)
-            if best.clearly_beats(without, design.problem):
-                return best, pairs
-    return without, [()] * len(without.fits)
+    def _tune_text(self, first: Strengths) -> Trial:
+        """A fit to text keeps one thread busy, so trials go two at a time: the other mixes beside the search."""
+        design, stride = self._design, FOR_BOTH if self._design.fixed else FOR_TEXT
+
+        def validation_of(mix: int) -> Validation:
+            return Validation(self._problem, list(map(partial(design.encode, mix=mix), self._pairs, words)))
+
+        def best_of(mix: int) -> Trial:
+            if mix:
+                return validation_of(mix).trial(leader.strengths)
+            return self._search(validation, ["text"], tried, stride)
+
+        with progress.stage("Tuning the text's penalty"):
+            words = [design.words(fold) for fold in range(self._n_folds)]
+            validation = validation_of(0)
+            tried = parallel_map(partial(validation.trial, apart=True), [first, first.scaled(stride.factor, ["text"])])
+            leader = min(tried, key=lambda trial: trial.loss)._replace(fits=())
+            best, *remixed = parallel_map(best_of, range(design.n_mixes))
+            for mix, trial in enumerate(remixed, 1):
+                if trial.loss < leader.loss and best.strengths != leader.strengths:  # the search has moved on
+                    trial = validation_of(mix).trial(best.strengths)
+                self._losses.append(trial.loss)
+                best, self._mix = (trial, mix) if trial.loss < best.loss else (best, self._mix)
+        return best
+
+    def _search(self, validation: Validation, groups: list[str], tried: list[Trial], stride: Stride) -> Trial:
+        """Vary the strengths of `groups`, from the best of the trials `tried`. Empties that list, to free the fits."""
+
+        def credible_loss(trial: Trial) -> float:
+            return max(trial.loss, validation.least_loss)
+
+        best = min(tried, key=credible_loss)
+        known = [(trial.strengths.of(groups), credible_loss(trial)) for trial in tried]
+        self._losses += [trial.loss for trial in tried]
+        tried.clear()
+
+        def loss_at(point: tuple[float, ...]) -> float:
+            nonlocal best
+            for other, loss in known:
+                if all(map(math.isclose, point, other)):
+                    return loss
+            trial = validation.trial(best.strengths.changed(groups, point), best.fits)
+            self._losses.append(trial.loss)
+            best = min(best, trial, key=credible_loss)
+            return credible_loss(trial)
+
+        search(loss_at, best.strengths.of(groups), *stride)
+        return best
 
 
 def _widened(fit: Fit, pairs: tuple[Pair, ...]) -> Fit:
     """The same model, with weights of 0 for the pairs."""
     return fit._replace(weights=np.pad(fit.weights, ((0, sum(pair.n_terms for pair in pairs)), (0, 0))))
-
-
-def _tune_text(
-    design: Design, pairs: list[tuple[Pair, ...]], first: Strengths, losses: list[float]
-) -> tuple[Trial, int]:
-    """The best trial and its mix. A fit to text keeps one thread busy, so trials go two at a time."""
-
-    def validation_of(mix: int) -> Validation:
-        return Validation(design.problem, list(map(partial(design.encode, mix=mix), pairs, words)))
-
-    def remix(strengths: Strengths) -> list[Trial]:
-        return [validation_of(mix).trial(strengths) for mix in range(1, design.n_mixes)]
-
-    with progress.stage("Tuning the text's penalty"):
-        stride = FOR_BOTH if design.fixed else FOR_TEXT
-        words = [design.words(fold) for fold in range(len(pairs))]
-        validation = validation_of(0)
-        tried = parallel_map(partial(validation.trial, apart=True), [first, first.scaled(stride.factor, ["text"])])
-        leader = min(tried, key=lambda trial: trial.loss)._replace(fits=())
-        jobs = (lambda: [_search(validation, ["text"], tried, stride, losses)]), partial(remix, leader.strengths)
-        (best,), remixed = parallel_map(call, jobs)
-        losses += [trial.loss for trial in remixed]
-        mix = int(np.argmin([trial.loss for trial in (leader, *remixed)]))
-        if mix and best.strengths != leader.strengths:
-            remixed[mix - 1] = validation_of(mix).trial(best.strengths)
-            losses.append(remixed[mix - 1].loss)
-        return (remixed[mix - 1], mix) if mix and remixed[mix - 1].loss < best.loss else (best, 0)
-
-
-def _search(
-    validation: Validation, groups: list[str], tried: list[Trial], stride: Stride, losses: list[float]
-) -> Trial:
-    """Vary the strengths of `groups`, from the best of the trials `tried`, which it takes out of that list."""
-
-    def point_of(trial: Trial) -> tuple[float, ...]:
-        return tuple(trial.strengths.by_group[group] for group in groups)
-
-    def key(point: Iterable[float]) -> tuple[float, ...]:
-        return tuple(round(math.log(strength), 6) for strength in point)
-
-    def credible(trial: Trial) -> float:
-        return max(trial.loss, validation.least_loss)
-
-    def loss_at(point: tuple[float, ...]) -> float:
-        nonlocal best
-        if key(point) in known:
-            return known[key(point)]
-        trial = validation.trial(best.strengths.changed(groups, point), best.fits)
-        losses.append(trial.loss)
-        best = min(best, trial, key=credible)
-        return credible(trial)
-
-    best, known = min(tried, key=credible), {key(point_of(trial)): credible(trial) for trial in tried}
-    losses += [trial.loss for trial in tried]
-    tried.clear()  # their fits can be large
-    search(loss_at, point_of(best), *stride)
-    return best
