@@ -131,6 +131,12 @@ def test_many_classes_leave_out_the_rarest_terms():
     assert sorted(encoder.names(np.arange(encoder.n_terms))) == ["a", "b"]
 
 
+def test_long_texts_get_half_as_many_weights():
+    texts = ["a b " * 100 + "c d", "a b " * 100 + "c d"]
+    assert fit(texts, np.arange(2.0), ngrams=1, n_outputs=recipe.MOST_WEIGHTS // 8).n_terms == 4
+    assert fit(texts, np.arange(2.0), ngrams=1, n_outputs=recipe.MOST_WEIGHTS // 4).n_terms == 2
+
+
 def test_plain_gives_counts():
     encoder = fit(["a b a", "b"], np.array([0.0, 1.0]), plain=True)
     assert named_rows(encoder, encoder.transform(["a a a b c"])) == [{"a": 3, "b": 1}]

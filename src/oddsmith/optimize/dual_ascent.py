@@ -76,10 +76,10 @@ class DualAscent:
             self._exact_weights = None
             value = sweep(rows, duals, random.permutation(self._present), self._pull) + float(weights @ weights) / 2
             intercept[:], multiplier = 2 * intercept - multiplier, intercept.copy()
-            for hardest in self._revisits():
+            for hardest in (revisits := self._revisits()):
                 sweep(rows, duals, hardest, self._pull)
             estimate = duals.gaps.sum() / value  # of the gap before each row's last visit
-            expected = estimate * np.clip(estimate / estimates[-1], 0.1, 1.0)
+            expected = estimate if revisits else estimate * np.clip(estimate / estimates[-1], 0.1, 1.0)
             if certified and expected <= tol / 2:
                 yield self._certified()
             else:
@@ -104,7 +104,7 @@ class DualAscent:
 
     def _revisits(self) -> list[Array]:
         """A few rows, such as near-duplicates, often hold most of the gap. The fewer, the more visits each gets."""
-        gaps, lengths = self._duals.gaps, sum(np.diff(terms.starts) for terms in self._rows.parts)
+        gaps, lengths = self._duals.gaps, np.diff([terms.starts for terms in self._rows.parts]).sum(axis=0)
         size, orders = int(len(self._present) * _REVISITED_SHARE), []
         hardest = np.argpartition(gaps, -size)[-size:]
         hardest = hardest[np.argsort(-gaps[hardest])]

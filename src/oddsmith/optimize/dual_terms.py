@@ -27,7 +27,7 @@ class EvenTerms:
         self.own_norms = main_norms + other_norms * (not few_others)
 
     def _scaled(self, block: Sparse, span: slice) -> Terms:
-        columns, values = np.require(block.columns, None, "CW"), np.require(block.values, np.float32, "CW")
+        columns, values = np.require(block.columns, None, ["W"]), np.require(block.values, np.float32, ["W"])
         if self.scales is not None and (self.scales[span] != 1).any():
             values = values * self.scales[span].astype(np.float32).take(columns.view(np.int32))
         return Terms(block.starts, columns, values, span.start)

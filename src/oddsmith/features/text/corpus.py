@@ -60,14 +60,15 @@ class Corpus:
             tokenized, whole = tokenizer.cut(texts), whole_texts(weights)
             lengths = tokenized.lengths()
             few = whole.sum() < FEW_TEXTS and np.sum(whole * lengths) < FEW_TOKENS
-            short = tokenizer.boundaries and np.average(lengths, weights=weights) < SHORT_TEXT_TOKENS
-            spelt = Tokenizer("char", boundaries=True).cut(texts) if short else None
+            short = np.average(lengths, weights=weights) < SHORT_TEXT_TOKENS
+            spelt = Tokenizer("char", boundaries=True).cut(texts) if short and tokenizer.boundaries else None
+            most_weights = MOST_WEIGHTS if short else MOST_WEIGHTS // 2  # long texts hold plenty of commoner terms
             least_texts = 1 if plain or few else LEAST_TEXTS
             least = 1 if weights.max() >= least_texts else least_texts  # one heavy row stands for several texts
             longest = ngrams or (1 if plain else LONGEST_PHRASE)
             while True:
                 words, characters, sources = _common_terms(tokenized, spelt, longest, least, only)
-                if sum(source.n_terms for source in sources) * n_outputs <= MOST_WEIGHTS:
+                if sum(source.n_terms for source in sources) * n_outputs <= most_weights:
                     break
                 least *= 2
         counts = tally(sources, np.float32)

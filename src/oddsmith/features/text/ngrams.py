@@ -72,12 +72,14 @@ class Index(NamedTuple):
     first: int
     keys: Array
     slots: Array  # positions in `keys`, or ABSENT
+    shift: int  # turns a hash into a slot
 
     @classmethod
     def build(cls, length: int, first: int, keys: Array) -> Self:
-        slots = np.full(2 << (3 * len(keys) // 2).bit_length(), ABSENT, np.int32)
-        _fill_slots(keys, slots, _shift(slots))
-        return cls(length, first, keys, slots)
+        bits = (3 * len(keys) // 2).bit_length() + 1
+        index = cls(length, first, keys, np.full(1 << bits, ABSENT, np.int32), 64 - bits)
+        _fill_slots(keys, index.slots, index.shift)
+        return index
 
     def find(self, stream: Stream) -> None:
         """Write this length's n-grams into a stream that holds the shorter ones."""
@@ -86,11 +88,7 @@ class Index(NamedTuple):
         if len(self.keys):
             prefixes, tokens = stream.nodes[self.length - 2], stream.nodes[0, self.length - 1 :]
             work = np.empty((4, _BATCH), np.int64)
-            _find(prefixes, tokens, self.keys, self.slots, _shift(self.slots), self.first, found, work)
-
-
-def _shift(slots: Array) -> int:
-    return 65 - len(slots).bit_length()
+            _find(prefixes, tokens, self.keys, self.slots, self.shift, self.first, found, work)
 
 
 @kernel(inline=True)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 from oddsmith.core.jit import kernel
@@ -112,14 +113,6 @@ def _eight_bytes(typing: Any, text: Any, at: Any) -> Any:
     return types.uint64(text, types.int64), emit
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _trailing_zeros(typing: Any, bits: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], context.get_constant(types.boolean, False))
-
-    return types.int64(types.uint64), emit
-
-
 @kernel(inline=True)
 def _bytes_between(eight: Any, low: int, high: int) -> Any:
     """Sets the high bit of each 7-bit byte that is from `low` to `high`."""
@@ -133,7 +126,7 @@ def _ascii_run(text: Array, at: int) -> int:
     seven_bit = eight & ~_HIGH_BITS
     letters = _bytes_between(seven_bit | _BYTES * np.uint64(0x20), 0x61, 0x7A)
     digits = _bytes_between(seven_bit, 0x30, 0x39)
-    return _trailing_zeros((~(letters | digits) | eight) & _HIGH_BITS) >> 3
+    return int(np.int64(trailing_zeros((~(letters | digits) | eight) & _HIGH_BITS)) >> 3)
 
 
 @kernel(inline=True)

@@ -68,14 +68,15 @@ class Tokenizer:
         return Tokenized(self, scans, spelt, spelt.spellings.decode().split("\n")[1:])
 
     def _spelt_out(self, spellings: str) -> str:
-        """A line for each of a scan's marks and spellings, holding its tokens. No n-gram crosses a carriage return."""
-        lines, (start, end) = self.fold(spellings), (START_NAME, END_NAME) if self.analyzer == "word" else "  "
+        """A line for each of a scan's marks, then for each of its spellings. No n-gram crosses a carriage return."""
+        lines, gap, start, end = self.fold(spellings), "", START_NAME, END_NAME
         if self.analyzer != "word":
-            lines = lines.replace("\n ", "\n")  # an accent that stands alone is folded to a space and the accent
-        if self.analyzer == "char_wb":
+            lines, start, end = lines.replace("\n ", "\n"), " ", " "  # a lone accent folds to a space and the accent
+        if self.analyzer == "char":
+            gap = " "
+        elif self.analyzer == "char_wb":
             lines = (lines.replace(" ", " \r ").replace("\n", " \r\n ") + " \r").removeprefix(" \r")
-        fence, gap = "\r", " " * (self.analyzer == "char")
-        return "\n".join([fence, gap, start * self.boundaries, end * self.boundaries + fence]) + lines
+        return f"\r\n{gap}\n{start * self.boundaries}\n{end * self.boundaries}\r{lines}"
 
 
 class Tokenized(NamedTuple):
@@ -112,13 +113,9 @@ class Tokenized(NamedTuple):
 
 def as_texts(texts: Any) -> Texts:
     """From any iterable of strings, or a frame of one column. A missing text is an empty one."""
-    if (
-        (pl := sys.modules.get("polars"))
-        and isinstance(texts, pl.Series)
-        and texts.dtype == pl.String
-        and len(texts) > 64
-    ):
-        return [text or b"" for text in texts.cast(pl.Binary).to_list()]  # spares decoding, and encoding again
+    polars = sys.modules.get("polars")
+    if polars and isinstance(texts, polars.Series) and texts.dtype == polars.String and len(texts) > 64:
+        return [text or b"" for text in texts.cast(polars.Binary).to_list()]  # spares decoding, and encoding again
     if isinstance(texts, str | bytes):
         raise DataError("Iterable over raw text documents expected, string object received. Pass [text] for one text.")
     shape: tuple[int, ...] = getattr(texts, "shape", ())
@@ -148,13 +145,12 @@ def words_as_written(texts: Sequence[str]) -> list[list[str]]:
 
 def _parts(texts: Texts) -> list[Texts]:
     """Runs of texts of about equal size, as many for each thread. No result depends on where they are cut."""
-    size = sum(map(len, texts))
-    if size < _LEAST_SHARED_CHARACTERS:
+    ends = np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts)))
+    if (size := int(ends.max(initial=0))) < _LEAST_SHARED_CHARACTERS:
         return [texts]
     count = thread_count() * -(-size // (_STREAM_CHARACTERS * thread_count()))
-    ends = np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts)))
-    cuts = np.unique([0, *np.searchsorted(ends, size * np.arange(1, count) // count), len(texts)])
-    return [texts[start:stop] for start, stop in pairwise(cuts.tolist())]
+    cuts = {0, *np.searchsorted(ends, size * np.arange(1, count) // count).tolist(), len(texts)}
+    return [texts[start:stop] for start, stop in pairwise(sorted(cuts))]
 
 
 def _expanded(found: Scan, values: Array, starts: Array, longest: int) -> Stream:
