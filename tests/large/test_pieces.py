@@ -8,8 +8,9 @@ from oddsmith import OptionError
 from oddsmith.core.memory import available_memory
 from oddsmith.core.parts import OnePart
 from oddsmith.core.store import Store
+from oddsmith.data.frames import from_frame
 from oddsmith.model.large.census import Moments, moments_of
-from oddsmith.model.large.packing import Coded, Numbers
+from oddsmith.model.large.packing import Numbers, Packed
 from oddsmith.model.large.tally import Tally, commonest
 from oddsmith.model.options import Options, size_in_bytes
 
@@ -47,20 +48,23 @@ def test_releasing_one_object_spares_its_neighbours():
     assert [saved[place].load()[0].tolist() for place in (0, 2)] == [[3] * 3, [700] * 700]
 
 
-@pytest.mark.parametrize("late", [0.5, np.nan, np.inf, 1 / 3, 3e9, 128.0, -32768.01, 1e-300])
+@pytest.mark.parametrize("late", [0.5, np.nan, np.inf, -128.0, -(2.0**31), 1 / 3, 3e9, 128.0, -32768.01, 1e-300])
 @pytest.mark.parametrize("digits", [0, 2, 7, 12])
 def test_packing_numbers_loses_nothing(digits, late):
     values = np.append(np.random.default_rng(0).normal(size=1000).round(digits), late)
-    packed = Numbers.of(values)
-    np.testing.assert_array_equal(packed.cells(None), values)
-    np.testing.assert_array_equal(packed.cells(np.array([1000, 3])), values[[1000, 3]])
+    np.testing.assert_array_equal(Numbers.of(values).unpacked(), values)
+    packed = Packed.of(from_frame(pl.DataFrame({"x": values})), ())
+    np.testing.assert_array_equal(packed.take(np.array([1000, 3])).cells["x"], values[[1000, 3]])
 
 
 @pytest.mark.parametrize("n_levels", [1, 255, 256])
 def test_packing_strings_loses_nothing(n_levels):
-    cells = [None] * 100 + [""] * 100 + [str(level) for level in range(n_levels - 1)]
-    packed = Coded.of(pl.Series(cells))
-    assert packed.codes is not None and packed.cells(None).to_list() == cells
+    cells = [None] * 200 + [""] * 200 + [str(level) for level in range(n_levels - 1)]
+    table = from_frame(pl.DataFrame({"x": cells}))
+    table.distinct(table.cells["x"])
+    packed = Packed.of(table, ())
+    assert packed.columns["x"][1].itemsize <= 2 and packed.table().cells["x"].to_list() == cells
+    assert packed.take(np.array([len(cells) - 1, 0])).cells["x"].to_list() == [cells[-1], None]
 
 
 def test_counts_that_spill_are_exact():
@@ -69,7 +73,7 @@ def test_counts_that_spill_are_exact():
         tally.add(batch, np.ones(len(batch)))
     exact = Counter(keys.tolist())
     assert len(exact) > 3 * tally.capacity
-    assert dict(pl.concat(tally.chunks()).iter_rows()) == exact
+    assert dict(commonest(OnePart(tally), lambda part: part, 0, len(exact))[0].iter_rows()) == exact
     kept, least = commonest(OnePart(tally), lambda part: part, 2, 500)
     assert dict(kept.iter_rows()) == {key: count for key, count in exact.items() if count >= least}
     assert len(kept) <= 500 < sum(count >= least - 1 for count in exact.values())

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from oddsmith.core.errors import OddsmithError
 
 Item = TypeVar("Item")
@@ -46,12 +48,14 @@ class Store:
         arrays: list[pickle.PickleBuffer] = []
         pieces = [memoryview(pickle.dumps(item, 5, buffer_callback=arrays.append)), *(a.raw() for a in arrays)]
         *starts, size = accumulate((_padded(len(piece)) for piece in pieces), initial=0)
+        joined = np.zeros(size, np.uint8)  # one large write gets large pages, which a later one can take over
+        for start, piece in zip(starts, pieces, strict=True):
+            joined[start : start + len(piece)] = piece
         with self._lock, _explaining_failure():
             offset, self._end = self._end, self._end + _padded(size, mmap.ALLOCATIONGRANULARITY)
-            for start, piece in zip(starts, pieces, strict=True):
-                self.file.seek(offset + start)
-                while piece:
-                    piece = piece[self.file.write(piece) :]
+            self.file.seek(offset)
+            while len(joined):
+                joined = joined[self.file.write(joined.data) :]
         return Saved(self, offset, [slice(at, at + len(piece)) for at, piece in zip(starts, pieces, strict=True)])
 
 

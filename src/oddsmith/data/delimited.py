@@ -1,6 +1,7 @@
 """Read CSV and its relatives. Every row is accounted for: it is in the table, in a note, or in an error."""
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -15,6 +16,7 @@ from oddsmith.data.dialect import SAMPLE_ROWS, Dialect, sniff
 from oddsmith.data.furniture import (
     blank_rows,
     is_blank,
+    may_hold_furniture,
     note_titles,
     without_blank_rows,
     without_footer,
@@ -63,25 +65,34 @@ def _parse(block: Records, dialect: Dialect, name: str) -> Table:
     if faulty.any():
         raise _ragged(block, int(faulty.argmax()), dialect, name)
     cells = pl.DataFrame(cells.get_columns()[:width]) if cells.width > width else cells
+    cells.columns = dialect.names
     return without_repeated_headers(without_blank_rows(_table(cells, block, dialect, name), blank))
 
 
 def _table(cells: pl.DataFrame, block: Records, dialect: Dialect, name: str) -> Table:
-    cells.columns = dialect.names
     return Table(cells, [Origin(name, block.lines)], headerless=not dialect.header, semicolons=dialect.separator == ";")
 
 
-def _parse_with_numbers(block: Records, dialect: Dialect, name: str, numbers: Array, reading: Reading) -> Table:
-    """The columns marked in `numbers` come as floats, unless the block has anything odd in it."""
+def _parse_with_numbers(block: Records, dialect: Dialect, name: str, wanted: Array, reading: Reading) -> Table:
+    """The `wanted` columns come as floats, unless the block has anything odd in it, which `_parse` then deals with."""
     from oddsmith.data.delimited_scan import split_with_numbers  # not at the top, since it needs Numba
 
-    cells = split_with_numbers(block, dialect.separator, dialect.names, numbers, reading.missing)
-    return _parse(block, dialect, name) if cells is None else _table(cells, block, dialect, name)
+    with suppress(*REFUSALS):
+        if split := split_with_numbers(block, dialect.separator, wanted, reading.missing):
+            names = np.array(dialect.names, object)
+            numbers, others = (
+                dict(zip(names[wanted], split[0], strict=True)),
+                dict(zip(names[~wanted], split[1], strict=True)),
+            )
+            if not may_hold_furniture(split[0], others):
+                cells = [others[n].column.alias(n) if n in others else pl.Series(n, numbers[n]) for n in dialect.names]
+                return replace(_table(pl.DataFrame(cells), block, dialect, name), numbers=numbers, distincts=others)
+    return _parse(block, dialect, name)
 
 
 def _with_floats(table: Table, numbers: Collection[str], missing: Collection[str]) -> Table:
     """Make floats of the columns of an odd block too, where its cells allow, so that the blocks can be joined."""
-    written = (cells for cells in table.cells if cells.dtype == pl.String and cells.name in numbers)
+    written = (cells for name, cells in table.columns.items() if name in numbers and cells.dtype == pl.String)
     floats = [pl.Series(cells.name, values) for cells in written if (values := as_floats(cells, missing)) is not None]
     return replace(table, cells=table.cells.with_columns(floats) if floats else table.cells, parsed=True)
 
@@ -104,9 +115,9 @@ def read_delimited(
     del head
     cut = records(lines, dialect.separator, len(dialect.names), name, bare=dialect.bare)
     parse, numbers = partial(_parse, dialect=dialect, name=name), set(expected.numbers)
-    if numbers and dialect.padded_width == len(dialect.names):
-        marked = np.array([column in numbers for column in dialect.names])
-        parse = partial(_parse_with_numbers, dialect=dialect, name=name, numbers=marked, reading=reading)
+    wanted = np.array([column in numbers for column in dialect.names])
+    if wanted.any() and not wanted.all() and dialect.padded_width == len(wanted) and dialect.separator in "\t ,;|":
+        parse = partial(_parse_with_numbers, dialect=dialect, name=name, wanted=wanted, reading=reading)
     own = (block if turns.mine() else None for block in cut)
     for table in without_footer(overlapped(lambda block: block and parse(block), own)):
         note_titles(table.notes, dialect.titles)

@@ -4,53 +4,53 @@ It goes down one column of a few rows at a time. Those cells do not wait on each
 """
 
 from collections.abc import Collection
+from functools import partial
+from itertools import accumulate, pairwise
 
 import numpy as np
 import polars as pl
 
 from oddsmith.core.jit import kernel
+from oddsmith.core.prefetch import prefetch
 from oddsmith.core.threads import even_ranges, parallel_map
 from oddsmith.core.types import Array
 from oddsmith.data.decimals import TILE, WORD, as_text, place_of, read_tile, scratch, word_at
-from oddsmith.data.furniture import blank_rows
+from oddsmith.data.distinct import Distinct
 from oddsmith.data.numbers import as_floats
-from oddsmith.data.quoting import REFUSALS, Records, split_cells
+from oddsmith.data.quoting import Records, split_cells
 
 _LF, _CR, _QUOTE = b'\n\r"'
-_PIECE_BYTES = 1 << 20
+_PIECE_BYTES, _CACHE_LINE, _ROWS_AHEAD = 1 << 20, 64, 32
+_MIXER = 0x2545F4914F6CDD1D  # odd, with its bits spread evenly
 
 
 def split_with_numbers(
-    block: Records, separator: str, names: list[str], wanted: Array, missing: Collection[str]
-) -> pl.DataFrame | None:
-    """The cells, with `wanted` columns as floats. None if a row is ragged, blank or a header, or a number is none."""
-    if wanted.all() or not wanted.any() or separator in "-.0123456789":
-        return None
-    text, mark, n_rows = as_text(block.data), ord(separator), len(block.ends)
-    edges, numbers = np.empty((len(names) + 1, n_rows), np.int32), np.empty((np.count_nonzero(wanted), n_rows))
+    block: Records, separator: str, wanted: Array, missing: Collection[str]
+) -> tuple[Array, list[Distinct]] | None:
+    """The `wanted` columns as floats, and the others as text. None if a row is ragged, or a number is not plain."""
+    text, n_rows = as_text(block.data), len(block.ends)
+    edges, numbers = np.empty((len(wanted) + 1, n_rows), np.int32), np.empty((np.count_nonzero(wanted), n_rows))
     edges[0, 0], edges[0, 1:] = 0, block.ends[:-1] + 1
-    slots, pieces = np.where(wanted, np.cumsum(wanted) - 1, -1), even_ranges(n_rows, len(text) // _PIECE_BYTES)
-    if not all(parallel_map(lambda rows: _scan(text, mark, block.quoted, slots, edges, numbers, *rows), pieces)):
+    slots = np.where(wanted, np.cumsum(wanted) - 1, -1)
+    scan = partial(_scan, text, ord(separator), block.quoted, slots, edges, numbers)
+    if not all(parallel_map(lambda rows: scan(*rows), even_ranges(n_rows, len(text) // _PIECE_BYTES))):
         return None
 
-    def written(starts: Array, stops: Array) -> pl.DataFrame:
-        return split_cells(_copy_cells(text, starts, stops, mark).tobytes(), separator, len(starts), block.quoted)
+    def written(places: Array) -> pl.Series:
+        """The cells at these places in `edges`."""
+        lines = _as_lines(text, edges.take(places), edges.take(places + n_rows))
+        return split_cells(lines.tobytes(), separator, 1, block.quoted).to_series()
 
-    others, unread = np.flatnonzero(~wanted), np.flatnonzero(np.isnan(numbers))
-    places = np.flatnonzero(wanted)[unread // n_rows] * n_rows + unread % n_rows
-    try:
-        cells = written(edges[others], edges[others + 1])
-        if len(unread):  # these go to Polars' slower parser
-            values = as_floats(written(edges.take(places)[None], edges.take(places + n_rows)[None])[:, 0], missing)
-            if values is None or blank_rows(cells)[np.isnan(numbers).all(axis=0)].any():
-                return None
-            numbers.put(unread, values)
-    except REFUSALS:
-        return None
-    if (cells.to_series() == names[others[0]]).any():
-        return None
-    floats, strings = iter(numbers), iter(cells)
-    return pl.DataFrame({name: next(floats if number else strings) for name, number in zip(names, wanted, strict=True)})
+    if len(unread := np.flatnonzero(np.isnan(numbers))):  # Polars' parser is slower, but knows every form
+        places = np.flatnonzero(wanted)[unread // n_rows] * n_rows + unread % n_rows
+        if (values := as_floats(written(places), missing)) is None:
+            return None
+        numbers.put(unread, values)
+    others = np.flatnonzero(~wanted)
+    codes, firsts = zip(*parallel_map(lambda k: _code(text, edges[k], edges[k + 1]), others), strict=True)
+    cells = written(np.concatenate([k * n_rows + rows for k, rows in zip(others, firsts, strict=True)]))
+    spans = pairwise(accumulate(map(len, firsts), initial=0))
+    return numbers, [Distinct.coded(cells[slice(*span)], own) for span, own in zip(spans, codes, strict=True)]
 
 
 @kernel(inline=True, borrow=True)
@@ -83,6 +83,8 @@ def _scan(
     room = scratch()
     for top in range(first, last, TILE):
         rows = slice(top, min(top + TILE, last))
+        for at in range(edges[0, rows.stop - 1], edges[0, min(rows.stop + TILE, last - 1)], _CACHE_LINE):
+            prefetch(text, at)
         for column, slot in enumerate(slots):
             starts, stops = edges[column, rows], edges[column + 1, rows]
             closing = _LF if column == len(slots) - 1 else separator
@@ -101,15 +103,51 @@ def _scan(
     return True
 
 
+@kernel(inline=True, borrow=True)
+def _part(text: Array, at: int, length: int) -> int:
+    """A word, less any bytes beyond the first `length`."""
+    return word_at(text, at) & (~(-1 << 8 * length) if length < WORD else -1)
+
+
+@kernel(inline=True, borrow=True)
+def _hash(text: Array, at: int, stop: int) -> int:
+    mixed = 0
+    while at < stop:
+        mixed, at = (mixed ^ mixed >> 29 ^ _part(text, at, stop - at)) * _MIXER, at + WORD
+    return mixed
+
+
+@kernel(inline=True, borrow=True)
+def _same(text: Array, one: int, other: int, length: int) -> bool:
+    """The `length` includes what closes the one cell, so the other cannot be a longer one."""
+    while length > 0 and _part(text, one, length) == _part(text, other, length):
+        one, other, length = one + WORD, other + WORD, length - WORD
+    return length <= 0
+
+
 @kernel
-def _copy_cells(text: Array, starts: Array, stops: Array, separator: int) -> Array:
-    """Records of some cells alone. `starts` and `stops` are (columns, rows), and a stop is the next cell's start."""
+def _code(text: Array, starts: Array, stops: Array) -> tuple[Array, Array]:
+    """A code for each cell, numbered as they first occur, and the row in which each code does."""
+    codes, firsts, count = np.empty(len(starts), np.uint32), np.empty(len(starts), np.uint32), 0
+    bits = int(np.log2(len(starts))) + 2
+    table = np.zeros(1 << bits, np.uint32)  # one more than a code
+    for row in range(len(starts)):
+        prefetch(text, starts[min(row + _ROWS_AHEAD, len(starts) - 1)])
+        slot = _hash(text, starts[row], stops[row]) >> 64 - bits & len(table) - 1
+        while table[slot] and not _same(text, starts[row], starts[firsts[table[slot] - 1]], stops[row] - starts[row]):
+            slot = slot + 1 & len(table) - 1
+        if not table[slot]:
+            table[slot], firsts[count], count = count + 1, row, count + 1
+        codes[row] = table[slot] - 1
+    return codes, firsts[:count]
+
+
+@kernel
+def _as_lines(text: Array, starts: Array, stops: Array) -> Array:
     out, size = np.empty((stops - starts).sum(), np.uint8), 0
-    for row in range(starts.shape[1]):
-        for column in range(starts.shape[0]):
-            for at in range(starts[column, row], stops[column, row] - 1):
-                out[np.uint64(size)] = text[np.uint64(at)]
-                size += 1
-            out[np.uint64(size)] = _LF if column == starts.shape[0] - 1 else separator
+    for k in range(len(starts)):
+        for at in range(starts[k], stops[k]):
+            out[np.uint64(size)] = text[np.uint64(at)]
             size += 1
+        out[size - 1] = _LF
     return out

@@ -2,16 +2,17 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import polars as pl
 
 from oddsmith.core.types import Array
+from oddsmith.data.distinct import Distinct
 from oddsmith.data.header import is_figure
 from oddsmith.data.notes import Notes
 from oddsmith.data.table import Table
+from oddsmith.data.words import as_strings
 
 _TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
 
@@ -62,8 +63,15 @@ def without_repeated_headers(table: Table) -> Table:
     return table.where(~repeats)
 
 
+def may_hold_furniture(numbers: Array, others: Mapping[str, Distinct]) -> bool:
+    """Whether some row could be blank or a header, given its columns of floats and the others."""
+    name, distinct = next(iter(others.items()))
+    blank = np.isnan(numbers[0]).any() and np.isnan(numbers).all(axis=0).any()
+    return bool(blank or (distinct.cells.str.strip_chars() == name).any())
+
+
 def _sums_what_is_above(column: pl.Series) -> bool:
-    values = column.str.strip_chars().cast(pl.Float64, strict=False).to_numpy()
+    values = as_strings(column).str.strip_chars().cast(pl.Float64, strict=False).to_numpy()
     above = values[:-1][np.isfinite(values[:-1])]
     with np.errstate(over="ignore"):
         return int(np.count_nonzero(above)) >= 5 and math.isclose(above.sum(), values[-1], rel_tol=1e-5)
@@ -74,7 +82,8 @@ def _ends_in_totals(table: Table) -> bool:
 
     Either that word is like "Total", or each number is the sum of its column.
     """
-    filled = {position: cell.strip() for position, cell in enumerate(table.cells.row(-1)) if cell and cell.strip()}
+    last = table.cells.tail(1).fill_nan(None).cast(pl.String).row(0)
+    filled = {position: cell.strip() for position, cell in enumerate(last) if cell and cell.strip()}
     words = [position for position, cell in filled.items() if not is_figure(cell)]
     if len(words) > 1 or len(words) == len(filled) or table.n_rows < 3:
         return False
@@ -92,7 +101,7 @@ def _trimmed(last: Table) -> Table:
     if last.cells.width == 1:
         count = _count_trailing(blank_rows(last.cells))
         last.notes.add("Skipped the blank lines at the end", count)
-    elif count := int(_ends_in_totals(replace(last, cells=last.cells.cast(pl.String)))):
+    elif count := int(_ends_in_totals(last)):
         last.notes.add("Skipped the row of totals at the end")
     return last.where(np.arange(last.n_rows) < last.n_rows - count)
 

@@ -20,7 +20,7 @@ from oddsmith.data.schema import Column, Schema, map_columns, no_labels, note_un
 from oddsmith.data.survey import Survey
 from oddsmith.data.table import Table
 from oddsmith.data.terminal import listed, printable, quoted
-from oddsmith.data.words import are_codes, as_strings, is_scalar, level_key
+from oddsmith.data.words import are_codes, is_scalar, level_key
 
 _SET_ASIDE = {"drop": "it was dropped", "weight": "it holds the weights", "group": "it holds the groups"}
 
@@ -128,12 +128,14 @@ class SchemaLearner:
             raise no_labels(table)
         if not is_scalar(table.columns[self.label]):
             raise table.fault(0, self.label, "the label holds lists or other nested values. Give each row one label.")
-        cells = as_strings(table.columns[self.label]).fill_null("")
-        short = cells.filter(cells.str.strip_chars().cast(float, strict=False).fill_nan(None).is_null()).unique()
+        distinct = table.distinct(table.columns[self.label])
+        cells = distinct.cells.fill_null("")
+        short = cells.filter(cells.str.strip_chars().cast(float, strict=False).fill_nan(None).is_null())
         marks = [cell for cell in short.to_list() if is_unlabelled(cell, self.reading.missing)]
-        labelled = ~cells.is_in([*marks, *self.reading.missing]).to_numpy()
-        note_unlabelled(table, labelled, self.notes)
-        table = table.where(labelled)
+        if (unlabelled := cells.is_in([*marks, *self.reading.missing]).to_numpy()).any():
+            labelled = ~unlabelled.take(distinct.places())
+            note_unlabelled(table, labelled, self.notes)
+            table = table.where(labelled)
         if self.weight:
             table = table.where(read_weights(table, table.columns[self.weight], "", self.notes) > 0)
         return table

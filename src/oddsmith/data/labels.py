@@ -21,7 +21,7 @@ from oddsmith.data.numbers import read_numbers
 from oddsmith.data.survey import Survey
 from oddsmith.data.table import Table
 from oddsmith.data.terminal import listed, quoted
-from oddsmith.data.words import as_strings, is_missing, tidy_word
+from oddsmith.data.words import is_missing, tidy_word
 
 UNSEEN = -1.0
 
@@ -100,9 +100,8 @@ class Label:
         """Each row's measurement or class: NaN if it has no label, and UNSEEN for a class that is new."""
         if self.task == "regress":
             return read_numbers(table, plainly(cells, self.notation), self.decimal, missing)
-        cells = as_strings(cells).fill_null("")
-        targets: dict[str, float] = {}
-        for cell, count in sorted(cells.alias("cell").value_counts().iter_rows()):
+        distinct, targets = table.distinct(cells), dict[str, float]()
+        for cell, count in sorted(distinct.items()):
             text = tidy_word(cell)
             if text not in missing and (position := self.position(text)) is not None:
                 targets[cell] = position
@@ -113,9 +112,7 @@ class Label:
             else:
                 targets[cell] = UNSEEN
                 notes.add("Some labels were never seen in training, so no prediction can match them", count, [text])
-        return cells.replace_strict(
-            list(targets), list(map(float, targets.values())), return_dtype=pl.Float64
-        ).to_numpy()
+        return np.array([targets[cell] for cell, _ in distinct.items()], float).take(distinct.places())
 
 
 @dataclass
@@ -128,7 +125,7 @@ class LabelSurvey:
     def add(self, table: Table, cells: pl.Series) -> None:
         self.survey.add(table, cells)
         if len(self.spellings) <= _MOST_SPELLINGS:
-            for cell, count in as_strings(cells).alias("cell").value_counts().head(_MOST_SPELLINGS + 1).iter_rows():
+            for cell, count in table.distinct(cells).items(_MOST_SPELLINGS + 1):
                 self.spellings[tidy_word(cell)] += count
 
     def is_measurement(self, name: str) -> bool:

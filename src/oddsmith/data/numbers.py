@@ -17,7 +17,7 @@ PADDED = r"^\s*0[0-9]+\s*$"
 
 _SPACES = r" \u00a0\u202f\u2009"
 _CODES = "USD|EUR|GBP|JPY|CNY|CHF|CAD|AUD|NZD|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|ZAR"
-_CURRENCY = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|{_CODES})"
+CURRENCY = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|{_CODES})"
 _EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
 
 
@@ -71,8 +71,8 @@ def read_both_ways(cells: pl.Series, missing: Collection[str]) -> TwoReadings:
     trimmed = cells.fill_null("").str.strip_chars().str.strip_chars("'")
     digits = (
         trimmed.str.replace("−", "-", literal=True)
-        .str.replace(rf"^{_CURRENCY}[{_SPACES}]*-$|^-[{_SPACES}]+{_CURRENCY}$", "0")  # as in accounts
-        .str.replace(rf"^([-+(]?){_CURRENCY}[{_SPACES}]*|[{_SPACES}]?(?:%|{_CURRENCY})(\)?)$", "$1$2")
+        .str.replace(rf"^{CURRENCY}[{_SPACES}]*-$|^-[{_SPACES}]+{CURRENCY}$", "0")  # as in accounts
+        .str.replace(rf"^([-+(]?){CURRENCY}[{_SPACES}]*|[{_SPACES}]?(?:%|{CURRENCY})(\)?)$", "$1$2")
         .str.replace(r"^\((.+)\)$|^([0-9][0-9.,]*)-$", "-$1$2")
     )
     absent = missing_cells(cells, missing)
@@ -83,9 +83,12 @@ def read_both_ways(cells: pl.Series, missing: Collection[str]) -> TwoReadings:
 def read_plain(table: Table, cells: pl.Series, missing: Collection[str]) -> Array | None:
     """A column as float64 with NaN for missing, if every cell is missing or is a number as programs write them."""
     if cells.name not in table.numbers:
-        if (numbers := _parse_plain(cells, missing)) is None:
+        distinct = table.distincts.get(cells.name)
+        if distinct and distinct.codes is None:
+            distinct = None
+        if (numbers := _parse_plain(distinct.cells if distinct else cells, missing)) is None:
             return None
-        table.numbers[cells.name] = numbers
+        table.numbers[cells.name] = numbers.take(distinct.places()) if distinct else numbers
     return table.numbers[cells.name]
 
 
@@ -163,7 +166,7 @@ def _read_formatted(table: Table, cells: pl.Series, decimal: str, missing: Colle
 
 
 def _require_one_currency(table: Table, cells: pl.Series) -> None:
-    signs = cells.str.extract(_CURRENCY, 0)
+    signs = cells.str.extract(CURRENCY, 0)
     first = signs.drop_nulls().first()
     if first and len(others := (signs != first).arg_true()):
         message = f"{quoted(cells[others[0]])} is not in {first!s}, as the cells above it are."

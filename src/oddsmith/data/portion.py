@@ -27,19 +27,24 @@ class Portion:
     share: tuple[int, int] = (0, 1)
     begun: Iterator[Table] | None = None  # the only reading that a pipe allows
 
-    def tables(self, numbers: tuple[str, ...] = (), size: int = BATCH_BYTES) -> Iterator[Table]:
-        size, label = min(size, self.budget.block), self.roles.label
+    def tables(self, numbers: tuple[str, ...] = (), size: int | None = None) -> Iterator[Table]:
+        size, label = size or min(BATCH_BYTES, self.budget.block), self.roles.label
         return self.begun or batches(
             self.source, self.reading, label=label, size=size, share=self.share, numbers=numbers
         )
 
-    def plain_numbers(self) -> tuple[str, ...]:
-        """The columns that begin as numbers, as programs write them."""
-        if self.begun or (first := next(self.tables(size=_GLANCE_BYTES), None)) is None or first.semicolons:
-            return ()
-        learner = SchemaLearner(first, self.roles)
-        learner.add(first)
-        return tuple(learner.plain_numbers())
+    def first_rows(self) -> Table | None:
+        """A few, unless the source can be read only once."""
+        return None if self.begun else next(self.tables(size=min(_GLANCE_BYTES, self.budget.block)), None)
+
+
+def plain_numbers(first: Table | None, roles: Roles) -> tuple[str, ...]:
+    """The columns that begin as numbers, as programs write them."""
+    if first is None or first.semicolons:
+        return ()
+    learner = SchemaLearner(first, roles)
+    learner.add(first)
+    return tuple(learner.plain_numbers())
 
 
 def stayed_numbers(plain: Collection[str], schema: Schema) -> bool:

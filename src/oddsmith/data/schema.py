@@ -22,7 +22,7 @@ from oddsmith.data.numbers import proven_mark, read_numbers, read_plain
 from oddsmith.data.survey import require_small_cells
 from oddsmith.data.table import Table, select_indices
 from oddsmith.data.terminal import counted, listed, quoted
-from oddsmith.data.words import is_scalar, levels, texts
+from oddsmith.data.words import FEW_ROWS, as_strings, is_scalar, texts, tidy_level
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -60,7 +60,7 @@ class Column:
         if self.kind == "date":
             return pl.Series(self.name, read_dates(table, cells, self.dates, missing))
         require_small_cells(table, cells)
-        return (levels if self.kind == "category" else texts)(cells, missing).alias(self.name)
+        return (_levels(table, cells, missing) if self.kind == "category" else texts(cells, missing)).alias(self.name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -241,6 +241,14 @@ class Schema:
                 "Ignored indices not seen in training", count, map(str, np.setdiff1d(table.indices, self.indices))
             )
         return matrix
+
+
+def _levels(table: Table, cells: pl.Series, missing: Sequence[str]) -> pl.Series:
+    if len(cells) <= FEW_ROWS:
+        return pl.Series([tidy_level(cell, missing) for cell in as_strings(cells).to_list()], dtype=pl.String)
+    distinct = table.distinct(cells)
+    levels = [tidy_level(cell, missing) for cell in distinct.cells.to_list()]
+    return distinct.column if levels == distinct.cells.to_list() else pl.Series(levels).gather(distinct.places())
 
 
 def _decimal_mark(table: Table, numbers: list[pl.Series], missing: Sequence[str]) -> str:

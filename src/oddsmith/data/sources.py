@@ -142,6 +142,8 @@ def _width(table: Table) -> int:
 
 def _aligned(table: Table, first: Table) -> Table:
     """A later file's table, under the first file's column names."""
+    if table.layout == first.layout == "table" and table.cells.columns == first.cells.columns:
+        return table
     found = match_names(first.columns, table.columns)
     matched = set(found.values())
     differing = [name for name in first.columns if name not in found]

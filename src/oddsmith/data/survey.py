@@ -10,6 +10,7 @@ import polars as pl
 
 from oddsmith.core.types import Array
 from oddsmith.data import dates, numbers
+from oddsmith.data.distinct import Distinct
 from oddsmith.data.limits import MAX_CELL_BYTES
 from oddsmith.data.notations import find_notation, plainly
 from oddsmith.data.table import Table
@@ -18,8 +19,12 @@ from oddsmith.data.words import as_strings, is_scalar, tidy_level
 FEW = 32  # how many distinct values are remembered
 _NO_THOUSANDS = r"\.(?:[0-9]{1,2}|[0-9]{4,})\b|\b(?:0|[0-9]{4,})\."  # a point that, unlike in 1.234, must be decimal
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+_MAYBE_FIGURE = (
+    rf"^\s*(?:[^A-Za-z]|{numbers.CURRENCY})|\d\D+\d|\d{{4}}"  # true of every number and date, though not of "a12"
+)
 _HASHES = 4096  # the smallest of them estimate the number of distinct values, with a standard error of 1.6%
 _PROBE = 2_000  # values that are looked at where an estimate will do
+_WORD, _NUMBER, _DATE, _MISSING, _NEW = 0, 1, 2, 4, 8  # the sorts of cell, as bits
 
 
 def _remember(known: set[str], values: Collection[str]) -> None:
@@ -67,6 +72,7 @@ class Survey:
     distinct: int = 0  # for numbers, counted only if they are whole and widely spread
     hashes: Array = field(default_factory=lambda: np.empty(0, np.uint64))
     words: float = 0.0  # in all the cells together
+    length: float = 0.0  # words in a cell, when last measured
     low: float = np.inf
     high: float = -np.inf
     whole: bool = True
@@ -77,7 +83,7 @@ class Survey:
     values: set[str] = field(default_factory=set)  # some levels, with those that mark a missing value
     number_values: set[str] = field(default_factory=set)
     strays: set[str] = field(default_factory=set)  # some cells that are not numbers
-    codes: set[str] = field(default_factory=set)  # cells that hold a digit, but need not be tried as figures again
+    known: dict[str | None, int] = field(default_factory=dict)  # the sorts of cells that need no second look
     decimals: set[str] = field(default_factory=set)  # the decimal marks that some cell proves
     orders: set[str] = field(default_factory=set)  # likewise, the orders of day and month
 
@@ -95,7 +101,7 @@ class Survey:
             require_small_cells(table, cells)
             plain = numbers.read_plain(table, cells, missing)
             if plain is None or np.isnan(plain).all():
-                self._add_written(as_strings(cells), missing)
+                self._add_written(table.distinct(cells), missing)
             else:
                 self._add_plain(table, cells, numbers.without_sentinels(plain, missing))
 
@@ -171,50 +177,57 @@ class Survey:
             _remember(self.number_values, some)
             _remember(self.values, some)
 
-    def _add_written(self, cells: pl.Series, missing: Collection[str]) -> None:
-        """Look at each distinct cell once."""
-        distinct, tally = cells.alias("cell").value_counts().get_columns()
-        counts, absent = tally.to_numpy(), numbers.missing_cells(distinct.str.head(64), missing)
-        self._count(int(counts[~absent].sum()), int(counts[absent].sum()))
-        _remember(self.values, [tidy_level(cell, missing)[:200] for cell in distinct.head(2 * FEW).to_list()])
-        distinct, counts = distinct.filter(~absent), counts[~absent]
-        self._add_distinct(distinct)
-        if len(distinct) == 0:
-            return
-        self.words += _mean_words(_sample(cells), missing) * int(counts.sum())
-        figures = (distinct.str.len_bytes() < 64).to_numpy() & distinct.str.head(64).str.contains("[0-9]").to_numpy()
-        stray = np.ones(len(distinct), bool)
-        figures &= ~distinct.is_in(list(self.codes)).to_numpy() if self.codes else True
-        if figures.any() and (len(distinct) < _PROBE or _has_figures(_sample(cells))):
-            written = distinct.filter(figures)
+    def _add_written(self, distinct: Distinct, missing: Collection[str]) -> None:
+        """Look at each distinct cell once, and not again in later batches if there are few."""
+        few = distinct.cells.to_list() if len(distinct.cells) < _PROBE else []
+        sorts = np.array([self.known.get(cell, _NEW) for cell in few]) if few else np.full(len(distinct.cells), _NEW)
+        if (new := sorts == _NEW).any():
+            sample = _sample(distinct.column)
+            sorts[new] = self._sort(distinct.cells.filter(new), sample, missing)
+            self.length = _mean_words(sample, missing)
+            if few and len(self.known) < _PROBE and not distinct.cells.estimated_size() >> 20:
+                self.known.update(zip(few, sorts.tolist(), strict=True))
+        n_numbers, n_dates, n_missing = (
+            int(distinct.counts @ (sorts & sort > 0)) for sort in (_NUMBER, _DATE, _MISSING)
+        )
+        self._count(len(distinct.column) - n_missing, n_missing)
+        self.numbers, self.dates = self.numbers + n_numbers, self.dates + n_dates
+        self.words += self.length * (len(distinct.column) - n_missing)
+
+    def _sort(self, cells: pl.Series, sample: pl.Series, missing: Collection[str]) -> Array:
+        """The sort of each of these different cells. What else they show is noted."""
+        heads = cells.str.head(64)
+        absent = numbers.missing_cells(heads, missing)
+        sorts = np.where(absent, _MISSING, _WORD)
+        _remember(self.values, [tidy_level(cell, missing)[:200] for cell in cells.head(2 * FEW).to_list()])
+        self._add_distinct(cells.filter(~absent))
+        figures = ~absent & ((cells.str.len_bytes() < 64) & heads.str.contains("[0-9]")).fill_null(False).to_numpy()
+        written = cells.filter(figures)
+        if written.str.contains(_MAYBE_FIGURE).any() and (len(cells) < _PROBE or _has_figures(sample)):
             if not (self.notation or self.numbers or self.dates):
                 self.notation = find_notation(written)
-            before = self.numbers + self.dates
-            stray[figures] = ~self._add_figures(plainly(written, self.notation), counts[figures])
-            if self.numbers + self.dates == before and len(self.codes) + len(written) < _PROBE:
-                self.codes.update(written)
-        _remember(self.strays, distinct.filter(stray).str.head(64).bottom_k(FEW).sort().str.strip_chars().to_list())
+            sorts[figures] = self._sort_figures(plainly(written, self.notation))
+        strays = heads.filter(sorts & (_NUMBER | _MISSING) == 0)
+        _remember(self.strays, strays.bottom_k(FEW).sort().str.strip_chars().to_list())
+        return sorts
 
-    def _add_figures(self, distinct: pl.Series, counts: Array) -> Array:
-        """Count the numbers and dates among cells that hold a digit, and return which are numbers."""
-        if dates.read_iso(distinct) is not None:
-            self.dates += int(counts.sum())
-            return np.zeros(len(distinct), bool)
-        as_numbers = numbers.read_both_ways(distinct, ())
+    def _sort_figures(self, cells: pl.Series) -> Array | int:
+        if dates.read_iso(cells) is not None:
+            return _DATE
+        as_numbers = numbers.read_both_ways(cells, ())
         is_number = as_numbers.readable()
-        self.numbers += int(counts[is_number].sum())
         self.decimals |= as_numbers.evidence()
         if is_number.any():
             values = as_numbers.values
             first, second = (values[","], values["."]) if self.decimals == {","} else (values["."], values[","])
             self._add_numbers(np.sort(np.where(np.isnan(first), second, first)[is_number]))
             self.rising = False
-            self._find_padding(distinct)
-        if not is_number.all():
-            as_dates = dates.read_both_ways(distinct, ())
-            self.dates += int(counts[as_dates.readable()].sum())
-            self.orders |= as_dates.evidence()
-        return is_number
+            self._find_padding(cells)
+        if is_number.all():
+            return _NUMBER
+        as_dates = dates.read_both_ways(cells, ())
+        self.orders |= as_dates.evidence()
+        return _NUMBER * is_number + _DATE * as_dates.readable()
 
 
 def _show_decimal_point(cells: pl.Series) -> bool:

@@ -9,10 +9,12 @@ import polars as pl
 
 from oddsmith.core.errors import DataError
 from oddsmith.core.types import CSR, Array
+from oddsmith.data.distinct import Distinct
 from oddsmith.data.names import match_names, missing_columns
 from oddsmith.data.notes import Notes
 from oddsmith.data.options import Reading
 from oddsmith.data.terminal import quoted
+from oddsmith.data.words import as_strings
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Table:
     reading: Reading = field(default_factory=Reading)
     notes: Notes = field(default_factory=Notes)
     numbers: dict[str, Array] = field(default_factory=dict)  # columns parsed so far, so that none is parsed twice
+    distincts: dict[str, Distinct] = field(default_factory=dict)  # likewise
 
     @property
     def n_rows(self) -> int:
@@ -61,6 +64,12 @@ class Table:
             raise missing_columns([name], self.columns, self.name)
         return self.columns[found[name]]
 
+    def distinct(self, cells: pl.Series) -> Distinct:
+        """Of one of its columns, as text."""
+        if cells.name not in self.distincts:
+            self.distincts[cells.name] = Distinct.of(as_strings(cells))
+        return self.distincts[cells.name]
+
     def place(self, row: int) -> str:
         for origin in self.origins:
             if row < len(origin.numbers):
@@ -78,13 +87,15 @@ class Table:
         masks = np.split(keep, np.cumsum([len(origin.numbers) for origin in self.origins[:-1]], dtype=int))
         origins = [replace(old, numbers=old.numbers[mask]) for old, mask in zip(self.origins, masks, strict=True)]
         matrix = None if self.matrix is None else self.matrix[keep]
-        return replace(self, cells=self.cells.filter(keep), origins=origins, matrix=matrix, numbers={})
+        return replace(self, cells=self.cells.filter(keep), origins=origins, matrix=matrix, numbers={}, distincts={})
 
     def take(self, rows: Array) -> "Table":
         """These rows, numbered afresh."""
         cells = self.cells[rows] if self.cells.width else self.cells
         matrix = None if self.matrix is None else self.matrix[rows]
-        return replace(self, cells=cells, origins=numbered_rows(self.name, len(rows)), matrix=matrix, numbers={})
+        return replace(
+            self, cells=cells, origins=numbered_rows(self.name, len(rows)), matrix=matrix, numbers={}, distincts={}
+        )
 
 
 def numbered_rows(name: str, count: int, first: int = 1) -> list[Origin]:
@@ -130,4 +141,6 @@ def concatenate(tables: Sequence[Table]) -> Table:
             "Give it one kind of value, or remove it."
         ) from None
     origins = [origin for table in tables for origin in table.origins]
-    return replace(first, cells=cells, origins=origins, matrix=matrix, indices=indices, notes=notes, numbers={})
+    return replace(
+        first, cells=cells, origins=origins, matrix=matrix, indices=indices, notes=notes, numbers={}, distincts={}
+    )

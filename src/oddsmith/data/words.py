@@ -9,6 +9,9 @@ import polars as pl
 MISSING = frozenset({"", "na", "n/a", "?", "nan", "null", "none", "#n/a", "<na>", "nat", "\\n"})
 FEW_ROWS = 64  # up to here, a loop in Python is quicker than a call into Polars
 
+# Ranges that normalising never changes: Latin, Cyrillic, punctuation, kana, Chinese, Korean and full-width forms.
+COMPOSED = "\x00-\u02ff\u0400-\u0482\u2010-\u20c0\u3000-\u3029\u3041-\u3096\u30a1-\u9fff\uac00-\ud7a3\uff00-\uffee"
+
 _NARROW = {0xFEE0 + code: code for code in range(0x21, 0x7F)}
 _WHOLE_WITH_POINT = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 
@@ -59,21 +62,12 @@ def as_strings(cells: pl.Series) -> pl.Series:
     return (cells.dt.total_seconds(fractional=True) if cells.dtype == pl.Duration else cells).cast(pl.String)
 
 
-def levels(cells: pl.Series, missing: Collection[str]) -> pl.Series:
-    cells = as_strings(cells)
-    if len(cells) <= FEW_ROWS:
-        return pl.Series(cells.name, [tidy_level(cell, missing) for cell in cells.to_list()], pl.String)
-    cells = cells.fill_null("")
-    changes = {cell: level for cell in cells.unique().to_list() if (level := tidy_level(cell, missing)) != cell}
-    return cells.replace(changes) if changes else cells
-
-
 def _maybe_untidy(cells: pl.Series) -> pl.Series:
-    """The rows that have a CR, or a character from U+0300 on: all before that is already composed."""
+    """The rows that have a CR, or a character that may not be composed."""
     cell = pl.first()
     signs = cell.str.contains("\r", literal=True) | (cell.str.len_chars() < cell.str.len_bytes())
     rows = cells.to_frame().select(signs).to_series().arg_true()
-    return rows.filter(cells.gather(rows).str.contains(r"[\r\x{300}-\x{10FFFF}]"))
+    return rows.filter(cells.gather(rows).str.contains(rf"\r|[^{COMPOSED}]"))
 
 
 def texts(cells: pl.Series, missing: Collection[str]) -> pl.Series:

@@ -10,7 +10,7 @@ import numpy as np
 from oddsmith.core.memory import Budget
 from oddsmith.data.inference import learn_schema
 from oddsmith.data.options import Reading, Roles
-from oddsmith.data.portion import Portion, stayed_numbers
+from oddsmith.data.portion import Portion, plain_numbers, stayed_numbers
 from oddsmith.data.sources import can_read_again, stored_bytes
 from oddsmith.data.table import concatenate
 from oddsmith.model.large.footprint import drained, read_while_fitting
@@ -26,7 +26,7 @@ def read_problem(data: Any, options: Options, reading: Reading, closing: ExitSta
     roles = Roles(**{role.name: getattr(options, role.name) for role in fields(Roles)})
     whole = Portion(data, reading, roles, Budget.of(size_in_bytes(options.memory) if options.memory else None))
     if options.cluster is None:
-        plain = whole.plain_numbers() if stored_bytes(data, reading) > _WORTH_A_GLANCE else ()
+        plain = plain_numbers(whole.first_rows(), roles) if stored_bytes(data, reading) > _WORTH_A_GLANCE else ()
         if isinstance(found := _read_whole(whole, options, plain), Problem):
             return found
         whole = found

@@ -15,7 +15,6 @@ from oddsmith.core.threads import in_waves
 from oddsmith.core.types import Array
 from oddsmith.data.schema import Rows, Schema
 from oddsmith.data.table import Table
-from oddsmith.data.words import levels
 from oddsmith.features.table.choosing import sources_of
 from oddsmith.features.table.sources import Source
 from oddsmith.features.table.summaries import NumberSummary
@@ -23,6 +22,7 @@ from oddsmith.model.large.spill import Spill
 from oddsmith.model.large.tally import Tally
 from oddsmith.model.problem import inputs_of, labels_of
 from oddsmith.model.splitting import hash_rows
+from oddsmith.optimize.rows import read_only
 
 CLASS_BITS = 14
 
@@ -47,7 +47,7 @@ class Moments:
 
 
 @kernel(reorder=True)
-def _moments(values: Array, weights: Array) -> tuple[float, float, float, float, float, float]:
+def _moments(values: Array, weights: Array) -> tuple[float, float, float, float]:
     weight = total = squares = missing = 0.0
     for row in range(len(values)):
         present = values[row] == values[row]
@@ -57,16 +57,13 @@ def _moments(values: Array, weights: Array) -> tuple[float, float, float, float,
     mean = total / weight if weight else 0.0
     for row in range(len(values)):
         squares += weights[row] * (values[row] - mean) ** 2 if values[row] == values[row] else 0.0
-    return weight, mean, squares, np.inf, -np.inf, missing
+    return weight, mean, squares, missing
 
 
 def moments_of(values: Array, weights: Array) -> Moments:
-    values, weights = values.view(), weights.view()
-    values.flags.writeable = weights.flags.writeable = False  # or each mixture would compile again
-    weight, mean, squares, low, high, missing = _moments(values, weights)
-    return Moments(
-        weight, mean, squares, np.fmin.reduce(values, initial=low), np.fmax.reduce(values, initial=high), missing
-    )
+    weight, mean, squares, missing = _moments(read_only(values), read_only(weights))
+    span = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
+    return Moments(weight, mean, squares, *span, missing)
 
 
 @dataclass(frozen=True)
@@ -111,9 +108,9 @@ class Totals(NamedTuple):
 
 
 class Keys(NamedTuple):
-    """For a batch's labelled rows: a hash of each one's contents, with its class in the lowest bits, and its place."""
+    """Of a batch's labelled rows."""
 
-    hashes: Array
+    hashes: Array  # ascending, each with its row's class in the lowest bits
     places: Array
 
 
@@ -123,19 +120,17 @@ class Census:
     def __init__(self, spill: Spill, schema: Schema, seed: int) -> None:
         self.spill, self.schema, self._seed, self._store = spill, schema, seed, Store()
         self._numbers, categories = split_sources(schema)
-        room = spill.budget.batch / 2
-        self.repeats, self.levels = Tally(room), {source: Tally(room / len(categories)) for source in categories}
+        self.levels = {source: Tally(spill.budget.batch / len(categories)) for source in categories}
         self.keys: list[Saved[Keys]] = []
         self.totals: list[Totals] = []  # one, unless there are no batches
         for totals, keys, counted in in_waves(self._count, range(len(spill)), spill.budget.batches_at_once):
             self.totals = [Totals(*add_up([*self.totals, totals]))]
-            self.keys.append(self._store.save(keys))
-            self.repeats.add(keys.hashes, np.ones(len(keys.hashes)))
+            self.keys.append(keys)
             for tally, frame in zip(self.levels.values(), counted, strict=True):
                 tally.add(*frame)
 
-    def _count(self, position: int) -> tuple[Totals, Keys, list[pl.DataFrame]]:
-        table = self.spill.table(position)
+    def _count(self, position: int) -> tuple[Totals, Saved[Keys], list[pl.DataFrame]]:
+        table = self.spill[position].table()
         rows = self.schema.apply(table, labelled=True)
         (targets, weights), n_classes = labels_of(rows), len(self.schema.label.classes)
         classes = targets.astype(np.intp) if n_classes else np.zeros(rows.n_rows, np.intp)
@@ -149,14 +144,17 @@ class Census:
             int(np.count_nonzero(weights >= 2)),
         )
         frames = (pl.DataFrame({"level": source.levels(rows.frame), "count": weights}) for source in self.levels)
-        return totals, Keys(hashes, rows.source_rows), [frame.group_by("level").sum() for frame in frames]
+        order = np.argsort(hashes)
+        keys = self._store.save(Keys(hashes[order], rows.source_rows[order].astype(np.uint32)))
+        return totals, keys, [frame.group_by("level").sum() for frame in frames]
 
     def _hash(self, table: Table, rows: Rows) -> Array:
         if not rows.n_rows:
             return np.empty(0, np.uint64)
         contents = [hash_rows(inputs_of(rows)), *labels_of(rows)]
         if group := self.schema.group:
-            contents.append(levels(table.column(group.name), self.schema.missing).hash().to_numpy()[rows.source_rows])
+            names = group.read(table, table.column(group.name), self.schema.missing)
+            contents.append(names.hash().to_numpy()[rows.source_rows])
         return pl.DataFrame(contents, orient="col").hash_rows(self._seed).to_numpy()
 
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from oddsmith.core.parts import Parts
 from oddsmith.core.threads import in_waves
@@ -15,6 +14,7 @@ from oddsmith.model.large.census import CLASS_BITS, Census
 from oddsmith.model.problem import labels_of
 
 _LEAST_PER_CLASS = 50
+_BYTES_PER_HASH = 64  # at the peak of counting them
 
 
 class _Drawn(NamedTuple):
@@ -28,35 +28,37 @@ def draw_sample(censuses: Parts[Census], schema: Schema, class_rows: Array, size
     least = max(min(_LEAST_PER_CLASS, size // len(class_rows) // 2), 5)
     rates = np.clip(least / class_rows, rate, 1.0)
     tables, hashes = zip(*(drawn for own in censuses.each(_draw, rates) for drawn in own), strict=True)
-    order = np.argsort(np.concatenate(hashes) << np.uint64(20), kind="stable")  # not by the bits that drew them
+    order = np.argsort(np.concatenate(hashes), kind="stable")
     rows = schema.apply(concatenate(tables).take(order), labelled=True)
     targets, weights = labels_of(rows)
     return replace(rows, weights=weights * (rate / rates)[targets.astype(np.intp) if len(rates) > 1 else 0])
 
 
-def _copies(repeats: pl.DataFrame, rates: Array) -> pl.DataFrame:
-    """A row that occurs m times is drawn m × rate times, rounded up or down by its hash."""
-    hashes = repeats["key"].to_numpy()
-    expected = repeats["count"].to_numpy() * rates[hashes & np.uint64(2**CLASS_BITS - 1)]
-    copies = (expected + (hashes >> np.uint64(32)) / 2**32).astype(np.int64)
-    return pl.DataFrame({"key": hashes, "copies": copies}).filter(copies > 0)
+def _wanted(census: Census, rates: Array, part: int, n_parts: int) -> tuple[Array, Array]:
+    """The hashes to draw from one part of their range, and how often.
+
+    A row that occurs m times is drawn m × rate times, rounded up or down by its hash.
+    """
+    ends = np.array([(2**64 - 1) * k // n_parts for k in (part, part + 1)], np.uint64)  # no hash is the last of all
+    slices = [(own := saved.load().hashes)[slice(*own.searchsorted(ends))].copy() for saved in census.keys]
+    hashes, counts = np.unique(np.concatenate(slices), return_counts=True)
+    expected = counts * rates.take(hashes.view(np.int64) & 2**CLASS_BITS - 1)
+    copies = (expected + (hashes >> np.uint64(CLASS_BITS)).astype(np.uint32) / 2**32).astype(np.int64)
+    return hashes[drawn := np.flatnonzero(copies)], copies[drawn]
 
 
 def _draw(census: Census, rates: Array) -> list[_Drawn]:
-    if not census.repeats.size:
+    if not (n_rows := sum(totals.class_rows.sum() for totals in census.totals)):
         return []
-    wanted = pl.concat(_copies(repeats, rates) for repeats in census.repeats.chunks())
+    budget = census.spill.budget
+    at_once, n_parts = budget.batches_at_once, int(n_rows * _BYTES_PER_HASH // budget.batch) + 1
+    found = in_waves(lambda part: _wanted(census, rates, part, n_parts), range(n_parts), at_once)
+    wanted, copies = map(np.concatenate, zip(*found, strict=True))
     picks: list[tuple[int, Array, Array]] = []
     for position, saved in enumerate(census.keys):
-        keys = saved.load()
-        here = pl.DataFrame({"key": keys.hashes, "place": keys.places}).join(wanted, "key").unique("key")
-        if here.height:
-            wanted = wanted.join(here, "key", how="anti")
-            places, hashes = (np.repeat(here[name].to_numpy(), here["copies"]) for name in ("place", "key"))
-            picks.append((position, places, hashes))
-
-    def fetch(pick: tuple[int, Array, Array]) -> _Drawn:
-        position, places, hashes = pick
-        return _Drawn(census.spill.table(position, places), hashes)
-
-    return list(in_waves(fetch, picks, census.spill.budget.batches_at_once))
+        if len((keys := saved.load()).hashes):
+            at = keys.hashes.searchsorted(wanted)
+            if (here := keys.hashes.take(at, mode="clip") == wanted).any():
+                picks.append((position, *(part.repeat(copies[here]) for part in (keys.places[at[here]], wanted[here]))))
+                wanted, copies = wanted[~here], copies[~here]
+    return list(in_waves(lambda pick: _Drawn(census.spill[pick[0]].take(pick[1]), pick[2]), picks, at_once))

@@ -1,12 +1,9 @@
 """Read the source into a temporary file, and learn its schema on the way."""
 
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from functools import reduce
 from operator import attrgetter
-from typing import NamedTuple, TypeVar
-
-import polars as pl
+from typing import TypeVar
 
 from oddsmith.core import progress
 from oddsmith.core.errors import DataError
@@ -14,71 +11,49 @@ from oddsmith.core.memory import return_free_memory
 from oddsmith.core.parts import Parts
 from oddsmith.core.store import Saved, Store
 from oddsmith.core.threads import in_waves, overlapped
-from oddsmith.core.types import Array
 from oddsmith.data.inference import SchemaLearner
-from oddsmith.data.notes import Notes
-from oddsmith.data.numbers import read_plain
-from oddsmith.data.portion import Portion, stayed_numbers
+from oddsmith.data.portion import Portion, plain_numbers, stayed_numbers
 from oddsmith.data.schema import Rows, Schema
 from oddsmith.data.table import Table, concatenate
-from oddsmith.model.large.footprint import TO_TRAIN, regrouped
-from oddsmith.model.large.packing import Coded, Numbers
+from oddsmith.model.large.footprint import TO_ENCODE, TO_TRAIN, regrouped
+from oddsmith.model.large.packing import Packed
 
 Result = TypeVar("Result")
 
-_BLOCK_BYTES = 16 << 20
-
-
-class _Batch(NamedTuple):
-    shell: Table  # without its cells
-    columns: dict[str, Numbers | Coded]
-
-    @staticmethod
-    def of(table: Table, plain: Collection[str]) -> "_Batch":
-        def pack(cells: pl.Series) -> Numbers | Coded:
-            parsed = cells.name in plain or cells.dtype == pl.Float64
-            numbers = read_plain(table, cells, table.reading.missing) if parsed else None
-            return Coded.of(cells) if numbers is None else Numbers.of(numbers)
-
-        shell = replace(table, cells=pl.DataFrame(), numbers={}, notes=Notes())
-        return _Batch(shell, {name: pack(cells) for name, cells in table.columns.items()})
-
-    def table(self, rows: Array | None) -> Table:
-        shell = self.shell if rows is None else self.shell.take(rows)
-        return replace(shell, cells=pl.DataFrame({name: packed.cells(rows) for name, packed in self.columns.items()}))
+_FILL, _LARGEST_BLOCK = 0.9, 1 / 8  # of a batch
 
 
 class Spill:
     """A portion's rows on disk."""
 
-    def __init__(self, portion: Portion, plain: tuple[str, ...]) -> None:
-        self.budget, self._roles, self._plain, self._store = portion.budget, portion.roles, plain, Store()
+    def __init__(self, portion: Portion, plain: tuple[str, ...], size: int | None) -> None:
+        self.budget, self._roles, self._plain = portion.budget, portion.roles, set(plain)
         self.learner: SchemaLearner | None = None
-        self.footprint, n_rows = 0.0, 0
-        self._batches: list[Saved[_Batch]] = []
-        for count in overlapped(self._keep, regrouped(portion.tables(plain, _BLOCK_BYTES), self.budget.batch)):
-            n_rows += count
-            progress.report(f"{n_rows:,} rows")
+        self.footprint, self._n_rows = 0.0, 0
+        runs = regrouped(portion.tables(plain, size), self.budget.batch)
+        self._batches: list[Saved[Packed]] = []
+        for saved in overlapped(Store().save, overlapped(self._pack, runs)):
+            self._batches.append(saved)
+            progress.report(f"{self._n_rows:,} rows")
 
-    def _keep(self, run: list[Table]) -> int:
+    def _pack(self, run: list[Table]) -> Packed:
         table = concatenate(run)
         self.learner = self.learner or SchemaLearner(table, self._roles)
         self.learner.add(table)
-        self._batches.append(self._store.save(_Batch.of(table, set(self._plain))))
-        self.footprint += TO_TRAIN.of(table)
-        return table.n_rows
+        self.footprint, self._n_rows = self.footprint + TO_TRAIN.of(table), self._n_rows + table.n_rows
+        return Packed.of(table, self._plain)
 
     def __len__(self) -> int:
         return len(self._batches)
 
-    def table(self, position: int, rows: Array | None = None) -> Table:
-        return self._batches[position].load().table(rows)
+    def __getitem__(self, position: int) -> Packed:
+        return self._batches[position].load()
 
     def visit(self, schema: Schema, function: Callable[[Rows], Result], *, last: bool = False) -> Iterator[Result]:
         """`function` of each batch that has labelled rows, in order. The `last` visit gives up their space."""
 
         def visit(position: int) -> list[Result]:
-            rows = schema.apply(self.table(position), labelled=True)
+            rows = schema.apply(self[position].table(), labelled=True)
             results = [function(rows)] if rows.n_rows else []
             if last:
                 self._batches[position].release()
@@ -90,10 +65,18 @@ class Spill:
         return_free_memory()
 
 
+def _glance(portion: Portion) -> tuple[tuple[str, ...], int | None]:
+    """The columns of plain numbers, and the bytes to read at once: if there are any, a whole batch is quickest."""
+    if (first := portion.first_rows()) is None or not (plain := plain_numbers(first, portion.roles)):
+        return (), None
+    written = first.cells.estimated_size() + first.n_rows * first.cells.width
+    return plain, int(portion.budget.batch * min(_FILL * written / TO_ENCODE.of(first), _LARGEST_BLOCK))
+
+
 def spill(portions: Parts[Portion]) -> tuple[Parts[Spill], Schema]:
-    plain = next(portions.each(Portion.plain_numbers))
-    spills = portions.map(Spill, plain)
+    plain, size = next(portions.each(_glance))
+    spills = portions.map(Spill, plain, size)
     if not (learners := list(filter(None, spills.each(attrgetter("learner"))))):
         raise DataError("The data has no rows: it is empty, or holds only a header. Check that it was saved whole.")
     schema = reduce(SchemaLearner.joined, learners).schema()
-    return spills if stayed_numbers(plain, schema) else portions.map(Spill, ()), schema
+    return spills if stayed_numbers(plain, schema) else portions.map(Spill, (), None), schema

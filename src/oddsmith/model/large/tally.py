@@ -1,6 +1,6 @@
 """Exact counts of more distinct keys than fit in memory."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import polars as pl
@@ -57,11 +57,6 @@ class Tally:
         frames = [frame.filter(_bucket().is_between(buckets[0], buckets[-1])) for frame in self._waiting]
         frames += [saved.load() for bucket in buckets for saved in self._spilt[bucket]]
         return [_added_up(frames)] if frames else []
-
-    def chunks(self) -> Iterator[pl.DataFrame]:
-        """All the counts, as many at a time as fit."""
-        for buckets in _bucket_ranges(self.size, self.capacity):
-            yield from self.counts(buckets)
 
 
 def _bucket_ranges(size: int, capacity: int) -> list[range]:
