@@ -10,7 +10,7 @@ from oddsmith.analysis.decisions import threshold_for
 from oddsmith.analysis.explanation import Explanation
 from oddsmith.analysis.metrics import Evaluation
 from oddsmith.cli.screen import Screen
-from oddsmith.core.threads import overlapped
+from oddsmith.core.threads import pipelined
 from oddsmith.core.types import Array
 from oddsmith.data.schema import KINDS, Schema
 from oddsmith.model.explain.reasons import NeighborBatch, ReasonBatch
@@ -196,12 +196,12 @@ def show_explanation(screen: Screen, explanation: Explanation, everything: bool)
 
 def show_rows(screen: Screen, model: Model, batches: Iterable[ReasonBatch | NeighborBatch], everything: bool) -> None:
     if screen.as_json:
-        for rows in overlapped(lambda batch: batch.to_json(), batches):
+        for rows in pipelined(lambda batch: batch.to_json(), batches):
             screen.json_items("rows", rows)
         terms = model.explain().terms if isinstance(model.predictor, LinearPredictor) else ()
         screen.json({"terms": [term.to_dict() for term in terms]})
         return
-    texts = overlapped(lambda batch: (batch.heading, *batch.to_text(everything=everything)), batches)
+    texts = pipelined(lambda batch: (batch.heading, *batch.to_text(everything=everything)), batches)
     heading, header, lines = next(texts)
     screen.heading(*heading)
     screen.laid_out(lines, header)

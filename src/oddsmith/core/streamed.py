@@ -7,7 +7,7 @@ from typing import Any
 from oddsmith.core.errors import OptionError
 from oddsmith.core.parts import Parts
 from oddsmith.core.shards import Cache, Layout, Shard, Sums, add_up
-from oddsmith.core.threads import in_waves, serial_blas
+from oddsmith.core.threads import pipelined, serial_blas
 
 
 class GatherError(OptionError):
@@ -33,7 +33,7 @@ class ShardGroup:
             return result
 
         with serial_blas():
-            return [add_up(in_waves(visit, range(len(self._shards)), self._at_once))] if self._shards else []
+            return [add_up(pipelined(visit, range(len(self._shards)), self._at_once))] if self._shards else []
 
 
 def _trim(cache: Cache, room: float) -> None:

@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
-from itertools import islice, pairwise
+from functools import cache, partial
+from itertools import chain, islice, pairwise
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -131,28 +131,27 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
     return results
 
 
-def in_waves(function: Callable[[Item], Result], items: Iterable[Item], most: int) -> Iterator[Result]:
-    """Like `parallel_map`, for large results: at most `most` are worked out before they are taken."""
-    remaining = iter(items)
-    while wave := deque(parallel_map(function, islice(remaining, min(most, thread_count())))):
-        while wave:
-            yield wave.popleft()
+def pipelined(function: Callable[[Item], Result], items: Iterable[Item], most: int = 1) -> Iterator[Result]:
+    """Like `map`, for large items or results. Up to `most` calls run on threads of their own, and one more waits,
+    while the caller makes the next item or uses the last result."""
+    pool, remaining = _pool, iter(items)
+    first = deque(islice(remaining, 2))
+    remaining, alone = chain((first.popleft() for _ in range(len(first))), remaining), len(first) < 2
+    if alone or pool.size == 1 or getattr(pool.inside, "working", False):
+        yield from map(function, remaining)
+        return
+    mark = partial(setattr, pool.inside, "working", most >= pool.size)  # any cores left over serve `parallel_map`
+    with serial_blas(), ThreadPoolExecutor(min(most, pool.size), "oddsmith", mark) as stage:
+        pending: deque[Future[Result]] = deque()
+        for item in remaining:
+            pending.append(stage.submit(function, item))
+            if len(pending) > min(most, pool.size):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 def even_ranges(length: int, count: int) -> list[tuple[int, int]]:
     """Cut `range(length)` into at most `count` (start, stop) pieces of nearly equal size."""
     count = max(min(count, length), 1)
     return list(pairwise(length * piece // count for piece in range(count + 1)))
-
-
-def overlapped(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Like `map`, but `function` runs on a thread of its own while the next item is made and the last result is used."""
-    remaining = iter(items)
-    yield from map(function, islice(remaining, 1 if thread_count() > 1 else None))  # one item needs no thread
-    with ThreadPoolExecutor(1, "oddsmith") as stage:
-        pending: deque[Future[Result]] = deque()
-        for item in remaining:
-            pending.append(stage.submit(function, item))
-            if len(pending) > 1:
-                yield pending.popleft().result()
-        yield from (last.result() for last in pending)

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from oddsmith.core.errors import DataError
-from oddsmith.core.threads import overlapped
+from oddsmith.core.threads import pipelined
 from oddsmith.core.types import Array
 from oddsmith.data.dialect import SAMPLE_ROWS, Dialect, sniff
 from oddsmith.data.furniture import (
@@ -119,6 +119,6 @@ def read_delimited(
     if wanted.any() and not wanted.all() and dialect.padded_width == len(wanted) and dialect.separator in "\t ,;|":
         parse = partial(_parse_with_numbers, dialect=dialect, name=name, wanted=wanted, reading=reading)
     own = (block if turns.mine() else None for block in cut)
-    for table in without_footer(overlapped(lambda block: block and parse(block), own)):
+    for table in without_footer(pipelined(lambda block: block and parse(block), own)):
         note_titles(table.notes, dialect.titles)
         yield _with_floats(table, numbers, reading.missing) if numbers else table

@@ -10,7 +10,7 @@ from oddsmith.core.dense import Dense
 from oddsmith.core.jit import kernel
 from oddsmith.core.matrix import Block
 from oddsmith.core.sparse import Sparse
-from oddsmith.core.threads import even_ranges, in_waves, parallel_map, thread_count
+from oddsmith.core.threads import even_ranges, parallel_map, pipelined, thread_count
 from oddsmith.core.types import CSR, Array
 from oddsmith.data.notes import Notes
 from oddsmith.features.encoder import Basis, Encoder, Entries, Rows
@@ -56,7 +56,7 @@ def _sparse(encoders: list[Encoder], rows: Rows, notes: Notes) -> CSR:
         places, shares = zip(*(encoder.encode(part, own) for encoder in encoders), strict=True)
         return span, Entries(np.concatenate(places, dtype=np.int32), np.concatenate(shares, dtype=np.float32)), own
 
-    for span, tile, own in in_waves(encode, _spans(len(rows), sum(counts)), thread_count()):
+    for span, tile, own in pipelined(encode, _spans(len(rows), sum(counts)), thread_count()):
         _append_rows(*tile, offsets, starts[span.start :], columns, values)
         notes.update(own)
     parts = values[: starts[-1]], columns[: starts[-1]], starts.astype(np.int32) if most < 2**31 else starts

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from oddsmith.analysis.decisions import decide
-from oddsmith.core.threads import overlapped
+from oddsmith.core.threads import pipelined
 from oddsmith.core.types import Array
 from oddsmith.data.notes import Notes
 from oddsmith.features.features import Features
@@ -44,7 +44,7 @@ def explain_rows(model: Model, data: Any, **reading: Any) -> Iterator[ReasonBatc
                 yield done + start, inputs[own], scores[own]
             done += rows.n_rows
 
-    yield from overlapped(lambda piece: explain(*piece), pieces())
+    yield from pipelined(lambda piece: explain(*piece), pieces())
     tell(notes)
 
 

@@ -11,7 +11,7 @@ import polars as pl
 from oddsmith.core.jit import kernel
 from oddsmith.core.shards import add_up
 from oddsmith.core.store import Saved, Store
-from oddsmith.core.threads import in_waves
+from oddsmith.core.threads import pipelined
 from oddsmith.core.types import Array
 from oddsmith.data.schema import Rows, Schema
 from oddsmith.data.table import Table
@@ -123,7 +123,7 @@ class Census:
         self.levels = {source: Tally(spill.budget.batch / len(categories)) for source in categories}
         self.keys: list[Saved[Keys]] = []
         self.totals: list[Totals] = []  # one, unless there are no batches
-        for totals, keys, counted in in_waves(self._count, range(len(spill)), spill.budget.batches_at_once):
+        for totals, keys, counted in pipelined(self._count, range(len(spill)), spill.budget.batches_at_once):
             self.totals = [Totals(*add_up([*self.totals, totals]))]
             self.keys.append(keys)
             for tally, frame in zip(self.levels.values(), counted, strict=True):

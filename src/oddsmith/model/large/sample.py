@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmith.core.parts import Parts
-from oddsmith.core.threads import in_waves
+from oddsmith.core.threads import pipelined
 from oddsmith.core.types import Array
 from oddsmith.data.schema import Rows, Schema
 from oddsmith.data.table import Table, concatenate
@@ -52,7 +52,7 @@ def _draw(census: Census, rates: Array) -> list[_Drawn]:
         return []
     budget = census.spill.budget
     at_once, n_parts = budget.batches_at_once, int(n_rows * _BYTES_PER_HASH // budget.batch) + 1
-    found = in_waves(lambda part: _wanted(census, rates, part, n_parts), range(n_parts), at_once)
+    found = pipelined(lambda part: _wanted(census, rates, part, n_parts), range(n_parts), at_once)
     wanted, copies = map(np.concatenate, zip(*found, strict=True))
     picks: list[tuple[int, Array, Array]] = []
     for position, saved in enumerate(census.keys):
@@ -61,4 +61,4 @@ def _draw(census: Census, rates: Array) -> list[_Drawn]:
             if (here := keys.hashes.take(at, mode="clip") == wanted).any():
                 picks.append((position, *(part.repeat(copies[here]) for part in (keys.places[at[here]], wanted[here]))))
                 wanted, copies = wanted[~here], copies[~here]
-    return list(in_waves(lambda pick: _Drawn(census.spill[pick[0]].take(pick[1]), pick[2]), picks, at_once))
+    return list(pipelined(lambda pick: _Drawn(census.spill[pick[0]].take(pick[1]), pick[2]), picks, at_once))

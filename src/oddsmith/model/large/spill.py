@@ -10,7 +10,7 @@ from oddsmith.core.errors import DataError
 from oddsmith.core.memory import return_free_memory
 from oddsmith.core.parts import Parts
 from oddsmith.core.store import Saved, Store
-from oddsmith.core.threads import in_waves, overlapped
+from oddsmith.core.threads import pipelined
 from oddsmith.data.inference import SchemaLearner
 from oddsmith.data.portion import Portion, plain_numbers, stayed_numbers
 from oddsmith.data.schema import Rows, Schema
@@ -32,7 +32,7 @@ class Spill:
         self.footprint, self._n_rows = 0.0, 0
         runs = regrouped(portion.tables(plain, size), self.budget.batch)
         self._batches: list[Saved[Packed]] = []
-        for saved in overlapped(Store().save, overlapped(self._pack, runs)):
+        for saved in pipelined(Store().save, pipelined(self._pack, runs)):
             self._batches.append(saved)
             progress.report(f"{self._n_rows:,} rows")
 
@@ -60,7 +60,7 @@ class Spill:
             return results
 
         return_free_memory()
-        for results in in_waves(visit, range(len(self)), self.budget.batches_at_once):
+        for results in pipelined(visit, range(len(self)), self.budget.batches_at_once):
             yield from results
         return_free_memory()
 
