@@ -18,8 +18,8 @@ from oddsmith.optimize.dual_sweep import Duals, Rows, padded_width, sweep
 from oddsmith.optimize.dual_terms import EvenTerms
 
 _LEAST_ENTRIES = 100_000  # Newton's method is quick enough on less; each 8 outputs count an entry again
-_INTERCEPT_PULL = 0.01  # the square of the intercept's constant column, against a row's mean squared norm
-_CLASSES_PER_PULL = 50  # with more, few rows move each class's intercept, so each must move it further
+_INTERCEPT_PULL = 0.03  # the square of the intercept's constant column, against a row's mean squared norm
+_CLASSES_PER_PULL = 150  # with more, few rows move each class's intercept, so each must move it further
 _SHARED_PULL = 0.1  # against its norm in shared columns, which would otherwise stand in for the intercept
 _SHARED_STIFFNESS = 0.6  # other rows undo a move in shared columns, so it counts for less; above 0.5, each still gains
 _REVISITED_SHARE = 1 / 16  # of a sweep's work, for each set of rows that is revisited
@@ -79,7 +79,8 @@ class DualAscent:
             for hardest in (revisits := self._revisits()):
                 sweep(rows, duals, hardest, self._pull)
             estimate = duals.gaps.sum() / value  # of the gap before each row's last visit
-            expected = estimate if revisits else estimate * np.clip(estimate / estimates[-1], 0.1, 1.0)
+            hopeful = certified or not revisits  # the next sweep may undo some of what revisits gain
+            expected = estimate * np.clip(estimate / estimates[-1], 0.1 if hopeful else 1.0, 1.0)
             if certified and expected <= tol / 2:
                 yield self._certified()
             else:
