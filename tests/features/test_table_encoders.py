@@ -10,6 +10,7 @@ from oddsmith.features.features import Features
 from oddsmith.features.table.choosing import Style, choose_axes, choose_encoders, summarise
 from oddsmith.features.table.interactions import find_pairs
 from oddsmith.features.table.pairs import Pair
+from oddsmith.model.recipe.predictor import LinearPredictor
 
 STYLES = [Style(), Style(extend=True), Style(plain=True), Style(plain=True, baseline=True), Style(intercept=False)]
 
@@ -70,11 +71,11 @@ def test_scoring_agrees_with_the_matrix_that_is_fitted(style):
     pairs = Pair(axes[0], axes[1]), Pair(axes[0], axes[4]), Pair(axes[4], axes[5])
     features = Features(learn(training, style).encoders + pairs)
     weights = np.random.default_rng(1).normal(size=(features.n_terms, 3))
-    stored = features.stored_weights(weights)
-    scores = features.scores(rows, stored, Notes())
+    predictor = LinearPredictor(features, weights, np.zeros(3))
+    scores = predictor.scores(rows, Notes())
     assert scores == pytest.approx(features.matrix(rows, Notes()).product(weights), abs=1e-5)
-    assert scores == pytest.approx(sum(features.contributions(rows, stored, Notes()).values()))
-    assert scores[:1] == pytest.approx(features.scores(rows[:1], stored, Notes()))
+    assert scores == pytest.approx(sum(predictor.contributions(rows, Notes()).values()))
+    assert scores[:1] == pytest.approx(predictor.scores(rows[:1], Notes()))
     assert len(set(features.names())) == features.n_terms
 
 
@@ -180,7 +181,7 @@ def test_effects_are_the_scores_at_their_points_and_count_every_row(style):
         name, points = effect.source.column, effect.points
         cells = pl.Series(name, points).replace("(missing)", "") if name == "colour" else pl.Series(name, points)
         rows = frame[: len(points)].with_columns(cells)
-        expected = features.contributions(rows, features.stored_weights(weights), Notes())[name]
+        expected = LinearPredictor(features, weights, np.zeros(1)).contributions(rows, Notes())[name]
         assert effect.design @ weights[effect.terms] == pytest.approx(expected)
         assert effect.counts.sum() == frame.height
 

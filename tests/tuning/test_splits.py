@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from oddsmith.tuning.splits import ALWAYS_TRAINS, make_folds
+from oddsmith.tuning.splits import ALWAYS_TRAINS, folds_needed, make_folds
 
 
 def test_folds_are_stratified_and_seeded():
@@ -25,3 +25,10 @@ def test_groups_stay_whole_and_every_class_always_trains(seed):
 def test_time_validates_on_the_latest_rows():
     times = np.random.default_rng(0).permutation(100) // 2.0
     assert (make_folds(100, times=times) == np.where(times >= 40, 0, ALWAYS_TRAINS)).all()
+
+
+@pytest.mark.parametrize(("n_rare", "enough", "needed"), [(500, 200, 1), (500, 201, 2), (25, 100, 2), (25, 900, 5)])
+def test_folds_are_added_until_they_hold_enough_rows_and_enough_rare_ones(n_rare, enough, needed):
+    classes = (np.arange(1000) < n_rare).astype(np.intp)
+    assert folds_needed(make_folds(1000, classes=classes), classes, enough) == needed
+    assert folds_needed(np.full(1000, ALWAYS_TRAINS), classes, enough) == 0

@@ -4,6 +4,7 @@ An encoder writes a row as a few *stored* columns, and its `Basis` turns those i
 one, has dozens of terms, yet stores two values a row.
 """
 
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -36,11 +37,6 @@ class Basis(NamedTuple):
     terms: Array
     values: Array
 
-    @classmethod
-    def of(cls, matrix: Array) -> "Basis":
-        places = matrix.nonzero()
-        return cls(places[0], places[1], matrix[places])
-
 
 class Encoder:
     """The defaults suit an encoder whose stored columns are its terms."""
@@ -50,8 +46,8 @@ class Encoder:
         """The column, or columns, that the terms describe."""
         raise NotImplementedError
 
-    @property
-    def n_terms(self) -> int:
+    def groups(self) -> list[tuple[str, int]]:
+        """The terms, in runs that share a penalty: each run's group and length."""
         raise NotImplementedError
 
     def names(self) -> list[str]:
@@ -61,21 +57,21 @@ class Encoder:
         """The rows' stored columns."""
         raise NotImplementedError
 
+    @cached_property
+    def n_terms(self) -> int:
+        return sum(length for _, length in self.groups())
+
     @property
     def n_stored(self) -> int:
         return self.n_terms
 
     @property
     def n_entries(self) -> int:
-        """For each row, if `encode` gives `Entries`."""
+        """In each row, if `encode` gives `Entries`."""
         return 0
 
     def basis(self) -> Basis | None:
         return None
-
-    def groups(self) -> list[tuple[str, int]]:
-        """The terms in runs that share a penalty: each run's group and length."""
-        return [("linear", self.n_terms)]
 
     def own_units(self) -> tuple[Array, Array]:
         """The shift and scale of each term: it is (the column's value − shift) / scale."""

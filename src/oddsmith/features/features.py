@@ -35,33 +35,10 @@ class Features:
     def names(self) -> list[str]:
         return [name for encoder in self.encoders for name in encoder.names()]
 
-    def owners(self, terms: tuple[int, ...]) -> list[str]:
-        """The columns that these terms describe."""
-        found = (encoder.name for encoder, span in self.parts() if any(span.start <= t < span.stop for t in terms))
-        return list(dict.fromkeys(found))
-
     def own_units(self) -> tuple[Array, Array]:
         """The shift and scale of each term: it is (the column's value − shift) / scale."""
         shifts, scales = zip(*(encoder.own_units() for encoder in self.encoders), strict=True)
         return np.concatenate(shifts), np.concatenate(scales)
-
-    def stored_weights(self, weights: Array) -> list[Array]:
-        """The terms' weights, recast for `scores` and `contributions`."""
-        return [encoder.stored_weights(weights[span]) for encoder, span in self.parts()]
-
-    def scores(self, rows: Rows, stored_weights: list[Array], notes: Notes) -> Array:
-        """(rows, outputs), without the intercept."""
-        total = np.zeros((rows.shape[0], stored_weights[0].shape[1]))
-        for encoder, weights in zip(self.encoders, stored_weights, strict=True):
-            total += encoder.encode(rows, notes) @ weights
-        return total
-
-    def contributions(self, rows: Rows, stored_weights: list[Array], notes: Notes) -> dict[str, Array]:
-        """The scores, split by column or pair of columns."""
-        shares: dict[str, Array] = {}
-        for encoder, weights in zip(self.encoders, stored_weights, strict=True):
-            shares[encoder.name] = shares.get(encoder.name, 0.0) + encoder.encode(rows, notes) @ weights
-        return shares
 
     def matrix(self, rows: Rows, notes: Notes) -> "Matrix":
         from oddsmith.core.matrix import Matrix

@@ -15,14 +15,10 @@ class Scaled(Encoder):
 
     indices: Array  # the file's own number for each column
     scale: float
+    name = "values"
 
-    @property
-    def name(self) -> str:
-        return "values"
-
-    @property
-    def n_terms(self) -> int:
-        return len(self.indices)
+    def groups(self) -> list[tuple[str, int]]:
+        return [("linear", len(self.indices))]
 
     def names(self) -> list[str]:
         return [str(index) for index in self.indices.tolist()]

@@ -19,10 +19,6 @@ class Words(Encoder):
     def name(self) -> str:
         return self.column
 
-    @property
-    def n_terms(self) -> int:
-        return self.text.n_terms
-
     def names(self) -> list[str]:
         return self.names_of(np.arange(self.n_terms))
 
@@ -30,7 +26,7 @@ class Words(Encoder):
         return [f"{self.column}: {phrase}" for phrase in self.text.names(terms)]
 
     def groups(self) -> list[tuple[str, int]]:
-        return [("text", self.n_terms)]
+        return [("text", self.text.n_terms)]
 
     def encode(self, rows: Rows, notes: Notes) -> CSR:
         return self.text.transform(rows.get_column(self.column))

@@ -41,6 +41,16 @@ def make_folds(
     return np.append(used.cumsum() - 1, ALWAYS_TRAINS)[folds]
 
 
+def folds_needed(folds: Array, classes: Array | None, enough: float) -> int:
+    """As many as it takes to validate on `enough` rows, and on a tenth as many outside the commonest class."""
+    used = folds >= 0
+    sizes = np.bincount(folds[used]).cumsum()
+    if classes is not None:
+        exceptions = np.bincount(folds[used], classes[used] != np.bincount(classes).argmax()).cumsum()
+        sizes = np.minimum(sizes, 10 * exceptions)
+    return min(int(np.count_nonzero(sizes < enough)) + 1, len(sizes))
+
+
 def _deal(classes: Array, groups: Array, n_folds: int, random: np.random.Generator) -> Array:
     """Lay the groups end to end, class by class in a random order, and deal them out like cards."""
     sizes = np.bincount(groups)

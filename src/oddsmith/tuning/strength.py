@@ -3,15 +3,14 @@
 import numpy as np
 
 from oddsmith.core.penalty import Penalty
-from oddsmith.core.types import Array
 from oddsmith.optimize.solve import Fit
 from oddsmith.optimize.task import Task
 from oddsmith.tuning.held_out import Folds, LeaveOneOut
 from oddsmith.tuning.search import Search, search
-from oddsmith.tuning.splits import make_folds
+from oddsmith.tuning.splits import folds_needed, make_folds
 
 _N_FOLDS = 5
-_ENOUGH_ROWS, _ENOUGH_RARE = 10_000, 1000  # to validate on: in all, and outside the commonest class
+_ENOUGH_ROWS = 10_000  # to validate on
 _FACTOR = 3.0
 _TOL = 1e-4
 
@@ -32,7 +31,7 @@ def tune_C(task: Task, l1_ratio: float, seed: int) -> tuple[float, Fit | None]:
         folds[present] = make_folds(len(present), classes=classes[present], seed=seed, n_folds=_N_FOLDS)
         if folds.max() < 0:
             return first, None
-        validation = Folds([task] * _folds_needed(classes[present], folds.max() + 1), folds, _TOL)
+        validation = Folds([task] * folds_needed(folds[present], classes[present], _ENOUGH_ROWS), folds, _TOL)
 
     shares = np.bincount(classes, task.weights) / task.weights.sum()
     guessing = -float(shares @ np.log(np.where(shares > 0, shares, 1.0)))
@@ -60,11 +59,6 @@ def _first_guess(task: Task) -> float:
     entries = entries[(entries > 0) & np.isfinite(entries)]
     typical = float(np.clip(np.median(entries), 1e-50, 1e50)) if len(entries) else 1.0
     return 0.1 / typical**2 / float(task.weights.sum() / np.count_nonzero(task.weights))
-
-
-def _folds_needed(classes: Array, most: int) -> int:
-    rare = len(classes) - np.bincount(classes).max()
-    return min(int(np.ceil(most * max(_ENOUGH_ROWS / len(classes), _ENOUGH_RARE / rare))), most)
 
 
 def _between_steps(found: Search) -> float:

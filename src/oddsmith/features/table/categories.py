@@ -9,8 +9,8 @@ import polars as pl
 from oddsmith.core.types import Array
 from oddsmith.data.notes import Notes
 from oddsmith.data.words import level_key
-from oddsmith.features.encoder import Basis, Encoder, Entries, Rows
-from oddsmith.features.table.sources import Source
+from oddsmith.features.encoder import Basis, Entries, Rows
+from oddsmith.features.table.sources import Source, SourceEncoder
 
 SHORT = 200  # rows; for fewer, a dict answers before Polars has planned its query
 
@@ -54,18 +54,18 @@ def level_name(source: Source, level: str) -> str:
 
 
 @dataclass(frozen=True)
-class Levels(Encoder):
+class Levels(SourceEncoder):
     """A term for each level, and one that the `rare` levels share. A level not seen in training adds nothing.
 
     With a `baseline`, the first level has no term. Adding nothing would then mean that level, so an unseen one gets
     the mean of the levels instead, through a last stored column.
     """
 
-    source: Source
     levels: tuple[str, ...]
     rare: tuple[str, ...]
     counts: Array  # of training rows: for each level, then for all the rare ones
     baseline: bool
+    n_entries = 1
 
     def __post_init__(self) -> None:
         if self.counts.shape != (len(self.levels) + bool(self.rare),) or not len(self.counts):
@@ -73,21 +73,12 @@ class Levels(Encoder):
         if len({*self.levels, *self.rare}) < len(self.levels) + len(self.rare):
             raise ValueError("levels repeat")
 
-    @property
-    def name(self) -> str:
-        return self.source.column
-
-    @property
-    def n_terms(self) -> int:
-        return len(self.counts) - self.baseline
+    def groups(self) -> list[tuple[str, int]]:
+        return [("linear", len(self.counts) - self.baseline)]
 
     @property
     def n_stored(self) -> int:
         return len(self.counts) + self.baseline
-
-    @property
-    def n_entries(self) -> int:
-        return 1
 
     def names(self) -> list[str]:
         names = [level_name(self.source, level) for level in self.levels]

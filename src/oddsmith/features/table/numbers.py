@@ -9,16 +9,15 @@ import numpy as np
 from oddsmith.core.types import Array
 from oddsmith.data.notes import Notes
 from oddsmith.features.encoder import Basis, Encoder, Entries, Rows
-from oddsmith.features.table.sources import Source
+from oddsmith.features.table.sources import SourceEncoder
 
 _LEFT_AND_RIGHT = np.array([[0], [1]], np.int32)
 
 
 @dataclass(frozen=True)
-class Line(Encoder):
+class Line(SourceEncoder):
     """One standardised term."""
 
-    source: Source
     fill: float
     centre: float
     scale: float
@@ -31,14 +30,6 @@ class Line(Encoder):
     def __post_init__(self) -> None:
         if not (self.scale > 0 and self.low <= self.high and len(self.landmarks) == len(self.counts) > 0):
             raise ValueError("a line's scale, range or counts are wrong")
-
-    @property
-    def name(self) -> str:
-        return self.source.column
-
-    @property
-    def n_terms(self) -> int:
-        return 1
 
     def names(self) -> list[str]:
         return [self.name]
@@ -65,22 +56,10 @@ class Line(Encoder):
 
 
 @dataclass(frozen=True)
-class Missing(Encoder):
+class Missing(SourceEncoder):
     """The flag that goes with a `Line` whose column had gaps in training."""
 
-    source: Source
-
-    @property
-    def name(self) -> str:
-        return self.source.column
-
-    @property
-    def n_terms(self) -> int:
-        return 1
-
-    @property
-    def n_entries(self) -> int:
-        return 1
+    n_entries = 1
 
     def names(self) -> list[str]:
         return [f"{self.name} missing"]
@@ -137,10 +116,6 @@ class Curve(Encoder):
         return len(self.knots) - 1 if len(self.knots) > 2 else 0  # a single ramp would repeat the line
 
     @property
-    def n_terms(self) -> int:
-        return 1 + self.n_ramps + len(self.flagged) + self.has_missing
-
-    @property
     def n_stored(self) -> int:
         return len(self.knots) + len(self.flagged) + self.has_missing + (not self.line.clip)
 
@@ -176,7 +151,8 @@ class Curve(Encoder):
         return np.vstack([terms, run @ at_knots / (run @ run)])
 
     def basis(self) -> Basis:
-        return Basis.of(self.terms_at_points)
+        stored, terms = self.terms_at_points.nonzero()
+        return Basis(stored, terms, self.terms_at_points[stored, terms])
 
     def encode(self, rows: Rows, notes: Notes) -> Entries:
         return self.entries(self.line.source.numbers(rows), notes)

@@ -78,10 +78,6 @@ class Pair(Encoder):
         return f"{self.first.source.name} × {self.second.source.name}"
 
     @property
-    def n_terms(self) -> int:
-        return self.first.size * self.second.size
-
-    @property
     def n_entries(self) -> int:
         return 2 ** sum(isinstance(axis, KnotAxis) for axis in (self.first, self.second))
 
@@ -89,7 +85,7 @@ class Pair(Encoder):
         return [f"{first} × {second}" for first in self.first.names() for second in self.second.names()]
 
     def groups(self) -> list[tuple[str, int]]:
-        return [("pair", self.n_terms)]
+        return [("pair", self.first.size * self.second.size)]
 
     def encode(self, rows: Rows, notes: Notes) -> Entries:
         return crossed(self.first.entries(rows), self.second.entries(rows), self.second.size)

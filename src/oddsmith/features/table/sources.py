@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from oddsmith.core.types import Array
-from oddsmith.features.encoder import Rows
+from oddsmith.features.encoder import Encoder, Rows
 
 CALENDAR = {
     "month": ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"),
@@ -46,3 +46,15 @@ class Source:
         if self.aspect == "day":
             return str(np.datetime64(round(value * 86400), "s")).removesuffix("T00:00:00")
         return f"{value:.12g}"
+
+
+@dataclass(frozen=True)
+class SourceEncoder(Encoder):
+    source: Source
+
+    @property
+    def name(self) -> str:
+        return self.source.column
+
+    def groups(self) -> list[tuple[str, int]]:
+        return [("linear", 1)]

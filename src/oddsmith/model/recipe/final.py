@@ -28,7 +28,8 @@ def fit_all_rows(problem: Problem, encoded: Encoded | Streamed, penalty: Penalty
 
 
 def _in_column_names(error: SeparationError, features: Features) -> SeparationError:
-    columns, terms = features.owners(error.columns), features.names()
+    terms, owners = features.names(), [encoder.name for encoder in features.encoders for _ in range(encoder.n_terms)]
+    columns = list(dict.fromkeys(owners[term] for term in sorted(error.columns)))
     named = ", ".join(repr(terms[term]) for term in error.columns[:10]) + ", ..." * (len(error.columns) > 10)
     return SeparationError(
         f"The classes are separated by {named}, so without a penalty there is no optimum.\n"

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from oddsmith.core.types import Array
 from oddsmith.data.notes import Notes
-from oddsmith.features.encoder import Rows
+from oddsmith.features.encoder import Encoder, Rows
 from oddsmith.features.features import Features
 
 
@@ -24,12 +26,18 @@ class LinearPredictor:
         return len(self.intercept)
 
     @cached_property
-    def _stored_weights(self) -> list[Array]:
-        return self.features.stored_weights(self.weights)
+    def _parts(self) -> list[tuple[Encoder, Array]]:
+        return [(encoder, encoder.stored_weights(self.weights[span])) for encoder, span in self.features.parts()]
 
     def scores(self, rows: Rows, notes: Notes) -> Array:
-        return self.features.scores(rows, self._stored_weights, notes) + self.intercept
+        total = np.zeros((rows.shape[0], self.n_outputs))
+        for encoder, weights in self._parts:
+            total += encoder.encode(rows, notes) @ weights
+        return total + self.intercept
 
     def contributions(self, rows: Rows, notes: Notes) -> dict[str, Array]:
         """Each column's, or pair's, part of the scores. With the intercept, they sum to them."""
-        return self.features.contributions(rows, self._stored_weights, notes)
+        shares: dict[str, Array] = {}
+        for encoder, weights in self._parts:
+            shares[encoder.name] = shares.get(encoder.name, 0.0) + encoder.encode(rows, notes) @ weights
+        return shares

@@ -13,10 +13,10 @@ from oddsmith.model.recipe.design import Encoded
 from oddsmith.model.recipe.penalties import Strengths, groups_of, penalty_for
 from oddsmith.optimize.solve import Fit
 from oddsmith.tuning.held_out import Folds
+from oddsmith.tuning.splits import folds_needed
 
 # To validate on. Text and many classes make each fold cost far more.
 ENOUGH_ROWS, ENOUGH_SCORES, ENOUGH_COSTLY_ROWS = 6000, 60_000, 1000
-ENOUGH_EXCEPTIONS = 0.1  # of those rows, outside the commonest class
 TOL, TEXT_TOL = 1e-4, 1e-3
 
 
@@ -45,15 +45,8 @@ class Trial(NamedTuple):
 
 
 def count_folds(problem: Problem, has_text: bool) -> int:
-    """As many folds as it takes to validate on enough rows."""
-    folds = problem.folds
     enough = np.clip(0 if has_text else ENOUGH_SCORES / problem.n_outputs, ENOUGH_COSTLY_ROWS, ENOUGH_ROWS)
-    exceptions = problem.targets != problem.base_rates.argmax() if problem.classes else np.ones(len(folds), bool)
-    for count in range(1, folds.max() + 1):
-        used = (folds >= 0) & (folds < count)
-        if used.sum() >= enough and (used & exceptions).sum() >= enough * ENOUGH_EXCEPTIONS:
-            return count
-    return int(folds.max()) + 1
+    return folds_needed(problem.folds, problem.targets.astype(np.intp) if problem.classes else None, enough)
 
 
 class Validation:
