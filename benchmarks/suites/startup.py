@@ -1,17 +1,21 @@
 """Small jobs, where imports and overheads are all that there is to time."""
 
 import logging
+import pickle
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import fasttext
 import joblib
 import pandas as pd
 
 import oddsmith
+from benchmarks import verb_peers
 from benchmarks.datasets import public
 from benchmarks.harness import ODDSMITH, Race
+from benchmarks.synthetic import documents
 
 # One untuned fit, where `oddsmith train` also tunes, validates and certifies.
 TRAIN = """
@@ -66,4 +70,31 @@ def titanic() -> Iterator[Race]:
         )
 
 
-CASES = [show_help, titanic]
+def text_model() -> Iterator[Race]:
+    """The peers' models are of words and pairs. Ours has triples and character sequences too."""
+    rows = documents(20_000, 40).to_pandas()
+    with tempfile.TemporaryDirectory() as folder:
+        ours, pickled, dumped, binary, lines = (Path(folder, name) for name in ("m.odds", "p", "j", "f", "lines"))
+        lines.write_text("\n".join("__label__" + rows.label.str.replace(" ", "") + " " + rows.text))
+        model, pipeline = oddsmith.train(rows), verb_peers.fit(rows, {"C": 10, "solver": "liblinear"})
+        fast = fasttext.train_supervised(str(lines), wordNgrams=2, dim=10, verbose=0)
+
+        def sizes() -> str:
+            found = zip(("Ours", "pickle", "fastText"), (ours, pickled, binary), strict=True)
+            return ", ".join(f"{name} {path.stat().st_size / 1e6:.0f} MB" for name, path in found)
+
+        peers = {
+            "pickle": lambda: pickled.write_bytes(pickle.dumps(pipeline)),
+            "joblib": lambda: joblib.dump(pipeline, dumped),
+            "fastText": lambda: fast.save_model(str(binary)),
+        }
+        yield Race("`Model.save`, a model of 20,000 texts", lambda: model.save(ours), peers, note=sizes)
+        peers = {
+            "pickle": lambda: verb_peers.load(pickled),
+            "joblib": lambda: joblib.load(dumped),
+            "fastText": lambda: fasttext.load_model(str(binary)),
+        }
+        yield Race("`oddsmith.load`, that model", lambda: oddsmith.load(ours), peers)
+
+
+CASES = [show_help, titanic, text_model]

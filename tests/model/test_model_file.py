@@ -59,12 +59,20 @@ def test_a_loaded_model_is_the_same_model(model, rows, path):
     assert path.with_name("again.odds").read_bytes() == path.read_bytes()
 
 
+@pytest.mark.parametrize("arrange", [np.asarray, np.asfortranarray, lambda values: values[::2, ::-1]])
+def test_a_large_array_is_an_ordinary_npy_member(arrange, tmp_path):
+    values = arrange(np.random.default_rng(0).random((900, 40)))
+    file.write_file([values], tmp_path / "a.odds")
+    assert np.array_equal(np.load(io.BytesIO(members_of(tmp_path / "a.odds")["0.npy"])), values)
+    assert np.array_equal(file.read_file(tmp_path / "a.odds", list[np.ndarray], len)[0], values)
+
+
 def test_a_failed_save_leaves_the_old_model(model, path, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     before = path.read_bytes()
-    monkeypatch.setattr(np, "save", interrupt)
+    monkeypatch.setattr(np.lib.format, "write_array_header_1_0", interrupt)
     with pytest.raises(KeyboardInterrupt):
         model.save(path)
     assert [each.read_bytes() for each in path.parent.iterdir()] == [before]

@@ -15,6 +15,7 @@ from oddsmith.model.stored import STORED
 
 _NAMES = {home: name for name, home in STORED.items()}
 _PLAIN = (NoneType, bool, int, float, str)
+_NESTED = frozenset({list, dict})
 _DTYPES = frozenset({"bool", "float32", "float64", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))})
 _INLINE_SIZE = 256  # a table has several short arrays per column, and a member apiece would be slow to load
 
@@ -37,7 +38,7 @@ def encode(value: Any, arrays: list[Array]) -> Any:
         arrays.append(value)
         return {"@": "array", "value": len(arrays) - 1}
     if type(value) in (list, tuple):
-        return [encode(item, arrays) for item in value]
+        return [item if type(item) is str else encode(item, arrays) for item in value]
     if type(value) is dict:
         return {"@": "map", "value": {key: encode(item, arrays) for key, item in value.items()}}
     kind: Any = type(value)
@@ -49,12 +50,14 @@ def encode(value: Any, arrays: list[Array]) -> Any:
 
 def decode(value: Any, expected: Any, arrays: list[Array]) -> Any:
     """The inverse of `encode`. Raises unless the result is of the `expected` type."""
-    return _conform(_build(value, arrays), expected)
+    if type(value) in _NESTED:
+        value = _build(value, arrays)
+    return value if type(value) is expected else _conform(value, expected)
 
 
 def _build(value: Any, arrays: list[Array]) -> Any:
     if type(value) is list:
-        return [_build(item, arrays) for item in value]
+        return value if _NESTED.isdisjoint(map(type, value)) else [_build(item, arrays) for item in value]
     if type(value) is not dict:
         return value
     match value["@"]:
@@ -87,18 +90,24 @@ def _annotations(kind: Any) -> dict[str, Any]:
     return {name: hints[name] for name in names}
 
 
+@cache
+def _parsed(annotation: Any) -> tuple[Any, tuple[Any, ...]]:
+    if annotation == Array:  # from NumPy 2.5 this is a lazy alias, which isinstance refuses
+        return np.ndarray, ()
+    return typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+
+
 def _conform(value: Any, expected: Any) -> Any:
     """`value`, with its lists turned into tuples where the annotation asks for them."""
-    if expected == Array:  # from NumPy 2.5 this is a lazy alias, which isinstance refuses
-        expected = np.ndarray
-    if expected is Any or type(value) is expected:
+    kind, parts = _parsed(expected)
+    if kind is Any or (type(value) is kind and not parts):
         return value
-    kind, parts = typing.get_origin(expected) or expected, typing.get_args(expected)
     if kind in (Union, UnionType):
-        return _conform_to_any(value, parts)
+        return value if type(value) in parts else _conform_to_any(value, parts)
     if kind in (list, tuple) and type(value) is list:
-        each = parts if kind is tuple and parts[-1] is not ... else parts[:1] * len(value)
-        return kind(_conform(item, part) for item, part in zip(value, each, strict=True))
+        if kind is tuple and parts[-1] is not ...:
+            return tuple(_conform(item, part) for item, part in zip(value, parts, strict=True))
+        return kind(value if set(map(type, value)) == {parts[0]} else (_conform(item, parts[0]) for item in value))
     if kind is dict and type(value) is dict:
         return {key: _conform(item, parts[1]) for key, item in value.items()}
     if _is_instance(value, kind, parts):

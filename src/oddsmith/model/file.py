@@ -22,8 +22,8 @@ from oddsmith.model.codec import UnknownClassError, decode, encode
 
 FORMAT = 1
 INDEX = "model.json"
-_PROBE_BYTES = 1 << 15
-_SMALL_BYTES = 1 << 18
+_PROBE_BYTES = 1 << 13
+_SMALL_BYTES = 1 << 16
 _WORTH_DEFLATING = 0.1  # a large member that shrinks less than this, as weights do, is far quicker kept as it is
 _UPGRADE = "Upgrade in a clone of Oddsmith with: git pull && pip install ."
 
@@ -48,17 +48,23 @@ def write_file(value: object, path: Path) -> None:
     text = json.dumps(index, separators=(",", ":"), allow_nan=False).encode()
     _require_size(len(text) + sum(array.nbytes for array in arrays), path, "Train on fewer columns or rows.")
     with written_aside(path) as aside, zipfile.ZipFile(aside, "w") as archive:
-        _add(archive, INDEX, text)
+        _add(archive, INDEX, b"", memoryview(text))
         for position, array in enumerate(arrays):
-            content = io.BytesIO()
-            np.save(content, array, allow_pickle=False)
-            _add(archive, f"{position}.npy", content.getvalue())
+            header, layout = io.BytesIO(), npy.header_data_from_array_1_0(array)
+            npy.write_array_header_1_0(header, layout)
+            values = array.ravel("F" if layout["fortran_order"] else "C")
+            _add(archive, f"{position}.npy", header.getvalue(), values.view(np.uint8).data)
 
 
-def _add(archive: zipfile.ZipFile, name: str, content: bytes) -> None:
-    probe = content[max(len(content) - _PROBE_BYTES, 0) // 2 :][:_PROBE_BYTES]
-    deflate = len(content) < _SMALL_BYTES or len(zlib.compress(probe, 1)) < _WORTH_DEFLATING * len(probe)
-    archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED if deflate else zipfile.ZIP_STORED, 1)
+def _add(archive: zipfile.ZipFile, name: str, header: bytes, content: memoryview) -> None:
+    """`content` is written from where it lies, as a copy of a large array takes as long as the writing."""
+    member, probe = zipfile.ZipInfo(name), content[len(content) // 2 :][:_PROBE_BYTES]
+    if len(content) < _SMALL_BYTES or len(zlib.compress(probe, 1)) < _WORTH_DEFLATING * len(probe):
+        archive.writestr(member, header + content, zipfile.ZIP_DEFLATED, 1)
+        return
+    member.file_size = len(header) + len(content)
+    with archive.open(member, "w") as stream:
+        stream.writelines((header, content))
 
 
 def read_file(path: Path, expected: type[Stored], check: Callable[[Stored], None]) -> Stored:
