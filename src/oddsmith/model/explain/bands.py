@@ -9,6 +9,7 @@ from oddsmith.analysis.posterior import Posterior, measure_curvature
 from oddsmith.core import curvature
 from oddsmith.core.losses import Squared
 from oddsmith.core.matrix import Matrix
+from oddsmith.core.threads import even_ranges, parallel_map
 from oddsmith.core.types import CSR, Array
 from oddsmith.features.effects import Effect, effects
 from oddsmith.features.features import Features
@@ -21,6 +22,7 @@ from oddsmith.optimize.task import Task
 # Nobody asked for a penalised model's intervals, so they must add little to its training time.
 MOST_JOINT_WEIGHTS = 1200
 _MOST_CLASSES = 10  # each pair of them takes a pass, and more would leave each too few joint terms
+_ENTRIES_IN_CACHE = 300_000
 _HELD_STILL = 1e30  # a penalty
 
 
@@ -63,8 +65,14 @@ def _joint_root(task: Task, basis: CSR, joint: Array, l2: Array, fit: Fit, other
     """Of the `joint` terms' covariance. What the `others` add to the scores enters as columns of fixed weight."""
     basis, n_outputs = basis[:, joint], task.n_outputs
     used = np.flatnonzero(np.diff(basis.indptr))
-    stored = sparse.csr_array(Matrix(task.matrix.blocks).explicit()[:, used])
-    blocks = Matrix.of(sparse.hstack([stored, sparse.csr_array(others)], "csr")).blocks
+    kept = np.append(used, task.matrix.n_columns + np.arange(n_outputs))
+
+    def select(span: tuple[int, int]) -> CSR:
+        parts = [*(block.explicit() for block in task.matrix.rows(*span).blocks), others[slice(*span)]]
+        return sparse.hstack([sparse.csr_array(part) for part in parts], "csr")[:, kept]
+
+    spans = even_ranges(len(others), task.matrix.n_entries // _ENTRIES_IN_CACHE)
+    blocks = Matrix.of(sparse.vstack(parallel_map(select, spans), "csr")).blocks
     task = replace(task, matrix=Matrix(blocks, sparse.block_diag([basis[used], sparse.eye_array(n_outputs)], "csr")))
     l2 = np.append(l2, [_HELD_STILL] * n_outputs)
     if isinstance(task.loss, Squared):

@@ -10,7 +10,8 @@ from oddsmith.model.problem import Problem, Trained
 from oddsmith.model.recipe.predictor import LinearPredictor
 from oddsmith.model.summary import Findings
 
-_ROWS_RANKED, _TEXTS_RANKED = 4000, 500
+_MOST_ROWS, _FEWEST_ROWS = 4000, 500  # to rank columns on; texts, and very wide rows, get the fewest
+_MOST_PARTS = 2**23  # of those rows' scores, by column
 
 
 def study(problem: Problem, trained: Trained) -> Findings:
@@ -21,7 +22,8 @@ def study(problem: Problem, trained: Trained) -> Findings:
         return Findings(estimates=estimates)
     if not isinstance(predictor, LinearPredictor):
         return Findings(permutation_importances(predictor, schema, problem.rows, problem.weights))
-    chosen = np.sort(sample_of(len(problem.weights), _TEXTS_RANKED if schema.names("text") else _ROWS_RANKED))
+    room = 0 if schema.names("text") else _MOST_PARTS // (len(predictor.features.encoders) * problem.n_outputs)
+    chosen = np.sort(sample_of(len(problem.weights), int(np.clip(room, _FEWEST_ROWS, _MOST_ROWS))))
     rows, shares = problem.rows[chosen], problem.weights[chosen] / problem.weights[chosen].sum()
     if isinstance(matrix := predictor.features.encoders[0], Scaled):
         values = matrix.encode(rows, Notes())
@@ -31,7 +33,7 @@ def study(problem: Problem, trained: Trained) -> Findings:
 
     parts = column_shares(predictor, rows)
     means = {column: shares @ part for column, part in parts.items()}
-    sizes = np.sqrt([np.mean(shares @ np.square(part - means[column])) for column, part in parts.items()])
+    sizes = np.sqrt([(shares @ np.square(part - means[column])).mean() for column, part in parts.items()])
     texts = schema.names("text")
     centres = {column: tuple(mean.tolist()) for column, mean in means.items() if column not in texts}
     return Findings(ranked(list(parts), sizes), centres, errors, estimates)
