@@ -1,6 +1,8 @@
 """Results laid out as text, for the command line and for printing in Python."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 _WIDEST_CELL = 60
@@ -42,16 +44,20 @@ def _escaped(text: str) -> str:
     return text if text.isprintable() else repr(text)[1:-1]
 
 
+def _letter_width(letter: str) -> int:
+    return 2 if unicodedata.east_asian_width(letter) in "WF" else 0 if unicodedata.combining(letter) else 1
+
+
 def width_of(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    from rich.cells import cell_len
-
-    return cell_len(text)
+    """In Latin letters."""
+    return len(text) if text.isascii() else sum(map(_letter_width, text))
 
 
-def shortened(text: str) -> str:
-    return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 3] + "..."
+def shortened(text: str, width: int = _WIDEST_CELL, mark: str = "...") -> str:
+    """Cut, and ended with `mark`, if it is wider than `width`."""
+    if width_of(text) <= width:
+        return text
+    return text[: sum(used <= width - len(mark) for used in accumulate(map(_letter_width, text)))] + mark
 
 
 def padded(text: str, width: int, side: str) -> str:

@@ -13,7 +13,7 @@ from importlib.util import LazyLoader
 from types import FrameType
 
 _RETRY_SECONDS = 0.02
-_SELDOM_USED = ("numpy.f2py", "numpy.polynomial", "numpy.testing", "yaml")  # yet SciPy and Numba import them
+_SELDOM_USED = ("numpy.f2py", "numpy.testing", "yaml")  # yet SciPy and Numba import them
 
 
 @contextmanager

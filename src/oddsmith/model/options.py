@@ -44,10 +44,8 @@ def _each(given: Any) -> tuple[Any, ...]:
 
 
 def _parse_name(given: Any) -> str:
-    if isinstance(given, Iterable) and not isinstance(
-        given, str | tuple
-    ):  # the column's values, as scikit-learn would take them
-        raise TypeError
+    if isinstance(given, Iterable) and not isinstance(given, str | tuple):
+        raise TypeError  # these are the column's values, as scikit-learn would take them
     return str(given)
 
 

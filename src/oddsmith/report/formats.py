@@ -1,8 +1,6 @@
 """How numbers and names read, on the page and in its plots."""
 
-import unicodedata
-from itertools import accumulate
-
+from oddsmith.analysis.tables import shortened
 from oddsmith.data.terminal import printable
 
 
@@ -51,18 +49,6 @@ def column(name: str) -> str:
     return f"column {name}" if name.isdigit() else name
 
 
-def _letter_width(letter: str) -> int:
-    return 2 if unicodedata.east_asian_width(letter) in "WF" else 0 if unicodedata.combining(letter) else 1
-
-
-def width_of(text: str) -> int:
-    """In Latin letters."""
-    return sum(map(_letter_width, text))
-
-
 def shorten(text: str, width: int) -> str:
     """On one line, and cut with an ellipsis if wider than `width` letters."""
-    text = printable(text)
-    if width_of(text) <= width:
-        return text
-    return text[: sum(used < width for used in accumulate(map(_letter_width, text)))] + "…"
+    return shortened(printable(text), width, "…")

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from oddsmith.analysis.decisions import threshold_for
 from oddsmith.analysis.metrics import Evaluation
+from oddsmith.analysis.tables import width_of
 from oddsmith.core.errors import OptionError
 from oddsmith.core.types import Array
 from oddsmith.report import formats
@@ -114,7 +115,7 @@ def confusion(evaluation: Evaluation, classes: Sequence[object], ax: Axes | None
     if len(classes) <= _MOST_NAMED_CLASSES:
         name_rows(ax, list(map(str, classes)))
         names = [label.get_text() for label in ax.get_yticklabels()]
-        upright = sum(map(formats.width_of, names)) < 40
+        upright = sum(map(width_of, names)) < 40
         ax.set_xticks(range(len(names)), names, rotation=0 if upright else 90, color=INK, **LITERAL)
     if len(classes) <= _MOST_COUNTED_CLASSES:
         for (true, predicted), weight in np.ndenumerate(table):

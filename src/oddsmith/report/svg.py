@@ -11,7 +11,7 @@ from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from oddsmith.report.formats import width_of
+from oddsmith.analysis.tables import width_of
 from oddsmith.report.style import FONT_SIZE
 
 _WIDTH, _HEIGHT = 280, 180  # points; about a phone's width, so that text keeps its size there

@@ -202,7 +202,7 @@ def _shown(cells: pl.Series, digits: int = 7) -> pl.Series:
     if cells.dtype != pl.String:
         return cells.cast(pl.String)
     words = cells.unique().drop_nulls()
-    odd = words.filter(words.str.contains("[^ -~]|.{40}"))
+    odd = words.filter(words.str.contains("[^ -~]|.{60}"))
     return cells.replace(odd, [shortened(printable(word)) for word in odd]) if len(odd) else cells
 
 
