@@ -4,6 +4,8 @@ import csv
 import datetime
 import io
 import random
+import re
+import unicodedata
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,7 @@ from oddsmith import DataError, OptionError
 from oddsmith.data.inference import learn_schema
 from oddsmith.data.options import Reading, Roles
 from oddsmith.data.sources import batches, read
+from oddsmith.data.words import COMPOSED
 
 RNG = random.Random(0)
 WORDS = "the a film was is very not quite good bad dull fine long plot cast".split()  # noqa: SIM905
@@ -371,3 +374,11 @@ def test_one_row_is_read_as_it_would_be_among_many(learnt, contents):
         for row in (record, as_text):
             alone = contents(schema.apply(read(row, schema=schema)))
             assert alone == {name: [cells[position]] for name, cells in expected.items()}
+
+
+def test_the_characters_that_skip_normalising_never_need_it():
+    composed = re.findall(f"[{COMPOSED}]", "".join(map(chr, range(0x10000))))
+    assert len(composed) > 40_000 and unicodedata.is_normalized("NFC", "".join(composed))
+    assert not any(unicodedata.combining(letter) for letter in composed)
+    pairs = (unicodedata.decomposition(chr(n)).split() for n in range(0x20000))
+    assert not {chr(int(pair[1], 16)) for pair in pairs if len(pair) == 2 and "<" not in pair[0]} & set(composed)

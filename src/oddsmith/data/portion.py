@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from oddsmith.core.memory import Budget
 from oddsmith.data.inference import SchemaLearner
 from oddsmith.data.options import Reading, Roles
@@ -15,7 +17,7 @@ from oddsmith.data.schema import Schema
 from oddsmith.data.sources import BATCH_BYTES, batches
 from oddsmith.data.table import Table
 
-_GLANCE_BYTES = 1 << 17
+_GLANCE = 2000  # rows
 
 
 @dataclass(frozen=True)
@@ -33,15 +35,17 @@ class Portion:
             self.source, self.reading, label=label, size=size, share=self.share, numbers=numbers
         )
 
-    def first_rows(self) -> Table | None:
-        """A few, unless the source can be read only once."""
-        return None if self.begun else next(self.tables(size=min(_GLANCE_BYTES, self.budget.block)), None)
+
+def written_size(table: Table) -> float:
+    """About how many bytes its cells take in a CSV file."""
+    return table.cells.estimated_size() + table.n_rows * table.cells.width
 
 
-def plain_numbers(first: Table | None, roles: Roles) -> tuple[str, ...]:
+def plain_numbers(first: Table, roles: Roles) -> tuple[str, ...]:
     """The columns that begin as numbers, as programs write them."""
-    if first is None or first.semicolons:
+    if first.semicolons or first.layout != "table":
         return ()
+    first = first.where(np.arange(first.n_rows) < _GLANCE)
     learner = SchemaLearner(first, roles)
     learner.add(first)
     return tuple(learner.plain_numbers())

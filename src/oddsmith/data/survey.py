@@ -2,8 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from itertools import filterfalse, islice
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -16,6 +18,8 @@ from oddsmith.data.notations import find_notation, plainly
 from oddsmith.data.table import Table
 from oddsmith.data.words import as_strings, is_scalar, tidy_level
 
+Value = TypeVar("Value")
+
 FEW = 32  # how many distinct values are remembered
 _NO_THOUSANDS = r"\.(?:[0-9]{1,2}|[0-9]{4,})\b|\b(?:0|[0-9]{4,})\."  # a point that, unlike in 1.234, must be decimal
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
@@ -27,10 +31,8 @@ _PROBE = 2_000  # values that are looked at where an estimate will do
 _WORD, _NUMBER, _DATE, _MISSING, _NEW = 0, 1, 2, 4, 8  # the sorts of cell, as bits
 
 
-def _remember(known: set[str], values: Collection[str]) -> None:
-    for value in values:
-        if len(known) < FEW:
-            known.add(value)
+def _remember(known: set[Value], values: Iterable[Value]) -> None:
+    known.update(islice(filterfalse(known.__contains__, values), max(FEW - len(known), 0)))
 
 
 def require_small_cells(table: Table, cells: pl.Series) -> None:
@@ -81,7 +83,7 @@ class Survey:
     notation: str = ""
     typed: str = ""  # "category" or "nested", if a frame's own type says so
     values: set[str] = field(default_factory=set)  # some levels, with those that mark a missing value
-    number_values: set[str] = field(default_factory=set)
+    number_values: set[float] = field(default_factory=set)
     strays: set[str] = field(default_factory=set)  # some cells that are not numbers
     known: dict[str | None, int] = field(default_factory=dict)  # the sorts of cells that need no second look
     decimals: set[str] = field(default_factory=set)  # the decimal marks that some cell proves
@@ -173,9 +175,8 @@ class Survey:
         low, high = float(present.min()), float(present.max())
         self.low, self.high = min(self.low, low), max(self.high, high)
         if len(self.number_values) < FEW:
-            some = [f"{value + 0.0!r}".removesuffix(".0") for value in (low, high, *np.unique(start)[:FEW].tolist())]
-            _remember(self.number_values, some)
-            _remember(self.values, some)
+            _remember(self.values, [f"{value + 0.0!r}".removesuffix(".0") for value in (low, high)])
+            _remember(self.number_values, [low, high, *np.unique(start)[:FEW].tolist()])
 
     def _add_written(self, distinct: Distinct, missing: Collection[str]) -> None:
         """Look at each distinct cell once, and not again in later batches if there are few."""

@@ -1,5 +1,6 @@
 """From a source to a `Problem`: all its rows if they fit in memory, or else a sample that knows of the rest."""
 
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import fields, replace
 from itertools import chain
@@ -10,34 +11,40 @@ import numpy as np
 from oddsmith.core.memory import Budget
 from oddsmith.data.inference import learn_schema
 from oddsmith.data.options import Reading, Roles
-from oddsmith.data.portion import Portion, plain_numbers, stayed_numbers
+from oddsmith.data.portion import Portion, plain_numbers, stayed_numbers, written_size
 from oddsmith.data.sources import can_read_again, stored_bytes
-from oddsmith.data.table import concatenate
+from oddsmith.data.table import Table, concatenate
 from oddsmith.model.large.footprint import drained, read_while_fitting
 from oddsmith.model.options import Options, size_in_bytes
 from oddsmith.model.problem import Problem
 from oddsmith.model.splitting import problem_of
 
-_WORTH_A_GLANCE = 8e6  # bytes; in less, finding the columns of numbers costs more than it saves
+_WORTH_RESTARTING = 4  # times the size of the first batch
 
 
 def read_problem(data: Any, options: Options, reading: Reading, closing: ExitStack) -> Problem:
     """Any cluster is held until `closing` ends."""
     roles = Roles(**{role.name: getattr(options, role.name) for role in fields(Roles)})
     whole = Portion(data, reading, roles, Budget.of(size_in_bytes(options.memory) if options.memory else None))
-    if options.cluster is None:
-        plain = plain_numbers(whole.first_rows(), roles) if stored_bytes(data, reading) > _WORTH_A_GLANCE else ()
-        if isinstance(found := _read_whole(whole, options, plain), Problem):
-            return found
-        whole = found
+    found = whole if options.cluster is not None else _read_whole(whole, options, *_quickest_reading(whole))
+    if isinstance(found, Problem):
+        return found
     from oddsmith.model.large.reading import sample_problem
 
-    return sample_problem(whole, options, closing)
+    return sample_problem(found, options, closing)
 
 
-def _read_whole(whole: Portion, options: Options, plain: tuple[str, ...]) -> Problem | Portion:
+def _quickest_reading(whole: Portion) -> tuple[Iterator[Table], tuple[str, ...]]:
+    """The batches, and the columns that come as floats in them."""
+    first = next(tables := whole.tables())
+    is_long = stored_bytes(whole.source, whole.reading) > _WORTH_RESTARTING * written_size(first)
+    plain = plain_numbers(first, whole.roles) if is_long else ()
+    return whole.tables(plain) if plain else chain(drained([first]), tables), plain
+
+
+def _read_whole(whole: Portion, options: Options, tables: Iterator[Table], plain: tuple[str, ...]) -> Problem | Portion:
     """If the rows do not fit, the portion to go on with."""
-    tables, room = whole.tables(plain), whole.budget.work if options.memory or not options.needing_memory else np.inf
+    room = whole.budget.work if options.memory or not options.needing_memory else np.inf
     head, is_all = read_while_fitting(tables, room, options.label)
     if not is_all:
         return whole if can_read_again(whole.source) else replace(whole, begun=chain(drained(head), tables))
@@ -45,4 +52,4 @@ def _read_whole(whole: Portion, options: Options, plain: tuple[str, ...]) -> Pro
     if stayed_numbers(plain, schema := learn_schema(table, whole.roles)):
         return problem_of(schema.apply(table, labelled=True), schema, options)
     del table
-    return _read_whole(whole, options, ())
+    return _read_whole(whole, options, whole.tables(), ())

@@ -12,7 +12,7 @@ from oddsmith.core.parts import Parts
 from oddsmith.core.store import Saved, Store
 from oddsmith.core.threads import pipelined
 from oddsmith.data.inference import SchemaLearner
-from oddsmith.data.portion import Portion, plain_numbers, stayed_numbers
+from oddsmith.data.portion import Portion, plain_numbers, stayed_numbers, written_size
 from oddsmith.data.schema import Rows, Schema
 from oddsmith.data.table import Table, concatenate
 from oddsmith.model.large.footprint import TO_ENCODE, TO_TRAIN, regrouped
@@ -67,10 +67,10 @@ class Spill:
 
 def _glance(portion: Portion) -> tuple[tuple[str, ...], int | None]:
     """The columns of plain numbers, and the bytes to read at once: if there are any, a whole batch is quickest."""
-    if (first := portion.first_rows()) is None or not (plain := plain_numbers(first, portion.roles)):
+    first = None if portion.begun else next(portion.tables(), None)
+    if first is None or not (plain := plain_numbers(first, portion.roles)):
         return (), None
-    written = first.cells.estimated_size() + first.n_rows * first.cells.width
-    return plain, int(portion.budget.batch * min(_FILL * written / TO_ENCODE.of(first), _LARGEST_BLOCK))
+    return plain, int(portion.budget.batch * min(_FILL * written_size(first) / TO_ENCODE.of(first), _LARGEST_BLOCK))
 
 
 def spill(portions: Parts[Portion]) -> tuple[Parts[Spill], Schema]:
