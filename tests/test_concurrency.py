@@ -101,6 +101,21 @@ def test_nor_does_it_for_train(run):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_few_rows_are_explained_after_a_fork():
+    model = oddsmith.train(EXAMPLES / "customers.csv", "churned", C=1)
+    row = dict.fromkeys(["age", "seats", "support_calls", "bill", "region"]) | {
+        "plan": "yearly",
+        "joined": "2024-03-01",
+    }
+    (forked,) = after_a_fork(partial(first_explanation, model, row))
+    assert forked == first_explanation(model, row)
+
+
+def first_explanation(model, rows):
+    return model.explain(rows)[0]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_fork_that_breaks_polars_is_an_error_rather_than_a_hang(monkeypatch):
     monkeypatch.setattr(forks, "_PATIENCE_SECONDS", 0.5)
     model = oddsmith.train(EXAMPLES / "reviews.csv", "sentiment", ngrams=1, C=10)

@@ -1,7 +1,7 @@
 """Explain single rows: a linear model's by their reasons, and k-NN's by their neighbours."""
 
 from collections.abc import Iterator
-from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ from oddsmith.analysis.decisions import decide
 from oddsmith.core.threads import pipelined
 from oddsmith.core.types import Array
 from oddsmith.data.notes import Notes
-from oddsmith.features.features import Features
 from oddsmith.features.matrices import Scaled
 from oddsmith.features.table.sources import Source
 from oddsmith.model.explain.reasons import UNUSED, NeighborBatch, ReasonBatch
@@ -32,8 +31,9 @@ def explains_rows(model: Model) -> bool:
 
 
 def explain_rows(model: Model, data: Any, **reading: Any) -> Iterator[ReasonBatch | NeighborBatch]:
-    notes, predictor = Notes(), model.predictor
-    explain = _Reasoner(model, predictor) if isinstance(predictor, LinearPredictor) else partial(_neighbors, model)
+    notes = Notes()
+    predictor: Any = model.predictor
+    explain = _reasons if isinstance(predictor, LinearPredictor) else _neighbors
 
     def pieces() -> Iterator[tuple[int, Any, Array]]:
         done = 0
@@ -44,7 +44,7 @@ def explain_rows(model: Model, data: Any, **reading: Any) -> Iterator[ReasonBatc
                 yield done + start, inputs[own], scores[own]
             done += rows.n_rows
 
-    yield from pipelined(lambda piece: explain(*piece), pieces())
+    yield from pipelined(lambda piece: explain(model, predictor, *piece), pieces())
     tell(notes)
 
 
@@ -52,64 +52,53 @@ def _numbered(model: Model, done: int, scores: Array) -> dict[str, Any]:
     return {"row": done + 1 + np.arange(len(scores)), "prediction": prediction_column(model, scores, model.costs)}
 
 
-def _values(model: Model, rows: Any) -> dict[str, pl.Series]:
-    """Each column's values, with dates as text and null for gaps."""
-    if not isinstance(rows, pl.DataFrame):
-        return {}
-    values = {}
-    for column in rows:
-        gaps = (column == "").to_numpy() if column.dtype == pl.String else np.isnan(column.to_numpy())
-        values[column.name] = column.set(pl.Series(gaps), None) if gaps.any() else column
-    for name in model.schema.names("date"):
-        days, places = np.unique(rows[name].to_numpy(), return_inverse=True)
-        dates = [None if np.isnan(day) else Source(name, "day").show(day) for day in days]
-        values[name] = pl.Series(name, dates, pl.String).gather(places)
-    return values
+def _values(column: pl.Series, kind: str) -> pl.Series:
+    """With dates as text, and null for gaps."""
+    if kind == "date":
+        days, places = np.unique(column.to_numpy(), return_inverse=True)
+        dates = [None if np.isnan(day) else Source(column.name, "day").show(day) for day in days]
+        return pl.Series(column.name, dates, pl.String).gather(places)
+    gaps = (column == "").to_numpy() if column.dtype == pl.String else np.isnan(column.to_numpy())
+    return column.set(pl.Series(gaps), None) if gaps.any() else column
 
 
-class _Reasoner:
+def _reasons(model: Model, predictor: LinearPredictor, done: int, rows: Any, scores: Array) -> ReasonBatch:
     """A table's column is measured against its mean part in training, which goes into the base."""
+    n_rows, many, output_names = len(scores), predictor.n_outputs > 1, outputs_of(model)
+    outputs = decide(scores, model.costs) if many else np.zeros(n_rows, np.intp)
+    picked = (np.arange(n_rows), outputs) if many else np.s_[:, 0]
+    kinds = {column.name: column.kind for column in model.schema.columns}
+    by_term = {
+        e.name: (e, span)
+        for e, span in predictor.features.parts()
+        if isinstance(e, Scaled) or kinds.get(e.name) == "text"
+    }
+    shares = column_shares(predictor, rows, leave_out=by_term)
 
-    def __init__(self, model: Model, predictor: LinearPredictor) -> None:
-        self.model, self.outputs = model, outputs_of(model)
-        texts, weights = model.schema.names("text"), predictor.weights
-        parts = [(encoder, weights[span]) for encoder, span in predictor.features.parts()]
-        self.termwise = [part for part in parts if part[0].name in texts or isinstance(part[0], Scaled)]
-        others = [part for part in parts if part[0].name not in texts and not isinstance(part[0], Scaled)]
-        features = Features(tuple(encoder for encoder, _ in others))
-        self.columnwise = LinearPredictor(
-            features, np.vstack([weights[:0], *(own for _, own in others)]), predictor.intercept
-        )
+    names, base = list(shares), predictor.intercept.copy()
+    terms = np.empty((n_rows, len(shares) + _SLOTS * len(by_term)), np.int32)
+    contributions = np.empty(terms.shape)
+    for at, (name, share) in enumerate(shares.items()):
+        base += (mean := np.array(model.summary.findings.means.get(name, 0.0)))
+        terms[:, at], contributions[:, at] = at, (share - mean)[picked]
+    for start, (encoder, span) in zip(count(len(shares), _SLOTS), by_term.values(), strict=False):
+        own = np.s_[:, start : start + _SLOTS]
+        terms[own], contributions[own] = _strongest_terms(encoder, rows, predictor.weights[span], outputs, names)
 
-    def __call__(self, done: int, rows: Any, scores: Array) -> ReasonBatch:
-        model, n_rows = self.model, len(scores)
-        outputs = decide(scores, model.costs) if len(self.outputs) > 1 else np.zeros(n_rows, np.intp)
-        picked = (np.arange(n_rows), outputs) if len(self.outputs) > 1 else np.s_[:, 0]
-        shares, means = column_shares(self.columnwise, rows), model.summary.findings.means
-        names, base = list(shares), self.columnwise.intercept.copy()
-        terms = np.empty((n_rows, len(names) + _SLOTS * len(self.termwise)), np.int32)
-        contributions, terms[:, : len(names)] = np.empty(terms.shape), np.arange(len(names))
-        for at, (name, share) in enumerate(shares.items()):
-            base += (mean := np.array(means.get(name, 0.0)))
-            contributions[:, at] = (share - mean)[picked]
-        for start, (encoder, weights) in zip(range(len(names), terms.shape[1], _SLOTS), self.termwise, strict=True):
-            own = np.s_[:, start : start + _SLOTS]
-            terms[own], contributions[own] = _strongest_terms(encoder, rows, weights, outputs, names)
-        ranks = -np.abs(contributions)
-        ranks[:, len(shares) + _MOST_TERMS :: _SLOTS] = 1.0  # "(others)" come after all that are named
-        ranks[terms == UNUSED] = 2.0
-        order = np.argsort(ranks, axis=1, kind="stable") + terms.shape[1] * np.arange(n_rows)[:, None]
-        subject = "the predicted class" if len(self.outputs) > 1 else self.outputs[0]
-        fields = {"output": pl.Series(self.outputs).gather(outputs), "score": scores[picked], "base": base[outputs]}
-        values = _values(model, rows)
-        return ReasonBatch(
-            ("Reasons", f"which, with the base, sum to each row's score for {subject}"),
-            pl.DataFrame(_numbered(model, done, scores) | fields),
-            names,
-            [values[name] for name in shares],
-            terms.take(order),
-            contributions.take(order),
-        )
+    ranks = -np.abs(contributions)
+    ranks[:, len(shares) + _MOST_TERMS :: _SLOTS] = 1.0  # "(others)" come after all that are named
+    ranks[terms == UNUSED] = 2.0
+    order = np.argsort(ranks, axis=1, kind="stable") + terms.shape[1] * np.arange(n_rows)[:, None]
+    subject = "the predicted class" if many else output_names[0]
+    fields = {"output": pl.Series(output_names).gather(outputs), "score": scores[picked], "base": base[outputs]}
+    return ReasonBatch(
+        ("Reasons", f"which, with the base, sum to each row's score for {subject}"),
+        pl.DataFrame(_numbered(model, done, scores) | fields),
+        names,
+        [_values(rows[name], kinds[name]) for name in shares],
+        terms.take(order),
+        contributions.take(order),
+    )
 
 
 def _strongest_terms(encoder: Any, rows: Any, weights: Array, outputs: Array, names: list[str]) -> tuple[Array, Array]:
@@ -140,14 +129,13 @@ def _strongest_terms(encoder: Any, rows: Any, weights: Array, outputs: Array, na
     return terms, contributions
 
 
-def _neighbors(model: Model, done: int, rows: Any, scores: Array) -> NeighborBatch:
-    predictor: Any = model.predictor
+def _neighbors(model: Model, predictor: Any, done: int, rows: Any, scores: Array) -> NeighborBatch:
     distances, positions = (part.ravel() for part in predictor.neighbors(rows, Notes()))
     targets = predictor.targets[positions]
     labels = pl.Series(model.classes.tolist()).gather(targets.astype(np.intp)) if len(model.classes) else targets
-    values = _values(model, predictor.examples.rows()[positions]) if model.schema.indices is None else {}
+    columns, kinds = (predictor.examples.rows()[positions], model.columns) if model.schema.indices is None else ((), {})
     return NeighborBatch(
         pl.DataFrame(_numbered(model, done, scores)),
         pl.DataFrame({"training_row": positions + 1, "distance": distances, "label": labels}),
-        list(values.values()),
+        [_values(column, kinds[column.name]) for column in columns],
     )

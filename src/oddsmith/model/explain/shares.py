@@ -4,7 +4,7 @@ A pair's terms take over much of what its two columns do alone, so reading a col
 pair is shared out between its columns, as Shapley values would against independent columns.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 import numpy as np
 import polars as pl
@@ -56,9 +56,9 @@ def whole_effects(features: Features) -> Iterator[Effect]:
         yield effect
 
 
-def column_shares(predictor: LinearPredictor, rows: Rows) -> dict[str, Array]:
+def column_shares(predictor: LinearPredictor, rows: Rows, leave_out: Container[str] = ()) -> dict[str, Array]:
     """(rows, outputs) for each column. With the intercept, they sum to the scores."""
-    shares, pairs = predictor.contributions(rows, Notes()), _pairs(predictor.features)
+    shares, pairs = predictor.contributions(rows, Notes(), leave_out), _pairs(predictor.features)
     own = {effect.source: effect for effect in effects(predictor.features)} if pairs else {}
     for pair, span in pairs:
         first, second, part = pair.first, pair.second, shares.pop(pair.name)

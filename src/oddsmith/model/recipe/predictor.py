@@ -1,5 +1,6 @@
 """The stored form of a linear model."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -35,9 +36,10 @@ class LinearPredictor:
             total += encoder.encode(rows, notes) @ weights
         return total + self.intercept
 
-    def contributions(self, rows: Rows, notes: Notes) -> dict[str, Array]:
+    def contributions(self, rows: Rows, notes: Notes, leave_out: Container[str] = ()) -> dict[str, Array]:
         """Each column's, or pair's, part of the scores. With the intercept, they sum to them."""
         shares: dict[str, Array] = {}
         for encoder, weights in self._parts:
-            shares[encoder.name] = shares.get(encoder.name, 0.0) + encoder.encode(rows, notes) @ weights
+            if encoder.name not in leave_out:
+                shares[encoder.name] = shares.get(encoder.name, 0.0) + encoder.encode(rows, notes) @ weights
         return shares
