@@ -4,7 +4,7 @@ import pytest
 from oddsmith.core.gram import narrow_gram, suits_narrow_gram
 
 
-@pytest.mark.skipif(not suits_narrow_gram(10**6, 10), reason="this processor's Gram matrices go to BLAS")
+@pytest.mark.skipif(not suits_narrow_gram(10), reason="this processor's Gram matrices go to BLAS")
 @pytest.mark.parametrize("layout", [np.asarray, np.float32, lambda X: np.asfortranarray(X)[1:]])
 @pytest.mark.parametrize("n_columns", [1, 7, 8, 15, 16, 17, 50, 256])
 def test_equals_the_plain_product(layout, n_columns):

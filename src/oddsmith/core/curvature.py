@@ -27,18 +27,22 @@ def _fill_curvatures(loss: ScalarLoss, scores: Array, targets: Array, out: Array
         out[row] = terms(loss, scores[row], targets[row])[2]
 
 
-def diagonal(curvatures: Array, outputs: slice = slice(None)) -> Array:
-    """The diagonal of each row's Hessian."""
-    return curvatures if curvatures.shape[1] == 1 else curvatures[:, outputs] * (1 - curvatures[:, outputs])
+def diagonal(curvatures: Array, outputs: Array | None = None) -> Array:
+    """The diagonal of each row's Hessian, or its places for some `outputs`."""
+    if curvatures.shape[1] == 1:
+        return curvatures
+    chosen = curvatures if outputs is None else curvatures.take(outputs, axis=1)
+    return chosen * (1 - chosen)
 
 
 def summed(curvatures: Array, weights: Array) -> Array:
     """The weighted sum of the rows' Hessians."""
     if curvatures.shape[1] == 1:
         return (weights @ curvatures)[None]
-    between = (curvatures.T * weights) @ curvatures
-    np.fill_diagonal(between, 0.0)
-    return np.diag(between.sum(axis=1)) - between  # unlike p − p², this does not cancel
+    hessian = (curvatures.T * -weights) @ curvatures
+    np.fill_diagonal(hessian, 0.0)
+    np.fill_diagonal(hessian, -hessian.sum(axis=1))  # unlike p − p², this does not cancel
+    return hessian
 
 
 @kernel(reorder=True)
@@ -74,7 +78,7 @@ def dual_cost(loss: Loss, scores: Array, weights: Array, shifts: Array, keep: fl
     if isinstance(loss, Squared):
         present = weights > 0
         return float(np.sum(shifts[present, 0] ** 2 / weights[present]) / 2)
-    return _divergence(probabilities(scores), weights, np.c_[-shifts, shifts] if shifts.shape[1] == 1 else shifts, keep)
+    return _divergence(probabilities(scores), weights, shifts * (-1.0, 1.0) if shifts.shape[1] == 1 else shifts, keep)
 
 
 @kernel

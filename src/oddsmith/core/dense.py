@@ -1,10 +1,14 @@
-"""A dense block. Its products go to BLAS, a cache-sized tile at a time."""
+"""A dense block. Its products with several outputs go to BLAS, a cache-sized tile at a time."""
+
+from functools import cached_property
 
 import numpy as np
 
 from oddsmith.core.gram import narrow_gram, suits_narrow_gram
 from oddsmith.core.jit import kernel
+from oddsmith.core.lines import Lines, add_product, add_transposed_product
 from oddsmith.core.types import CSR, Array
+from oddsmith.core.vectors import read_only
 
 _TILE_ENTRIES = 2**17
 _SMALL_PRODUCT = 10**6  # OpenBLAS multiplies twice as fast up to this many steps, as it skips packing
@@ -15,7 +19,8 @@ class Dense:
     """`values` − `centre`, for float32 or float64 values in either order. The whole array is never copied."""
 
     def __init__(self, values: Array, centre: Array | None = None) -> None:
-        self.values, self.centre = values, centre
+        in_lines = values.itemsize in values.strides and min(values.strides) >= 0
+        self.values, self.centre = values if in_lines else values.copy(), centre
         self.n_rows, self.n_columns = values.shape
         self.n_entries = values.size
 
@@ -37,23 +42,34 @@ class Dense:
 
     def tile_rows(self, n_outputs: int) -> int:
         width = max(self.n_columns, 1)
+        if n_outputs == 1:  # a centred tile is a copy, which must stay in cache
+            return max(_TILE_ENTRIES * (4 if self.centre is None else 1) // width // 8 * 8, 8)
         rows, small = _TILE_ENTRIES // width, _SMALL_PRODUCT // (width * n_outputs)
-        return max(min(rows, small) // 8 * 8, 8) if small >= 32 or n_outputs == 1 else 256
+        return max(min(rows, small) // 8 * 8, 8) if small >= 32 else 256
 
-    def tile(self, start: int, stop: int) -> "Dense":
-        """Some rows, ready for the products below: centred, contiguous and float64."""
+    def tile(self, start: int, stop: int, n_outputs: int) -> "Dense":
+        """Some rows, centred and ready for the products below. BLAS needs them contiguous and in float64."""
         values = self.values[start:stop]
         if self.centre is not None:
-            values = values - self.centre
-        elif values.dtype != np.float64 or not values.flags.forc:
-            values = values.astype(np.float64)
-        return Dense(values)
+            return Dense(values - self.centre)
+        ready = values.dtype.char in "fd" if n_outputs == 1 else values.dtype.char == "d" and values.flags.forc
+        return Dense(values if ready else values.astype(np.float64))
+
+    @cached_property
+    def lines(self) -> Lines:
+        return Lines.of(self.values)
 
     def add_product(self, weights: Array, scores: Array, squared: bool = False) -> None:
-        scores += np.dot(np.square(self.values) if squared else self.values, weights)
+        if weights.shape[1] == 1:
+            add_product(self.lines, 0, weights, scores, squared)
+        else:
+            scores += np.dot(np.square(self.values) if squared else self.values, weights)
 
     def add_transposed_product(self, slopes: Array, sums: Array, squared: bool = False) -> None:
-        sums += np.dot((np.square(self.values) if squared else self.values).T, slopes)
+        if slopes.shape[1] == 1:
+            add_transposed_product(self.lines, 0, slopes, sums, squared)
+        else:
+            sums += np.dot((np.square(self.values) if squared else self.values).T, slopes)
 
     def add_projection(self, rows: Array, projection: CSR, span: slice, out: Array) -> None:
         """out += X[rows] projection[span]."""
@@ -68,15 +84,16 @@ class Dense:
 
     def gram(self, rows: Array, weights: Array, dtype: type) -> Array:
         """Σ weight · x xᵀ over `rows`, where x is a row with a 1 appended."""
-        centre = np.zeros(self.n_columns) if self.centre is None else self.centre
-        if dtype is np.float64 and suits_narrow_gram(len(rows), self.n_columns):
-            return narrow_gram(self.values, centre, rows, weights)
+        values, weights = read_only(self.values), read_only(weights)
+        centre = read_only(np.zeros(self.n_columns) if self.centre is None else self.centre)
+        if dtype is np.float64 and suits_narrow_gram(self.n_columns):
+            return narrow_gram(values, centre, rows, weights)
         total: Array = np.zeros((self.n_columns + 1,) * 2, dtype)
         buffer: Array = np.empty((min(len(rows), _GRAM_ROWS), self.n_columns + 1), dtype)
         for start in range(0, len(rows), _GRAM_ROWS):
             chunk = slice(start, start + _GRAM_ROWS)
             scaled = buffer[: len(rows[chunk])]
-            _gather_scaled(self.values, centre, rows[chunk], weights[chunk], scaled)
+            _gather_scaled(values, centre, rows[chunk], weights[chunk], scaled)
             total += np.dot(scaled.T, scaled)
         return total
 

@@ -10,25 +10,28 @@ from oddsmith.core.types import Array
 _SPAN = 2 * VECTOR // 8  # columns in a panel: two registers of float64
 _DEPTH = 48  # rows packed at once, which stay in the first-level cache
 _ROWS_PER_SUM = 100 * _DEPTH  # shorter sums round less
-_WIDEST, _FEWEST_ENTRIES = 256, 300_000
+_WIDEST = 256
 
 
-def suits_narrow_gram(n_rows: int, n_columns: int) -> bool:
-    """Whether whole tiles fill a panel, and there is enough work to repay compiling."""
-    return _SPAN % HEIGHT == 0 and n_columns <= _WIDEST and n_rows * n_columns >= _FEWEST_ENTRIES
+def suits_narrow_gram(n_columns: int) -> bool:
+    """Whether whole tiles fill a panel, and a row of panels stays in cache."""
+    return _SPAN % HEIGHT == 0 and n_columns <= _WIDEST
 
 
+@kernel
 def narrow_gram(values: Array, centre: Array, rows: Array, weights: Array) -> Array:
     """Σ weight · x xᵀ over `rows`, in float64, where x is a row less `centre`, with a 1 appended."""
     width = len(centre) + 1
     room = np.zeros((width + _SPAN) * _DEPTH + VECTOR)
-    panels = room[-room.ctypes.data % VECTOR // 8 :]
-    total = np.zeros(width * width)
+    panels = room[-np.intp(room.ctypes.data) % VECTOR // 8 :]
+    total = np.zeros((width, width))
     for start in range(0, len(rows), _ROWS_PER_SUM):
         chunk = slice(start, start + _ROWS_PER_SUM)
-        total += _upper_sums(values, centre, rows[chunk], weights[chunk], panels)
-    upper = np.triu(total.reshape(width, width))
-    return upper + np.triu(upper, 1).T
+        upper = _upper_sums(values, centre, rows[chunk], weights[chunk], panels)
+        for top in range(width):
+            for left in range(top, width):
+                total[left, top] = total[top, left] = total[top, left] + upper[top * width + left]
+    return total
 
 
 @kernel(inline=True)

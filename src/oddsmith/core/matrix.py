@@ -1,13 +1,19 @@
 """A matrix: a row of blocks, read a cache-sized tile at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
+from typing import TypeAlias
 
 import numpy as np
 
-from oddsmith.core.blocks import Block, Dense, Sparse
+from oddsmith.core import lines
+from oddsmith.core.dense import Dense
+from oddsmith.core.losses import Loss, evaluate
+from oddsmith.core.sparse import Sparse
 from oddsmith.core.threads import even_ranges, parallel_map
 from oddsmith.core.types import CSR, Array
+
+Block: TypeAlias = Dense | Sparse
 
 _PIECE_WORK = 400_000  # entries; less does not repay waking a thread
 _MOST_PIECES = 16
@@ -16,7 +22,9 @@ _GRAM_ROWS = 1024
 
 
 def _spread(count: int) -> Array:
-    return np.linspace(0, count - 1, min(count, _CENTRE_SAMPLE)).astype(np.intp)
+    return (
+        np.arange(count) if count <= _CENTRE_SAMPLE else np.arange(_CENTRE_SAMPLE) * (count - 1) // (_CENTRE_SAMPLE - 1)
+    )
 
 
 class Tile:
@@ -35,6 +43,22 @@ class Tile:
         for block, columns in self._parts:
             block.add_transposed_product(slopes, sums[columns], squared)
 
+    def sweep(
+        self, loss: Loss, weights: Array, scores: Array, labels: tuple[Array, Array], slopes: Array, sums: Array
+    ) -> float:
+        """Both products, with `evaluate` between them. `labels` are the rows' targets and weights."""
+        (first, columns), *others = self._parts
+        if scores.shape[1] > 1 or not isinstance(first, Dense):
+            self.add_product(weights, scores)
+            value = evaluate(loss, scores, *labels, slopes)
+            self.add_transposed_product(slopes, sums)
+            return value
+        rest = Tile(self.rows, others)
+        rest.add_product(weights, scores)
+        value = lines.sweep(first.lines, loss, weights[columns], scores, labels, slopes, sums[columns])
+        rest.add_transposed_product(slopes, sums)
+        return value
+
 
 class Matrix:
     """Blocks side by side, times an optional sparse `basis` that maps the model's terms to the stored columns.
@@ -51,6 +75,7 @@ class Matrix:
         self.n_terms: int = self.n_columns if basis is None else basis.shape[1]
         self.n_entries = sum(block.n_entries for block in blocks)
         self.is_dense = all(isinstance(block, Dense) for block in blocks)
+        self._only_tiles: dict[int, list[Tile]] = {}
 
     @staticmethod
     def of(X: Array | CSR) -> "Matrix":
@@ -62,11 +87,17 @@ class Matrix:
     def take(self, rows: Array) -> "Matrix":
         return Matrix([block.take(rows) for block in self.blocks], self.basis)
 
-    def tiles(self, n_outputs: int) -> Iterator[Tile]:
+    def tiles(self, n_outputs: int) -> Iterable[Tile]:
+        """A matrix that is one tile keeps it, since making it takes as long as a small product."""
+        if only := self._only_tiles.get(n_outputs):
+            return only
         height = min(block.tile_rows(n_outputs) for block in self.blocks)
-        for start in range(0, self.n_rows, height):
-            blocks = [block.tile(start, start + height) for block in self.blocks]
-            yield Tile(slice(start, start + height), list(zip(blocks, self._spans, strict=True)))
+        tiles = (self._tile(start, start + height, n_outputs) for start in range(0, self.n_rows, height))
+        return self._only_tiles.setdefault(n_outputs, list(tiles)) if self.n_rows <= height else tiles
+
+    def _tile(self, start: int, stop: int, n_outputs: int) -> Tile:
+        blocks = [block.tile(start, stop, n_outputs) for block in self.blocks]
+        return Tile(slice(start, stop), list(zip(blocks, self._spans, strict=True)))
 
     def pieces(self, n_outputs: int = 1) -> list[tuple[int, int]]:
         """Row ranges for threads: enough work in each to repay its hand-off, and its own sums."""
@@ -76,13 +107,15 @@ class Matrix:
         return even_ranges(self.n_rows, 1 << (count.bit_length() - 1))
 
     def add_product(self, stored_weights: Array, scores: Array, squared: bool = False) -> Array:
+        """scores += X weights, in stored columns, on this thread. `scores` is C-contiguous float64."""
+        stored_weights = np.ascontiguousarray(stored_weights, np.float64)
         for tile in self.tiles(scores.shape[1]):
             tile.add_product(stored_weights, scores[tile.rows], squared)
         return scores
 
     def column_sums(self, slopes: Array, squared: bool = False) -> Array:
         """Xᵀ slopes, in stored columns, on this thread."""
-        sums = np.zeros((self.n_columns, slopes.shape[1]))
+        slopes, sums = np.ascontiguousarray(slopes, np.float64), np.zeros((self.n_columns, slopes.shape[1]))
         for tile in self.tiles(slopes.shape[1]):
             tile.add_transposed_product(slopes[tile.rows], sums, squared)
         return sums
@@ -96,7 +129,6 @@ class Matrix:
 
     def transposed_product(self, slopes: Array) -> Array:
         """Xᵀ slopes, on all threads."""
-        slopes = np.ascontiguousarray(slopes, dtype=np.float64)
         sums, *rest = parallel_map(lambda r: self.rows(*r).column_sums(slopes[slice(*r)]), self.pieces(slopes.shape[1]))
         for more in rest:
             sums += more
@@ -120,8 +152,8 @@ class Matrix:
     def quadratic_forms(self, form: Array) -> Array:
         """xᵀ form x for each row, where x is its stored columns with a 1 appended. `form` is symmetric."""
         block = self.blocks[0] if len(self.blocks) == 1 else Matrix.of(self._stacked(self.is_dense)).blocks[0]
-        inner, height = np.ascontiguousarray(form[:-1, :-1]), block.tile_rows(1)
-        squares = [block.tile(at, at + height).quadratic_forms(inner) for at in range(0, self.n_rows, height)]
+        inner, height = np.ascontiguousarray(form[:-1, :-1]), block.tile_rows(2)
+        squares = [block.tile(at, at + height, 2).quadratic_forms(inner) for at in range(0, self.n_rows, height)]
         border = self.add_product(2 * form[:-1, -1:], np.full((self.n_rows, 1), form[-1, -1]))
         return np.concatenate(squares) + border[:, 0]
 
@@ -153,18 +185,18 @@ class Matrix:
         rows = _spread(self.n_rows)
         if weights is not None and not weights[rows].all() and len(present := np.flatnonzero(weights)):
             rows = present[_spread(len(present))]
-        centre = np.zeros(self.n_columns)
+        centre, trim = np.zeros(self.n_columns), len(rows) // 16
         for block, span in zip(self.blocks, self._spans, strict=True):
             sample = block.take(rows)
-            if len(full := np.flatnonzero(sample.full_columns())) == 0:
+            if len(full := sample.full_columns().nonzero()[0]) == 0:
                 continue
             values = sample.explicit()[:, full]
-            values = np.sort(values if isinstance(values, np.ndarray) else values.toarray(), axis=0)
-            trim = len(rows) // 16
-            low, middle, high = values[[trim, len(rows) // 2, -1 - trim]].astype(np.float64)
-            if (far := (np.abs(middle) > 4 * (high - low)) & (np.abs(middle) > 1)).any():
+            values = (values if isinstance(values, np.ndarray) else values.toarray()).astype(np.float64)
+            values.sort(axis=0)
+            middle, extent = values[len(rows) // 2], values[-1 - trim] - values[trim]
+            if np.count_nonzero(far := np.abs(middle) > np.maximum(4 * extent, 1.0)):
                 centre[span][full] = np.where(far & block.full_columns()[full], middle, 0.0)
-        return centre if centre.any() else None
+        return centre if np.count_nonzero(centre) else None
 
     def centred(self, centre: Array | None) -> "Matrix":
         if centre is None:

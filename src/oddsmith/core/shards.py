@@ -89,6 +89,8 @@ class LocalShards:
         return LocalShards(Shard(matrix, targets, weights), parts, Layout.of(matrix, centre))
 
     def sum(self, function: Callable[..., Sums], *arguments: Any) -> Sums:
+        if len(self.parts) == 1:
+            return function(self.parts[0], *arguments)
         return add_up(parallel_map(lambda shard: function(shard, *arguments), self.parts))
 
     def gather(self) -> Shard:

@@ -1,21 +1,22 @@
 """A block of compressed sparse rows: words, category levels, hats. Indices are unsigned, which spares a sign test."""
 
-from copy import copy
-
 import numpy as np
 
 from oddsmith.core.jit import kernel
+from oddsmith.core.lanes import LANES, add_to, load, spread
 from oddsmith.core.types import CSR, Array
+from oddsmith.core.vectors import aligned_zeros, read_only
 
 _TILE_ENTRIES = 2**18
+_REVISITS = 16  # of each column, that repay a padded copy of its sums
 
 
 class Sparse:
     """A view of a well-formed CSR matrix of float32 or float64 values. A row's columns may be in any order."""
 
     def __init__(self, matrix: CSR) -> None:
-        self.values = matrix.data
-        self.columns = matrix.indices.astype(np.int32, copy=False).view(np.uint32)
+        self.values = read_only(matrix.data)
+        self.columns = read_only(matrix.indices.astype(np.int32, copy=False).view(np.uint32))
         self.starts = matrix.indptr.astype(np.uint64)
         self.n_columns = matrix.shape[1]
 
@@ -31,27 +32,24 @@ class Sparse:
     def _stored(self) -> slice:
         return slice(int(self.starts[0]), int(self.starts[-1]))
 
-    def rows(self, start: int, stop: int) -> "Sparse":
-        part = copy(self)
-        part.starts = self.starts[start : stop + 1]
-        return part
+    def _with(self, starts: Array, columns: Array, values: Array) -> "Sparse":
+        other = object.__new__(Sparse)
+        other.starts, other.columns, other.values, other.n_columns = starts, columns, values, self.n_columns
+        return other
 
-    tile = rows
+    def rows(self, start: int, stop: int) -> "Sparse":
+        return self._with(self.starts[start : stop + 1], self.columns, self.values)
+
+    def tile(self, start: int, stop: int, n_outputs: int) -> "Sparse":
+        return self.rows(start, stop)
 
     def take(self, rows: Array) -> "Sparse":
-        firsts = self.starts[rows].astype(np.intp)
-        lengths = self.starts[rows + 1].astype(np.intp) - firsts
-        starts = np.r_[0, np.cumsum(lengths)]
-        entries = np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], lengths)
-        part = copy(self)
-        part.values, part.columns, part.starts = self.values[entries], self.columns[entries], starts.astype(np.uint64)
-        return part
+        starts, columns, values = _take(self.starts[:-1][rows], self.starts[1:][rows], self.columns, self.values)
+        return self._with(starts, read_only(columns), read_only(values))
 
     def centred(self, centre: Array) -> "Sparse":
         """Only full columns may have a centre. This copies the values."""
-        shifted = copy(self)
-        shifted.values = self.values - centre[self.columns]
-        return shifted
+        return self._with(self.starts, self.columns, read_only(self.values - centre[self.columns]))
 
     def full_columns(self) -> Array:
         """Which columns have a stored entry in every row."""
@@ -76,6 +74,12 @@ class Sparse:
     def add_transposed_product(self, slopes: Array, sums: Array, squared: bool = False) -> None:
         if slopes.shape[1] == 1:
             _add_rows(self.starts, self.columns, self.values, slopes.ravel(), sums.ravel(), squared)
+        elif (
+            self.n_entries > _REVISITS * self.n_columns
+        ):  # a part of a vector is slow to read back soon after it is stored
+            padded = aligned_zeros(self.n_columns, -(-slopes.shape[1] // LANES) * LANES)
+            _add_transposed_product(self.starts, self.columns, self.values, slopes, padded, squared)
+            sums += padded[:, : slopes.shape[1]]
         else:
             _add_transposed_product(self.starts, self.columns, self.values, slopes, sums, squared)
 
@@ -127,25 +131,45 @@ def _add_rows(starts: Array, columns: Array, values: Array, slopes: Array, sums:
                 sums[columns[at]] += slope * _entry(values, at, squared)
 
 
-@kernel(reorder=True)
+@kernel
 def _add_product(starts: Array, columns: Array, values: Array, weights: Array, scores: Array, squared: bool) -> None:
+    width = scores.shape[1]
     for row in range(len(scores)):
-        for at in range(starts[row], starts[row + 1]):
-            column, value = columns[at], _entry(values, at, squared)
-            for k in range(scores.shape[1]):
-                scores[row, k] += value * weights[column, k]
+        for k in range(0, width, LANES):
+            sums = spread(0.0)
+            for at in range(starts[row], starts[row + 1]):
+                sums += spread(_entry(values, at, squared)) * load(weights, columns[at] * width + k, width - k)
+            add_to(scores, row * width + k, width - k, sums)
 
 
-@kernel(reorder=True)
+@kernel
 def _add_transposed_product(
     starts: Array, columns: Array, values: Array, slopes: Array, sums: Array, squared: bool
 ) -> None:
+    """`sums` may be wider than `slopes`."""
+    width, padded = slopes.shape[1], sums.shape[1]
     for row in range(len(slopes)):
-        if slopes[row].any():
-            for at in range(starts[row], starts[row + 1]):
-                column, value = columns[at], _entry(values, at, squared)
-                for k in range(slopes.shape[1]):
-                    sums[column, k] += value * slopes[row, k]
+        if slopes[row, 0] != 0 or slopes[row].any():
+            for k in range(0, width, LANES):
+                own = load(slopes, row * width + k, width - k)
+                for at in range(starts[row], starts[row + 1]):
+                    add_to(sums, columns[at] * padded + k, padded - k, spread(_entry(values, at, squared)) * own)
+
+
+@kernel
+def _take(firsts: Array, stops: Array, columns: Array, values: Array) -> tuple[Array, Array, Array]:
+    starts = np.zeros(len(firsts) + 1, np.uint64)
+    for row in range(len(firsts)):
+        starts[row + 1] = starts[row] + (stops[row] - firsts[row])
+    taken_columns, taken_values = (
+        np.empty(np.intp(starts[-1]), columns.dtype),
+        np.empty(np.intp(starts[-1]), values.dtype),
+    )
+    for row in range(len(firsts)):
+        for step in range(stops[row] - firsts[row]):
+            taken_columns[starts[row] + step] = columns[firsts[row] + step]
+            taken_values[starts[row] + step] = values[firsts[row] + step]
+    return starts, taken_columns, taken_values
 
 
 @kernel

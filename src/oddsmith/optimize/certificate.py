@@ -23,7 +23,15 @@ _ROUNDING = 1e-15  # of the objective's own evaluation
 
 class Goal(NamedTuple):
     tol: float
-    certified: bool = True  # tuning is content with an estimate of the gap
+    certified: bool  # tuning is content with an estimate of the gap
+    max_iter: int
+
+    def negligible(self, value: float) -> float:
+        """An unpenalised term's residual, squared over its curvature, that counts as rounding.
+
+        Along collinear columns there is no curvature, so no step can remove what rounding leaves in the gradient.
+        """
+        return max(1e-6 * min(self.tol, 1e-6), 1e-16) * value
 
 
 def intercept_rounding(objective: Objective, state: State) -> float:
@@ -46,10 +54,12 @@ def certify(
     step: Array | None = None,
     preconditioner: Preconditioner | None = None,
     keep: float = 0.0,
+    negligible: float = 0.0,
 ) -> float:
     """The relative gap from the dual point that `step` suggests, or infinity if that point is not feasible.
 
-    Unpenalised terms need the `preconditioner`, to judge their residual. Each q must be at least `keep` × p.
+    Unpenalised terms need the `preconditioner`, to judge whether their residual is `negligible`. Each q must be at
+    least `keep` × p.
     """
     shards, loss = objective.shards, objective.loss
     change = objective.lift(np.zeros_like(state.point) if step is None else step)
@@ -69,7 +79,7 @@ def certify(
         unmet = np.zeros_like(residual)
         unmet[free] = residual[free]
         leftover = abs(np.vdot(unmet, preconditioner(unmet)))
-        if not leftover <= 1e-6 * cost + _ROUNDING**1.5 * state.value:
+        if not leftover <= 1e-6 * cost + negligible:
             return np.inf
         cost = (np.sqrt(cost) + np.sqrt(leftover)) ** 2
     gap = (cost + objective.residual_cost(residual)) / state.value + _ROUNDING

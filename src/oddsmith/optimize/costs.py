@@ -29,10 +29,11 @@ def _of_factor(size: int) -> float:
     return _CALL + size**2 * (6 + 0.006 * size)
 
 
-def of_sampled_hessian(objective: Objective, n_terms: int, share: float) -> float:
-    if objective.n_outputs * n_terms**2 > objective.shards.layout.most_numbers:
+def of_sampled_hessian(objective: Objective, n_terms: int, share: float, n_blocks: int) -> float:
+    if n_blocks * n_terms**2 > objective.shards.layout.most_numbers:
         return np.inf
-    return objective.n_outputs * (_of_gram(objective, n_terms, share, 0.005) + _of_factor(n_terms))
+    on_each_shard = _CALL * min(of_pass(objective) / 1e6, 16)
+    return n_blocks * (on_each_shard + _of_gram(objective, n_terms, share, 0.005) + _of_factor(n_terms))
 
 
 def of_exact_hessian(objective: Objective, share: float = 1.0) -> float:

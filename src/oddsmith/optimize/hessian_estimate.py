@@ -1,6 +1,7 @@
 """An estimate of the Hessian from a sample of the rows, with a block for each output.
 
-Where the terms are too many for that, it is full on the heaviest ones, the head, and diagonal on the rest.
+Where the terms are too many for that, it is full on the heaviest ones, the head, and diagonal on the rest. Where the
+classes are many, they are pooled: those of about the same curvature share a block, each moved to its own mean.
 """
 
 from typing import NamedTuple
@@ -17,67 +18,93 @@ _ROWS_PER_TERM = 12
 _WHOLE_PASSES, _HEAD_PASSES = 40, 8  # what an estimate may cost
 _ENTRIES_PER_PASS = 2**20  # that a shard returns at once
 _TRUST = 0.3
+_POOL_RATIO = 3.0  # between the largest curvature in a pool and the smallest
+_USUAL_POOLS = 2
 
 
 class Plan(NamedTuple):
     n_terms: int  # in the head
     share: float  # of the rows
     cost: float
+    pooled: bool
 
     @staticmethod
-    def best(objective: Objective, effort: float = 1.0) -> "Plan | None":
-        """The fullest estimate that is affordable. `effort` multiplies its rows."""
+    def best(objective: Objective, pooled: bool, effort: float = 1.0, patience: float = 1.0) -> "Plan | None":
+        """The fullest estimate that is affordable. `effort` multiplies its rows, and `patience` its budget."""
         layout, pass_cost, n_terms = objective.shards.layout, costs.of_pass(objective), objective.n_terms
+        n_blocks, budget = _USUAL_POOLS if pooled else objective.n_outputs, effort * patience * pass_cost
         while n_terms >= min(objective.n_terms, 8):
-            fixed, whole = (costs.of_sampled_hessian(objective, n_terms, share) for share in (0.0, 1.0))
+            fixed, whole = (costs.of_sampled_hessian(objective, n_terms, share, n_blocks) for share in (0.0, 1.0))
             spare = pass_cost / 4 / (whole - fixed) if whole < np.inf else 0.0
             share = effort * max(_ROWS_PER_TERM * (n_terms + 20) / layout.n_rows, spare)
             share = share if share < 0.5 else 1.0
-            cost = costs.of_sampled_hessian(objective, n_terms, share)
-            if cost <= effort * pass_cost * (_WHOLE_PASSES if n_terms == objective.n_terms else _HEAD_PASSES):
-                return Plan(n_terms, share, cost)
+            cost = costs.of_sampled_hessian(objective, n_terms, share, n_blocks) + pooled * 2 * pass_cost
+            if cost <= budget * (_WHOLE_PASSES if n_terms == objective.n_terms else _HEAD_PASSES):
+                return Plan(n_terms, share, cost, pooled)
             n_terms = min(n_terms * 3 // 4, 2048)
         return None
+
+
+def plans_for(objective: Objective) -> list[Plan]:
+    """The plan to begin with, if any, and then any better one that only a long fit would repay."""
+    if objective.n_outputs <= _USUAL_POOLS or not (pooled := Plan.best(objective, pooled=True)):
+        return [plan] if (plan := Plan.best(objective, pooled=False)) else []
+    separate = Plan.best(objective, pooled=False, patience=4.0)
+    if not separate or separate.n_terms < pooled.n_terms:
+        return [pooled]
+    return [pooled, separate] if 2 * pooled.cost < separate.cost else [separate]
+
+
+def _pools(masses: Array) -> list[Array]:
+    """The classes, grouped by their summed curvatures."""
+    ranks = np.log(masses.max() / np.fmax(masses, 1e-6 * masses.max())) // np.log(_POOL_RATIO)
+    return [np.flatnonzero(ranks == rank) for rank in np.unique(ranks)]
 
 
 class HessianEstimate(NamedTuple):
     """It leaves the penalty out, so that it can serve a fit under another."""
 
-    blocks: list[Array]
-    head: Array | None  # the parameters that the blocks cover, if not all
-    diagonal: Diagonal | None
+    blocks: list[Array]  # over the head, and then any intercept
+    outputs: list[Array]  # that each block serves
+    head: Array
+    diagonal: Diagonal | None  # for the other terms, and for each output's own means
 
     @staticmethod
     def at(objective: Objective, state: State, plan: Plan) -> "HessianEstimate":
-        terms = head = diagonal = projection = None
-        if plan.n_terms < objective.n_terms:
+        terms = diagonal = projection = None
+        outputs = list(np.arange(objective.n_outputs)[:, None])
+        if plan.pooled or plan.n_terms < objective.n_terms:
             diagonal = Diagonal.at(objective, state)
-            heaviness = (diagonal.uncentred().sum(axis=1) / (objective.l2[:, 0] + 1e-300))[: objective.n_terms]
-            terms = np.sort(np.argpartition(-heaviness, plan.n_terms)[: plan.n_terms])
-            head = np.append(terms, objective.n_terms) if objective.intercept else terms
-            projection = objective.projection(terms)
-            if diagonal.means is not None:
-                diagonal.means[head] = 0.0  # the blocks have the intercept in them
-        group = max(_ENTRIES_PER_PASS // (plan.n_terms + 1) ** 2, 1)
-        blocks = []
-        for first in range(0, objective.n_outputs, group):
-            arguments = objective.loss, state.model, plan.share, slice(first, first + group), projection
+            outputs = _pools(diagonal.masses + 1e-100) if plan.pooled else outputs
+            if plan.n_terms < objective.n_terms:
+                heaviness = (diagonal.uncentred().sum(axis=1) / (objective.l2[:, 0] + 1e-300))[: objective.n_terms]
+                terms = np.sort(np.argpartition(-heaviness, plan.n_terms)[: plan.n_terms])
+                projection = objective.projection(terms)
+        at_once, blocks = max(_ENTRIES_PER_PASS // (plan.n_terms + 1) ** 2, 1), []
+        for first in range(0, len(outputs), at_once):
+            arguments = objective.loss, state.model, plan.share, outputs[first : first + at_once], projection
             grams = objective.shards.sum(sampling.sampled_grams, *arguments)
             blocks += parallel_map(lambda gram: objective.lower_gram(gram, terms), grams)
-        return HessianEstimate(blocks, head, diagonal)
+        return HessianEstimate(blocks, outputs, np.arange(objective.n_terms) if terms is None else terms, diagonal)
 
     def suits(self, objective: Objective) -> bool:
         size = len(self.blocks[0] if self.diagonal is None else self.diagonal.squares)
-        return (len(self.blocks), size) == (objective.n_outputs, len(objective.l2))
+        return (sum(map(len, self.outputs)), size) == (objective.n_outputs, len(objective.l2))
 
     def inverse(self, objective: Objective) -> Preconditioner:
-        l2 = objective.l2[:, 0] if self.head is None else objective.l2[self.head, 0] / _TRUST
+        trust = 1.0 if len(self.head) == objective.n_terms else _TRUST
+        l2 = np.append(objective.l2[self.head, 0] / trust, [0.0] * objective.intercept)
         jitter = 1e-6 if self.blocks[0].dtype == np.float32 else 1e-12
         factors = parallel_map(lambda block: Cholesky(block, l2, jitter), self.blocks)
 
         def solve(gradient: Array) -> Array:
-            return np.column_stack(list(map(Cholesky.solve, factors, gradient.T)))
+            """A gradient that lacks the intercept is of centred terms, and so is its step."""
+            steps = np.zeros((objective.n_outputs, len(l2)))
+            steps[:, : len(gradient)] = gradient.T
+            for factor, outputs in zip(factors, self.outputs, strict=True):
+                steps[outputs] = factor.solve(steps[outputs])
+            return steps.T[: len(gradient)]
 
-        if self.head is None or self.diagonal is None:
-            return lambda gradient: objective.balanced(solve(gradient))
+        if self.diagonal is None:
+            return lambda gradient: objective.balanced(np.ascontiguousarray(solve(gradient)))
         return self.diagonal.inverse(objective, _TRUST, Head(self.head, solve))

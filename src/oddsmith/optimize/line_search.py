@@ -11,9 +11,14 @@ _FLATNESS = 0.2
 _TRIALS = 50
 
 
+def is_level(state: State, slope: float, value: float, new_slope: float) -> bool:
+    """Whether a step from `state` went about as far as it should."""
+    return abs(new_slope) <= -_FLATNESS * slope and value <= state.value * (1 + ROUNDING)
+
+
 class Line:
     def __init__(self, objective: Objective, state: State, direction: Array) -> None:
-        self._objective, self._state, self._direction = objective, state, direction
+        self._objective, self._state = objective, state
         self._change, pull = objective.lift(direction), objective.l2 * direction
         self._penalty = np.vdot(objective.l2 * state.point, state.point) / 2
         self._penalty_slope, self._penalty_bend = np.vdot(pull, state.point), np.vdot(pull, direction)
@@ -29,7 +34,7 @@ class Line:
         low, low_slope, high, high_slope, length = 0.0, slope, np.inf, np.inf, 1.0
         for _ in range(_TRIALS):
             value, new_slope = self._value_and_slope(length)
-            if abs(new_slope) <= -_FLATNESS * slope and value <= self._state.value * (1 + ROUNDING):
+            if is_level(self._state, slope, value, new_slope):
                 return length
             if new_slope < 0:
                 reach = (length - low) * new_slope / (low_slope - new_slope) if new_slope > low_slope else np.inf
@@ -41,9 +46,3 @@ class Line:
             else:
                 length = low + (high - low) * min(max(low_slope / (low_slope - high_slope), 0.1), 0.9)
         return low
-
-    def state_at(self, length: float, reuse_scores: bool = False) -> State:
-        """Reusing the last trial's scores saves half a pass. Their rounding adds up, so certificates do not."""
-        point = self._direction * length
-        point += self._state.point
-        return self._objective.at(point, (self._change.key, length) if reuse_scores else None)

@@ -1,7 +1,6 @@
 """The smooth objective, summed loss plus L2 penalty, as a function of one array of parameters."""
 
 import os
-from collections.abc import Hashable
 from copy import copy
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from oddsmith.core.losses import Loss, Softmax
 from oddsmith.core.shards import Shards
+from oddsmith.core.sparse import Sparse
 from oddsmith.core.types import CSR, Array
 from oddsmith.optimize import passes
 from oddsmith.optimize.passes import Linear
@@ -30,12 +30,12 @@ class Objective:
 
     def __init__(self, shards: Shards, loss: Loss, l2: Array, n_outputs: int, intercept: bool) -> None:
         self.shards, self.loss, self.n_outputs, self.intercept = shards, loss, n_outputs, intercept
-        self.n_terms = len(l2)
-        self.l2 = np.append(l2, [0.0] * intercept)[:, None]
-        self.unpenalised = np.flatnonzero(l2 == 0)
-        self.inverse_l2 = np.divide(1.0, self.l2, out=np.zeros_like(self.l2), where=self.l2 > 0)
-        self._basis, self._centre = shards.layout.basis, shards.layout.centre
-        self._basis_transposed = None if self._basis is None else self._basis.T
+        self.n_terms, self._mean = len(l2), np.ones((n_outputs, 1)) / n_outputs
+        self.l2 = np.concatenate([l2, [0.0] * intercept])[:, None]
+        self.unpenalised = (l2 == 0).nonzero()[0]
+        self.inverse_l2 = 1 / np.where(self.l2 > 0, self.l2, np.inf)
+        self._centre, basis = shards.layout.centre, shards.layout.basis
+        self._basis = None if basis is None else Sparse(basis)  # SciPy's products take longer to call than to run
 
     def over(self, shards: Shards) -> "Objective":
         """The same objective on other rows."""
@@ -44,7 +44,12 @@ class Objective:
         return other
 
     def _stored(self, weights: Array) -> Array:
-        return np.ascontiguousarray(weights if self._basis is None else self._basis @ weights)
+        weights = np.ascontiguousarray(weights)
+        if self._basis is None:
+            return weights
+        stored = np.zeros((self._basis.n_rows, weights.shape[1]))
+        self._basis.add_product(weights, stored)
+        return stored
 
     def _shift(self, stored: Array) -> Array:
         return np.zeros(stored.shape[1]) if self._centre is None else self._centre @ stored
@@ -58,10 +63,10 @@ class Objective:
         model = self.lift(point)
         return point[: self.n_terms], model.offset - self._shift(model.weights)
 
-    def lift(self, point: Array, key: Hashable = None) -> Linear:
+    def lift(self, point: Array) -> Linear:
         """From parameters to the shards' stored, centred columns."""
         stored = self._stored(point[: self.n_terms])
-        return Linear(key or os.urandom(8), stored, point[-1] if self.intercept else self._shift(stored))
+        return Linear(os.urandom(8), stored, point[-1] if self.intercept else self._shift(stored))
 
     def lift_form(self, form: Array) -> Array:
         """Like `lift`, on both sides of a symmetric matrix. The last row and column are for a column of ones."""
@@ -76,14 +81,15 @@ class Objective:
         """From sums over the stored columns, and over a column of ones, to parameters: the transpose of `lift`."""
         if not self.intercept and self._centre is not None:
             sums = sums + np.outer(self._centre, totals)
-        if self._basis_transposed is not None:
-            sums = self._basis_transposed @ sums
+        if self._basis is not None:
+            stored, sums = np.ascontiguousarray(sums, np.float64), np.zeros((self.n_terms, sums.shape[1]))
+            self._basis.add_transposed_product(stored, sums)
         return np.concatenate([sums, totals[None]]) if self.intercept else sums
 
     def projection(self, terms: Array) -> CSR:
         """From the stored columns to some of the terms."""
-        if self._basis is not None:
-            return self._basis[:, terms]
+        if (basis := self.shards.layout.basis) is not None:
+            return basis[:, terms]
         from scipy.sparse import csr_array
 
         return csr_array((np.ones(len(terms)), (terms, np.arange(len(terms)))), shape=(self.n_terms, len(terms)))
@@ -102,17 +108,21 @@ class Objective:
     def balanced(self, vector: Array) -> Array:
         """Softmax ignores what all classes share, so its optimum sums to zero over them. Makes `vector` do so."""
         if isinstance(self.loss, Softmax):
-            vector -= (vector @ np.full(self.n_outputs, 1 / self.n_outputs))[:, None]
+            vector -= vector.dot(self._mean)
         return vector
 
-    def at(self, point: Array, key: Hashable = None) -> State:
-        """`key` names scores that the shards already have for this point."""
+    def at(self, point: Array) -> State:
         self.balanced(point[: self.n_terms])  # or else rounding adds up where no step can undo it
-        model = self.lift(point, key)
+        model = self.lift(point)
         value, sums, totals = self.shards.sum(passes.value_and_gradient, self.loss, model)
-        pull, gradient = self.l2 * point, self.balanced(self.lower(sums, totals))
-        gradient += pull
-        return State(point, model, float(value + np.vdot(pull, point) / 2), gradient)
+        return self.penalised(State(point, model, value, self.balanced(self.lower(sums, totals))))
+
+    def penalised(self, state: State, undo: bool = False) -> State:
+        """Add the penalty to a state of the loss alone or, with `undo`, take it away."""
+        pull = state.point * (-self.l2 if undo else self.l2)
+        value = float(state.value + np.vdot(pull, state.point) / 2)
+        pull += state.gradient
+        return State(state.point, state.model, value, pull)
 
     def hessian_product(self, state: State, direction: Array) -> Array:
         product = self.lower(*self.shards.sum(passes.hessian_product, self.loss, state.model, self.lift(direction)))

@@ -11,6 +11,8 @@ from oddsmith.core.losses import Loss, evaluate
 from oddsmith.core.shards import Shard
 from oddsmith.core.types import Array
 
+_CACHED_SCORES = 2**15
+
 
 class Linear(NamedTuple):
     """A linear model, or a change to one. Shards file what they work out from it under its `key`."""
@@ -20,12 +22,15 @@ class Linear(NamedTuple):
     offset: Array
 
 
-def _blank_scores(shard: Shard, model: Linear) -> Array:
-    return np.full((shard.matrix.n_rows, len(model.offset)), model.offset)
+def _offsets(n_rows: int, model: Linear) -> Array:
+    out = np.empty((n_rows, len(model.offset)))
+    out[:] = model.offset
+    return out
 
 
 def scores(shard: Shard, model: Linear, role: str = "scores") -> Array:
-    return shard.recall(role, model.key, lambda: shard.matrix.add_product(model.weights, _blank_scores(shard, model)))
+    matrix = shard.matrix
+    return shard.recall(role, model.key, lambda: matrix.add_product(model.weights, _offsets(matrix.n_rows, model)))
 
 
 def curvatures(shard: Shard, loss: Loss, model: Linear) -> Array:
@@ -47,41 +52,43 @@ def target_totals(shard: Shard, n_outputs: int) -> tuple[Array, float]:
 
 def value_and_gradient(shard: Shard, loss: Loss, model: Linear) -> tuple[float, Array, Array]:
     """Reads each tile from memory once, for both products."""
-    known = shard.peek("trial", model.key)
-    fresh = _blank_scores(shard, model) if known is None else known
-    value, sums, slopes = 0.0, np.zeros(model.weights.shape), np.empty_like(fresh)
-    for tile in shard.matrix.tiles(len(model.offset)):
-        rows = tile.rows
-        tile_scores, tile_slopes = fresh[rows], slopes[rows]
-        if known is None:
-            tile.add_product(model.weights, tile_scores)
-        value += evaluate(loss, tile_scores, shard.targets[rows], shard.weights[rows], tile_slopes)
-        tile.add_transposed_product(tile_slopes, sums)
+    n_outputs = len(model.offset)
+    shard.cache.pop("scores", None)  # their room serves for the new ones
+    fresh = np.empty((shard.matrix.n_rows, n_outputs))
+    value, sums, totals = 0.0, np.zeros(model.weights.shape), np.zeros(n_outputs)
+    for tile in shard.matrix.tiles(n_outputs):
+        own, labels = fresh[tile.rows], (shard.targets[tile.rows], shard.weights[tile.rows])
+        own[:], slopes = model.offset, np.empty(own.shape)
+        value += tile.sweep(loss, model.weights, own, labels, slopes, sums)
+        totals += _totals(slopes)
     shard.remember("scores", model.key, fresh)
-    return value, sums, _totals(slopes)
+    return value, sums, totals
 
 
 def value_and_slope(shard: Shard, loss: Loss, model: Linear, direction: Linear, length: float) -> tuple[float, float]:
     """Along a line. Only the first length reads the matrix."""
-    changes = scores(shard, direction, "changes")
-    moved = changes * length
-    moved += scores(shard, model)
-    slopes = np.empty_like(shard.remember("trial", (direction.key, length), moved))
-    return evaluate(loss, moved, shard.targets, shard.weights, slopes), float(np.vdot(slopes, changes))
+    start, changes = scores(shard, model), scores(shard, direction, "changes")
+    value, slope, height = 0.0, 0.0, _CACHED_SCORES // len(model.offset) + 1
+    for first in range(0, len(start), height):
+        rows = slice(first, first + height)
+        moved = changes[rows] * length
+        moved += start[rows]
+        slopes = np.empty(moved.shape)
+        value += evaluate(loss, moved, shard.targets[rows], shard.weights[rows], slopes)
+        slope += float(np.vdot(slopes, changes[rows]))
+    return value, slope
 
 
 def hessian_product(shard: Shard, loss: Loss, model: Linear, direction: Linear) -> tuple[Array, Array]:
-    bends, changes, sums = (
-        curvatures(shard, loss, model),
-        _blank_scores(shard, direction),
-        np.zeros(model.weights.shape),
-    )
+    bends = curvatures(shard, loss, model)
+    sums, totals = np.zeros(model.weights.shape), np.zeros(len(model.offset))
     for tile in shard.matrix.tiles(len(model.offset)):
-        tile_changes = changes[tile.rows]
-        tile.add_product(direction.weights, tile_changes)
-        curvature.bend(bends[tile.rows], shard.weights[tile.rows], tile_changes)
-        tile.add_transposed_product(tile_changes, sums)
-    return sums, _totals(changes)
+        changes = _offsets(len(bends[tile.rows]), direction)
+        tile.add_product(direction.weights, changes)
+        curvature.bend(bends[tile.rows], shard.weights[tile.rows], changes)
+        tile.add_transposed_product(changes, sums)
+        totals += _totals(changes)
+    return sums, totals
 
 
 def hessian_diagonal(shard: Shard, loss: Loss, model: Linear) -> tuple[Array, Array, Array]:
@@ -93,13 +100,12 @@ def hessian_diagonal(shard: Shard, loss: Loss, model: Linear) -> tuple[Array, Ar
 def grams(shard: Shard, loss: Loss, model: Linear) -> Array:
     """The exact Hessian, with a 1 appended to each row; for softmax, Σ w pₖ pₗ x xᵀ for each pair of classes."""
     bends = curvatures(shard, loss, model)
-    pairs = combinations(bends.T, 2)
-    found = []
-    for masses in bends.T if bends.shape[1] == 1 else (first * second for first, second in pairs):
+    pairs, found = combinations(bends.T, 2), []
+    for masses in [bends[:, 0]] if bends.shape[1] == 1 else (first * second for first, second in pairs):
         masses = masses * shard.weights
-        rows = np.flatnonzero(masses > 1e-280)  # less would only make denormals
+        rows = (masses > 1e-280).nonzero()[0]  # less would only make denormals
         found.append(shard.matrix.gram(rows, masses[rows]))
-    return np.stack(found)
+    return found[0][None] if len(found) == 1 else np.array(found)
 
 
 def intercept_system(shard: Shard, loss: Loss, model: Linear, step: Linear) -> tuple[Array, Array]:

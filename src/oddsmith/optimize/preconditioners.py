@@ -5,8 +5,9 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
+import scipy
 
+from oddsmith.core.jit import kernel
 from oddsmith.core.types import Array
 from oddsmith.optimize import passes
 from oddsmith.optimize.objective import Objective, State
@@ -19,25 +20,41 @@ class Cholesky:
 
     def __init__(self, matrix: Array, extra_diagonal: Array | float = 0.0, jitter: float = 1e-14) -> None:
         diagonal = np.maximum(matrix.diagonal(), 0.0) + extra_diagonal
-        self.scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
-        scaled = matrix * self.scale
-        scaled *= self.scale[:, None]
+        diagonal, matrix = np.where(diagonal > 0, diagonal, 1.0), matrix.astype(np.float64, order="C")
         while True:
-            np.fill_diagonal(scaled, 1 + jitter)
+            matrix.ravel()[:: len(matrix) + 1] = diagonal * (1 + jitter)
             try:
-                self.upper = np.linalg.cholesky(scaled).T  # NumPy's releases the GIL
+                self._lower = np.linalg.cholesky(matrix)
                 break
             except np.linalg.LinAlgError:
                 jitter *= 100
-                np.nan_to_num(scaled, copy=False, posinf=0.0, neginf=0.0)
+                np.nan_to_num(matrix, copy=False, posinf=0.0, neginf=0.0)
 
-    def solve(self, vector: Array) -> Array:
-        half, _ = lapack.dtrtrs(self.upper, vector * self.scale, trans=1)
-        return lapack.dtrtrs(self.upper, half)[0] * self.scale
+    def solve(self, vectors: Array) -> Array:
+        """For each vector of the right length that `vectors` holds, in C order."""
+        solutions = np.array(vectors, order="C")
+        _substitute(self._lower, solutions.reshape(-1, len(self._lower)))
+        return solutions
 
     def inverse(self) -> Array:
-        upper, _ = lapack.dpotri(self.upper)
-        return (upper + np.triu(upper, 1).T) * self.scale * self.scale[:, None]
+        upper, _ = scipy.linalg.lapack.dpotri(self._lower.T)
+        return upper + np.triu(upper, 1).T
+
+
+@kernel(reorder=True)
+def _substitute(lower: Array, vectors: Array) -> None:
+    """NumPy has no triangular solver, and SciPy's takes longer to load than a small fit takes to run."""
+    for row in range(len(lower)):
+        for k in range(len(vectors)):
+            known = 0.0
+            for column in range(row):
+                known += lower[row, column] * vectors[k, column]
+            vectors[k, row] = (vectors[k, row] - known) / lower[row, row]
+    for row in range(len(lower) - 1, -1, -1):
+        for k in range(len(vectors)):
+            found = vectors[k, row] = vectors[k, row] / lower[row, row]
+            for column in range(row):
+                vectors[k, column] -= found * lower[row, column]
 
 
 class Diagonal(NamedTuple):
@@ -45,6 +62,7 @@ class Diagonal(NamedTuple):
 
     squares: Array
     means: Array | None
+    masses: Array  # each output's summed curvature
 
     @staticmethod
     def at(objective: Objective, state: State) -> "Diagonal":
@@ -54,11 +72,11 @@ class Diagonal(NamedTuple):
             squares += centre[:, None] * (2 * sums + np.outer(centre, totals))
         squares = squares if basis is None else basis.power(2).T @ squares  # close, where stored columns rarely meet
         if not objective.intercept:
-            return Diagonal(squares, None)
+            return Diagonal(squares, None, totals)
         squares, sums = np.vstack([squares, totals]), objective.lower(sums, totals)
         means = sums / np.maximum(totals, 1e-100)
         means[-1] = 0.0
-        return Diagonal(np.maximum(squares - means * sums, 1e-3 * squares), means)
+        return Diagonal(np.maximum(squares - means * sums, 1e-3 * squares), means, totals)
 
     def uncentred(self) -> Array:
         return self.squares if self.means is None else self.squares + np.square(self.means) * self.squares[-1]
@@ -69,9 +87,10 @@ class Diagonal(NamedTuple):
         inverse, means = 1 / np.where(blend > 1e-100, blend, 1.0), self.means
 
         def apply(gradient: Array) -> Array:
-            step = gradient * inverse if means is None else (gradient - means * gradient[-1]) * inverse
+            centred = gradient if means is None else gradient - means * gradient[-1]
+            step = centred * inverse
             if head:
-                step[head.parameters] = head.solve(gradient[head.parameters])
+                step[head.terms] = head.solve(centred[head.terms])
             if means is not None:
                 step[-1] -= np.einsum("jk,jk->k", means, step)
             return objective.balanced(step)
@@ -80,7 +99,7 @@ class Diagonal(NamedTuple):
 
 
 class Head(NamedTuple):
-    parameters: Array
+    terms: Array
     solve: Preconditioner
 
 
@@ -101,10 +120,9 @@ def exact_hessian(objective: Objective, state: State) -> Array:
 class Exact:
     """The inverse of the whole Hessian."""
 
-    def __init__(self, objective: Objective, state: State) -> None:
+    def __init__(self, objective: Objective, state: State, jitter: float = 1e-14) -> None:
         self._objective, self.hessian = objective, exact_hessian(objective, state)
-        self.factor = Cholesky(self.hessian, np.tile(objective.l2[:, 0], objective.n_outputs))
+        self.factor = Cholesky(self.hessian, objective.l2.T.repeat(objective.n_outputs, axis=0).ravel(), jitter)
 
     def __call__(self, gradient: Array) -> Array:
-        step = self.factor.solve(gradient.T.ravel()).reshape(gradient.shape[::-1]).T
-        return self._objective.balanced(np.ascontiguousarray(step))
+        return self._objective.balanced(np.ascontiguousarray(self.factor.solve(gradient.T).T))

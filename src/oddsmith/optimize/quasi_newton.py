@@ -45,9 +45,10 @@ class QuasiNewton:
     """Iterating ends where Newton's method would do better. `estimate` can serve a later, similar fit."""
 
     def __init__(
-        self, objective: Objective, state: State, goal: Goal, plan: Plan, estimate: HessianEstimate | None = None
+        self, objective: Objective, state: State, goal: Goal, plans: list[Plan], estimate: HessianEstimate | None = None
     ) -> None:
-        self._objective, self._goal, self._plan, self.state = objective, goal, plan, state
+        self._objective, self._goal, self.state = objective, goal, state
+        self._plan, *self._later_plans = plans
         self._pass_cost, self._effort = costs.of_pass(objective), 1.0
         self._trusted = False
         self._refresh(estimate)
@@ -70,7 +71,10 @@ class QuasiNewton:
                 return
             self.state = moved
             values.append(moved.value)
-            if self._is_stale():
+            if self._later_plans and 2 * len(values) * self._pass_cost > self._later_plans[0].cost:
+                self._plan = self._later_plans.pop()
+                self._refresh()
+            elif self._is_stale():
                 self._refresh()
             else:
                 self.inverse.learn(moved.point - state.point, moved.gradient - state.gradient)
@@ -86,7 +90,7 @@ class QuasiNewton:
     def _is_stale(self) -> bool:
         """Whether a new estimate would repay its cost. Where progress is slow, plans it on more rows."""
         self._age += 1
-        whole = self.estimate.head is None
+        whole = self._plan.n_terms == self._objective.n_terms
         if self._age * self._pass_cost * (2 if whole else 1) < self._plan.cost:
             return False
         if self.state.value < self._refreshed_at * (1 - (_DRIFT if whole else _HEAD_DRIFT)):
@@ -94,7 +98,7 @@ class QuasiNewton:
         if not (whole and self._plan.share < 1 and self._age >= 10 * self._objective.n_outputs**0.5):
             return False
         self._effort *= 3
-        self._plan = Plan.best(self._objective, self._effort) or self._plan
+        self._plan = Plan.best(self._objective, self._plan.pooled, self._effort) or self._plan
         return True
 
     def _step(self, direction: Array, slope: float) -> State:
@@ -105,14 +109,12 @@ class QuasiNewton:
             if trial.value <= state.value + 0.01 * slope:
                 self._trusted = float(np.vdot(trial.gradient, direction)) > 0.7 * slope
                 return trial
-        line = Line(objective, state, direction)
-        length = line.search(slope)
+        length = Line(objective, state, direction).search(slope)
         self._trusted = 0.6 < length < 1.5
         if not self._trusted:
             self.inverse.scale *= min(max(length, 0.1), 10.0) ** 0.5
             self._age += 1  # a search costs about as much as a pass
-        far = -slope > 10 * self._goal.tol * state.value or not self._goal.certified
-        return line.state_at(length, reuse_scores=far)
+        return objective.at(state.point + length * direction)
 
     def _certify(self, expected: float) -> float:
         """Try a dual point that differs from the model on a sample alone, if that looks likely to succeed."""

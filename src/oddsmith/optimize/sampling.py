@@ -55,12 +55,13 @@ def _systematic_sample(
 
 
 def sampled_grams(
-    shard: Shard, loss: Loss, model: Linear, share: float, outputs: slice, projection: CSR | None
+    shard: Shard, loss: Loss, model: Linear, share: float, groups: list[Array], projection: CSR | None
 ) -> Array:
-    """An estimate, in float32, of each output's own block of the Hessian."""
-    bends = curvature.diagonal(passes.curvatures(shard, loss, model), outputs)
+    """An estimate, in float32, of the outputs' own blocks of the Hessian, averaged within each of the `groups`."""
+    curvatures = passes.curvatures(shard, loss, model)
+    bends = (np.einsum("ik->i", curvature.diagonal(curvatures, outputs)) / len(outputs) for outputs in groups)
     with np.errstate(over="ignore", invalid="ignore"):
-        return np.stack([shard.matrix.gram(*_draw(shard, own, share), np.float32, projection) for own in bends.T])
+        return np.stack([shard.matrix.gram(*_draw(shard, own, share), np.float32, projection) for own in bends])
 
 
 class Sample:

@@ -1,6 +1,7 @@
 """Minimise a convex loss plus a penalty, by the method that suits the matrix, and certify the answer."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -8,15 +9,15 @@ import numpy as np
 from oddsmith.core.errors import DataError
 from oddsmith.core.losses import Logistic, Loss, Softmax, Squared
 from oddsmith.core.penalty import Penalty
-from oddsmith.core.shards import LocalShards, Shards
+from oddsmith.core.shards import Layout, LocalShards, Shards
 from oddsmith.core.threads import serial_blas
 from oddsmith.core.types import Array
 from oddsmith.optimize import costs, passes
 from oddsmith.optimize.certificate import Goal, certify, intercept_rounding
-from oddsmith.optimize.driver import minimise
+from oddsmith.optimize.driver import Result, minimise
 from oddsmith.optimize.dual_ascent import DualAscent
 from oddsmith.optimize.existence import Existence
-from oddsmith.optimize.hessian_estimate import HessianEstimate, Plan
+from oddsmith.optimize.hessian_estimate import HessianEstimate, plans_for
 from oddsmith.optimize.newton import newton
 from oddsmith.optimize.objective import Objective, State
 from oddsmith.optimize.proximal.newton import ProximalNewton, SmoothPart
@@ -24,6 +25,7 @@ from oddsmith.optimize.quasi_newton import QuasiNewton
 from oddsmith.optimize.row_space import RowSpace
 
 _ABSENT = -1000.0  # an intercept that makes a class's probability exactly 0
+_FEW_STEPS = 20_000  # of multiplication; BLAS wakes no threads for so few, and holding it takes longer
 _EXACT_FIT = 1e-26  # of the objective at the start: what rounding leaves where the optimum is 0
 
 
@@ -37,6 +39,7 @@ class Fit(NamedTuple):
     curve: Sequence[float] = ()
     unique: bool = True  # False where collinear, unpenalised terms leave many optima
     hessian: HessianEstimate | None = None  # a warm start reuses it
+    reached: tuple[Layout, State] | None = None  # while tuning: the last state, less its penalty, and on which rows
 
 
 def solve(
@@ -52,79 +55,87 @@ def solve(
     certified: bool = True,
 ) -> Fit:
     """Raises `SeparationError` where no optimum exists. Unless `certified`, the gap is only an estimate."""
-    goal = Goal(tol, certified)
-    with serial_blas(), np.errstate(all="ignore"):
-        if penalty.l1.any():
-            return _solve_with_l1(
-                SmoothPart(shards, loss, penalty.l2, n_outputs, intercept), penalty, tol, max_iter, start
-            )
+    goal, layout, with_l1 = Goal(tol, certified, max_iter), shards.layout, penalty.l1.any()
+    tiny = (layout.n_entries + layout.n_columns**2 * n_outputs) * n_outputs < _FEW_STEPS
+    with nullcontext() if tiny else serial_blas(), np.errstate(all="ignore"):
+        objective = (SmoothPart if with_l1 else Objective)(shards, loss, penalty.l2, n_outputs, intercept)
         starts = [start, None] if start and certified else [start]  # far out, no curvature is left to steer by
-        if ascent := DualAscent.if_suited(shards, loss, penalty.l2, n_outputs, intercept):
-            swept = minimise(ascent.states(tol, certified), tol=tol, max_iter=max_iter, unit="sweep")
-            fit = Fit(*ascent.model(), *swept.state, swept.converged, swept.n_iter + 1, swept.curve)
+        if not with_l1 and (fit := _by_dual_ascent(objective, goal) or _in_row_space(objective, goal, start)):
             if fit.converged:
                 return fit
             starts += [fit] * bool(np.isfinite(fit.objective))
-        objective = Objective(shards, loss, penalty.l2, n_outputs, intercept)
-        first = min((_first_state(objective, begun) for begun in starts), key=lambda state: state.value)
-        if isinstance(shards, LocalShards) and RowSpace.suits(shards.layout, penalty.l2, intercept):
-            first = min(first, _solve_in_row_space(objective, goal, max_iter) or first, key=lambda state: state.value)
-        return _solve_smooth(objective, first, goal, max_iter, start and start.hessian)
+        states = (_first_state(objective, begun, goal) for begun in starts)
+        if with_l1:
+            return _solve_with_l1(objective, list(states), penalty, goal)
+        return _solve_smooth(objective, min(states, key=lambda state: state.value), goal, start and start.hessian)
 
 
-def _solve_smooth(
-    objective: Objective, first: State, goal: Goal, max_iter: int, hessian: HessianEstimate | None
-) -> Fit:
-    run = _Run(objective, goal, hessian)
-    result = minimise(run.states(first), tol=goal.tol, max_iter=max_iter)
-    state, gap = result.state, result.state.gap
-    if not result.converged:
-        run.existence.require()
-        gap = min(gap, certify(objective, state), 1.0)  # the optimum is not negative
-    gap = gap and min(gap + intercept_rounding(objective, state), 1.0)  # 0 marks an exact fit
-    return Fit(
-        *objective.weights_of(state.point),
-        objective=state.value,
-        gap=gap,
-        converged=gap <= goal.tol,
-        n_iter=result.n_iter,
-        curve=result.curve,
-        unique=run.existence.unique,
-        hessian=run.hessian,
-    )
+def _by_dual_ascent(objective: Objective, goal: Goal) -> Fit | None:
+    l2 = objective.l2[: objective.n_terms, 0]
+    if not (
+        ascent := DualAscent.if_suited(objective.shards, objective.loss, l2, objective.n_outputs, objective.intercept)
+    ):
+        return None
+    swept = minimise(ascent.states(goal.tol, goal.certified), tol=goal.tol, max_iter=goal.max_iter, unit="sweep")
+    return Fit(*ascent.model(), *swept.state, swept.converged, swept.n_iter + 1, swept.curve)
 
 
-def _solve_in_row_space(wide: Objective, goal: Goal, max_iter: int) -> State | None:
+def _in_row_space(wide: Objective, goal: Goal, start: Fit | None) -> Fit | None:
+    """The square problem's rounding is unknown, so only the wide one can certify the fit."""
+    l2 = wide.l2[: wide.n_terms, 0]
+    if not (isinstance(wide.shards, LocalShards) and RowSpace.suits(wide.shards.layout, l2, wide.intercept)):
+        return None
     whole = wide.shards.gather()
     space = whole.recall("row space", wide.n_outputs, lambda: RowSpace(whole, wide.n_outputs))  # for every penalty
     if not space.usable:
         return None
-    square = Objective(space.shards, wide.loss, wide.l2[: space.n_terms, 0], wide.n_outputs, wide.intercept)
-    fit = _solve_smooth(square, _first_state(square, None), goal._replace(tol=goal.tol / 2), max_iter, None)
-    return wide.at(np.vstack([space.widen(fit.weights), *[fit.intercept] * wide.intercept]))
+    square = Objective(space.shards, wide.loss, l2[: space.n_terms], wide.n_outputs, wide.intercept)
+    last = start and whole.peek("square fit", wide.n_outputs)
+    fit = _solve_smooth(
+        square, _first_state(square, last, goal), goal._replace(tol=goal.tol / 2), last and last.hessian
+    )
+    whole.remember("square fit", wide.n_outputs, fit)
+    weights, intercept = wide.weights_of(np.vstack([space.widen(fit.weights), *[fit.intercept] * wide.intercept]))
+    return Fit(weights, intercept, fit.objective, fit.gap, fit.converged and not goal.certified, fit.n_iter, fit.curve)
 
 
-def _solve_with_l1(objective: SmoothPart, penalty: Penalty, tol: float, max_iter: int, start: Fit | None) -> Fit:
-    firsts = [_first_state(objective, begun) for begun in ([start, None] if start else [None])]
+def _solve_smooth(objective: Objective, first: State, goal: Goal, hessian: HessianEstimate | None) -> Fit:
+    run = _Run(objective, goal, hessian)
+    result = minimise(run.states(first), tol=goal.tol, max_iter=goal.max_iter)
+    state, gap = result.state, result.state.gap
+    if not result.converged:
+        run.existence.require()
+        gap = min(gap, certify(objective, state))
+    reached = None if goal.certified else (objective.shards.layout, objective.penalised(state, undo=True))
+    return _fit(objective, result, gap, goal)._replace(
+        unique=run.existence.unique, hessian=run.hessian, reached=reached
+    )
+
+
+def _solve_with_l1(objective: Objective, firsts: list[State], penalty: Penalty, goal: Goal) -> Fit:
     either = penalty.l1 + penalty.l2  # keeps a term from running off
     Existence(Objective(objective.shards, objective.loss, either, objective.n_outputs, objective.intercept)).require()
-    method = ProximalNewton(objective, penalty.l1, tol)
-    result = minimise(method.states(firsts), tol=tol, max_iter=max_iter)
+    method = ProximalNewton(objective, penalty.l1, goal.tol)
+    result = minimise(method.states(firsts), tol=goal.tol, max_iter=goal.max_iter)
+    return _fit(objective, result, result.state.gap if result.converged else method.gap.certify(result.state), goal)
+
+
+def _fit(objective: Objective, result: Result[State], gap: float, goal: Goal) -> Fit:
     state = result.state
-    gap = min(
-        (state.gap if result.converged else method.gap.certify(state)) + intercept_rounding(objective, state), 1.0
-    )
-    return Fit(*objective.weights_of(state.point), state.value, gap, gap <= tol, result.n_iter, result.curve)
+    gap = gap and min(gap + intercept_rounding(objective, state), 1.0)  # 0 marks an exact fit; no optimum is negative
+    return Fit(*objective.weights_of(state.point), state.value, gap, gap <= goal.tol, result.n_iter, result.curve)
 
 
-def _first_state(objective: Objective, start: Fit | None) -> State:
-    if start is not None:
-        state = objective.at(objective.point_of(start.weights, start.intercept))
-    else:
+def _first_state(objective: Objective, start: Fit | None, goal: Goal) -> State:
+    if start is None:
         point = np.zeros((len(objective.l2), objective.n_outputs))
         if objective.intercept:
             point[-1] = _best_constant(objective)
         state = objective.at(point)
+    elif start.reached and start.reached[0] is objective.shards.layout and not goal.certified:
+        state = objective.penalised(start.reached[1])
+    else:
+        state = objective.at(objective.point_of(start.weights, start.intercept))
     if not np.isfinite(state.value + np.vdot(state.gradient, state.gradient)):
         raise DataError("The data holds NaN or infinity, or values too large to square. Mend or rescale them.")
     return state
@@ -159,8 +170,8 @@ class _Run:
         objective, inherited = self._objective, None
         pass_cost = costs.of_pass(objective)
         small = costs.of_exact_hessian(objective) <= costs.NEGLIGIBLE + pass_cost
-        if not small and pass_cost > 16 * state.point.size and (plan := Plan.best(objective)):
-            method = QuasiNewton(objective, state, self._goal, plan, self.hessian)
+        if not small and pass_cost > 16 * state.point.size and (plans := plans_for(objective)):
+            method = QuasiNewton(objective, state, self._goal, plans, self.hessian)
             for state in method:
                 self.hessian = method.estimate
                 yield state

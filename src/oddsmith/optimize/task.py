@@ -1,12 +1,10 @@
 """All that defines a fit, except its penalty."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from oddsmith.core.losses import Loss, evaluate
+from oddsmith.core.losses import Loss
 from oddsmith.core.matrix import Matrix
 from oddsmith.core.penalty import Penalty
 from oddsmith.core.shards import LocalShards, Shards
@@ -47,10 +45,6 @@ class Task:
     def shards(self) -> LocalShards:
         return LocalShards.split(self.matrix, self.targets, self.weights, self.n_outputs)
 
-    def without(self, left_out: Array) -> "Task":
-        """The rows of a mask stay in the matrix at weight 0, so nothing is copied."""
-        return replace(self, weights=np.where(left_out, 0.0, self.weights))
-
     @property
     def sharded(self) -> ShardedTask:
         return ShardedTask(self.shards, self.loss, self.n_outputs, self.intercept)
@@ -60,9 +54,3 @@ class Task:
 
     def solve(self, penalty: Penalty, **settings: Any) -> Fit:
         return self.sharded.solve(penalty, **settings)
-
-    def mean_loss(self, scores: Array) -> float:
-        """Over the rows whose scores are not NaN."""
-        rows = np.flatnonzero(~np.isnan(scores[:, 0]))
-        known, weights = scores[rows], self.weights[rows]
-        return evaluate(self.loss, known, self.targets[rows], weights, np.empty_like(known)) / weights.sum()

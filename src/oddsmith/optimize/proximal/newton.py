@@ -30,9 +30,9 @@ class SmoothPart(Objective):
 
 
 class ProximalNewton:
-    """`l1` is each term's L1 strength. The states' values include it; their gradients are of the smooth part."""
+    """`l1` is each term's L1 strength. The states' values include it; their gradients are of the `SmoothPart`."""
 
-    def __init__(self, objective: SmoothPart, l1: Array, tol: float) -> None:
+    def __init__(self, objective: Objective, l1: Array, tol: float) -> None:
         self._objective, self._tol = objective, tol
         self._l1 = np.append(l1, [0.0] * objective.intercept)[:, None]
         self.gap = Gap(objective, self._l1)
