@@ -160,3 +160,10 @@ def test_public_files_train_and_test_as_they_are(training, label, testing, rows,
     tested = json.loads(run("test", model, public_data / (testing or training), "--json").stdout)
     assert (trained["rows"], tested["rows"]) == rows
     assert tested["accuracy"] > accuracy
+
+
+@pytest.mark.parametrize("label", [None, "1"])
+def test_a_label_that_only_a_space_parts_from_its_text_is_explained(saved, label):
+    lines = "".join(f"{n % 2} a film{' that is' * (n % 7)} worth {n} stars\n" for n in range(60))
+    with pytest.raises(oddsmith.DataError, match=r"(?s)only one column.*put __label__ before it"):
+        oddsmith.train(saved(lines, "reviews.txt"), label)

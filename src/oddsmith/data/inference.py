@@ -30,6 +30,12 @@ def _find_label(table: Table, label: str | None) -> str:
         if "label" not in table.columns:
             raise no_labels(table)
         return "label"
+    if table.cells.width == 1 and " " in str(table.cells.item(-1, 0)):
+        raise DataError(
+            f"{table.name} has only one column, so it cannot hold both labels and what to learn them from.\n"
+            "If each line is a label, a space and a text, put __label__ before it, or a tab after the label. "
+            "If the cells are parted by another character, pass --separator."
+        )
     if label is not None:
         return table.column(label).name
     usual = [name for name in table.columns if name_key(name) in USUAL_LABELS]

@@ -35,8 +35,13 @@ from oddsmith.data.words import FEW_ROWS
 
 BATCH_BYTES = 4 * 2**20
 
-_BYTES_PER_COLUMN, _LARGEST_BATCH = 2**13, 2**26  # a wide batch needs enough rows to repay each column's fixed cost
+_BYTES_PER_COLUMN, _LARGEST_BATCH = 2**13, 2**26
 _FILE_NAME = re.compile(r"\S{1,500}")
+
+
+def batch_bytes(schema: Schema) -> int:
+    """A batch of a wide table needs enough rows to repay the fixed cost of each column."""
+    return min(max(BATCH_BYTES, _BYTES_PER_COLUMN * len(schema.columns)), _LARGEST_BATCH)
 
 
 def _read_file(
@@ -165,7 +170,7 @@ def batches(
     *,
     label: str | None = None,
     schema: Schema | None = None,
-    size: int | None = None,
+    size: int = BATCH_BYTES,
     share: tuple[int, int] = (0, 1),
     numbers: tuple[str, ...] = (),
 ) -> Iterator[Table]:
@@ -177,7 +182,6 @@ def batches(
     """
     expected = schema.expected if schema else Expected((label,) if label else ())
     expected = replace(expected, numbers=numbers)
-    size = size or min(max(BATCH_BYTES, _BYTES_PER_COLUMN * len(expected.names)), _LARGEST_BATCH)
     frame = as_frame({expected.text: source} if _are_texts(source, expected) else source, expected)
     if frame is None or schema is None or frame.height > FEW_ROWS:  # a few rows are scored without Polars' threads
         require_live_polars()

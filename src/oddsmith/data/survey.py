@@ -28,6 +28,7 @@ _MAYBE_FIGURE = (
 )
 _HASHES = 4096  # the smallest of them estimate the number of distinct values, with a standard error of 1.6%
 _PROBE = 2_000  # values that are looked at where an estimate will do
+_MOST_KNOWN_BYTES = 1 << 18
 _WORD, _NUMBER, _DATE, _MISSING, _NEW = 0, 1, 2, 4, 8  # the sorts of cell, as bits
 
 
@@ -186,7 +187,7 @@ class Survey:
             sample = _sample(distinct.column)
             sorts[new] = self._sort(distinct.cells.filter(new), sample, missing)
             self.length = _mean_words(sample, missing)
-            if few and len(self.known) < _PROBE and not distinct.cells.estimated_size() >> 20:
+            if few and len(self.known) < _PROBE and distinct.cells.estimated_size() < _MOST_KNOWN_BYTES:
                 self.known.update(zip(few, sorts.tolist(), strict=True))
         n_numbers, n_dates, n_missing = (
             int(distinct.counts @ (sorts & sort > 0)) for sort in (_NUMBER, _DATE, _MISSING)

@@ -22,7 +22,7 @@ from oddsmith.data.labels import Label
 from oddsmith.data.notes import Notes
 from oddsmith.data.options import Reading
 from oddsmith.data.schema import Rows, Schema
-from oddsmith.data.sources import BATCH_BYTES, batches
+from oddsmith.data.sources import batch_bytes, batches
 from oddsmith.data.table import Table
 from oddsmith.data.terminal import listed
 from oddsmith.model.file import read_file, write_file
@@ -148,7 +148,7 @@ class Model:
         With `labelled=None`, labels are read if there are any.
         """
         schema, done = self.schema if label is None else self.schema.with_label(str(label)), 0
-        size = BATCH_BYTES // math.ceil(self.predictor.n_outputs / _OUTPUTS_IN_A_FULL_BATCH)
+        size = batch_bytes(schema) // math.ceil(self.predictor.n_outputs / _OUTPUTS_IN_A_FULL_BATCH)
         for table in batches(data, Reading(**reading), label=label, schema=schema, size=size):
             rows = schema.apply(table, labelled=schema.has_labels(table) if labelled is None else labelled)
             notes.update(rows.notes)

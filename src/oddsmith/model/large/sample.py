@@ -59,6 +59,6 @@ def _draw(census: Census, rates: Array) -> list[_Drawn]:
         if len((keys := saved.load()).hashes):
             at = keys.hashes.searchsorted(wanted)
             if (here := keys.hashes.take(at, mode="clip") == wanted).any():
-                picks.append((position, *(part.repeat(copies[here]) for part in (keys.places[at[here]], wanted[here]))))
+                picks.append((position, keys.places[at[here]].repeat(copies[here]), wanted[here].repeat(copies[here])))
                 wanted, copies = wanted[~here], copies[~here]
     return list(pipelined(lambda pick: _Drawn(census.spill[pick[0]].take(pick[1]), pick[2]), picks, at_once))
