@@ -106,8 +106,9 @@ def inputs_of(rows: Rows) -> Any:
 def blank_row(schema: Schema) -> Any:
     """One row of inputs in which every value is missing, or zero."""
     if schema.indices is None:
-        blanks = {"number": np.nan, "date": np.nan, "category": "", "text": ""}
-        return pl.DataFrame({name: [blanks[kind]] for name, kind in schema.kinds().items() if kind != "ignored"})
+        number, word = pl.Series([np.nan]), pl.Series([""])
+        blanks = {"number": number, "date": number, "category": word, "text": word}
+        return pl.DataFrame([blanks[kind].alias(name) for name, kind in schema.kinds().items() if kind != "ignored"])
     zeros = np.zeros((1, len(schema.indices)), np.float32)
     if schema.layout == "dense":
         return zeros
