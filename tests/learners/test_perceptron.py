@@ -25,14 +25,15 @@ def test_two_classes_match_scikit_learn():
 
 @pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("average", [False, True])
-def test_many_classes_follow_the_textbook(average, storage):
-    X, y = noisy(4)
-    w, path, mistakes = np.zeros((4, 7)), [], 0
+@pytest.mark.parametrize("classes", [4, 9])
+def test_many_classes_follow_the_textbook(classes, average, storage):
+    X, y = noisy(classes)
+    w, path, mistakes, flags = np.zeros((classes, 7)), [], 0, np.eye(classes)
     for x, label in [*zip(np.c_[X, np.ones(len(X))], y, strict=True)] * 3:
         scores = w @ x
-        rival = np.where(np.arange(4) == label, -np.inf, scores).argmax()
+        rival = np.where(flags[label], -np.inf, scores).argmax()
         if scores[rival] >= scores[label]:
-            w, mistakes = w + np.outer(np.eye(4)[label] - np.eye(4)[rival], x), mistakes + 1
+            w, mistakes = w + np.outer(flags[label] - flags[rival], x), mistakes + 1
         path.append(w)
     model = Perceptron(average=average, max_iter=3, shuffle=False).fit(storage(X), y)
     np.testing.assert_allclose(np.c_[model.coef_, model.intercept_], np.mean(path, 0) if average else w, atol=1e-10)

@@ -14,16 +14,21 @@ NAMES = ["Perceptron", *(kind + task for kind in ("SGD", "MLP", "KNeighbors") fo
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_failed_refit_leaves_no_half_of_the_old_model(name):
-    model, wider = getattr(oddsmith, name)().fit(X, y), np.tile(X, 50)
+def test_a_failed_fit_leaves_the_estimator_as_it_was(name):
+    model, wider = getattr(oddsmith, name)(), np.tile(X, 50)
     with pytest.raises(DataError, match="one label per row"):
         model.fit(wider, y[:3])
     with pytest.raises(NotFittedError):
         model.predict(wider)
+    before = model.fit(X, y).predict(X)
+    with pytest.raises(DataError, match="one label per row"):
+        model.fit(wider, y[:3])
+    assert (model.predict(X) == before).all()
+    with pytest.raises(DataError, match="expecting 2 features"):
+        model.predict(wider)
     if hasattr(model, "partial_fit"):
-        classes = {} if name.endswith("Regressor") else {"classes": [0, 1]}
-        fresh = type(model)().partial_fit(wider, y, **classes)
-        assert (model.partial_fit(wider, y, **classes).predict(wider) == fresh.predict(wider)).all()
+        untroubled = type(model)().fit(X, y).partial_fit(X, y)
+        assert (model.partial_fit(X, y).predict(X) == untroubled.predict(X)).all()
 
 
 @pytest.mark.parametrize("model", [SGDRegressor, SGDClassifier])

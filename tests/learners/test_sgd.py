@@ -100,6 +100,7 @@ def textbook(X, y, row_weights, model):
         {"classes": 3, "solver": "momentum", "average": True},
         {"classes": 3, "penalty": "elasticnet"},
         {"classes": 3, "loss": "hinge"},
+        {"classes": 9},
         {"loss": "perceptron"},
         {"loss": "squared_error"},
         {"loss": "squared_sigmoid"},

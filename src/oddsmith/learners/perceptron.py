@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from oddsmith.core.errors import DataError, OptionError
+from oddsmith.core.estimator import unchanged_on_error
 from oddsmith.core.shards import Shard
 from oddsmith.learners.linear import all_finite
 from oddsmith.learners.streams import StreamClassifier
@@ -54,10 +55,12 @@ class Perceptron(StreamClassifier):
         self.shuffle, self.class_weight = shuffle, class_weight
         self.warm_start, self.random_state = warm_start, random_state
 
+    @unchanged_on_error
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         resume = self.warm_start and self._has_run
         return self._learn([self._all_rows(X, y, sample_weight, resume)], self._n_outputs, resume, self.max_iter)
 
+    @unchanged_on_error
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """One epoch on these rows. The first call must list all the `classes`."""
         resume = self._has_run
@@ -65,7 +68,7 @@ class Perceptron(StreamClassifier):
 
     def fit_shards(self, shards: Sequence[Shard], n_outputs: int) -> Self:
         """Fit to rows that are checked and encoded already. An unfinished run goes on for its remaining epochs."""
-        done = len(self._run.mistakes) if (resume := hasattr(self, "_run")) else 0
+        done = len(self._run_.mistakes) if (resume := hasattr(self, "_run_")) else 0
         self._learn(shards, n_outputs, resume, self.max_iter - done).n_iter_ += done
         return self
 
@@ -73,18 +76,18 @@ class Perceptron(StreamClassifier):
         self._check_settings()
         shape = {"average": bool(self.average), "intercept": bool(self.fit_intercept)}
         if not resume:
-            self._run = PerceptronRun(n_outputs, shards[0].matrix.n_terms, seed=draw_seed(self.random_state), **shape)
-        elif shape != {"average": self._run.average, "intercept": self._run.intercept}:
+            self._run_ = PerceptronRun(n_outputs, shards[0].matrix, seed=draw_seed(self.random_state), **shape)
+        elif shape != {"average": self._run_.average, "intercept": self._run_.intercept}:
             raise OptionError("average and fit_intercept cannot change while a run goes on. Call fit to start again.")
         elif self._has_run and (edited := self._edits(self._published)):
-            self._run.move_to(edited)
+            self._run_.move_to(edited)
         patience = self.n_iter_no_change or max(5, _PATIENCE_ROWS // sum(len(shard.targets) for shard in shards))
         sampling = "shuffle" if self.shuffle else "sequential"
-        epochs = self._run.epochs(shards, float(self.eta0), sampling, self.tol, patience)
+        epochs = self._run_.epochs(shards, float(self.eta0), sampling, self.tol, patience)
         self.n_iter_ = minimise(epochs, tol=0, max_iter=max_iter, unit="epoch").n_iter
-        self.mistakes_, self.t_ = self._run.mistakes, self._run.rows_seen
+        self.mistakes_, self.t_ = self._run_.mistakes, self._run_.rows_seen
         self.separated_ = self.mistakes_[-1] == 0
-        self._published = self._run.coefficients(shards)
+        self._published = self._run_.coefficients(shards)
         if not all_finite(self._published.weights):
             raise DataError("The perceptron's weights overflowed. Divide X, or eta0, by a constant.")
         self.coef_, self.intercept_ = self._published.shifted(0.0)

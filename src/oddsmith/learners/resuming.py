@@ -5,15 +5,8 @@ from typing import Any
 import numpy as np
 
 from oddsmith.core.errors import DataError, OptionError
-from oddsmith.core.estimator import Estimator
 from oddsmith.core.inputs import as_classes
 from oddsmith.core.types import Array
-
-
-def forget(estimator: Estimator) -> None:
-    """Drop what was learnt, so that a fit which fails cannot leave its own columns or classes beside an older model."""
-    for name in [name for name in vars(estimator) if name.endswith("_") or name == "_run"]:
-        delattr(estimator, name)
 
 
 def stream_classes(named: Any, known: Array | None, class_weight: Any) -> Array:

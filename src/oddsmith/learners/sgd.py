@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from oddsmith.core.errors import ConvergenceWarning, OptionError, not_fitted
+from oddsmith.core.estimator import unchanged_on_error
 from oddsmith.core.inputs import as_measurements, as_weights
 from oddsmith.core.losses import Hinge, Logistic, Loss, Softmax, Squared, SquaredSigmoid, probabilities
 from oddsmith.core.shards import Shard
@@ -101,13 +102,13 @@ class _Descent(StreamModel):
 
     @property
     def diagnosis_(self) -> Diagnosis:
-        if not hasattr(self, "_run"):
+        if not hasattr(self, "_run_"):
             raise not_fitted(self)
-        return self._run.diagnosis()
+        return self._run_.diagnosis()
 
     def fit_shards(self, shards: Sequence[Shard], n_outputs: int) -> Self:
         """Fit to rows that are checked and encoded already. An unfinished run goes on for its remaining epochs."""
-        done = len(self._run.curve) - 1 if (resume := hasattr(self, "_run")) else 0
+        done = len(self._run_.curve) - 1 if (resume := hasattr(self, "_run_")) else 0
         self._learn(shards, n_outputs, resume, self.max_iter - done).n_iter_ += done
         return self
 
@@ -123,20 +124,20 @@ class _Descent(StreamModel):
         self._learn(shards, n_outputs, resume, self.max_iter)
         if self.tol is not None and (diagnosis := self.diagnosis_) != "converged":
             message = f"After {self.n_iter_} epochs at a rate of {self.eta0_:g}, the descent is {diagnosis}."
-            warnings.warn(f"{message} {_ADVICE[diagnosis]}.", ConvergenceWarning, stacklevel=3)
+            warnings.warn(f"{message} {_ADVICE[diagnosis]}.", ConvergenceWarning, stacklevel=4)
         return self
 
     def _learn(self, shards: Sequence[Shard], n_outputs: int, resume: bool, max_iter: int) -> Self:
         """A run whose settings have been changed starts afresh from the weights that it had reached."""
         settings = self._settings(n_outputs)
-        if self._has_run and (edited := self._edits(self._run.coefficients.shifted(-self._threshold))):
-            self._run.move_to(edited.shifted(self._threshold))
+        if self._has_run and (edited := self._edits(self._run_.coefficients.shifted(-self._threshold))):
+            self._run_.move_to(edited.shifted(self._threshold))
         with serial_blas():
-            if resume and settings.continues(self._run.settings):
-                self._run.meet(shards)
+            if resume and settings.continues(self._run_.settings):
+                self._run_.meet(shards)
             else:
-                self._run: Run = Run(settings, shards, self._run.coefficients if resume else None)
-            run = self._run
+                self._run_: Run = Run(settings, shards, self._run_.coefficients if resume else None)
+            run = self._run_
             tol: Any = self.tol
             patience = self.n_iter_no_change
             if tol == "auto":
@@ -214,10 +215,12 @@ class SGDRegressor(_Descent, LinearRegressor):
 
     _LOSSES: ClassVar[Mapping[str, Loss]] = {"squared_error": Squared()}
 
+    @unchanged_on_error
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         resume = self.warm_start and self._has_run
         return self._fit([self._rows(X, y, sample_weight, resume)], 1, resume)
 
+    @unchanged_on_error
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """One more epoch, on these rows."""
         resume = self._has_run
@@ -275,11 +278,13 @@ class SGDClassifier(_Descent, StreamClassifier):
         super().__init__(**{name: given[name] for name in _Descent._defaults()})
         self.class_weight = class_weight
 
+    @unchanged_on_error
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         resume = self.warm_start and self._has_run
         shard = self._all_rows(X, y, sample_weight, resume)
         return self._fit([shard], self._n_outputs, resume)
 
+    @unchanged_on_error
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """One more epoch, on these rows. The first call must list all the `classes`."""
         resume = self._has_run
@@ -316,4 +321,4 @@ class SGDClassifier(_Descent, StreamClassifier):
     @property
     def _threshold(self) -> float:
         """Squared error fits 0 and 1, so its threshold of ½ is moved into the intercept."""
-        return isinstance(self._run.settings.objective.loss, Squared) / 2
+        return isinstance(self._run_.settings.objective.loss, Squared) / 2

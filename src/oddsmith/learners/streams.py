@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from oddsmith.core.errors import DataError, not_fitted
+from oddsmith.core.errors import DataError
 from oddsmith.core.inputs import as_classes, as_weights, require_two_classes, weigh_classes
 from oddsmith.core.matrix import Matrix
 from oddsmith.core.probabilities import outputs_for
 from oddsmith.core.shards import Shard
 from oddsmith.core.types import CSR, Array
 from oddsmith.learners.linear import LinearClassifier, LinearModel
-from oddsmith.learners.resuming import codes_among, forget, stream_classes
+from oddsmith.learners.resuming import codes_among, stream_classes
 from oddsmith.optimize.descent.objective import Coefficients
 
 
@@ -27,18 +27,10 @@ def shard_of(X: Array | CSR, targets: Array, weights: Array) -> Shard:
 class StreamModel(LinearModel):
     @property
     def _has_run(self) -> bool:
-        return hasattr(self, "_run") and hasattr(self, "coef_")
-
-    def _scores(self, X: Any) -> Array:
-        if not hasattr(self, "coef_"):
-            raise not_fitted(self)
-        return super()._scores(X)
+        return hasattr(self, "_run_") and hasattr(self, "coef_")
 
     def _matrix(self, X: Any, resume: bool) -> Array | CSR:
-        if resume:
-            return self._fitted_matrix(X)
-        forget(self)
-        return self._training_matrix(X)
+        return self._fitted_matrix(X) if resume else self._training_matrix(X)
 
     def _edits(self, published: Coefficients) -> Coefficients | None:
         """`coef_` and `intercept_`, if the user has changed them from the values `published`."""

@@ -124,3 +124,39 @@ def add(rows: Rows, row: int, factor: float, table: Array, output: Index) -> Non
     start, stop = span(rows, row)
     for entry in range(start, stop):
         table[output, column(rows, start, entry)] += factor * rows.values[entry]
+
+
+@kernel(inline=True, borrow=True)
+def _by_column(table: Array) -> bool:
+    """Whether a column's cells lie side by side, and are enough to fill a vector."""
+    return len(table) >= 8 and table.strides[0] < table.strides[1]
+
+
+@kernel(reorder=True, inline=True, borrow=True)
+def dots(rows: Rows, row: int, table: Array, out: Array) -> None:
+    """The row times each row of `table`."""
+    if _by_column(table):
+        out[:] = 0.0
+        start, stop = span(rows, row)
+        for entry in range(start, stop):
+            j, value = column(rows, start, entry), rows.values[entry]
+            for output in range(len(table)):
+                out[output] += value * table[output, j]
+    else:
+        for output in range(len(table)):
+            out[output] = dot(rows, row, table, output)
+
+
+@kernel(reorder=True, inline=True, borrow=True)
+def add_to_each(rows: Rows, row: int, factors: Array, table: Array) -> None:
+    """Add the row to each row of `table`, times that one's factor."""
+    if _by_column(table):
+        start, stop = span(rows, row)
+        for entry in range(start, stop):
+            j, value = column(rows, start, entry), rows.values[entry]
+            for output in range(len(table)):
+                table[output, j] += value * factors[output]
+    else:
+        for output in range(len(table)):
+            if factors[output] != 0:
+                add(rows, row, factors[output], table, output)

@@ -15,25 +15,26 @@ from oddsmith.optimize.descent.examples import TARGET, WEIGHT, Examples
 from oddsmith.optimize.descent.lazy import History, catch_up_all, recall, settle, step_recalled
 from oddsmith.optimize.descent.scaling import Scaling
 from oddsmith.optimize.descent.step import WEIGHTS, Pace, Plan, State, damped_gain, pace_at, step_group, unpenalised
-from oddsmith.optimize.rows import Rows, add, column, dot, fetch_ahead, span
+from oddsmith.optimize.rows import Rows, add_to_each, column, dots, fetch_ahead, span
 
 
 class Scratch(NamedTuple):
+    gradient: Array  # of the eager columns
     scores: Array
     slopes: Array
     targets: Array
     weights: Array
     offsets: Array
     totals: Array
-    gradient: Array
     paid: Array  # of the L1 thresholds, by each lazy column
 
     @staticmethod
     def of(state: State, batch_size: int, against_rest: bool, has_l1: bool) -> "Scratch":
         (_, n_outputs, n_eager), n_columns = state.eager.shape, state.lazy.shape[2]
         scored, labelled = (batch_size, n_outputs), batch_size * (n_outputs if against_rest else 1)
-        shapes = scored, scored, labelled, labelled, n_outputs, (n_outputs, 1), (n_outputs, n_eager)
-        return Scratch._make(map(np.zeros, (*shapes, n_columns if has_l1 and n_eager < n_columns else 0)))
+        shapes = scored, scored, labelled, labelled, n_outputs, (n_outputs, 1), n_columns * has_l1
+        gradient = np.empty((n_outputs, n_eager)) if n_eager < n_columns else state.lazy[WEIGHTS]
+        return Scratch(gradient, *map(np.zeros, shapes))
 
 
 @kernel(borrow=True)
@@ -44,14 +45,15 @@ def run_batches(
     plan: Plan,
     scaling: Scaling,
     state: State,
+    table: Array,
     history: History | None,
     scratch: Scratch,
     first_step: int,
 ) -> None:
-    """Step through `order`. A `history` is needed if lazy columns have more state than their weights."""
+    """Step through `order`. `table` is the lazy state's weights. A `history` is needed if that has more layers."""
     rows, labels = examples
-    table, eager = state.lazy[WEIGHTS], scaling.eager
-    scores, slopes, targets, weights, offsets, totals, gradient, paid = scratch
+    eager = scaling.eager
+    gradient, scores, slopes, targets, weights, offsets, totals, paid = scratch
     size, copies, any_lazy = len(scores), len(targets) // len(scores), len(eager) < table.shape[1]
     shrink, owed, now = 1.0, 0.0, 0  # a lazy weight is `shrink` times its cell
 
@@ -60,7 +62,7 @@ def run_batches(
         pace = pace_at(plan, first_step + now, len(batch))
         if history is not None:
             n_touched = recall(pace, rows, batch, history, state.lazy, now)
-        elif len(paid) > 0:
+        elif any_lazy and len(paid) > 0:
             _settle_batch(rows, batch, table, owed, paid)
 
         unit = shrink * scaling.lazy_gain
@@ -86,13 +88,14 @@ def run_batches(
         if history is not None:
             _collect(table, history.touched, n_touched, 1.0, history.gradient)
             step_recalled(pace, history, state.lazy, n_touched, now)
-        _collect(table, eager, len(eager), 1 / factor, gradient)
+        if any_lazy:  # otherwise `gradient` is the table itself
+            _collect(table, eager, len(eager), 1 / factor, gradient)
         step_eager(plan, pace, scaling, state, gradient, totals)
         now += 1
 
     if history is not None:
         catch_up_all(pace_at(plan, first_step + now, plan.batch_size), history, state.lazy, now)
-    else:
+    elif any_lazy:
         _fold(table, shrink, owed, paid)
 
 
@@ -103,8 +106,9 @@ def _score(
     rows, labels = examples
     for i in range(count):
         fetch_ahead(rows, labels, order, start + i)
+        dots(rows, order[start + i], table, scores[i])
         for output in range(len(table)):
-            scores[i, output] = offsets[output] + unit * dot(rows, order[start + i], table, output)
+            scores[i, output] = offsets[output] + unit * scores[i, output]
 
 
 @kernel(inline=True, borrow=True)
@@ -124,9 +128,9 @@ def _scatter(rows: Rows, batch: Array, slopes: Array, factor: float, table: Arra
         totals[output, 0] = 0.0
     for i in range(len(batch)):
         for output in range(len(table)):
-            if slopes[i, output] != 0:
-                totals[output, 0] += slopes[i, output]
-                add(rows, batch[i], factor * slopes[i, output], table, output)
+            totals[output, 0] += slopes[i, output]
+            slopes[i, output] *= factor
+        add_to_each(rows, batch[i], slopes[i], table)
 
 
 @kernel(inline=True, borrow=True)
@@ -155,16 +159,18 @@ def _publish(state: State, scaling: Scaling, table: Array, factor: float, offset
 
 @kernel(inline=True, borrow=True)
 def _clear(table: Array, columns: Array, count: int) -> None:
-    every = count == table.shape[1]
-    for output in range(len(table)):
-        for slot in range(np.uint64(count)):
-            table[output, slot if every else columns[slot]] = 0.0
+    if count == table.shape[1]:
+        table[:] = 0.0
+    else:
+        for j in columns[:count]:
+            for output in range(len(table)):
+                table[output, j] = 0.0
 
 
 @kernel(inline=True, borrow=True)
 def _collect(table: Array, columns: Array, count: int, factor: float, out: Array) -> None:
-    for output in range(len(table)):
-        for slot in range(count):
+    for slot in range(count):
+        for output in range(len(table)):
             out[output, slot] = factor * table[output, columns[slot]]
 
 
@@ -179,9 +185,9 @@ def _settle_batch(rows: Rows, batch: Array, table: Array, owed: float, paid: Arr
 @kernel(borrow=True)
 def _fold(table: Array, shrink: float, owed: float, paid: Array) -> None:
     """Make each cell its weight again."""
-    for j in range(len(paid)):
-        settle(table, j, owed, paid)
-        paid[j] = 0.0
-    for output in range(len(table)):
-        for j in range(table.shape[1]):
+    for j in range(table.shape[1]):
+        if len(paid) > 0:
+            settle(table, j, owed, paid)
+            paid[j] = 0.0
+        for output in range(len(table)):
             table[output, j] *= shrink

@@ -117,9 +117,8 @@ def recall(pace: Pace, rows: Rows, batch: Array, history: History, lazy: Array, 
     for slot in range(count):
         _catch_up(maps, ends, lazy, touched[slot], now - missed[slot], now)
         _coast(pace, gain[0], lazy, touched[slot], missed[slot])
-    for layer in range(LAYERS):
         for output in range(lazy.shape[1]):
-            for slot in range(count):
+            for layer in range(LAYERS):
                 state[layer, output, slot] = lazy[layer, output, touched[slot]]
     return count
 
@@ -129,9 +128,9 @@ def step_recalled(pace: Pace, history: History, lazy: Array, count: int, now: in
     """Step the recalled columns, by `history.gradient`, and note what the step would have done to the others."""
     _, _, _, touched, _, state, gain, gradient = history
     step_group(pace, state, gain, gradient, count)
-    for layer in range(LAYERS):
+    for slot in range(count):
         for output in range(lazy.shape[1]):
-            for slot in range(count):
+            for layer in range(LAYERS):
                 lazy[layer, output, touched[slot]] = state[layer, output, slot]
     _record_map(pace, history, now)
 

@@ -17,7 +17,7 @@ class Coefficients(NamedTuple):
 
     def shifted(self, by: float) -> "Coefficients":
         """A copy whose scores are higher `by` this much."""
-        return Coefficients(self.weights.copy(), self.intercept + by)
+        return Coefficients(self.weights.copy("K"), self.intercept + by)
 
     def scores(self, shard: Shard) -> Array:
         scores = shard.matrix.product(self.weights.T)
@@ -56,7 +56,7 @@ class MeanObjective:
         total, mass = add_up((self._summed_loss(shard, at.scores(shard)), shard.weights.sum()) for shard in shards)
         if self.counts_mistakes:
             return float(total / mass)
-        flat = at.weights.ravel()
+        flat = at.weights.ravel("K")
         return float(total / mass + self.l2 / 2 * flat.dot(flat) + (self.l1 and self.l1 * np.abs(flat).sum()))
 
     def value_without_weights(self, shards: Sequence[Shard], intercept: Array) -> float:

@@ -1,16 +1,18 @@
 """The perceptron's epochs: on each mistake, add the row to the right class and take it from the one that won."""
 
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 
 from oddsmith.core.jit import kernel
+from oddsmith.core.matrix import Matrix
 from oddsmith.core.shards import Shard
 from oddsmith.core.types import Array
 from oddsmith.optimize.curves import has_stalled
 from oddsmith.optimize.descent.examples import TARGET, WEIGHT, Examples, short_calls, visits
 from oddsmith.optimize.descent.objective import Coefficients, Epoch
-from oddsmith.optimize.rows import Rows, add, dot, fetch_ahead
+from oddsmith.optimize.rows import Rows, add, dots, fetch_ahead
 
 _NONE = -1
 
@@ -18,10 +20,14 @@ _NONE = -1
 class PerceptronRun:
     """Holds no rows, so it can be saved and resumed exactly."""
 
-    def __init__(self, n_outputs: int, n_columns: int, *, average: bool, intercept: bool, seed: int) -> None:
+    def __init__(self, n_outputs: int, first: Matrix, *, average: bool, intercept: bool, seed: int) -> None:
         self.average, self.intercept, self.seed = average, intercept, seed
-        # The last column is the intercept. To average, a second table sums each change times the rows seen before it.
-        self._tables = np.zeros((1 + average, n_outputs, n_columns + 1))
+        # The last column is the intercept. Sparse rows reach for columns at random, so a column lies in one place.
+        order: Literal["C", "F"] = "C" if first.is_dense else "F"
+        self._weights = np.zeros((n_outputs, first.n_terms + 1), order=order)
+        self._lags = np.zeros(
+            self._weights.shape, order=order
+        )  # to average: the sum of each change times the rows seen before it
         self.rows_seen = 0
         self.mistakes: list[int] = []
 
@@ -38,8 +44,7 @@ class PerceptronRun:
 
     def move_to(self, coefficients: Coefficients) -> None:
         """Go on as if the weights had always been these."""
-        self._tables[:] = 0.0
-        self._tables[0] = np.column_stack(coefficients)
+        self._weights[:], self._lags[:] = np.column_stack(coefficients), 0.0
 
     def coefficients(self, shards: Sequence[Shard]) -> Coefficients:
         """The weights, or their mean over all the rows seen.
@@ -47,12 +52,11 @@ class PerceptronRun:
         Once an epoch is clean, more would only add copies of the same weights to the mean. So enough are counted in,
         without being run, for the mean to separate `shards` too.
         """
-        weights, *lags = self._tables
-        if not lags:
-            return Coefficients(weights[:, :-1].copy(), weights[:, -1].copy())
+        if not self.average:
+            return Coefficients(self._weights[:, :-1].copy("K"), self._weights[:, -1].copy())
         for doublings in range(64):
-            mean = weights - lags[0] / (self.rows_seen * 2.0**doublings)
-            result = Coefficients(np.ascontiguousarray(mean[:, :-1]), mean[:, -1].copy())
+            mean = self._weights - self._lags / (self.rows_seen * 2.0**doublings)
+            result = Coefficients(mean[:, :-1], mean[:, -1])
             if self.mistakes[-1] or all((result.classes(shard) == shard.targets).all() for shard in shards):
                 break
         return result
@@ -61,38 +65,47 @@ class PerceptronRun:
         mistakes = 0
         for shard, order in visits(shards, self.seed, len(self.mistakes), sampling):
             examples = Examples.of(shard)
-            for stretch in short_calls(order, examples, self._tables.shape[1], 0):
-                mistakes += _correct(examples, stretch, self._tables, rate, self.intercept, self.rows_seen)
+            for stretch in short_calls(order, examples, len(self._weights), 0):
+                lag = self.rows_seen if self.average else _NONE
+                mistakes += _correct(examples, stretch, self._weights, self._lags, lag, rate, self.intercept)
                 self.rows_seen += len(stretch)
         return mistakes
 
 
 @kernel
-def _correct(examples: Examples, order: Array, tables: Array, rate: float, intercept: bool, rows_seen: int) -> int:
+def _correct(
+    examples: Examples, order: Array, weights: Array, lags: Array, lag: int, rate: float, intercept: bool
+) -> int:
+    """`lag` counts the rows seen before, if the weights are averaged."""
     rows, labels = examples
-    weights, mistakes = tables[0], 0
-    for position in range(len(order)):
+    scores, mistakes = np.empty(len(weights)), 0
+    for position, row in enumerate(order):
         fetch_ahead(rows, labels, order, position)
-        row = order[position]
-        label, rival, margin = _contest(rows, row, int(labels[row, TARGET]), weights)
+        dots(rows, row, weights, scores)
+        label, rival, margin = _contest(scores, weights, int(labels[row, TARGET]))
         if margin > 0 or labels[row, WEIGHT] == 0:
             continue
         mistakes += 1
-        for layer in range(len(tables)):
-            change = rate * labels[row, WEIGHT] * (rows_seen + position if layer else 1)
-            for output, factor in ((label, change), (rival, -change)):
-                if output != _NONE:
-                    add(rows, row, factor, tables[layer], output)
-                    tables[layer, output, -1] += factor * intercept
+        for output, change in ((label, rate * labels[row, WEIGHT]), (rival, -rate * labels[row, WEIGHT])):
+            if output != _NONE:
+                _move(rows, row, change, weights, output, intercept)
+                if lag != _NONE:
+                    _move(rows, row, change * (lag + position), lags, output, intercept)
     return mistakes
 
 
-@kernel(inline=True)
-def _contest(rows: Rows, row: int, label: int, weights: Array) -> tuple[int, int, float]:
+@kernel(inline=True, borrow=True)
+def _move(rows: Rows, row: int, change: float, table: Array, output: int, intercept: bool) -> None:
+    add(rows, row, change, table, output)
+    table[output, -1] += change * intercept
+
+
+@kernel(inline=True, borrow=True)
+def _contest(sums: Array, weights: Array, label: int) -> tuple[int, int, float]:
     """The output of the row's class, that of its strongest rival, and how far the first leads."""
     own, rival, rival_score = 0.0, _NONE, -np.inf
     for output in range(len(weights)):
-        score = dot(rows, row, weights, output) + weights[output, -1]
+        score = sums[output] + weights[output, -1]
         if len(weights) == 1:  # the negative class has no output, and scores 0
             return (0, _NONE, score) if label else (_NONE, 0, -score)
         if output == label:

@@ -27,6 +27,7 @@ _TRIAL_STEPS = 20
 _MOST_RETREATS = 30
 _STREAM_BLOCKS = 12
 _YOUNG_ROWS = 100
+_CACHED_CELLS = 2**16
 _ANNEALING_STEPS, _WARMING_STEPS = 300, 1000
 
 
@@ -76,7 +77,7 @@ class Run:
         self._epoch_steps = -(-totals.n_rows // self._batch_rows)
         self._noisy_from = NEVER if self._settles_at_a_fixed_rate() else 0
 
-        self._origin = Coefficients(np.zeros((objective.n_outputs, n_columns)), np.zeros(objective.n_outputs))
+        self._origin = Coefficients(np.zeros((n_columns, objective.n_outputs)).T, np.zeros(objective.n_outputs))
         if self._automatic and settings.intercept and isinstance(objective.loss, Squared) and objective.n_outputs == 1:
             self._origin.intercept[:] = totals.target_sum / totals.mass  # as if the targets were centred too
         if start and not settings.intercept:
@@ -186,7 +187,8 @@ class Run:
     def _count_eager(self, totals: _Totals, n_columns: int) -> int:
         """All columns, if that costs no more than a batch's entries do; else the few that most need scaling."""
         batch_entries = self._batch_rows * totals.n_entries // totals.n_rows
-        room = max(4 * batch_entries, 1024 if self.settings.rule.kind == ADAM else 64)
+        in_cache = n_columns * self.settings.objective.n_outputs <= _CACHED_CELLS
+        room = max(batch_entries * (4 if in_cache else 1), 1024 if self.settings.rule.kind == ADAM else 64)
         if n_columns <= room or self._batch_size == FULL_BATCH:
             return n_columns
         return min(room, max(batch_entries // 64, 256)) if self._automatic else 0

@@ -92,5 +92,6 @@ class State(NamedTuple):
 
     @staticmethod
     def zeros(n_outputs: int, n_columns: int, n_eager: int, lazy_layers: int) -> "State":
-        shapes = (LAYERS, n_outputs, 1), (LAYERS, n_outputs, n_eager), (lazy_layers, n_outputs, n_columns)
-        return State(*(np.zeros(shape) for shape in shapes))
+        """Sparse rows reach for columns at random, so all of a lazy column's cells lie together."""
+        lazy = np.zeros((lazy_layers, n_outputs, n_columns), order="F" if n_eager < n_columns else "C")
+        return State(np.zeros((LAYERS, n_outputs, 1)), np.zeros((LAYERS, n_outputs, n_eager)), lazy)

@@ -72,11 +72,11 @@ class Stepper:
 
     def _step_through(self, shard: Shard, order: Array, plan: Plan) -> None:
         objective, scaling, examples = self.objective, self.scaling, Examples.of(shard)
-        layers, n_outputs, n_columns = self.state.lazy.shape
-        scratch = Scratch.of(self.state, min(plan.batch_size, len(order)), objective.against_rest, plan.l1 > 0)
+        state, table, (layers, n_outputs, n_columns) = self.state, self.state.lazy[WEIGHTS], self.state.lazy.shape
+        scratch = Scratch.of(state, min(plan.batch_size, len(order)), objective.against_rest, plan.l1 > 0)
         for stretch in short_calls(order, examples, n_outputs, n_columns, plan.batch_size):
             n_steps, history = -(-len(stretch) // plan.batch_size), None
             if layers > 1:
-                history = History.blank(self.state.lazy, scaling.eager, scaling.lazy_gain, n_steps)
-            run_batches(objective.loss, examples, stretch, plan, scaling, self.state, history, scratch, self.steps)
+                history = History.blank(state.lazy, scaling.eager, scaling.lazy_gain, n_steps)
+            run_batches(objective.loss, examples, stretch, plan, scaling, state, table, history, scratch, self.steps)
             self.steps += n_steps
