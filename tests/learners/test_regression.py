@@ -13,6 +13,10 @@ from sklearn.utils.estimator_checks import check_estimator
 from benchmarks.nist import NAMES, correct_digits, read_certified
 from oddsmith import DataError, LinearRegression, OptionError, set_threads
 from oddsmith.core.errors import CollinearityWarning
+from oddsmith.core.losses import Squared
+from oddsmith.core.matrix import Matrix
+from oddsmith.optimize.spectrum import probe
+from oddsmith.optimize.task import Task
 
 layouts = pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray, csr_array])
 intercepts = pytest.mark.parametrize("intercept", [True, False])
@@ -262,6 +266,53 @@ def test_large_sparse_least_squares_is_within_its_gap_and_has_standard_errors(in
     assert model.summary(X, y, weights + 1).std_errors == pytest.approx(truth.bse * np.sqrt(variance / truth.scale))
     with pytest.raises(DataError, match="not the rows"):
         model.summary(X, y)
+
+
+def one_hot(n_rows, *counts):
+    """Full sets of levels, the later ones ever rarer."""
+    random = np.random.default_rng(1)
+    return np.hstack([np.eye(count)[(count * random.random(n_rows) ** 2).astype(int)] for count in counts])
+
+
+@intercepts
+@pytest.mark.parametrize("noise", [1, 1e-7, 0])
+def test_large_sparse_collinear_columns_are_named_and_get_the_shortest_weights(intercept, noise):
+    free, y, weights = sample(5000, 2)
+    levels = one_hot(5000, 500, 300, 3)
+    X = np.c_[free + np.array([2000, 0]), levels, 1000 * levels[:, 0], np.zeros(5000), np.full(5000, 7.0)]
+    y = X[:, :805] @ np.linspace(0, 1, 805) + noise * y
+    with pytest.warns(CollinearityWarning, match="of 'x2', 'x3',.* and 786 more are"):
+        model = LinearRegression(fit_intercept=intercept, tol=1e-9).fit(csr_array(X), y, weights)
+    assert model.n_iter_ > 1 or (noise < 1 and not intercept)  # where rounding leaves it to the direct method
+    X_mean, y_mean = (np.average(values, axis=0, weights=weights) * intercept for values in (X, y))
+    rows, targets = (X - X_mean) * np.sqrt(weights)[:, None], (y - y_mean) * np.sqrt(weights)
+    truth = np.linalg.lstsq(rows, targets, rcond=1e-11)[0]
+    assert model.coef_ == pytest.approx(truth, abs=1e-4)
+    if noise == 1:
+        assert -1e-11 <= 1 - np.square(rows @ truth - targets).sum() / 2 / model.objective_ <= model.gap_ <= 1e-9
+
+
+@pytest.mark.parametrize("closeness", [1, 1e-2, 1e-4, 1e-6, 1e-9])
+def test_the_probe_never_overstates_the_least_eigenvalue(closeness):
+    X, y, _ = sample(300, 30)
+    X[:, 1], X[:, 3] = X[:, 0] + closeness * X[:, 1], X[:, 2]
+    X /= np.linalg.norm(X, axis=0)
+    objective = Task(Matrix.of(X), y, np.ones(300), Squared(), intercept=False).objective(np.zeros(30))
+    spectrum = probe(objective, objective.at(np.zeros((30, 1))), np.copy, np.zeros(30, bool))
+    assert spectrum or closeness < 1e-2
+    if spectrum:
+        least = np.linalg.svd(X, compute_uv=False)[-2] ** 2
+        assert least / 1000 < spectrum.least <= least
+        assert np.flatnonzero(spectrum.collinear).tolist() == [2, 3]
+
+
+def test_a_tall_and_broad_ridge_is_as_exact_as_a_direct_one():
+    X, y, _ = sample(8000, 500)
+    X = np.cumsum(X, axis=1)
+    model, peer = LinearRegression(C=2).fit(X, y), Ridge(0.5).fit(X, y)
+    assert model.gap_ <= 1e-12
+    assert model.coef_ == pytest.approx(peer.coef_, abs=1e-5)
+    assert model.summary(X, y).weights[1:] == pytest.approx(peer.coef_, abs=1e-7)
 
 
 @pytest.mark.parametrize("difference", [0, 1e-9])

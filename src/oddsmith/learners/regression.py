@@ -127,6 +127,6 @@ class LinearRegression(CertifiedModel, LinearRegressor):
         self._adopt_certificate(fit)
         if not fit.unique:
             names = np.array(self._term_names())
-            involved = names if self._posterior is None else names[self._posterior.undetermined[:-1, 0]]
+            involved = names if found.collinear is None else names[found.collinear]
             message = f"{collinear_note(involved.tolist())} These are the shortest that fit best."
             warnings.warn(message, CollinearityWarning, stacklevel=4)

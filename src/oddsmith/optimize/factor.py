@@ -24,8 +24,9 @@ class Factor(NamedTuple):
     def of_hessian(hessian: Array, least_pivot: float) -> "Factor":
         """By pivoted Cholesky. Columns whose unexplained share is under `least_pivot` count as dependent."""
         sizes = _nonzero(np.sqrt(np.maximum(hessian.diagonal(), 0.0)))
-        triangle, order, rank, _ = lapack.dpstrf(hessian / sizes / sizes[:, None], tol=least_pivot, overwrite_a=True)
-        return Factor._of_pivoted(np.triu(triangle[:rank]), order - 1, sizes)
+        scaled = (hessian / sizes / sizes[:, None]).T  # in LAPACK's order, which spares it a slow copy
+        lower, order, rank, _ = lapack.dpstrf(scaled, tol=least_pivot, lower=True, overwrite_a=True)
+        return Factor._of_pivoted(np.triu(lower.T[:rank]), order - 1, sizes)
 
     @staticmethod
     def of_rows(rows: Array, sizes: Array) -> "Factor":
@@ -39,7 +40,7 @@ class Factor(NamedTuple):
         rank, width = triangle.shape
         root, null = np.zeros((width, rank)), np.zeros((width, width - rank))
         if rank:
-            root[order[:rank]] = lapack.dtrtri(triangle[:, :rank])[0]
+            root[order[:rank]] = lapack.dtrtri(triangle[:, :rank].T, lower=True)[0].T
         if rank < width:
             null -= root @ triangle[:, rank:]
             null[order[rank:], np.arange(width - rank)] = 1.0

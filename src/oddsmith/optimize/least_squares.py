@@ -1,6 +1,9 @@
-"""Squared error: by a direct method where that is quickest, or else by the general solver."""
+"""Squared error: by a direct method where that is quickest, or else by iterating."""
 
+from functools import partial
 from typing import NamedTuple
+
+import numpy as np
 
 from oddsmith.core.losses import Squared
 from oddsmith.core.penalty import Penalty
@@ -8,18 +11,25 @@ from oddsmith.core.shards import Shards
 from oddsmith.core.threads import serial_blas
 from oddsmith.core.types import Array
 from oddsmith.optimize.dual_equations import CentredRows, DualEquations
-from oddsmith.optimize.full_rank import solve_full_rank
-from oddsmith.optimize.normal_equations import NormalEquations, Solution
+from oddsmith.optimize.factor import require_squares_kept
+from oddsmith.optimize.newton import conjugate_gradients
+from oddsmith.optimize.normal_equations import LARGEST_SYSTEM, NormalEquations, Solution, relative_gap
+from oddsmith.optimize.objective import Objective
+from oddsmith.optimize.preconditioners import Diagonal
 from oddsmith.optimize.solve import Fit, solve
+from oddsmith.optimize.spectrum import probe
 
-_LARGEST_SYSTEM = 6000
 _FLOPS_PER_ENTRY = 6000  # about what conjugate gradients cost on a ridge problem
 _NEGLIGIBLE_FLOPS = 3e8
 _NARROW = 100  # so few columns are solved directly however few the rows
+_BROAD = 500  # from so many columns, the Hessian of a sample of tall, dense rows is much cheaper than that of all
+_AS_IF_DIRECT, _FEW_STEPS = 1e-12, 25
+_MOST_RESTARTS = 3
 
 
 class LeastSquares(NamedTuple):
     fit: Fit
+    collinear: Array | None = None  # which terms are, if that is known
     normal: tuple[NormalEquations, Solution] | None = None  # what standard errors are made from, if it was found
 
 
@@ -28,7 +38,7 @@ def direct_method(shards: Shards, n_terms: int, *, needed: bool) -> type[NormalE
     layout = shards.layout
     wide = n_terms > max(layout.n_rows, _NARROW)
     size = layout.n_rows if wide else layout.n_columns
-    if size > _LARGEST_SYSTEM or not (needed or size**3 <= _FLOPS_PER_ENTRY * layout.n_entries + _NEGLIGIBLE_FLOPS):
+    if size > LARGEST_SYSTEM or not (needed or size**3 <= _FLOPS_PER_ENTRY * layout.n_entries + _NEGLIGIBLE_FLOPS):
         return None
     return DualEquations if wide else NormalEquations
 
@@ -37,19 +47,23 @@ def direct_method(shards: Shards, n_terms: int, *, needed: bool) -> type[NormalE
 def least_squares(
     shards: Shards, penalty: Penalty, *, intercept: bool = True, tol: float = 1e-6, max_iter: int = 1000
 ) -> LeastSquares:
-    l2, start = penalty.l2, None
-    unpenalised = not (l2.any() or penalty.l1.any())
-    underdetermined = unpenalised and len(l2) > shards.layout.n_rows
-    if unpenalised and direct_method(shards, len(l2), needed=False) is None:
+    layout, l2, start = shards.layout, penalty.l2, None
+    iterate = partial(solve, shards, Squared(), penalty, intercept=intercept)
+    if penalty.l1.any():
+        return LeastSquares(iterate(tol=tol, max_iter=max_iter))
+    underdetermined = not l2.any() and len(l2) > layout.n_rows
+    if not l2.any() and direct_method(shards, len(l2), needed=False) is None:
         if underdetermined:
             start = _as_fit(CentredRows(shards, intercept).iterate(tol), tol, unique=False)
-        else:
-            start = solve_full_rank(shards, len(l2), intercept, tol)
-        if start and start.converged:
-            return LeastSquares(start)
-    if not penalty.l1.any() and (found := _directly(shards, l2, intercept, tol)):
+        elif found := _by_conjugate_gradients(Objective(shards, Squared(), l2, 1, intercept), tol):
+            return found
+    elif l2.all() and layout.is_dense and _BROAD <= len(l2) <= layout.n_rows / 16:
+        start = iterate(tol=min(tol, _AS_IF_DIRECT), max_iter=_FEW_STEPS)
+    if start and start.converged:
+        return LeastSquares(start)
+    if found := _directly(shards, l2, intercept, tol):
         return found
-    fit = solve(shards, Squared(), penalty, intercept=intercept, tol=tol, max_iter=max_iter, start=start)
+    fit = iterate(tol=tol, max_iter=max_iter, start=start)
     return LeastSquares(fit._replace(unique=fit.unique and not underdetermined))
 
 
@@ -57,13 +71,41 @@ def _directly(shards: Shards, l2: Array, intercept: bool, tol: float) -> LeastSq
     method, uniform = direct_method(shards, len(l2), needed=not l2.all()), (l2 == l2[0]).all()
     if method is DualEquations and uniform and (solution := DualEquations(shards, intercept).solve(l2[0], tol)):
         return LeastSquares(_as_fit(solution, tol, unique=l2[0] > 0))
-    if method is NormalEquations or (method and not l2.all() and shards.layout.n_columns <= _LARGEST_SYSTEM):
+    if method is NormalEquations or (method and not l2.all() and shards.layout.n_columns <= LARGEST_SYSTEM):
         equations = NormalEquations(shards, l2, intercept)
-        solution = equations.solve(tol)
-        return LeastSquares(_as_fit(solution, tol, unique=equations.factor.null.size == 0), (equations, solution))
+        solution, collinear = equations.solve(tol), equations.collinear
+        return LeastSquares(_as_fit(solution, tol, unique=not collinear.any()), collinear, (equations, solution))
     return None
 
 
 def _as_fit(solution: Solution, tol: float, *, unique: bool) -> Fit:
     coefficients, objective, gap, _ = solution
     return Fit(coefficients[:-1, None], coefficients[-1:], objective, gap, gap <= tol, 1, [objective], bool(unique))
+
+
+@np.errstate(all="ignore")
+def _by_conjugate_gradients(objective: Objective, tol: float) -> LeastSquares | None:
+    """With no penalty, objective − optimum ≤ ‖gradient‖² / 2μ, where μ is the least positive eigenvalue."""
+    state = objective.at(np.zeros((len(objective.l2), 1)))
+    diagonal, multiply = Diagonal.at(objective, state), partial(objective.hessian_product, state)
+    require_squares_kept(diagonal.squares, state.gradient)
+    precondition, curve, n_products = diagonal.inverse(objective), [state.value], 0
+    if not (spectrum := probe(objective, state, precondition, diagonal.squares[: objective.n_terms, 0] == 0)):
+        return None
+
+    def gap_at(gradient: Array, value: float) -> float:
+        excess = float(np.vdot(gradient, precondition(gradient))) / (2 * spectrum.least)
+        scale = np.sqrt(2 * curve[0]) + np.vdot(np.sqrt(diagonal.squares), np.abs(state.point))
+        return relative_gap(min(excess, value), value, scale, tol)
+
+    for _ in range(_MOST_RESTARTS):  # where the fit is nearly exact, rounding hides how much is left
+        for found in conjugate_gradients(multiply, precondition, state.gradient):
+            if gap_at(found.residual, max(state.value - found.gain, 1e-13 * state.value)) <= tol / 100:
+                break
+        state, n_products = objective.at(spectrum.shortest(state.point + found.step)), n_products + found.n_products
+        curve.append(state.value)
+        if (gap := gap_at(state.gradient, state.value)) <= tol:
+            unique = not spectrum.collinear.any()
+            fit = Fit(*objective.weights_of(state.point), state.value, gap, True, n_products, curve, unique)
+            return LeastSquares(fit, spectrum.collinear)
+    return None

@@ -21,6 +21,7 @@ from oddsmith.optimize.passes import Linear, target_totals
 from oddsmith.optimize.residuals import add_exact_sums
 
 EPSILON = float(np.finfo(np.float64).eps)
+LARGEST_SYSTEM = 6000  # parameters
 _CHOLESKY_CONDITION = 1e8  # the Hessian's, with a unit diagonal; beyond it standard errors would keep under 8 digits
 _ONE_PASS_LOSS = 1e6  # the factor by which cancellation may magnify rounding before refinement is called for
 _FEW_ENTRIES = 2**14  # refining so few costs next to nothing
@@ -58,18 +59,20 @@ class NormalEquations:
             self.offset = total / self.total_weight if intercept else 0.0
             gram, sums, totals, self.squares = shards.sum(_moments, self.offset)
         require_finite_products(gram.trace() + self.squares)
-        self.hessian = self.objective.lower_gram(gram) + np.diag(self.l2)
+        self.hessian = self.objective.lower_gram(gram)
+        self.hessian.flat[:: len(self.l2) + 1] += self.l2
         self.moments = self.objective.lower(sums, totals)
         require_squares_kept(np.append(self.hessian.diagonal(), self.squares), np.append(self.moments, abs(sums).max()))
         self.norms = np.sqrt(np.maximum(self.hessian.diagonal(), 0.0))
         self.factor, self.condition = self._factorise()
+        self.collinear = self.factor.null[: len(l2)].any(axis=1)
 
     def _factorise(self) -> tuple[Factor, float]:
         # A far column's values were rounded before it was centred, so they are less sure than its norm suggests.
         rounding = 4 * EPSILON * np.sqrt(self.total_weight) * np.abs(self.centring.centres)
         sizes = self.norms + np.append(rounding, [0.0] * self.objective.intercept) / COLLINEAR
         factor = Factor.of_hessian(self.hessian, 1 / _CHOLESKY_CONDITION)
-        condition = float(np.square(factor.root * sizes[:, None]).sum())
+        condition = float(np.vecdot(factor.root, factor.root) @ sizes**2)
         if condition > _CHOLESKY_CONDITION or not self._is_flat(factor.null, sizes):
             columns = self.shards.sum(_reduce).rows.T
             rows = self.objective.lower(columns[:-1], columns[-1]).T
