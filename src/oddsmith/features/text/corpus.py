@@ -10,7 +10,7 @@ from oddsmith.core.errors import OptionError
 from oddsmith.core.types import CSR, Array
 from oddsmith.features.text.encoder import Mix, TextEncoder
 from oddsmith.features.text.tally import Source, tally
-from oddsmith.features.text.tokens import END_NAME, START_NAME, Tokenized, Tokenizer, as_texts
+from oddsmith.features.text.tokens import END_NAME, START_NAME, Texts, Tokenizer, as_texts
 from oddsmith.features.text.vocabulary import Vocabulary
 from oddsmith.features.text.weighting import dampen, inverse_frequencies, text_frequencies
 
@@ -49,28 +49,16 @@ class Corpus:
 
         A `vocabulary` lists the terms or, beside `ngrams` of 2 or more, the words that n-grams are made of.
         """
-        texts = as_texts(texts)
         tokenizer = Tokenizer(boundaries=ngrams is None and vocabulary is None and not plain)
         listed = None if vocabulary is None else _distinct_terms(tokenizer, vocabulary)
         only = [token for term in listed for token in term] if listed else None
         if listed and (ngrams or 1) == 1:
             words, characters, least_texts = Vocabulary.of_terms(tokenizer, listed), None, 0
-            sources = [words.source(words.streams(texts))]
+            sources = [words.source(words.streams(as_texts(texts)))]
         else:
-            tokenized, whole = tokenizer.cut(texts), whole_texts(weights)
-            lengths = tokenized.lengths()
-            few = whole.sum() < FEW_TEXTS and np.sum(whole * lengths) < FEW_TOKENS
-            short = np.average(lengths, weights=weights) < SHORT_TEXT_TOKENS
-            spelt = Tokenizer("char", boundaries=True).cut(texts) if short and tokenizer.boundaries else None
-            most_weights = MOST_WEIGHTS if short else MOST_WEIGHTS // 2  # long texts hold plenty of commoner terms
-            least_texts = 1 if plain or few else LEAST_TEXTS
-            least = 1 if weights.max() >= least_texts else least_texts  # one heavy row stands for several texts
-            longest = ngrams or (1 if plain else LONGEST_PHRASE)
-            while True:
-                words, characters, sources = _common_terms(tokenized, spelt, longest, least, only)
-                if sum(source.n_terms for source in sources) * n_outputs <= most_weights:
-                    break
-                least *= 2
+            words, characters, sources, least_texts = _learn_terms(
+                tokenizer, as_texts(texts), weights, ngrams, only, plain, n_outputs
+            )
         counts = tally(sources, np.float32)
         if not plain:
             dampen(counts)
@@ -139,13 +127,30 @@ def whole_texts(weights: Array) -> Array:
     return np.where(weights > 0, np.maximum(weights, 1), 0)
 
 
-def _common_terms(
-    tokenized: Tokenized, spelt: Tokenized | None, longest: int, least: int, only: list[str] | None
-) -> tuple[Vocabulary, Vocabulary | None, list[Source]]:
-    """The word n-grams, and any character n-grams of `spelt`, that occur `least` times or more."""
-    words, streams = Vocabulary.learn(tokenized, longest, least, alphabetical=False, only=only)
-    if spelt is None:
-        return words, None, [words.source(streams)]
-    tree, spelt_streams = Vocabulary.learn(spelt, CHARACTER_LENGTHS[1], least, alphabetical=False)
-    characters = tree.from_length(CHARACTER_LENGTHS[0])
-    return words, characters, [words.source(streams), characters.source(spelt_streams)]
+def _learn_terms(
+    tokenizer: Tokenizer,
+    texts: Texts,
+    weights: Array,
+    ngrams: int | None,
+    only: list[str] | None,
+    plain: bool,
+    n_outputs: int,
+) -> tuple[Vocabulary, Vocabulary | None, list[Source], int]:
+    """The word n-grams, any character n-grams, the texts as those, and how many texts must hold a term."""
+    tokenized, whole = tokenizer.cut(texts), whole_texts(weights)
+    few = whole.sum() < FEW_TEXTS and np.sum(whole * tokenized.lengths()) < FEW_TOKENS
+    short = np.average(tokenized.lengths(), weights=weights) < SHORT_TEXT_TOKENS
+    spelt = Tokenizer("char", boundaries=True).cut(texts) if short and tokenizer.boundaries else None
+    most_weights = MOST_WEIGHTS if short else MOST_WEIGHTS // 2  # long texts hold plenty of commoner terms
+    least_texts, longest = 1 if plain or few else LEAST_TEXTS, ngrams or (1 if plain else LONGEST_PHRASE)
+    least = 1 if weights.max() >= least_texts else least_texts  # one heavy row stands for several texts
+    while True:
+        words, streams = Vocabulary.learn(tokenized, longest, least, alphabetical=False, only=only)
+        characters, sources = None, [words.source(streams)]
+        if spelt:
+            tree, streams = Vocabulary.learn(spelt, CHARACTER_LENGTHS[1], least, alphabetical=False)
+            characters = tree.from_length(CHARACTER_LENGTHS[0])
+            sources.append(characters.source(streams))
+        if sum(source.n_terms for source in sources) * n_outputs <= most_weights:
+            return words, characters, sources, least_texts
+        least *= 2
