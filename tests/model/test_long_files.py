@@ -23,9 +23,9 @@ def both_ways(tmp_path, monkeypatch):
         for name, values in late.items():
             cells[name][-len(values) :] = values
         pl.DataFrame(cells).write_csv(path := tmp_path / "rows.csv")
-        whole, scans, split = oddsmith.train(path, plain=True, C=1), [], delimited_scan.split_with_numbers
+        whole, scans, split = oddsmith.train(path, plain=True, C=1), [], delimited_scan.scan_table
         monkeypatch.setattr("oddsmith.data.portion.BATCH_BYTES", 2000)
-        monkeypatch.setattr(delimited_scan, "split_with_numbers", lambda *given: scans.append(1) or split(*given))
+        monkeypatch.setattr(delimited_scan, "scan_table", lambda *given: scans.append(1) or split(*given))
         batched = oddsmith.train(path, plain=True, C=1)
         assert scans and batched.schema.columns == whole.schema.columns and batched.notes == whole.notes
         np.testing.assert_array_equal(batched.predict_proba(path), whole.predict_proba(path))

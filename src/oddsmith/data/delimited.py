@@ -1,9 +1,7 @@
 """Read CSV and its relatives. Every row is accounted for: it is in the table, in a note, or in an error."""
 
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -11,12 +9,10 @@ import polars as pl
 
 from oddsmith.core.errors import DataError
 from oddsmith.core.threads import pipelined
-from oddsmith.core.types import Array
 from oddsmith.data.dialect import SAMPLE_ROWS, Dialect, sniff
 from oddsmith.data.furniture import (
     blank_rows,
     is_blank,
-    may_hold_furniture,
     note_titles,
     without_blank_rows,
     without_footer,
@@ -45,7 +41,7 @@ def _ragged(block: Records, row: int, dialect: Dialect, name: str) -> DataError:
     )
 
 
-def _parse(block: Records, dialect: Dialect, name: str) -> Table:
+def _as_text(block: Records, dialect: Dialect, name: str) -> Table:
     width = len(dialect.names)
     try:
         cells = split_cells(block.data, dialect.separator, dialect.padded_width, block.quoted)
@@ -66,35 +62,26 @@ def _parse(block: Records, dialect: Dialect, name: str) -> Table:
         raise _ragged(block, int(faulty.argmax()), dialect, name)
     cells = pl.DataFrame(cells.get_columns()[:width]) if cells.width > width else cells
     cells.columns = dialect.names
-    return without_repeated_headers(without_blank_rows(_table(cells, block, dialect, name), blank))
+    table = Table(cells, [Origin(name, block.lines)], headerless=not dialect.header)
+    return without_repeated_headers(without_blank_rows(table, blank))
 
 
-def _table(cells: pl.DataFrame, block: Records, dialect: Dialect, name: str) -> Table:
-    return Table(cells, [Origin(name, block.lines)], headerless=not dialect.header, semicolons=dialect.separator == ";")
+def _parse(block: Records, dialect: Dialect, name: str, numbers: Collection[str], reading: Reading) -> Table:
+    """The scanner is tried if any columns should be `numbers`. It leaves a block with anything odd in it to Polars."""
+    table = None
+    if numbers:
+        from oddsmith.data.delimited_scan import scan_table  # not at the top, since it needs Numba
 
-
-def _parse_with_numbers(block: Records, dialect: Dialect, name: str, wanted: Array, reading: Reading) -> Table:
-    """The `wanted` columns come as floats, unless the block has anything odd in it, which `_parse` then deals with."""
-    from oddsmith.data.delimited_scan import split_with_numbers  # not at the top, since it needs Numba
-
-    with suppress(*REFUSALS):
-        if split := split_with_numbers(block, dialect.separator, wanted, reading.missing):
-            names = np.array(dialect.names, object)
-            numbers, others = (
-                dict(zip(names[wanted], split[0], strict=True)),
-                dict(zip(names[~wanted], split[1], strict=True)),
-            )
-            if not may_hold_furniture(split[0], others):
-                cells = [others[n].column.alias(n) if n in others else pl.Series(n, numbers[n]) for n in dialect.names]
-                return replace(_table(pl.DataFrame(cells), block, dialect, name), numbers=numbers, distincts=others)
-    return _parse(block, dialect, name)
+        table = scan_table(block, dialect, name, numbers, reading.missing)
+    table = table or _as_text(block, dialect, name)
+    return replace(table, semicolons=dialect.separator == ";", parsed=bool(numbers))
 
 
 def _with_floats(table: Table, numbers: Collection[str], missing: Collection[str]) -> Table:
-    """Make floats of the columns of an odd block too, where its cells allow, so that the blocks can be joined."""
+    """Make floats of an odd block's columns too, where its cells allow, so that the blocks can be joined."""
     written = (cells for name, cells in table.columns.items() if name in numbers and cells.dtype == pl.String)
     floats = [pl.Series(cells.name, values) for cells in written if (values := as_floats(cells, missing)) is not None]
-    return replace(table, cells=table.cells.with_columns(floats) if floats else table.cells, parsed=True)
+    return replace(table, cells=table.cells.with_columns(floats)) if floats else table
 
 
 def opening_lines(blocks: Iterator[Lines]) -> Lines:
@@ -114,11 +101,7 @@ def read_delimited(
     lines = chain([head.after(dialect.skipped)], blocks)
     del head
     cut = records(lines, dialect.separator, len(dialect.names), name, bare=dialect.bare)
-    parse, numbers = partial(_parse, dialect=dialect, name=name), set(expected.numbers)
-    wanted = np.array([column in numbers for column in dialect.names])
-    if wanted.any() and not wanted.all() and dialect.padded_width == len(wanted) and dialect.separator in "\t ,;|":
-        parse = partial(_parse_with_numbers, dialect=dialect, name=name, wanted=wanted, reading=reading)
-    own = (block if turns.mine() else None for block in cut)
-    for table in without_footer(pipelined(lambda block: block and parse(block), own)):
+    own, numbers = (block if turns.mine() else None for block in cut), set(expected.numbers)
+    for table in without_footer(pipelined(lambda block: block and _parse(block, dialect, name, numbers, reading), own)):
         note_titles(table.notes, dialect.titles)
         yield _with_floats(table, numbers, reading.missing) if numbers else table

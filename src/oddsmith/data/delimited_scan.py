@@ -15,26 +15,49 @@ from oddsmith.core.prefetch import prefetch
 from oddsmith.core.threads import even_ranges, parallel_map
 from oddsmith.core.types import Array
 from oddsmith.data.decimals import TILE, WORD, as_text, place_of, read_tile, scratch, word_at
+from oddsmith.data.dialect import Dialect
 from oddsmith.data.distinct import Distinct
+from oddsmith.data.furniture import may_hold_furniture
 from oddsmith.data.numbers import as_floats
-from oddsmith.data.quoting import Records, split_cells
+from oddsmith.data.quoting import REFUSALS, Records, split_cells
+from oddsmith.data.table import Origin, Table
 
 _LF, _CR, _QUOTE = b'\n\r"'
 _PIECE_BYTES, _CACHE_LINE, _ROWS_AHEAD = 1 << 20, 64, 32
 _MIXER = 0x2545F4914F6CDD1D  # odd, with its bits spread evenly
 
 
-def split_with_numbers(
-    block: Records, separator: str, wanted: Array, missing: Collection[str]
-) -> tuple[Array, list[Distinct]] | None:
-    """The `wanted` columns as floats, and the others as text. None if a row is ragged, or a number is not plain."""
+def scan_table(
+    block: Records, dialect: Dialect, name: str, numbers: Collection[str], missing: Collection[str]
+) -> Table | None:
+    """The block with its `numbers` as floats, or None if it may hold a fault or a row that is not data."""
+    names, wanted = np.array(dialect.names, object), np.array([column in numbers for column in dialect.names])
+    if wanted.all() or not wanted.any() or dialect.padded_width > len(names) or dialect.separator not in "\t ,;|":
+        return None
+    try:
+        values, others = _split(block, dialect.separator, wanted, missing)
+    except (_OddBlockError, *REFUSALS):
+        return None
+    floats, distincts = dict(zip(names[wanted], values, strict=True)), dict(zip(names[~wanted], others, strict=True))
+    if may_hold_furniture(values, distincts):
+        return None
+    cells = pl.DataFrame([pl.Series(n, floats[n]) if n in floats else distincts[n].column.alias(n) for n in names])
+    return Table(cells, [Origin(name, block.lines)], headerless=not dialect.header, numbers=floats, distincts=distincts)
+
+
+class _OddBlockError(Exception):
+    """A row is ragged, or a number is not plain."""
+
+
+def _split(block: Records, separator: str, wanted: Array, missing: Collection[str]) -> tuple[Array, list[Distinct]]:
+    """The `wanted` columns as floats, and the others as text."""
     text, n_rows = as_text(block.data), len(block.ends)
     edges, numbers = np.empty((len(wanted) + 1, n_rows), np.int32), np.empty((np.count_nonzero(wanted), n_rows))
     edges[0, 0], edges[0, 1:] = 0, block.ends[:-1] + 1
     slots = np.where(wanted, np.cumsum(wanted) - 1, -1)
     scan = partial(_scan, text, ord(separator), block.quoted, slots, edges, numbers)
     if not all(parallel_map(lambda rows: scan(*rows), even_ranges(n_rows, len(text) // _PIECE_BYTES))):
-        return None
+        raise _OddBlockError
 
     def written(places: Array) -> pl.Series:
         """The cells at these places in `edges`."""
@@ -44,7 +67,7 @@ def split_with_numbers(
     if len(unread := np.flatnonzero(np.isnan(numbers))):  # Polars' parser is slower, but knows every form
         places = np.flatnonzero(wanted)[unread // n_rows] * n_rows + unread % n_rows
         if (values := as_floats(written(places), missing)) is None:
-            return None
+            raise _OddBlockError
         numbers.put(unread, values)
     others = np.flatnonzero(~wanted)
     codes, firsts = zip(*parallel_map(lambda k: _code(text, edges[k], edges[k + 1]), others), strict=True)

@@ -12,7 +12,7 @@ import polars as pl
 
 from oddsmith.core.types import Array
 from oddsmith.data import dates, numbers
-from oddsmith.data.distinct import Distinct
+from oddsmith.data.distinct import Distinct, Variety
 from oddsmith.data.limits import MAX_CELL_BYTES
 from oddsmith.data.notations import find_notation, plainly
 from oddsmith.data.table import Table
@@ -23,10 +23,7 @@ Value = TypeVar("Value")
 FEW = 32  # how many distinct values are remembered
 _NO_THOUSANDS = r"\.(?:[0-9]{1,2}|[0-9]{4,})\b|\b(?:0|[0-9]{4,})\."  # a point that, unlike in 1.234, must be decimal
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
-_MAYBE_FIGURE = (
-    rf"^\s*(?:[^A-Za-z]|{numbers.CURRENCY})|\d\D+\d|\d{{4}}"  # true of every number and date, though not of "a12"
-)
-_HASHES = 4096  # the smallest of them estimate the number of distinct values, with a standard error of 1.6%
+_MAYBE_FIGURE = rf"^\s*(?:[^A-Za-z]|{numbers.CURRENCY})|\d\D+\d|\d{{4}}"  # every number and date, but not "a12"
 _PROBE = 2_000  # values that are looked at where an estimate will do
 _MOST_KNOWN_BYTES = 1 << 18
 _WORD, _NUMBER, _DATE, _MISSING, _NEW = 0, 1, 2, 4, 8  # the sorts of cell, as bits
@@ -72,8 +69,7 @@ class Survey:
     missing: int = 0
     numbers: int = 0
     dates: int = 0
-    distinct: int = 0  # for numbers, counted only if they are whole and widely spread
-    hashes: Array = field(default_factory=lambda: np.empty(0, np.uint64))
+    variety: Variety = field(default_factory=Variety)  # for numbers, only if they are whole and widely spread
     words: float = 0.0  # in all the cells together
     length: float = 0.0  # words in a cell, when last measured
     low: float = np.inf
@@ -111,7 +107,7 @@ class Survey:
     def join(self, other: "Survey") -> None:
         """Take in the survey of other rows."""
         self._count(other.filled, other.missing)
-        self._join_distinct(other.distinct, other.hashes)
+        self.variety = self.variety.joined(other.variety)
         self.numbers += other.numbers
         self.dates += other.dates
         self.words += other.words
@@ -122,16 +118,9 @@ class Survey:
         for name in ("values", "number_values", "strays", "decimals", "orders"):
             _remember(getattr(self, name), sorted(getattr(other, name)))
 
-    def _add_distinct(self, values: pl.Series) -> None:
-        self._join_distinct(len(values), values.hash().bottom_k(_HASHES).to_numpy())
-
-    def _join_distinct(self, count: int, hashes: Array) -> None:
-        """Counts add up, unless the hashes show that values recur."""
-        self.hashes, self.distinct = np.union1d(self.hashes, hashes)[:_HASHES], self.distinct + count
-        if len(self.hashes) < _HASHES:
-            self.distinct = len(self.hashes)
-        elif (estimate := int(_HASHES * 2.0**64 / self.hashes[-1])) < 0.92 * self.distinct:
-            self.distinct = estimate
+    @property
+    def distinct(self) -> int:
+        return self.variety.size
 
     def look_alikes(self) -> list[str]:
         """Among few levels, those that differ from another only in letter case or by a full stop."""
@@ -158,7 +147,7 @@ class Survey:
                 self.decimals.add(".")
             return
         if self.high - self.low > len(present) / 4:
-            self._add_distinct(pl.Series(present).unique())
+            self.variety = self.variety.joined(Variety.of(pl.Series(present).unique()))
         if self.low >= 19000101 and self.high <= 20991231:
             days = dates.calendar_days(present // 10_000, present // 100 % 100, present % 100)
             self.dates += int(np.count_nonzero(~np.isnan(days)))
@@ -189,9 +178,7 @@ class Survey:
             self.length = _mean_words(sample, missing)
             if few and len(self.known) < _PROBE and distinct.cells.estimated_size() < _MOST_KNOWN_BYTES:
                 self.known.update(zip(few, sorts.tolist(), strict=True))
-        n_numbers, n_dates, n_missing = (
-            int(distinct.counts @ (sorts & sort > 0)) for sort in (_NUMBER, _DATE, _MISSING)
-        )
+        n_numbers, n_dates, n_missing = (int(distinct.counts @ (sorts & s > 0)) for s in (_NUMBER, _DATE, _MISSING))
         self._count(len(distinct.column) - n_missing, n_missing)
         self.numbers, self.dates = self.numbers + n_numbers, self.dates + n_dates
         self.words += self.length * (len(distinct.column) - n_missing)
@@ -202,7 +189,7 @@ class Survey:
         absent = numbers.missing_cells(heads, missing)
         sorts = np.where(absent, _MISSING, _WORD)
         _remember(self.values, [tidy_level(cell, missing)[:200] for cell in cells.head(2 * FEW).to_list()])
-        self._add_distinct(cells.filter(~absent))
+        self.variety = self.variety.joined(Variety.of(cells.filter(~absent)))
         figures = ~absent & ((cells.str.len_bytes() < 64) & heads.str.contains("[0-9]")).fill_null(False).to_numpy()
         written = cells.filter(figures)
         if written.str.contains(_MAYBE_FIGURE).any() and (len(cells) < _PROBE or _has_figures(sample)):
