@@ -25,6 +25,7 @@ _LINE = 96  # characters of names in a line
 _LINES_PER_KIND = 4
 _LARGEST_CONFUSION = 12  # classes
 _MOST_CLASS_LINES = 30
+_WRITERS = 3  # threads that turn reasons into text; more would wait for the one that finds them
 
 
 def training_json(model: Model) -> dict[str, Any]:
@@ -201,7 +202,7 @@ def show_rows(screen: Screen, model: Model, batches: Iterable[ReasonBatch | Neig
         terms = model.explain().terms if isinstance(model.predictor, LinearPredictor) else ()
         screen.json({"terms": [term.to_dict() for term in terms]})
         return
-    texts = pipelined(lambda batch: (batch.heading, *batch.to_text(everything=everything)), batches)
+    texts = pipelined(lambda batch: (batch.heading, *batch.to_text(everything=everything)), batches, _WRITERS)
     heading, header, lines = next(texts)
     screen.heading(*heading)
     screen.laid_out(lines, header)

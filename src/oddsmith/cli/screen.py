@@ -81,10 +81,10 @@ class Screen(logging.Handler):
         raise SystemExit(status)
 
     def json_items(self, name: str, items: str) -> None:
-        """Print more of a list, given as JSON, that is too long to hold. `json` then ends the object."""
+        """Print more items, as JSON between commas, of a list too long to hold. `json` then ends the object."""
         if not items.isascii() or "\x7f" in items:
             items = re.sub("[^\x00-~]+", lambda found: json.dumps(found[0])[1:-1], items)
-        self._write("," if self._printed else f'{{"{name}": [', items[1:-1])
+        self._write("," if self._printed else f'{{"{name}": [', items)
 
     def json(self, result: dict[str, Any]) -> None:
         """Strict JSON in ASCII, with the notes so far. Numbers that are not finite become null."""

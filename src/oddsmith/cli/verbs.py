@@ -90,7 +90,7 @@ def predict(screen: Screen, model_path: str, data: tuple[str, ...], output: str 
     n_rows = 0
     if screen.as_json and not to_file:
         for frame in frames:
-            screen.json_items("predictions", frame.write_json())
+            screen.json_items("predictions", frame.write_json()[1:-1])
             n_rows += frame.height
         screen.json({"rows": n_rows})
         return

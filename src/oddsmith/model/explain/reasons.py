@@ -68,7 +68,7 @@ class ReasonBatch:
         return Reasons._make((*self.rows.row(at), tuple(reasons)))
 
     def to_json(self) -> str:
-        """Put together as text, since a column of Polars cannot hold both numbers and words."""
+        """The rows' objects, between commas. They are put together as text, as a value is a number or a word."""
         words = self._values_of(pl.String)
         quoted = {word: json.dumps(word) for word in words.drop_nulls().unique()}
         reasons = self._joined(
@@ -80,7 +80,7 @@ class ReasonBatch:
         )
         openings = self.rows.to_struct().struct.json_encode().str.strip_suffix("}")
         rows = pl.concat_str(openings, pl.lit(',"reasons":['), reasons, pl.lit("]}"))
-        return f"[{pl.select(rows.str.join(',')).item()}]"
+        return pl.select(rows.str.join(",")).item()
 
     def to_text(self, *, everything: bool = False) -> tuple[str, str]:
         """The header, and a line for each row."""
@@ -137,7 +137,7 @@ class NeighborBatch:
 
     def to_json(self) -> str:
         neighbors = self.neighbors.with_columns(values=pl.struct(self.values) if self.values else None).to_struct()
-        return self.rows.with_columns(neighbors=_by_row(neighbors, self.rows.height)).write_json()
+        return self.rows.with_columns(neighbors=_by_row(neighbors, self.rows.height)).write_json()[1:-1]
 
     def to_text(self, *, everything: bool = False) -> tuple[str, str]:
         """The header, and a line for each neighbour."""

@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from oddsmith.analysis.decisions import decide
-from oddsmith.core.threads import pipelined
 from oddsmith.core.types import Array
 from oddsmith.data.notes import Notes
 from oddsmith.features.matrices import Scaled
@@ -23,7 +22,7 @@ from oddsmith.model.recipe.predictor import LinearPredictor
 
 _MOST_TERMS = 10  # of a text or a matrix row, named one by one
 _SLOTS = _MOST_TERMS + 1
-_PIECE_ROWS = 15_000  # whose reasons, as text, are some megabytes
+_MOST_ROWS = 50_000  # at a time; a frame comes as one batch, however long
 
 
 def explains_rows(model: Model) -> bool:
@@ -31,20 +30,15 @@ def explains_rows(model: Model) -> bool:
 
 
 def explain_rows(model: Model, data: Any, **reading: Any) -> Iterator[ReasonBatch | NeighborBatch]:
-    notes = Notes()
+    notes, done = Notes(), 0
     predictor: Any = model.predictor
     explain = _reasons if isinstance(predictor, LinearPredictor) else _neighbors
-
-    def pieces() -> Iterator[tuple[int, Any, Array]]:
-        done = 0
-        for _, rows, scores in model.batches(data, notes, **reading):
-            inputs = inputs_of(rows)
-            for start in range(0, rows.n_rows, _PIECE_ROWS):
-                own = slice(start, start + _PIECE_ROWS)
-                yield done + start, inputs[own], scores[own]
-            done += rows.n_rows
-
-    yield from pipelined(lambda piece: explain(model, predictor, *piece), pieces())
+    for _, rows, scores in model.batches(data, notes, **reading):
+        inputs = inputs_of(rows)
+        for start in range(0, rows.n_rows, _MOST_ROWS):
+            own = slice(start, start + _MOST_ROWS)
+            yield explain(model, predictor, done + start, inputs[own], scores[own])
+        done += rows.n_rows
     tell(notes)
 
 
