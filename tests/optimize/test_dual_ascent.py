@@ -6,13 +6,15 @@ from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from oddsmith.core.blocks import Dense, Sparse
+from oddsmith.core.dense import Dense
 from oddsmith.core.losses import Squared, loss_for
 from oddsmith.core.matrix import Matrix
 from oddsmith.core.penalty import Penalty
-from oddsmith.core.shards import LocalShards
+from oddsmith.core.shards import LocalShards, Shard
+from oddsmith.core.sparse import Sparse
 from oddsmith.optimize import dual_ascent
 from oddsmith.optimize.dual_ascent import DualAscent
+from oddsmith.optimize.dual_terms import EvenTerms
 from oddsmith.optimize.solve import solve
 
 ROWS, COLUMNS = 300, 900
@@ -98,6 +100,14 @@ def test_solve_is_certified_whether_or_not_the_ascent_stalls(n_classes, C, tol):
     assert fit.converged
     assert objective(np.vstack([fit.weights, fit.intercept]), *given)[0] == pytest.approx(fit.objective, rel=1e-12)
     assert fit.objective * (1 - fit.gap) <= optimum(n_outputs, *given) * (1 + 1e-12)
+
+
+def test_a_text_beside_a_table_is_not_copied():
+    X, targets, weights = problem(2)
+    shard = Shard(Matrix([Dense(np.ones((ROWS, 1))), Sparse(X)]), targets, weights)
+    text, _ = EvenTerms(shard, np.r_[9.0, np.ones(COLUMNS)]).parts
+    assert np.shares_memory(text.values, X.data)
+    assert np.shares_memory(text.columns, X.indices)
 
 
 def test_declines_what_it_would_be_slow_or_wrong_on():

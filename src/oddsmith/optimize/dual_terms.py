@@ -3,10 +3,11 @@
 import numpy as np
 from scipy.sparse import csr_array, eye_array
 
-from oddsmith.core.blocks import Sparse
 from oddsmith.core.matrix import Matrix
 from oddsmith.core.shards import Shard
+from oddsmith.core.sparse import Sparse
 from oddsmith.core.types import Array
+from oddsmith.core.vectors import read_only
 from oddsmith.optimize.dual_sweep import Terms, squared_norms
 
 _ROWS_PER_SHARED_COLUMN = 4
@@ -27,10 +28,10 @@ class EvenTerms:
         self.own_norms = main_norms + other_norms * (not few_others)
 
     def _scaled(self, block: Sparse, span: slice) -> Terms:
-        columns, values = np.require(block.columns, None, ["W"]), np.require(block.values, np.float32, ["W"])
+        columns, values = block.columns, block.values.astype(np.float32, copy=False)
         if self.scales is not None and (self.scales[span] != 1).any():
             values = values * self.scales[span].astype(np.float32).take(columns.view(np.int32))
-        return Terms(block.starts, columns, values, span.start)
+        return Terms(block.starts, read_only(columns), read_only(values), span.start)
 
 
 def _main_and_others(matrix: Matrix) -> tuple[Sparse, slice, Sparse]:
