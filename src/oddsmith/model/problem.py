@@ -54,10 +54,9 @@ class Problem:
         """Empty for a regression."""
         return tuple(self.schema.label.classes)
 
-    @property
-    def holdout(self) -> Array:
-        """Folds for a model that is validated only once, on the rows of the first."""
-        return np.where(self.folds == 0, 0, -1)
+    def affordable_folds(self, most_rows: int = 2000) -> Array:
+        """For a costly model: every fold on fewer rows than this, or else the first alone."""
+        return self.folds if len(self.folds) < most_rows else np.where(self.folds == 0, 0, -1)
 
     @property
     def n_outputs(self) -> int:

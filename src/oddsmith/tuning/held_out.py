@@ -17,7 +17,7 @@ from oddsmith.optimize.solve import Fit
 from oddsmith.optimize.task import Task
 
 _PASSES_PER_FIT = 6
-_LEAST_SHARED_WORK = 30_000  # entries × outputs; a smaller fit is mostly Python, which threads only contend for
+_LEAST_SHARED_WORK = 200_000  # entries × outputs; a smaller fit is mostly Python, which threads only contend for
 
 
 class Folds:

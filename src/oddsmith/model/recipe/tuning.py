@@ -27,6 +27,7 @@ class Stride(NamedTuple):
 
 FOR_TABLES, FOR_BOTH = Stride(3.0, 3e-4), Stride(6.0, 2e-3)
 FOR_TEXT = Stride(6.0, 1e-2)  # a temperature makes up for most of a wrong penalty
+ROWS_FOR_SMOOTHING = 200  # to validate on; fewer cannot tell the curves apart
 
 
 class Choice(NamedTuple):
@@ -74,7 +75,7 @@ class Tuner:
             if stiff.of(groups) != first.of(groups):
                 tried.append(validation.trial(stiff, tried[0].fits))
             best = self._search(validation, groups, tried, FOR_TABLES)
-        if best.strengths.by_group["curve"] >= stiff.by_group["curve"]:
+        if len(best.rows) < ROWS_FOR_SMOOTHING or best.strengths.by_group["curve"] >= stiff.by_group["curve"]:
             return best
         with progress.stage("Smoothing curves"):
             return self._smooth(validation, noisiest_first(self._problem, encoded, best), best)
