@@ -5,6 +5,7 @@ The label's column is `label`, any text is in `text`, and a label of numbers is 
 
 import json
 import pickle
+import pkgutil
 import sys
 import warnings
 from pathlib import Path
@@ -31,6 +32,8 @@ def _learner(rows: pd.DataFrame, labels: pd.Series, settings: dict[str, Any]) ->
     """Without a given C, five likely values are tried on three folds."""
     from sklearn.linear_model import LogisticRegression, LogisticRegressionCV, RidgeCV
 
+    if "learner" in settings:  # such as "linear_model.SGDClassifier", fitted once
+        return pkgutil.resolve_name(f"sklearn.{settings.pop('learner')}")(**settings)
     if labels.dtype.kind == "f":
         return RidgeCV(np.logspace(-2, 2, 5))
     if "C" in settings:

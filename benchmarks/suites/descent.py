@@ -1,15 +1,18 @@
 """Gradient descent, the perceptron and L1, against scikit-learn and LIBLINEAR."""
 
 import warnings
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from liblinear import liblinearutil
 from sklearn import linear_model
 
 import oddsmith
-from benchmarks import datasets
+from benchmarks import datasets, synthetic, verb_peers
 from benchmarks.harness import Race
+from benchmarks.suites.verbs import Job
 
 ALPHA = 1e-4
 PEER_EPOCHS = 5
@@ -101,4 +104,26 @@ def text_l1():
     )
 
 
-CASES = [adult, tall, digits, text, text_l1]
+def whole_commands():
+    """Oddsmith also tunes its penalty or its length, and calibrates. The peer makes one fit at its defaults."""
+    job = Job(synthetic.table(105_000))
+    for options, learner in (
+        ("--solver sgd", {"learner": "linear_model.SGDClassifier", "loss": "log_loss"}),
+        ("--solver adam", {"learner": "linear_model.SGDClassifier", "loss": "log_loss"}),
+        ("--model perceptron", {"learner": "linear_model.Perceptron"}),
+        (
+            "--model mlp",
+            {"learner": "neural_network.MLPClassifier", "hidden_layer_sizes": (256, 128), "early_stopping": True},
+        ),
+    ):
+        race = job.train(f"100,000 rows, `{options}`", *options.split(), **learner)
+        yield replace(race, note=partial(_accuracies, job), warm_up=True)
+
+
+def _accuracies(job):
+    rows = pd.read_csv(job.tested)
+    ours, theirs = oddsmith.load(job.ours).test(rows).accuracy, verb_peers.load(job.theirs).score(rows, rows.label)
+    return f"accuracy {ours:.3f} against {theirs:.3f}"
+
+
+CASES = [adult, tall, digits, text, text_l1, whole_commands]

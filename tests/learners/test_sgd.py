@@ -22,8 +22,9 @@ from oddsmith.core.losses import Logistic
 from oddsmith.core.matrix import Matrix
 from oddsmith.core.shards import Shard
 from oddsmith.optimize.descent.objective import MeanObjective
-from oddsmith.optimize.descent.run import Run, Settings
-from oddsmith.optimize.descent.stepper import FULL_BATCH
+from oddsmith.optimize.descent.run import Run
+from oddsmith.optimize.descent.settings import Settings
+from oddsmith.optimize.descent.step import FULL_BATCH
 from oddsmith.optimize.driver import minimise
 from oddsmith.optimize.schedules import epoch_order
 from oddsmith.optimize.updates import Rule

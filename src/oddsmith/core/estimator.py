@@ -30,6 +30,19 @@ def unchanged_on_error(fit: Method) -> Method:
     return cast(Method, guarded)
 
 
+def with_settings_of(parent: type) -> Callable[[Method], Method]:
+    """For an `__init__` that hands settings on to `parent`'s. scikit-learn and help() read them from its signature."""
+
+    def decorate(init: Any) -> Any:
+        own = inspect.signature(init).parameters.items()
+        named = {name: each for name, each in own if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
+        merged = {"self": named["self"], **inspect.signature(parent).parameters, **named}
+        init.__signature__ = inspect.Signature(list(merged.values()))
+        return init
+
+    return decorate
+
+
 class Estimator:
     """Settings are the constructor's arguments, kept as given and checked by `fit`. What is learnt ends in `_`."""
 

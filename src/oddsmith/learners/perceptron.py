@@ -1,10 +1,9 @@
 """The perceptron."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 from oddsmith.core.errors import DataError, OptionError
-from oddsmith.core.estimator import unchanged_on_error
 from oddsmith.core.shards import Shard
 from oddsmith.learners.linear import all_finite
 from oddsmith.learners.streams import StreamClassifier
@@ -34,6 +33,7 @@ class Perceptron(StreamClassifier):
     mistakes_ : their count in each epoch.
     """
 
+    _run_: PerceptronRun
     _published: Coefficients
 
     def __init__(
@@ -55,31 +55,14 @@ class Perceptron(StreamClassifier):
         self.shuffle, self.class_weight = shuffle, class_weight
         self.warm_start, self.random_state = warm_start, random_state
 
-    @unchanged_on_error
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        resume = self.warm_start and self._has_run
-        return self._learn([self._all_rows(X, y, sample_weight, resume)], self._n_outputs, resume, self.max_iter)
-
-    @unchanged_on_error
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """One epoch on these rows. The first call must list all the `classes`."""
-        resume = self._has_run
-        return self._learn([self._chunk(X, y, classes, sample_weight, resume)], self._n_outputs, resume, 1)
-
-    def fit_shards(self, shards: Sequence[Shard], n_outputs: int) -> Self:
-        """Fit to rows that are checked and encoded already. An unfinished run goes on for its remaining epochs."""
-        done = len(self._run_.mistakes) if (resume := hasattr(self, "_run_")) else 0
-        self._learn(shards, n_outputs, resume, self.max_iter - done).n_iter_ += done
-        return self
-
-    def _learn(self, shards: Sequence[Shard], n_outputs: int, resume: bool, max_iter: int) -> Self:
+    def _learn(self, shards: Sequence[Shard], n_outputs: int, resume: bool, max_iter: int) -> None:
         self._check_settings()
         shape = {"average": bool(self.average), "intercept": bool(self.fit_intercept)}
         if not resume:
             self._run_ = PerceptronRun(n_outputs, shards[0].matrix, seed=draw_seed(self.random_state), **shape)
         elif shape != {"average": self._run_.average, "intercept": self._run_.intercept}:
             raise OptionError("average and fit_intercept cannot change while a run goes on. Call fit to start again.")
-        elif self._has_run and (edited := self._edits(self._published)):
+        elif hasattr(self, "coef_") and (edited := self._edits(self._published)):
             self._run_.move_to(edited)
         patience = self.n_iter_no_change or max(5, _PATIENCE_ROWS // sum(len(shard.targets) for shard in shards))
         sampling = "shuffle" if self.shuffle else "sequential"
@@ -91,7 +74,6 @@ class Perceptron(StreamClassifier):
         if not all_finite(self._published.weights):
             raise DataError("The perceptron's weights overflowed. Divide X, or eta0, by a constant.")
         self.coef_, self.intercept_ = self._published.shifted(0.0)
-        return self
 
     def _check_settings(self) -> None:
         self._require_choice("average", (False, True))

@@ -9,20 +9,20 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from oddsmith.core.errors import ConvergenceWarning, OptionError, not_fitted
-from oddsmith.core.estimator import unchanged_on_error
+from oddsmith.core.estimator import unchanged_on_error, with_settings_of
 from oddsmith.core.inputs import as_measurements, as_weights
 from oddsmith.core.losses import Hinge, Logistic, Loss, Softmax, Squared, SquaredSigmoid, probabilities
 from oddsmith.core.shards import Shard
 from oddsmith.core.threads import serial_blas
-from oddsmith.core.types import Array
+from oddsmith.core.types import CSR, Array
 from oddsmith.learners.linear import LinearRegressor
 from oddsmith.learners.streams import StreamClassifier, StreamModel, shard_of
 from oddsmith.optimize.curves import Diagnosis
 from oddsmith.optimize.descent.objective import Coefficients, MeanObjective
 from oddsmith.optimize.descent.rates import RateSearch
-from oddsmith.optimize.descent.run import Run, Settings
-from oddsmith.optimize.descent.step import NEVER
-from oddsmith.optimize.descent.stepper import FULL_BATCH
+from oddsmith.optimize.descent.run import Run
+from oddsmith.optimize.descent.settings import Settings
+from oddsmith.optimize.descent.step import FULL_BATCH, NEVER
 from oddsmith.optimize.driver import minimise
 from oddsmith.optimize.schedules import SCHEDULES, draw_seed
 from oddsmith.optimize.updates import Rule
@@ -67,6 +67,7 @@ class _Descent(StreamModel):
     """
 
     _LOSSES: ClassVar[Mapping[str, Loss]]
+    _run_: Run
 
     def __init__(
         self,
@@ -102,15 +103,18 @@ class _Descent(StreamModel):
 
     @property
     def diagnosis_(self) -> Diagnosis:
-        if not hasattr(self, "_run_"):
+        if not self._has_run:
             raise not_fitted(self)
         return self._run_.diagnosis()
 
-    def fit_shards(self, shards: Sequence[Shard], n_outputs: int) -> Self:
-        """Fit to rows that are checked and encoded already. An unfinished run goes on for its remaining epochs."""
-        done = len(self._run_.curve) - 1 if (resume := hasattr(self, "_run_")) else 0
-        self._learn(shards, n_outputs, resume, self.max_iter - done).n_iter_ += done
-        return self
+    def search_rate(self, X: Any, y: Any, sample_weight: Any = None) -> RateSearch:
+        """The search that `fit` makes if `eta0` is None, without the fit."""
+        scout = copy(self)
+        shard = scout._all_rows(scout._training_matrix(X), y, sample_weight, resume=False)
+        with serial_blas():
+            search = Run(replace(self._settings(scout._n_outputs), rate=None), [shard]).search
+        assert search is not None
+        return search
 
     def _publish(self, result: Coefficients) -> None:
         self.coef_, self.intercept_ = result.weights[0], result.intercept
@@ -120,23 +124,21 @@ class _Descent(StreamModel):
         """What the run's scores must reach for the public ones to reach 0."""
         return 0.0
 
-    def _fit(self, shards: Sequence[Shard], n_outputs: int, resume: bool) -> Self:
-        self._learn(shards, n_outputs, resume, self.max_iter)
+    def _warn_if_unfinished(self) -> None:
         if self.tol is not None and (diagnosis := self.diagnosis_) != "converged":
             message = f"After {self.n_iter_} epochs at a rate of {self.eta0_:g}, the descent is {diagnosis}."
             warnings.warn(f"{message} {_ADVICE[diagnosis]}.", ConvergenceWarning, stacklevel=4)
-        return self
 
-    def _learn(self, shards: Sequence[Shard], n_outputs: int, resume: bool, max_iter: int) -> Self:
+    def _learn(self, shards: Sequence[Shard], n_outputs: int, resume: bool, max_iter: int) -> None:
         """A run whose settings have been changed starts afresh from the weights that it had reached."""
         settings = self._settings(n_outputs)
-        if self._has_run and (edited := self._edits(self._run_.coefficients.shifted(-self._threshold))):
+        if hasattr(self, "coef_") and (edited := self._edits(self._run_.coefficients.shifted(-self._threshold))):
             self._run_.move_to(edited.shifted(self._threshold))
         with serial_blas():
             if resume and settings.continues(self._run_.settings):
                 self._run_.meet(shards)
             else:
-                self._run_: Run = Run(settings, shards, self._run_.coefficients if resume else None)
+                self._run_ = Run(settings, shards, self._run_.coefficients if resume else None)
             run = self._run_
             tol: Any = self.tol
             patience = self.n_iter_no_change
@@ -146,7 +148,6 @@ class _Descent(StreamModel):
             self.n_iter_ = minimise(epochs, tol=0, max_iter=max_iter, unit="epoch").n_iter
         self.t_, self.eta0_, self.rate_search_, self.loss_curve_ = run.steps, run.rate, run.search, run.curve
         self._publish(run.coefficients.shifted(-self._threshold))
-        return self
 
     def _settings(self, n_outputs: int) -> Settings:
         self._check_ranges()
@@ -203,12 +204,6 @@ class _Descent(StreamModel):
                 one, other = (f"{name}={getattr(self, name)!r}" for name in (first, second))
                 raise OptionError(f"{one} does not go with {other}: {reason}. Change one of them.")
 
-    def _search_rate(self, shard: Shard, n_outputs: int) -> RateSearch:
-        with serial_blas():
-            search = Run(replace(self._settings(n_outputs), rate=None), [shard]).search
-        assert search is not None
-        return search
-
 
 class SGDRegressor(_Descent, LinearRegressor):
     __doc__ = f"Least squares by gradient descent. {_Descent.__doc__}"
@@ -216,22 +211,13 @@ class SGDRegressor(_Descent, LinearRegressor):
     _LOSSES: ClassVar[Mapping[str, Loss]] = {"squared_error": Squared()}
 
     @unchanged_on_error
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        resume = self.warm_start and self._has_run
-        return self._fit([self._rows(X, y, sample_weight, resume)], 1, resume)
-
-    @unchanged_on_error
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """One more epoch, on these rows."""
-        resume = self._has_run
-        return self._learn([self._rows(X, y, sample_weight, resume)], 1, resume, 1)
+        X = self._matrix(X, resume := self._has_run)
+        self._learn([self._all_rows(X, y, sample_weight, resume)], 1, resume, 1)
+        return self
 
-    def search_rate(self, X: Any, y: Any, sample_weight: Any = None) -> RateSearch:
-        """The search that `fit` makes if `eta0` is None, without the fit."""
-        return self._search_rate(copy(self)._rows(X, y, sample_weight, resume=False), 1)
-
-    def _rows(self, X: Any, y: Any, sample_weight: Any, resume: bool) -> Shard:
-        X = self._matrix(X, resume)
+    def _all_rows(self, X: Array | CSR, y: Any, sample_weight: Any, resume: bool) -> Shard:
         return shard_of(X, as_measurements(y, X.shape[0]), as_weights(sample_weight, X.shape[0]))
 
 
@@ -249,53 +235,10 @@ class SGDClassifier(_Descent, StreamClassifier):
         "squared_sigmoid": SquaredSigmoid(),
     }
 
-    def __init__(
-        self,
-        loss: str = "log_loss",
-        *,
-        penalty: str | None = "l2",
-        alpha: float = 1e-4,
-        l1_ratio: float = 0.15,
-        fit_intercept: bool = True,
-        solver: str = "sgd",
-        batch_size: int | None = 100,
-        eta0: float | None = None,
-        learning_rate: str = "auto",
-        horizon: float | None = None,
-        momentum: float | None = None,
-        weight_decay: float = 0.0,
-        average: bool | int | str = "auto",
-        shuffle: bool = True,
-        replace: bool = False,
-        max_iter: int = 1000,
-        tol: float | str | None = "auto",
-        n_iter_no_change: int = 5,
-        class_weight: Any = None,
-        warm_start: bool = False,
-        random_state: Any = None,
-    ) -> None:
-        given = locals()  # scikit-learn's protocol needs the signature spelt out, but once is enough for the rest
-        super().__init__(**{name: given[name] for name in _Descent._defaults()})
+    @with_settings_of(_Descent)
+    def __init__(self, loss: str = "log_loss", *, class_weight: Any = None, **settings: Any) -> None:
+        super().__init__(loss, **settings)
         self.class_weight = class_weight
-
-    @unchanged_on_error
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        resume = self.warm_start and self._has_run
-        shard = self._all_rows(X, y, sample_weight, resume)
-        return self._fit([shard], self._n_outputs, resume)
-
-    @unchanged_on_error
-    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """One more epoch, on these rows. The first call must list all the `classes`."""
-        resume = self._has_run
-        shard = self._chunk(X, y, classes, sample_weight, resume)
-        return self._learn([shard], self._n_outputs, resume, 1)
-
-    def search_rate(self, X: Any, y: Any, sample_weight: Any = None) -> RateSearch:
-        """The search that `fit` makes if `eta0` is None, without the fit."""
-        scout = copy(self)
-        shard = scout._all_rows(X, y, sample_weight, resume=False)
-        return self._search_rate(shard, scout._n_outputs)
 
     @property
     def predict_proba(self) -> Callable[[Any], Array]:

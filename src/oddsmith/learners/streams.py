@@ -1,10 +1,12 @@
-"""Check the rows given to a linear model that learns epoch by epoch, whether they come whole or in chunks."""
+"""A linear model that learns epoch by epoch, from rows that come whole, in chunks or in shards."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 
 from oddsmith.core.errors import DataError
+from oddsmith.core.estimator import unchanged_on_error
 from oddsmith.core.inputs import as_classes, as_weights, require_two_classes, weigh_classes
 from oddsmith.core.matrix import Matrix
 from oddsmith.core.probabilities import outputs_for
@@ -25,9 +27,44 @@ def shard_of(X: Array | CSR, targets: Array, weights: Array) -> Shard:
 
 
 class StreamModel(LinearModel):
+    """The ways to fit. A subclass checks the rows in `_all_rows`, and takes its epochs in `_learn`."""
+
+    max_iter: int
+    warm_start: bool
+    n_iter_: int
+    _run_: Any  # all that is needed to go on
+
+    @unchanged_on_error
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        resume = self.warm_start and self._has_run
+        shard = self._all_rows(self._matrix(X, resume), y, sample_weight, resume)
+        self._learn([shard], self._n_outputs, resume, self.max_iter)
+        self._warn_if_unfinished()
+        return self
+
+    def fit_shards(self, shards: Sequence[Shard], n_outputs: int) -> Self:
+        """Fit to rows that are checked and encoded already. An unfinished run goes on for its remaining epochs."""
+        done = self._run_.n_epochs if (resume := self._has_run) else 0
+        self._learn(shards, n_outputs, resume, self.max_iter - done)
+        self.n_iter_ += done
+        return self
+
+    def _all_rows(self, X: Array | CSR, y: Any, sample_weight: Any, resume: bool) -> Shard:
+        raise NotImplementedError
+
+    def _learn(self, shards: Sequence[Shard], n_outputs: int, resume: bool, max_iter: int) -> None:
+        raise NotImplementedError
+
+    def _warn_if_unfinished(self) -> None:
+        pass
+
+    @property
+    def _n_outputs(self) -> int:
+        return outputs_for(len(getattr(self, "classes_", ())))
+
     @property
     def _has_run(self) -> bool:
-        return hasattr(self, "_run_") and hasattr(self, "coef_")
+        return hasattr(self, "_run_")
 
     def _matrix(self, X: Any, resume: bool) -> Array | CSR:
         return self._fitted_matrix(X) if resume else self._training_matrix(X)
@@ -46,25 +83,21 @@ class StreamModel(LinearModel):
 class StreamClassifier(StreamModel, LinearClassifier):
     class_weight: Any
 
-    @property
-    def _n_outputs(self) -> int:
-        return outputs_for(len(self.classes_))
+    @unchanged_on_error
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """One more epoch, on these rows. The first call must list all the `classes`."""
+        X = self._matrix(X, resume := self._has_run)
+        self.classes_ = stream_classes(classes, self.classes_ if resume else None, self.class_weight)
+        self._learn([self._all_rows(X, y, sample_weight, resume=True)], self._n_outputs, resume, 1)
+        return self
 
-    def _all_rows(self, X: Any, y: Any, sample_weight: Any, resume: bool) -> Shard:
-        """For `fit`."""
-        X = self._matrix(X, resume)
+    def _all_rows(self, X: Array | CSR, y: Any, sample_weight: Any, resume: bool) -> Shard:
         if resume:
             return self._weighted(X, codes_among(self.classes_, y, X.shape[0]), sample_weight)
         self.classes_, codes = as_classes(y, X.shape[0])
         shard = self._weighted(X, codes, sample_weight)
         require_two_classes(self.classes_, shard.targets.astype(np.intp), shard.weights)
         return shard
-
-    def _chunk(self, X: Any, y: Any, classes: Any, sample_weight: Any, resume: bool) -> Shard:
-        """For `partial_fit`."""
-        X = self._matrix(X, resume)
-        self.classes_ = stream_classes(classes, self.classes_ if resume else None, self.class_weight)
-        return self._weighted(X, codes_among(self.classes_, y, X.shape[0]), sample_weight)
 
     def _weighted(self, X: Array | CSR, codes: Array, sample_weight: Any) -> Shard:
         weights = weigh_classes(as_weights(sample_weight, len(codes)), self.class_weight, self.classes_, codes)

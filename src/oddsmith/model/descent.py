@@ -28,7 +28,6 @@ from oddsmith.tuning.search import search
 if TYPE_CHECKING:
     from oddsmith.model.large.population import Population
 
-_ONE_HOLDOUT_FROM = 2000  # rows
 _LEAST_GAIN = 1e-3  # smaller changes in validation loss are the descent's own noise
 _METHODS = {
     "gd": "full-batch gradient descent",
@@ -51,7 +50,7 @@ def train(problem: Problem) -> Trained:
     _require_suitable(problem)
     features = plain_features(problem)
     terms = features.explicit(problem.rows, Notes())
-    folds = problem.folds if len(problem.folds) < _ONE_HOLDOUT_FROM else problem.holdout
+    folds = problem.affordable_folds()
     held_out = cache(lambda C: _held_out_scores(problem, terms, folds, C))
 
     searched = options.C is None and options.model != "perceptron" and bool((folds >= 0).any())

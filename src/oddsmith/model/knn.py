@@ -1,7 +1,7 @@
 """`--model knn`: a calibrated vote of the nearest training rows."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,12 @@ from oddsmith.analysis.metrics import Outcomes
 from oddsmith.core import progress
 from oddsmith.core.errors import OptionError
 from oddsmith.core.probabilities import outputs_for, probabilities
+from oddsmith.core.threads import even_ranges, parallel_map
 from oddsmith.core.types import CSR, Array
 from oddsmith.data.notes import Notes
 from oddsmith.features.features import Features
 from oddsmith.learners.neighbors.index import Index, Neighbors
+from oddsmith.learners.neighbors.shortlist import TIE
 from oddsmith.learners.neighbors.votes import shares_of, tally
 from oddsmith.model.examples import Examples, keep
 from oddsmith.model.problem import Problem, Trained
@@ -22,7 +24,7 @@ from oddsmith.model.summary import Curve, Fitting
 from oddsmith.tuning.search import search
 
 MOST_NEIGHBORS = 128  # that tuning tries
-_TUNING_ROWS = 5000
+_TUNING_ROWS, _CACHED_ROWS = 5000, 512
 _ONE_HOLDOUT_FROM = 20_000  # rows
 _START = (8.0, 4.0, 0.25)  # k, sharpness and smoothing
 _LEAST_GAIN = 2e-3
@@ -46,12 +48,12 @@ class Vote:
 
     def scores(self, found: Neighbors, targets: Array, weights: Array) -> Array:
         k = min(self.k, int(np.isfinite(found.distances[0]).sum()))
-        shares = k * shares_of(found.distances, k, False)
-        width = int(np.flatnonzero(shares.any(axis=0))[-1]) + 1
-        distances, rows = np.ascontiguousarray(found.distances[:, :width]), found.rows[:, :width]
+        width = k + np.count_nonzero((found.distances[:, k:] <= found.distances[:, k - 1 : k] * TIE).any(axis=0))
+        distances, rows = np.ascontiguousarray(found.distances[:, :width]), np.ascontiguousarray(found.rows[:, :width])
         reach = distances[:, k - 1 : k]
-        remoteness = (np.minimum(distances, reach) - distances[:, :1]) / np.where(reach > 0, reach, 1.0)
-        votes = shares[:, :width] * weights[rows] * np.exp(-self.sharpness * remoteness)
+        votes = np.minimum(distances, reach) - distances[:, :1]
+        votes *= -self.sharpness / np.where(reach > 0, reach, 1.0)
+        votes = np.exp(votes) * k * weights[rows] * shares_of(distances, k, False)
         total = votes.sum(axis=1, keepdims=True)
         n_classes = len(self.base_rates)
         if n_classes == 1:
@@ -161,7 +163,7 @@ class _Validation:
 
     def __init__(self, problem: Problem, points: Array | CSR, weights: Array, metric: str) -> None:
         self.problem, self.points, self.weights = problem, points, weights
-        folds = problem.folds if len(weights) < _ONE_HOLDOUT_FROM else problem.holdout
+        folds = problem.affordable_folds(_ONE_HOLDOUT_FROM)
         order = np.random.default_rng(problem.options.seed).permutation(len(folds))
         splits = [(order[folds[order] != fold], order[folds[order] == fold]) for fold in np.unique(folds[folds >= 0])]
         self.splits = [(Index(points[voters], metric), voters, asked) for voters, asked in splits]
@@ -175,15 +177,18 @@ class _Validation:
             sample = asked[: _TUNING_ROWS // len(self.splits)]
             distances, rows = index.nearest(self.points[sample], most)
             parts.append((sample, distances, voters[rows]))
-        found = Neighbors(*map(np.concatenate, zip(*parts, strict=True)))
-        targets, weights = problem.targets[found.queries], problem.weights[found.queries]
+        asked, distances, rows = map(np.concatenate, zip(*parts, strict=True))
+        spans = (slice(*span) for span in even_ranges(len(asked), len(asked) // _CACHED_ROWS))
+        blocks = [Neighbors(asked[span], distances[span], rows[span]) for span in spans]
+        targets, weights = problem.targets[asked], problem.weights[asked]
 
         def vote_at(settings: tuple[float, ...]) -> Vote:
             k, sharpness, smoothing = settings
             return Vote(given or min(max(round(k), 1), most), sharpness, smoothing, start.base_rates)
 
         def loss_at(settings: tuple[float, ...]) -> float:
-            scores = vote_at(settings).scores(found, problem.targets, self.weights)
+            score = partial(vote_at(settings).scores, targets=problem.targets, weights=self.weights)
+            scores = np.vstack(parallel_map(score, blocks))
             scores *= fit_temperature(scores, targets, weights) if problem.classes else 1.0
             return float(np.average(Outcomes.of(scores, targets, weights, start.base_rates).losses, weights=weights))
 

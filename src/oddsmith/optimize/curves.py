@@ -7,12 +7,14 @@ from typing import Literal
 import numpy as np
 
 from oddsmith.core.errors import DivergenceError
+from oddsmith.core.threads import even_ranges
 
 Diagnosis = Literal["converged", "too slow", "oscillating", "diverging"]
 
 BLOW_UP = 1e6  # times the starting loss
 SWING = 0.02  # a rise of this share of the loss is more than noise
 LEVEL, SETTLED = 0.01, 0.05  # a gain matters if it is this share of the starting loss, or of the present one
+STRETCHES = 12
 
 
 def is_diverging(curve: Sequence[float]) -> bool:
@@ -48,6 +50,11 @@ def diagnose(curve: Sequence[float], settled: float = SETTLED) -> Diagnosis:
     recent_gain = -changes.mean() * (len(curve) - 1)
     barely_begun = recent_gain > (start - last) / 2 > 0  # a straight line, however gentle, has not levelled off
     return "too slow" if barely_begun or recent_gain > min(LEVEL * start, settled * present) else "converged"
+
+
+def smoothed(losses: Sequence[float]) -> list[float]:
+    """The means of a few stretches, for a curve whose single epochs are noisy."""
+    return [math.fsum(losses[start:stop]) / (stop - start) for start, stop in even_ranges(len(losses), STRETCHES)]
 
 
 def divergence_error(curve: Sequence[float], rate: float, proposal: float, setting: str = "eta0") -> DivergenceError:

@@ -1,13 +1,12 @@
 """The network as a classifier and as a regressor."""
 
-import inspect
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from oddsmith.core.errors import DataError
-from oddsmith.core.estimator import Classifier, Regressor, unchanged_on_error
+from oddsmith.core.estimator import Classifier, Regressor, unchanged_on_error, with_settings_of
 from oddsmith.core.inputs import as_classes, as_measurements, as_weights, require_two_classes, weigh_classes
 from oddsmith.core.probabilities import log_probabilities, probabilities
 from oddsmith.core.types import Array
@@ -19,14 +18,10 @@ from oddsmith.learners.resuming import codes_among, stream_classes
 class MLPClassifier(MLP, Classifier):
     """A network whose output is a sigmoid for two classes and a softmax for more, trained on the log loss."""
 
+    @with_settings_of(MLP)
     def __init__(self, *layers: Any, class_weight: Any = None, **settings: Any) -> None:
         super().__init__(*layers, **settings)
         self.class_weight = class_weight
-
-    # scikit-learn's tools, and help(), read the settings from the signature.
-    __init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-        [*inspect.signature(MLP.__init__).parameters.values(), inspect.signature(__init__).parameters["class_weight"]]
-    )
 
     @classmethod
     def from_weights(cls, coefs: Sequence[Any], intercepts: Sequence[Any], activation: str = "threshold") -> Self:

@@ -9,6 +9,7 @@ from oddsmith.core.errors import DataError
 from oddsmith.core.inputs import require_finite
 from oddsmith.core.types import CSR, Array
 from oddsmith.learners.mlp.batches import Rows
+from oddsmith.learners.mlp.columns import Moments, standardise
 from oddsmith.learners.mlp.network import Network
 
 WILD = 10.0  # a column whose root mean square is above this swamps the starting weights
@@ -23,19 +24,9 @@ class Columns(NamedTuple):
     @classmethod
     def of(cls, X: Array | CSR, weights: Array) -> Self:
         """No column is scaled up, since a rare flag should stay faint."""
-        if not isinstance(X, np.ndarray):
-            return cls(np.zeros(X.shape[1]), np.maximum(_root_mean_squares(X, weights), 1.0))
-        centre = weights @ X / weights.sum()
-        spread = _root_mean_squares(X - centre, weights)
-        constant = spread <= 1e-12 * np.abs(centre)  # later rows may vary, on the scale of the value
-        return cls(centre, np.maximum(np.where(constant, np.abs(centre), spread), 1.0))
-
-    def standardised(self, X: Array | CSR) -> Array | CSR:
-        if isinstance(X, np.ndarray):
-            return ((X - self.centre) / self.spread).astype(X.dtype, copy=False)
-        if self.centre.any():
-            return self.standardised(X.toarray())
-        return type(X)(((X.data / self.spread[X.indices]).astype(X.dtype), X.indices, X.indptr), shape=X.shape)
+        centre, mean_square, _ = Moments.of(X, weights)
+        constant = np.sqrt(mean_square) <= 1e-12 * np.abs(centre)  # later rows may vary, on the scale of the value
+        return cls(centre, np.maximum(np.where(constant, np.abs(centre), np.sqrt(mean_square)), 1.0))
 
     def inverse(self) -> Self:
         return type(self)(-self.centre / self.spread, 1 / self.spread)
@@ -45,15 +36,6 @@ class Columns(NamedTuple):
         weights = (network.weights[0] / self.spread[:, None]).astype(network.dtype)
         biases = (network.biases[0] - self.centre @ weights).astype(network.dtype)
         return replace(network, weights=(weights, *network.weights[1:]), biases=(biases, *network.biases[1:]))
-
-
-def _root_mean_squares(X: Array | CSR, weights: Array) -> Array:
-    """Of a sparse column, over the rows that hold it."""
-    if isinstance(X, np.ndarray):
-        return np.sqrt(weights @ np.square(X, dtype=np.float64) / weights.sum())
-    weights = np.repeat(weights, np.diff(X.indptr))
-    squares = np.bincount(X.indices, weights * np.square(X.data, dtype=np.float64), X.shape[1])
-    return np.sqrt(squares / np.maximum(np.bincount(X.indices, weights, X.shape[1]), 1e-300))
 
 
 class Origin(NamedTuple):
@@ -78,7 +60,8 @@ class Origin(NamedTuple):
         """Standardise the inputs too, if a glance shows that any is wild. Only then does it cost a copy."""
         glance = rows.glance()
         with np.errstate(all="ignore"):
-            if _root_mean_squares(glance.X, glance.weights).max() <= WILD:
+            centre, mean_square, _ = Moments.of(glance.X, glance.weights)
+            if (centre**2 + mean_square).max() <= WILD**2:
                 return self
             require_finite(rows.X)
             columns = Columns.of(rows.X, rows.weights)
@@ -93,7 +76,9 @@ class Origin(NamedTuple):
         return float(np.average(np.square((rows.targets - self.shift) / self.scale), weights=rows.weights)) / 2
 
     def standardised(self, rows: Rows) -> Rows:
-        X = self.columns.standardised(rows.X) if self.columns else rows.X
+        X = rows.X
+        if self.columns:
+            X = standardise(X, self.columns.centre, 1 / self.columns.spread, X.dtype)
         return Rows(X, (rows.targets - self.shift) / self.scale, rows.weights)
 
     def restored(self, network: Network) -> Network:

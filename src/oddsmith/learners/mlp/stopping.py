@@ -4,17 +4,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from statistics import fmean
 from typing import NamedTuple
 
 from oddsmith.core.progress import report
-from oddsmith.core.threads import even_ranges, serial_blas
+from oddsmith.core.threads import serial_blas
 from oddsmith.learners.mlp.batches import Rows
 from oddsmith.learners.mlp.descent import Descent, mean_loss
 from oddsmith.learners.mlp.network import Network
-from oddsmith.optimize.curves import Diagnosis, diagnose, divergence_error, has_stalled, is_diverging
-
-STRETCHES = 12
+from oddsmith.optimize.curves import Diagnosis, diagnose, divergence_error, has_stalled, is_diverging, smoothed
 
 
 class Limits(NamedTuple):
@@ -43,10 +40,8 @@ class Run:
         return min(self.descent.curve[0], 2 * self.blank or math.inf)
 
     def diagnosis(self) -> Diagnosis:
-        """Judged on the means of stretches of epochs, since batches and dropout make single epochs noisy."""
-        losses = self.descent.curve[1:]
-        means = [fmean(losses[slice(*ends)]) for ends in even_ranges(len(losses), STRETCHES)]
-        return diagnose([self.mark, *means], settled=1.0)  # a network that fits its rows need not reach a loss of 0
+        """A network that fits its rows need not reach a loss of 0, so only the gain beside its start counts."""
+        return diagnose([self.mark, *smoothed(self.descent.curve[1:])], settled=1.0)
 
     def advance(self, epochs: Iterator[float], validation: Rows | None, limits: Limits, rate_name: str) -> bool:
         """Take the descent's `epochs`, within the limits. Returns whether it stopped because the loss had stalled.

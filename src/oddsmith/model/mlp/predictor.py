@@ -6,14 +6,13 @@ from typing import Any, Self
 import numpy as np
 
 from oddsmith.core.inputs import is_sparse
-from oddsmith.core.threads import even_ranges
 from oddsmith.core.types import CSR, Array
 from oddsmith.data.notes import Notes
 from oddsmith.features.features import Features
+from oddsmith.learners.mlp.columns import Moments, standardise
 from oddsmith.learners.mlp.network import Network
 
 MOST_SPARSE_TERMS = 50_000  # each costs a weight per unit, and every weight is updated at every step
-FARTHEST = 1e6  # spreads from the centre; much further, and float32 would overflow inside the network
 
 
 @dataclass(frozen=True)
@@ -28,36 +27,18 @@ class Inputs:
     def learn(cls, values: Array | CSR) -> Self:
         """Large terms are scaled down, but small ones only all together: a rare flag should stay faint."""
         n_rows, n_terms = values.shape
-        if isinstance(values, np.ndarray):
-            terms, shift, counts = np.arange(n_terms), values.mean(axis=0, dtype=np.float64), np.full(n_terms, n_rows)
-            squares = np.sum([np.square(values[rows] - shift).sum(axis=0) for rows in _blocks(values)], axis=0)
-        else:
-            counts = np.bincount(values.indices, minlength=n_terms)
-            terms = np.sort(np.argsort(-counts, kind="stable")[:MOST_SPARSE_TERMS])
-            shift = np.zeros(len(terms))
-            squares = np.bincount(values.indices, np.square(values.data, dtype=np.float64), n_terms)[terms]
-        factor = 1 / np.maximum(np.sqrt(squares / np.maximum(counts[terms], 1)), 1)
-        row_length = np.sqrt(squares @ factor**2 / n_rows)
+        moments, terms = Moments.of(values, np.ones(n_rows)), np.arange(n_terms)
+        if is_sparse(values):
+            terms = np.sort(np.argsort(-moments.mass, kind="stable")[:MOST_SPARSE_TERMS])
+        shift, mean_square, count = (part[terms] for part in moments)
+        factor = 1 / np.maximum(np.sqrt(mean_square), 1)
+        row_length = np.sqrt(count * mean_square @ factor**2 / n_rows)
         return cls(terms, shift, factor / row_length if 1e-30 < row_length < 1 else factor)
 
     def of(self, values: Any) -> Array | CSR:
         """The network's float32 inputs, from all the terms' values."""
-        if len(self.terms) < values.shape[1]:
-            values = values[:, self.terms]
-        if is_sparse(values) and not self.shift.any():
-            scaled = np.clip(values.data * self.factor[values.indices], -FARTHEST, FARTHEST).astype(np.float32)
-            return type(values)((scaled, values.indices, values.indptr), shape=values.shape)
-        inputs = np.empty(values.shape, np.float32)
-        for rows in _blocks(values):
-            block = values[rows].toarray() if is_sparse(values) else values[rows]
-            inputs[rows] = np.clip((block - self.shift) * self.factor, -FARTHEST, FARTHEST)
-        return inputs
-
-
-def _blocks(values: Array | CSR) -> list[slice]:
-    """Runs of rows whose float64 temporaries stay in cache."""
-    n_rows, n_terms = values.shape
-    return [slice(*ends) for ends in even_ranges(n_rows, n_rows * n_terms // 2**16)]
+        chosen = values[:, self.terms] if len(self.terms) < values.shape[1] else values
+        return standardise(chosen, self.shift, self.factor, np.float32)
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from oddsmith.model.large.checkpoints import Checkpoint
     from oddsmith.model.large.population import Population
 
-_ONE_HOLDOUT_FROM = 2000  # rows
 _OVERFITTING = 1.01  # a loss this many times the best is more than noise, and longer runs would add to it
 _LEAST_GAIN = 1e-3
 _LEAST_RATE = 1e-5  # down to which a default rate that diverges is cut
@@ -85,7 +84,7 @@ class _Trainer(NamedTuple):
 
     def _validate(self, plan: Plan) -> _Trial:
         problem, rows = self.problem, self.rows
-        folds = problem.folds if len(problem.folds) < _ONE_HOLDOUT_FROM else problem.holdout
+        folds = problem.affordable_folds()
         scores = np.full((len(folds), problem.n_outputs), np.nan)
 
         def score_fold(fold: int) -> None:
@@ -110,10 +109,8 @@ class _Trainer(NamedTuple):
             unit = population.weight / population.n_rows
             return self.origin.standardised(Rows(inputs.of(terms), targets, weights / unit))
 
-        shards, checkpoint = (
-            population.shuffled(features, dense, rows_of),
-            population.checkpoint(features.n_terms, plan),
-        )
+        shards = population.shuffled(features, dense, rows_of)
+        checkpoint = population.checkpoint(features.n_terms, plan)
         return self._descend(plan, shards, population.n_rows, 1.0, checkpoint)
 
     def _descend(
@@ -127,14 +124,11 @@ class _Trainer(NamedTuple):
         options, descent = self.problem.options, checkpoint.load() if checkpoint else None
         while True:
             descent = descent or self._begin(plan, n_rows)
-            epochs, limits = (
-                descent.epochs(shards, mean_weight),
-                Limits(plan.epochs - len(descent.curve[1:]), 0.0, plan.epochs),
-            )
+            epochs = descent.epochs(shards, mean_weight)
+            if checkpoint:
+                epochs = checkpoint.following(epochs, descent)
             try:
-                Run(descent).advance(
-                    checkpoint.following(epochs, descent) if checkpoint else epochs, None, limits, "--rate"
-                )
+                Run(descent).advance(epochs, None, Limits(plan.epochs - descent.n_epochs, 0.0, plan.epochs), "--rate")
                 return descent
             except DivergenceError:
                 if options.rate or plan.rate < _LEAST_RATE:

@@ -141,7 +141,7 @@ def step_eager(plan: Plan, pace: Pace, scaling: Scaling, state: State, gradient:
             gradient[output, slot] -= scaling.centre[slot] * totals[output, 0]
     step_group(pace, state.eager, scaling.gain, gradient, len(scaling.gain))
     if plan.intercept:
-        step_group(unpenalised(pace), state.intercept, scaling.intercept_gain, totals, 1)
+        step_group(unpenalised(pace), state.intercept, scaling.intercept_gain, totals, totals.shape[1])
 
 
 @kernel(reorder=True, inline=True, borrow=True)

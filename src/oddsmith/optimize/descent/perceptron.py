@@ -31,6 +31,10 @@ class PerceptronRun:
         self.rows_seen = 0
         self.mistakes: list[int] = []
 
+    @property
+    def n_epochs(self) -> int:
+        return len(self.mistakes)
+
     def epochs(
         self, shards: Sequence[Shard], rate: float, sampling: str, tol: float | None, patience: int
     ) -> Iterator[Epoch]:
@@ -63,7 +67,7 @@ class PerceptronRun:
 
     def _epoch(self, shards: Sequence[Shard], rate: float, sampling: str) -> int:
         mistakes = 0
-        for shard, order in visits(shards, self.seed, len(self.mistakes), sampling):
+        for shard, order in visits(shards, self.seed, self.n_epochs, sampling):
             examples = Examples.of(shard)
             for stretch in short_calls(order, examples, len(self._weights), 0):
                 lag = self.rows_seen if self.average else _NONE

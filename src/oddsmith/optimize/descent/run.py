@@ -6,62 +6,26 @@ anneals and averages if its steps are noisy. It holds no rows, so it can be save
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from oddsmith.core.errors import DivergenceError
-from oddsmith.core.losses import Hinge, Logistic, Softmax, Squared
-from oddsmith.core.shards import Shard, add_up
-from oddsmith.optimize.curves import Diagnosis, diagnose, divergence_error, has_stalled, is_diverging
-from oddsmith.optimize.descent.objective import Coefficients, Epoch, MeanObjective
-from oddsmith.optimize.descent.rates import RateSearch, search_rate
-from oddsmith.optimize.descent.scaling import Scaler, Scaling, profile
-from oddsmith.optimize.descent.step import NEVER, Plan
-from oddsmith.optimize.descent.stepper import FULL_BATCH, Stepper
-from oddsmith.optimize.schedules import Schedule, epoch_order
+from oddsmith.core.losses import Logistic, Softmax, Squared
+from oddsmith.core.shards import Shard
+from oddsmith.optimize.curves import Diagnosis, diagnose, divergence_error, has_stalled, is_diverging, smoothed
+from oddsmith.optimize.descent.objective import Coefficients, Epoch
+from oddsmith.optimize.descent.rates import TRIAL_STEPS, RateSearch, search_rate, trial_rows
+from oddsmith.optimize.descent.scaling import Scaling, profile
+from oddsmith.optimize.descent.settings import Settings, Totals
+from oddsmith.optimize.descent.step import FULL_BATCH, NEVER, Plan
+from oddsmith.optimize.descent.stepper import Stepper
+from oddsmith.optimize.schedules import Schedule
 from oddsmith.optimize.updates import ADAM, PLAIN, Rule
 
-_TRIAL_STEPS = 20
 _MOST_RETREATS = 30
-_STREAM_BLOCKS = 12
 _YOUNG_ROWS = 100
-_CACHED_CELLS = 2**16
+_WORTH_THREADS = 400_000  # entries in a trial's epoch; on fewer, threads only wait for each other's Python
 _ANNEALING_STEPS, _WARMING_STEPS = 300, 1000
-
-
-@dataclass(frozen=True)
-class Settings:
-    """None leaves a choice to the run."""
-
-    objective: MeanObjective
-    rule: Rule
-    batch_size: int = 100  # or FULL_BATCH
-    rate: float | None = None
-    schedule: str | None = None
-    horizon: float | None = None  # in epochs
-    average_after: int | None = None  # rows; NEVER for no averaging
-    weight_decay: float = 0.0
-    intercept: bool = True
-    sampling: str = "shuffle"
-    seed: int = 0
-
-    def continues(self, earlier: "Settings") -> bool:
-        """Whether nothing but the seed has changed. Losses of different types can be equal tuples."""
-        return type(self.objective.loss) is type(earlier.objective.loss) and replace(self, seed=earlier.seed) == earlier
-
-
-class _Totals(NamedTuple):
-    n_rows: int
-    n_entries: int
-    mass: float
-    target_sum: float
-
-    @staticmethod
-    def of(shards: Sequence[Shard]) -> "_Totals":
-        each = ((len(s.targets), s.matrix.n_entries, s.weights.sum(), s.weights @ s.targets) for s in shards)
-        return _Totals(*add_up(each))
 
 
 class Run:
@@ -69,13 +33,14 @@ class Run:
 
     def __init__(self, settings: Settings, shards: Sequence[Shard], start: Coefficients | None = None) -> None:
         self.settings, objective = settings, settings.objective
-        totals, n_columns = _Totals.of(shards), shards[0].matrix.n_terms
+        totals, n_columns = Totals.of(shards), shards[0].matrix.n_terms
         self._automatic = settings.rate is None
         self._row_scale = totals.n_rows / totals.mass
         self._batch_size = min(settings.batch_size, totals.n_rows) if self._automatic else settings.batch_size
-        self._batch_rows = min(settings.batch_size or totals.n_rows, totals.n_rows)
+        self._batch_rows = settings.batch_rows(totals)
+        self._scaler = settings.scaler(totals)
         self._epoch_steps = -(-totals.n_rows // self._batch_rows)
-        self._noisy_from = NEVER if self._settles_at_a_fixed_rate() else 0
+        self._noisy_from = NEVER if settings.settles_at_a_fixed_rate(totals) else 0
 
         self._origin = Coefficients(np.zeros((n_columns, objective.n_outputs)).T, np.zeros(objective.n_outputs))
         if self._automatic and settings.intercept and isinstance(objective.loss, Squared) and objective.n_outputs == 1:
@@ -88,10 +53,10 @@ class Run:
         self._baseline = 1.0 if objective.counts_mistakes else blank
         self._recent = self.curve.copy()  # the curve since the rows last changed
 
-        n_eager = self._count_eager(totals, n_columns)
+        n_eager = settings.count_eager(totals, n_columns)
         scaling = Scaling.identity(n_eager)
         if self._automatic:
-            scaling = self._scaler().fit(profile(shards), n_eager, settings.intercept)
+            scaling = self._scaler.fit(profile(shards), n_eager, settings.intercept)
         self._stepper = self._new_stepper(scaling, self.coefficients)
         self.search = self._search(shards, *self._likely_rates(n_eager)) if self._automatic else None
         self.rate: float = self.search.rate if self.search else settings.rate or 0.0
@@ -99,6 +64,10 @@ class Run:
     @property
     def steps(self) -> int:
         return self._stepper.steps
+
+    @property
+    def n_epochs(self) -> int:
+        return len(self.curve) - 1
 
     @property
     def is_noisy(self) -> bool:
@@ -134,13 +103,13 @@ class Run:
         self._recent, self._noisy_from = [value], min(self._noisy_from, self.steps)
         self._baseline = max(self._baseline, objective.value_without_weights(shards, self._origin.intercept))
         if self._automatic:  # the first rows may have been too few, or too tame, to show what is stable
-            scaling, trace = self._scaler().widen(self._stepper.scaling, profile(shards))
+            scaling, trace = self._scaler.widen(self._stepper.scaling, profile(shards))
             self._stepper.rescale(scaling)
             if self.steps * self._batch_rows < _YOUNG_ROWS and value > 2 * self._baseline:  # fitted to a few by chance
                 self.move_to(self._origin)
                 self._recent = [self._baseline]
             if self.settings.rule.kind != ADAM:
-                self.rate = min(self.rate, min(1.0, self._batch_rows / trace) / self._inertia())
+                self.rate = min(self.rate, min(1.0, self._batch_rows / trace) / self.settings.inertia)
 
     def diagnosis(self) -> Diagnosis:
         """A stream's curve is smoothed first, since each point is measured on other rows."""
@@ -149,8 +118,7 @@ class Run:
             return "converged" if nothing_to_gain else diagnose(self.curve)
         if len(self._recent) > 2:
             return diagnose([max(self._baseline, self._recent[0]), *self._recent[1:]])
-        blocks = np.array_split(self.curve[1:], min(len(self.curve) - 1, _STREAM_BLOCKS))
-        return diagnose([self._baseline, *(block.mean() for block in blocks)])
+        return diagnose([self._baseline, *smoothed(self.curve[1:])])
 
     def _advance(self, shards: Sequence[Shard]) -> None:
         """One epoch. At a searched rate, one that goes wrong is undone and taken again more gently."""
@@ -179,38 +147,13 @@ class Run:
         error = divergence_error(curve, self.rate, proposal)
         return DivergenceError(f"{error} Or leave the rate out, to have one found on scaled columns.")
 
-    def _settles_at_a_fixed_rate(self) -> bool:
-        settings = self.settings
-        exact = self._epoch_steps == 1 and settings.sampling != "replace"
-        return exact and settings.rule.kind != ADAM and not isinstance(settings.objective.loss, Hinge)
-
-    def _count_eager(self, totals: _Totals, n_columns: int) -> int:
-        """All columns, if that costs no more than a batch's entries do; else the few that most need scaling."""
-        batch_entries = self._batch_rows * totals.n_entries // totals.n_rows
-        in_cache = n_columns * self.settings.objective.n_outputs <= _CACHED_CELLS
-        room = max(batch_entries * (4 if in_cache else 1), 1024 if self.settings.rule.kind == ADAM else 64)
-        if n_columns <= room or self._batch_size == FULL_BATCH:
-            return n_columns
-        return min(room, max(batch_entries // 64, 256)) if self._automatic else 0
-
-    def _scaler(self) -> Scaler:
-        loss = self.settings.objective.loss
-        curvature = 0.25 if isinstance(loss, Softmax) else loss.terms(0.0, 1.0)[2] or 1.0
-        caution = 1.0 if isinstance(loss, Squared) else 0.1  # a bounded slope cannot feed on its own overshoot
-        return Scaler(curvature, self.settings.objective.l2, caution * self._row_scale / self._batch_rows)
-
-    def _inertia(self) -> float:
-        """How much further than its rate a steady gradient moves the weights."""
-        rule = self.settings.rule
-        return 1.0 if rule.kind in (PLAIN, ADAM) else 1 / (1 - rule.momentum)
-
     def _likely_rates(self, n_eager: int) -> tuple[float, float]:
         """A first guess, and the highest that is worth a trial."""
         if self.settings.rule.kind == ADAM:  # its steps do not grow with the targets, so its rate must
             reach = math.sqrt(2 * self._baseline) or 1.0
             return 0.03 * reach, reach
         guess = min(0.3, self._batch_rows / (n_eager + 1)) if self.is_noisy else 1.0
-        return guess / self._inertia(), 3.0 if self.is_noisy else 30.0
+        return guess / self.settings.inertia, 3.0 if self.is_noisy else 30.0
 
     def _new_stepper(self, scaling: Scaling, start: Coefficients) -> Stepper:
         average_lazy = self.settings.average_after not in (None, NEVER)
@@ -265,27 +208,16 @@ class Run:
     def _search(self, shards: Sequence[Shard], guess: float, highest: float) -> RateSearch:
         """Short runs from zero on a sample of the rows."""
         settings, objective = self.settings, self.settings.objective
-        sample = self._sample(shards)
+        sample = trial_rows(shards, self._epoch_steps * self._batch_rows, self._batch_rows, settings.seed)
         steps = -(-sum(len(shard.targets) for shard in sample) // self._batch_rows)
+        work = sum(shard.matrix.n_entries + 32 * len(shard.targets) for shard in sample) * objective.n_outputs
         start = objective.value_without_weights(sample, self._origin.intercept)
 
         def trial(rate: float) -> list[float]:
             stepper, plan, curve = self._new_stepper(self._stepper.scaling, self._origin), self._plan(rate), [start]
             with np.errstate(all="ignore"):
-                while len(curve) <= -(-_TRIAL_STEPS // steps) and not is_diverging(curve):
+                while len(curve) <= -(-TRIAL_STEPS // steps) and not is_diverging(curve):
                     curve.append(objective.value(sample, stepper.epoch(sample, plan, settings.sampling, settings.seed)))
             return curve
 
-        return search_rate(trial, guess, highest)
-
-    def _sample(self, shards: Sequence[Shard]) -> Sequence[Shard]:
-        n_rows = self._epoch_steps * self._batch_rows
-        share = max(_TRIAL_STEPS * self._batch_rows, 1000, min(n_rows // 50, 20_000)) / n_rows
-        if share > 0.5:
-            return shards
-        parts = []
-        for number, shard in enumerate(shards):
-            size = len(shard.targets)
-            rows = epoch_order(size, self.settings.seed, 0, shard=number)[: math.ceil(share * size)]
-            parts.append(Shard(shard.matrix.take(rows), shard.targets[rows], shard.weights[rows]))
-        return parts
+        return search_rate(trial, guess, highest, threaded=work > _WORTH_THREADS)

@@ -16,6 +16,7 @@ from oddsmith.optimize.updates import Rule, blend, soft_threshold, update
 WEIGHTS, FIRST, SECOND, AVERAGE = range(4)
 LAYERS = 4
 NEVER = 2**62
+FULL_BATCH = 0
 
 
 class Plan(NamedTuple):

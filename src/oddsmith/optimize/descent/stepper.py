@@ -11,10 +11,9 @@ from oddsmith.optimize.descent.examples import Examples, short_calls, visits
 from oddsmith.optimize.descent.lazy import History
 from oddsmith.optimize.descent.objective import Coefficients, MeanObjective
 from oddsmith.optimize.descent.scaling import Scaling
-from oddsmith.optimize.descent.step import AVERAGE, LAYERS, WEIGHTS, Plan, State, pace_at
+from oddsmith.optimize.descent.step import AVERAGE, FULL_BATCH, LAYERS, WEIGHTS, Plan, State, pace_at
 from oddsmith.optimize.updates import PLAIN, Rule
 
-FULL_BATCH = 0
 _POSITIONS = slice(WEIGHTS, None, AVERAGE - WEIGHTS)  # the layers that hold weights and their average
 
 
