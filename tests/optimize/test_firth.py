@@ -6,7 +6,7 @@ from scipy.special import log_softmax
 
 from oddsmith import OptionError
 from oddsmith.core.matrix import Matrix
-from oddsmith.optimize.firth import firth
+from oddsmith.optimize.firth import Firth, firth
 
 
 def fit(X, codes, weights=None, n_outputs=1):
@@ -42,6 +42,15 @@ def test_separated_classes_reach_the_penalised_likelihoods_maximum(n_classes):
     coefficients = np.vstack([found.weights, found.intercept]).T
     leads = coefficients if n_classes == 2 else coefficients[1:] - coefficients[0]
     assert leads.ravel() == pytest.approx(minimize(objective, np.zeros(leads.size), tol=1e-9).x, abs=1e-3)
+
+
+@pytest.mark.parametrize("n_outputs", [1, 3])
+def test_many_rows_fit_as_their_counts_do_and_a_fit_restarts_where_it_ended(n_outputs):
+    random = np.random.default_rng(1)
+    X, codes, counts = random.standard_normal((200, 9)), random.integers(0, max(n_outputs, 2), 200), np.arange(200)
+    counted, rows = fit(X, codes, counts + 0.0, n_outputs), np.repeat(np.arange(200), counts)
+    assert fit(X[rows], codes[rows], n_outputs=n_outputs).weights == pytest.approx(counted.weights, abs=1e-9)
+    assert Firth(Matrix.of(X), codes + 0.0, counts + 0.0, n_outputs, True).solve(counted).n_iter == 0
 
 
 def test_a_repeated_column_shares_the_weight():

@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
 from oddsmith.core.errors import OptionError
 from oddsmith.core.matrix import Matrix
 from oddsmith.core.probabilities import log_probabilities
-from oddsmith.core.shards import LocalShards
+from oddsmith.core.shards import LocalShards, add_up
+from oddsmith.core.threads import even_ranges, parallel_map, serial_blas
 from oddsmith.core.types import Array
 from oddsmith.optimize.driver import Result, minimise
 from oddsmith.optimize.factor import Factor
@@ -22,21 +24,56 @@ from oddsmith.optimize.solve import Fit
 _MOST_PARAMETERS, _MOST_ENTRIES = 2000, 10**8
 _SETTLED = 1e-17  # the squared length of the next step, in standard errors
 _LONGEST_STEP = 5.0  # in any row's score
-_MOST_STEPS = 500
+MOST_STEPS = 500
+_CACHED_ENTRIES = 2**16
 
 
 class Point(NamedTuple):
     parameters: Array
+    loss: float
     value: float
     gradient: Array
-    information: Array
+    triangle: Array  # the information's lower Cholesky factor
     metric: Array  # what steers the step: the information, had each row its leverage's worth of extra weight
 
 
 class Step(NamedTuple):
     point: Point
     value: float
-    gap: float
+    gap: float  # twice what the next step should gain
+    change: Array  # the next step
+
+
+class _Rows(NamedTuple):
+    """Some rows. They run along the last axis of every array, where NumPy is quickest."""
+
+    columns: Array
+    chosen: Array  # for each class, whether it is the row's
+    weights: Array
+
+    def likelihood(self, coefficients: Array) -> tuple[float, Array, Array]:
+        """The loss; and for each class but the first, the probabilities and their variances."""
+        scores = np.zeros(self.chosen.shape)
+        np.matmul(coefficients, self.columns, out=scores[1:])
+        logs = log_probabilities(scores.T).T
+        chances = np.exp(logs[1:])
+        variances = chances[:, None] * (np.eye(len(chances))[..., None] - chances)
+        return -float(np.einsum("in,in->n", logs, self.chosen) @ self.weights), chances, variances
+
+    def summed(self, variances: Array) -> Array:
+        """Σ variance ⊗ x xᵀ."""
+        blocks = [np.concatenate((line[:, None] * self.columns) @ self.columns.T) for line in variances]
+        return np.concatenate(blocks, axis=1)
+
+    def slopes(self, chances: Array, variances: Array, inverse: Array) -> tuple[Array, Array]:
+        """The gradient and the metric, given the `inverse` of the information."""
+        blocks = inverse.reshape(len(chances), -1, len(chances), len(self.columns)).swapaxes(1, 2)
+        covariances = np.array([np.einsum("jtn,tn->jn", line @ self.columns, self.columns) for line in blocks])
+        # The log determinant's derivative in a row's scores is that of trace(covariance · variance).
+        pulls = np.einsum("iin->in", covariances) - 2 * np.einsum("ijn,jn->in", covariances, chances)
+        slopes = chances - self.chosen[1:] - np.einsum("ijn,jn->in", variances, pulls) / 2
+        inflated = self.weights * (1 + np.einsum("ijn,ijn->n", covariances, variances))  # by the leverage
+        return ((slopes * self.weights) @ self.columns.T).ravel(), self.summed(variances * inflated)
 
 
 class Firth:
@@ -52,81 +89,72 @@ class Firth:
         shards = LocalShards.split(matrix, targets, weights)
         equations = NormalEquations(shards, np.zeros(matrix.n_terms), intercept)
         root = equations.shortest(equations.factor.root)
-        present = weights > 0
-        self.rows = scores_of(shards.gather().matrix, equations.objective.lift(root))[present]
-        self.codes, self.weights = targets[present].astype(np.intp), weights[present]
         self.combinations = Factor(equations.centring.undo(root), equations.centring.undo_null(equations.factor.null))
+        self.class_weights = np.bincount(targets.astype(np.intp), weights, self.n_free + 1)
+        model, present, size = equations.objective.lift(root), np.flatnonzero(weights), self.n_free * root.shape[1]
+        self.n_rows, centred = len(present), shards.gather().matrix
 
-    def scores(self, parameters: Array) -> Array:
-        return self.rows @ parameters.reshape(self.n_free, -1).T
+        def part(span: tuple[int, int]) -> _Rows:
+            rows = present[slice(*span)]
+            chosen = targets[rows] == np.arange(self.n_free + 1.0)[:, None]
+            return _Rows(scores_of(centred.take(rows), model).T.copy(), chosen.astype(float), weights[rows])
 
-    def log_probabilities(self, parameters: Array) -> Array:
-        return log_probabilities(np.c_[np.zeros(len(self.rows)), self.scores(parameters)])
-
-    def loss(self, parameters: Array) -> float:
-        return -float(self.weights @ self.log_probabilities(parameters)[np.arange(len(self.codes)), self.codes])
+        count = min(self.n_rows * size // _CACHED_ENTRIES, self.n_rows // (8 * size + 1))
+        self._parts = parallel_map(part, even_ranges(self.n_rows, count))
 
     def at(self, parameters: Array) -> Point | None:
         """None so far out that the information is singular."""
-        chances = np.exp(self.log_probabilities(parameters))[:, 1:]
-        variances = chances[:, :, None] * (np.eye(self.n_free) - chances[:, None, :])
-        information = self._summed(variances, self.weights)
-        try:
-            triangle = np.linalg.cholesky(information)
-        except np.linalg.LinAlgError:
+
+        def measure(part: _Rows) -> tuple[tuple[float, Array], tuple[_Rows, Array, Array]]:
+            loss, chances, variances = part.likelihood(parameters.reshape(self.n_free, -1))
+            return (loss, part.summed(variances * part.weights)), (part, chances, variances)
+
+        sums, kept = zip(*parallel_map(measure, self._parts), strict=True)
+        loss, information = add_up(sums)
+        triangle, failed = lapack.dpotrf(information, lower=True)
+        if failed:
             return None
-        whitened = np.linalg.inv(triangle).reshape(-1, self.n_free, self.rows.shape[1])
-        spread = np.stack([self.rows @ whitened[:, free].T for free in range(self.n_free)], axis=1)
-        covariances = np.einsum("nir,njr->nij", spread, spread)  # of each row's scores
-        # The log determinant's derivative in a row's scores is that of trace(covariance · variance).
-        pulls = np.einsum("nii->ni", covariances) - 2 * np.einsum("nij,nj->ni", covariances, chances)
-        slopes = chances - (self.codes[:, None] == np.arange(1, self.n_free + 1))
-        slopes -= np.einsum("nij,nj->ni", variances, pulls) / 2
-        leverages = self.weights * np.einsum("nij,nij->n", covariances, variances)
-        value = self.loss(parameters) - float(np.log(triangle.diagonal()).sum())
-        gradient = ((slopes.T * self.weights) @ self.rows).ravel()
-        return Point(parameters, value, gradient, information, self._summed(variances, self.weights + leverages))
+        root = lapack.dtrtri(triangle, lower=True)[0]
+        inverse = root.T @ root
+        gradient, metric = add_up(parallel_map(lambda known: _Rows.slopes(*known, inverse), kept))
+        return Point(parameters, loss, loss - float(np.log(triangle.diagonal()).sum()), gradient, triangle, metric)
 
-    def _summed(self, variances: Array, weights: Array) -> Array:
-        free = range(self.n_free)
-        return np.block([[(self.rows.T * (weights * variances[:, i, j])) @ self.rows for j in free] for i in free])
-
-    def lowest(self, start: Array, held: Array | None = None, tol: float = _SETTLED) -> Result[Step]:
-        """The minimum, or the least value among the parameters whose product with `held` is that of `start`."""
-        return minimise(self._steps(start, held), tol=tol, max_iter=_MOST_STEPS)
-
-    def _steps(self, start: Array, held: Array | None) -> Iterator[Step]:
+    def steps(self, start: Array, held: Array | None = None) -> Iterator[Step]:
+        """Towards the minimum, or the least value among the parameters whose product with `held` is that of `start`."""
         point = self.at(start)
-        if point is None:
-            yield Step(Point(start, np.inf, start, start, start), np.inf, np.inf)
         while point is not None:
-            step = -np.linalg.solve(point.metric, point.gradient)
+            solved = np.linalg.solve(point.metric, np.array([point.gradient, start if held is None else held]).T)
+            change, along = -solved[:, 0], solved[:, 1]
             if held is not None:
-                along = np.linalg.solve(point.metric, held)
-                step -= along * (held @ step) / (held @ along)
-            yield Step(point, point.value, float(step @ point.metric @ step))
-            point = self._descend(point, step / max(np.abs(self.scores(step)).max() / _LONGEST_STEP, 1.0))
+                change -= along * (held @ change) / (held @ along)
+            yield Step(point, point.value, float(change @ point.metric @ change), change)
+            point = self._descend(point, change)
 
-    def _descend(self, point: Point, step: Array) -> Point | None:
+    def _descend(self, point: Point, change: Array) -> Point | None:
+        longest = max(np.abs(change.reshape(self.n_free, -1) @ part.columns).max() for part in self._parts)
         for halvings in range(30):
-            trial = self.at(point.parameters + step / 2**halvings)
+            trial = self.at(point.parameters + change / (max(longest / _LONGEST_STEP, 1.0) * 2**halvings))
             if trial is not None and trial.value <= point.value + 1e-13 * (abs(point.value) + 1):
                 return trial
         return None
 
-    def solve(self) -> Result[Step]:
-        return self.lowest(np.zeros(self.n_free * self.rows.shape[1]))
-
-    def fit(self, found: Result[Step]) -> Fit:
-        """In the terms' own units. With more than two classes, each term's weights sum to 0."""
-        coefficients = self.combinations.root @ found.state.point.parameters.reshape(self.n_free, -1).T
-        if self.n_free > 1:
-            coefficients = np.c_[np.zeros(len(coefficients)), coefficients]
-            coefficients -= coefficients.mean(axis=1, keepdims=True)
-        account = found.state.value, np.nan, found.converged, found.n_iter, found.curve
-        return Fit(coefficients[:-1], coefficients[-1], *account, unique=self.combinations.null.size == 0)
+    def solve(self, start: Fit | None = None) -> Result[Step]:
+        parameters = np.zeros((self.n_free, self.combinations.root.shape[1]))
+        if start:
+            coefficients = np.vstack([start.weights, start.intercept])
+            leads = coefficients[:, 1:] - coefficients[:, :1] if self.n_free > 1 else coefficients
+            parameters = np.linalg.lstsq(self.combinations.root, leads)[0].T
+        return minimise(self.steps(parameters.ravel()), tol=_SETTLED, max_iter=MOST_STEPS)
 
 
+@serial_blas()
 def firth(matrix: Matrix, targets: Array, weights: Array, *, n_outputs: int, intercept: bool) -> Fit:
+    """In the terms' own units. With more than two classes, each term's weights sum to 0."""
     objective = Firth(matrix, targets, weights, n_outputs, intercept)
-    return objective.fit(objective.solve())
+    found, (root, null) = objective.solve(), objective.combinations
+    coefficients = root @ found.state.point.parameters.reshape(objective.n_free, -1).T
+    if objective.n_free > 1:
+        coefficients = np.c_[np.zeros(len(coefficients)), coefficients]
+        coefficients -= coefficients.mean(axis=1, keepdims=True)
+    account = found.state.value, np.nan, found.converged, found.n_iter, found.curve
+    return Fit(coefficients[:-1], coefficients[-1], *account, unique=null.size == 0)

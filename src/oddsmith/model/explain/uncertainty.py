@@ -43,7 +43,7 @@ def _infer_jointly(problem: Problem, encoded: Encoded | Streamed, l2: Array, fit
     features, task, profiles = encoded.features, encoded.task(problem), None
     if problem.options.firth and isinstance(task, Task):
         objective = Firth(task.matrix, task.targets, task.weights, problem.n_outputs, task.intercept)
-        profiles = Profiles(objective, objective.solve().state.point)
+        profiles = Profiles(objective, objective.solve(fit).state.point)
         posterior = profiles.posterior(task.intercept)
     elif problem.classes:
         posterior = measure_curvature(task, l2, fit.weights, fit.intercept).posterior()
