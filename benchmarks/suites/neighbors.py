@@ -1,9 +1,12 @@
 """Exact nearest neighbours, fit included, beside scikit-learn, its Intel extension and faiss."""
 
+from functools import partial
+
 import faiss
 import numpy as np
 import polars as pl
 from sklearn import neighbors as sklearn_neighbors
+from sklearn.model_selection import GridSearchCV
 from sklearnex import neighbors as intel_neighbors
 
 from benchmarks import datasets
@@ -59,6 +62,37 @@ def synthetic():
         yield _race(f"5-NN, Gaussian {rows:,} × {columns}, {queries:,} queries", X, X[:, 0] > 0, Q)
 
 
+def shapes():
+    random = np.random.default_rng(0)
+    for rows, columns, queries, k in ((50_000, 16, 500, 1000), (100_000, 2, 10_000, 100), (200_000, 6, 10_000, 5)):
+        X, Q = (random.standard_normal((count, columns), np.float32) for count in (rows, queries))
+        yield _race(f"{k:,}-NN, Gaussian {rows:,} × {columns}, {queries:,} queries", X, X[:, 0] > 0, Q, k=k)
+    X, Q = (random.standard_normal((count, 16), np.float32) for count in (5000, 50_000))
+    y = random.integers(0, 1000, len(X))
+
+    def predict(kind):
+        return lambda: kind(n_jobs=-1).fit(X, y).predict(Q)
+
+    kinds = {"scikit-learn": sklearn_neighbors, "scikit-learn-intelex": intel_neighbors}
+    peers = {name: predict(module.KNeighborsClassifier) for name, module in kinds.items()}
+    yield Race("Predict 1,000 classes, 5,000 × 16, 50,000 queries", predict(KNeighborsClassifier), peers, 2)
+
+
+def tuned():
+    """The peer tries three values of k. Oddsmith tries about 20 votes, and calibrates the best."""
+    random = np.random.default_rng(0)
+    grid = GridSearchCV(
+        sklearn_neighbors.KNeighborsClassifier(), {"n_neighbors": [4, 16, 64]}, cv=3, scoring="neg_log_loss"
+    )
+    for n_classes in (2, 100):
+        X = random.standard_normal((10_000, 20))
+        y = (X @ random.normal(0, 0.5, (20, n_classes)) + random.gumbel(size=(len(X), n_classes))).argmax(axis=1)
+        ours = partial(train, pl.DataFrame(X).with_columns(label=y), "label", model="knn", task="classify")
+        yield Race(
+            f"`train --model knn`, 10,000 × 20, {n_classes} classes", ours, {"scikit-learn": partial(grid.fit, X, y)}
+        )
+
+
 def text():
     X, y = datasets.imdb_tfidf()
     yield _race("5-NN, IMDb tf-idf, cosine, 2,000 queries", X[:23_000], y[:23_000], X[23_000:], metric="cosine")
@@ -85,4 +119,4 @@ def accuracy():
         yield Figure(f"`train --model knn`, {name}", figures)
 
 
-CASES = [mnist, fashion, synthetic, text, small, accuracy]
+CASES = [mnist, fashion, synthetic, shapes, tuned, text, small, accuracy]

@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from functools import cache, partial
 
 import numpy as np
+import polars as pl
 import statsmodels.api as sm
 from scipy import sparse
 from sklearn import datasets, linear_model
+from sklearn.preprocessing import OneHotEncoder
 
 from benchmarks.datasets import adult, gaussian, imdb_tfidf, public
 from benchmarks.harness import Figure, Race
 from benchmarks.nist import NAMES, correct_digits, read_certified
-from oddsmith import LinearRegression, LogisticRegression
+from oddsmith import LinearRegression, LogisticRegression, train
 
 
 @cache
@@ -64,11 +66,49 @@ def shapes() -> Iterator[Race]:
     ridge = {"scikit-learn": linear_model.Ridge()}
     yield _race("Least squares, 442 × 10", *datasets.load_diabetes(return_X_y=True), np.inf, plain, calls=100)
     yield _race("Least squares, raw one-hot Adult (collinear)", *adult(scaled=False), np.inf, plain)
-    X = sparse.random_array((20_000, 5000), density=0.01, format="csr", rng=0)
-    yield _race("Least squares, sparse 20,000 × 5,000", X, measurements(20_000, 1)[1], np.inf, plain)
     yield _race("Ridge, 20,000 × 1,000", *measurements(20_000, 1000), 1.0, ridge)
+    yield _race("Ridge, 3,000 × 2,000", *measurements(3000, 2000), 1.0, ridge)
+    X, y = measurements(200_000, 50)
+    yield _race("Ridge, 200,000 × 50, float32, Fortran order", np.asfortranarray(X, np.float32), y, 1.0, ridge)
     yield _race("Ridge, 500 × 3,000", *measurements(500, 3000), 1.0, ridge)
     yield _race("Ridge, IMDb tf-idf", *imdb_tfidf(), 1.0, {"scikit-learn": linear_model.Ridge(tol=1e-3)})
+
+
+def _one_hot(n_rows: int, n_categories: int, n_levels: int, skew: float = 0.0) -> sparse.csr_array:
+    """A level's share of the rows goes as its rank to the power of −`skew`."""
+    shares = np.arange(1.0, n_levels + 1) ** -skew
+    levels = np.random.default_rng(0).choice(n_levels, (n_rows, n_categories), p=shares / shares.sum())
+    return OneHotEncoder().fit_transform(levels)
+
+
+def unpenalised_sparse() -> Iterator[Race]:
+    even = sparse.random_array((20_000, 5000), density=0.01, format="csr", rng=0)
+    for name, X in {
+        "20,000 × 5,000": even,
+        "20,000 × 5,000, CSC": even.tocsc(),
+        "20,000 × 5,000, one-hot with equally common levels (collinear)": _one_hot(20_000, 50, 100),
+        "20,000 × 5,000, one-hot with levels by Zipf's law (collinear)": _one_hot(20_000, 50, 100, skew=1),
+        "50,000 × 1,000, one-hot with equally common levels (collinear)": _one_hot(50_000, 10, 100),
+    }.items():
+        random = np.random.default_rng(1)
+        y = X @ random.standard_normal(X.shape[1]) + 5 * random.standard_normal(X.shape[0])
+        yield _race(f"Least squares, sparse {name}", X, y, np.inf, {"scikit-learn": linear_model.LinearRegression()})
+
+
+def firth() -> Iterator[Race]:
+    """Oddsmith also reads a frame, validates the model on folds and summarises the columns."""
+    from firthmodels import FirthLogisticRegression
+
+    def theirs(X, y, profiled: bool) -> None:
+        model = FirthLogisticRegression().fit(X, y)
+        if profiled:
+            model.lrt().conf_int(method="pl")
+
+    for rows, columns, profiled in ((100, 5, True), (2000, 20, True), (50_000, 30, False)):
+        X, y = gaussian(rows, columns)
+        ours = partial(train, pl.DataFrame(X).with_columns(label=y > 0), "label", firth=True)
+        work = f"`train --firth`, {rows:,} × {columns}, {'profile' if profiled else 'Wald'} intervals"
+        yield Race(work, ours, {"firthmodels": partial(theirs, X, y, profiled)})
 
 
 def standard_errors() -> Iterator[Race]:
@@ -103,4 +143,4 @@ def nist() -> Iterator[Figure]:
         yield Figure(f"NIST {name}, correct digits", f"{digits[0]:.1f} ({theirs}); standard errors {digits[1]:.1f}")
 
 
-CASES = [tall, tuned, shapes, standard_errors, nist]
+CASES = [tall, tuned, shapes, unpenalised_sparse, firth, standard_errors, nist]
