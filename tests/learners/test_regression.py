@@ -210,7 +210,7 @@ def test_exact_fits_converge(X, y, C):
     assert C == "auto" or model.predict(X) == pytest.approx(y)
 
 
-@pytest.mark.parametrize("shape", [(20, 3), (5, 200)])
+@pytest.mark.parametrize("shape", [(20, 3), (5, 200), (600, 500)])
 @pytest.mark.parametrize(("value", "message"), [(np.nan, "row 2, column 1"), (1e200, "too large")])
 def test_unusable_values(shape, value, message):
     X, y, _ = sample(*shape)
@@ -306,8 +306,9 @@ def test_the_probe_never_overstates_the_least_eigenvalue(closeness):
         assert np.flatnonzero(spectrum.collinear).tolist() == [2, 3]
 
 
-def test_a_tall_and_broad_ridge_is_as_exact_as_a_direct_one():
-    X, y, _ = sample(8000, 500)
+@pytest.mark.parametrize("n_rows", [600, 8000])
+def test_a_broad_ridge_is_exact_and_has_standard_errors_on_request(n_rows):
+    X, y, _ = sample(n_rows, 500)
     X = np.cumsum(X, axis=1)
     model, peer = LinearRegression(C=2).fit(X, y), Ridge(0.5).fit(X, y)
     assert model.gap_ <= 1e-12

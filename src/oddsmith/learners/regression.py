@@ -39,7 +39,7 @@ class LinearRegression(CertifiedModel, LinearRegressor):
         random_state: Seeds the folds, if there are any.
 
     Attributes:
-        gap_: An upper bound on (objective − optimum) / objective.
+        gap_: An upper bound on (objective − optimum) / objective, with any collinear columns taken to be exactly so.
         converged_: Whether `gap_` is at most `tol`. If not, `fit` warns.
         C_: The value of C that was used.
         leave_one_out_: The `strengths` (1 / C) that were tried and their mean squared `errors`, or None.
@@ -86,7 +86,8 @@ class LinearRegression(CertifiedModel, LinearRegressor):
     def summary(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> Estimates:
         """Standard errors, t-tests and intervals; under ridge, intervals from the posterior.
 
-        `fit` gets them free, unless X is wide, or large and sparse. Then pass the training rows again.
+        `fit` gets them free, unless X is wide, large and sparse, or has 500 columns or more under ridge. Then pass the
+        training rows again.
         """
         if not hasattr(self, "coef_"):
             raise not_fitted(self)

@@ -10,19 +10,27 @@ from oddsmith.core.penalty import Penalty
 from oddsmith.core.shards import Shards
 from oddsmith.core.threads import serial_blas
 from oddsmith.core.types import Array
+from oddsmith.optimize.certificate import certify, intercept_rounding
 from oddsmith.optimize.dual_equations import CentredRows, DualEquations
 from oddsmith.optimize.factor import require_squares_kept
 from oddsmith.optimize.newton import conjugate_gradients
-from oddsmith.optimize.normal_equations import LARGEST_SYSTEM, NormalEquations, Solution, relative_gap
+from oddsmith.optimize.normal_equations import (
+    LARGEST_SYSTEM,
+    NormalEquations,
+    Solution,
+    relative_gap,
+    require_finite_products,
+)
 from oddsmith.optimize.objective import Objective
-from oddsmith.optimize.preconditioners import Diagonal
+from oddsmith.optimize.preconditioners import Diagonal, Exact
 from oddsmith.optimize.solve import Fit, solve
 from oddsmith.optimize.spectrum import probe
 
 _FLOPS_PER_ENTRY = 6000  # about what conjugate gradients cost on a ridge problem
 _NEGLIGIBLE_FLOPS = 3e8
 _NARROW = 100  # so few columns are solved directly however few the rows
-_BROAD = 500  # from so many columns, the Hessian of a sample of tall, dense rows is much cheaper than that of all
+_BROAD = 500  # from so many columns, a ridge fit leaves its standard errors until they are asked for
+_TALL = 16  # rows per column, from which the Hessian of a sample is much cheaper than that of all
 _AS_IF_DIRECT, _FEW_STEPS = 1e-12, 25
 _MOST_RESTARTS = 3
 
@@ -52,13 +60,17 @@ def least_squares(
     if penalty.l1.any():
         return LeastSquares(iterate(tol=tol, max_iter=max_iter))
     underdetermined = not l2.any() and len(l2) > layout.n_rows
-    if not l2.any() and direct_method(shards, len(l2), needed=False) is None:
+    quick = direct_method(shards, len(l2), needed=False)
+    if not l2.any() and quick is None:
         if underdetermined:
             start = _as_fit(CentredRows(shards, intercept).iterate(tol), tol, unique=False)
         elif found := _by_conjugate_gradients(Objective(shards, Squared(), l2, 1, intercept), tol):
             return found
-    elif l2.all() and layout.is_dense and _BROAD <= len(l2) <= layout.n_rows / 16:
-        start = iterate(tol=min(tol, _AS_IF_DIRECT), max_iter=_FEW_STEPS)
+    elif l2.all() and quick is NormalEquations and len(l2) >= _BROAD:
+        if layout.is_dense and layout.n_rows >= _TALL * len(l2):
+            start = iterate(tol=min(tol, _AS_IF_DIRECT), max_iter=_FEW_STEPS)
+        else:
+            start = _by_cholesky(Objective(shards, Squared(), l2, 1, intercept), min(tol, _AS_IF_DIRECT))
     if start and start.converged:
         return LeastSquares(start)
     if found := _directly(shards, l2, intercept, tol):
@@ -81,6 +93,18 @@ def _directly(shards: Shards, l2: Array, intercept: bool, tol: float) -> LeastSq
 def _as_fit(solution: Solution, tol: float, *, unique: bool) -> Fit:
     coefficients, objective, gap, _ = solution
     return Fit(coefficients[:-1, None], coefficients[-1:], objective, gap, gap <= tol, 1, [objective], bool(unique))
+
+
+@np.errstate(all="ignore")
+def _by_cholesky(objective: Objective, tol: float) -> Fit:
+    """Ridge is certified by its gradient, so the factor needs neither pivots nor an inverse."""
+    first = objective.at(np.zeros((len(objective.l2), 1)))
+    require_finite_products(first.value + np.vdot(first.gradient, first.gradient))
+    inverse = Exact(objective, first)
+    state = objective.at(-inverse(first.gradient))
+    state = objective.at(state.point - inverse(state.gradient))
+    gap = certify(objective, state) + intercept_rounding(objective, state) if state.value else 0.0
+    return Fit(*objective.weights_of(state.point), state.value, gap, gap <= tol, 1, [state.value])
 
 
 @np.errstate(all="ignore")
