@@ -3,11 +3,13 @@
 import warnings
 from dataclasses import replace
 from functools import partial
+from itertools import cycle
 
 import numpy as np
 import pandas as pd
 from liblinear import liblinearutil
 from sklearn import linear_model
+from sklearn.feature_extraction.text import TfidfVectorizer
 
 import oddsmith
 from benchmarks import datasets, synthetic, verb_peers
@@ -45,13 +47,14 @@ def _sgd_race(name, X, y):
 def _perceptron_race(name, X, y, target):
     settings = {"max_iter": PEER_EPOCHS, "tol": None}
     ours, peer = oddsmith.Perceptron(**settings), linear_model.Perceptron(**settings, n_jobs=-1)
-    return Race(
-        f"Perceptron, {name}",
-        partial(ours.fit, X, y),
-        {"scikit-learn": partial(peer.fit, X, y)},
-        target=target,
-        note=lambda: f"{ours.n_iter_} epochs, training accuracy {ours.score(X, y):.3f} against {peer.score(X, y):.3f}",
-    )
+    return _fit_race(f"Perceptron, {name}", ours, peer, X, y, target)
+
+
+def _fit_race(work, ours, peer, X, y, target):
+    def note():
+        return f"{ours.n_iter_} epochs, training accuracy {ours.score(X, y):.3f} against {peer.score(X, y):.3f}"
+
+    return Race(work, partial(ours.fit, X, y), {"scikit-learn": partial(peer.fit, X, y)}, target, note=note)
 
 
 def adult():
@@ -74,6 +77,25 @@ def text():
     X, y = datasets.imdb_tfidf()
     yield _sgd_race("IMDb tf-idf", X, y)
     yield _perceptron_race("IMDb tf-idf", X, y, target=1)
+
+
+def many_classes():
+    """The peer sets each class against the rest, which is another objective. So both take the same epochs."""
+    texts, labels = datasets.texts("20news")
+    X, settings = TfidfVectorizer().fit_transform(texts).sorted_indices(), {"max_iter": PEER_EPOCHS, "tol": None}
+    ours, peer = oddsmith.SGDClassifier(**settings), linear_model.SGDClassifier("log_loss", n_jobs=-1, **settings)
+    yield _fit_race("SGD, 20 Newsgroups tf-idf, 20 classes", ours, peer, X, labels, target=2)
+    yield _perceptron_race("20 Newsgroups tf-idf, 20 classes", X, labels, target=2)
+
+
+def small():
+    X, y = datasets.gaussian(100, 10)
+    ours, peer = oddsmith.SGDClassifier(), linear_model.SGDClassifier("log_loss", random_state=0)
+    yield _fit_race("SGD, 100 rows, at each one's defaults", ours, peer, X, y, target=1)
+    yield _perceptron_race("100 rows", X, y, target=1)
+    chunks = cycle(zip(np.split(X, 4), np.split(y, 4), strict=True))
+    peers = {"scikit-learn": lambda: peer.partial_fit(*next(chunks))}
+    yield Race("SGD, `partial_fit` on 25 rows", lambda: ours.partial_fit(*next(chunks)), peers, target=1, calls=200)
 
 
 def text_l1():
@@ -126,4 +148,4 @@ def _accuracies(job):
     return f"accuracy {ours:.3f} against {theirs:.3f}"
 
 
-CASES = [adult, tall, digits, text, text_l1, whole_commands]
+CASES = [adult, tall, digits, text, many_classes, small, text_l1, whole_commands]

@@ -7,6 +7,7 @@ Oddsmith's and scikit-learn's are a whole `fit`, with its checks, its random sta
 import tempfile
 import time
 import warnings
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from benchmarks import datasets
 from benchmarks.harness import Figure, Race
 from oddsmith import autodiff
 
-warnings.filterwarnings("ignore", "After 1 epochs|Stochastic Optimizer")
+warnings.filterwarnings("ignore", "After .* epochs|Stochastic Optimizer")
 
 
 def _jax_epoch(X, y, sizes, batch, losses):
@@ -118,6 +119,19 @@ def other_shapes():
     yield _race("IMDb word counts", counts.astype(np.float32), labels, (32,), 200)
 
 
+def small():
+    """The default network, in float64."""
+    X, y = datasets.gaussian(100, 10)
+    ours, peer = oddsmith.MLPClassifier(), neural_network.MLPClassifier()
+    for work, method, arguments, calls in (
+        ("200 epochs on 100 rows", "fit", (X, y), 1),
+        ("`partial_fit` on 32 rows", "partial_fit", (X[:32], y[:32]), 200),
+        ("`predict` on one row", "predict", (X[:1],), 1000),
+    ):
+        mine, theirs = (partial(getattr(model, method), *arguments) for model in (ours, peer))
+        yield Race(f"{work}, 10-100-1", mine, {"scikit-learn": theirs}, target=1, calls=calls)
+
+
 def _small_graph(lib):
     """100 operations, on vectors of 10."""
     mix = np.random.default_rng(0).normal(size=(10, 10)) / 4
@@ -165,4 +179,4 @@ def recipe():
         yield _trained("letter", training, test, "1")
 
 
-CASES = [epochs, other_shapes, gradients, recipe]
+CASES = [epochs, other_shapes, small, gradients, recipe]

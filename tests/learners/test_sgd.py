@@ -1,4 +1,5 @@
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -20,7 +21,10 @@ from oddsmith import (
 )
 from oddsmith.core.losses import Logistic
 from oddsmith.core.matrix import Matrix
+from oddsmith.core.probabilities import outputs_for
 from oddsmith.core.shards import Shard
+from oddsmith.learners.streams import shard_of
+from oddsmith.optimize.descent.examples import halves
 from oddsmith.optimize.descent.objective import MeanObjective
 from oddsmith.optimize.descent.run import Run
 from oddsmith.optimize.descent.settings import Settings
@@ -257,13 +261,32 @@ def test_weights_equal_repeated_rows_and_weight_zero_is_absence():
     np.testing.assert_allclose([model.coef_[0, 0], model.intercept_[0]], [1.046396, -2.022687], atol=2e-6)
 
 
-def test_threads_do_not_change_the_result():
-    X, y = make(30_000, 30)
+def wide(classes):
+    """Batches long enough to be cut in two, among columns too many to step them all."""
+    X = sparse.random_array((3000, 60_000), density=0.0025, format="csr", rng=0)
+    return X, (X @ np.random.default_rng(0).standard_normal((60_000, classes))).argmax(axis=1)
+
+
+@pytest.mark.parametrize("data", [partial(make, 30_000, 30), partial(wide, 2), partial(wide, 9)])
+def test_threads_do_not_change_the_result(data):
+    X, y = data()
     try:
         fits = [set_threads(count) or SGDClassifier(max_iter=2, tol=None).fit(X, y).coef_ for count in (1, 3)]
     finally:
         set_threads(None)
     assert (fits[0] == fits[1]).all()
+
+
+@pytest.mark.parametrize("classes", [2, 9])
+def test_rows_in_halves_take_the_steps_of_whole_rows(classes):
+    X, y = wide(classes)
+    backwards = X[:, ::-1].sorted_indices()
+    unsorted = sparse.csr_array((backwards.data, X.shape[1] - 1 - backwards.indices, backwards.indptr), shape=X.shape)
+    shards = [shard_of(rows, y, np.ones(len(y))) for rows in (X, unsorted)]
+    assert [len(halves(shard)) for shard in shards] == [2, 1]
+    cut, whole = (SGDClassifier(max_iter=2).fit_shards([shard], outputs_for(classes)) for shard in shards)
+    np.testing.assert_allclose(cut.coef_, whole.coef_, atol=1e-10)
+    assert cut.loss_curve_[-1] < 0.9 * cut.loss_curve_[0]
 
 
 def test_the_search_is_public_and_brackets_its_rate():

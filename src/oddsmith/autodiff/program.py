@@ -8,24 +8,19 @@ watching a counter. Any thread can do any task: one that is late delays nobody, 
 import ctypes
 import math
 import struct
-import sys
 from array import array
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import from_dtype, types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
+from oddsmith.core.counters import GIVE_WAY, call_address, claim, increase, new_counters, wait_for
 from oddsmith.core.jit import kernel
 from oddsmith.core.threads import even_ranges, parallel_map, thread_count
 from oddsmith.core.types import Array
 
-LINE = 16  # words between counters, which keeps each on a cache line of its own
-SPINS = 2000  # looks at a counter before a waiting thread offers its core to others
 SPEED = 3000  # elements per microsecond in a simple pass, roughly
 WORTH_SHARING = 5.0  # microseconds of work from which two threads beat one
 GRAIN = 100.0  # microseconds of work that a task should hold, once there are two
@@ -33,10 +28,6 @@ ROW_BIAS = (
     2  # a batch's rows count this much longer when a side is chosen to cut: they give each core one run of memory
 )
 
-_system = ctypes.CDLL("kernel32" if sys.platform == "win32" else None)
-_YIELD: Any = ctypes.cast(
-    _system["SwitchToThread" if sys.platform == "win32" else "sched_yield"], ctypes.c_void_p
-).value
 _Kernel = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3, ctypes.c_int64)  # result, exception, task and turn
 _FAILED = "A compiled kernel failed."
 
@@ -108,8 +99,8 @@ class Program:
         """Run once for each turn from `start` to `stop`."""
         threads = min(thread_count(), self._width)
         owners = (self._places * threads).astype(np.int64)  # a thread keeps to its share of each array, and its cache
-        counters = np.zeros((len(self._tasks) + 2, LINE), np.int64)
-        parallel_map(partial(_work, self._calls, self._ends, owners, counters, start, stop, _YIELD), range(threads))
+        counters = new_counters(len(self._tasks) + 2)
+        parallel_map(partial(_work, self._calls, self._ends, owners, counters, start, stop, GIVE_WAY), range(threads))
         if counters[-2, 0]:
             raise RuntimeError(_FAILED)
 
@@ -145,37 +136,6 @@ def _entry(function: Any, kind: Any) -> int:
     return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _call(_: Any, address: Any, words: Any) -> Any:
-    """Call the C function at `address` with a tuple of integers or addresses."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        arguments = cgutils.unpack_tuple(builder, values[1])
-        prototype = ir.FunctionType(ir.IntType(32), [argument.type for argument in arguments])
-        return builder.call(builder.inttoptr(values[0], prototype.as_pointer()), arguments)
-
-    return types.int32(address, words), emit
-
-
-def _atomic(operation: str) -> Any:
-    """An intrinsic that applies `operation` to `counters[row, 0]`, indivisibly, and returns what was there."""
-
-    def typed(_: Any, counters: Any, row: Any, operand: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            data = context.make_array(counters)(context, builder, values[0]).data
-            place = builder.gep(data, [builder.mul(values[1], values[1].type(LINE))])
-            if operation == "read":
-                return builder.load_atomic(place, "acquire", 8)
-            return builder.atomic_rmw(operation, place, values[2], "acq_rel")
-
-        return types.int64(counters, types.int64, types.int64), emit
-
-    return intrinsic(typed)
-
-
-_read, _add, _raise_to = map(_atomic, ("read", "add", "max"))
-
-
 @kernel
 def _work(
     calls: Array, ends: Array, owners: Array, counters: Array, start: int, stop: int, give_way: int, thread: int
@@ -188,14 +148,9 @@ def _work(
         for end in ends:
             for stealing in range(2):
                 for task in range(first, end):
-                    mine = stealing or owners[task] == thread
-                    if mine and _read(counters, task, 0) <= lap and _raise_to(counters, task, lap + 1) <= lap:
-                        if _call(calls[task, 0], (scratch, scratch + 8, calls[task, 1], start + lap)) > 0:
-                            _add(counters, failed, 1)
-                        _add(counters, done, 1)
-            spins = 0
-            while _read(counters, done, 0) < lap * len(calls) + end:
-                spins += 1
-                if spins > SPINS:
-                    _call(give_way, ())
+                    if (stealing or owners[task] == thread) and claim(counters, task, lap):
+                        if call_address(calls[task, 0], (scratch, scratch + 8, calls[task, 1], start + lap)) > 0:
+                            increase(counters, failed, 1)
+                        increase(counters, done, 1)
+            wait_for(counters, done, lap * len(calls) + end, give_way)
             first = end

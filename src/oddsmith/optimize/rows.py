@@ -11,6 +11,7 @@ from oddsmith.core.threads import parallel_map
 from oddsmith.core.types import CSR, Array
 
 _BLOCK = 2**16  # entries
+_ONE = np.uint64(1)
 _AHEAD = 8  # rows
 _LINES = 16  # to fetch of a row; the processor's own prefetcher follows on from there
 
@@ -24,6 +25,7 @@ class SparseRows(NamedTuple):
     values: Array
     columns: Array  # unsigned, as are all indices here, which spares Numba its test for negative ones
     starts: Array
+    stops: Array
 
 
 Rows = DenseRows | SparseRows
@@ -33,8 +35,31 @@ Index = int | np.uint64
 def rows_of(X: Array | CSR) -> Rows:
     if isinstance(X, np.ndarray):
         return DenseRows(read_only(in_row_order(X)).reshape(-1), X.shape[1])
-    columns = read_only(X.indices).view(f"u{X.indices.itemsize}")
-    return SparseRows(read_only(X.data), columns, read_only(X.indptr.astype(np.uint64)))
+    columns, edges = read_only(X.indices).view(f"u{X.indices.itemsize}"), read_only(X.indptr.astype(np.uint64))
+    return SparseRows(read_only(X.data), columns, edges[:-1], edges[1:])
+
+
+def halves_of(rows: Rows) -> tuple[Rows, ...]:
+    """The columns to the left and to the right of a typical entry's. Dense or unsorted rows are left whole."""
+    if isinstance(rows, DenseRows) or len(rows.columns) == 0:
+        return (rows,)
+    middles, boundary = np.empty_like(rows.starts), np.median(rows.columns[:: len(rows.columns) // 2000 + 1])
+    if not _find_middles(rows, rows.columns.dtype.type(boundary), middles):
+        return (rows,)
+    return rows._replace(stops=read_only(middles)), rows._replace(starts=read_only(middles))
+
+
+@kernel(borrow=True)
+def _find_middles(rows: SparseRows, boundary: Any, middles: Array) -> bool:
+    for row in range(len(middles)):
+        columns, n_left, last_left = rows.columns[rows.starts[row] : rows.stops[row]], np.int32(0), np.int32(0)
+        for place in range(len(columns)):
+            n_left = np.int32(n_left + (columns[place] < boundary))
+            last_left = max(last_left, np.int32(place + 1 if columns[place] < boundary else 0))
+        if last_left != n_left:
+            return False
+        middles[row] = rows.starts[row] + np.uint64(n_left)
+    return True
 
 
 def in_row_order(X: Array) -> Array:
@@ -71,7 +96,7 @@ def _fetch_indices(rows: Rows, row: int, later_row: int) -> None:
 def _compile_span(rows: Any, row: Any) -> Any:
     if rows.instance_class is DenseRows:
         return lambda rows, row: (np.uint64(row * rows.width), np.uint64((row + 1) * rows.width))
-    return lambda rows, row: (rows.starts[row], rows.starts[row + 1])
+    return lambda rows, row: (rows.starts[row], rows.stops[row])
 
 
 @overload(column, inline="always", strict=False)  # type: ignore[untyped-decorator]
@@ -85,7 +110,8 @@ def _compile_column(rows: Any, start: Any, entry: Any) -> Any:
 def _compile_fetch_indices(rows: Any, row: Any, later_row: Any) -> Any:
     def sparse(rows: Any, row: int, later_row: int) -> None:
         prefetch(rows.starts, later_row)
-        _fetch_lines(rows.columns, rows.starts[row], rows.starts[row + 1])
+        prefetch(rows.stops, later_row)
+        _fetch_lines(rows.columns, rows.starts[row], rows.stops[row])
 
     return (lambda rows, row, later_row: None) if rows.instance_class is DenseRows else sparse
 
@@ -112,10 +138,14 @@ def fetch_ahead(rows: Rows, labels: Array, order: Array, position: int) -> None:
 def dot(rows: Rows, row: int, table: Array, output: Index) -> float:
     """The row times `table[output]`."""
     start, stop = span(rows, row)
-    total = 0.0
-    for entry in range(start, stop):
+    entry, total, other = start, 0.0, 0.0
+    while hasattr(rows, "columns") and entry + _ONE < stop:  # two plain sums are quicker than vector gathers
         total += rows.values[entry] * table[output, column(rows, start, entry)]
-    return total
+        other += rows.values[entry + _ONE] * table[output, column(rows, start, entry + _ONE)]
+        entry += _ONE + _ONE
+    for rest in range(entry, stop):
+        total += rows.values[rest] * table[output, column(rows, start, rest)]
+    return total + other
 
 
 @kernel(reorder=True, inline=True, borrow=True)

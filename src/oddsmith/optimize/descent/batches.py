@@ -11,17 +11,17 @@ import numpy as np
 from oddsmith.core.jit import kernel
 from oddsmith.core.losses import Loss, evaluate
 from oddsmith.core.types import Array
-from oddsmith.optimize.descent.examples import TARGET, WEIGHT, Examples
+from oddsmith.optimize.descent.examples import TARGET, WEIGHT
 from oddsmith.optimize.descent.lazy import History, catch_up_all, recall, settle, step_recalled
 from oddsmith.optimize.descent.scaling import Scaling
 from oddsmith.optimize.descent.step import WEIGHTS, Pace, Plan, State, damped_gain, pace_at, step_group, unpenalised
-from oddsmith.optimize.rows import Rows, add_to_each, column, dots, fetch_ahead, span
+from oddsmith.optimize.descent.sweeps import Sweeps, sweep
+from oddsmith.optimize.rows import Rows, column, span
 
 
 class Scratch(NamedTuple):
     gradient: Array  # of the eager columns
     scores: Array
-    slopes: Array
     targets: Array
     weights: Array
     offsets: Array
@@ -32,7 +32,7 @@ class Scratch(NamedTuple):
     def of(state: State, batch_size: int, against_rest: bool, has_l1: bool) -> "Scratch":
         (_, n_outputs, n_eager), n_columns = state.eager.shape, state.lazy.shape[2]
         scored, labelled = (batch_size, n_outputs), batch_size * (n_outputs if against_rest else 1)
-        shapes = scored, scored, labelled, labelled, n_outputs, (n_outputs, 1), n_columns * has_l1
+        shapes = scored, labelled, labelled, n_outputs, (n_outputs, 1), n_columns * has_l1
         gradient = np.empty((n_outputs, n_eager)) if n_eager < n_columns else state.lazy[WEIGHTS]
         return Scratch(gradient, *map(np.zeros, shapes))
 
@@ -40,20 +40,17 @@ class Scratch(NamedTuple):
 @kernel(borrow=True)
 def run_batches(
     loss: Loss,
-    examples: Examples,
-    order: Array,
+    sweeps: Sweeps,
     plan: Plan,
     scaling: Scaling,
     state: State,
-    table: Array,
     history: History | None,
     scratch: Scratch,
     first_step: int,
 ) -> None:
-    """Step through `order`. `table` is the lazy state's weights. A `history` is needed if that has more layers."""
-    rows, labels = examples
-    eager = scaling.eager
-    gradient, scores, slopes, targets, weights, offsets, totals, paid = scratch
+    """Step through the rows. A `history` is needed if lazy columns have more state than their weights."""
+    (rows, _), labels, order, table, _, slopes, _, _ = sweeps  # rows that are cut need no history, and no settling
+    eager, (gradient, scores, targets, weights, offsets, totals, paid) = scaling.eager, scratch
     size, copies, any_lazy = len(scores), len(targets) // len(scores), len(eager) < table.shape[1]
     shrink, owed, now = 1.0, 0.0, 0  # a lazy weight is `shrink` times its cell
 
@@ -67,7 +64,8 @@ def run_batches(
 
         unit = shrink * scaling.lazy_gain
         _publish(state, scaling, table, 1 / unit, offsets)
-        _score(examples, order, start, len(batch), table, unit, offsets, scores)
+        sweep(sweeps, 2 * now)
+        _score(sweeps.sums, len(batch), unit, offsets, scores)
         count = _label(labels, batch, copies, plan.row_scale / len(batch), targets, weights)
         evaluate(loss, scores[: len(batch)], targets[:count], weights[:count], slopes[: len(batch)])
 
@@ -83,7 +81,8 @@ def run_batches(
             factor = -reach / shrink
             owed += abs(factor) * pace.l1
         _clear(table, eager, len(eager))
-        _scatter(rows, batch, slopes, factor, table, totals)
+        _total_and_scale(slopes[: len(batch)], factor, totals)
+        sweep(sweeps, 2 * now + 1)
 
         if history is not None:
             _collect(table, history.touched, n_touched, 1.0, history.gradient)
@@ -100,15 +99,11 @@ def run_batches(
 
 
 @kernel(inline=True, borrow=True)
-def _score(
-    examples: Examples, order: Array, start: int, count: int, table: Array, unit: float, offsets: Array, scores: Array
-) -> None:
-    rows, labels = examples
+def _score(sums: Array, count: int, unit: float, offsets: Array, scores: Array) -> None:
     for i in range(count):
-        fetch_ahead(rows, labels, order, start + i)
-        dots(rows, order[start + i], table, scores[i])
-        for output in range(len(table)):
-            scores[i, output] = offsets[output] + unit * scores[i, output]
+        for output in range(len(offsets)):
+            total = sums[0, i, output] + sums[1, i, output] if len(sums) > 1 else sums[0, i, output]
+            scores[i, output] = offsets[output] + unit * total
 
 
 @kernel(inline=True, borrow=True)
@@ -123,14 +118,12 @@ def _label(labels: Array, batch: Array, copies: int, share: float, targets: Arra
 
 
 @kernel(inline=True, borrow=True)
-def _scatter(rows: Rows, batch: Array, slopes: Array, factor: float, table: Array, totals: Array) -> None:
-    for output in range(len(table)):
-        totals[output, 0] = 0.0
-    for i in range(len(batch)):
-        for output in range(len(table)):
+def _total_and_scale(slopes: Array, factor: float, totals: Array) -> None:
+    totals[:] = 0.0
+    for i in range(len(slopes)):
+        for output in range(len(totals)):
             totals[output, 0] += slopes[i, output]
             slopes[i, output] *= factor
-        add_to_each(rows, batch[i], slopes[i], table)
 
 
 @kernel(inline=True, borrow=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from oddsmith.core.shards import Shard
 from oddsmith.core.types import Array
-from oddsmith.optimize.rows import Rows, rows_of
+from oddsmith.optimize.rows import Rows, halves_of, rows_of
 from oddsmith.optimize.schedules import epoch_order, shard_order
 
 TARGET, WEIGHT = range(2)
@@ -25,6 +25,10 @@ class Examples(NamedTuple):
             return Examples(rows_of(shard.matrix.explicit()), np.column_stack([shard.targets, shard.weights]))
 
         return shard.recall("examples", None, lay_out)
+
+
+def halves(shard: Shard) -> tuple[Rows, ...]:
+    return shard.recall("halves", None, lambda: halves_of(Examples.of(shard).rows))
 
 
 def visits(shards: Sequence[Shard], seed: int, epoch: int, sampling: str) -> Iterator[tuple[Shard, Array]]:

@@ -11,11 +11,12 @@ from oddsmith.core.prefetch import prefetch
 from oddsmith.core.shards import Shard
 from oddsmith.core.threads import even_ranges, parallel_map
 from oddsmith.core.types import Array
-from oddsmith.optimize.descent.examples import WEIGHT, Examples
-from oddsmith.optimize.rows import add, column, span
+from oddsmith.optimize.descent.examples import WEIGHT, Examples, halves
+from oddsmith.optimize.rows import Rows, add, column, span
 
 _MASS, _SUM, _SQUARES, _PEAK = range(4)
 _AHEAD = np.uint64(24)  # entries
+_WIDE = 2**14  # columns whose tally outgrows the cache
 
 
 class Profile(NamedTuple):
@@ -50,32 +51,35 @@ def profile(shards: Sequence[Shard]) -> Profile:
     add(Examples.of(shards[0]).rows, 0, 1.0, origin, 0)
     tally, mass = np.zeros((0, 4)), 0.0
     for shard in shards:
-        for more in _tally_shard(Examples.of(shard), origin[0]):
+        for more in _tally_shard(shard, origin[0]):
             tally = _merged(tally, more) if len(tally) else more
         mass += shard.weights.sum()
-    result = Profile(*_summarise(tally, origin[0], mass))
+    _summarise(tally, origin[0], mass)
+    result = Profile(*tally.T[_SUM:])
     if not (finite := np.isfinite(result.variance)).all():
         raise DataError(f"Column {finite.argmin()} of X is too large to square. Divide it by a constant.")
     return result
 
 
-def _tally_shard(examples: Examples, origin: Array) -> list[Array]:
-    n_pieces = min(len(examples.rows.values) // max(8 * len(origin), 200_000), 8)
-    pieces = even_ranges(len(examples.labels), n_pieces)
-    return parallel_map(lambda piece: _tally(examples, *piece, origin, np.zeros((len(origin), 4))), pieces)
+def _tally_shard(shard: Shard, origin: Array) -> list[Array]:
+    """Threads take ranges of rows, each with a tally of its own; or of columns, if there are many."""
+    (rows, labels), n_pieces = Examples.of(shard), min(shard.matrix.n_entries // 200_000, 8)
+    if len(origin) > _WIDE and n_pieces > 1 and len(parts := halves(shard)) > 1:
+        tally = np.zeros((len(origin), 4))
+        return parallel_map(lambda part: _tally(part, labels, 0, len(labels), origin, tally), parts)[:1]
+    pieces = even_ranges(len(labels), n_pieces if len(origin) <= _WIDE else 1)
+    return parallel_map(lambda piece: _tally(rows, labels, *piece, origin, np.zeros((len(origin), 4))), pieces)
 
 
 @kernel
-def _tally(examples: Examples, first: int, last: int, origin: Array, tally: Array) -> Array:
-    rows, labels = examples
-    wide, end = len(tally) > 2**14, np.uint64(len(rows.values) - 1)
+def _tally(rows: Rows, labels: Array, first: int, last: int, origin: Array, tally: Array) -> Array:
     for row in range(first, last):
         weight = labels[row, WEIGHT]
         start, stop = span(rows, row)
         for entry in range(start, stop):
             j = column(rows, start, entry)
-            if wide:
-                prefetch(tally, 4 * column(rows, start, min(entry + _AHEAD, end)))
+            if len(tally) > _WIDE and entry + _AHEAD < stop:
+                prefetch(tally, 4 * column(rows, start, entry + _AHEAD))
             deviation = rows.values[entry] - origin[j]
             square = weight * deviation * deviation
             tally[j, _MASS] += weight
@@ -95,16 +99,14 @@ def _merged(tally: Array, more: Array) -> Array:
 
 
 @kernel
-def _summarise(tally: Array, origin: Array, mass: float) -> tuple[Array, Array, Array]:
-    """Count in the zeros that sparse rows leave out."""
-    mean, variance, peak = np.empty(len(tally)), np.empty(len(tally)), np.empty(len(tally))
+def _summarise(tally: Array, origin: Array, mass: float) -> None:
+    """Turn the sums into means and the squares into variances, counting in the zeros that sparse rows leave out."""
     for j in range(len(tally)):
         zeros = mass - tally[j, _MASS] if tally[j, _MASS] < mass * (1 - 1e-10) else 0.0
         shift = (tally[j, _SUM] - zeros * origin[j]) / mass
-        mean[j] = origin[j] + shift
-        variance[j] = max((tally[j, _SQUARES] + zeros * origin[j] ** 2) / mass - shift**2, 0.0)
-        peak[j] = max(tally[j, _PEAK], origin[j] ** 2 if zeros else 0.0)
-    return mean, variance, peak
+        tally[j, _SUM] = origin[j] + shift
+        tally[j, _SQUARES] = max((tally[j, _SQUARES] + zeros * origin[j] ** 2) / mass - shift**2, 0.0)
+        tally[j, _PEAK] = max(tally[j, _PEAK], origin[j] ** 2 if zeros else 0.0)
 
 
 class Scaler(NamedTuple):

@@ -1,19 +1,25 @@
 """The weights under descent, and the epochs that move them."""
 
 from collections.abc import Sequence
+from functools import partial
+from operator import call
 
 import numpy as np
 
 from oddsmith.core.shards import Shard
+from oddsmith.core.threads import parallel_map
 from oddsmith.core.types import Array
 from oddsmith.optimize.descent.batches import Scratch, run_batches, step_eager
-from oddsmith.optimize.descent.examples import Examples, short_calls, visits
+from oddsmith.optimize.descent.examples import Examples, halves, short_calls, visits
 from oddsmith.optimize.descent.lazy import History
 from oddsmith.optimize.descent.objective import Coefficients, MeanObjective
 from oddsmith.optimize.descent.scaling import Scaling
 from oddsmith.optimize.descent.step import AVERAGE, FULL_BATCH, LAYERS, WEIGHTS, Plan, State, pace_at
+from oddsmith.optimize.descent.sweeps import Sweeps, assist
+from oddsmith.optimize.rows import Rows
 from oddsmith.optimize.updates import PLAIN, Rule
 
+_WORTH_HALVING = 10_000  # multiplications in a batch
 _POSITIONS = slice(WEIGHTS, None, AVERAGE - WEIGHTS)  # the layers that hold weights and their average
 
 
@@ -70,12 +76,20 @@ class Stepper:
         self.steps += 1
 
     def _step_through(self, shard: Shard, order: Array, plan: Plan) -> None:
-        objective, scaling, examples = self.objective, self.scaling, Examples.of(shard)
-        state, table, (layers, n_outputs, n_columns) = self.state, self.state.lazy[WEIGHTS], self.state.lazy.shape
-        scratch = Scratch.of(state, min(plan.batch_size, len(order)), objective.against_rest, plan.l1 > 0)
+        objective, scaling, state, examples = self.objective, self.scaling, self.state, Examples.of(shard)
+        (layers, n_outputs, n_columns), size = state.lazy.shape, min(plan.batch_size, len(order))
+        scratch, parts = Scratch.of(state, size, objective.against_rest, plan.l1 > 0), self._parts(shard, plan)
         for stretch in short_calls(order, examples, n_outputs, n_columns, plan.batch_size):
             n_steps, history = -(-len(stretch) // plan.batch_size), None
             if layers > 1:
                 history = History.blank(state.lazy, scaling.eager, scaling.lazy_gain, n_steps)
-            run_batches(objective.loss, examples, stretch, plan, scaling, state, table, history, scratch, self.steps)
+            sweeps = Sweeps.of(parts, examples.labels, stretch, state.lazy[WEIGHTS], size)
+            steps = partial(run_batches, objective.loss, sweeps, plan, scaling, state, history, scratch, self.steps)
+            parallel_map(call, (steps, partial(assist, sweeps))[: len(parts)])
             self.steps += n_steps
+
+    def _parts(self, shard: Shard, plan: Plan) -> tuple[Rows, ...]:
+        """The rows, in halves if a batch is long and nothing but its sweeps touches the lazy columns."""
+        work = shard.matrix.n_entries * self.objective.n_outputs * plan.batch_size / len(shard.targets)
+        only_sweeps = self.any_lazy and self.lazy_layers == 1 and not plan.l1
+        return halves(shard) if only_sweeps and work >= _WORTH_HALVING else (Examples.of(shard).rows,)
