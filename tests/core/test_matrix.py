@@ -1,9 +1,14 @@
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.special import expit
 
-from oddsmith.core.blocks import Dense, Sparse
+from oddsmith.core.dense import Dense
+from oddsmith.core.losses import Logistic
 from oddsmith.core.matrix import Matrix
+from oddsmith.core.shards import Shard
+from oddsmith.core.sparse import Sparse
+from oddsmith.optimize.passes import Linear, value_and_gradient
 
 
 @pytest.fixture(params=["dense", "float32 Fortran", "sparse", "mixed"])
@@ -22,7 +27,7 @@ def pair(request):
     return Matrix(blocks[request.param]), X
 
 
-@pytest.mark.parametrize("n_outputs", [1, 3])
+@pytest.mark.parametrize("n_outputs", [1, 3, 35])
 def test_products_match_numpy(pair, n_outputs):
     stored, X = pair
     random = np.random.default_rng(1)
@@ -49,3 +54,26 @@ def test_grams_and_forms_match_numpy(pair):
     chosen, projection = np.ix_([2, 7, 40], [2, 7, 40]), sparse.csr_array(np.eye(40)[:, [2, 7]])
     np.testing.assert_allclose(matrix.gram(rows, weights, np.float32, projection), gram[chosen], rtol=1e-4, atol=1e-4)
     np.testing.assert_allclose(matrix.quadratic_forms(gram), ((X @ gram) * X).sum(axis=1))
+
+
+@pytest.mark.parametrize("n_columns", [1, 15, 16, 17, 600])
+@pytest.mark.parametrize(
+    "layout", [np.asarray, np.float32, np.asfortranarray, lambda X: X[::-1], lambda X: np.tile(X, 2)[:, ::2]]
+)
+def test_a_pass_matches_numpy_at_any_width_and_layout(layout, n_columns):
+    random = np.random.default_rng(n_columns)
+    X, levels = layout(random.standard_normal((1003, n_columns)))[2:], sparse.random_array((1001, 9), rng=0).tocsr()
+    y, counts, weights = random.integers(2, size=1001) * 1.0, random.random(1001), random.random((n_columns + 9, 1))
+    shard = Shard(Matrix([Dense(X), Sparse(levels)]), y, counts)
+    value, sums, totals = value_and_gradient(shard, Logistic(), Linear("key", weights, np.array([0.5])))
+    whole = np.c_[X, levels.toarray()]
+    scores = whole @ weights[:, 0] + 0.5
+    assert value == pytest.approx(counts @ (np.logaddexp(0, scores) - y * scores), rel=1e-12)
+    slopes = counts * (expit(scores) - y)
+    np.testing.assert_allclose([*sums[:, 0], *totals], [*slopes @ whole, slopes.sum()], atol=1e-10)
+
+
+def test_rows_are_taken_in_any_order(pair):
+    matrix, X = pair
+    taken = matrix.rows(100, 9000).take(np.array([7, 0, 7, 8899])).explicit()
+    assert np.array_equal(taken if matrix.is_dense else taken.toarray(), X[[107, 100, 107, 8999]])

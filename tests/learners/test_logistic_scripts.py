@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn import config_context, linear_model
+from sklearn.model_selection import GridSearchCV
 
 from oddsmith import DataError, LinearRegression, LogisticRegression, OptionError
 
@@ -76,3 +78,26 @@ def test_a_fit_of_all_but_collinear_columns_ends():
         twin = rows[:, 0] + 1e-11 * (labels + np.random.default_rng(seed).normal(size=30))
         without, both = (LogisticRegression(C=np.inf).fit(columns, labels) for columns in (rows, np.c_[rows, twin]))
         assert both.objective_ <= without.objective_ * (1 + 1e-5)
+
+
+def test_settings_copied_from_scikit_learn_are_accepted():
+    theirs = linear_model.LogisticRegression(C=0.5, l1_ratio=1, solver="saga", tol=1e-10, max_iter=5000)
+    ours = LogisticRegression(**theirs.get_params()).fit(X, Y)
+    assert ours.coef_ == pytest.approx(theirs.fit(X, Y).coef_, abs=1e-4)
+
+
+def test_sparse_coefficients_predict_the_same():
+    model = LogisticRegression(C=0.05, l1_ratio=1, warm_start=True).fit(X, Y)
+    coef, before = model.coef_, model.predict_proba(X)
+    assert model.sparsify().coef_.nnz == 1
+    assert np.array_equal(model.predict_proba(X), before)
+    assert np.array_equal(model.densify().coef_, coef)
+    assert model.sparsify().fit(X, Y).coef_ == pytest.approx(coef, abs=1e-3)
+
+
+def test_weights_are_routed_as_requested():
+    weights = 1 + 9.0 * Y
+    with config_context(enable_metadata_routing=True):
+        model = LogisticRegression().set_fit_request(sample_weight="counts").set_score_request(sample_weight=False)
+        search = GridSearchCV(model, {"C": [1.0]}).fit(X, Y, counts=weights)
+    assert np.array_equal(search.best_estimator_.coef_, LogisticRegression().fit(X, Y, weights).coef_)

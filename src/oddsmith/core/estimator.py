@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection
+from copy import deepcopy
 from functools import wraps
 from numbers import Integral, Real
 from typing import Any, Self, TypeVar, cast
@@ -48,6 +49,7 @@ class Estimator:
 
     n_features_in_: int
     feature_names_in_: Array
+    _metadata_request: Any
 
     @classmethod
     def _defaults(cls) -> dict[str, Any]:
@@ -120,11 +122,25 @@ class Estimator:
     def get_metadata_routing(self) -> Any:
         from sklearn.utils.metadata_routing import MetadataRequest
 
+        if hasattr(self, "_metadata_request"):  # the name under which `clone` passes it on
+            return deepcopy(self._metadata_request)
         request = MetadataRequest(owner=type(self).__name__)
         for method in ("fit", "partial_fit", "score"):
             if hasattr(self, method) and "sample_weight" in inspect.signature(getattr(self, method)).parameters:
                 getattr(request, method).add_request(param="sample_weight", alias=True)
         return request
+
+    def _request(self, method: str, sample_weight: bool | str | None) -> Self:
+        self._metadata_request = self.get_metadata_routing()
+        getattr(self._metadata_request, method).add_request(param="sample_weight", alias=sample_weight)
+        return self
+
+    def set_fit_request(self, *, sample_weight: bool | str | None = True) -> Self:
+        """Whether, or under which name, scikit-learn's routing passes weights. By default it does."""
+        return self._request("fit", sample_weight)
+
+    def set_score_request(self, *, sample_weight: bool | str | None = True) -> Self:
+        return self._request("score", sample_weight)
 
 
 class Classifier(Estimator):

@@ -141,7 +141,7 @@ def as_classes(y: Any, n_rows: int) -> tuple[Array, Array]:
         offsets = labels.astype(np.intp) - low  # counting is far quicker than sorting
         present = np.bincount(offsets) > 0
         codes = offsets if present.all() else (np.cumsum(present) - 1)[offsets]
-        return (np.flatnonzero(present) + low).astype(labels.dtype), codes
+        return (present.nonzero()[0] + low).astype(labels.dtype), codes
     try:
         classes = np.unique(labels)
         if (classes != classes).any():

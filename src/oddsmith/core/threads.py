@@ -28,21 +28,21 @@ class _Pool:
         self.inside = threading.local()
         self.lock = threading.Lock()
         self.blas_holders = 0
-        self.blas_limit: Any = None
+        self.blas_sizes: list[tuple[Any, int]] = []  # each library's, before the hold
 
     def hold_blas(self) -> None:
         with self.lock:
             if self.blas_holders == 0:
-                with _blas_control() as blas:
-                    self.blas_limit = blas.limit(limits=1)
+                libraries = _find_blas("scipy.linalg" in sys.modules).lib_controllers
+                self.blas_sizes = [(blas, blas.num_threads) for blas in libraries]
+                _resize_blas((blas, 1) for blas in libraries)
             self.blas_holders += 1
 
     def release_blas(self) -> None:
         with self.lock:
             self.blas_holders -= 1
             if self.blas_holders == 0:
-                with _blas_control():
-                    self.blas_limit.restore_original_limits()
+                _resize_blas(self.blas_sizes)
 
 
 @cache
@@ -51,13 +51,11 @@ def _find_blas(with_scipy: bool) -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-@contextmanager
-def _blas_control() -> Iterator[Any]:
-    """threadpoolctl lets one thread alone set limits, until it leaves a `with` block. The last to finish may differ."""
-    blas = _find_blas("scipy.linalg" in sys.modules)
-    yield blas
-    with blas.limit():
-        pass
+def _resize_blas(sizes: Iterable[tuple[Any, int]]) -> None:
+    """threadpoolctl lets one thread alone set sizes, until it leaves a `with` block. The last to finish may differ."""
+    with _find_blas("scipy.linalg" in sys.modules).select().limit():  # of no library, which is quick
+        for blas, size in sizes:
+            blas.set_num_threads(size)
 
 
 def _usable_cores() -> int:

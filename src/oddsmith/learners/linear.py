@@ -1,12 +1,12 @@
 """Predictions from a linear model's `coef_` and `intercept_`, shared by every way of fitting one."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from oddsmith.core.errors import DataError
+from oddsmith.core.errors import DataError, not_fitted
 from oddsmith.core.estimator import Classifier, Estimator, Regressor
-from oddsmith.core.inputs import require_finite
+from oddsmith.core.inputs import is_sparse, require_finite
 from oddsmith.core.losses import probabilities
 from oddsmith.core.matrix import Matrix
 from oddsmith.core.types import Array
@@ -21,7 +21,8 @@ class LinearModel(Estimator):
     def _scores(self, X: Any) -> Array:
         """A column of scores per row of `coef_`."""
         X = self._fitted_matrix(X, check_finite=False)
-        weights = self.coef_.T if self.coef_.ndim == 2 else self.coef_[:, None]
+        coef = self.coef_ if type(self.coef_) is np.ndarray else self._dense_coef()
+        weights = coef.T if coef.ndim == 2 else coef[:, None]
         if len(weights) != X.shape[1]:  # as when set by hand; the sparse kernels check no bounds
             raise DataError(f"coef_ has {len(weights)} weights per output, but X has {X.shape[1]} columns. Fit again.")
         few = type(X) is np.ndarray and X.size <= _FEW_ENTRIES
@@ -31,6 +32,12 @@ class LinearModel(Estimator):
         scores += self.intercept_
         return scores
 
+    def _dense_coef(self) -> Array:
+        if not hasattr(self, "coef_"):
+            raise not_fitted(self)
+        coef: Any = self.coef_
+        return coef.toarray() if is_sparse(coef) else np.asarray(coef)
+
 
 def all_finite(values: Array) -> bool:
     flat = values.ravel()
@@ -38,6 +45,17 @@ def all_finite(values: Array) -> bool:
 
 
 class LinearClassifier(LinearModel, Classifier):
+    def sparsify(self) -> Self:
+        """Keep `coef_` as a sparse matrix, which makes a pickle smaller if most weights are 0."""
+        from scipy.sparse import csr_array
+
+        self.coef_ = csr_array(self._dense_coef())
+        return self
+
+    def densify(self) -> Self:
+        self.coef_ = self._dense_coef()
+        return self
+
     def decision_function(self, X: Any) -> Array:
         """The raw scores: one per row for two classes, else one per class."""
         scores = self._scores(X)

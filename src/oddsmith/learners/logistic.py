@@ -9,7 +9,7 @@ import numpy as np
 from oddsmith.analysis.estimates import Estimates
 from oddsmith.analysis.inference import tabulate
 from oddsmith.analysis.posterior import MOST_WEIGHTS, Curvature, measure_curvature
-from oddsmith.core.errors import CollinearityWarning, DataError, OptionError, SeparationError, not_fitted
+from oddsmith.core.errors import CollinearityWarning, DataError, OptionError, SeparationError
 from oddsmith.core.estimator import unchanged_on_error
 from oddsmith.core.inputs import as_classes, as_weights, require_finite, require_two_classes, weigh_classes
 from oddsmith.core.losses import Loss, loss_for
@@ -86,7 +86,7 @@ class LogisticRegression(CertifiedModel, ProbabilisticClassifier):
     @unchanged_on_error
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._check_settings()
-        last = Fit(self.coef_.T, self.intercept_) if self.warm_start and hasattr(self, "coef_") else None
+        last = Fit(self._dense_coef().T, self.intercept_) if self.warm_start and hasattr(self, "coef_") else None
         task: Task | ShardedTask
         if rows := self._cluster_rows(X, y, sample_weight):
             classes, task = rows.classes, ShardedTask(rows.shards, *self._scoring(rows.classes))
@@ -122,18 +122,17 @@ class LogisticRegression(CertifiedModel, ProbabilisticClassifier):
 
         A penalised fit spends no time on these and keeps no rows, so pass it its training rows again.
         """
-        if not hasattr(self, "coef_"):
-            raise not_fitted(self)
-        if (self._l1_ratio and np.inf > self.C_) or self.coef_.size > MOST_WEIGHTS or not self.converged_:
+        weights = self._dense_coef().T
+        if (self._l1_ratio and np.inf > self.C_) or weights.size > MOST_WEIGHTS or not self.converged_:
             raise OptionError(
                 f"Standard errors need a converged fit, with no L1 penalty and at most {MOST_WEIGHTS:,} weights. "
                 "Choose fewer columns on other rows, and fit those alone."
             )
-        curvature = self._curvature or self._curvature_on(X, y, sample_weight)
+        curvature = self._curvature or self._curvature_on(weights, X, y, sample_weight)
         classes = [str(label) for label in self.classes_]
         return tabulate(curvature.posterior(), self._term_names(), classes, intercept=curvature.centring.intercept)
 
-    def _curvature_on(self, X: Any, y: Any, sample_weight: Any) -> Curvature:
+    def _curvature_on(self, weights: Array, X: Any, y: Any, sample_weight: Any) -> Curvature:
         if X is None:
             raise OptionError(
                 f"This fit is penalised (C={self.C_:g}), so summary needs its training rows again: summary(X, y). "
@@ -142,8 +141,8 @@ class LogisticRegression(CertifiedModel, ProbabilisticClassifier):
         classes, task = self._task(self._fitted_matrix(X), y, sample_weight)
         if np.array_equal(classes, self.classes_):
             penalty = Penalty.uniform(self.n_features_in_, self.C_)
-            curvature = measure_curvature(task, penalty.l2, self.coef_.T, self.intercept_)
-            if np.isclose(curvature.loss + penalty.value(self.coef_.T), self.objective_, rtol=1e-6, atol=0):
+            curvature = measure_curvature(task, penalty.l2, weights, self.intercept_)
+            if np.isclose(curvature.loss + penalty.value(weights), self.objective_, rtol=1e-6, atol=0):
                 return curvature
         raise DataError("These are not the rows of the fit. Pass summary the same X, y and sample_weight as fit.")
 
@@ -188,8 +187,9 @@ class LogisticRegression(CertifiedModel, ProbabilisticClassifier):
 
     def _adopt(self, fit: Fit) -> None:
         self.coef_ = np.ascontiguousarray(fit.weights.T)
-        finite = fit.intercept > fit.intercept.max() - 900  # a class with no weight has no meaningful intercept
-        self.intercept_ = fit.intercept - (len(fit.intercept) > 1) * fit.intercept[finite].mean()
+        self.intercept_ = fit.intercept.copy()
+        if len(fit.intercept) > 1:  # a class with no weight has no meaningful intercept
+            self.intercept_ -= fit.intercept[fit.intercept > fit.intercept.max() - 900].mean()
         self.n_iter_ = np.array([fit.n_iter])
         self._adopt_certificate(fit)
         if not fit.unique:

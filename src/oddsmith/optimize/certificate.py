@@ -26,12 +26,13 @@ class Goal(NamedTuple):
     certified: bool  # tuning is content with an estimate of the gap
     max_iter: int
 
-    def negligible(self, value: float) -> float:
-        """An unpenalised term's residual, squared over its curvature, that counts as rounding.
+    def negligible(self, exact: bool) -> float:
+        """The share of the objective that the unpenalised terms' residual may promise, by a preconditioner's account.
 
-        Along collinear columns there is no curvature, so no step can remove what rounding leaves in the gradient.
+        Along collinear columns no step removes what rounding leaves in the gradient, and the `exact` Hessian magnifies
+        that. The diagonal instead understates what nearly collinear columns promise, by up to their condition number.
         """
-        return max(1e-6 * min(self.tol, 1e-6), 1e-16) * value
+        return max(1e-6 * min(self.tol, 1e-6), 1e-16) if exact else max(1e-14 * min(self.tol, 1e-6), 1e-22)
 
 
 def intercept_rounding(objective: Objective, state: State) -> float:
@@ -55,20 +56,21 @@ def certify(
     preconditioner: Preconditioner | None = None,
     keep: float = 0.0,
     negligible: float = 0.0,
+    exact: bool = False,
 ) -> float:
     """The relative gap from the dual point that `step` suggests, or infinity if that point is not feasible.
 
     Unpenalised terms need the `preconditioner`, to judge whether their residual is `negligible`. Each q must be at
-    least `keep` × p.
+    least `keep` × p. An `exact` Newton step needs no correction for the intercept.
     """
     shards, loss = objective.shards, objective.loss
     change = objective.lift(np.zeros_like(state.point) if step is None else step)
-    correction, imbalance = np.zeros(objective.n_outputs), 0.0
-    if objective.intercept:
+    correction, imbalance = np.zeros(objective.n_outputs), np.abs(state.gradient[-1]).sum()
+    if objective.intercept and not exact:
         pull, hessian = shards.sum(passes.intercept_system, loss, state.model, change)
         correction = -Cholesky(hessian).solve(objective.balanced(state.gradient[-1:] + pull)[0])
         correction -= correction[hessian.diagonal().argmax()] * (objective.n_outputs > 1)
-        imbalance = np.abs(state.gradient[-1]).sum() + np.abs(pull).sum()
+        imbalance += np.abs(pull).sum()
     cost, sums, totals = shards.sum(passes.dual_point, loss, state.model, change, correction, keep)
     residual = state.gradient + objective.balanced(objective.lower(sums, totals))
     if objective.intercept and not np.abs(residual[-1]).sum() <= 1e-9 * imbalance + 1e-13 * state.value:
@@ -79,7 +81,7 @@ def certify(
         unmet = np.zeros_like(residual)
         unmet[free] = residual[free]
         leftover = abs(np.vdot(unmet, preconditioner(unmet)))
-        if not leftover <= 1e-6 * cost + negligible:
+        if not leftover <= negligible * state.value:
             return np.inf
         cost = (np.sqrt(cost) + np.sqrt(leftover)) ** 2
     gap = (cost + objective.residual_cost(residual)) / state.value + _ROUNDING

@@ -18,6 +18,8 @@ _ROWS_PER_TERM = 12
 _WHOLE_PASSES, _HEAD_PASSES = 40, 8  # what an estimate may cost
 _ENTRIES_PER_PASS = 2**20  # that a shard returns at once
 _TRUST = 0.3
+_WEAK = 0.1  # a penalty too weak to hold a rare term that the sample lacks
+_LEAST_SAMPLED = 0.75  # of a term's own curvature
 _POOL_RATIO = 3.0  # between the largest curvature in a pool and the smallest
 _USUAL_POOLS = 2
 
@@ -73,7 +75,10 @@ class HessianEstimate(NamedTuple):
     def at(objective: Objective, state: State, plan: Plan) -> "HessianEstimate":
         terms = diagonal = projection = None
         outputs = list(np.arange(objective.n_outputs)[:, None])
-        if plan.pooled or plan.n_terms < objective.n_terms:
+        may_miss = (
+            plan.share < 1 and not objective.shards.layout.is_dense and objective.l2[: objective.n_terms].min() < _WEAK
+        )
+        if plan.pooled or plan.n_terms < objective.n_terms or may_miss:
             diagonal = Diagonal.at(objective, state)
             outputs = _pools(diagonal.masses + 1e-100) if plan.pooled else outputs
             if plan.n_terms < objective.n_terms:
@@ -85,7 +90,12 @@ class HessianEstimate(NamedTuple):
             arguments = objective.loss, state.model, plan.share, outputs[first : first + at_once], projection
             grams = objective.shards.sum(sampling.sampled_grams, *arguments)
             blocks += parallel_map(lambda gram: objective.lower_gram(gram, terms), grams)
-        return HessianEstimate(blocks, outputs, np.arange(objective.n_terms) if terms is None else terms, diagonal)
+        head = np.arange(objective.n_terms) if terms is None else terms
+        if diagonal and plan.share < 1:  # a term that the sample all but missed would take wild steps
+            least, places = diagonal.uncentred()[head] * _LEAST_SAMPLED, np.arange(len(head))
+            for block, own in zip(blocks, outputs, strict=True):
+                block[places, places] = np.maximum(block[places, places], least[:, own].mean(axis=1))
+        return HessianEstimate(blocks, outputs, head, diagonal if plan.pooled or terms is not None else None)
 
     def suits(self, objective: Objective) -> bool:
         size = len(self.blocks[0] if self.diagonal is None else self.diagonal.squares)

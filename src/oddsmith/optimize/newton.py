@@ -24,10 +24,11 @@ class Step(NamedTuple):
     """An approximate solution of H step = −gradient."""
 
     step: Array
-    residual: Array  # −gradient − H step
     gain: float  # the fall in the objective that the quadratic model expects
-    unsolved: float  # the share of the gradient's squared, preconditioned norm that is left
     n_products: int
+    residual: Array = np.zeros(1)  # −gradient − H step
+    left: float = 0.0  # its squared, preconditioned norm
+    unsolved: float = 0.0  # the same, as a share of the gradient's
 
 
 def conjugate_gradients(
@@ -39,7 +40,7 @@ def conjugate_gradients(
     size = first_size = np.vdot(residual, direction)
     gain = 0.0
     for n_products in range(_MOST_PRODUCTS):
-        yield Step(step, residual, gain, size / first_size if first_size > 0 else 0.0, n_products)
+        yield Step(step, gain, n_products, residual, size, size / first_size if first_size > 0 else 0.0)
         product = multiply(direction)
         if not (size > 0 and 0 < (bend := np.vdot(direction, product)) < np.inf):
             return
@@ -53,80 +54,91 @@ def conjugate_gradients(
         direction += preconditioned
 
 
-def _newton_step(
-    objective: Objective, state: State, preconditioner: Preconditioner, goal: Goal, thorough: bool
-) -> tuple[Step, float]:
-    """A step that is as exact as is worth while, and the gap that it promises."""
-    target, exact = goal.tol * state.value, isinstance(preconditioner, Exact)
-    if exact and not thorough:  # conjugate gradients would only mend its rounding
-        step = -preconditioner(state.gradient)
+class Newton:
+    """Uses a cheap preconditioner, which may be `inherited`, until that has cost as much as the exact Hessian would."""
+
+    def __init__(
+        self, objective: Objective, goal: Goal, existence: Existence, inherited: Preconditioner | None
+    ) -> None:
+        self._objective, self._goal, self._existence = objective, goal, existence
+        self._exact_cost, self._pass_cost = costs.of_exact_hessian(objective), costs.of_pass(objective)
+        self._unpenalised = len(objective.unpenalised) > 0
+        self._needs_exact = self._unpenalised and self._exact_cost < np.inf
+        self._thorough = self._unpenalised and not self._needs_exact  # whether a last step is solved to rounding
+        self._inherited = None if self._thorough else inherited
+
+    def states(self, state: State) -> Iterator[State]:
+        objective, goal = self._objective, self._goal
+        spent, idle, first_value = costs.NEGLIGIBLE + self._pass_cost, 0, state.value
+        while idle < _IDLE_STEPS:
+            blunt = self._needs_exact and idle % 3 == 2  # the gradient may be only rounding, along collinear columns
+            if self._needs_exact or self._exact_cost <= spent:
+                inverse: Preconditioner = Exact(objective, state, jitter=1e-8 if blunt else 1e-14)
+            else:
+                inverse = self._inherited or Diagonal.at(objective, state).inverse(objective)
+            direct = isinstance(inverse, Exact) and (blunt or not self._thorough)
+            last_resort = blunt or not (direct or self._needs_exact or inverse is self._inherited)
+            found, gap = self._direct_step(state, inverse) if direct else self._iterated_step(state, inverse)
+            spent += found.n_products * self._pass_cost
+            if goal.certified and gap <= goal.tol:
+                state, gap = self._certified(state, found.step, inverse, direct)
+            if (gap == np.inf and found.gain <= min(goal.tol, 1e-8) * state.value) or state.value < 1e-6 * first_value:
+                self._existence.require()
+            yield state._replace(gap=gap)
+
+            moved = _descend(objective, state, found.step if found.n_products else -inverse(state.gradient))
+            if moved is None and last_resort:
+                return
+            if moved is None or moved.value < 0.9 * first_value:
+                self._inherited = None  # it no longer fits
+            last, state = state, moved or state
+            idle = idle + 1 if state.value >= last.value * (1 - ROUNDING) else 0
+            self._thorough |= direct and idle > 0
+
+    def _direct_step(self, state: State, exact: Preconditioner) -> tuple[Step, float]:
+        """Conjugate gradients would only mend its rounding."""
+        step = -exact(state.gradient)
         gain = -float(np.vdot(state.gradient, step)) / 2
-        return Step(step, np.zeros(step.shape), gain, 0.0, 1), gain / state.value if gain <= target else np.inf
-    negligible = goal.negligible(state.value) / 4 * exact
-    for found in conjugate_gradients(partial(objective.hessian_product, state), preconditioner, state.gradient):
-        if found.gain > target:
-            if found.unsolved <= min(max(np.sqrt(found.gain / state.value), 0.1 * target / found.gain), 0.1) / 4:
-                break
-        elif not goal.certified and found.unsolved < 0.01:
-            return found, found.gain / state.value
-        elif not thorough or found.unsolved < 1e-9 or 0 < found.unsolved * found.gain < negligible:
-            if (promise := 1.05 * found.gain + objective.residual_cost(found.residual)) <= target:
-                return found, promise / state.value
-            if found.unsolved < 1e-28:
-                break
-    return found, np.inf
+        return Step(step, gain, 1), gain / state.value if gain <= self._goal.tol * state.value else np.inf
 
+    def _iterated_step(self, state: State, inverse: Preconditioner) -> tuple[Step, float]:
+        """A step that is as exact as is worth while, and the gap that it promises."""
+        objective, goal = self._objective, self._goal
+        target, negligible = goal.tol * state.value, goal.negligible(isinstance(inverse, Exact)) * state.value
+        for found in conjugate_gradients(partial(objective.hessian_product, state), inverse, state.gradient):
+            if found.gain > target:
+                if found.unsolved <= min(max(np.sqrt(found.gain / state.value), 0.1 * target / found.gain), 0.1) / 4:
+                    break
+            elif not goal.certified and found.unsolved < 0.01:
+                return found, found.gain / state.value
+            elif not self._thorough or (found.left <= negligible / 4 if self._unpenalised else found.unsolved < 1e-9):
+                if (promise := 1.05 * found.gain + objective.residual_cost(found.residual)) <= target:
+                    return found, promise / state.value
+                if found.unsolved < 1e-28:
+                    break
+        return found, np.inf
 
-def _polished(objective: Objective, state: State, exact: Exact) -> State:
-    """The Hessian is paid for, and one more step doubles the correct digits. A lower point keeps the certificate."""
-    closer = objective.at(state.point - exact(state.gradient))
-    return closer if closer.value <= state.value else state
+    def _certified(self, state: State, step: Array, inverse: Preconditioner, direct: bool) -> tuple[State, float]:
+        exact = inverse if isinstance(inverse, Exact) else None
+        keep, negligible = 0.0 if self._existence.proven else 0.1, self._goal.negligible(exact is not None)
+        gap = certify(self._objective, state, step, inverse, keep, negligible, direct)
+        self._thorough, self._inherited = True, None  # a broken promise means that the step was too rough
+        if gap > self._goal.tol:
+            return state, gap
+        self._existence.confirm(exact.hessian if exact else None)
+        if exact:  # the Hessian is paid for, and one more step doubles the right digits
+            closer = self._objective.at(state.point + step)
+            return closer if closer.value <= state.value else state, gap  # a lower point keeps the certificate
+        return state, gap
 
 
 def _descend(objective: Objective, state: State, step: Array) -> State | None:
     slope = float(np.vdot(state.gradient, step))
     if not slope < 0:
         return None
-    moved = objective.at(state.point + step) if -slope < _NEAR * state.value else None
-    if moved is None or (
-        -slope > ROUNDING * state.value and not is_level(state, slope, moved.value, np.vdot(moved.gradient, step))
-    ):
-        moved = objective.at(state.point + Line(objective, state, step).search(slope) * step)
+    if -slope < _NEAR * state.value:
+        moved = objective.at(state.point + step)
+        if -slope <= ROUNDING * state.value or is_level(state, slope, moved.value, np.vdot(moved.gradient, step)):
+            return moved if moved.value <= state.value * (1 + ROUNDING) else None
+    moved = objective.at(state.point + Line(objective, state, step).search(slope) * step)
     return moved if moved.value <= state.value * (1 + ROUNDING) else None
-
-
-def newton(
-    objective: Objective, state: State, goal: Goal, existence: Existence, inherited: Preconditioner | None = None
-) -> Iterator[State]:
-    """Uses a cheap preconditioner until that has cost as much as the exact Hessian would."""
-    exact_cost, pass_cost = costs.of_exact_hessian(objective), costs.of_pass(objective)
-    needs_exact = len(objective.unpenalised) > 0 and exact_cost < np.inf
-    thorough = len(objective.unpenalised) > 0 and not needs_exact
-    spent, idle, first_value = costs.NEGLIGIBLE + pass_cost, 0, state.value
-    while idle < _IDLE_STEPS:
-        blunt = needs_exact and idle % 3 == 2  # what is left of the gradient may be rounding along collinear columns
-        exact = Exact(objective, state, 1e-8 if blunt else 1e-14) if needs_exact or exact_cost <= spent else None
-        preconditioner = exact or inherited or Diagonal.at(objective, state).inverse(objective)
-        found, gap = _newton_step(objective, state, preconditioner, goal, thorough and not blunt)
-        was_fresh = preconditioner is not inherited
-        spent += found.n_products * pass_cost
-        if goal.certified and gap <= goal.tol:
-            keep, negligible = 0.0 if existence.proven else 0.1, goal.negligible(state.value)
-            gap = certify(objective, state, found.step, preconditioner, keep, negligible)
-            if gap <= goal.tol:
-                existence.confirm(exact.hessian if exact else None)
-                state = _polished(objective, state, exact) if exact else state
-            thorough, inherited = True, None  # a broken promise means that the step was too rough
-        if (gap == np.inf and found.gain <= min(goal.tol, 1e-8) * state.value) or state.value < 1e-6 * first_value:
-            existence.require()
-        yield state._replace(gap=gap)
-
-        step = found.step if found.n_products else -preconditioner(state.gradient)
-        moved = _descend(objective, state, step)
-        if moved is None and was_fresh and thorough and (blunt or not needs_exact):
-            return
-        if moved is None or moved.value < 0.9 * first_value:
-            inherited = None  # it no longer fits
-        last, state = state, moved or state
-        idle = idle + 1 if state.value >= last.value * (1 - ROUNDING) else 0
-        thorough |= bool(exact and idle)

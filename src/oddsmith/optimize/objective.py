@@ -2,6 +2,7 @@
 
 import os
 from copy import copy
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from oddsmith.core.sparse import Sparse
 from oddsmith.core.types import CSR, Array
 from oddsmith.optimize import passes
 from oddsmith.optimize.passes import Linear
+
+_PROCESS, _serials = os.urandom(8), count()  # together they name a model, even on a worker that others share
 
 
 class State(NamedTuple):
@@ -66,7 +69,7 @@ class Objective:
     def lift(self, point: Array) -> Linear:
         """From parameters to the shards' stored, centred columns."""
         stored = self._stored(point[: self.n_terms])
-        return Linear(os.urandom(8), stored, point[-1] if self.intercept else self._shift(stored))
+        return Linear((_PROCESS, next(_serials)), stored, point[-1] if self.intercept else self._shift(stored))
 
     def lift_form(self, form: Array) -> Array:
         """Like `lift`, on both sides of a symmetric matrix. The last row and column are for a column of ones."""
@@ -81,10 +84,12 @@ class Objective:
         """From sums over the stored columns, and over a column of ones, to parameters: the transpose of `lift`."""
         if not self.intercept and self._centre is not None:
             sums = sums + np.outer(self._centre, totals)
-        if self._basis is not None:
-            stored, sums = np.ascontiguousarray(sums, np.float64), np.zeros((self.n_terms, sums.shape[1]))
-            self._basis.add_transposed_product(stored, sums)
-        return np.concatenate([sums, totals[None]]) if self.intercept else sums
+        if self._basis is None:
+            return np.concatenate([sums, totals[None]]) if self.intercept else sums
+        lowered = np.zeros((len(self.l2), len(totals)))
+        self._basis.add_transposed_product(np.ascontiguousarray(sums, np.float64), lowered[: self.n_terms])
+        lowered[self.n_terms :] = totals
+        return lowered
 
     def projection(self, terms: Array) -> CSR:
         """From the stored columns to some of the terms."""

@@ -12,6 +12,7 @@ from oddsmith.core.shards import Shard
 from oddsmith.core.types import Array
 
 _CACHED_SCORES = 2**15
+_ONES = np.ones(4096)
 
 
 class Linear(NamedTuple):
@@ -40,7 +41,8 @@ def curvatures(shard: Shard, loss: Loss, model: Linear) -> Array:
 
 
 def _totals(slopes: Array) -> Array:
-    return np.einsum("ik->k", slopes)  # several times quicker than sum(axis=0) on narrow arrays
+    """Several times quicker than sum(axis=0) on narrow arrays."""
+    return _ONES[: len(slopes)].dot(slopes) if len(slopes) <= len(_ONES) else np.einsum("ik->k", slopes)
 
 
 def target_totals(shard: Shard, n_outputs: int) -> tuple[Array, float]:

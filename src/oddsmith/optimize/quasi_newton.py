@@ -83,7 +83,7 @@ class QuasiNewton:
         vars(self).pop("inverse", None)  # frees the old factors before the new ones are made
         self.estimate = estimate or HessianEstimate.at(self._objective, self.state, self._plan)
         numbers = min(self._pass_cost / 4, 1.5 * self._objective.shards.layout.most_numbers)
-        memory = int(np.clip(numbers / self.state.point.size, 4, 20))
+        memory = int(min(max(numbers / self.state.point.size, 4), 20))
         self.inverse = InverseHessian(self.estimate.inverse(self._objective), memory)
         self._refreshed_at, self._age = self.state.value, 0
 

@@ -168,6 +168,9 @@ def _maximise(margins: _Margins, *, least: bool) -> tuple[Array | None, Array]:
         broken = broken[np.argsort(found[broken])]
         # The worst are often copies of one row, so half are taken from across the rest.
         chosen = np.union1d(chosen, np.r_[broken[: batch // 2], _spread(broken, batch // 2)])
+        if len(broken) < batch // 50 and is_sparse(margins.X):  # rare columns would be ruled out one at a time
+            others = np.setdiff1d(np.arange(count), chosen, assume_unique=True)
+            chosen = np.union1d(chosen, _spread(others, len(chosen)))
 
 
 def _interpolate(margins: _Margins) -> Array | None:

@@ -18,7 +18,7 @@ from oddsmith.optimize.driver import Result, minimise
 from oddsmith.optimize.dual_ascent import DualAscent
 from oddsmith.optimize.existence import Existence
 from oddsmith.optimize.hessian_estimate import HessianEstimate, plans_for
-from oddsmith.optimize.newton import newton
+from oddsmith.optimize.newton import Newton
 from oddsmith.optimize.objective import Objective, State
 from oddsmith.optimize.proximal.newton import ProximalNewton, SmoothPart
 from oddsmith.optimize.quasi_newton import QuasiNewton
@@ -147,7 +147,7 @@ def _best_constant(objective: Objective) -> Array:
     if isinstance(objective.loss, Softmax):
         return np.maximum(np.log(totals / whole), _ABSENT)
     if logistic:
-        return np.clip(np.log(totals[1:] / totals[0]), _ABSENT, -_ABSENT)
+        return np.array([min(max(np.log(totals[1] / totals[0]), _ABSENT), -_ABSENT)])
     return totals / whole
 
 
@@ -176,4 +176,4 @@ class _Run:
                 self.hessian = method.estimate
                 yield state
             state, inherited = method.state, method.inverse
-        yield from newton(objective, state, self._goal, self.existence, inherited)
+        yield from Newton(objective, self._goal, self.existence, inherited).states(state)
