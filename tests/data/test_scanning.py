@@ -57,7 +57,7 @@ def test_rows_that_are_not_data_are_still_left_out(tmp_path, row, note):
     assert table.cells.unique().rows() == [("x", 2.0, 3.0)] and note in next(iter(table.notes))
 
 
-@pytest.mark.parametrize("cell", ["007", "-", ".", "1.2.3", "1-2", "12kg", "--1"])
+@pytest.mark.parametrize("cell", ["007", "-", ".", "1.2.3", "1-2", "12kg", "--1", "Infinity"])
 def test_a_cell_that_is_no_plain_number_stays_as_written(tmp_path, cell):
     cells = scanned(tmp_path, "label,a,b\n" + "x,2,3\n" * 300 + f"x,{cell},3\n").cells
     assert cells["a"][-1] == cell and cells["b"].dtype == pl.Float64
@@ -67,3 +67,10 @@ def test_a_cell_that_is_no_plain_number_stays_as_written(tmp_path, cell):
 def test_a_bad_row_is_still_named(tmp_path, row, message):
     with pytest.raises(DataError, match=f"line 30002: .*{message}"):
         scanned(tmp_path, b"label,a,b\n" + b"x,2,3\n" * 30_000 + row + b"\nx,2,3\n")
+
+
+@pytest.mark.parametrize("numbers", [(), ("a", "b")])
+@pytest.mark.parametrize(("last", "n_rows"), [("all,1800,2700", 900), (",1800,", 900), ("x,1800,2701", 901)])
+def test_totals_are_known_by_the_sums_of_all_batches(tmp_path, numbers, last, n_rows):
+    (path := tmp_path / "rows.csv").write_text("label,a,b\n" + "x,2,3\n" * 900 + last)
+    assert sum(table.n_rows for table in batches(path, size=100, numbers=numbers)) == n_rows

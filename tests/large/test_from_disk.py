@@ -1,6 +1,7 @@
 """Training within a memory limit gives the model that training in memory does."""
 
 import io
+import json
 import sys
 
 import numpy as np
@@ -166,3 +167,21 @@ def test_what_cannot_stream_is_refused(write, options):
 def test_separated_classes_are_not_gathered(write):
     with pytest.raises(OptionError, match="seem to be separated"):
         streamed(write(), C=np.inf)  # by the level that one row has
+
+
+def test_a_file_may_begin_with_many_rows_that_have_no_label(write):
+    path = write(change=lambda frame: frame.with_columns(label=frame["label"].clone().scatter(np.arange(5000), None)))
+    assert oddsmith.train(path, plain=True, C=1, memory="1MB").summary.rows == 7000
+
+
+def test_a_key_of_json_may_first_occur_late(tmp_path, monkeypatch):
+    random = np.random.default_rng(0)
+    rows = [
+        {"a": random.normal(), "label": int(random.integers(2))} | ({"b": 1} if n > 5000 else {}) for n in range(6000)
+    ]
+    (path := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    whole, streamed = (oddsmith.train(path, plain=True, C=1, memory=limit) for limit in ("1GB", "1MB"))
+    assert streamed.columns == whole.columns and whole.columns["b"] != "ignored"
+    expected = whole.predict_proba(path)
+    monkeypatch.setattr("oddsmith.model.model.batch_bytes", lambda schema: 10_000)
+    np.testing.assert_allclose(streamed.predict_proba(path), expected, atol=1e-3)

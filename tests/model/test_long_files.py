@@ -52,6 +52,10 @@ def test_parsed_columns_still_show_the_decimal_mark(both_ways):
     assert both_ways({}, pay=[f"{k % 90 + 1},{k % 900 + 100}" for k in range(ROWS)])["pay"] == "number"
 
 
+def test_a_late_decimal_comma_among_whole_numbers(both_ways):
+    assert both_ways({"count": ["6,5"]})["count"] == "number"
+
+
 def test_a_late_word_is_named(both_ways, monkeypatch):
     monkeypatch.setattr("oddsmith.data.portion.BATCH_BYTES", 2000)
     with pytest.raises(DataError, match=f"line {ROWS + 1}, column 'x': expected a number, found 'oops'"):

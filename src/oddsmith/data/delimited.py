@@ -10,12 +10,12 @@ import polars as pl
 from oddsmith.core.errors import DataError
 from oddsmith.core.threads import pipelined
 from oddsmith.data.dialect import SAMPLE_ROWS, Dialect, sniff
+from oddsmith.data.footers import without_footer
 from oddsmith.data.furniture import (
     blank_rows,
     is_blank,
     note_titles,
     without_blank_rows,
-    without_footer,
     without_repeated_headers,
 )
 from oddsmith.data.header import Expected

@@ -9,13 +9,13 @@ import polars as pl
 
 from oddsmith.core.errors import OptionError
 from oddsmith.data.dialect import SAMPLE_ROWS
+from oddsmith.data.footers import without_footer
 from oddsmith.data.frames import explaining_damage
 from oddsmith.data.furniture import (
     blank_rows,
     is_blank,
     note_titles,
     without_blank_rows,
-    without_footer,
     without_repeated_headers,
 )
 from oddsmith.data.header import Expected, Row, find_start, named_row

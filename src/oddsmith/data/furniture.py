@@ -1,20 +1,14 @@
-"""The rows of a sheet that are not data: blank ones, repeats of the header, and totals."""
+"""The rows of a sheet that are not data: blank ones, titles and repeats of the header."""
 
-import math
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
 
 from oddsmith.core.types import Array
 from oddsmith.data.distinct import Distinct
-from oddsmith.data.header import is_figure
 from oddsmith.data.notes import Notes
 from oddsmith.data.table import Table
-from oddsmith.data.words import as_strings
-
-_TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
 
 
 def is_blank(cells: pl.Series) -> Array:
@@ -40,11 +34,11 @@ def without_blank_rows(table: Table, blank: Array) -> Table:
     if table.cells.width == 1:
         return table
     if not blank.all():
-        table.notes.add("Skipped blank rows", int(blank.sum()) - _count_trailing(blank))
+        table.notes.add("Skipped blank rows", int(blank.sum()) - count_trailing(blank))
     return table.where(~blank)
 
 
-def _count_trailing(blank: Array) -> int:
+def count_trailing(blank: Array) -> int:
     return len(blank) if blank.all() else int(blank[::-1].argmin())
 
 
@@ -68,51 +62,3 @@ def may_hold_furniture(numbers: Array, others: Mapping[str, Distinct]) -> bool:
     name, distinct = next(iter(others.items()))
     blank = np.isnan(numbers[0]).any() and np.isnan(numbers).all(axis=0).any()
     return bool(blank or (distinct.cells.str.strip_chars() == name).any())
-
-
-def _sums_what_is_above(column: pl.Series) -> bool:
-    values = as_strings(column).str.strip_chars().cast(pl.Float64, strict=False).to_numpy()
-    above = values[:-1][np.isfinite(values[:-1])]
-    with np.errstate(over="ignore"):
-        return int(np.count_nonzero(above)) >= 5 and math.isclose(above.sum(), values[-1], rel_tol=1e-5)
-
-
-def _ends_in_totals(table: Table) -> bool:
-    """Whether the last row is numbers, and at most one word that is found nowhere above it.
-
-    Either that word is like "Total", or each number is the sum of its column.
-    """
-    last = table.cells.tail(1).fill_nan(None).cast(pl.String).row(0)
-    filled = {position: cell.strip() for position, cell in enumerate(last) if cell and cell.strip()}
-    words = [position for position, cell in filled.items() if not is_figure(cell)]
-    if len(words) > 1 or len(words) == len(filled) or table.n_rows < 3:
-        return False
-    for position in words:
-        column = table.cells.to_series(position)
-        if (column == column[-1]).sum() > 1:
-            return False
-        if _TOTAL.fullmatch(filled.pop(position)) and position < min(filled):
-            return True
-    whole_row = len(words) + len(filled) == table.cells.width
-    return (len(filled) > 1 or not whole_row) and all(_sums_what_is_above(table.cells.to_series(n)) for n in filled)
-
-
-def _trimmed(last: Table) -> Table:
-    if last.cells.width == 1:
-        count = _count_trailing(blank_rows(last.cells))
-        last.notes.add("Skipped the blank lines at the end", count)
-    elif count := int(_ends_in_totals(last)):
-        last.notes.add("Skipped the row of totals at the end")
-    return last.where(np.arange(last.n_rows) < last.n_rows - count)
-
-
-def without_footer(tables: Iterable[Table | None]) -> Iterator[Table]:
-    """The batches of one file, less any blank lines or totals at its end. None is another worker's batch."""
-    held = None
-    for table in tables:
-        if table is None or table.n_rows:
-            if held:
-                yield held
-            held = table
-    if held:
-        yield _trimmed(held)

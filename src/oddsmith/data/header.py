@@ -20,6 +20,7 @@ class Expected:
     """What is known about a source before it is read."""
 
     names: tuple[str, ...] = ()  # columns that it should have
+    needed: tuple[str, ...] = ()  # those of them that it must have
     width: int = 0  # the number of columns of a headerless training file
     text: str | None = None  # the model's only column, if that is text
     classes: tuple[str, ...] = ()

@@ -83,7 +83,7 @@ class SchemaLearner:
             first.column(name).name if name else None for name in (roles.weight, roles.group, roles.time)
         )
         self.first_column = next(iter(first.columns))
-        self.labels = LabelSurvey()
+        self.n_rows, self.labels = 0, LabelSurvey()
         self.surveys: dict[str, Survey] = {}
         self.indices: Array | None = None
         self.notes = Notes()
@@ -96,8 +96,9 @@ class SchemaLearner:
         if table.indices is not None:
             self.indices = table.indices if self.indices is None else np.union1d(self.indices, table.indices)
         for name in table.columns:
-            if name != self.label:
-                self.surveys.setdefault(name, Survey())
+            if name != self.label and name not in self.surveys:  # a key of JSON may first occur late
+                self.surveys[name] = Survey(missing=self.n_rows, values={""} if self.n_rows else set())
+        self.n_rows += table.n_rows
 
         def survey(name: str) -> None:
             (self.labels if name == self.label else self.surveys[name]).add(table, table.columns[name])

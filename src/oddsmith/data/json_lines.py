@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import polars as pl
 
 from oddsmith.core.errors import DataError
 from oddsmith.data.frames import from_records, tidy_frame
-from oddsmith.data.names import match_names
+from oddsmith.data.header import Expected
 from oddsmith.data.streams import Lines, Turns, decode
 from oddsmith.data.table import Origin, Table
 from oddsmith.data.terminal import quoted
@@ -58,13 +57,15 @@ def _parse_json(block: Lines, name: str) -> Table:
     return Table(frame, [Origin(name, np.array(list(filled), int))])
 
 
-def read_json_lines(blocks: Iterator[Lines], name: str, turns: Turns) -> Iterator[Table]:
-    """A key that a row lacks is a missing value."""
+def read_json_lines(blocks: Iterator[Lines], name: str, expected: Expected, turns: Turns) -> Iterator[Table]:
+    """A key that a row lacks is a missing value. One that a model needs may first occur late, but occur it must."""
     keys: list[str] = []
+    held = None
     for block in blocks:
         if turns.mine() and (table := _parse_json(block, name)).n_rows:
-            found = match_names(keys, table.columns)
-            absent = [pl.Series(key, [None] * table.n_rows) for key in keys if key not in found]
-            table = replace(table, cells=table.cells.hstack(absent))
-            keys = list(table.columns)
-            yield table
+            if held:
+                yield held.filled_out(expected.needed)
+            held = table.filled_out(keys)
+            keys = list(held.columns)
+    if held:
+        yield held

@@ -11,7 +11,7 @@ import polars as pl
 from oddsmith.core.types import Array
 from oddsmith.data.table import Table
 from oddsmith.data.terminal import printable, quoted
-from oddsmith.data.words import MISSING, as_strings, is_missing
+from oddsmith.data.words import FEW_ROWS, MISSING, as_strings, is_missing
 
 PADDED = r"^\s*0[0-9]+\s*$"
 
@@ -54,6 +54,8 @@ def agreed(conventions: set[str]) -> str:
 
 
 def missing_cells(cells: pl.Series, extra: Collection[str]) -> Array:
+    if len(cells) <= 4 * FEW_ROWS:
+        return np.array([is_missing(cell, extra) for cell in cells.to_list()], bool)
     trimmed = cells.str.strip_chars().fill_null("")
     return (trimmed.str.to_lowercase().is_in(list(MISSING)) | trimmed.is_in(list(extra))).to_numpy()
 
@@ -93,8 +95,9 @@ def read_plain(table: Table, cells: pl.Series, missing: Collection[str]) -> Arra
 
 
 def as_floats(cells: pl.Series, missing: Collection[str]) -> Array | None:
-    """Text cells as plain numbers, unless that would hide that some are codes, such as 007."""
-    return None if cells.str.contains(PADDED).any() else _parse_plain(cells, missing)
+    """Text cells as plain numbers, unless some must stay as written: codes such as 007, or what will be refused."""
+    numbers = None if cells.str.contains(PADDED).any() else _parse_plain(cells, missing)
+    return None if numbers is None or np.isinf(numbers).any() else numbers
 
 
 def _parse_plain(cells: pl.Series, missing: Collection[str]) -> Array | None:

@@ -80,6 +80,13 @@ class Rows:
     def n_rows(self) -> int:
         return len(self.source_rows)
 
+    def take(self, rows: Array) -> "Rows":
+        by_row = {
+            name: getattr(self, name) for name in ("matrix", "source_rows", "targets", "weights", "groups", "times")
+        }
+        taken = {name: values[rows] for name, values in by_row.items() if values is not None}
+        return replace(self, frame=self.frame[rows] if self.frame.width else self.frame, **taken)
+
 
 @dataclass(frozen=True, eq=False)
 class Schema:
@@ -127,6 +134,7 @@ class Schema:
         """What a reader should look for in data for this model."""
         return Expected(
             names=(*(column.name for column in self.columns), self.label.name),
+            needed=tuple(column.name for column in self._used),
             width=len(self.columns) + 1 if self.headerless else 0,
             text=self._used[0].name if [column.kind for column in self._used] == ["text"] else None,
             classes=tuple(self.label.classes),

@@ -16,10 +16,10 @@ from oddsmith.core.errors import DataError
 from oddsmith.data.delimited import opening_lines, read_delimited
 from oddsmith.data.excel import read_excel
 from oddsmith.data.files import STANDARD_INPUT, matching
+from oddsmith.data.footers import without_footer
 from oddsmith.data.forks import require_live_polars
 from oddsmith.data.formats import binary_format, named_format, text_format
 from oddsmith.data.frames import as_frame, from_frame
-from oddsmith.data.furniture import without_footer
 from oddsmith.data.header import Expected
 from oddsmith.data.idx import read_idx
 from oddsmith.data.json_lines import read_json_lines
@@ -76,7 +76,7 @@ def _read_lines(
     if kind == "csv":
         yield from read_delimited(blocks, name, reading, expected, turns)
     elif kind == "jsonl":
-        yield from read_json_lines(blocks, name, turns)
+        yield from read_json_lines(blocks, name, expected, turns)
     elif kind == "libsvm":
         from oddsmith.data.libsvm import read_libsvm  # the only reader that needs Numba
 

@@ -1,6 +1,6 @@
 """What every reader returns: cells as they were written, and where each row came from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -82,20 +82,22 @@ class Table:
 
     def where(self, keep: Array) -> "Table":
         """The rows for which `keep` is true."""
-        if keep.all():
-            return self
-        masks = np.split(keep, np.cumsum([len(origin.numbers) for origin in self.origins[:-1]], dtype=int))
-        origins = [replace(old, numbers=old.numbers[mask]) for old, mask in zip(self.origins, masks, strict=True)]
-        matrix = None if self.matrix is None else self.matrix[keep]
-        return replace(self, cells=self.cells.filter(keep), origins=origins, matrix=matrix, numbers={}, distincts={})
+        return self if keep.all() else self.take(np.flatnonzero(keep))
 
     def take(self, rows: Array) -> "Table":
-        """These rows, numbered afresh."""
+        """Some rows, which may repeat but must be in order."""
+        starts = np.cumsum([0, *(len(origin.numbers) for origin in self.origins)])
+        parts = zip(self.origins, np.split(rows, np.searchsorted(rows, starts[1:-1])), starts, strict=False)
+        origins = [replace(origin, numbers=origin.numbers[own - start]) for origin, own, start in parts]
         cells = self.cells[rows] if self.cells.width else self.cells
         matrix = None if self.matrix is None else self.matrix[rows]
-        return replace(
-            self, cells=cells, origins=numbered_rows(self.name, len(rows)), matrix=matrix, numbers={}, distincts={}
-        )
+        return replace(self, cells=cells, origins=origins, matrix=matrix, numbers={}, distincts={})
+
+    def filled_out(self, names: Iterable[str]) -> "Table":
+        """With an empty column for each of `names` that it lacks."""
+        found = match_names(names := list(names), self.columns)
+        absent = [pl.repeat(None, self.n_rows, eager=True).alias(name) for name in names if name not in found]
+        return replace(self, cells=self.cells.hstack(absent)) if absent else self
 
 
 def numbered_rows(name: str, count: int, first: int = 1) -> list[Origin]:
@@ -141,6 +143,8 @@ def concatenate(tables: Sequence[Table]) -> Table:
             "Give it one kind of value, or remove it."
         ) from None
     origins = [origin for table in tables for origin in table.origins]
-    return replace(
-        first, cells=cells, origins=origins, matrix=matrix, indices=indices, notes=notes, numbers={}, distincts={}
-    )
+    written = (name for name, kind in cells.schema.items() if kind == pl.String)
+    parsed = (name for name in written if all(name in table.numbers for table in tables))
+    numbers = {name: np.concatenate([table.numbers[name] for table in tables]) for name in parsed}
+    joined = replace(first, cells=cells, origins=origins, matrix=matrix, indices=indices, notes=notes)
+    return replace(joined, numbers=numbers, distincts={})

@@ -57,6 +57,8 @@ def is_scalar(cells: pl.Series) -> bool:
 
 def as_strings(cells: pl.Series) -> pl.Series:
     """Cells of any scalar type, as a file would hold them."""
+    if cells.dtype == pl.String:
+        return cells
     if cells.dtype.is_float():
         cells = cells.fill_nan(None)
     return (cells.dt.total_seconds(fractional=True) if cells.dtype == pl.Duration else cells).cast(pl.String)

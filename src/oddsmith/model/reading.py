@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from oddsmith.core.memory import Budget
 from oddsmith.data.inference import learn_schema
@@ -49,7 +50,8 @@ def _read_whole(whole: Portion, options: Options, tables: Iterator[Table], plain
     if not is_all:
         return whole if can_read_again(whole.source) else replace(whole, begun=chain(drained(head), tables))
     table = concatenate(list(drained(head)))
-    if stayed_numbers(plain, schema := learn_schema(table, whole.roles)):
+    mixed = table.parsed and any(table.column(name).dtype == pl.String for name in plain)
+    if not mixed and stayed_numbers(plain, schema := learn_schema(table, whole.roles)):
         return problem_of(schema.apply(table, labelled=True), schema, options)
     del table
     return _read_whole(whole, options, whole.tables(), ())

@@ -130,14 +130,14 @@ class Census:
                 tally.add(*frame)
 
     def _count(self, position: int) -> tuple[Totals, Saved[Keys], list[pl.DataFrame]]:
-        table = self.spill[position].table()
+        table = self.spill.table(self.schema, position)
         rows = self.schema.apply(table, labelled=True)
         (targets, weights), n_classes = labels_of(rows), len(self.schema.label.classes)
         classes = targets.astype(np.intp) if n_classes else np.zeros(rows.n_rows, np.intp)
         hashes = self._hash(table, rows) >> np.uint64(CLASS_BITS) << np.uint64(CLASS_BITS) | classes.astype(np.uint64)
         totals = Totals(
             np.bincount(classes, minlength=n_classes or 1),
-            np.bincount(classes, weights, n_classes or 1),
+            np.bincount(classes, weights, n_classes or 1).astype(float),  # of no rows, it would be of integers
             moments_of(targets, weights),
             np.array([moments_of(source.numbers(rows.frame), weights) for source in self._numbers], object),
             int((hashes >> np.uint64(40)).sum()),

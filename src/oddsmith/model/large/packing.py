@@ -74,7 +74,9 @@ class Packed(NamedTuple):
         """The columns in `plain` become floats, where their cells allow."""
 
         def pack(cells: pl.Series) -> Column:
-            parsed = cells.name in plain or cells.dtype == pl.Float64
+            parsed = (
+                cells.name in plain and not (table.parsed and cells.dtype == pl.String)
+            ) or cells.dtype == pl.Float64
             if parsed and (numbers := read_plain(table, cells, table.reading.missing)) is not None:
                 return Numbers.of(numbers)
             distinct = table.distincts.get(cells.name) if cells.dtype == pl.String else None

@@ -28,8 +28,7 @@ def draw_sample(censuses: Parts[Census], schema: Schema, class_rows: Array, size
     least = max(min(_LEAST_PER_CLASS, size // len(class_rows) // 2), 5)
     rates = np.clip(least / class_rows, rate, 1.0)
     tables, hashes = zip(*(drawn for own in censuses.each(_draw, rates) for drawn in own), strict=True)
-    order = np.argsort(np.concatenate(hashes), kind="stable")
-    rows = schema.apply(concatenate(tables).take(order), labelled=True)
+    rows = schema.apply(concatenate(tables), labelled=True).take(np.argsort(np.concatenate(hashes), kind="stable"))
     targets, weights = labels_of(rows)
     return replace(rows, weights=weights * (rate / rates)[targets.astype(np.intp) if len(rates) > 1 else 0])
 
@@ -59,6 +58,13 @@ def _draw(census: Census, rates: Array) -> list[_Drawn]:
         if len((keys := saved.load()).hashes):
             at = keys.hashes.searchsorted(wanted)
             if (here := keys.hashes.take(at, mode="clip") == wanted).any():
-                picks.append((position, keys.places[at[here]].repeat(copies[here]), wanted[here].repeat(copies[here])))
+                drawn = np.flatnonzero(here)[np.argsort(keys.places[at[here]])]
+                drawn = drawn.repeat(copies[drawn])
+                picks.append((position, keys.places[at[drawn]].astype(np.intp), wanted[drawn]))
                 wanted, copies = wanted[~here], copies[~here]
-    return list(pipelined(lambda pick: _Drawn(census.spill[pick[0]].take(pick[1]), pick[2]), picks, at_once))
+
+    def fetch(pick: tuple[int, Array, Array]) -> _Drawn:
+        position, places, hashes = pick
+        return _Drawn(census.spill.table(census.schema, position, places), hashes)
+
+    return list(pipelined(fetch, picks, at_once))

@@ -11,12 +11,13 @@ from oddsmith.core.memory import return_free_memory
 from oddsmith.core.parts import Parts
 from oddsmith.core.store import Saved, Store
 from oddsmith.core.threads import pipelined
+from oddsmith.core.types import Array
 from oddsmith.data.inference import SchemaLearner
 from oddsmith.data.portion import Portion, plain_numbers, stayed_numbers, written_size
 from oddsmith.data.schema import Rows, Schema
 from oddsmith.data.table import Table, concatenate
 from oddsmith.model.large.footprint import TO_ENCODE, TO_TRAIN, regrouped
-from oddsmith.model.large.packing import Packed
+from oddsmith.model.large.packing import Numbers, Packed
 
 Result = TypeVar("Result")
 
@@ -30,6 +31,7 @@ class Spill:
         self.budget, self._roles, self._plain = portion.budget, portion.roles, set(plain)
         self.learner: SchemaLearner | None = None
         self.footprint, self._n_rows = 0.0, 0
+        self.mixed = False  # whether a plain column had to stay text in some batch
         runs = regrouped(portion.tables(plain, size), self.budget.batch)
         self._batches: list[Saved[Packed]] = []
         for saved in pipelined(Store().save, pipelined(self._pack, runs)):
@@ -41,19 +43,22 @@ class Spill:
         self.learner = self.learner or SchemaLearner(table, self._roles)
         self.learner.add(table)
         self.footprint, self._n_rows = self.footprint + TO_TRAIN.of(table), self._n_rows + table.n_rows
-        return Packed.of(table, self._plain)
+        packed = Packed.of(table, self._plain)
+        self.mixed |= not all(isinstance(packed.columns.get(name), Numbers | None) for name in self._plain)
+        return packed
 
     def __len__(self) -> int:
         return len(self._batches)
 
-    def __getitem__(self, position: int) -> Packed:
-        return self._batches[position].load()
+    def table(self, schema: Schema, position: int, rows: Array | None = None) -> Table:
+        packed = self._batches[position].load()
+        return (packed.table() if rows is None else packed.take(rows)).filled_out(c.name for c in schema.columns)
 
     def visit(self, schema: Schema, function: Callable[[Rows], Result], *, last: bool = False) -> Iterator[Result]:
         """`function` of each batch that has labelled rows, in order. The `last` visit gives up their space."""
 
         def visit(position: int) -> list[Result]:
-            rows = schema.apply(self[position].table(), labelled=True)
+            rows = schema.apply(self.table(schema, position), labelled=True)
             results = [function(rows)] if rows.n_rows else []
             if last:
                 self._batches[position].release()
@@ -79,4 +84,5 @@ def spill(portions: Parts[Portion]) -> tuple[Parts[Spill], Schema]:
     if not (learners := list(filter(None, spills.each(attrgetter("learner"))))):
         raise DataError("The data has no rows: it is empty, or holds only a header. Check that it was saved whole.")
     schema = reduce(SchemaLearner.joined, learners).schema()
-    return spills if stayed_numbers(plain, schema) else portions.map(Spill, (), None), schema
+    is_sound = stayed_numbers(plain, schema) and not any(spills.each(attrgetter("mixed")))
+    return spills if is_sound else portions.map(Spill, (), None), schema
