@@ -4,7 +4,8 @@ The objective is the summed loss less half the log determinant of the Fisher inf
 so there is no certificate: a fit ends at a point where the gradient vanishes.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -105,18 +106,18 @@ class Firth:
     def at(self, parameters: Array) -> Point | None:
         """None so far out that the information is singular."""
 
-        def measure(part: _Rows) -> tuple[tuple[float, Array], tuple[_Rows, Array, Array]]:
+        def measure(part: _Rows) -> tuple[tuple[float, Array], Callable[[Array], tuple[Array, Array]]]:
             loss, chances, variances = part.likelihood(parameters.reshape(self.n_free, -1))
-            return (loss, part.summed(variances * part.weights)), (part, chances, variances)
+            return (loss, part.summed(variances * part.weights)), partial(part.slopes, chances, variances)
 
-        sums, kept = zip(*parallel_map(measure, self._parts), strict=True)
+        sums, pending = zip(*parallel_map(measure, self._parts), strict=True)
         loss, information = add_up(sums)
         triangle, failed = lapack.dpotrf(information, lower=True)
         if failed:
             return None
         root = lapack.dtrtri(triangle, lower=True)[0]
         inverse = root.T @ root
-        gradient, metric = add_up(parallel_map(lambda known: _Rows.slopes(*known, inverse), kept))
+        gradient, metric = add_up(parallel_map(lambda slopes: slopes(inverse), pending))
         return Point(parameters, loss, loss - float(np.log(triangle.diagonal()).sum()), gradient, triangle, metric)
 
     def steps(self, start: Array, held: Array | None = None) -> Iterator[Step]:

@@ -65,7 +65,7 @@ class NormalEquations:
         require_squares_kept(np.append(self.hessian.diagonal(), self.squares), np.append(self.moments, abs(sums).max()))
         self.norms = np.sqrt(np.maximum(self.hessian.diagonal(), 0.0))
         self.factor, self.condition = self._factorise()
-        self.collinear = self.factor.null[: len(l2)].any(axis=1)
+        self.collinear = np.count_nonzero(self.factor.null[: len(l2)], axis=1) > 0
 
     def _factorise(self) -> tuple[Factor, float]:
         # A far column's values were rounded before it was centred, so they are less sure than its norm suggests.

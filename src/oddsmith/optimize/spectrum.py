@@ -42,7 +42,7 @@ def probe(objective: Objective, state: State, precondition: Preconditioner, empt
 
     def multiply(direction: Array) -> Array:
         product = objective.hessian_product(state, direction)
-        bends.append(np.vdot(direction, product))
+        bends.append(float(np.vdot(direction, product)))
         return product
 
     for found in conjugate_gradients(multiply, precondition, objective.hessian_product(state, start)):

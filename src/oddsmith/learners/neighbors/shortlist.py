@@ -4,7 +4,7 @@ Rows are appended in any order. Once a list has doubled, a selection cuts it bac
 with the kth. So a row costs the same to add whatever k is.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from oddsmith.core.types import Array
 
 TIE = 1 + 1e-12  # distances within this ratio differ only by rounding, and count as equal
 _SHORT = 16  # a span that is sorted by insertion
+_FIRST: Any = np.int64(0)  # a plain 0 would compile the callees a second time
 _GOLDEN = 0.6180339887498949
 
 Nearest = tuple[Array, Array]  # each query's distances and rows, in order. Unused places are infinitely far
@@ -60,7 +61,7 @@ def in_order(lists: Shortlists) -> Nearest:
     for query in range(shape[0]):
         _prune(lists, query)
         line, numbers = lists.distances[query], lists.rows[query]
-        start, depth, stops[0] = np.int64(0), 0, lists.lengths[query]
+        start, depth, stops[0] = _FIRST, 0, lists.lengths[query]
         while depth >= 0:
             if stops[depth] - start > _SHORT:
                 stops[depth + 1] = _split(line, numbers, start, stops[depth])
@@ -86,7 +87,7 @@ def _cut(distances: Array, rows: Array, length: int, k: int, width: int) -> int:
 @kernel(inline=True, borrow=True)
 def _select(distances: Array, rows: Array, stop: int, place: int) -> None:
     """Put at `place` the row that belongs there, with the nearer ones before it."""
-    start = np.int64(0)  # a plain 0 would compile the callees a second time
+    start = _FIRST
     while stop - start > _SHORT:
         pivot = _split(distances, rows, start, stop)
         start = pivot + 1 if pivot <= place else start

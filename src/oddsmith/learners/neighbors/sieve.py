@@ -1,5 +1,6 @@
 """Measure only the rows that their sketches cannot rule out."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,7 +59,11 @@ def _sift(X: Array, p: float, sketches: Sketches, queries: Array, lists: Shortli
                 measure(query, waiting[query, place, 1])
         n_waiting[query] = 0
 
-    for panel in range(len(panels)):
+    stride = int(0.618 * len(panels))  # in sorted rows, each would be nearer than the last
+    while math.gcd(stride, len(panels)) > 1:
+        stride += 1
+    for turn in range(len(panels)):
+        panel = turn * stride % len(panels)
         for first in range(0, len(queries), QUERIES):
             found = compare(norm, panels, panel, codes, first, limits, bounds, passed)
             for slot in range(QUERIES if found else 0):
@@ -69,8 +74,9 @@ def _sift(X: Array, p: float, sketches: Sketches, queries: Array, lists: Shortli
                     row, bound, kth = panel * LANES + lane, bounds[slot, lane], kth_bounds[query]
                     if row >= len(X) or bound > limits[query]:
                         continue
-                    if row < k or bound < kth:
-                        kth_bounds[query] = max(kth, bound) if row < k else kth - (kth - bound) / k
+                    filling = lists.lengths[query] < k
+                    if filling or bound < kth:
+                        kth_bounds[query] = max(kth, bound) if filling else kth - (kth - bound) / k
                         measure(query, row)
                         continue
                     waiting[query, n_waiting[query], 0], waiting[query, n_waiting[query], 1] = bound, row

@@ -6,6 +6,7 @@ of the node's rows, so it takes one pass. A poor one can cost time, but never a 
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from oddsmith.core.types import Array
 from oddsmith.learners.neighbors.dense import distance_between
 from oddsmith.learners.neighbors.shortlist import TIE, Nearest, Shortlists, in_order, offer, shortlists
 
+_ROOT: Any = np.int64(1)
 _LEAF_ROWS = 8  # on average, or up to twice as many
 _TOP_LEVELS = 3  # below these, whole subtrees go to the threads
 
@@ -26,7 +28,7 @@ class Tree:
     def __init__(self, X: Array, p: float) -> None:
         depth = max((len(X) // _LEAF_ROWS).bit_length() - 1, _TOP_LEVELS)
         spans, splits = np.zeros((2 << depth, 2), np.int64), (np.zeros(1 << depth, np.int64), np.zeros(1 << depth))
-        spans[1, 1] = len(X)
+        spans[_ROOT, 1] = len(X)
         self.p, self.nodes = p, (X.astype(np.float64), np.arange(len(X)), spans, *splits)
         for level in range(_TOP_LEVELS + 1):
             levels = 1 if level < _TOP_LEVELS else depth - level
@@ -84,7 +86,7 @@ def _partition(points: Array, numbers: Array, column: int, threshold: float) -> 
             points[below, each], points[row, each] = points[row, each], points[below, each]
         numbers[below], numbers[row] = numbers[row], numbers[below]
         below += np.uint64(is_below)
-    return np.int64(below)
+    return int(np.int64(below))
 
 
 @kernel(inline=True, borrow=True)
@@ -99,7 +101,7 @@ def _leaf_under(node: int, nodes: Nodes, query: Array) -> int:
 def _leaves(nodes: Nodes, queries: Array) -> Array:
     leaves = np.empty(len(queries), np.int64)
     for query in range(len(queries)):
-        leaves[query] = _leaf_under(np.int64(1), nodes, queries[query])
+        leaves[query] = _leaf_under(_ROOT, nodes, queries[query])
     return leaves
 
 
@@ -121,13 +123,13 @@ def _walk(nodes: Nodes, p: float, query: Array, lists: Shortlists, line: int, co
     points, numbers, spans, columns, thresholds = nodes
     for column in range(len(query)):
         corner[column] = query[column]
-    node, crossed = np.int64(1), 0
+    node, crossed = _ROOT, 0
     while True:
         node = _leaf_under(node, nodes, query)
         for row in range(spans[node, 0], spans[node, 1]):
             offer(lists, line, distance_between(points[row], query, p), numbers[row])
         limit = lists.limits[line]
-        while node > 1:
+        while node > _ROOT:
             column, threshold = columns[node // 2], thresholds[node // 2]
             if node % 2 != (query[column] >= threshold):  # both sides are done
                 crossed -= 1
@@ -138,6 +140,6 @@ def _walk(nodes: Nodes, p: float, query: Array, lists: Shortlists, line: int, co
                     break
                 corner[column] = trail[crossed]
             node //= 2
-        if node == 1:
+        if node == _ROOT:
             return
         node, crossed = node ^ 1, crossed + 1
