@@ -6,11 +6,12 @@ import numpy as np
 
 from oddsmith.autodiff.compiled import FIRST_ORDER_ONLY, compiled
 from oddsmith.autodiff.graph import Value, cast, define, missing, reshape, value_of
-from oddsmith.autodiff.program import Job, Task, aligned, pieces
+from oddsmith.autodiff.program import Job, Task, pieces
 from oddsmith.core.errors import DataError, OptionError
 from oddsmith.core.jit import kernel
 from oddsmith.core.losses import Loss, Softmax, Squared, evaluate
 from oddsmith.core.types import Array
+from oddsmith.core.vectors import aligned
 
 LOSS_SPEED = 300  # scores per microsecond, roughly
 

@@ -6,15 +6,17 @@ import numpy as np
 
 from oddsmith.autodiff.compiled import FIRST_ORDER_ONLY, compiled
 from oddsmith.autodiff.graph import Value
-from oddsmith.autodiff.program import ROW_BIAS, SPEED, Job, Task, aligned, blocks, pieces
+from oddsmith.autodiff.program import ROW_BIAS, SPEED, Job, Task, blocks, pieces
 from oddsmith.autodiff.tiles import product_task
 from oddsmith.core.jit import kernel
 from oddsmith.core.types import CSR, Array
+from oddsmith.core.vectors import aligned
 
 DENSE_SPEED, SPARSE_SPEED = 100_000, 10_000  # multiplications per microsecond, roughly
 THINNEST = 256  # a thinner piece would spend too long on reading the operand that all pieces share
 FEW_ROWS = 4  # NumPy has multiplied these before the kernels would be set up
 ALL = slice(None)
+INNER = 1  # of a product's three axes: the left operand's rows, the one summed over, and the right operand's columns
 
 
 class SparseRows(NamedTuple):
@@ -42,17 +44,16 @@ def affine(x: Value, weights: Value, bias: Value) -> Value:
 
 
 def _product_jobs(out: Array, a: Array, b: Array, bias: Array | None, axis: int) -> list[Job]:
-    """Cut a's rows, the inner dimension or b's columns: axis 0, 1 or 2. The inner pieces' sums are then added up."""
+    """`a @ b` in pieces along an axis, then a job that adds the bias and any inner pieces' sums."""
     duration = out.size * len(b) / DENSE_SPEED + (out.size + a.size) / SPEED
-    cuts = pieces((*a.shape, b.shape[1])[axis], duration, least=THINNEST * (1 + (axis == 1)))
-    n_parts = len(cuts) if axis == 1 else 1
-    others = aligned((n_parts - 1, *out.shape), out.dtype)  # the first piece sums into `out` itself
-    targets = [out, *others] if axis == 1 else [out] * len(cuts)
+    cuts = pieces((*a.shape, b.shape[1])[axis], duration, least=2 * THINNEST if axis == INNER else THINNEST)
+    others = aligned((len(cuts) - 1 if axis == INNER else 0, *out.shape), out.dtype)  # the first piece sums into `out`
+    targets = [out, *others] if axis == INNER else [out] * len(cuts)
     products = [
         product_task(target, a, b, *(cut if each == axis else ALL for each in range(3)))
         for target, cut in zip(targets, cuts, strict=True)
     ]
-    if bias is None and n_parts == 1:
+    if bias is None and len(others) == 0:
         return [products]
     start = np.zeros_like(out[0]) if bias is None else bias[0]  # without one, `out` is the weights' gradient
     return [products, [Task(_total, (block, out, others, start)) for block in blocks(out, by_rows=bias is None)]]

@@ -6,7 +6,6 @@ watching a counter. Any thread can do any task: one that is late delays nobody, 
 """
 
 import ctypes
-import math
 import struct
 from array import array
 from collections.abc import Callable, Sequence
@@ -24,9 +23,7 @@ from oddsmith.core.types import Array
 SPEED = 3000  # elements per microsecond in a simple pass, roughly
 WORTH_SHARING = 5.0  # microseconds of work from which two threads beat one
 GRAIN = 100.0  # microseconds of work that a task should hold, once there are two
-ROW_BIAS = (
-    2  # a batch's rows count this much longer when a side is chosen to cut: they give each core one run of memory
-)
+ROW_BIAS = 2  # rows count this much more when the longest side is cut, as they give each core one run of memory
 
 _Kernel = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3, ctypes.c_int64)  # result, exception, task and turn
 _FAILED = "A compiled kernel failed."
@@ -39,10 +36,10 @@ class Task:
     """
 
     def __init__(self, kernel: Callable[[Any, int], None], arguments: tuple[Any, ...]) -> None:
-        self.kernel, self.arguments = kernel, arguments
-        words = array("q")
-        self._words, entry = words, _entry(kernel, _lay_out(arguments, words))
-        self.addresses = entry, words.buffer_info()[0]
+        self._kept_alive = arguments
+        self._words = array("q")
+        entry = _entry(kernel, _lay_out(arguments, self._words))
+        self.addresses = entry, self._words.buffer_info()[0]
 
     def run_alone(self) -> None:
         entry, arguments = self.addresses
@@ -75,13 +72,6 @@ def blocks(matrix: Array, by_rows: bool = False) -> list[Block]:
     if by_rows or ROW_BIAS * height >= width:
         return [(cut.start, cut.stop, 0, width) for cut in pieces(height, matrix.size / SPEED)]
     return [(0, height, cut.start, cut.stop) for cut in pieces(width, matrix.size / SPEED)]
-
-
-def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
-    """An empty array that starts on a cache line, so that threads which write parts of its rows share none."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + 64, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)
 
 
 class Program:

@@ -7,10 +7,11 @@ import numpy as np
 
 from oddsmith.autodiff.compiled import FIRST_ORDER_ONLY, compiled
 from oddsmith.autodiff.graph import Function, Value
-from oddsmith.autodiff.program import Job, Task, aligned, blocks
+from oddsmith.autodiff.program import Job, Task, blocks
 from oddsmith.core.elementary import sigmoids
 from oddsmith.core.jit import kernel
 from oddsmith.core.types import Array
+from oddsmith.core.vectors import aligned
 
 RELU, TANH, SIGMOID, THRESHOLD, LINEAR = range(5)
 ACTIVATIONS = {

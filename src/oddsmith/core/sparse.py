@@ -5,7 +5,7 @@ import numpy as np
 from oddsmith.core.jit import kernel
 from oddsmith.core.lanes import LANES, add_to, load, spread
 from oddsmith.core.types import CSR, Array
-from oddsmith.core.vectors import aligned_zeros, read_only
+from oddsmith.core.vectors import aligned, read_only
 
 _TILE_ENTRIES = 2**18
 _REVISITS = 16  # of each column, that repay a padded copy of its sums
@@ -77,7 +77,7 @@ class Sparse:
         elif (
             self.n_entries > _REVISITS * self.n_columns
         ):  # a part of a vector is slow to read back soon after it is stored
-            padded = aligned_zeros(self.n_columns, -(-slopes.shape[1] // LANES) * LANES)
+            padded = aligned((self.n_columns, -(-slopes.shape[1] // LANES) * LANES), np.float64, np.zeros)
             _add_transposed_product(self.starts, self.columns, self.values, slopes, padded, squared)
             sums += padded[:, : slopes.shape[1]]
         else:

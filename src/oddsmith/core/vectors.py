@@ -1,5 +1,9 @@
 """What NumPy would do with a copy, or leave to chance."""
 
+import math
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from oddsmith.core.jit import kernel
@@ -19,10 +23,10 @@ def _add_scaled(total: Array, factor: float, more: Array) -> None:
         total[at] += factor * more[at]
 
 
-def aligned_zeros(n_rows: int, n_columns: int) -> Array:
-    """They begin a cache line, so that no vector of them straddles two."""
-    room = np.zeros(n_rows * n_columns + _CACHE_LINE // 8)
-    return room[-room.ctypes.data % _CACHE_LINE // 8 :][: n_rows * n_columns].reshape(n_rows, n_columns)
+def aligned(shape: tuple[int, ...], dtype: Any, new: Callable[..., Array] = np.empty) -> Array:
+    """An array that begins a cache line, so that no vector in it straddles two, and threads need share none."""
+    memory = new(math.prod(shape) * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
 
 
 def read_only(array: Array) -> Array:

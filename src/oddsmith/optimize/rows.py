@@ -1,4 +1,4 @@
-"""Rows visited one at a time, in any order. Only `span` and `column` know whether they are dense or sparse."""
+"""Rows visited one at a time, in any order. Through `span` and `column`, one kernel serves dense and sparse ones."""
 
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from oddsmith.core.jit import kernel
 from oddsmith.core.prefetch import prefetch
 from oddsmith.core.threads import parallel_map
 from oddsmith.core.types import CSR, Array
+from oddsmith.core.vectors import read_only
 
 _BLOCK = 2**16  # entries
 _ONE = np.uint64(1)
@@ -33,6 +34,7 @@ Index = int | np.uint64
 
 
 def rows_of(X: Array | CSR) -> Rows:
+    """Sparse X must have contiguous arrays, as a `Matrix`'s has."""
     if isinstance(X, np.ndarray):
         return DenseRows(read_only(in_row_order(X)).reshape(-1), X.shape[1])
     columns, edges = read_only(X.indices).view(f"u{X.indices.itemsize}"), read_only(X.indptr.astype(np.uint64))
@@ -71,14 +73,7 @@ def in_row_order(X: Array) -> Array:
     return copy
 
 
-def read_only(array: Array) -> Array:
-    """A contiguous, read-only view, so that arrays which arrive read-only need no kernels of their own."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
-
-
-def span(rows: Rows, row: int) -> tuple[int, int]:
+def span(rows: Rows, row: int) -> tuple[Any, Any]:
     """Where a row's entries start and stop in `rows.values`. For kernels only."""
     raise NotImplementedError
 

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oddsmith.autodiff.products import SparseRows
-from oddsmith.autodiff.program import Job, Task, aligned, blocks
+from oddsmith.autodiff.program import Job, Task, blocks
 from oddsmith.core.jit import kernel
 from oddsmith.core.prefetch import prefetch
 from oddsmith.core.types import CSR, Array
+from oddsmith.core.vectors import aligned
 from oddsmith.optimize.rows import in_row_order
 
 GLANCE = 256  # rows
@@ -68,8 +69,7 @@ class Batches:
         if self.room:
             x = np.zeros(self.size + 1, np.int64), np.zeros(self.room, np.int32), np.zeros(self.room, dtype)
         else:
-            x = (aligned((self.size, self._rows.X.shape[1]), dtype),)
-            x[0][:] = 0
+            x = (aligned((self.size, self._rows.X.shape[1]), dtype, np.zeros),)
         return Batch(np.zeros(self.size), np.zeros(self.size), np.zeros_like(self._keys[0]), x)
 
     def jobs(self, batch: Batch) -> list[Job]:

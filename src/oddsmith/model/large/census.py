@@ -13,6 +13,7 @@ from oddsmith.core.shards import add_up
 from oddsmith.core.store import Saved, Store
 from oddsmith.core.threads import pipelined
 from oddsmith.core.types import Array
+from oddsmith.core.vectors import read_only
 from oddsmith.data.schema import Rows, Schema
 from oddsmith.data.table import Table
 from oddsmith.features.table.choosing import sources_of
@@ -22,7 +23,6 @@ from oddsmith.model.large.spill import Spill
 from oddsmith.model.large.tally import Tally
 from oddsmith.model.problem import inputs_of, labels_of
 from oddsmith.model.splitting import hash_rows
-from oddsmith.optimize.rows import read_only
 
 CLASS_BITS = 14
 
@@ -61,7 +61,7 @@ def _moments(values: Array, weights: Array) -> tuple[float, float, float, float]
 
 
 def moments_of(values: Array, weights: Array) -> Moments:
-    weight, mean, squares, missing = _moments(read_only(values), read_only(weights))
+    weight, mean, squares, missing = _moments(*(read_only(np.ascontiguousarray(each)) for each in (values, weights)))
     span = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
     return Moments(weight, mean, squares, *span, missing)
 

@@ -10,11 +10,11 @@ import polars as pl
 
 from oddsmith.core.jit import kernel
 from oddsmith.core.types import Array
+from oddsmith.core.vectors import read_only
 from oddsmith.data.distinct import Distinct
 from oddsmith.data.notes import Notes
 from oddsmith.data.numbers import read_plain
 from oddsmith.data.table import Table
-from oddsmith.optimize.rows import read_only
 
 _MOST_PLACES = 7
 _GLANCE = 256  # cells, on which a scale is tried before it is on all
@@ -29,7 +29,7 @@ class Numbers(NamedTuple):
 
     @staticmethod
     def of(numbers: Array) -> "Numbers":
-        whole, numbers = np.empty(len(numbers), np.int32), read_only(numbers)
+        whole, numbers = np.empty(len(numbers), np.int32), read_only(np.ascontiguousarray(numbers))
         for scale in (10.0**places for places in range(_MOST_PLACES + 1)):
             if _scaled(numbers[:_GLANCE], scale, whole) == _LIMIT:
                 continue

@@ -4,7 +4,7 @@ Rows are multiplied by, and added into, one table with a cell for every column. 
 are copied in before a batch is scored, and then their cells are cleared to collect their gradient.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class Scratch(NamedTuple):
     def of(state: State, batch_size: int, against_rest: bool, has_l1: bool) -> "Scratch":
         (_, n_outputs, n_eager), n_columns = state.eager.shape, state.lazy.shape[2]
         scored, labelled = (batch_size, n_outputs), batch_size * (n_outputs if against_rest else 1)
-        shapes = scored, labelled, labelled, n_outputs, (n_outputs, 1), n_columns * has_l1
+        shapes: tuple[Any, ...] = scored, labelled, labelled, n_outputs, (n_outputs, 1), n_columns * has_l1
         gradient = np.empty((n_outputs, n_eager)) if n_eager < n_columns else state.lazy[WEIGHTS]
         return Scratch(gradient, *map(np.zeros, shapes))
 

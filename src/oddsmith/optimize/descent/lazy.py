@@ -145,7 +145,7 @@ def _record_map(pace: Pace, history: History, now: int) -> None:
         history.gradient[0, c] = 0.0
         for r in range(3):
             history.state[_LINEAR[r], 0, c] = r == c
-    step_group(pace, history.state, history.gain, history.gradient, np.intp(3))
+    step_group(pace, history.state, history.gain, history.gradient, len(history.maps[now]))
     for r in range(3):
         for c in range(3):
             history.maps[now, r, c] = history.state[_LINEAR[r], 0, c]

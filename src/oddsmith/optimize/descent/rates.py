@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from oddsmith.core.matrix import Matrix
 from oddsmith.core.shards import Shard
 from oddsmith.core.threads import parallel_map
 from oddsmith.optimize.schedules import epoch_order
@@ -26,7 +25,7 @@ def trial_rows(shards: Sequence[Shard], n_rows: int, batch_rows: int, seed: int)
     parts = []
     for number, shard in enumerate(shards):
         rows = epoch_order(len(shard.targets), seed, 0, shard=number)[: math.ceil(share * len(shard.targets))]
-        parts.append(Shard(Matrix.of(shard.matrix.explicit()[rows]), shard.targets[rows], shard.weights[rows]))
+        parts.append(Shard(shard.matrix.take(rows), shard.targets[rows], shard.weights[rows]))
     return parts
 
 

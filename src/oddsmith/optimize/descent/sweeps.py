@@ -56,7 +56,7 @@ def assist(sweeps: Sweeps) -> None:
         else:
             return
         if claim(sweeps.counters, _CLAIMED, number):
-            _sweep_half(sweeps, number, np.intp(1))
+            _sweep_half(sweeps, number, len(sweeps.sums) - 1)
 
 
 @kernel(inline=True, borrow=True)
