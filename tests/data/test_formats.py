@@ -308,3 +308,11 @@ def test_a_workbooks_error_cells_are_missing_and_reported(tmp_path):
     table = read(tmp_path / "a.xlsx")
     assert table.cells["x"].to_list() == ["1", None, "3"]
     assert list(table.notes) == ["Took error cells such as #DIV/0! to be missing (1 row: 'row 3')."]
+
+
+def test_every_worker_names_its_columns_as_the_first_file_does(saved):
+    paths = [saved("age,label\n1,a\n", "1.csv"), saved("LABEL,Age\nb,2\n", "2.csv")]
+    assert [next(batches(paths, share=(worker, 2))).cells.to_dicts() for worker in (0, 1)] == [
+        [{"age": "1", "label": "a"}],
+        [{"age": "2", "label": "b"}],
+    ]

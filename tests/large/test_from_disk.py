@@ -185,3 +185,11 @@ def test_a_key_of_json_may_first_occur_late(tmp_path, monkeypatch):
     expected = whole.predict_proba(path)
     monkeypatch.setattr("oddsmith.model.model.batch_bytes", lambda schema: 10_000)
     np.testing.assert_allclose(streamed.predict_proba(path), expected, atol=1e-3)
+
+
+def test_the_scores_of_many_classes_count_against_the_limit():
+    random = np.random.default_rng(0)
+    frame = pl.DataFrame({"x": random.normal(size=6000), "target": random.integers(150, size=6000)})
+    whole, ours = (oddsmith.train(frame, task="classify", plain=True, C=1, memory=limit) for limit in ("2GB", "100MB"))
+    assert "sample" in " ".join(ours.notes) and "sample" not in " ".join(whole.notes)
+    assert ours.test(frame).log_loss == pytest.approx(whole.test(frame).log_loss, rel=1e-5)

@@ -27,7 +27,7 @@ from oddsmith.data.names import match_names
 from oddsmith.data.options import DEFAULT_READING, Reading
 from oddsmith.data.parquet import read_parquet
 from oddsmith.data.schema import Schema
-from oddsmith.data.streams import Lines, Stream, Turns, line_blocks
+from oddsmith.data.streams import HEAD_BYTES, Lines, Stream, Turns, line_blocks
 from oddsmith.data.table import Table, concatenate
 from oddsmith.data.terminal import listed
 from oddsmith.data.texts import read_fasttext, read_folder, visible
@@ -191,10 +191,12 @@ def batches(
         if share[0] == 0:
             yield replace(from_frame(frame), reading=reading)
         return
-    paths, turns = paths_of(source, reading), Turns(*share)
+    paths, turns, first = paths_of(source, reading), Turns(*share), None
+    if turns.workers > 1:  # all align their files with the same one
+        openings = (_read_file(path, reading, expected, label, HEAD_BYTES, Turns()) for path in paths)
+        first = next((table for table in chain.from_iterable(openings) if table.n_rows), None)
     if len(paths) >= turns.workers:
         paths, turns = paths[turns.worker :: turns.workers], Turns()
-    first = None
     for path in paths:
         for table in _read_file(path, reading, expected, label, size, turns):
             if table.n_rows:

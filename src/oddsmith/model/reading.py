@@ -15,7 +15,7 @@ from oddsmith.data.options import Reading, Roles
 from oddsmith.data.portion import Portion, plain_numbers, stayed_numbers, written_size
 from oddsmith.data.sources import can_read_again, stored_bytes
 from oddsmith.data.table import Table, concatenate
-from oddsmith.model.large.footprint import drained, read_while_fitting
+from oddsmith.model.large.footprint import drained, read_while_fitting, score_bytes
 from oddsmith.model.options import Options, size_in_bytes
 from oddsmith.model.problem import Problem
 from oddsmith.model.splitting import problem_of
@@ -46,12 +46,13 @@ def _quickest_reading(whole: Portion) -> tuple[Iterator[Table], tuple[str, ...]]
 def _read_whole(whole: Portion, options: Options, tables: Iterator[Table], plain: tuple[str, ...]) -> Problem | Portion:
     """If the rows do not fit, the portion to go on with."""
     room = whole.budget.work if options.memory or not options.needing_memory else np.inf
-    head, is_all = read_while_fitting(tables, room, options.label)
-    if not is_all:
-        return whole if can_read_again(whole.source) else replace(whole, begun=chain(drained(head), tables))
-    table = concatenate(list(drained(head)))
-    mixed = table.parsed and any(table.column(name).dtype == pl.String for name in plain)
-    if not mixed and stayed_numbers(plain, schema := learn_schema(table, whole.roles)):
-        return problem_of(schema.apply(table, labelled=True), schema, options)
-    del table
-    return _read_whole(whole, options, whole.tables(), ())
+    head, room = read_while_fitting(tables, room)
+    if room >= 0:
+        head = [table := concatenate(head)]
+        mixed = table.parsed and any(table.column(name).dtype == pl.String for name in plain)
+        if mixed or not stayed_numbers(plain, schema := learn_schema(table, whole.roles)):
+            del head, table
+            return _read_whole(whole, options, whole.tables(), ())
+        if room >= score_bytes(schema) * table.n_rows:
+            return problem_of(schema.apply(table, labelled=True), schema, options)
+    return whole if can_read_again(whole.source) else replace(whole, begun=chain(drained(head), tables))

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from oddsmith.data.schema import Schema
 from oddsmith.data.table import Table
 
 _LONGEST_VALUE, _SHORT_TEXT = 24, 800  # mean bytes in a cell; short texts get character n-grams too
-_MOST_CLASSES = 100  # a label with more values is probably a measurement
-BYTES_PER_SCORE = 80
+_BYTES_PER_SCORE = 80
 
 
 class Prices(NamedTuple):
@@ -36,21 +36,19 @@ TO_TRAIN = Prices(row=300, cell=120, entry=60, text_byte=16, short_text_byte=100
 TO_ENCODE = Prices(row=100, cell=70, entry=40, text_byte=18, short_text_byte=90)
 
 
-def read_while_fitting(tables: Iterable[Table], room: float, label: str | None) -> tuple[list[Table], bool]:
-    """The first tables, and whether they are all there is and can be trained on within `room` bytes."""
+def read_while_fitting(tables: Iterable[Table], room: float) -> tuple[list[Table], float]:
+    """The tables, until they need over `room` bytes to train on, and what is left of that."""
     head: list[Table] = []
     for table in tables:
         head.append(table)
-        room -= TO_TRAIN.of(table) + BYTES_PER_SCORE * _guess_classes(table, label) * table.n_rows
-        if room < 0:
-            return head, False
-    return head, True
+        if (room := room - TO_TRAIN.of(table)) < 0:
+            break
+    return head, room
 
 
-def _guess_classes(table: Table, label: str | None) -> int:
-    cells = table.columns.get(label or "label")
-    count = 0 if cells is None or cells.dtype != pl.String else cells.head(2000).n_unique()
-    return count if count <= _MOST_CLASSES else 1
+def score_bytes(schema: Schema) -> int:
+    """What a row's scores take, with all that a fit works out from them."""
+    return _BYTES_PER_SCORE * len(schema.label.classes)
 
 
 def drained(tables: list[Table]) -> Iterator[Table]:

@@ -17,7 +17,7 @@ from oddsmith.core.parts import OnePart, Parts
 from oddsmith.data.portion import Portion
 from oddsmith.data.sources import can_read_again, paths_of
 from oddsmith.model.large.census import Census
-from oddsmith.model.large.footprint import BYTES_PER_SCORE
+from oddsmith.model.large.footprint import score_bytes
 from oddsmith.model.large.population import Population
 from oddsmith.model.large.sample import draw_sample
 from oddsmith.model.large.spill import spill
@@ -25,8 +25,9 @@ from oddsmith.model.options import Options, size_in_bytes
 from oddsmith.model.problem import Problem
 from oddsmith.model.splitting import problem_of
 
-_FEWEST_ROWS, _MOST_ROWS = 2000, 100_000
-_SAMPLE_SHARE, _LARGEST_SAMPLE = 0.7, 1e9  # of the memory for work, and in bytes
+_FEWEST_ROWS, _MOST_ROWS = (200, 2000), 100_000  # the fewest, however low the limit, of wide rows and of narrow
+_SAMPLE_SHARE = 0.7  # of the memory for work
+_SMALL_SAMPLE, _LARGEST_SAMPLE = 1e8, 1e9  # bytes
 _WORKER_SHARE = 0.6  # of a worker's limit; from 0.7 Dask starts to evict
 
 
@@ -42,9 +43,9 @@ def sample_problem(whole: Portion, options: Options, closing: ExitStack) -> Prob
     spills, schema = spill(portions)
     with progress.stage("Counting"):
         population = Population(spills.map(Census, schema, options.seed), schema, options, whole.budget)
-    per_row = sum(spills.each(attrgetter("footprint"))) / population.n_rows
-    per_row += BYTES_PER_SCORE * len(schema.label.classes)
-    size = np.clip(min(_SAMPLE_SHARE * whole.budget.work, _LARGEST_SAMPLE) / per_row, _FEWEST_ROWS, _MOST_ROWS)
+    per_row = sum(spills.each(attrgetter("footprint"))) / population.n_rows + score_bytes(schema)
+    fewest = np.clip(_SMALL_SAMPLE / per_row, *_FEWEST_ROWS)
+    size = np.clip(min(_SAMPLE_SHARE * whole.budget.work, _LARGEST_SAMPLE) / per_row, fewest, _MOST_ROWS)
     with progress.stage("Sampling"):
         rows = draw_sample(population.censuses, schema, population.totals.class_rows, int(size))
     return replace(problem_of(rows, schema, options), population=population)

@@ -5,23 +5,26 @@ from functools import reduce
 from operator import attrgetter
 from typing import TypeVar
 
+import numpy as np
+
 from oddsmith.core import progress
 from oddsmith.core.errors import DataError
 from oddsmith.core.memory import return_free_memory
 from oddsmith.core.parts import Parts
 from oddsmith.core.store import Saved, Store
-from oddsmith.core.threads import pipelined
+from oddsmith.core.threads import even_ranges, pipelined
 from oddsmith.core.types import Array
 from oddsmith.data.inference import SchemaLearner
 from oddsmith.data.portion import Portion, plain_numbers, stayed_numbers, written_size
 from oddsmith.data.schema import Rows, Schema
 from oddsmith.data.table import Table, concatenate
-from oddsmith.model.large.footprint import TO_ENCODE, TO_TRAIN, regrouped
+from oddsmith.model.large.footprint import TO_ENCODE, TO_TRAIN, regrouped, score_bytes
 from oddsmith.model.large.packing import Numbers, Packed
 
 Result = TypeVar("Result")
 
 _FILL, _LARGEST_BLOCK = 0.9, 1 / 8  # of a batch
+_LEAST_ROOM = 1e7
 
 
 class Spill:
@@ -55,11 +58,17 @@ class Spill:
         return (packed.table() if rows is None else packed.take(rows)).filled_out(c.name for c in schema.columns)
 
     def visit(self, schema: Schema, function: Callable[[Rows], Result], *, last: bool = False) -> Iterator[Result]:
-        """`function` of each batch that has labelled rows, in order. The `last` visit gives up their space."""
+        """`function` of each batch that has labelled rows, in order. The `last` visit gives up their space.
+
+        A batch with many classes is cut up, so that there is room for its scores.
+        """
+        room = max(self.budget.batch / 2, _LEAST_ROOM)
 
         def visit(position: int) -> list[Result]:
             rows = schema.apply(self.table(schema, position), labelled=True)
-            results = [function(rows)] if rows.n_rows else []
+            pieces = even_ranges(rows.n_rows, int(rows.n_rows * score_bytes(schema) // room) + 1)
+            parts = [rows] if len(pieces) == 1 else (rows.take(np.arange(*piece)) for piece in pieces)
+            results = [function(part) for part in parts if part.n_rows]
             if last:
                 self._batches[position].release()
             return results
