@@ -27,10 +27,10 @@ def objective(X, y, C, coef, intercept) -> float:
     return -log_softmax(scores, axis=1)[np.arange(len(y)), y].sum() + np.square(coef).sum() / 2 / C
 
 
-def scikit_learn(solver: str, module=linear_model) -> Callable[..., Fitter]:
+def scikit_learn(solver: str, module=linear_model, **settings) -> Callable[..., Fitter]:
     def prepare(X, y, C) -> Fitter:
         def fit(tol):
-            model = module.LogisticRegression(C=C, solver=solver, tol=tol, max_iter=1000).fit(X, y)
+            model = module.LogisticRegression(C=C, solver=solver, tol=tol, max_iter=1000, **settings).fit(X, y)
             return model.coef_, model.intercept_
 
         return fit
@@ -55,14 +55,17 @@ def glum(X, y, C) -> Fitter:
     return fit
 
 
-def liblinear(X, y, C) -> Fitter:
-    """Its Newton solver with an unpenalised intercept. Converting X to its own format is not timed."""
+def liblinear(X, y, C, converting: bool = False) -> Fitter:
+    """Its Newton solver with an unpenalised intercept. Only if `converting` is the copy to its own format timed."""
     from liblinear import liblinearutil
 
-    problem = liblinearutil.problem(y.astype(float), sparse.csr_matrix(X))
+    def convert():
+        return liblinearutil.problem(y.astype(float), sparse.csr_matrix(X))
+
+    ready = convert()
 
     def fit(tol):
-        model = liblinearutil.train(problem, f"-s 0 -B 1 -R -q -c {C} -e {tol}")
+        model = liblinearutil.train(convert() if converting else ready, f"-s 0 -B 1 -R -q -c {C} -e {tol}")
         weights = np.ctypeslib.as_array(ctypes.cast(model.w, ctypes.POINTER(ctypes.c_double)), (X.shape[1] + 1,))
         weights = weights * (1 if model.get_labels()[0] == 1 else -1)
         return weights[:-1], weights[-1]

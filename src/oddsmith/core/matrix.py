@@ -82,6 +82,8 @@ class Matrix:
         return Matrix([Dense(X) if isinstance(X, np.ndarray) else Sparse(X)])
 
     def rows(self, start: int, stop: int) -> "Matrix":
+        if start == 0 and stop >= self.n_rows:
+            return self
         return Matrix([block.rows(start, stop) for block in self.blocks], self.basis)
 
     def take(self, rows: Array) -> "Matrix":
@@ -136,10 +138,9 @@ class Matrix:
 
     def gram(self, rows: Array, weights: Array, dtype: type = np.float64, projection: CSR | None = None) -> Array:
         """Σ weight · x xᵀ over `rows`, where x is a row's stored columns, times any `projection`, with a 1 appended."""
-        mostly_stored = self.n_entries * 6 > self.n_rows * self.n_columns  # BLAS on the zeros too is then quicker
-        if projection is None and len(self.blocks) == 1 and (self.is_dense or not mostly_stored):
+        if projection is None and self._is_joined:
             return self.blocks[0].gram(rows, weights, dtype)
-        if projection is None and not mostly_stored:
+        if projection is None and not self._mostly_stored:
             return Sparse(self.take(rows)._stacked(dense=False)).gram(np.arange(len(rows)), weights, dtype)
         width = self.n_columns if projection is None else projection.shape[1]
         total: Array = np.zeros((width + 1,) * 2, dtype)
@@ -148,6 +149,19 @@ class Matrix:
             values = self.take(chunk)._stacked(dense=True) if projection is None else self._project(chunk, projection)
             total += Dense(values).gram(np.arange(len(chunk)), weights[start : start + _GRAM_ROWS], dtype)
         return total
+
+    @property
+    def _mostly_stored(self) -> bool:
+        """Whether BLAS, zeros and all, makes a Gram matrix sooner than the sparse kernel does."""
+        return self.n_entries * 6 >= self.n_rows * self.n_columns
+
+    @property
+    def _is_joined(self) -> bool:
+        return len(self.blocks) == 1 and self.is_dense == self._mostly_stored
+
+    def joined(self) -> "Matrix":
+        """The stored columns as the one block that suits `gram`. It may be a copy."""
+        return self if self._is_joined else Matrix.of(self._stacked(dense=self._mostly_stored))
 
     def quadratic_forms(self, form: Array) -> Array:
         """xᵀ form x for each row, where x is its stored columns with a 1 appended. `form` is symmetric."""

@@ -96,7 +96,8 @@ class Sparse:
         """Σ weight · x xᵀ over `rows`, where x is a row with a 1 appended. Always in float64, which costs no more."""
         half = np.zeros((self.n_columns + 1,) * 2)
         _add_half_gram(self.starts, self.columns, self.values, rows, weights, half)
-        return half + half.T
+        _add_transpose(half)
+        return half
 
 
 _ONE, _TWO = np.uint64(1), np.uint64(2)
@@ -185,6 +186,15 @@ def _add_half_gram(starts: Array, columns: Array, values: Array, rows: Array, we
                 line[columns[second]] += scaled * values[second]
             line[-1] += scaled
         half[-1, -1] += 0.5 * weight
+
+
+@kernel
+def _add_transpose(square: Array) -> None:
+    """In place, and in strips that stay in cache."""
+    for left in range(0, len(square), LANES):
+        for row in range(left, len(square)):
+            for column in range(left, min(left + LANES, row + 1)):
+                square[row, column] = square[column, row] = square[row, column] + square[column, row]
 
 
 @kernel

@@ -28,14 +28,13 @@ class _Pool:
         self.inside = threading.local()
         self.lock = threading.Lock()
         self.blas_holders = 0
-        self.blas_sizes: list[tuple[Any, int]] = []  # each library's, before the hold
+        self.blas_sizes: dict[str, int] = {}  # each held library's own, by its path
 
     def hold_blas(self) -> None:
         with self.lock:
-            if self.blas_holders == 0:
-                libraries = _find_blas("scipy.linalg" in sys.modules).lib_controllers
-                self.blas_sizes = [(blas, blas.num_threads) for blas in libraries]
-                _resize_blas((blas, 1) for blas in libraries)
+            if unheld := [blas for blas in _find_blas().lib_controllers if blas.filepath not in self.blas_sizes]:
+                self.blas_sizes |= {blas.filepath: blas.num_threads for blas in unheld}
+                _resize_blas(dict.fromkeys(self.blas_sizes, 1))
             self.blas_holders += 1
 
     def release_blas(self) -> None:
@@ -43,19 +42,25 @@ class _Pool:
             self.blas_holders -= 1
             if self.blas_holders == 0:
                 _resize_blas(self.blas_sizes)
+                self.blas_sizes = {}
+
+
+def _find_blas() -> Any:
+    return _search_for_blas("scipy.linalg.lapack" in sys.modules)
 
 
 @cache
-def _find_blas(with_scipy: bool) -> Any:
+def _search_for_blas(with_scipy: bool) -> Any:
     """The search takes milliseconds. SciPy brings a second BLAS, so it is made again once that is loaded."""
     return ThreadpoolController().select(user_api="blas")
 
 
-def _resize_blas(sizes: Iterable[tuple[Any, int]]) -> None:
+def _resize_blas(sizes: dict[str, int]) -> None:
     """threadpoolctl lets one thread alone set sizes, until it leaves a `with` block. The last to finish may differ."""
-    with _find_blas("scipy.linalg" in sys.modules).select().limit():  # of no library, which is quick
-        for blas, size in sizes:
-            blas.set_num_threads(size)
+    with _find_blas().select().limit():  # of no library, which is quick
+        for blas in _find_blas().lib_controllers:
+            if blas.filepath in sizes:
+                blas.set_num_threads(sizes[blas.filepath])
 
 
 def _usable_cores() -> int:
@@ -95,6 +100,16 @@ def serial_blas() -> Iterator[None]:
         yield
     finally:
         pool.release_blas()
+
+
+def linalg() -> Any:
+    """scipy.linalg, which takes longer to load than most fits take to run. Its BLAS joins any hold on NumPy's."""
+    import scipy.linalg
+
+    if _pool.blas_holders:
+        with serial_blas():
+            pass
+    return scipy.linalg
 
 
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

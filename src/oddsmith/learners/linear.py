@@ -5,11 +5,11 @@ from typing import Any, Self
 import numpy as np
 
 from oddsmith.core.errors import DataError, not_fitted
-from oddsmith.core.estimator import Classifier, Estimator, Regressor
+from oddsmith.core.estimator import Estimator, Regressor
 from oddsmith.core.inputs import is_sparse, require_finite
-from oddsmith.core.losses import probabilities
 from oddsmith.core.matrix import Matrix
 from oddsmith.core.types import Array
+from oddsmith.learners.scoring import ScoringClassifier
 
 _FEW_ENTRIES = 2**14
 
@@ -44,7 +44,7 @@ def all_finite(values: Array) -> bool:
     return bool(flat.dot(flat) < np.inf or np.isfinite(flat).all())
 
 
-class LinearClassifier(LinearModel, Classifier):
+class LinearClassifier(LinearModel, ScoringClassifier):
     def sparsify(self) -> Self:
         """Keep `coef_` as a sparse matrix, which makes a pickle smaller if most weights are 0."""
         from scipy.sparse import csr_array
@@ -55,29 +55,6 @@ class LinearClassifier(LinearModel, Classifier):
     def densify(self) -> Self:
         self.coef_ = self._dense_coef()
         return self
-
-    def decision_function(self, X: Any) -> Array:
-        """The raw scores: one per row for two classes, else one per class."""
-        scores = self._scores(X)
-        return scores[:, 0] if scores.shape[1] == 1 else scores
-
-    def predict(self, X: Any) -> Array:
-        """The class with the highest score. With two classes, a score of exactly 0 is positive."""
-        scores = self._scores(X)
-        return self.classes_[(scores[:, 0] >= 0).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(axis=1)]
-
-
-class ProbabilisticClassifier(LinearClassifier):
-    """A linear classifier whose scores are log odds."""
-
-    def predict_proba(self, X: Any) -> Array:
-        return probabilities(self._scores(X))
-
-    def predict_log_proba(self, X: Any) -> Array:
-        from scipy.special import log_softmax
-
-        scores = self._scores(X)
-        return log_softmax(np.c_[np.zeros_like(scores), scores] if scores.shape[1] == 1 else scores, axis=1)
 
 
 class LinearRegressor(LinearModel, Regressor):

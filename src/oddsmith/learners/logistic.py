@@ -18,7 +18,8 @@ from oddsmith.core.penalty import Penalty
 from oddsmith.core.probabilities import outputs_for
 from oddsmith.core.types import CSR, Array
 from oddsmith.learners.certified import CertifiedModel
-from oddsmith.learners.linear import ProbabilisticClassifier
+from oddsmith.learners.linear import LinearClassifier
+from oddsmith.learners.scoring import ProbabilisticClassifier
 from oddsmith.optimize.schedules import draw_seed
 from oddsmith.optimize.solve import Fit
 from oddsmith.optimize.task import ShardedTask, Task
@@ -27,7 +28,7 @@ from oddsmith.tuning.strength import tune_C
 _TUNING_ROWS = 100_000  # of a Dask array
 
 
-class LogisticRegression(CertifiedModel, ProbabilisticClassifier):
+class LogisticRegression(CertifiedModel, LinearClassifier, ProbabilisticClassifier):
     """Minimises Σ weight · log loss + ((1 − l1_ratio) ‖w‖² / 2 + l1_ratio ‖w‖₁) / C, as scikit-learn's does.
 
     Columns need no scaling and there is no solver to choose: `solver`, `dual`, `n_jobs`, `intercept_scaling` and

@@ -32,7 +32,7 @@ def _of_factor(size: int) -> float:
 def of_sampled_hessian(objective: Objective, n_terms: int, share: float, n_blocks: int) -> float:
     if n_blocks * n_terms**2 > objective.shards.layout.most_numbers:
         return np.inf
-    on_each_shard = _CALL * min(of_pass(objective) / 1e6, 16)
+    on_each_shard = 2 * _CALL * min(of_pass(objective) / 1e6, 16)
     return n_blocks * (on_each_shard + _of_gram(objective, n_terms, share, 0.005) + _of_factor(n_terms))
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import lapack
 
 from oddsmith.core.losses import Squared
 from oddsmith.core.shards import Shards
+from oddsmith.core.threads import linalg
 from oddsmith.core.types import Array
 from oddsmith.optimize.factor import COLLINEAR, Centring, Factor
 from oddsmith.optimize.normal_equations import Solution, relative_gap, require_finite_products
@@ -105,10 +105,10 @@ class DualEquations(CentredRows):
         """None if the solution cannot be certified, as when the columns' scales differ so much that K loses some."""
         system = self.kernel.copy().T
         np.fill_diagonal(system, system.diagonal() + l2)
-        triangle, failed = lapack.dpotrf(system, lower=True, overwrite_a=True, clean=False)
+        triangle, failed = linalg().lapack.dpotrf(system, lower=True, overwrite_a=True, clean=False)
 
         def inverse(values: Array) -> Array:
-            return lapack.dpotrs(triangle, values, lower=True)[0]
+            return linalg().lapack.dpotrs(triangle, values, lower=True)[0]
 
         found = None if failed else self._refine(inverse, np.empty((len(system), 0)), l2, tol)
         if found or l2:

@@ -3,10 +3,10 @@
 from functools import cached_property
 
 import numpy as np
-import scipy
 
 from oddsmith.core.errors import SeparationError
 from oddsmith.core.losses import Squared
+from oddsmith.core.threads import linalg
 from oddsmith.core.types import Array
 from oddsmith.optimize.objective import Objective
 from oddsmith.optimize.preconditioners import exact_hessian
@@ -62,4 +62,4 @@ class Existence:
             free[-len(self._objective.l2) :] = False  # one class is the others' baseline
         block = hessian[np.ix_(free, free)]
         scale = 1 / np.sqrt(np.where(block.diagonal() > 0, block.diagonal(), 1.0))
-        return len(block) - scipy.linalg.lapack.dpstrf(block * scale * scale[:, None], tol=_DEPENDENT)[2]
+        return len(block) - linalg().lapack.dpstrf(block * scale * scale[:, None], tol=_DEPENDENT)[2]

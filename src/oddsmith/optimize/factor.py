@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack, qr
 
 from oddsmith.core.errors import DataError
+from oddsmith.core.threads import linalg
 from oddsmith.core.types import Array
 from oddsmith.optimize.objective import Objective
 
@@ -25,14 +25,14 @@ class Factor(NamedTuple):
         """By pivoted Cholesky. Columns whose unexplained share is under `least_pivot` count as dependent."""
         sizes = _nonzero(np.sqrt(np.maximum(hessian.diagonal(), 0.0)))
         scaled = (hessian / sizes / sizes[:, None]).T  # in LAPACK's order, which spares it a slow copy
-        lower, order, rank, _ = lapack.dpstrf(scaled, tol=least_pivot, lower=True, overwrite_a=True)
+        lower, order, rank, _ = linalg().lapack.dpstrf(scaled, tol=least_pivot, lower=True, overwrite_a=True)
         return Factor._of_pivoted(np.triu(lower.T[:rank]), order - 1, sizes)
 
     @staticmethod
     def of_rows(rows: Array, sizes: Array) -> "Factor":
         """By pivoted QR of `rows`, whose Gram matrix is the Hessian. That loses half as many digits."""
         sizes = _nonzero(sizes)
-        triangle, order = qr(rows / sizes, mode="r", pivoting=True, check_finite=False)
+        triangle, order = linalg().qr(rows / sizes, mode="r", pivoting=True, check_finite=False)
         return Factor._of_pivoted(triangle[: np.count_nonzero(np.abs(triangle.diagonal()) > COLLINEAR)], order, sizes)
 
     @staticmethod
@@ -40,7 +40,7 @@ class Factor(NamedTuple):
         rank, width = triangle.shape
         root, null = np.zeros((width, rank)), np.zeros((width, width - rank))
         if rank:
-            root[order[:rank]] = lapack.dtrtri(triangle[:, :rank].T, lower=True)[0].T
+            root[order[:rank]] = linalg().lapack.dtrtri(triangle[:, :rank].T, lower=True)[0].T
         if rank < width:
             null -= root @ triangle[:, rank:]
             null[order[rank:], np.arange(width - rank)] = 1.0

@@ -9,13 +9,12 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from oddsmith.core.errors import OptionError
 from oddsmith.core.matrix import Matrix
 from oddsmith.core.probabilities import log_probabilities
 from oddsmith.core.shards import LocalShards, add_up
-from oddsmith.core.threads import even_ranges, parallel_map, serial_blas
+from oddsmith.core.threads import even_ranges, linalg, parallel_map, serial_blas
 from oddsmith.core.types import Array
 from oddsmith.optimize.driver import Result, minimise
 from oddsmith.optimize.factor import Factor
@@ -112,10 +111,10 @@ class Firth:
 
         sums, pending = zip(*parallel_map(measure, self._parts), strict=True)
         loss, information = add_up(sums)
-        triangle, failed = lapack.dpotrf(information, lower=True)
+        triangle, failed = linalg().lapack.dpotrf(information, lower=True)
         if failed:
             return None
-        root = lapack.dtrtri(triangle, lower=True)[0]
+        root = linalg().lapack.dtrtri(triangle, lower=True)[0]
         inverse = root.T @ root
         gradient, metric = add_up(parallel_map(lambda slopes: slopes(inverse), pending))
         return Point(parameters, loss, loss - float(np.log(triangle.diagonal()).sum()), gradient, triangle, metric)

@@ -5,9 +5,9 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
 from oddsmith.core.jit import kernel
+from oddsmith.core.threads import linalg
 from oddsmith.core.types import Array
 from oddsmith.optimize import passes
 from oddsmith.optimize.objective import Objective, State
@@ -37,7 +37,7 @@ class Cholesky:
         return solutions
 
     def inverse(self) -> Array:
-        upper, _ = scipy.linalg.lapack.dpotri(self._lower.T)
+        upper, _ = linalg().lapack.dpotri(self._lower.T)
         return upper + np.triu(upper, 1).T
 
 

@@ -71,7 +71,7 @@ class QuasiNewton:
                 return
             self.state = moved
             values.append(moved.value)
-            if self._later_plans and 2 * len(values) * self._pass_cost > self._later_plans[0].cost:
+            if self._later_plans and self._repays(self._later_plans[0], len(values), expected):
                 self._plan = self._later_plans.pop()
                 self._refresh()
             elif self._is_stale():
@@ -86,6 +86,11 @@ class QuasiNewton:
         memory = int(min(max(numbers / self.state.point.size, 4), 20))
         self.inverse = InverseHessian(self.estimate.inverse(self._objective), memory)
         self._refreshed_at, self._age = self.state.value, 0
+
+    def _repays(self, plan: Plan, n_steps: int, expected: float) -> bool:
+        """Whether the steps so far, and those still needed at the same rate, both cost enough to try a better plan."""
+        done, left = max(-np.log(expected), 1.0), np.log(10 * expected / max(self._goal.tol, ROUNDING))
+        return bool(n_steps * min(2.0, left / done) * self._pass_cost > plan.cost)
 
     def _is_stale(self) -> bool:
         """Whether a new estimate would repay its cost. Where progress is slow, plans it on more rows."""

@@ -1,11 +1,10 @@
 """With far more columns than rows, the best weights combine the rows, so a square problem can stand in."""
 
 import numpy as np
-import scipy  # which loads its linalg on first use
 
 from oddsmith.core.matrix import Matrix
 from oddsmith.core.shards import Layout, LocalShards, Shard, add_up
-from oddsmith.core.threads import even_ranges, parallel_map
+from oddsmith.core.threads import even_ranges, linalg, parallel_map
 from oddsmith.core.types import CSR, Array
 
 _MOST_ROWS = 2500  # beyond this, the rows' products cost more than the passes that they save
@@ -39,7 +38,7 @@ class RowSpace:
 
     def __init__(self, whole: Shard, n_outputs: int) -> None:
         self._matrix = whole.matrix
-        factor, pivots, rank, _ = scipy.linalg.lapack.dpstrf(row_products(whole.matrix.explicit()), lower=True)
+        factor, pivots, rank, _ = linalg().lapack.dpstrf(row_products(whole.matrix.explicit()), lower=True)
         factor, pivots, self.n_terms = np.tril(factor)[:, : max(rank, 1)], pivots - 1, max(rank, 1)
         self._triangle, self._spanning = factor[: self.n_terms], pivots[: self.n_terms]
         self.usable = rank > 0 and bool(np.isfinite(factor).all())
@@ -48,5 +47,5 @@ class RowSpace:
     def widen(self, weights: Array) -> Array:
         """The wide problem's weights that give the same scores."""
         shares = np.zeros((self._matrix.n_rows, weights.shape[1]))
-        shares[self._spanning] = scipy.linalg.solve_triangular(self._triangle, weights, trans="T", lower=True)
+        shares[self._spanning] = linalg().solve_triangular(self._triangle, weights, trans="T", lower=True)
         return self._matrix.transposed_product(shares)

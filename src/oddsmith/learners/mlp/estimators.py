@@ -6,16 +6,16 @@ from typing import Any, Self
 import numpy as np
 
 from oddsmith.core.errors import DataError
-from oddsmith.core.estimator import Classifier, Regressor, unchanged_on_error, with_settings_of
+from oddsmith.core.estimator import Regressor, unchanged_on_error, with_settings_of
 from oddsmith.core.inputs import as_classes, as_measurements, as_weights, require_two_classes, weigh_classes
-from oddsmith.core.probabilities import log_probabilities, probabilities
 from oddsmith.core.types import Array
 from oddsmith.learners.mlp.base import MLP
 from oddsmith.learners.mlp.batches import Rows
 from oddsmith.learners.resuming import codes_among, stream_classes
+from oddsmith.learners.scoring import ProbabilisticClassifier
 
 
-class MLPClassifier(MLP, Classifier):
+class MLPClassifier(MLP, ProbabilisticClassifier):
     """A network whose output is a sigmoid for two classes and a softmax for more, trained on the log loss."""
 
     @with_settings_of(MLP)
@@ -38,21 +38,6 @@ class MLPClassifier(MLP, Classifier):
         X = self._begin(X, resume=True)
         self.classes_ = stream_classes(classes, getattr(self, "classes_", None), self.class_weight)
         return self._train(self._rows(X, y, sample_weight), None, once=True)
-
-    def decision_function(self, X: Any) -> Array:
-        scores = self._scores(X)
-        return scores[:, 0] if scores.shape[1] == 1 else scores
-
-    def predict_proba(self, X: Any) -> Array:
-        return probabilities(self._scores(X))
-
-    def predict_log_proba(self, X: Any) -> Array:
-        return log_probabilities(self._scores(X))
-
-    def predict(self, X: Any) -> Array:
-        """The class with the highest score. With two classes, a score of exactly 0 is positive."""
-        scores = self.decision_function(X)
-        return self.classes_[scores.argmax(axis=1) if scores.ndim == 2 else (scores >= 0).astype(np.intp)]
 
     def _first_rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
         self.classes_ = as_classes(y, X.shape[0])[0]
