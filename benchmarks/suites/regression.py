@@ -106,6 +106,7 @@ def firth() -> Iterator[Race]:
 
     for rows, columns, profiled in ((100, 5, True), (2000, 20, True), (50_000, 30, False)):
         X, y = gaussian(rows, columns)
+        theirs(X[:100], y[:100], profiled)  # it compiles kernels too
         ours = partial(train, pl.DataFrame(X).with_columns(label=y > 0), "label", firth=True)
         work = f"`train --firth`, {rows:,} × {columns}, {'profile' if profiled else 'Wald'} intervals"
         yield Race(work, ours, {"firthmodels": partial(theirs, X, y, profiled)})

@@ -196,7 +196,7 @@ class _Validation:
         if given:
             return vote_at(best), None
         counts = np.unique(np.minimum(2 ** np.arange(MOST_NEIGHBORS.bit_length()), most))
-        losses = np.array([loss_at((count, *best[1:])) for count in counts])
+        losses = np.array(parallel_map(loss_at, [(count, *best[1:]) for count in counts]))
         return vote_at(best), Curve("k", "validation loss", counts, losses)
 
     def held_out(self, vote: Vote) -> Array:

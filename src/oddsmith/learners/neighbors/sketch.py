@@ -11,7 +11,7 @@ import numpy as np
 from oddsmith.core.jit import kernel
 from oddsmith.core.threads import even_ranges, parallel_map, serial_blas
 from oddsmith.core.types import Array
-from oddsmith.core.vectors import read_only
+from oddsmith.core.vectors import aligned, read_only
 from oddsmith.learners.neighbors.dense import scan
 from oddsmith.learners.neighbors.shortlist import Nearest
 from oddsmith.learners.neighbors.sieve import sift
@@ -41,7 +41,7 @@ class Sketch:
             self.slack = 1.01 * self.width ** (1 / self.norm)  # each of two rows is rounded by half a step
         if directions is not None:  # the worst rounding error of two float32 products
             self.slack += 2 * (n_columns + 4) * 2.0**-24 * math.sqrt(self.width) * RADIUS
-        self.panels = _aligned((-(-len(X) // LANES), (self.width + 1) // 2, LANES))
+        self.panels = aligned((-(-len(X) // LANES), (self.width + 1) // 2, LANES), np.int32)
         parallel_map(self._fill_panels, range(0, len(X), CHUNK))
 
     def search(self, queries: Array, k: int, width: int) -> Nearest:
@@ -63,12 +63,6 @@ class Sketch:
             _confine(rows, self.centre, self.scale, self.radius, self.norm == 2, points)
             _round(points if self.directions is None else points @ self.directions, codes)
         return codes.view(np.int32)
-
-
-def _aligned(shape: tuple[int, ...]) -> Array:
-    """An int32 array that starts on a cache line, so that no vector straddles two."""
-    memory = np.empty(math.prod(shape) + 16, np.int32)
-    return memory[-memory.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
 
 
 def _sample(X: Array, count: int, seed: int) -> Array:
