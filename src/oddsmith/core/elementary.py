@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import float64
 from numba.extending import intrinsic
 
@@ -22,8 +23,6 @@ _ATANH_SERIES = tuple(2 / power for power in range(33, 0, -2))
 @intrinsic  # type: ignore[untyped-decorator]
 def _multiply_add(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        from llvmlite import ir
-
         double = ir.DoubleType()
         function = builder.module.declare_intrinsic("llvm.fmuladd", [double], ir.FunctionType(double, [double] * 3))
         return builder.call(function, arguments)

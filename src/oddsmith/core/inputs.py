@@ -122,7 +122,7 @@ def _as_vector(y: Any, n_rows: int) -> Array:
 
 def as_measurements(y: Any, n_rows: int) -> Array:
     """A regression's targets, in float64."""
-    values = np.ascontiguousarray(_as_floats(_as_vector(y, n_rows), "y"), dtype=np.float64)
+    values = np.require(_as_floats(_as_vector(y, n_rows), "y"), np.float64, ["C", "W"])  # as kernels expect
     if not (finite := np.isfinite(values)).all():
         raise DataError(f"y holds NaN or infinity, first in row {finite.argmin()}. Drop the rows that have no label.")
     return values

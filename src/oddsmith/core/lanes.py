@@ -1,4 +1,4 @@
-"""Vectors of float64 for kernels, with `+`, `-` and `*`, in LLVM's portable instructions.
+"""Vectors of float64 for kernels, with `+` and `*`, in LLVM's portable instructions.
 
 Numba's vectoriser finishes each loop one number at a time, which is most of the work where rows are short. Loads and
 stores here take a count instead, and leave the other lanes alone.
@@ -34,16 +34,16 @@ def _spread(builder: Any, value: Any) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(_WORD, LANES)(None))
 
 
-def _place(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Any, Any, Any]:
-    """The address, alignment and mask that the arguments `(array, at, count)` stand for."""
-    assert signature.args[0].layout == "C"
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    kind = ir.VectorType(context.get_data_type(signature.args[0].dtype), LANES)
-    count = builder.trunc(
-        _call(builder, "llvm.smin.i64", arguments[2].type, arguments[2], arguments[2].type(LANES)), _WORD
-    )
+def _masked(context: Any, builder: Any, array: Any, arguments: Any) -> tuple[Any, tuple[Any, Any, Any]]:
+    """What lies at the arguments `(array, at, count)`; and its address, alignment and mask."""
+    assert array.layout == "C"
+    data, (at, count) = context.make_array(array)(context, builder, arguments[0]).data, arguments[1:3]
+    count = builder.trunc(_call(builder, "llvm.smin.i64", count.type, count, count.type(LANES)), _WORD)
     mask = builder.icmp_signed("<", ir.VectorType(_WORD, LANES)(list(range(LANES))), _spread(builder, count))
-    return builder.bitcast(builder.gep(data, [arguments[1]]), kind.as_pointer()), _WORD(1), mask
+    kind = ir.VectorType(context.get_data_type(array.dtype), LANES)
+    place = builder.bitcast(builder.gep(data, [at]), kind.as_pointer()), _WORD(1), mask
+    found = _call(builder, f"llvm.masked.load.v{LANES}f{array.dtype.bitwidth}.p0", kind, *place, kind(None))
+    return builder.fpext(found, _VECTOR), place
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -51,11 +51,7 @@ def load(_: Any, array: Any, at: Any, count: Any) -> Any:
     """Up to `count` floats from position `at` of a contiguous array, and then zeros."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.VectorType(context.get_data_type(array.dtype), LANES)
-        name = f"llvm.masked.load.v{LANES}f{array.dtype.bitwidth}.p0"
-        return builder.fpext(
-            _call(builder, name, kind, *_place(context, builder, signature, arguments), kind(None)), _VECTOR
-        )
+        return _masked(context, builder, array, arguments)[0]
 
     return _lanes(array, types.intp, types.intp), emit
 
@@ -65,8 +61,7 @@ def add_to(_: Any, array: Any, at: Any, count: Any, more: Any) -> Any:
     """Add up to `count` lanes to a contiguous float64 array, from position `at`."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        place = _place(context, builder, signature, arguments)
-        old = _call(builder, f"llvm.masked.load.v{LANES}f64.p0", _VECTOR, *place, _VECTOR(None))
+        old, place = _masked(context, builder, array, arguments)
         new = builder.fadd(old, arguments[3], flags=["contract"])
         _call(builder, f"llvm.masked.store.v{LANES}f64.p0", ir.VoidType(), new, *place)
 
@@ -91,14 +86,14 @@ def total(_: Any, lanes: Any) -> Any:
 def _define(operations: tuple[Any, ...], instruction: str) -> None:
     @intrinsic  # type: ignore[untyped-decorator]
     def apply(_: Any, a: Any, b: Any) -> Any:
-        return a(a, b), lambda context, builder, signature, pair: getattr(builder, instruction)(
-            *pair, flags=["contract"]
-        )
+        def emit(context: Any, builder: Any, signature: Any, pair: Any) -> Any:
+            return getattr(builder, instruction)(*pair, flags=["contract"])
+
+        return a(a, b), emit
 
     for operation in operations:
         overload(operation, inline="always")(lambda a, b: (lambda a, b: apply(a, b)) if a == b == _lanes else None)
 
 
 _define((operator.add, operator.iadd), "fadd")
-_define((operator.sub,), "fsub")
 _define((operator.mul,), "fmul")

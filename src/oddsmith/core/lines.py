@@ -9,7 +9,7 @@ import numpy as np
 
 from oddsmith.core.jit import kernel
 from oddsmith.core.lanes import LANES, add_to, load, spread, total
-from oddsmith.core.losses import ScalarLoss, evaluate
+from oddsmith.core.losses import Loss, evaluate
 from oddsmith.core.prefetch import prefetch
 from oddsmith.core.types import Array
 
@@ -65,7 +65,7 @@ def add_transposed_product(lines: Lines, first_row: int, slopes: Array, sums: Ar
 @kernel(borrow=True)
 def sweep(
     lines: Lines,
-    loss: ScalarLoss,
+    loss: Loss,
     weights: Array,
     scores: Array,
     labels: tuple[Array, Array],
@@ -73,7 +73,8 @@ def sweep(
     sums: Array,
 ) -> float:
     """The product, the loss and the transposed product, on so few rows at a time that memory is never left idle."""
-    (targets, row_weights), value, squared = labels, 0.0, np.bool_(False)
+    (targets, row_weights), value = labels, 0.0
+    squared = bool(0)  # a literal False would compile the products a second time
     for start in range(0, len(scores), lines.height):
         rows = slice(start, start + lines.height)
         add_product(lines, start, weights, scores[rows], squared)

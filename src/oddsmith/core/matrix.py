@@ -22,9 +22,8 @@ _GRAM_ROWS = 1024
 
 
 def _spread(count: int) -> Array:
-    return (
-        np.arange(count) if count <= _CENTRE_SAMPLE else np.arange(_CENTRE_SAMPLE) * (count - 1) // (_CENTRE_SAMPLE - 1)
-    )
+    size = min(count, _CENTRE_SAMPLE)
+    return np.arange(size) * (count - 1) // max(size - 1, 1)
 
 
 class Tile:

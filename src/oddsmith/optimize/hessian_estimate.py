@@ -12,7 +12,7 @@ from oddsmith.core.threads import parallel_map
 from oddsmith.core.types import Array
 from oddsmith.optimize import costs, sampling
 from oddsmith.optimize.objective import Objective, State
-from oddsmith.optimize.preconditioners import Cholesky, Diagonal, Head, Preconditioner
+from oddsmith.optimize.preconditioners import Cholesky, Diagonal, Preconditioner
 
 _ROWS_PER_TERM = 12
 _WHOLE_PASSES, _HEAD_PASSES = 40, 8  # what an estimate may cost
@@ -63,6 +63,18 @@ def _pools(masses: Array) -> list[Array]:
     return [np.flatnonzero(ranks == rank) for rank in np.unique(ranks)]
 
 
+def _sampled_blocks(
+    objective: Objective, state: State, plan: Plan, outputs: list[Array], terms: Array | None
+) -> list[Array]:
+    projection = None if terms is None else objective.projection(terms)
+    at_once, blocks = max(_ENTRIES_PER_PASS // (plan.n_terms + 1) ** 2, 1), []
+    for first in range(0, len(outputs), at_once):
+        arguments = objective.loss, state.model, plan.share, outputs[first : first + at_once], projection
+        grams = objective.shards.sum(sampling.sampled_grams, *arguments)
+        blocks += parallel_map(lambda gram: objective.lower_gram(gram, terms), grams)
+    return blocks
+
+
 class HessianEstimate(NamedTuple):
     """It leaves the penalty out, so that it can serve a fit under another."""
 
@@ -73,29 +85,24 @@ class HessianEstimate(NamedTuple):
 
     @staticmethod
     def at(objective: Objective, state: State, plan: Plan) -> "HessianEstimate":
-        terms = diagonal = projection = None
-        outputs = list(np.arange(objective.n_outputs)[:, None])
-        may_miss = (
-            plan.share < 1 and not objective.shards.layout.is_dense and objective.l2[: objective.n_terms].min() < _WEAK
-        )
-        if plan.pooled or plan.n_terms < objective.n_terms or may_miss:
-            diagonal = Diagonal.at(objective, state)
-            outputs = _pools(diagonal.masses + 1e-100) if plan.pooled else outputs
-            if plan.n_terms < objective.n_terms:
-                heaviness = (diagonal.uncentred().sum(axis=1) / (objective.l2[:, 0] + 1e-300))[: objective.n_terms]
-                terms = np.sort(np.argpartition(-heaviness, plan.n_terms)[: plan.n_terms])
-                projection = objective.projection(terms)
-        at_once, blocks = max(_ENTRIES_PER_PASS // (plan.n_terms + 1) ** 2, 1), []
-        for first in range(0, len(outputs), at_once):
-            arguments = objective.loss, state.model, plan.share, outputs[first : first + at_once], projection
-            grams = objective.shards.sum(sampling.sampled_grams, *arguments)
-            blocks += parallel_map(lambda gram: objective.lower_gram(gram, terms), grams)
-        head = np.arange(objective.n_terms) if terms is None else terms
-        if diagonal and plan.share < 1:  # a term that the sample all but missed would take wild steps
-            least, places = diagonal.uncentred()[head] * _LEAST_SAMPLED, np.arange(len(head))
+        partial, sampled = plan.n_terms < objective.n_terms, plan.share < 1
+        may_miss = sampled and not objective.shards.layout.is_dense and objective.term_l2.min() < _WEAK
+        outputs, head = list(np.arange(objective.n_outputs)[:, None]), np.arange(objective.n_terms)
+        if not (partial or plan.pooled or may_miss):
+            return HessianEstimate(_sampled_blocks(objective, state, plan, outputs, None), outputs, head, None)
+        diagonal = Diagonal.at(objective, state)
+        squares = diagonal.uncentred()[: objective.n_terms]
+        if plan.pooled:
+            outputs = _pools(diagonal.masses + 1e-100)
+        if partial:
+            heaviness = squares.sum(axis=1) / (objective.term_l2 + 1e-300)
+            head = np.sort(np.argpartition(-heaviness, plan.n_terms)[: plan.n_terms])
+        blocks = _sampled_blocks(objective, state, plan, outputs, head if partial else None)
+        if sampled:  # a term that the sample all but missed would take wild steps
+            least, places = squares[head] * _LEAST_SAMPLED, np.arange(len(head))
             for block, own in zip(blocks, outputs, strict=True):
                 block[places, places] = np.maximum(block[places, places], least[:, own].mean(axis=1))
-        return HessianEstimate(blocks, outputs, head, diagonal if plan.pooled or terms is not None else None)
+        return HessianEstimate(blocks, outputs, head, diagonal if partial or plan.pooled else None)
 
     def suits(self, objective: Objective) -> bool:
         size = len(self.blocks[0] if self.diagonal is None else self.diagonal.squares)
@@ -103,7 +110,7 @@ class HessianEstimate(NamedTuple):
 
     def inverse(self, objective: Objective) -> Preconditioner:
         trust = 1.0 if len(self.head) == objective.n_terms else _TRUST
-        l2 = np.append(objective.l2[self.head, 0] / trust, [0.0] * objective.intercept)
+        l2 = np.append(objective.term_l2[self.head] / trust, [0.0] * objective.intercept)
         jitter = 1e-6 if self.blocks[0].dtype == np.float32 else 1e-12
         factors = parallel_map(lambda block: Cholesky(block, l2, jitter), self.blocks)
 
@@ -117,4 +124,4 @@ class HessianEstimate(NamedTuple):
 
         if self.diagonal is None:
             return lambda gradient: objective.balanced(np.ascontiguousarray(solve(gradient)))
-        return self.diagonal.inverse(objective, _TRUST, Head(self.head, solve))
+        return self.diagonal.inverse(objective, _TRUST, (self.head, solve))

@@ -37,19 +37,19 @@ def conjugate_gradients(
     """Ever better steps, starting from none. Each reuses the arrays of the last."""
     step, residual = np.zeros(gradient.shape), np.negative(gradient, order="C")
     direction = precondition(residual)
-    size = first_size = np.vdot(residual, direction)
+    size = first_size = float(np.vdot(residual, direction))
     gain = 0.0
     for n_products in range(_MOST_PRODUCTS):
         yield Step(step, gain, n_products, residual, size, size / first_size if first_size > 0 else 0.0)
         product = multiply(direction)
-        if not (size > 0 and 0 < (bend := np.vdot(direction, product)) < np.inf):
+        if not (size > 0 and 0 < (bend := float(np.vdot(direction, product))) < np.inf):
             return
         length = size / bend
         add_scaled(step, length, direction)
         add_scaled(residual, -length, product)
         gain += length * size / 2
         preconditioned = precondition(residual)
-        size, last_size = np.vdot(residual, preconditioned), size
+        size, last_size = float(np.vdot(residual, preconditioned)), size
         direction *= size / last_size
         direction += preconditioned
 
@@ -138,7 +138,8 @@ def _descend(objective: Objective, state: State, step: Array) -> State | None:
         return None
     if -slope < _NEAR * state.value:
         moved = objective.at(state.point + step)
-        if -slope <= ROUNDING * state.value or is_level(state, slope, moved.value, np.vdot(moved.gradient, step)):
+        new_slope = float(np.vdot(moved.gradient, step))
+        if -slope <= ROUNDING * state.value or is_level(state, slope, moved.value, new_slope):
             return moved if moved.value <= state.value * (1 + ROUNDING) else None
     moved = objective.at(state.point + Line(objective, state, step).search(slope) * step)
     return moved if moved.value <= state.value * (1 + ROUNDING) else None

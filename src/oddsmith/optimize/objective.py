@@ -33,7 +33,8 @@ class Objective:
 
     def __init__(self, shards: Shards, loss: Loss, l2: Array, n_outputs: int, intercept: bool) -> None:
         self.shards, self.loss, self.n_outputs, self.intercept = shards, loss, n_outputs, intercept
-        self.n_terms, self._mean = len(l2), np.ones((n_outputs, 1)) / n_outputs
+        self.term_l2, self.n_terms = l2, len(l2)
+        self._mean = np.ones((n_outputs, 1)) / n_outputs
         self.l2 = np.concatenate([l2, [0.0] * intercept])[:, None]
         self.unpenalised = (l2 == 0).nonzero()[0]
         self.inverse_l2 = 1 / np.where(self.l2 > 0, self.l2, np.inf)

@@ -81,7 +81,9 @@ class Diagonal(NamedTuple):
     def uncentred(self) -> Array:
         return self.squares if self.means is None else self.squares + np.square(self.means) * self.squares[-1]
 
-    def inverse(self, objective: Objective, trust: float = 0.1, head: "Head | None" = None) -> Preconditioner:
+    def inverse(
+        self, objective: Objective, trust: float = 0.1, head: tuple[Array, Preconditioner] | None = None
+    ) -> Preconditioner:
         """Less than full `trust` keeps the many eigenvalues near the penalty clustered. `head` overrides some terms."""
         blend = self.squares + objective.l2 / trust
         inverse, means = 1 / np.where(blend > 1e-100, blend, 1.0), self.means
@@ -90,17 +92,13 @@ class Diagonal(NamedTuple):
             centred = gradient if means is None else gradient - means * gradient[-1]
             step = centred * inverse
             if head:
-                step[head.terms] = head.solve(centred[head.terms])
+                terms, solve = head
+                step[terms] = solve(centred[terms])
             if means is not None:
                 step[-1] -= np.einsum("jk,jk->k", means, step)
             return objective.balanced(step)
 
         return apply
-
-
-class Head(NamedTuple):
-    terms: Array
-    solve: Preconditioner
 
 
 def exact_hessian(objective: Objective, state: State) -> Array:

@@ -25,7 +25,7 @@ from oddsmith.optimize.quasi_newton import QuasiNewton
 from oddsmith.optimize.row_space import RowSpace
 
 _ABSENT = -1000.0  # an intercept that makes a class's probability exactly 0
-_FEW_STEPS = 20_000  # of multiplication; BLAS wakes no threads for so few, and holding it takes longer
+_FEW_PRODUCTS = 20_000  # BLAS wakes no threads for so few, and holding it takes longer
 _EXACT_FIT = 1e-26  # of the objective at the start: what rounding leaves where the optimum is 0
 
 
@@ -56,7 +56,7 @@ def solve(
 ) -> Fit:
     """Raises `SeparationError` where no optimum exists. Unless `certified`, the gap is only an estimate."""
     goal, layout, with_l1 = Goal(tol, certified, max_iter), shards.layout, penalty.l1.any()
-    tiny = (layout.n_entries + layout.n_columns**2 * n_outputs) * n_outputs < _FEW_STEPS
+    tiny = (layout.n_entries + layout.n_columns**2 * n_outputs) * n_outputs < _FEW_PRODUCTS
     with nullcontext() if tiny else serial_blas(), np.errstate(all="ignore"):
         objective = (SmoothPart if with_l1 else Objective)(shards, loss, penalty.l2, n_outputs, intercept)
         starts = [start, None] if start and certified else [start]  # far out, no curvature is left to steer by
@@ -71,10 +71,8 @@ def solve(
 
 
 def _by_dual_ascent(objective: Objective, goal: Goal) -> Fit | None:
-    l2 = objective.l2[: objective.n_terms, 0]
-    if not (
-        ascent := DualAscent.if_suited(objective.shards, objective.loss, l2, objective.n_outputs, objective.intercept)
-    ):
+    problem = objective.shards, objective.loss, objective.term_l2, objective.n_outputs, objective.intercept
+    if not (ascent := DualAscent.if_suited(*problem)):
         return None
     swept = minimise(ascent.states(goal.tol, goal.certified), tol=goal.tol, max_iter=goal.max_iter, unit="sweep")
     return Fit(*ascent.model(), *swept.state, swept.converged, swept.n_iter + 1, swept.curve)
@@ -82,19 +80,16 @@ def _by_dual_ascent(objective: Objective, goal: Goal) -> Fit | None:
 
 def _in_row_space(wide: Objective, goal: Goal, start: Fit | None) -> Fit | None:
     """The square problem's rounding is unknown, so only the wide one can certify the fit."""
-    l2 = wide.l2[: wide.n_terms, 0]
-    if not (isinstance(wide.shards, LocalShards) and RowSpace.suits(wide.shards.layout, l2, wide.intercept)):
+    if not (isinstance(wide.shards, LocalShards) and RowSpace.suits(wide.shards.layout, wide.term_l2, wide.intercept)):
         return None
     whole = wide.shards.gather()
     space = whole.recall("row space", wide.n_outputs, lambda: RowSpace(whole, wide.n_outputs))  # for every penalty
     if not space.usable:
         return None
-    square = Objective(space.shards, wide.loss, l2[: space.n_terms], wide.n_outputs, wide.intercept)
+    square = Objective(space.shards, wide.loss, wide.term_l2[: space.n_terms], wide.n_outputs, wide.intercept)
     last = start and whole.peek("square fit", wide.n_outputs)
-    fit = _solve_smooth(
-        square, _first_state(square, last, goal), goal._replace(tol=goal.tol / 2), last and last.hessian
-    )
-    whole.remember("square fit", wide.n_outputs, fit)
+    first, finer = _first_state(square, last, goal), goal._replace(tol=goal.tol / 2)
+    fit = whole.remember("square fit", wide.n_outputs, _solve_smooth(square, first, finer, last and last.hessian))
     weights, intercept = wide.weights_of(np.vstack([space.widen(fit.weights), *[fit.intercept] * wide.intercept]))
     return Fit(weights, intercept, fit.objective, fit.gap, fit.converged and not goal.certified, fit.n_iter, fit.curve)
 
@@ -107,9 +102,8 @@ def _solve_smooth(objective: Objective, first: State, goal: Goal, hessian: Hessi
         run.existence.require()
         gap = min(gap, certify(objective, state))
     reached = None if goal.certified else (objective.shards.layout, objective.penalised(state, undo=True))
-    return _fit(objective, result, gap, goal)._replace(
-        unique=run.existence.unique, hessian=run.hessian, reached=reached
-    )
+    fit = _fit(objective, result, gap, goal)
+    return fit._replace(unique=run.existence.unique, hessian=run.hessian, reached=reached)
 
 
 def _solve_with_l1(objective: Objective, firsts: list[State], penalty: Penalty, goal: Goal) -> Fit:
