@@ -92,6 +92,7 @@ def small():
     X, y = datasets.gaussian(100, 10)
     ours, peer = oddsmith.SGDClassifier(), linear_model.SGDClassifier("log_loss", random_state=0)
     yield _fit_race("SGD, 100 rows, at each one's defaults", ours, peer, X, y, target=1)
+    yield replace(_sgd_race("100 rows", X, y), target=1)
     yield _perceptron_race("100 rows", X, y, target=1)
     chunks = cycle(zip(np.split(X, 4), np.split(y, 4), strict=True))
     peers = {"scikit-learn": lambda: peer.partial_fit(*next(chunks))}

@@ -50,3 +50,9 @@ def test_the_perceptron_goes_on_from_weights_set_by_hand():
     model.coef_ = np.ones((1, 3))
     with pytest.raises(DataError, match=r"coef_ must hold finite numbers in the shape \(1, 2\)"):
         model.partial_fit(X, y)
+
+
+@pytest.mark.parametrize("kind", [SGDClassifier, Perceptron])
+def test_training_goes_on_after_sparsify(kind):
+    plain, sparsified = kind(max_iter=3).fit(X, y), kind(max_iter=3).fit(X, y).sparsify()
+    assert (plain.partial_fit(X, y).coef_ == sparsified.partial_fit(X, y).coef_).all()

@@ -343,6 +343,12 @@ def test_clashing_settings_are_both_named(pair):
     assert all(f"{name}={value!r}" in str(caught.value) for name, value in pair.items())
 
 
+def test_log_probabilities_stay_finite_where_probabilities_underflow():
+    model, far = SGDClassifier().fit(WAVES, WAVE_LABELS), [[1e4, 1e4]]
+    assert model.predict_log_proba(far)[0] == pytest.approx([-model.decision_function(far)[0], 0])
+    np.testing.assert_allclose(np.exp(model.predict_log_proba(WAVES)), model.predict_proba(WAVES))
+
+
 def test_a_stream_must_keep_to_its_classes():
     with pytest.raises(DataError, match="first call"):
         SGDClassifier().partial_fit(WAVES, WAVE_LABELS)

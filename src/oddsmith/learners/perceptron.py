@@ -71,7 +71,7 @@ class Perceptron(StreamClassifier):
         self.mistakes_, self.t_ = self._run_.mistakes, self._run_.rows_seen
         self.separated_ = self.mistakes_[-1] == 0
         self._published = self._run_.coefficients(shards)
-        if not all_finite(self._published.weights):
+        if not all_finite(self._published.weights.ravel("K")):
             raise DataError("The perceptron's weights overflowed. Divide X, or eta0, by a constant.")
         self.coef_, self.intercept_ = self._published.shifted(0.0)
 

@@ -12,6 +12,7 @@ from oddsmith.core.errors import ConvergenceWarning, OptionError, not_fitted
 from oddsmith.core.estimator import unchanged_on_error, with_settings_of
 from oddsmith.core.inputs import as_measurements, as_weights
 from oddsmith.core.losses import Hinge, Logistic, Loss, Softmax, Squared, SquaredSigmoid, probabilities
+from oddsmith.core.probabilities import log_probabilities
 from oddsmith.core.shards import Shard
 from oddsmith.core.threads import serial_blas
 from oddsmith.core.types import CSR, Array
@@ -243,20 +244,23 @@ class SGDClassifier(_Descent, StreamClassifier):
     @property
     def predict_proba(self) -> Callable[[Any], Array]:
         """Absent unless the loss fits probabilities, which is how scikit-learn's tools find out."""
-        if self.loss not in ("log_loss", "squared_sigmoid"):
-            raise AttributeError(f"loss={self.loss!r} gives no probabilities. Use 'log_loss', or decision_function.")
-        return self._probabilities
+        return self._from_log_odds(probabilities)
 
     @property
     def predict_log_proba(self) -> Callable[[Any], Array]:
-        predict_proba = self.predict_proba
-        return lambda X: np.log(predict_proba(X))
+        return self._from_log_odds(log_probabilities)
 
-    def _probabilities(self, X: Any) -> Array:
-        scores = self._scores(X)
-        if self.loss == "squared_sigmoid" and scores.shape[1] > 1:
-            scores = -np.logaddexp(0, -scores)  # each class's sigmoid, as a share of their sum
-        return probabilities(scores)
+    def _from_log_odds(self, convert: Callable[[Array], Array]) -> Callable[[Any], Array]:
+        if self.loss not in ("log_loss", "squared_sigmoid"):
+            raise AttributeError(f"loss={self.loss!r} gives no probabilities. Use 'log_loss', or decision_function.")
+
+        def predict(X: Any) -> Array:
+            scores = self._scores(X)
+            if self.loss == "squared_sigmoid" and scores.shape[1] > 1:
+                scores = -np.logaddexp(0, -scores)  # each class's sigmoid, as a share of their sum
+            return convert(scores)
+
+        return predict
 
     def _publish(self, result: Coefficients) -> None:
         self.coef_, self.intercept_ = result

@@ -71,7 +71,8 @@ class StreamModel(LinearModel):
 
     def _edits(self, published: Coefficients) -> Coefficients | None:
         """`coef_` and `intercept_`, if the user has changed them from the values `published`."""
-        public = Coefficients(np.array(self.coef_, np.float64, ndmin=2), np.array(self.intercept_, np.float64, ndmin=1))
+        weights = np.array(self._dense_coef(), np.float64, ndmin=2)
+        public = Coefficients(weights, np.array(self.intercept_, np.float64, ndmin=1))
         if all(map(np.array_equal, public, published)):
             return None
         for name, now, before in zip(("coef_", "intercept_"), public, published, strict=True):

@@ -40,7 +40,7 @@ def visits(shards: Sequence[Shard], seed: int, epoch: int, sampling: str) -> Ite
 
 def short_calls(order: Array, examples: Examples, n_outputs: int, n_columns: int, batch_size: int = 1) -> list[Array]:
     """Cut `order` between batches, into stretches that each repay a sweep over the columns."""
-    work = max(_CALL_WORK // n_outputs, 4 * n_columns)
+    work = max(_CALL_WORK // n_outputs, 16 * n_columns)
     batch_work = batch_size * (len(examples.rows.values) // len(examples.labels) + _ROW_WORK)
     length = max(work // batch_work, 1) * batch_size
     return [order[start : start + length] for start in range(0, len(order), length)]
