@@ -5,6 +5,7 @@ import signal
 import socket
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 
@@ -79,6 +80,15 @@ def test_dask_arrays_match_numpy(client, n_classes, settings):
     assert ours.classes_.tolist() == expected.classes_.tolist()
     assert ours.objective_ == pytest.approx(expected.objective_, rel=1e-10)
     np.testing.assert_allclose(ours.predict_proba(X), expected.predict_proba(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [lambda y: y.astype(object), pd.Series, list])
+def test_labels_beside_a_dask_array_may_be_words(client, kind):
+    X = np.random.default_rng(0).normal(size=(300, 2))
+    y = np.where(X[:, 0] > 0, "yes", "no")
+    with client.as_current():
+        ours = oddsmith.LogisticRegression().fit(da.from_array(X, (100, 2)), kind(y))
+    assert ours.predict(X).tolist() == oddsmith.LogisticRegression().fit(X, y).predict(X).tolist()
 
 
 def test_sparse_blocks_are_tuned_and_never_gathered(client, monkeypatch):

@@ -145,8 +145,10 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
 
 
 def pipelined(function: Callable[[Item], Result], items: Iterable[Item], most: int = 1) -> Iterator[Result]:
-    """Like `map`, for large items or results. Up to `most` calls run on threads of their own, and one more waits,
-    while the caller makes the next item or uses the last result."""
+    """Like `map`, for large items or results, on up to `most` threads of its own.
+
+    They work while the caller makes the next item or uses the last result. One more item waits, so that none idles.
+    """
     pool, remaining = _pool, iter(items)
     first = deque(islice(remaining, 2))
     remaining, alone = chain((first.popleft() for _ in range(len(first))), remaining), len(first) < 2
@@ -154,14 +156,17 @@ def pipelined(function: Callable[[Item], Result], items: Iterable[Item], most: i
         yield from map(function, remaining)
         return
     mark = partial(setattr, pool.inside, "working", most >= pool.size)  # any cores left over serve `parallel_map`
-    with serial_blas(), ThreadPoolExecutor(min(most, pool.size), "oddsmith", mark) as stage:
-        pending: deque[Future[Result]] = deque()
-        for item in remaining:
-            pending.append(stage.submit(function, item))
-            if len(pending) > min(most, pool.size):
+    stage, pending = ThreadPoolExecutor(most := min(most, pool.size), "oddsmith", mark), deque[Future[Result]]()
+    try:
+        with serial_blas():
+            for item in remaining:
+                pending.append(stage.submit(function, item))
+                if len(pending) > most:
+                    yield pending.popleft().result()
+            while pending:
                 yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    finally:  # no waiting: an abandoned generator gets here in its finaliser, which would swallow a Ctrl-C
+        stage.shutdown(wait=False, cancel_futures=True)
 
 
 def even_ranges(length: int, count: int) -> list[tuple[int, int]]:

@@ -54,7 +54,12 @@ def _row_blocks(X: Any, y: Any, sample_weight: Any) -> list[Any]:
     X = _sized(X).rechunk({1: -1})
     columns = [X]
     for name, given in (("y", y), ("sample_weight", 1.0 if sample_weight is None else sample_weight)):
-        vector = dask.array.full(len(X), given) if np.isscalar(given) else _sized(dask.array.asarray(given))
+        if dask.is_dask_collection(given):
+            vector = _sized(dask.array.asarray(given))
+        elif np.isscalar(given):
+            vector = dask.array.full(len(X), given)
+        else:
+            vector = dask.array.from_array(np.asarray(given), -1)
         if vector.shape != (len(X),):
             raise DataError(f"{name} has shape {vector.shape}, but X has {len(X)} rows. Give one value per row.")
         columns.append(vector.rechunk(X.chunks[:1]))
