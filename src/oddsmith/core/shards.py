@@ -3,6 +3,8 @@
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+import numpy as np
+
 from oddsmith.core.matrix import Matrix
 from oddsmith.core.threads import parallel_map
 from oddsmith.core.types import CSR, Array
@@ -84,7 +86,7 @@ class LocalShards:
     @staticmethod
     def split(matrix: Matrix, targets: Array, weights: Array, n_outputs: int = 1) -> "LocalShards":
         centre = matrix.far_centre(weights)
-        matrix = matrix.centred(centre)
+        matrix, targets = matrix.centred(centre), np.ascontiguousarray(targets)
         parts = [Shard(matrix.rows(a, b), targets[a:b], weights[a:b]) for a, b in matrix.pieces(n_outputs)]
         return LocalShards(Shard(matrix, targets, weights), parts, Layout.of(matrix, centre))
 
