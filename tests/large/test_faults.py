@@ -104,3 +104,13 @@ def test_ctrl_c_leaves_no_files_and_spares_the_old_model(write, tmp_path):
         assert b"Interrupted" in process.communicate(timeout=60)[1]
     assert process.returncode == 130
     assert not list(scratch.iterdir()) and model.read_bytes() == b"the old model"
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "aspect"),
+    [("${}", "€5", "currency"), ("{}.5", "5,5", "decimal mark"), ("{}/01/2024", "01/31/2024", "order of day")],
+)
+def test_a_column_is_written_one_way_in_all_batches(write, early, late, aspect):
+    cells = [early.format(n % 28 + 1) for n in range(4000)] + [None] * 7999 + [late]
+    with pytest.raises(oddsmith.DataError, match=f"column 'b': its cells differ in their {aspect}"):
+        oddsmith.train(write(change=lambda frame: frame.with_columns(b=pl.Series(cells))), memory="1MB")

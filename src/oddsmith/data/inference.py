@@ -169,6 +169,21 @@ class SchemaLearner:
             headerless=self.headerless,
         )
 
+    def require_uniform(self, schema: Schema) -> None:
+        """Refuse a column that is written in two ways, which no one batch need show."""
+        kinds = schema.kinds() | ({} if schema.label.classes else {self.label: "number"})
+        for name, survey in (self.surveys | {self.label: self.labels.survey}).items():
+            ways = {
+                "number": {"currency": survey.currencies, "decimal mark": survey.decimals},
+                "date": {"order of day and month": survey.orders},
+            }
+            for aspect, found in ways.get(kinds.get(name, ""), {}).items():
+                if len(found) > 1:
+                    raise DataError(
+                        f"{self.source}, column {quoted(name)}: its cells differ in their {aspect}, between "
+                        f"{listed(sorted(found))}.\nWrite them all with one."
+                    )
+
     def _label(self) -> Label:
         exact = self.declared.get(self.label) == "category"
         if self.task == "regress" or (self.task is None and not exact and self.labels.is_measurement(self.label)):

@@ -168,8 +168,12 @@ def _read_formatted(table: Table, cells: pl.Series, decimal: str, missing: Colle
     return readings.values[mark]
 
 
+def currencies(cells: pl.Series) -> pl.Series:
+    return cells.str.extract(CURRENCY, 0)
+
+
 def _require_one_currency(table: Table, cells: pl.Series) -> None:
-    signs = cells.str.extract(CURRENCY, 0)
+    signs = currencies(cells)
     first = signs.drop_nulls().first()
     if first and len(others := (signs != first).arg_true()):
         message = f"{quoted(cells[others[0]])} is not in {first!s}, as the cells above it are."

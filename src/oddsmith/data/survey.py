@@ -83,6 +83,7 @@ class Survey:
     number_values: set[float] = field(default_factory=set)
     strays: set[str] = field(default_factory=set)  # some cells that are not numbers
     known: dict[str | None, int] = field(default_factory=dict)  # the sorts of cells that need no second look
+    currencies: set[str] = field(default_factory=set)
     decimals: set[str] = field(default_factory=set)  # the decimal marks that some cell proves
     orders: set[str] = field(default_factory=set)  # likewise, the orders of day and month
 
@@ -115,7 +116,7 @@ class Survey:
         self.whole, self.rising = self.whole and other.whole, self.rising and other.rising
         self.padded, self.typed = self.padded or other.padded, self.typed or other.typed
         self.notation = self.notation or other.notation
-        for name in ("values", "number_values", "strays", "decimals", "orders"):
+        for name in ("values", "number_values", "strays", "currencies", "decimals", "orders"):
             _remember(getattr(self, name), sorted(getattr(other, name)))
 
     @property
@@ -212,6 +213,7 @@ class Survey:
             self._add_numbers(np.sort(np.where(np.isnan(first), second, first)[is_number]))
             self.rising = False
             self._find_padding(cells)
+            _remember(self.currencies, numbers.currencies(cells.filter(is_number)).drop_nulls().unique())
         if is_number.all():
             return _NUMBER
         as_dates = dates.read_both_ways(cells, ())

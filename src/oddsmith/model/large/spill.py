@@ -92,6 +92,7 @@ def spill(portions: Parts[Portion]) -> tuple[Parts[Spill], Schema]:
     spills = portions.map(Spill, plain, size)
     if not (learners := list(filter(None, spills.each(attrgetter("learner"))))):
         raise DataError("The data has no rows: it is empty, or holds only a header. Check that it was saved whole.")
-    schema = reduce(SchemaLearner.joined, learners).schema()
+    learner = reduce(SchemaLearner.joined, learners)
+    learner.require_uniform(schema := learner.schema())
     is_sound = stayed_numbers(plain, schema) and not any(spills.each(attrgetter("mixed")))
     return spills if is_sound else portions.map(Spill, (), None), schema
