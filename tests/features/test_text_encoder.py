@@ -82,9 +82,12 @@ def test_weights_equal_repeated_rows(options):
     assert_same_rows(named_rows(weighted, weighted.transform(texts)), named_rows(repeated, repeated.transform(texts)))
 
 
-def test_small_weights_keep_the_same_terms():
-    texts, targets = sample()
-    assert (fit(texts, targets, np.full(80, 1 / 80)).is_phrase == fit(texts, targets).is_phrase).all()
+@pytest.mark.parametrize("unit", [1 / 64, 2.0**-30])
+@pytest.mark.parametrize("pattern", [[1.0], [0.25, 0.25, 2.5, 1.0]], ids=["even", "uneven"])
+def test_weights_that_average_under_one_are_scaled_up(pattern, unit):
+    (texts, targets), weights = sample(), np.resize(pattern, 80)
+    small, usual = fit(texts, targets, unit * weights), fit(texts, targets, weights)
+    assert_same_rows(named_rows(small, small.transform(texts)), named_rows(usual, usual.transform(texts)))
 
 
 def test_regression_contrasts_the_rows_above_the_mean_with_the_rest():

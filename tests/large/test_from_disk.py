@@ -69,6 +69,11 @@ def test_texts_get_exactly_the_same_terms(texts, tmp_path, options):
     assert ours == whole
 
 
+def test_small_weights_count_texts_as_they_do_in_memory(texts):
+    weights = np.resize([0.25, 0.25, 2.5, 1.0], len(texts)) / 1024
+    assert_as_in_memory(texts.with_columns(w=weights), weight="w", ngrams=1, C=3000, tol=1e-11)
+
+
 def test_a_vocabulary_too_large_keeps_its_commonest_terms(texts, monkeypatch):
     monkeypatch.setattr("oddsmith.model.large.population._FEWEST_TERMS", 0)
     model = streamed(texts, C=1)

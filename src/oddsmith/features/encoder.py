@@ -15,6 +15,11 @@ from oddsmith.data.notes import Notes
 Rows: TypeAlias = Any  # a Polars frame typed by the schema, or the matrix of a LIBSVM or IDX file
 
 
+def as_repeats(weights: Array) -> Array:
+    """How many rows each counts as. Small weights are scaled up, or every level and word would seem rare."""
+    return weights / min(weights[weights > 0].mean(), 1.0)
+
+
 class Entries(NamedTuple):
     """Stored columns with equally many entries in each row. Both arrays are (entries, rows)."""
 

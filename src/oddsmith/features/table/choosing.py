@@ -8,7 +8,7 @@ import numpy as np
 
 from oddsmith.core.threads import parallel_map
 from oddsmith.core.types import Array
-from oddsmith.features.encoder import Encoder, Rows
+from oddsmith.features.encoder import Encoder, Rows, as_repeats
 from oddsmith.features.table.categories import Levels
 from oddsmith.features.table.numbers import Curve, Line, Missing
 from oddsmith.features.table.pairs import Axis, KnotAxis, LevelAxis
@@ -38,9 +38,9 @@ def summarise(rows: Rows, kinds: Mapping[str, str], weights: Array) -> list[Summ
     """A summary of each number and category, and of each aspect of a date."""
     if not weights.all():
         rows, weights = rows.filter(weights > 0), weights[weights > 0]
-    weights = weights / min(weights.mean(), 1.0)  # small weights must not make every level rare
+    repeats = as_repeats(weights)
     each = parallel_map if len(weights) >= ROWS_FOR_THREADS else map
-    return list(each(lambda job: job[0].of(job[1], rows, weights), sources_of(kinds)))
+    return list(each(lambda job: job[0].of(job[1], rows, repeats), sources_of(kinds)))
 
 
 def sources_of(kinds: Mapping[str, str]) -> list[tuple[type[Summary], Source]]:

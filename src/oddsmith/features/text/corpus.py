@@ -8,11 +8,12 @@ import numpy as np
 
 from oddsmith.core.errors import OptionError
 from oddsmith.core.types import CSR, Array
-from oddsmith.features.text.encoder import Mix, TextEncoder
-from oddsmith.features.text.tally import Source, tally
-from oddsmith.features.text.tokens import END_NAME, START_NAME, Texts, Tokenizer, as_texts
+from oddsmith.features.encoder import as_repeats
+from oddsmith.features.text.encoder import Mix, TextEncoder, term_counts
+from oddsmith.features.text.tally import Source
+from oddsmith.features.text.tokens import END_NAME, START_NAME, Tokenized, Tokenizer, as_texts
 from oddsmith.features.text.vocabulary import Vocabulary
-from oddsmith.features.text.weighting import dampen, inverse_frequencies, text_frequencies
+from oddsmith.features.text.weighting import inverse_frequencies, text_frequencies
 
 MIXES: tuple[Mix, ...] = ((1.0, 1.0, 1.0, 0.4), (1.0, 0.5, 0.25, 0.25))
 LONGEST_PHRASE = 3
@@ -49,20 +50,27 @@ class Corpus:
 
         A `vocabulary` lists the terms or, beside `ngrams` of 2 or more, the words that n-grams are made of.
         """
+        texts, weights = as_texts(texts), as_repeats(weights)
         tokenizer = Tokenizer(boundaries=ngrams is None and vocabulary is None and not plain)
         listed = None if vocabulary is None else _distinct_terms(tokenizer, vocabulary)
-        only = [token for term in listed for token in term] if listed else None
         if listed and (ngrams or 1) == 1:
-            words, characters, least_texts = Vocabulary.of_terms(tokenizer, listed), None, 0
-            sources = [words.source(words.streams(as_texts(texts)))]
-        else:
-            words, characters, sources, least_texts = _learn_terms(
-                tokenizer, as_texts(texts), weights, ngrams, only, plain, n_outputs
-            )
-        counts = tally(sources, np.float32)
-        if not plain:
-            dampen(counts)
-        return cls(words, characters, counts, least_texts, plain, only)
+            words = Vocabulary.of_terms(tokenizer, listed)
+            return cls(words, None, term_counts([words.source(words.streams(texts))], plain), 0, plain, None)
+
+        tokenized, whole = tokenizer.cut(texts), whole_texts(weights)
+        few = whole.sum() < FEW_TEXTS and np.sum(whole * tokenized.lengths()) < FEW_TOKENS
+        short = np.average(tokenized.lengths(), weights=weights) < SHORT_TEXT_TOKENS
+        spelt = Tokenizer("char", boundaries=True).cut(texts) if short and tokenizer.boundaries else None
+        only = [token for term in listed for token in term] if listed else None
+        longest = ngrams or (1 if plain else LONGEST_PHRASE)
+        most_weights = MOST_WEIGHTS if short else MOST_WEIGHTS // 2  # long texts hold plenty of commoner terms
+        least_texts = 1 if plain or few else LEAST_TEXTS
+        least = 1 if weights.max() >= least_texts else least_texts  # one heavy row stands for several texts
+        while True:
+            words, characters, sources = _learn_terms(tokenized, spelt, longest, least, only)
+            if sum(source.n_terms for source in sources) * n_outputs <= most_weights:
+                return cls(words, characters, term_counts(sources, plain), least_texts, plain, only)
+            least *= 2
 
     @property
     def mixes(self) -> tuple[Mix, ...]:
@@ -71,9 +79,9 @@ class Corpus:
 
     def learn(self, targets: Array, weights: Array, regression: bool = False) -> TextEncoder:
         """The encoder that these rows give. Rows of weight 0 have no effect on it."""
-        frequencies = n_texts = text_frequencies(self.counts, weights)
-        if not self.plain and ((whole := whole_texts(weights)) != weights).any():
-            n_texts = text_frequencies(self.counts, whole)
+        weights = as_repeats(weights)
+        frequencies, whole = text_frequencies(self.counts, weights), whole_texts(weights)
+        n_texts = frequencies if np.array_equal(whole, weights) else text_frequencies(self.counts, whole)
         if regression:
             targets = targets > np.average(targets[weights > 0], weights=weights[weights > 0])
         by_class = self._class_frequencies(targets, weights, frequencies)
@@ -99,8 +107,9 @@ class Corpus:
         if labels := np.unique(classes[weights > 0])[:-1].tolist():
             remaining = frequencies.copy()
             for label in labels:
-                yield (in_class := text_frequencies(self.counts, weights * (classes == label)))
+                in_class = text_frequencies(self.counts, weights * (classes == label))
                 remaining -= in_class
+                yield in_class
             yield remaining
 
 
@@ -123,34 +132,17 @@ def _distinct_terms(tokenizer: Tokenizer, vocabulary: Sequence[str]) -> list[tup
 
 
 def whole_texts(weights: Array) -> Array:
-    """A light row still counts as one text, so that weights that sum to 1 do not empty the vocabulary."""
+    """A light row still counts as one text when the rare terms are picked out."""
     return np.where(weights > 0, np.maximum(weights, 1), 0)
 
 
 def _learn_terms(
-    tokenizer: Tokenizer,
-    texts: Texts,
-    weights: Array,
-    ngrams: int | None,
-    only: list[str] | None,
-    plain: bool,
-    n_outputs: int,
-) -> tuple[Vocabulary, Vocabulary | None, list[Source], int]:
-    """The word n-grams, any character n-grams, the texts as those, and how many texts must hold a term."""
-    tokenized, whole = tokenizer.cut(texts), whole_texts(weights)
-    few = whole.sum() < FEW_TEXTS and np.sum(whole * tokenized.lengths()) < FEW_TOKENS
-    short = np.average(tokenized.lengths(), weights=weights) < SHORT_TEXT_TOKENS
-    spelt = Tokenizer("char", boundaries=True).cut(texts) if short and tokenizer.boundaries else None
-    most_weights = MOST_WEIGHTS if short else MOST_WEIGHTS // 2  # long texts hold plenty of commoner terms
-    least_texts, longest = 1 if plain or few else LEAST_TEXTS, ngrams or (1 if plain else LONGEST_PHRASE)
-    least = 1 if weights.max() >= least_texts else least_texts  # one heavy row stands for several texts
-    while True:
-        words, streams = Vocabulary.learn(tokenized, longest, least, alphabetical=False, only=only)
-        characters, sources = None, [words.source(streams)]
-        if spelt:
-            tree, streams = Vocabulary.learn(spelt, CHARACTER_LENGTHS[1], least, alphabetical=False)
-            characters = tree.from_length(CHARACTER_LENGTHS[0])
-            sources.append(characters.source(streams))
-        if sum(source.n_terms for source in sources) * n_outputs <= most_weights:
-            return words, characters, sources, least_texts
-        least *= 2
+    tokenized: Tokenized, spelt: Tokenized | None, longest: int, least: int, only: list[str] | None
+) -> tuple[Vocabulary, Vocabulary | None, list[Source]]:
+    """The word n-grams and any character n-grams that occur `least` times or more, and the texts as those."""
+    words, word_streams = Vocabulary.learn(tokenized, longest, least, alphabetical=False, only=only)
+    if spelt is None:
+        return words, None, [words.source(word_streams)]
+    tree, streams = Vocabulary.learn(spelt, CHARACTER_LENGTHS[1], least, alphabetical=False)
+    characters = tree.from_length(CHARACTER_LENGTHS[0])
+    return words, characters, [words.source(word_streams), characters.source(streams)]

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from oddsmith.core.types import CSR, Array
-from oddsmith.features.text.tally import canonical_matrix, tally
+from oddsmith.features.text.tally import Source, canonical_matrix, tally
 from oddsmith.features.text.tokens import ABSENT, as_texts, words_as_written
 from oddsmith.features.text.vocabulary import Vocabulary
 from oddsmith.features.text.weighting import dampen, scale_rows
@@ -44,13 +44,12 @@ class TextEncoder:
 
     def transform(self, texts: Any) -> CSR:
         texts = as_texts(texts)
-        counts = tally([terms.source(terms.streams(texts)) for terms in self._vocabularies], np.float32)
-        if self.strengths is not None:
-            dampen(counts)
+        sources = [terms.source(terms.streams(texts)) for terms in self._vocabularies]
+        counts = term_counts(sources, plain=self.strengths is None)
         return self.weigh(counts, counts.data)
 
     def weigh(self, counts: CSR, out: Array) -> CSR:
-        """The model's rows, with their values in `out`, from counts that are dampened already unless they are plain."""
+        """The model's rows, with their values in `out`, from the result of `term_counts`."""
         scale_rows(counts, self._scales, None if self.strengths is None else "l2", out)
         return canonical_matrix(out, counts.indices, counts.indptr, self.n_terms)
 
@@ -87,11 +86,18 @@ class TextEncoder:
     def _scales(self) -> Array:
         if self.strengths is None:
             return np.ones(self.n_terms, np.float32)
-        factors = np.full(self.n_terms, self.mix[3], np.float32)
-        factors[: self.words.n_terms] = np.array(self.mix[:3], np.float32).take(
-            self.words.term_lengths() - 1, mode="clip"
-        )
+        *by_length, for_characters = self.mix
+        factors = np.full(self.n_terms, for_characters, np.float32)
+        factors[: self.words.n_terms] = np.array(by_length, np.float32).take(self.words.term_lengths() - 1, mode="clip")
         return factors * self.strengths
+
+
+def term_counts(sources: list[Source], plain: bool) -> CSR:
+    """1 + ln of each term's count in each text or, if `plain`, the count itself."""
+    counts = tally(sources, np.float32)
+    if not plain:
+        dampen(counts)
+    return counts
 
 
 def _coverage(terms: Vocabulary, text: str, words: list[str]) -> tuple[Array, Array]:

@@ -48,6 +48,7 @@ class Population:
         self.censuses, self._schema, self._seed, self._budget = censuses, schema, options.seed, budget
         self.totals = Totals(*add_up(totals for own in censuses.each(attrgetter("totals")) for totals in own))
         self.n_rows, self.weight = int(self.totals.class_rows.sum()), float(self.totals.class_weights.sum())
+        self._unit = min(self.weight / self.n_rows, 1.0)  # the weight that counts as one row
         n_weights = min(max(budget.work / _BYTES_PER_WEIGHT, _FEWEST_TERMS), MOST_WEIGHTS)
         self._most_terms = int(n_weights / outputs_for(len(schema.label.classes)))
         chosen = {name: value for name, value in options.given.items() if name != "cluster"}
@@ -62,31 +63,32 @@ class Population:
     def summaries(self, of_sample: Sequence[Summary]) -> list[Summary]:
         """The same summaries, of all rows."""
         moments = dict(zip(split_sources(self._schema)[0], self.totals.numbers, strict=True))
-        unit = min(self.weight / self.n_rows, 1.0)
         return [
-            WholeSummary.of_sample(summary, moments[summary.source], unit)
+            WholeSummary.of_sample(summary, moments[summary.source], self._unit)
             if isinstance(summary, NumberSummary)
-            else self._levels(summary.source, unit)
+            else self._levels(summary.source)
             for summary in of_sample
         ]
 
-    def _levels(self, source: Source, unit: float) -> LevelSummary:
+    def _levels(self, source: Source) -> LevelSummary:
         found, least = commonest(self.censuses, partial(_levels_of, source), 0, max(self._most_terms, _FEWEST_TERMS))
         if found is None or least:
             raise OptionError(
                 f"Column {quoted(source.column)} has too many levels to train on within this much memory. "
                 "Raise --memory, or leave the column out with --drop."
             )
-        return LevelSummary.of_totals(source, found.select(level="key", count=found["count"] / unit))
+        return LevelSummary.of_totals(source, found.select(level="key", count=found["count"] / self._unit))
 
     def text_encoder(self, column: str, like: Corpus, *, labelled: bool) -> TextEncoder:
         """What `like`, the sample's corpus, would learn from all rows."""
-        least = 1 if self.totals.n_heavy else like.least_texts
+        least = 1 if self.totals.n_heavy or self._unit < 1 else like.least_texts  # a row may count as several
         most = self._most_terms // len(self._schema.names("text"))
         with progress.stage("Counting terms"):
             corpus, cut_below = count_terms(self.censuses, column, like, least, most)
             cuts = np.arange(1, n_classes) - 0.5 if (n_classes := len(self._schema.label.classes)) else self.base_rates
-            encoder = learn_encoder(self.censuses, column, corpus, cuts if labelled else cuts[:0], self.weight)
+            encoder = learn_encoder(
+                self.censuses, column, corpus, cuts if labelled else cuts[:0], self.weight, self._unit
+            )
         if cut_below:
             self._notes.append(
                 f"To stay within the memory limit, {quoted(column)} keeps its {encoder.n_terms:,} commonest terms, "

@@ -77,20 +77,22 @@ def _tally(census: Census, column: str, tree: Vocabulary, length: int, only: Seq
     return tally
 
 
-def learn_encoder(censuses: Parts[Census], column: str, corpus: Corpus, cuts: Array, weight: float) -> TextEncoder:
-    """Rows are of one class for as long as their targets lie between the same two `cuts`."""
+def learn_encoder(
+    censuses: Parts[Census], column: str, corpus: Corpus, cuts: Array, weight: float, unit: float
+) -> TextEncoder:
+    """Rows are of one class while their targets lie between the same two `cuts`. A weight of `unit` is one text."""
     n_terms = sum(terms.n_terms for terms in (corpus.words, corpus.characters) if terms)
     counter = TextEncoder(corpus.words, corpus.characters, np.zeros(n_terms, np.float32), None, corpus.mixes[0])
-    *by_class, n_texts = add_up(censuses.each(_frequencies, column, counter, cuts))
-    return corpus.encoder_of(sum(by_class[1:], by_class[0]), n_texts, weight, by_class if len(cuts) else ())
+    *by_class, n_texts = add_up(censuses.each(_frequencies, column, counter, cuts, unit))
+    return corpus.encoder_of(sum(by_class[1:], by_class[0]), n_texts, weight / unit, by_class if len(cuts) else ())
 
 
-def _frequencies(census: Census, column: str, counter: TextEncoder, cuts: Array) -> Array:
+def _frequencies(census: Census, column: str, counter: TextEncoder, cuts: Array, unit: float) -> Array:
     """For each term, the weight of the texts that hold it in each class, and then their number."""
 
     def count(rows: Rows) -> list[tuple[int, Array, Array]]:
         counts, (targets, weights) = counter.transform(rows.frame.get_column(column)), labels_of(rows)
-        classes = np.searchsorted(cuts, targets)
+        classes, weights = np.searchsorted(cuts, targets), weights / unit
         shares = [(k, weights * (classes == k)) for k in np.unique(classes)] + [(-1, whole_texts(weights))]
         found = ((k, text_frequencies(counts, share)) for k, share in shares)
         return [(k, terms := np.flatnonzero(frequencies), frequencies[terms]) for k, frequencies in found]
