@@ -182,7 +182,8 @@ def test_a_file_may_begin_with_many_rows_that_have_no_label(write):
 def test_a_key_of_json_may_first_occur_late(tmp_path, monkeypatch):
     random = np.random.default_rng(0)
     rows = [
-        {"a": random.normal(), "label": int(random.integers(2))} | ({"b": 1} if n > 5000 else {}) for n in range(6000)
+        {"a": random.normal(), "label": int(random.integers(2))} | ({"b": 1, "c": "xy"[n % 2]} if n > 5000 else {})
+        for n in range(6000)
     ]
     (path := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
     whole, streamed = (oddsmith.train(path, plain=True, C=1, memory=limit) for limit in ("1GB", "1MB"))

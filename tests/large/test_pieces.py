@@ -48,14 +48,6 @@ def test_releasing_one_object_spares_its_neighbours():
     assert [saved[place].load()[0].tolist() for place in (0, 2)] == [[3] * 3, [700] * 700]
 
 
-@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.uint64, np.float32])
-@pytest.mark.parametrize("step", [0, 1, -3])
-def test_even_arrays_come_back_as_they_were(dtype, step):
-    even = (5000 + step * np.arange(1000)).astype(dtype)
-    for array in (even, np.append(even, dtype(7))):
-        np.testing.assert_array_equal(Store().save(array).load(), array, strict=True)
-
-
 @pytest.mark.parametrize("late", [0.5, np.nan, np.inf, -128.0, -(2.0**31), 1 / 3, 3e9, 128.0, -32768.01, 1e-300])
 @pytest.mark.parametrize("digits", [0, 2, 7, 12])
 def test_packing_numbers_loses_nothing(digits, late):

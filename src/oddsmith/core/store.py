@@ -1,6 +1,5 @@
 """Objects kept on disk. The file has no name, so however the process ends, nothing is left behind."""
 
-import io
 import mmap
 import pickle
 import tempfile
@@ -15,11 +14,10 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from oddsmith.core.errors import OddsmithError
-from oddsmith.core.types import Array
 
 Item = TypeVar("Item")
 
-_ALIGNMENT, _GLANCE = 64, 64
+_ALIGNMENT = 64
 
 
 def _padded(size: int, unit: int = _ALIGNMENT) -> int:
@@ -37,21 +35,6 @@ def _explaining_failure() -> Iterator[None]:
         ) from None
 
 
-class _Pickler(pickle.Pickler):
-    """Keeps just the rule of an array that rises evenly, as line numbers do, or not at all, as most weights."""
-
-    def reducer_override(self, item: Any) -> Any:
-        if type(item) is np.ndarray and item.ndim == 1 and len(item) > _GLANCE and item.dtype.kind in "iuf":
-            step = np.zeros(1, item.dtype) if item.dtype.kind == "f" else np.diff(item[:2])
-            if all(np.array_equal(_evenly(item[0], step, count), item[:count]) for count in (_GLANCE, len(item))):
-                return _evenly, (item[0], step, len(item))
-        return NotImplemented
-
-
-def _evenly(first: Any, step: Array, count: int) -> Array:
-    return np.arange(count).astype(step.dtype, copy=False) * step + first if step else np.full(count, first)
-
-
 class Store:
     """It lasts as long as anything that was saved in it. Any thread may use it."""
 
@@ -63,8 +46,7 @@ class Store:
 
     def save(self, item: Item) -> "Saved[Item]":
         arrays: list[pickle.PickleBuffer] = []
-        _Pickler(pickled := io.BytesIO(), 5, buffer_callback=arrays.append).dump(item)
-        pieces = [pickled.getbuffer(), *(a.raw() for a in arrays)]
+        pieces = [memoryview(pickle.dumps(item, 5, buffer_callback=arrays.append)), *(a.raw() for a in arrays)]
         *starts, size = accumulate((_padded(len(piece)) for piece in pieces), initial=0)
         joined = np.zeros(size, np.uint8)  # one large write gets large pages, which a later one can take over
         for start, piece in zip(starts, pieces, strict=True):

@@ -1,5 +1,7 @@
 """A column's different cells, so that the work on a cell is done once, however often it occurs."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,24 +12,30 @@ from oddsmith.core.types import Array
 _HASHES = 4096  # the smallest of them estimate the number of distinct values, with a standard error of 1.6%
 
 
-class Distinct(NamedTuple):
+@dataclass(frozen=True)
+class Distinct:
     column: pl.Series
     cells: pl.Series
-    counts: Array
-    codes: Array | None = None  # each row's place among the cells, where a reader knows it
+    tally: Array | None = None  # how often each cell occurs,
+    codes: Array | None = None  # or else each row's place among the cells
 
     @staticmethod
     def of(column: pl.Series) -> "Distinct":
         cells, counts = column.alias("cell").value_counts().get_columns()
-        return Distinct(column, cells, counts.to_numpy())
+        return Distinct(column, cells, tally=counts.to_numpy())
 
     @staticmethod
     def coded(cells: pl.Series, codes: Array) -> "Distinct":
-        return Distinct(cells.gather(pl.Series(codes.astype(np.uint32, copy=False))), cells, np.bincount(codes), codes)
+        return Distinct(cells.gather(pl.Series(codes.astype(np.uint32, copy=False))), cells, codes=codes)
+
+    @cached_property
+    def counts(self) -> Array:
+        return np.bincount(self.places()) if self.tally is None else self.tally
 
     def items(self, most: int | None = None) -> list[tuple[str, int]]:
         """Cells with their counts. A null is an empty cell."""
-        return list(zip(self.cells[:most].fill_null("").to_list(), self.counts[:most].tolist(), strict=True))
+        cells = self.cells[:most].to_list()
+        return [(cell or "", count) for cell, count in zip(cells, self.counts[:most].tolist(), strict=True)]
 
     def places(self) -> Array:
         """Each row's place among the cells."""

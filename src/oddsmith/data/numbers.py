@@ -86,11 +86,10 @@ def read_plain(table: Table, cells: pl.Series, missing: Collection[str]) -> Arra
     """A column as float64 with NaN for missing, if every cell is missing or is a number as programs write them."""
     if cells.name not in table.numbers:
         distinct = table.distincts.get(cells.name)
-        if distinct and distinct.codes is None:
-            distinct = None
-        if (numbers := _parse_plain(distinct.cells if distinct else cells, missing)) is None:
+        coded = distinct if distinct and distinct.codes is not None else None
+        if (numbers := _parse_plain(coded.cells if coded else cells, missing)) is None:
             return None
-        table.numbers[cells.name] = numbers.take(distinct.places()) if distinct else numbers
+        table.numbers[cells.name] = numbers.take(coded.places()) if coded else numbers
     return table.numbers[cells.name]
 
 

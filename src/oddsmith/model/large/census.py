@@ -126,10 +126,10 @@ class Census:
         for totals, keys, counted in pipelined(self._count, range(len(spill)), spill.budget.batches_at_once):
             self.totals = [Totals(*add_up([*self.totals, totals]))]
             self.keys.append(keys)
-            for tally, frame in zip(self.levels.values(), counted, strict=True):
-                tally.add(*frame)
+            for tally, levels in zip(self.levels.values(), counted, strict=True):
+                tally.add(*levels)
 
-    def _count(self, position: int) -> tuple[Totals, Saved[Keys], list[pl.DataFrame]]:
+    def _count(self, position: int) -> tuple[Totals, Saved[Keys], list[tuple[pl.Series, Array]]]:
         table = self.spill.table(self.schema, position)
         rows = self.schema.apply(table, labelled=True)
         (targets, weights), n_classes = labels_of(rows), len(self.schema.label.classes)
@@ -143,10 +143,9 @@ class Census:
             int((hashes >> np.uint64(40)).sum()),
             int(np.count_nonzero(weights >= 2)),
         )
-        frames = (pl.DataFrame({"level": source.levels(rows.frame), "count": weights}) for source in self.levels)
         order = np.argsort(hashes)
         keys = self._store.save(Keys(hashes[order], rows.source_rows[order].astype(np.uint32)))
-        return totals, keys, [frame.group_by("level").sum() for frame in frames]
+        return totals, keys, [_count_levels(source, table, rows, weights) for source in self.levels]
 
     def _hash(self, table: Table, rows: Rows) -> Array:
         if not rows.n_rows:
@@ -156,6 +155,15 @@ class Census:
             names = group.read(table, table.column(group.name), self.schema.missing)
             contents.append(names.hash().to_numpy()[rows.source_rows])
         return pl.DataFrame(contents, orient="col").hash_rows(self._seed).to_numpy()
+
+
+def _count_levels(source: Source, table: Table, rows: Rows, weights: Array) -> tuple[pl.Series, Array]:
+    """Rows that share a cell share a level, so it is the cells' codes that are counted."""
+    codes = table.distinct(table.columns[source.column]).places().take(rows.source_rows).astype(np.intp)
+    counts = np.bincount(codes, weights)
+    examples, present = np.empty(len(counts), np.uint32), np.flatnonzero(counts)
+    examples[codes] = np.arange(rows.n_rows, dtype=np.uint32)
+    return source.levels(rows.frame).gather(examples[present]), counts[present]
 
 
 def split_sources(schema: Schema) -> tuple[list[Source], list[Source]]:
