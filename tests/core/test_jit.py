@@ -2,7 +2,10 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 SCRIPT = """
+import os
 import sys
 import numpy as np
 from oddsmith.core.jit import kernel
@@ -11,7 +14,8 @@ from oddsmith.core.jit import kernel
 def trace_of_square(matrix):
     return np.trace(np.dot(matrix, matrix)) + np.zeros(3).sum()
 
-print(trace_of_square(np.array([[1.0, 2.0], [3.0, 4.0]])), len(trace_of_square.stats.cache_hits))
+dtype = os.environ.get("DTYPE", "float64")
+print(trace_of_square(np.array([[1.0, 2.0], [3.0, 4.0]], dtype)), len(trace_of_square.stats.cache_hits))
 print("numba.np.polynomial" in sys.modules)
 """
 
@@ -29,6 +33,25 @@ def run(folder, **environment):
 def test_a_second_process_loads_the_kernel_without_the_compiler(tmp_path):
     assert run(tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache")) == ["29.0", "0", "True"]
     assert run(tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache")) == ["29.0", "1", "False"]
+
+
+@pytest.mark.parametrize(("pattern", "n_bytes"), [("*.nbi", 0), ("*.nbc", 100)])
+def test_a_damaged_cache_is_replaced(tmp_path, pattern, n_bytes):
+    cache = tmp_path / "cache"
+    run(tmp_path, NUMBA_CACHE_DIR=str(cache))
+    (damaged,) = cache.rglob(pattern)
+    os.truncate(damaged, n_bytes)
+    assert run(tmp_path, NUMBA_CACHE_DIR=str(cache))[:2] == ["29.0", "0"]
+    assert run(tmp_path, NUMBA_CACHE_DIR=str(cache))[:2] == ["29.0", "1"]
+
+
+def test_a_file_of_another_variant_is_not_run(tmp_path):
+    cache = tmp_path / "cache"
+    for dtype in ("float64", "float32"):
+        run(tmp_path, NUMBA_CACHE_DIR=str(cache), DTYPE=dtype)
+    first, second = sorted(cache.rglob("*.nbc"))
+    second.replace(first)
+    assert run(tmp_path, NUMBA_CACHE_DIR=str(cache))[:2] == ["29.0", "0"]
 
 
 def test_kernels_run_where_no_cache_can_be_written(tmp_path):

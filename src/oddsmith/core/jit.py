@@ -15,6 +15,7 @@ from llvmlite import binding
 from numba.core import event
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.runtime import _nrt_python
+from numba.core.sigutils import normalize_signature
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -70,8 +71,18 @@ class _QuickCache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         _link_runtime()
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
+        try:
+            found = self._load_overload(signature, context)
+        except Exception:  # a damaged file can raise almost anything; compiling again replaces it
+            with suppress(OSError):
+                self.flush()
+            return None
+        # Two processes that compile different variants at once may give their files the same name.
+        return found if found and found.signature.args == normalize_signature(signature)[0] else None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(Exception):  # a full disk, or a damaged index that cannot be replaced, only costs time
+            super().save_overload(signature, result)
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]
