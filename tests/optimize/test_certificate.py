@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from oddsmith import ConvergenceWarning, LogisticRegression
+from oddsmith import ConvergenceWarning, LogisticRegression, SeparationError
 from oddsmith.optimize import costs
 from tests.exact import ExactProblem
 
@@ -101,6 +101,13 @@ def test_gap_allows_for_the_rounding_of_a_huge_intercept(offset, n_classes):
     assert ExactProblem(X, y, 1.0, weights).true_gap(model) <= model.gap_
     assert model.converged_ == (model.gap_ <= 1e-6)
     assert model.converged_ or offset > 1e9
+
+
+def test_a_warm_start_whose_loss_underflows_is_no_optimum():
+    X, y = np.array([[-2.0], [-1.0], [1.0], [2.0]]), [0, 0, 1, 1]
+    model = LogisticRegression(warm_start=True).fit(X, y).set_params(C=np.inf)
+    with pytest.raises(SeparationError):
+        model.fit(1e4 * X, y)
 
 
 def test_rows_without_weight_do_not_choose_the_centre():

@@ -50,7 +50,7 @@ def test_gap_bounds_the_true_gap_without_a_hessian(no_room_for_a_hessian, n_clas
     assert true_gap(model, codes, y) - 1e-12 <= model.gap_ <= 1e-6
 
 
-@pytest.mark.parametrize("difference", [1e-4, 1e-6])
+@pytest.mark.parametrize("difference", [1e-4, 1e-6, 1e-8, 1e-10])
 def test_a_small_difference_between_columns_is_used_without_a_hessian(no_room_for_a_hessian, difference):
     codes, y = levels(3000, 300, 2)
     shared, telling = np.random.default_rng(1).normal(size=(2, len(y))) + np.outer([0, 1], y)

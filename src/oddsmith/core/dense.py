@@ -20,7 +20,8 @@ class Dense:
 
     def __init__(self, values: Array, centre: Array | None = None) -> None:
         in_lines = values.itemsize in values.strides and min(values.strides) >= 0
-        self.values, self.centre = values if in_lines else values.copy(), centre
+        self.values = values if in_lines else values.copy()
+        self.centre = centre
         self.n_rows, self.n_columns = values.shape
         self.n_entries = values.size
 

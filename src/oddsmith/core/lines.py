@@ -12,9 +12,11 @@ from oddsmith.core.lanes import LANES, add_to, load, spread, total
 from oddsmith.core.losses import Loss, evaluate
 from oddsmith.core.prefetch import prefetch
 from oddsmith.core.types import Array
+from oddsmith.core.vectors import read_only
 
 _CACHED_ENTRIES = 2**15
 _STREAMS = 32  # lines read side by side
+_COLUMN_HEIGHT = 256
 
 
 class Lines(NamedTuple):
@@ -29,19 +31,17 @@ class Lines(NamedTuple):
     @staticmethod
     def of(array: Array) -> "Lines":
         """Rows or columns of `array` must be contiguous, and no stride negative."""
-        size, (n_rows, n_columns) = array.itemsize, array.shape
-        down, across = array.strides[0] // size, array.strides[1] // size
+        n_rows, n_columns = array.shape
+        down, across = array.strides[0] // array.itemsize, array.strides[1] // array.itemsize
         if array.flags.forc:
             values = array.ravel("K")
         else:
-            values = np.lib.stride_tricks.as_strided(
-                array, [(n_rows - 1) * down + (n_columns - 1) * across + 1], [size]
-            )
-        values.setflags(write=False)  # so that read-only arrays need no kernels of their own
+            reach = (n_rows - 1) * down + (n_columns - 1) * across + 1
+            values = np.lib.stride_tricks.as_strided(array, [reach], [array.itemsize])
         if across != 1:
-            return Lines(values, across, False, 256, 256)
+            return Lines(read_only(values), across, are_rows=False, height=_COLUMN_HEIGHT, ahead=_COLUMN_HEIGHT)
         height = max(min(_CACHED_ENTRIES // (n_columns + 1), 64), 8)
-        return Lines(values, down, True, height, min(height * down, _CACHED_ENTRIES))
+        return Lines(read_only(values), down, are_rows=True, height=height, ahead=min(height * down, _CACHED_ENTRIES))
 
 
 @kernel(borrow=True)
@@ -73,7 +73,8 @@ def sweep(
     sums: Array,
 ) -> float:
     """The product, the loss and the transposed product, on so few rows at a time that memory is never left idle."""
-    (targets, row_weights), value = labels, 0.0
+    targets, row_weights = labels
+    value = 0.0
     squared = bool(0)  # a literal False would compile the products a second time
     for start in range(0, len(scores), lines.height):
         rows = slice(start, start + lines.height)

@@ -19,6 +19,15 @@ _PIECE_WORK = 400_000  # entries; less does not repay waking a thread
 _MOST_PIECES = 16
 _CENTRE_SAMPLE = 32
 _GRAM_ROWS = 1024
+_BLAS_DENSITY = 1 / 6  # from which BLAS, zeros and all, makes a Gram matrix sooner than the sparse kernel does
+
+
+def _block(X: Array | CSR) -> Block:
+    return Dense(X) if isinstance(X, np.ndarray) else Sparse(X)
+
+
+def _as_array(X: Array | CSR) -> Array:
+    return X if isinstance(X, np.ndarray) else X.toarray()
 
 
 def _spread(count: int) -> Array:
@@ -78,7 +87,7 @@ class Matrix:
 
     @staticmethod
     def of(X: Array | CSR) -> "Matrix":
-        return Matrix([Dense(X) if isinstance(X, np.ndarray) else Sparse(X)])
+        return Matrix([_block(X)])
 
     def rows(self, start: int, stop: int) -> "Matrix":
         if start == 0 and stop >= self.n_rows:
@@ -90,11 +99,12 @@ class Matrix:
 
     def tiles(self, n_outputs: int) -> Iterable[Tile]:
         """A matrix that is one tile keeps it, since making it takes as long as a small product."""
-        if only := self._only_tiles.get(n_outputs):
-            return only
+        if n_outputs in self._only_tiles:
+            return self._only_tiles[n_outputs]
         height = min(block.tile_rows(n_outputs) for block in self.blocks)
-        tiles = (self._tile(start, start + height, n_outputs) for start in range(0, self.n_rows, height))
-        return self._only_tiles.setdefault(n_outputs, list(tiles)) if self.n_rows <= height else tiles
+        if self.n_rows <= height:
+            return self._only_tiles.setdefault(n_outputs, [self._tile(0, height, n_outputs)])
+        return (self._tile(start, start + height, n_outputs) for start in range(0, self.n_rows, height))
 
     def _tile(self, start: int, stop: int, n_outputs: int) -> Tile:
         blocks = [block.tile(start, stop, n_outputs) for block in self.blocks]
@@ -103,9 +113,10 @@ class Matrix:
     def pieces(self, n_outputs: int = 1) -> list[tuple[int, int]]:
         """Row ranges for threads: enough work in each to repay its hand-off, and its own sums."""
         work = (self.n_entries * (1 if self.is_dense else 4) + 8 * self.n_rows) * (1 + n_outputs // 4)
-        for_sums = self.n_entries // (self.n_columns * (self.n_columns * 4 if self.is_dense else 16) + 1)
-        count = max(min(work // _PIECE_WORK, max(for_sums, 2), max(work // (8 * _PIECE_WORK), 2), _MOST_PIECES), 1)
-        return even_ranges(self.n_rows, 1 << (count.bit_length() - 1))
+        own_sums = self.n_columns * (4 * self.n_columns if self.is_dense else 16) + 1
+        beyond_two = min(work // (8 * _PIECE_WORK), self.n_entries // own_sums, _MOST_PIECES)
+        count = 1 if work < 2 * _PIECE_WORK else max(beyond_two, 2)
+        return even_ranges(self.n_rows, 1 << (count.bit_length() - 1))  # a power of two, which threads share evenly
 
     def add_product(self, stored_weights: Array, scores: Array, squared: bool = False) -> Array:
         """scores += X weights, in stored columns, on this thread. `scores` is C-contiguous float64."""
@@ -137,9 +148,10 @@ class Matrix:
 
     def gram(self, rows: Array, weights: Array, dtype: type = np.float64, projection: CSR | None = None) -> Array:
         """Σ weight · x xᵀ over `rows`, where x is a row's stored columns, times any `projection`, with a 1 appended."""
-        if projection is None and self._is_joined:
+        suits_blas = self.n_entries >= _BLAS_DENSITY * self.n_rows * self.n_columns
+        if projection is None and len(self.blocks) == 1 and self.is_dense == suits_blas:
             return self.blocks[0].gram(rows, weights, dtype)
-        if projection is None and not self._mostly_stored:
+        if projection is None and not suits_blas:
             return Sparse(self.take(rows)._stacked(dense=False)).gram(np.arange(len(rows)), weights, dtype)
         width = self.n_columns if projection is None else projection.shape[1]
         total: Array = np.zeros((width + 1,) * 2, dtype)
@@ -149,22 +161,9 @@ class Matrix:
             total += Dense(values).gram(np.arange(len(chunk)), weights[start : start + _GRAM_ROWS], dtype)
         return total
 
-    @property
-    def _mostly_stored(self) -> bool:
-        """Whether BLAS, zeros and all, makes a Gram matrix sooner than the sparse kernel does."""
-        return self.n_entries * 6 >= self.n_rows * self.n_columns
-
-    @property
-    def _is_joined(self) -> bool:
-        return len(self.blocks) == 1 and self.is_dense == self._mostly_stored
-
-    def joined(self) -> "Matrix":
-        """The stored columns as the one block that suits `gram`. It may be a copy."""
-        return self if self._is_joined else Matrix.of(self._stacked(dense=self._mostly_stored))
-
     def quadratic_forms(self, form: Array) -> Array:
         """xᵀ form x for each row, where x is its stored columns with a 1 appended. `form` is symmetric."""
-        block = self.blocks[0] if len(self.blocks) == 1 else Matrix.of(self._stacked(self.is_dense)).blocks[0]
+        block = self.blocks[0] if len(self.blocks) == 1 else _block(self._stacked(self.is_dense))
         inner, height = np.ascontiguousarray(form[:-1, :-1]), block.tile_rows(2)
         squares = [block.tile(at, at + height, 2).quadratic_forms(inner) for at in range(0, self.n_rows, height)]
         border = self.add_product(2 * form[:-1, -1:], np.full((self.n_rows, 1), form[-1, -1]))
@@ -179,7 +178,7 @@ class Matrix:
     def _stacked(self, dense: bool) -> Array | CSR:
         parts = [block.explicit() for block in self.blocks]
         if dense:
-            parts = [part if isinstance(part, np.ndarray) else part.toarray() for part in parts]
+            parts = [_as_array(part) for part in parts]
             return parts[0] if len(parts) == 1 else np.hstack(parts)
         from scipy import sparse
 
@@ -203,8 +202,7 @@ class Matrix:
             sample = block.take(rows)
             if len(full := sample.full_columns().nonzero()[0]) == 0:
                 continue
-            values = sample.explicit()[:, full]
-            values = (values if isinstance(values, np.ndarray) else values.toarray()).astype(np.float64)
+            values = _as_array(sample.explicit()[:, full]).astype(np.float64)
             values.sort(axis=0)
             middle, extent = values[len(rows) // 2], values[-1 - trim] - values[trim]
             if np.count_nonzero(far := np.abs(middle) > np.maximum(4 * extent, 1.0)):

@@ -8,7 +8,7 @@ from oddsmith.core.types import CSR, Array
 from oddsmith.core.vectors import aligned, read_only
 
 _TILE_ENTRIES = 2**18
-_REVISITS = 16  # of each column, that repay a padded copy of its sums
+_REVISITS = 16  # of each column, that repay padding its sums: a part of a vector is slow to read back once stored
 
 
 class Sparse:
@@ -74,9 +74,7 @@ class Sparse:
     def add_transposed_product(self, slopes: Array, sums: Array, squared: bool = False) -> None:
         if slopes.shape[1] == 1:
             _add_rows(self.starts, self.columns, self.values, slopes.ravel(), sums.ravel(), squared)
-        elif (
-            self.n_entries > _REVISITS * self.n_columns
-        ):  # a part of a vector is slow to read back soon after it is stored
+        elif self.n_entries > _REVISITS * self.n_columns:
             padded = aligned((self.n_columns, -(-slopes.shape[1] // LANES) * LANES), np.float64, np.zeros)
             _add_transposed_product(self.starts, self.columns, self.values, slopes, padded, squared)
             sums += padded[:, : slopes.shape[1]]
@@ -96,8 +94,7 @@ class Sparse:
         """Σ weight · x xᵀ over `rows`, where x is a row with a 1 appended. Always in float64, which costs no more."""
         half = np.zeros((self.n_columns + 1,) * 2)
         _add_half_gram(self.starts, self.columns, self.values, rows, weights, half)
-        _add_transpose(half)
-        return half
+        return half + half.T
 
 
 _ONE, _TWO = np.uint64(1), np.uint64(2)
@@ -162,10 +159,8 @@ def _take(firsts: Array, stops: Array, columns: Array, values: Array) -> tuple[A
     starts = np.zeros(len(firsts) + 1, np.uint64)
     for row in range(len(firsts)):
         starts[row + 1] = starts[row] + (stops[row] - firsts[row])
-    taken_columns, taken_values = (
-        np.empty(np.intp(starts[-1]), columns.dtype),
-        np.empty(np.intp(starts[-1]), values.dtype),
-    )
+    size = np.intp(starts[-1])
+    taken_columns, taken_values = np.empty(size, columns.dtype), np.empty(size, values.dtype)
     for row in range(len(firsts)):
         for step in range(stops[row] - firsts[row]):
             taken_columns[starts[row] + step] = columns[firsts[row] + step]
@@ -186,15 +181,6 @@ def _add_half_gram(starts: Array, columns: Array, values: Array, rows: Array, we
                 line[columns[second]] += scaled * values[second]
             line[-1] += scaled
         half[-1, -1] += 0.5 * weight
-
-
-@kernel
-def _add_transpose(square: Array) -> None:
-    """In place, and in strips that stay in cache."""
-    for left in range(0, len(square), LANES):
-        for row in range(left, len(square)):
-            for column in range(left, min(left + LANES, row + 1)):
-                square[row, column] = square[column, row] = square[row, column] + square[column, row]
 
 
 @kernel

@@ -19,13 +19,17 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+class _Inside(threading.local):
+    working = False  # whether this thread is already one of several at work
+
+
 class _Pool:
     """The process's helper threads, and its hold on BLAS's own."""
 
     def __init__(self, size: int) -> None:
         self.size = size
         self.executor = ThreadPoolExecutor(max(size - 1, 1), "oddsmith")
-        self.inside = threading.local()
+        self.inside = _Inside()
         self.lock = threading.Lock()
         self.blas_holders = 0
         self.blas_sizes: dict[str, int] = {}  # each held library's own, by its path
@@ -116,7 +120,7 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
     """`function` of each item, in order. The caller works too, and nested calls run serially."""
     pool = _pool
     waiting = deque(enumerate(items))
-    if len(waiting) < 2 or getattr(pool.inside, "working", False):
+    if len(waiting) < 2 or pool.inside.working:
         return [function(item) for _, item in waiting]
     results: list[Any] = [None] * len(waiting)
 
@@ -151,12 +155,15 @@ def pipelined(function: Callable[[Item], Result], items: Iterable[Item], most: i
     """
     pool, remaining = _pool, iter(items)
     first = deque(islice(remaining, 2))
-    remaining, alone = chain((first.popleft() for _ in range(len(first))), remaining), len(first) < 2
-    if alone or pool.size == 1 or getattr(pool.inside, "working", False):
+    alone = len(first) < 2
+    remaining = chain((first.popleft() for _ in range(len(first))), remaining)  # which lets go of each when it is used
+    if alone or pool.size == 1 or pool.inside.working:
         yield from map(function, remaining)
         return
-    mark = partial(setattr, pool.inside, "working", most >= pool.size)  # any cores left over serve `parallel_map`
-    stage, pending = ThreadPoolExecutor(most := min(most, pool.size), "oddsmith", mark), deque[Future[Result]]()
+    most = min(most, pool.size)
+    mark = partial(setattr, pool.inside, "working", most == pool.size)  # any cores left over serve `parallel_map`
+    stage = ThreadPoolExecutor(most, "oddsmith", mark)
+    pending: deque[Future[Result]] = deque()
     try:
         with serial_blas():
             for item in remaining:
@@ -165,6 +172,7 @@ def pipelined(function: Callable[[Item], Result], items: Iterable[Item], most: i
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
+        stage.shutdown()  # so that the next threads take over these ones' memory
     finally:  # no waiting: an abandoned generator gets here in its finaliser, which would swallow a Ctrl-C
         stage.shutdown(wait=False, cancel_futures=True)
 

@@ -1,4 +1,4 @@
-"""What NumPy would do with a copy, or leave to chance."""
+"""Arrays as kernels like them."""
 
 import math
 from collections.abc import Callable
@@ -6,21 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from oddsmith.core.jit import kernel
 from oddsmith.core.types import Array
 
 _CACHE_LINE = 64  # bytes
-
-
-def add_scaled(total: Array, factor: float, more: Array) -> None:
-    """total += factor · more, for C-contiguous float64 arrays."""
-    _add_scaled(total.reshape(-1, copy=False), factor, more.ravel())
-
-
-@kernel(reorder=True)
-def _add_scaled(total: Array, factor: float, more: Array) -> None:
-    for at in range(len(total)):
-        total[at] += factor * more[at]
 
 
 def aligned(shape: tuple[int, ...], dtype: Any, new: Callable[..., Array] = np.empty) -> Array:

@@ -16,9 +16,9 @@ from oddsmith.core.losses import Squared
 from oddsmith.core.types import Array
 from oddsmith.optimize import passes
 from oddsmith.optimize.objective import Objective, State
-from oddsmith.optimize.preconditioners import Cholesky, Preconditioner
+from oddsmith.optimize.preconditioners import JITTER, Cholesky, Preconditioner
 
-_ROUNDING = 1e-15  # of the objective's own evaluation
+EVALUATION_ERROR = 1e-15  # of the objective
 
 
 class Goal(NamedTuple):
@@ -29,10 +29,10 @@ class Goal(NamedTuple):
     def negligible(self, exact: bool) -> float:
         """The share of the objective that the unpenalised terms' residual may promise, by a preconditioner's account.
 
-        Along collinear columns no step removes what rounding leaves in the gradient, and the `exact` Hessian magnifies
-        that. The diagonal instead understates what nearly collinear columns promise, by up to their condition number.
+        Along collinear columns no step removes what rounding leaves in the gradient. The `exact` Hessian magnifies that
+        by 1 / JITTER and the diagonal does not, so both limits tell apart columns that differ by the tenth digit.
         """
-        return max(1e-6 * min(self.tol, 1e-6), 1e-16) if exact else max(1e-14 * min(self.tol, 1e-6), 1e-22)
+        return min(max(1e-6 * self.tol, 1e-16), 1e-12) if exact else 1e-12 * JITTER
 
 
 def intercept_rounding(objective: Objective, state: State) -> float:
@@ -41,7 +41,7 @@ def intercept_rounding(objective: Objective, state: State) -> float:
     if centre is None or state.value == 0:
         return 0.0
     shift = np.finfo(float).eps * (np.abs(centre) @ np.abs(state.model.weights)).max()
-    slope = np.abs(state.gradient[-1]).sum() * objective.intercept
+    slope = np.abs(state.gradient[-1]).sum() if objective.intercept else 0.0
     if isinstance(objective.loss, Squared):
         bend = objective.shards.sum(passes.target_totals, 1)[1]
     else:
@@ -54,6 +54,7 @@ def certify(
     state: State,
     step: Array | None = None,
     preconditioner: Preconditioner | None = None,
+    *,
     keep: float = 0.0,
     negligible: float = 0.0,
     exact: bool = False,
@@ -69,7 +70,8 @@ def certify(
     if objective.intercept and not exact:
         pull, hessian = shards.sum(passes.intercept_system, loss, state.model, change)
         correction = -Cholesky(hessian).solve(objective.balanced(state.gradient[-1:] + pull)[0])
-        correction -= correction[hessian.diagonal().argmax()] * (objective.n_outputs > 1)
+        if objective.n_outputs > 1:  # softmax ignores a shared shift, so leave the most curved class alone
+            correction -= correction[hessian.diagonal().argmax()]
         imbalance += np.abs(pull).sum()
     cost, sums, totals = shards.sum(passes.dual_point, loss, state.model, change, correction, keep)
     residual = state.gradient + objective.balanced(objective.lower(sums, totals))
@@ -84,5 +86,5 @@ def certify(
         if not leftover <= negligible * state.value:
             return np.inf
         cost = (np.sqrt(cost) + np.sqrt(leftover)) ** 2
-    gap = (cost + objective.residual_cost(residual)) / state.value + _ROUNDING
+    gap = (cost + objective.residual_cost(residual)) / state.value + EVALUATION_ERROR
     return float(gap) if gap >= 0 else np.inf

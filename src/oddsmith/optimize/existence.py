@@ -11,6 +11,7 @@ from oddsmith.core.types import Array
 from oddsmith.optimize.objective import Objective
 from oddsmith.optimize.preconditioners import exact_hessian
 
+VANISHING = 1e-6  # an objective that falls to this share of its start suggests separable classes
 _DEPENDENT = 1e-10  # the share of a column's variance that others may leave unexplained
 
 

@@ -34,14 +34,16 @@ class Plan(NamedTuple):
     def best(objective: Objective, pooled: bool, effort: float = 1.0, patience: float = 1.0) -> "Plan | None":
         """The fullest estimate that is affordable. `effort` multiplies its rows, and `patience` its budget."""
         layout, pass_cost, n_terms = objective.shards.layout, costs.of_pass(objective), objective.n_terms
-        n_blocks, budget = _USUAL_POOLS if pooled else objective.n_outputs, effort * patience * pass_cost
+        n_blocks = _USUAL_POOLS if pooled else objective.n_outputs
+        pooling = 2 * pass_cost if pooled else 0.0  # for the diagonal, by which classes are pooled
         while n_terms >= min(objective.n_terms, 8):
             fixed, whole = (costs.of_sampled_hessian(objective, n_terms, share, n_blocks) for share in (0.0, 1.0))
             spare = pass_cost / 4 / (whole - fixed) if whole < np.inf else 0.0
             share = effort * max(_ROWS_PER_TERM * (n_terms + 20) / layout.n_rows, spare)
             share = share if share < 0.5 else 1.0
-            cost = costs.of_sampled_hessian(objective, n_terms, share, n_blocks) + pooled * 2 * pass_cost
-            if cost <= budget * (_WHOLE_PASSES if n_terms == objective.n_terms else _HEAD_PASSES):
+            cost = costs.of_sampled_hessian(objective, n_terms, share, n_blocks) + pooling
+            allowed_passes = _WHOLE_PASSES if n_terms == objective.n_terms else _HEAD_PASSES
+            if cost <= effort * patience * pass_cost * allowed_passes:
                 return Plan(n_terms, share, cost, pooled)
             n_terms = min(n_terms * 3 // 4, 2048)
         return None
@@ -49,8 +51,10 @@ class Plan(NamedTuple):
 
 def plans_for(objective: Objective) -> list[Plan]:
     """The plan to begin with, if any, and then any better one that only a long fit would repay."""
-    if objective.n_outputs <= _USUAL_POOLS or not (pooled := Plan.best(objective, pooled=True)):
-        return [plan] if (plan := Plan.best(objective, pooled=False)) else []
+    pooled = Plan.best(objective, pooled=True) if objective.n_outputs > _USUAL_POOLS else None
+    if not pooled:
+        plan = Plan.best(objective, pooled=False)
+        return [plan] if plan else []
     separate = Plan.best(objective, pooled=False, patience=4.0)
     if not separate or separate.n_terms < pooled.n_terms:
         return [pooled]

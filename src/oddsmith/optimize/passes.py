@@ -12,7 +12,6 @@ from oddsmith.core.shards import Shard
 from oddsmith.core.types import Array
 
 _CACHED_SCORES = 2**15
-_ONES = np.ones(4096)
 
 
 class Linear(NamedTuple):
@@ -41,8 +40,7 @@ def curvatures(shard: Shard, loss: Loss, model: Linear) -> Array:
 
 
 def _totals(slopes: Array) -> Array:
-    """Several times quicker than sum(axis=0) on narrow arrays."""
-    return _ONES[: len(slopes)].dot(slopes) if len(slopes) <= len(_ONES) else np.einsum("ik->k", slopes)
+    return np.einsum("ik->k", slopes)  # several times quicker than `sum` on narrow arrays
 
 
 def target_totals(shard: Shard, n_outputs: int) -> tuple[Array, float]:
@@ -59,8 +57,9 @@ def value_and_gradient(shard: Shard, loss: Loss, model: Linear) -> tuple[float, 
     fresh = np.empty((shard.matrix.n_rows, n_outputs))
     value, sums, totals = 0.0, np.zeros(model.weights.shape), np.zeros(n_outputs)
     for tile in shard.matrix.tiles(n_outputs):
-        own, labels = fresh[tile.rows], (shard.targets[tile.rows], shard.weights[tile.rows])
-        own[:], slopes = model.offset, np.empty(own.shape)
+        own = fresh[tile.rows]
+        own[:] = model.offset
+        slopes, labels = np.empty(own.shape), (shard.targets[tile.rows], shard.weights[tile.rows])
         value += tile.sweep(loss, model.weights, own, labels, slopes, sums)
         totals += _totals(slopes)
     shard.remember("scores", model.key, fresh)
@@ -102,12 +101,14 @@ def hessian_diagonal(shard: Shard, loss: Loss, model: Linear) -> tuple[Array, Ar
 def grams(shard: Shard, loss: Loss, model: Linear) -> Array:
     """The exact Hessian, with a 1 appended to each row; for softmax, Σ w pₖ pₗ x xᵀ for each pair of classes."""
     bends = curvatures(shard, loss, model)
-    pairs, found = combinations(bends.T, 2), []
-    for masses in [bends[:, 0]] if bends.shape[1] == 1 else (first * second for first, second in pairs):
-        masses = masses * shard.weights
+
+    def gram(masses: Array) -> Array:
         rows = (masses > 1e-280).nonzero()[0]  # less would only make denormals
-        found.append(shard.matrix.gram(rows, masses[rows]))
-    return found[0][None] if len(found) == 1 else np.array(found)
+        return shard.matrix.gram(rows, masses[rows])
+
+    if bends.shape[1] == 1:
+        return gram(bends[:, 0] * shard.weights)[None]
+    return np.array([gram(first * second * shard.weights) for first, second in combinations(bends.T, 2)])
 
 
 def intercept_system(shard: Shard, loss: Loss, model: Linear, step: Linear) -> tuple[Array, Array]:

@@ -14,15 +14,18 @@ from oddsmith.optimize.objective import Objective, State
 
 Preconditioner = Callable[[Array], Array]
 
+JITTER = 1e-14
+
 
 class Cholesky:
     """Solves with a positive semi-definite matrix. The diagonal grows by `jitter` of itself, or more if it must."""
 
-    def __init__(self, matrix: Array, extra_diagonal: Array | float = 0.0, jitter: float = 1e-14) -> None:
+    def __init__(self, matrix: Array, extra_diagonal: Array | float = 0.0, jitter: float = JITTER) -> None:
         diagonal = np.maximum(matrix.diagonal(), 0.0) + extra_diagonal
-        diagonal, matrix = np.where(diagonal > 0, diagonal, 1.0), matrix.astype(np.float64, order="C")
+        diagonal = np.where(diagonal > 0, diagonal, 1.0)
+        matrix = matrix.astype(np.float64, order="C")
         while True:
-            matrix.ravel()[:: len(matrix) + 1] = diagonal * (1 + jitter)
+            np.fill_diagonal(matrix, diagonal * (1 + jitter))
             try:
                 self._lower = np.linalg.cholesky(matrix)
                 break
@@ -118,7 +121,7 @@ def exact_hessian(objective: Objective, state: State) -> Array:
 class Exact:
     """The inverse of the whole Hessian."""
 
-    def __init__(self, objective: Objective, state: State, jitter: float = 1e-14) -> None:
+    def __init__(self, objective: Objective, state: State, jitter: float = JITTER) -> None:
         self._objective, self.hessian = objective, exact_hessian(objective, state)
         self.factor = Cholesky(self.hessian, objective.l2.T.repeat(objective.n_outputs, axis=0).ravel(), jitter)
 

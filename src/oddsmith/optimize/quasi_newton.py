@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from oddsmith.core.types import Array
-from oddsmith.core.vectors import add_scaled
 from oddsmith.optimize import costs
 from oddsmith.optimize.certificate import Goal, certify
+from oddsmith.optimize.existence import VANISHING
 from oddsmith.optimize.hessian_estimate import HessianEstimate, Plan
 from oddsmith.optimize.line_search import ROUNDING, Line
 from oddsmith.optimize.objective import Objective, State
@@ -34,10 +34,10 @@ class InverseHessian:
         vector, shares = gradient.copy(), []
         for step, change, inverse_bend in reversed(self._pairs):
             shares.append(inverse_bend * np.vdot(step, vector))
-            add_scaled(vector, -shares[-1], change)
-        vector = np.multiply(self._preconditioner(vector), self.scale, order="C")
+            vector -= shares[-1] * change
+        vector = self._preconditioner(vector) * self.scale
         for step, change, inverse_bend in self._pairs:
-            add_scaled(vector, shares.pop() - inverse_bend * np.vdot(change, vector), step)
+            vector += (shares.pop() - inverse_bend * np.vdot(change, vector)) * step
         return vector
 
 
@@ -56,7 +56,8 @@ class QuasiNewton:
     def __iter__(self) -> Iterator[State]:
         objective, values = self._objective, [self.state.value]
         floor = max(self._goal.tol * (1.0 if len(objective.unpenalised) else 1e-4), ROUNDING)
-        for _ in range(30 + int(min(3 * costs.of_exact_hessian(objective) / self._pass_cost, 500))):
+        passes_per_hessian = costs.of_exact_hessian(objective) / self._pass_cost
+        for _ in range(30 + int(min(3 * passes_per_hessian, 500))):
             state = self.state
             direction = objective.balanced(-self.inverse(state.gradient))
             slope = float(np.vdot(state.gradient, direction))
@@ -67,7 +68,7 @@ class QuasiNewton:
             yield state._replace(gap=gap)
 
             moved = self._step(direction, slope)
-            if not 1e-6 * values[0] < moved.value < state.value:  # stuck, or the classes may be separable
+            if not VANISHING * values[0] < moved.value < state.value:  # stuck, or the classes may be separable
                 return
             self.state = moved
             values.append(moved.value)
@@ -89,8 +90,9 @@ class QuasiNewton:
 
     def _repays(self, plan: Plan, n_steps: int, expected: float) -> bool:
         """Whether the steps so far, and those still needed at the same rate, both cost enough to try a better plan."""
-        done, left = max(-np.log(expected), 1.0), np.log(10 * expected / max(self._goal.tol, ROUNDING))
-        return bool(n_steps * min(2.0, left / done) * self._pass_cost > plan.cost)
+        digits_won = max(-np.log(expected), 1.0)
+        digits_left = np.log(10 * expected / max(self._goal.tol, ROUNDING))
+        return bool(n_steps * min(2.0, digits_left / digits_won) * self._pass_cost > plan.cost)
 
     def _is_stale(self) -> bool:
         """Whether a new estimate would repay its cost. Where progress is slow, plans it on more rows."""

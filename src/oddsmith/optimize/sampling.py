@@ -60,9 +60,8 @@ def sampled_grams(
     """An estimate, in float32, of the outputs' own blocks of the Hessian, averaged within each of the `groups`."""
     curvatures = passes.curvatures(shard, loss, model)
     bends = (np.einsum("ik->i", curvature.diagonal(curvatures, outputs)) / len(outputs) for outputs in groups)
-    matrix = shard.matrix.joined() if projection is None and len(groups) * share > 2 else shard.matrix
     with np.errstate(over="ignore", invalid="ignore"):
-        return np.stack([matrix.gram(*_draw(shard, own, share), np.float32, projection) for own in bends])
+        return np.stack([shard.matrix.gram(*_draw(shard, own, share), np.float32, projection) for own in bends])
 
 
 class Sample:

@@ -55,19 +55,20 @@ def solve(
     certified: bool = True,
 ) -> Fit:
     """Raises `SeparationError` where no optimum exists. Unless `certified`, the gap is only an estimate."""
-    goal, layout, with_l1 = Goal(tol, certified, max_iter), shards.layout, penalty.l1.any()
-    tiny = (layout.n_entries + layout.n_columns**2 * n_outputs) * n_outputs < _FEW_PRODUCTS
+    goal = Goal(tol, certified, max_iter)
+    tiny = shards.layout.n_entries * n_outputs + (shards.layout.n_columns * n_outputs) ** 2 < _FEW_PRODUCTS
     with nullcontext() if tiny else serial_blas(), np.errstate(all="ignore"):
-        objective = (SmoothPart if with_l1 else Objective)(shards, loss, penalty.l2, n_outputs, intercept)
         starts = [start, None] if start and certified else [start]  # far out, no curvature is left to steer by
-        if not with_l1 and (fit := _by_dual_ascent(objective, goal) or _in_row_space(objective, goal, start)):
+        if penalty.l1.any():
+            return _solve_with_l1(SmoothPart(shards, loss, penalty.l2, n_outputs, intercept), starts, penalty, goal)
+        objective = Objective(shards, loss, penalty.l2, n_outputs, intercept)
+        if fit := _by_dual_ascent(objective, goal) or _in_row_space(objective, goal, start):
             if fit.converged:
                 return fit
-            starts += [fit] * bool(np.isfinite(fit.objective))
-        states = (_first_state(objective, begun, goal) for begun in starts)
-        if with_l1:
-            return _solve_with_l1(objective, list(states), penalty, goal)
-        return _solve_smooth(objective, min(states, key=lambda state: state.value), goal, start and start.hessian)
+            if np.isfinite(fit.objective):
+                starts.append(fit)
+        first = min((_first_state(objective, each, goal) for each in starts), key=lambda state: state.value)
+        return _solve_smooth(objective, first, goal, start and start.hessian)
 
 
 def _by_dual_ascent(objective: Objective, goal: Goal) -> Fit | None:
@@ -88,9 +89,11 @@ def _in_row_space(wide: Objective, goal: Goal, start: Fit | None) -> Fit | None:
         return None
     square = Objective(space.shards, wide.loss, wide.term_l2[: space.n_terms], wide.n_outputs, wide.intercept)
     last = start and whole.peek("square fit", wide.n_outputs)
-    first, finer = _first_state(square, last, goal), goal._replace(tol=goal.tol / 2)
-    fit = whole.remember("square fit", wide.n_outputs, _solve_smooth(square, first, finer, last and last.hessian))
-    weights, intercept = wide.weights_of(np.vstack([space.widen(fit.weights), *[fit.intercept] * wide.intercept]))
+    finer = goal._replace(tol=goal.tol / 2)
+    fit = _solve_smooth(square, _first_state(square, last, goal), finer, last and last.hessian)
+    whole.remember("square fit", wide.n_outputs, fit)
+    point = space.widen(fit.weights)
+    weights, intercept = wide.weights_of(np.vstack([point, fit.intercept]) if wide.intercept else point)
     return Fit(weights, intercept, fit.objective, fit.gap, fit.converged and not goal.certified, fit.n_iter, fit.curve)
 
 
@@ -106,7 +109,8 @@ def _solve_smooth(objective: Objective, first: State, goal: Goal, hessian: Hessi
     return fit._replace(unique=run.existence.unique, hessian=run.hessian, reached=reached)
 
 
-def _solve_with_l1(objective: Objective, firsts: list[State], penalty: Penalty, goal: Goal) -> Fit:
+def _solve_with_l1(objective: Objective, starts: list[Fit | None], penalty: Penalty, goal: Goal) -> Fit:
+    firsts = [_first_state(objective, start, goal) for start in starts]
     either = penalty.l1 + penalty.l2  # keeps a term from running off
     Existence(Objective(objective.shards, objective.loss, either, objective.n_outputs, objective.intercept)).require()
     method = ProximalNewton(objective, penalty.l1, goal.tol)
@@ -116,7 +120,8 @@ def _solve_with_l1(objective: Objective, firsts: list[State], penalty: Penalty, 
 
 def _fit(objective: Objective, result: Result[State], gap: float, goal: Goal) -> Fit:
     state = result.state
-    gap = gap and min(gap + intercept_rounding(objective, state), 1.0)  # 0 marks an exact fit; no optimum is negative
+    if gap > 0:  # 0 marks an exact fit
+        gap = min(gap + intercept_rounding(objective, state), 1.0)  # as no optimum is negative
     return Fit(*objective.weights_of(state.point), state.value, gap, gap <= goal.tol, result.n_iter, result.curve)
 
 
@@ -155,6 +160,7 @@ class _Run:
 
     def states(self, first: State) -> Iterator[State]:
         if first.value == 0:
+            self.existence.require()  # the loss of separable classes can underflow
             yield first._replace(gap=0.0)
         for state in self._methods(first):
             exact_fit = isinstance(self._objective.loss, Squared) and state.value <= _EXACT_FIT * first.value

@@ -11,10 +11,10 @@ import numpy as np
 
 from oddsmith.core.types import Array
 from oddsmith.optimize import passes
+from oddsmith.optimize.certificate import EVALUATION_ERROR
 from oddsmith.optimize.factor import Factor
 from oddsmith.optimize.objective import Objective, State
 
-_ROUNDING = 1e-15  # of the objective's own evaluation
 _VANISHED = 1e-22  # the share of the objective that rounding may leave in an unpenalised term's gradient
 
 
@@ -69,5 +69,5 @@ class Gap:
             return scale * shift_cost + (1 - scale) * loss + np.sum(l1 * np.abs(weights) - held * weights + unheld)
 
         needed, whole = room[l2[:, 0] == 0].min(initial=1.0), room.min(initial=1.0)  # the second suits a faint L2
-        gap = min(gap_at(needed), gap_at(whole)) / state.value + _ROUNDING
+        gap = min(gap_at(needed), gap_at(whole)) / state.value + EVALUATION_ERROR
         return float(gap) if gap >= 0 else np.inf
