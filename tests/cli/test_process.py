@@ -4,7 +4,9 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
@@ -42,9 +44,10 @@ def test_threads_reach_polars(shell):
 
 
 @posix_only
-def test_a_closed_pipe_is_no_error(shell):
-    command = [*ODDSMITH, "predict", "churn.odds", "customers.csv", "--quiet"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+@pytest.mark.parametrize("verb", ["predict", "explain", "explain --json"])
+def test_a_closed_pipe_is_no_error(shell, verb):
+    command = [*ODDSMITH, *verb.split(), "churn.odds", "customers.csv", "--quiet"]
+    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
 
@@ -70,35 +73,61 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_the_old_model(shell):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
-INTERRUPTED_INSIDE_LLVM = """
-import signal, time
-import numba
-from numba.core.codegen import CPUCodeLibrary
-from oddsmith.cli.process import own_process
+@posix_only
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_wait_for_input_and_leaves_no_file(shell, number):
+    before = set(Path().iterdir())
+    command = [*ODDSMITH, "predict", "churn.odds", "-", "-o", "p.csv"]
+    with subprocess.Popen(command, stdin=PIPE, stderr=PIPE, preexec_fn=allow_interrupts) as process:
+        process.stdin.write(Path("customers.csv").read_bytes() * 2)  # more than a pipe holds, so the reading has begun
+        process.stdin.flush()
+        for _ in range(5):  # Python overlooks a signal that falls between two reads of a pipe, until the next one
+            process.send_signal(number)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(timeout=3)
+        assert process.returncode is not None
+        assert (process.returncode, process.stderr.read()) == (128 + number, b"Error: Interrupted.\n")
+    assert set(Path().iterdir()) == before
 
-compiled = CPUCodeLibrary._object_compiled_hook
 
-def interrupt_once(*arguments):
-    if not sent:
-        sent.append(True)
-        signal.raise_signal(signal.SIGINT)
-    compiled(*arguments)
+INTERRUPTED_AWKWARDLY = """
+import signal, sys, time, weakref
+from oddsmith.cli.interrupts import Interrupted, interruptible
 
-sent, CPUCodeLibrary._object_compiled_hook = [], interrupt_once
+def interrupt():
+    signal.raise_signal(signal.SIGINT)
+
+def while_a_kernel_compiles():
+    import numba
+    from numba.core.codegen import CPUCodeLibrary
+
+    compiled = CPUCodeLibrary._object_compiled_hook
+    CPUCodeLibrary._object_compiled_hook = lambda *arguments: (interrupt(), compiled(*arguments))
+    numba.njit(lambda: 1)()
+
+def in_a_finaliser():
+    weakref.finalize(set(), interrupt)
+
+def under_another_name():
+    try:
+        interrupt()
+    except BaseException:
+        raise ImportError from None
+
 try:
-    with own_process():
-        numba.njit(lambda: 1)()
+    with interruptible():
+        globals()[sys.argv[1]]()
         time.sleep(20)
-except KeyboardInterrupt:
+except Interrupted:
     print("stopped")
 """
 
 
 @posix_only
-def test_ctrl_c_is_not_lost_while_a_kernel_compiles():
-    run = subprocess.run(
-        [sys.executable, "-c", INTERRUPTED_INSIDE_LLVM], capture_output=True, preexec_fn=allow_interrupts
-    )
+@pytest.mark.parametrize("moment", ["while_a_kernel_compiles", "in_a_finaliser", "under_another_name"])
+def test_ctrl_c_is_not_lost(moment):
+    command = [sys.executable, "-c", INTERRUPTED_AWKWARDLY, moment]
+    run = subprocess.run(command, capture_output=True, preexec_fn=allow_interrupts)
     assert (run.stdout, run.stderr) == (b"stopped\n", b"")
 
 

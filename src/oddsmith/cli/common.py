@@ -9,11 +9,13 @@ from typing import Any
 
 import click
 
+from oddsmith.cli.interrupts import Interrupted, interruptible
 from oddsmith.cli.screen import Screen
 from oddsmith.core.errors import OddsmithError
 from oddsmith.data.options import FORMATS
 
-MISTAKE, FAILURE, INTERRUPTED = 2, 1, 130
+FAILURE, MISTAKE = 1, 2  # exit statuses
+_SIGNALLED = 128  # plus the signal's number, as a shell reports it
 _FLAG_WIDTH = 22
 _THREAD_VARIABLES = ("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
@@ -67,11 +69,11 @@ def verb(*flags: Flag) -> Callable[[Callable[..., None]], click.Command]:
         @functools.wraps(function)
         def run(as_json: bool, quiet: bool, threads: int | None, data: tuple[str, ...], **options: Any) -> None:
             screen = Screen(as_json=as_json, quiet=quiet)
-            with _explaining_failure(screen), screen.listening():
+            given = {name: value for name, value in options.items() if value not in (None, ())}
+            with _explaining_failure(screen):
                 _limit_threads(threads)
-                function(
-                    screen, data=data, **{name: given for name, given in options.items() if given not in (None, ())}
-                )
+                with interruptible(), screen.listening():
+                    function(screen, data=data, **given)
 
         command = click.command(cls=_Verb)(run)
         command.params += [*flags, *_reading_flags(), *_general_flags()]
@@ -86,12 +88,13 @@ def _explaining_failure(screen: Screen) -> Iterator[None]:
         yield
     except OddsmithError as error:
         screen.fail(str(error), MISTAKE)
-    except KeyboardInterrupt:
-        screen.fail("Interrupted.", INTERRUPTED)
+    except Interrupted as interrupt:
+        screen.fail("Interrupted.", _SIGNALLED + interrupt.args[0])
     except BrokenPipeError:  # the reader has seen enough, as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
-        screen.fail(": ".join(map(str, filter(None, (error.filename, error.strerror or error)))) + ".", FAILURE)
+        cause = error.strerror or error
+        screen.fail(f"{error.filename}: {cause}." if error.filename else f"{cause}.", FAILURE)
     except MemoryError:
         screen.fail("Out of memory. Give `train` a limit, such as --memory 2GB, and it will work from disk.", FAILURE)
 
