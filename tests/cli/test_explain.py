@@ -159,3 +159,14 @@ def test_control_codes_in_the_data_are_shown_not_obeyed(shell):
     for command in ("explain m.odds", "explain m.odds odd.csv"):
         shown = shell(command).stdout
         assert r"c\x1b[2J" in shown and "\x1b" not in shown and "\x07" not in shown
+
+
+@pytest.mark.parametrize("model", ["linear", "knn"])
+def test_a_columns_name_is_never_taken_for_a_pattern(shell, model):
+    pl.read_csv("customers.csv", n_rows=200).rename({"age": "^a.*", "plan": "^p$", "joined": "*"}).write_csv("odd.csv")
+    train = f"train odd.csv --label churned --model {model} -o m.odds"
+    assert "'^p$' for a pattern" in shell.refusal(train)
+    shell(f"{train} --drop ^p$")
+    assert all(f"{name}=" in shell("explain m.odds odd.csv --all").stdout for name in ("^a.*", ", *"))
+    shell("explain m.odds odd.csv --json")
+    shell("report m.odds odd.csv")

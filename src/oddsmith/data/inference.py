@@ -96,6 +96,8 @@ class SchemaLearner:
         if table.indices is not None:
             self.indices = table.indices if self.indices is None else np.union1d(self.indices, table.indices)
         for name in table.columns:
+            if name.startswith("^") and name.endswith("$") and self.declared.get(name) != "drop":
+                raise DataError(f"Polars would take the column name {quoted(name)} for a pattern. Rename or --drop it.")
             if name != self.label and name not in self.surveys:  # a key of JSON may first occur late
                 self.surveys[name] = Survey(missing=self.n_rows, values={""} if self.n_rows else set())
         self.n_rows += table.n_rows
