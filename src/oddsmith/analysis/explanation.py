@@ -99,7 +99,7 @@ class Explanation:
         return term_sections(terms, self.against, self._footer(len(terms)))
 
     def _footer(self, n_shown: int) -> list[str]:
-        more = f"`oddsmith explain --all` lists {len(self.terms):,} weights." * (n_shown < len(self.terms))
+        more = f"`oddsmith explain --all` lists {len(self.terms):,} weights." if n_shown < len(self.terms) else ""
         return [line for line in (self.intervals, describe_fit(self.statistics), more) if line]
 
     def _ranking(self, everything: bool) -> list[Section]:
@@ -108,7 +108,7 @@ class Explanation:
             return []
         longest = shown[0].importance or 1.0
         rows = [(column, figure(size, 3), "#" * round(20 * size / longest)) for column, size in shown]
-        footer = [f"and {len(self.columns) - len(shown):,} weaker"] * (len(shown) < len(self.columns))
+        footer = [f"and {len(self.columns) - len(shown):,} weaker"] if len(shown) < len(self.columns) else []
         return [Section("Columns", f"by {self.ranked_by}", (), "<><", rows, footer)]
 
     def _phrases(self, everything: bool) -> list[Section]:
@@ -146,8 +146,7 @@ class Explanation:
             return []
         header = tuple(rows[0])
         align = "".join("<" if title in ("column", "value", "class") else ">" for title in header)
-        subject = (
-            f"on {'the log odds of ' * of_odds}{self.outputs[0]}" if len(self.outputs) == 1 else "on a class's score"
-        )
+        subject = self.outputs[0] if len(self.outputs) == 1 else "a class's score"
+        detail = f"on the log odds of {subject}" if of_odds else f"on {subject}"
         table = [tuple(row.get(title, "") for title in header) for row in rows]
-        return [Section("Effects", f"{subject}, against the average row", header, align, table, self._footer(0))]
+        return [Section("Effects", f"{detail}, against the average row", header, align, table, self._footer(0))]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-_WIDEST_CELL = 60
+WIDEST_CELL = 60
 
 
 class Section(NamedTuple):
@@ -21,7 +21,7 @@ def figure(value: float | None, digits: int = 4) -> str:
     """To at least `digits` significant digits. Thousands and millions are written out."""
     if value is None:
         return ""
-    return f"{value:,.0f}" if 10**digits <= round(abs(value), 0) < 1e10 else f"{value + 0.0:.{digits}g}"
+    return f"{value:,.0f}" if 10**digits <= round(abs(value), 0) < 1e10 else f"{value:z.{digits}g}"
 
 
 def aligned(rows: Sequence[Sequence[str]], align: str) -> list[str]:
@@ -45,7 +45,9 @@ def _escaped(text: str) -> str:
 
 
 def _letter_width(letter: str) -> int:
-    return 2 if unicodedata.east_asian_width(letter) in "WF" else 0 if unicodedata.combining(letter) else 1
+    if unicodedata.east_asian_width(letter) in "WF":
+        return 2
+    return 0 if unicodedata.combining(letter) else 1
 
 
 def width_of(text: str) -> int:
@@ -53,7 +55,7 @@ def width_of(text: str) -> int:
     return len(text) if text.isascii() else sum(map(_letter_width, text))
 
 
-def shortened(text: str, width: int = _WIDEST_CELL, mark: str = "...") -> str:
+def shortened(text: str, width: int = WIDEST_CELL, mark: str = "...") -> str:
     """Cut, and ended with `mark`, if it is wider than `width`."""
     if width_of(text) <= width:
         return text

@@ -30,7 +30,9 @@ _WRITERS = 3  # threads that turn reasons into text; more would wait for the one
 
 def training_json(model: Model) -> dict[str, Any]:
     summary, fit = model.summary, model.summary.fit
-    validation = summary.validation and summary.validation.to_dict() | {"split": summary.split, "tuned": summary.tuned}
+    validation = None
+    if summary.validation:
+        validation = summary.validation.to_dict() | {"split": summary.split, "tuned": summary.tuned}
     return {
         "rows": summary.rows,
         "label": model.schema.label.name,
@@ -76,7 +78,7 @@ def _describe_classes(classes: Sequence[str], shares: Array) -> str:
 def _column_lines(schema: Schema) -> list[list[str]]:
     if schema.indices is not None:
         return [["number", f"{len(schema.indices):,} {schema.layout} columns"]]
-    return [[kind * (at == 0), line] for kind in KINDS for at, line in enumerate(_wrapped(schema.names(kind)))]
+    return [["" if at else kind, line] for kind in KINDS for at, line in enumerate(_wrapped(schema.names(kind)))]
 
 
 def _wrapped(names: Sequence[str]) -> list[str]:
@@ -98,8 +100,8 @@ def _show_comparison(screen: Screen, candidates: Sequence[Candidate]) -> None:
         [model, *map(formats.figure, (loss, error)), formats.measure("accuracy", right), f"{seconds:,.1f} s"]
         for model, loss, error, right, seconds in map(astuple, candidates)
     ]
-    accuracy = "accuracy" * (candidates[0].accuracy is not None)
-    screen.table(lines, "<>>>>", ["", "log loss" if accuracy else "squared error", "std. error", accuracy, "time"])
+    loss, accuracy = ("squared error", "") if candidates[0].accuracy is None else ("log loss", "accuracy")
+    screen.table(lines, "<>>>>", ["", loss, "std. error", accuracy, "time"])
 
 
 def _show_fit(screen: Screen, fit: Fitting) -> None:
@@ -120,9 +122,8 @@ def show_test(screen: Screen, evaluation: Evaluation, classes: Sequence[str]) ->
     screen.heading("Tested", f"on {evaluation.rows:,} rows")
     _show_measures(screen, evaluation)
     if evaluation.confusion is not None:
-        (_show_confusion if len(classes) <= _LARGEST_CONFUSION else _show_classes)(
-            screen, evaluation.confusion, classes
-        )
+        show = _show_confusion if len(classes) <= _LARGEST_CONFUSION else _show_classes
+        show(screen, evaluation.confusion, classes)
     if evaluation.thresholds is not None:
         screen.heading("Thresholds", f"on the probability of {classes[1]}")
         _show_thresholds(screen, evaluation.thresholds.table(evaluation.costs), threshold_for(evaluation.costs))
@@ -173,10 +174,10 @@ def _show_classes(screen: Screen, confusion: Array, classes: Sequence[str]) -> N
 
 
 def _show_thresholds(screen: Screen, table: list[dict[str, float]], in_use: float | None) -> None:
-    lines = [
-        [*(format(value, _STYLES[name]) for name, value in line.items()), "<- in use" * (line["threshold"] == in_use)]
-        for line in table
-    ]
+    lines = []
+    for line in table:
+        cells = [format(value, _STYLES[name]) for name, value in line.items()]
+        lines.append([*cells, "<- in use" if line["threshold"] == in_use else ""])
     if lines:
         screen.table(lines, ">" * len(table[0]) + "<", [*(_TITLES.get(name, name) for name in table[0]), ""])
     else:

@@ -46,8 +46,10 @@ class Screen(logging.Handler):
                 logger.removeHandler(self)
         sys.stdout.flush()
         if self.notes and not self.quiet:
-            notes = (f"{click.style('Note:', fg='yellow')} {printable(note)}" for note in self.notes)
-            click.echo("\n" * (self._printed and sys.stdout.isatty()) + "\n".join(notes), err=True)
+            if self._printed and sys.stdout.isatty():
+                click.echo(err=True)
+            for note in self.notes:
+                click.echo(f"{click.style('Note:', fg='yellow')} {printable(note)}", err=True)
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.name == "oddsmith.notes":
@@ -103,7 +105,8 @@ class Screen(logging.Handler):
         """`align` has a < or > for each column."""
         lines = [[printable(cell) for cell in row] for row in ([header, *rows] if header else rows)]
         texts = aligned(lines, align)
-        self.laid_out("".join(f"{text}\n" for text in texts[bool(header) :]), texts[0] if header else "")
+        titles = texts.pop(0) if header else ""
+        self.laid_out("".join(f"{text}\n" for text in texts), titles)
 
     def laid_out(self, lines: str, header: str = "") -> None:
         """Lines of a table, which have been made printable."""

@@ -58,9 +58,10 @@ def write_file(value: object, path: Path) -> None:
 
 def _add(archive: zipfile.ZipFile, name: str, header: bytes, content: memoryview) -> None:
     """`content` is written from where it lies, as a copy of a large array takes as long as the writing."""
-    member, probe = zipfile.ZipInfo(name), content[len(content) // 2 :][:_PROBE_BYTES]
+    member = zipfile.ZipInfo(name)
+    probe = content[len(content) // 2 :][:_PROBE_BYTES]
     if len(content) < _SMALL_BYTES or len(zlib.compress(probe, 1)) < _WORTH_DEFLATING * len(probe):
-        archive.writestr(member, header + content, zipfile.ZIP_DEFLATED, 1)
+        archive.writestr(member, header + content, zipfile.ZIP_DEFLATED, compresslevel=1)
         return
     member.file_size = len(header) + len(content)
     with archive.open(member, "w") as stream:

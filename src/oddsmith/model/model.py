@@ -108,7 +108,8 @@ class Model:
             outcomes.add(Outcomes.of(scores, *labels_of(rows), rates, costs))
         _require_known_labels(outcomes, self.schema.label, label)
         evaluation = outcomes.evaluation()
-        tell(told := (*notes, *evaluation.notes))
+        told = (*notes, *evaluation.notes)
+        tell(told)
         return replace(evaluation, notes=told)
 
     def explain(self, data: Any = None, **reading: Any) -> Any:
@@ -147,8 +148,9 @@ class Model:
 
         With `labelled=None`, labels are read if there are any.
         """
-        schema, done = self.schema if label is None else self.schema.with_label(str(label)), 0
+        schema = self.schema if label is None else self.schema.with_label(str(label))
         size = batch_bytes(schema) // math.ceil(self.predictor.n_outputs / _OUTPUTS_IN_A_FULL_BATCH)
+        done = 0
         for table in batches(data, Reading(**reading), label=label, schema=schema, size=size):
             rows = schema.apply(table, labelled=schema.has_labels(table) if labelled is None else labelled)
             notes.update(rows.notes)

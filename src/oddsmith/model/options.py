@@ -50,11 +50,15 @@ def _parse_name(given: Any) -> str:
 
 
 def _parse_switch(given: Any) -> bool:
-    return (False, True).index(given) == 1
+    if given not in (False, True):
+        raise ValueError
+    return bool(given)
 
 
 def _parse_strength(given: Any) -> float | None:
-    return None if given == "auto" else _number("", lambda value: value > 0).parse(given)
+    if given == "auto":
+        return None
+    return math.inf if float(given) == math.inf else POSITIVE.parse(given)
 
 
 def _parse_widths(given: Any) -> tuple[int, ...]:
@@ -69,7 +73,8 @@ def size_in_bytes(size: str) -> float:
 
 
 def _parse_size(given: Any) -> str:
-    _number("", lambda size: size >= 1e6).parse(size_in_bytes(str(given)))
+    if size_in_bytes(str(given)) < 1e6:
+        raise ValueError
     return str(given)
 
 
@@ -169,17 +174,18 @@ class Options:
         """The option, if any, whose method cannot work from disk."""
         if self.model in ("knn", "best"):
             return "model"
-        return "firth" if self.firth else "solver" if (self.model, self.solver) == ("mlp", "gd") else None
+        if (self.model, self.solver) == ("mlp", "gd"):
+            return "solver"
+        return "firth" if self.firth else None
 
     def spelled(self, name: str) -> str:
         """An option and its value, as on a command line."""
         value = getattr(self, name)
-        if name == "cluster" and not isinstance(value, str):
+        if value is True or (name == "cluster" and not isinstance(value, str)):
             return flag(name)
-        shown = (
-            ",".join(map(str, value)) if isinstance(value, tuple) else f"{value:g}" if type(value) is float else value
-        )
-        return flag(name) if value is True else f"{flag(name)} {shown}"
+        if isinstance(value, tuple):
+            value = ",".join(map(str, value))
+        return f"{flag(name)} {value:g}" if type(value) is float else f"{flag(name)} {value}"
 
     def _require_sense(self) -> None:
         given = self.given
@@ -197,7 +203,7 @@ class Options:
             raise self._conflict(
                 "l1_ratio", "solver", "Only plain steps keep L1's exact zeros; use --solver minibatch."
             )
-        if self.batch_size and self.solver in ("gd", "sgd") and self.batch_size != {"sgd": 1}.get(self.solver):
+        if self.batch_size and (self.solver == "gd" or (self.solver == "sgd" and self.batch_size > 1)):
             raise self._conflict("batch_size", "solver", "That solver fixes the batch; use --solver minibatch.")
 
     def _conflict(self, first: str, second: str, remedy: str) -> OptionError:

@@ -8,7 +8,9 @@ def measure(name: str, value: float | None) -> str:
     """One of an `Evaluation`'s measures."""
     if value is None:
         return ""
-    return f"{value:.2%}" if name == "accuracy" else figure(value) if name in ("rmse", "mae") else f"{value:z.4f}"
+    if name in ("rmse", "mae"):
+        return figure(value)
+    return f"{value:.2%}" if name == "accuracy" else f"{value:z.4f}"
 
 
 def figure(value: float) -> str:
@@ -29,11 +31,15 @@ def rough_share(share: float) -> str:
 
 def plain(value: float) -> str:
     """A value from the data, to about as many digits as people write."""
-    return format(0.0 + value, ",.0f" if 1e5 <= abs(value) < 1e15 else ",.6g" if abs(value) >= 1e4 else ".6g")
+    if abs(value) < 1e4:
+        return f"{value:z.6g}"
+    return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:,.6g}"
 
 
 def setting(value: float | str) -> str:
-    return f"{value:,}" if isinstance(value, int) else f"{value:.4g}" if isinstance(value, float) else value
+    if isinstance(value, str):
+        return value
+    return f"{value:,}" if isinstance(value, int) else f"{value:.4g}"
 
 
 def tick(value: float) -> str:
@@ -41,7 +47,7 @@ def tick(value: float) -> str:
     for size, suffix in ((1e9, "bn"), (1e6, "M"), (1e3, "k")):
         if max(size, 1e4) <= abs(value) < 1000 * size and value % (size / 100) == 0:
             return f"{value / size:g}{suffix}".replace("-", "−")
-    return format(0.0 + value, ",.10g" if abs(value) >= 1e4 else ".7g").replace("-", "−")
+    return format(value, ",.10g" if abs(value) >= 1e4 else "z.7g").replace("-", "−")
 
 
 def column(name: str) -> str:

@@ -28,9 +28,8 @@ def permutation_importances(predictor: Predictor, schema: Schema, rows: Any, wei
     columns = _worth_shuffling(rows)
     budget = _TEXTS_SCORED if schema.names("text") else _ROWS_SCORED
     chosen = sample_of(len(weights), int(np.clip(budget // max(len(columns), 1), _FEWEST_ROWS, _MOST_ROWS)))
-    scores = predictor.scores(_shuffled_copies(rows[chosen], columns), Notes()).reshape(
-        len(columns) + 1, len(chosen), -1
-    )
+    scores = predictor.scores(_shuffled_copies(rows[chosen], columns), Notes())
+    scores = scores.reshape(len(columns) + 1, len(chosen), -1)
     changes = scores[:-1] - scores[-1]
     if changes.shape[2] > 1:  # what all the classes share moves no prediction
         changes -= changes.mean(axis=2, keepdims=True)
@@ -53,7 +52,7 @@ def _shuffled_copies(rows: Any, columns: Array) -> Any:
     own = np.tile(np.arange(count), len(columns) + 1)
     copy, before = np.arange(len(own)) // count, (own - 1) % count
     if isinstance(rows, pl.DataFrame):
-        return pl.DataFrame([column.gather(np.where(copy == at, before, own)) for at, column in enumerate(rows)])
+        return pl.DataFrame([column[np.where(copy == at, before, own)] for at, column in enumerate(rows)])
     from scipy.sparse import csr_array
 
     changed, copies = np.arange(len(own) - count), rows[own]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from oddsmith.analysis.tables import padded, shortened, width_of
+from oddsmith.analysis.tables import WIDEST_CELL, padded, shortened, width_of
 from oddsmith.core.types import Array
 from oddsmith.data.forks import require_live_polars
 from oddsmith.data.terminal import printable
@@ -85,12 +85,12 @@ class ReasonBatch:
     def to_text(self, *, everything: bool = False) -> tuple[str, str]:
         """The header, and a line for each row."""
         batch = self if everything else self._strongest()
-        terms, contributions = batch.terms.ravel(), batch.contributions.ravel()
-        blanks = pl.Series(["(missing)", ""]).gather((terms >= len(self.values)).view(np.uint8))
+        n_columns, contributions = len(self.values), batch.contributions.ravel()
+        no_value = _either(batch.terms.ravel() < n_columns, "(missing)", "")
         reasons = batch._joined(
-            [printable(name) + "=" * (at < len(self.values)) for at, name in enumerate(batch.names)],
-            pl.coalesce(_shown(batch._values_of(pl.Float64)), _shown(batch._values_of(pl.String)), blanks),
-            pl.Series([" ", " +"]).gather((contributions >= 0).view(np.uint8)),
+            [printable(f"{name}=" if at < n_columns else name) for at, name in enumerate(batch.names)],
+            pl.coalesce(_shown(batch._values_of(pl.Float64)), _shown(batch._values_of(pl.String)), no_value),
+            _either(contributions >= 0, " +", " "),
             _shown(pl.Series(contributions), 3),
         )
         row, prediction, _, score, base = self.rows
@@ -113,10 +113,12 @@ class ReasonBatch:
 
     def _values_of(self, dtype: type[pl.DataType]) -> pl.Series:
         """The value of each reason, row after row, where it is of this type. The others are null."""
-        n_rows, own = self.rows.height, [at for at, column in enumerate(self.values) if column.dtype == dtype]
-        starts = np.full(len(self.names) + 1, len(own) * n_rows)
+        n_rows = self.rows.height
+        own = [at for at, column in enumerate(self.values) if column.dtype == dtype]
+        nulls = pl.Series(dtype=dtype).clear(n_rows)
+        cells = pl.concat([*(self.values[at] for at in own), nulls], rechunk=True)
+        starts = np.full(len(self.names) + 1, len(own) * n_rows)  # of each term's cells; the last is for UNUSED
         starts[own] = n_rows * np.arange(len(own))
-        cells = pl.concat([*(self.values[at] for at in own), pl.Series(dtype=dtype).clear(n_rows)], rechunk=True)
         return cells.gather((starts[self.terms] + np.arange(n_rows)[:, None]).ravel())
 
 
@@ -125,28 +127,27 @@ class NeighborBatch:
     heading = "Neighbours", ""
     rows: pl.DataFrame  # all the fields of `Neighbors` but the last
     neighbors: pl.DataFrame  # and of `Neighbor`, one row's after another's
-    values: list[pl.Series]  # of each column, in each neighbour
+    values: dict[str, pl.Series]  # of each column, in each neighbour
 
     def __getitem__(self, at: int) -> Neighbors:
         count = self.neighbors.height // self.rows.height
         neighbors = (
-            Neighbor._make((*self.neighbors.row(own), {column.name: column[own] for column in self.values}))
+            Neighbor._make((*self.neighbors.row(own), {name: cells[own] for name, cells in self.values.items()}))
             for own in range(at * count, (at + 1) * count)
         )
         return Neighbors._make((*self.rows.row(at), tuple(neighbors)))
 
     def to_json(self) -> str:
-        neighbors = self.neighbors.with_columns(values=pl.struct(self.values) if self.values else None).to_struct()
+        values = pl.DataFrame(self.values).to_struct() if self.values else None
+        neighbors = self.neighbors.with_columns(values=values).to_struct()
         return self.rows.with_columns(neighbors=_by_row(neighbors, self.rows.height)).write_json()[1:-1]
 
     def to_text(self, *, everything: bool = False) -> tuple[str, str]:
         """The header, and a line for each neighbour."""
         owners, places = np.divmod(np.arange(self.neighbors.height), self.neighbors.height // self.rows.height)
         rows = [_shown(column).gather(owners).set(pl.Series(places > 0), "") for column in self.rows]
-        cells = [
-            f"{printable(column.name)}=" + _shown(column).fill_null("(missing)")
-            for column in (self.values if everything else self.values[:_MOST_VALUES])
-        ]
+        names = list(self.values)[: None if everything else _MOST_VALUES]
+        cells = [f"{printable(name)}=" + _shown(self.values[name]).fill_null("(missing)") for name in names]
         number, distance, label = self.neighbors
         values = pl.select(values=pl.concat_str(cells or pl.repeat("", len(number)), separator=", ")).to_series()
         columns = [*rows, _shown(number).alias("neighbour"), _shown(distance, 4), _shown(label), values]
@@ -174,13 +175,17 @@ class ExplainedRows(Sequence[Any]):
         first = self._batches[0]
         header, text = first.to_text()
         lines = text.splitlines()
-        shown = lines[: _MOST_ROWS * len(lines) // first.rows.height]
-        more = len(self) - min(_MOST_ROWS, first.rows.height)
-        return "\n".join([" ".join(first.heading).strip(), header, *shown, *[f"  and {more:,} more rows"] * bool(more)])
+        n_shown, lines_per_row = min(_MOST_ROWS, first.rows.height), len(lines) // first.rows.height
+        table = "\n".join([" ".join(first.heading).strip(), header, *lines[: n_shown * lines_per_row]])
+        return table if n_shown == len(self) else f"{table}\n  and {len(self) - n_shown:,} more rows"
 
 
 def _by_row(cells: pl.Series, n_rows: int) -> pl.Series:
     return cells.reshape((n_rows, -1)).arr.to_list()
+
+
+def _either(condition: Array, if_true: str, if_false: str) -> pl.Series:
+    return pl.Series([if_false, if_true]).gather(condition.view(np.uint8))
 
 
 def _as_json(numbers: pl.Series) -> pl.Series:
@@ -197,12 +202,12 @@ def _shown(cells: pl.Series, digits: int = 7) -> pl.Series:
         values = cells.cast(pl.Float64).to_numpy()
         with np.errstate(divide="ignore"):
             scales = 10.0 ** np.clip(digits - 1 - np.floor(np.log10(np.abs(values))), 0, 308)
-        rounded = pl.Series(cells.name, np.rint(values * scales) / scales + 0.0, nan_to_null=True)
-        return rounded.cast(pl.String).str.strip_suffix(".0")
+        rounded = np.rint(values * scales) / scales + 0.0  # the sum turns -0 into 0
+        return pl.Series(cells.name, rounded, nan_to_null=True).cast(pl.String).str.strip_suffix(".0")
     if cells.dtype != pl.String:
         return cells.cast(pl.String)
     words = cells.unique().drop_nulls()
-    odd = words.filter(words.str.contains("[^ -~]|.{60}"))
+    odd = words.filter(words.str.contains(f"[^ -~]|.{{{WIDEST_CELL}}}"))  # not plain ASCII, or long
     return cells.replace(odd, [shortened(printable(word)) for word in odd]) if len(odd) else cells
 
 
@@ -218,7 +223,8 @@ def _lines(columns: list[pl.Series], align: str) -> tuple[str, str]:
             width = max(map(width_of, [column.name, *words]))
             cells.append(column.replace(words, [padded(word, width, side) for word in words]))
         titles.append(padded(column.name, width, side))
-    gap = pl.Series([""]).new_from_index(0, len(cells[0]))  # with the separators, two spaces
+    # Polars joins cells fastest as CSV. Its separator is one character, so empty cells widen the gaps to two.
+    gap = pl.Series([""]).new_from_index(0, len(cells[0]))
     spaced = [gap, *(part for column in (*cells, columns[-1]) for part in (gap, column))]
     frame = pl.DataFrame({str(at): column for at, column in enumerate(spaced)})
     text = frame.write_csv(include_header=False, separator=" ", quote_style="never")

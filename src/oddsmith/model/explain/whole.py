@@ -55,14 +55,19 @@ def _ranking(importances: dict[str, float]) -> tuple[Importance, ...]:
 def _explain_linear(model: Model, predictor: LinearPredictor) -> Explanation:
     findings, classes = model.summary.findings, model.schema.label.classes
     weights, estimates = Weights(predictor, model.schema), findings.estimates
+    intervals: str | None
     terms, strongest = tuple(estimates or weights.terms()), weights.strongest()
-    intervals = METHODS[estimates.method] if estimates else None if findings.effect_errors is None else _ROUGH_BANDS
+    if estimates:
+        against, intervals = estimates.against, METHODS[estimates.method]
+    else:
+        against = classes[0] if len(classes) == 2 else None
+        intervals = None if findings.effect_errors is None else _ROUGH_BANDS
     return Explanation(
         outputs=outputs_of(model),
         columns=_ranking(findings.importances),
         ranked_by=_BY_PART,
         terms=terms,
-        against=estimates.against if estimates else classes[0] if len(classes) == 2 else None,
+        against=against,
         strongest=tuple(term for term in terms if term.term in strongest),
         effects=_effect_curves(predictor, findings),
         phrases=tuple(weights.phrases),

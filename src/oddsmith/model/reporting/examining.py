@@ -36,14 +36,16 @@ def examine(model: Model, data: Any, *, cost: Any = None, **reading: Any) -> Tri
     evaluation = outcomes.evaluation() if outcomes.knows_a_label else None
     if evaluation is None:
         notes.add("The data has no labels that the model knows, so no score is taken from it")
+    told = [*notes, *(evaluation.notes if evaluation else ())]
+    is_training_data = histograms.match_training()
     first, *others = sources
     return Trial(
         source=f"{first} and {len(others):,} more" if others else first,
         evaluation=evaluation,
         mistakes=worst.mistakes(),
         drifts=histograms.drifts(),
-        notes=[*notes, *(evaluation.notes if evaluation else ()), *[_SAME_ROWS] * histograms.match_training()],
-        is_training_data=histograms.match_training(),
+        notes=[*told, _SAME_ROWS] if is_training_data else told,
+        is_training_data=is_training_data,
     )
 
 
@@ -60,7 +62,7 @@ class _Histograms:
         places = self.positions[(self.positions >= self.rows) & (self.positions < self.rows + n_rows)] - self.rows
         for profile, whole, sampled in zip(self.profiles, self.whole, self.sampled, strict=True):
             whole += profile.count(frame[profile.name])
-            sampled += profile.count(frame[profile.name].gather(places))
+            sampled += profile.count(frame[profile.name][places])
         self.rows += n_rows
 
     def match_training(self) -> bool:
