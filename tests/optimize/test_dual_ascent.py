@@ -5,6 +5,7 @@ import pytest
 from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
+from sklearn.preprocessing import normalize
 
 from oddsmith.core.dense import Dense
 from oddsmith.core.losses import Squared, loss_for
@@ -100,6 +101,38 @@ def test_solve_is_certified_whether_or_not_the_ascent_stalls(n_classes, C, tol):
     assert fit.converged
     assert objective(np.vstack([fit.weights, fit.intercept]), *given)[0] == pytest.approx(fit.objective, rel=1e-12)
     assert fit.objective * (1 - fit.gap) <= optimum(n_outputs, *given) * (1 + 1e-12)
+
+
+def near_duplicates(seed, n_classes, n_repeated):
+    """Texts of 30 words, 8 of which give the class away. Some recur under another label, with one word changed."""
+    random, n = np.random.default_rng(seed), 2000
+    targets = random.permutation(n) % n_classes
+    words = (8 * n * random.random((n, 30)) ** 3).astype(int)
+    words[:, :8] = n + 20 * targets[:, None] + random.integers(20, size=(n, 8))
+    words[:n_repeated, :-1] = words[n_repeated : 2 * n_repeated, :-1]
+    targets[:n_repeated] = (targets[n_repeated : 2 * n_repeated] + 1) % n_classes
+    X = sparse.csr_array((np.ones(words.size), (np.arange(n).repeat(30), words.ravel())), shape=(n, 8 * n))
+    return sparse.csr_array(normalize(X), dtype=np.float32), targets.astype(float), np.ones(n)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("n_classes", "n_repeated"), [(3, 12), (20, 30)])
+def test_a_few_hard_rows_do_not_pass_for_a_stall(n_classes, n_repeated, seed):
+    X, targets, weights = near_duplicates(seed, n_classes, n_repeated)
+    ascent = ascend(Matrix.of(X), targets, weights, np.full(X.shape[1], 1 / 400), n_classes)
+    assert any(state.gap <= 1e-6 for state in islice(ascent.states(1e-6, certified=True), 60))
+
+
+@pytest.mark.parametrize("n_repeated", [0, 4, 12])
+def test_an_estimated_gap_stops_near_the_optimum(n_repeated):
+    X, targets, weights = near_duplicates(0, 3, n_repeated)
+    l2 = np.full(X.shape[1], 1 / 30)
+    values = []
+    for tol, certified in (1e-3, False), (1e-7, True):
+        ascent = ascend(Matrix.of(X), targets, weights, l2, 3)
+        assert any(state.gap <= tol for state in ascent.states(tol, certified))
+        values.append(objective(np.vstack(ascent.model()), X, targets, weights, l2, 3, True)[0])
+    assert values[0] == pytest.approx(values[1], rel=3e-3)
 
 
 def test_a_text_beside_a_table_is_not_copied():

@@ -68,15 +68,13 @@ def _add_lanes(typing: Any, target: Any, to: Any, source: Any, start: Any, facto
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = ir.VectorType(ir.FloatType(), _LANES)
-        into, origin = (
-            builder.bitcast(
-                builder.gep(
-                    context.make_array(signature.args[k])(context, builder, arguments[k]).data, [arguments[k + 1]]
-                ),
-                vector.as_pointer(),
-            )
-            for k in (0, 2)
-        )
+
+        def address(k: int) -> Any:
+            """In the array that is argument k, at the position that follows it."""
+            data = context.make_array(signature.args[k])(context, builder, arguments[k]).data
+            return builder.bitcast(builder.gep(data, [arguments[k + 1]]), vector.as_pointer())
+
+        into, origin = address(0), address(2)
         factors = ir.Constant(vector, None)
         for lane in range(_LANES):
             factors = builder.insert_element(factors, arguments[4], ir.IntType(32)(lane))
@@ -193,13 +191,15 @@ def _move_probabilities(old: Array, stiffness: float, scores: Array, logs: Array
 
 def sweep(rows: Rows, duals: Duals, order: Array, pull: float) -> float:
     """Visit the rows in `order`. Returns the sum of their weighted losses / λ, each as it was when visited."""
-    outputs, work = np.empty(duals.weights.shape[1], np.float32), np.empty((3, duals.guesses.shape[1]))
+    outputs = np.empty(duals.weights.shape[1], np.float32)
+    work = np.empty((3, duals.guesses.shape[1]))
     return _sweep(rows, duals, order, pull, duals.weights.ravel(), outputs, work)
 
 
 @kernel(borrow=True)
 def _sweep(rows: Rows, duals: Duals, order: Array, pull: float, weights: Array, outputs: Array, work: Array) -> float:
-    intercept, size, scores, logs, new = duals.intercept, duals.guesses.shape[1], work[0], work[1], work[2]
+    scores, logs, new = work[0], work[1], work[2]
+    intercept, size = duals.intercept, duals.guesses.shape[1]
     first = size - len(intercept)  # of two classes, the first has no score
     total = 0.0
     for position, row in enumerate(order):
@@ -211,7 +211,7 @@ def _sweep(rows: Rows, duals: Duals, order: Array, pull: float, weights: Array, 
         scores[0] = 0.0
         for k in range(len(intercept)):
             scores[first + k] = outputs[k] + intercept[k]
-        if size == 1:
+        if size == 1:  # a measurement
             loss, gap = (scores[0] - target) ** 2 / 2, (scores[0] - old[0]) ** 2 / 2
             new[0] = (scores[0] + stiffness * old[0]) / (1 + stiffness)
         else:

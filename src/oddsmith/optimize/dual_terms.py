@@ -23,9 +23,11 @@ class EvenTerms:
         self.scales = None if l2.min() == l2.max() else np.sqrt(self.l2 / l2)[:, None]  # of each term's values
         self.parts = self._scaled(main, span), self._scaled(others, slice(0, None))
         main_norms, other_norms = map(squared_norms, self.parts)
-        few_others = (matrix.n_terms - (span.stop - span.start)) * _ROWS_PER_SHARED_COLUMN < matrix.n_rows
-        self.shared_norms = other_norms * few_others  # squared, in the few columns that all rows share, as a table's
-        self.own_norms = main_norms + other_norms * (not few_others)
+        n_others = matrix.n_terms - (span.stop - span.start)
+        if n_others * _ROWS_PER_SHARED_COLUMN < matrix.n_rows:  # so few that all rows share them, as a table's
+            self.own_norms, self.shared_norms = main_norms, other_norms  # each row's, squared
+        else:
+            self.own_norms, self.shared_norms = main_norms + other_norms, np.zeros(matrix.n_rows)
 
     def _scaled(self, block: Sparse, span: slice) -> Terms:
         columns, values = block.columns, block.values.astype(np.float32, copy=False)
@@ -36,10 +38,12 @@ class EvenTerms:
 
 def _main_and_others(matrix: Matrix) -> tuple[Sparse, slice, Sparse]:
     """The widest block, if it is sparse and stores terms as they are, with their span. Then all other terms."""
-    blocks, widths = list(matrix.blocks), [block.n_columns for block in matrix.blocks]
-    place = widths.index(width := max(widths))
-    main, first, as_they_are = blocks[place], sum(widths[:place]), True
+    blocks = list(matrix.blocks)
+    widths = [block.n_columns for block in blocks]
+    place = int(np.argmax(widths))
+    main, width, first = blocks[place], widths[place], sum(widths[:place])
     blocks[place] = nothing = Sparse(csr_array((matrix.n_rows, width), dtype=np.float32))
+    as_they_are = True
     if matrix.basis is not None:
         own = matrix.basis[first : first + width]
         first = int(own.indices.min(initial=matrix.n_terms - 1))
