@@ -1,4 +1,7 @@
 import math
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import polars as pl
@@ -10,6 +13,18 @@ from sklearn.metrics import log_loss
 import oddsmith
 from benchmarks.synthetic import documents
 from oddsmith import DataError, OptionError, SeparationError
+from oddsmith.data.notes import Notes
+from oddsmith.data.options import Reading
+from oddsmith.features.table.choosing import Style, choose_axes
+from oddsmith.features.table.pairs import Pair
+from oddsmith.features.text.corpus import MIXES
+from oddsmith.model.options import Options
+from oddsmith.model.reading import read_problem
+from oddsmith.model.recipe.design import Design
+from oddsmith.model.recipe.pairing import choose_pairs
+from oddsmith.model.recipe.penalties import given_strengths
+from oddsmith.model.recipe.predictor import LinearPredictor
+from oddsmith.model.recipe.validation import Validation
 
 
 def chance(model, rows):
@@ -145,6 +160,59 @@ def test_pairs_are_picked_without_a_look_at_the_rows_that_judge_them(monkeypatch
     model = oddsmith.train(frame.with_columns(label=random.integers(0, 2, 1000)))
     assert "pairs" not in model.summary.fit.settings
     assert model.summary.fit.curve.y.min() > math.log(2) - 0.005
+
+
+def table_and_texts(n):
+    table = synthetic(0, n)[0].with_columns(pl.when(pl.col("a") < 1).then("a"))  # with gaps
+    return table.hstack(reviews(0, n)[0].select("title", "body"))
+
+
+def design_of(frame, **options):
+    with ExitStack() as closing:
+        problem = read_problem(frame, Options(text=("title", "body"), **options), Reading(), closing)
+    return Design(problem, Style(extend=not problem.classes))
+
+
+@pytest.mark.parametrize("mix", MIXES)
+@pytest.mark.parametrize("label", ["label", "c"])
+def test_the_rows_that_are_fitted_are_the_rows_that_are_scored(label, mix):
+    design = design_of(table_and_texts(600), label=label)
+    pairs = [Pair(*axes) for axes in combinations(choose_axes(design.summaries), 2)]
+    features, matrix = design.encode(pairs, design.words(0), mix)
+    weights = np.random.default_rng(0).normal(size=(features.n_terms, 3))
+    scores = LinearPredictor(features, weights, np.zeros(3)).scores(design.problem.rows, Notes())
+    np.testing.assert_allclose(matrix.product(weights), scores, atol=1e-5)
+
+
+@pytest.mark.parametrize("label", ["label", "c"])
+def test_a_folds_labels_change_nothing_that_scores_it(label, monkeypatch):
+    monkeypatch.setattr("oddsmith.features.table.interactions.LEAST_GAIN", -np.inf)
+
+    def pairs_and_scores(problem):
+        design, strengths = Design(problem, Style()), given_strengths(1.0)
+        fits = Validation(problem, [design.encode()]).trial(strengths).fits
+        (pairs,) = choose_pairs(design, design.encode(), fits)
+        (fit,) = Validation(problem, [encoded := design.encode(pairs, design.words(0))]).trial(strengths).fits
+        return [pair.name for pair in pairs], encoded.matrix.product(fit.weights) + fit.intercept
+
+    problem = design_of(table_and_texts(600), label=label).problem
+    flipped = replace(problem, targets=np.where(problem.folds == 0, 1 - problem.targets, problem.targets))
+    (pairs, scores), (other_pairs, other_scores) = map(pairs_and_scores, [problem, flipped])
+    assert pairs == other_pairs
+    np.testing.assert_allclose(scores, other_scores, atol=1e-9)
+
+
+@pytest.mark.parametrize("options", [{}, {"C": 3}, {"drop": ["a", "b", "c", "price", "shop"]}], ids=str)
+def test_text_trials_side_by_side_give_the_model_of_one_thread(options):
+    frame, found = table_and_texts(1500), []
+    try:
+        for count in (1, 2, 5):
+            oddsmith.set_threads(count)
+            model = oddsmith.train(frame, "label", text=["title", "body"], **options)
+            found.append(np.r_[chance(model, frame), model.validation.log_loss, model.summary.fit.curve.y])
+    finally:
+        oddsmith.set_threads(None)
+    np.testing.assert_array_equal(found[1:], [found[0]] * 2)
 
 
 def test_a_category_of_very_many_levels():

@@ -35,7 +35,8 @@ def _dense(lines: list[Encoder], rows: Rows, notes: Notes, dtype: type) -> Array
     block: Array = np.empty((len(rows), len(lines)), dtype)
 
     def fill(span: slice) -> Notes:
-        part, own, columns = rows[span], Notes(), np.empty_like(block[span], order="F")
+        part, own = rows[span], Notes()
+        columns = np.empty_like(block[span], order="F")  # writing whole columns into rows would miss the cache
         for place, line in enumerate(lines):
             columns[:, place : place + 1] = line.encode(part, own)
         block[span] = columns
@@ -47,8 +48,10 @@ def _dense(lines: list[Encoder], rows: Rows, notes: Notes, dtype: type) -> Array
 
 
 def _sparse(encoders: list[Encoder], rows: Rows, notes: Notes) -> CSR:
-    counts, edges = [encoder.n_entries for encoder in encoders], np.cumsum([0, *(e.n_stored for e in encoders)])
-    offsets, most = np.repeat(edges[:-1], counts), len(rows) * sum(counts)
+    counts = [encoder.n_entries for encoder in encoders]
+    edges = np.cumsum([0, *(encoder.n_stored for encoder in encoders)])
+    offsets = np.repeat(edges[:-1], counts)  # the first column of the encoder that writes each of a row's entries
+    most = len(rows) * sum(counts)
     values, columns, starts = np.empty(most, np.float32), np.empty(most, np.int32), np.zeros(len(rows) + 1, np.int64)
 
     def encode(span: slice) -> tuple[slice, Entries, Notes]:

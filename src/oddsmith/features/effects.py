@@ -46,7 +46,7 @@ def effects(features: Features) -> Iterator[Effect]:
 
 
 def _of_levels(encoder: Levels, terms: Array) -> Effect:
-    points = (*(level or "(missing)" for level in encoder.levels), *["(rare)"] * bool(encoder.rare))
+    points = (*(level or "(missing)" for level in encoder.levels), "(rare)")[: len(encoder.counts)]
     design = sparse.eye_array(len(points), len(terms), k=-encoder.baseline, format="csr")
     return Effect(encoder.source, points, encoder.counts, terms, design)
 

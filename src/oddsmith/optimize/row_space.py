@@ -39,7 +39,8 @@ class RowSpace:
     def __init__(self, whole: Shard, n_outputs: int) -> None:
         self._matrix = whole.matrix
         factor, pivots, rank, _ = linalg().lapack.dpstrf(row_products(whole.matrix.explicit()), lower=True)
-        factor, pivots, self.n_terms = np.tril(factor)[:, : max(rank, 1)], pivots - 1, max(rank, 1)
+        self.n_terms = max(rank, 1)
+        factor, pivots = np.tril(factor)[:, : self.n_terms], pivots - 1  # LAPACK counts from 1
         self._triangle, self._spanning = factor[: self.n_terms], pivots[: self.n_terms]
         self.usable = rank > 0 and bool(np.isfinite(factor).all())
         self.shards = LocalShards.split(Matrix.of(factor[np.argsort(pivots)]), whole.targets, whole.weights, n_outputs)

@@ -46,12 +46,10 @@ class Folds:
             return fit, self._held[fold].product(fit.weights) + fit.intercept
 
         first, n_folds = self._tasks[0], len(self._tasks)
-        shared = first.matrix.n_entries * first.n_outputs >= _LEAST_SHARED_WORK
-        side_by_side = n_folds // thread_count() * thread_count() * shared  # each of the rest gets every thread
-        fits, scores = zip(
-            *parallel_map(run, range(side_by_side)), *map(run, range(side_by_side, n_folds)), strict=True
-        )
-        return list(fits), np.concatenate(scores)
+        worth_threads = first.matrix.n_entries * first.n_outputs >= _LEAST_SHARED_WORK
+        side_by_side = n_folds - n_folds % thread_count() if worth_threads else 0  # each of the rest gets every thread
+        done = [*parallel_map(run, range(side_by_side)), *map(run, range(side_by_side, n_folds))]
+        return [fit for fit, _ in done], np.concatenate([scores for _, scores in done])
 
     def loss_of(self, scores: Array) -> float:
         return _mean_loss(self._tasks[0].loss, scores, self.targets, self.weights)

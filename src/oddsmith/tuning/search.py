@@ -42,7 +42,8 @@ def search(
             steps = further
         return steps
 
-    best, unsettled, settled_at = (0,) * len(start), list(range(len(start))), {}
+    best, unsettled = (0,) * len(start), list(range(len(start)))
+    settled_at: dict[int, float] = {}  # the loss when each axis was last walked
     while unsettled:
         for axis in unsettled:
             best = walk(best, axis)

@@ -81,8 +81,8 @@ class Levels(SourceEncoder):
         return len(self.counts) + self.baseline
 
     def names(self) -> list[str]:
-        names = [level_name(self.source, level) for level in self.levels]
-        return [*names, *[f"{self.source.name} rare"] * bool(self.rare)][self.baseline :]
+        names = [*(level_name(self.source, level) for level in self.levels), f"{self.source.name} rare"]
+        return names[self.baseline : len(self.counts)]
 
     def basis(self) -> Basis | None:
         if not self.baseline:

@@ -73,7 +73,7 @@ def _number_encoders(numbers: list[NumberSummary], style: Style) -> list[Encoder
     curved = not (style.plain or wide)
     shared = _shared_range(numbers) if wide else None
     n_rows = numbers[0].counts.sum() + numbers[0].missing if numbers else 0.0
-    n_ramps = int(np.clip(n_rows / style.n_outputs / ROWS_FOR_WEIGHT, MIN_RAMPS, MIN_RAMPS if wide else MAX_RAMPS))
+    n_ramps = MIN_RAMPS if wide else int(np.clip(n_rows / style.n_outputs / ROWS_FOR_WEIGHT, MIN_RAMPS, MAX_RAMPS))
     flags = _flags(numbers, n_ramps, max(ROWS_FOR_FLAG, style.n_outputs)) if curved else [np.empty(0)] * len(numbers)
     lines: list[Encoder] = []
     others: list[Encoder] = []
@@ -86,7 +86,8 @@ def _number_encoders(numbers: list[NumberSummary], style: Style) -> list[Encoder
             others.append(Curve(line, knots, flagged, summary.missing > 0))
         else:
             lines.append(line)
-            others += [Missing(summary.source)] * (summary.missing > 0)
+            if summary.missing:
+                others.append(Missing(summary.source))
     return lines + others
 
 
@@ -119,15 +120,16 @@ def _flags(numbers: list[NumberSummary], n_ramps: int, least_count: float) -> li
         else np.empty(0)
         for summary in numbers
     ]
-    totals = np.minimum.outer(np.arange(MAX_FLAGS + 1), list(map(len, wanted))).sum(axis=1)
-    limit = np.count_nonzero(totals <= MAX_FLAGS_IN_ALL) - 1
+    limit = MAX_FLAGS
+    while sum(min(len(values), limit) for values in wanted) > MAX_FLAGS_IN_ALL:
+        limit -= 1
     return [np.sort(values[:limit]) for values in wanted]
 
 
 def _levels(summary: LevelSummary, plain: bool, *, baseline: bool) -> Levels:
     pooling = not plain and len(summary.levels) > LEVELS_BEFORE_POOLING
     rare = (summary.counts < ROWS_FOR_LEVEL) & pooling & (summary.levels != "").to_numpy()
-    counts = np.r_[summary.counts[~rare], [summary.counts[rare].sum()] * int(rare.any())]
+    counts = np.append(summary.counts[~rare], summary.counts[rare].sum()) if rare.any() else summary.counts
     common, pooled = (tuple(summary.levels.filter(chosen).to_list()) for chosen in (~rare, rare))
     return Levels(summary.source, common, pooled, counts, baseline)
 

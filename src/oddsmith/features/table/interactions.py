@@ -69,9 +69,8 @@ def find_pairs(
     """Pairs of axes, picked greedily. Gains seldom rise, so only the leader's is worked out afresh."""
     residuals = _Residuals(axes, sizes, scores, derivatives)
     candidates = [(a, b) for a, b in combinations(range(len(axes)), 2) if sizes[a] * sizes[b] <= MAX_CELLS]
-    queue = sorted(
-        (-gain, pair) for gain, pair in zip(parallel_map(residuals.gain, candidates), candidates, strict=True)
-    )
+    gains = parallel_map(residuals.gain, candidates)
+    queue = sorted((-gain, pair) for gain, pair in zip(gains, candidates, strict=True))
     found: list[tuple[int, int]] = []
     while queue and -queue[0][0] > LEAST_GAIN and len(found) < MAX_PAIRS:
         pair = heapq.heappop(queue)[1]

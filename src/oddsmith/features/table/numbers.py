@@ -65,7 +65,7 @@ class Missing(SourceEncoder):
         return [f"{self.name} missing"]
 
     def encode(self, rows: Rows, notes: Notes) -> Entries:
-        return Entries.one_hot(np.isnan(self.source.numbers(rows)).astype(np.int32) - 1)
+        return Entries.one_hot(np.where(np.isnan(self.source.numbers(rows)), np.int32(0), np.int32(-1)))
 
 
 def hats(knots: Array, values: Array) -> Entries:
@@ -167,7 +167,8 @@ class Curve(Encoder):
             columns[0, own], shares[0, own], shares[1, own] = len(self.knots) + places[own], 1.0, 0.0
         if self.line.clip:
             return Entries(columns, shares)
-        last, beyond = np.full(len(values), self.n_stored - 1, np.int32), (values - inside) / self.line.scale
+        last = np.full(len(values), self.n_stored - 1, np.int32)
+        beyond = (values - inside) / self.line.scale
         return Entries(np.vstack([columns, last]), np.vstack([shares, beyond]))
 
     def _own_points(self, missing: Array, values: Array) -> Array:

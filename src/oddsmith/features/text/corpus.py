@@ -15,7 +15,7 @@ from oddsmith.features.text.tokens import END_NAME, START_NAME, Tokenized, Token
 from oddsmith.features.text.vocabulary import Vocabulary
 from oddsmith.features.text.weighting import inverse_frequencies, text_frequencies
 
-MIXES: tuple[Mix, ...] = ((1.0, 1.0, 1.0, 0.4), (1.0, 0.5, 0.25, 0.25))
+MIXES: tuple[Mix, Mix] = ((1.0, 1.0, 1.0, 0.4), (1.0, 0.5, 0.25, 0.25))  # the likelier first
 LONGEST_PHRASE = 3
 CHARACTER_LENGTHS = (3, 5)
 SHORT_TEXT_TOKENS = 150  # texts that average fewer also get character n-grams
@@ -73,9 +73,9 @@ class Corpus:
             least *= 2
 
     @property
-    def mixes(self) -> tuple[Mix, ...]:
-        """The mixes worth trying, the likeliest first."""
-        return MIXES if self.words.levels and not self.plain else MIXES[:1]
+    def has_mix(self) -> bool:
+        """Whether the mix makes any difference."""
+        return bool(self.words.levels) and not self.plain
 
     def learn(self, targets: Array, weights: Array, regression: bool = False) -> TextEncoder:
         """The encoder that these rows give. Rows of weight 0 have no effect on it."""
@@ -96,7 +96,7 @@ class Corpus:
             kept[ends] = False  # alone, a text's two ends say nothing
             idf = inverse_frequencies(frequencies.astype(np.float32), weight)
             strengths = idf**IDF_POWER * np.sqrt(_contrasts(by_class, kept)) * kept
-        return TextEncoder(self.words, self.characters, frequencies.astype(np.float32), strengths, self.mixes[0])
+        return TextEncoder(self.words, self.characters, frequencies.astype(np.float32), strengths, MIXES[0])
 
     def encode(self, encoder: TextEncoder) -> CSR:
         """All rows, as `encoder.transform` would give them."""

@@ -36,10 +36,8 @@ def count_ngrams(streams: list[Stream], length: int, least: int) -> tuple[Array,
     The streams must hold the n-grams that are one shorter. An n-gram with a rarer part than `least` is never listed.
     """
     places = sum(stream.nodes.shape[1] for stream in streams)
-    prefix_bits, bits = (
-        max(int(nodes[n].max(initial=0)) for nodes, _ in streams).bit_length() for n in (length - 2, 0)
-    )
-    dtype = np.uint32 if prefix_bits + bits <= 32 else np.int64  # narrow keys sort in half the time
+    bits = _bits_for(streams, level=0)  # of a key's last token
+    dtype = np.uint32 if _bits_for(streams, length - 2) + bits <= 32 else np.int64  # narrow keys sort in half the time
 
     def count_range(bounds: tuple[int, int]) -> tuple[Array, Array]:
         keys, size = np.empty(places + 1, dtype), 0
@@ -52,6 +50,10 @@ def count_ngrams(streams: list[Stream], length: int, least: int) -> tuple[Array,
 
     keys, counts = zip(*parallel_map(count_range, _prefix_ranges(streams, length, places)), strict=True)
     return np.concatenate(keys), np.concatenate(counts)
+
+
+def _bits_for(streams: list[Stream], level: int) -> int:
+    return max(int(stream.nodes[level].max(initial=0)) for stream in streams).bit_length()
 
 
 def _prefix_ranges(streams: list[Stream], length: int, places: int) -> list[tuple[int, int]]:

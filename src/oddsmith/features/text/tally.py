@@ -38,7 +38,8 @@ def tally(sources: Sequence[Source], dtype: Any) -> CSR:
     parts = zip(*(source.streams for source in sources), strict=True)
     tiles = [tile for streams in parts for tile in _tiles(streams, most_rows=1 << (32 - bits))]
     room = sum(stream.nodes.size for source in sources for stream in source.streams)
-    indices, counts, indptr = np.empty(room, np.int32), np.empty(room, dtype), [np.zeros(1, np.int64)]
+    indices, counts = np.empty(room, np.int32), np.empty(room, dtype)
+    indptr = [np.zeros(1, np.int64)]  # and a piece for each tile
 
     def count(tile: list[Stream]) -> _Counted:
         """NumPy's vectorised sort, on many rows at a time, beats any sort of single rows."""
@@ -67,9 +68,8 @@ def tally(sources: Sequence[Source], dtype: Any) -> CSR:
     n_entries = indptr[-1][-1]
     for stored in indices, counts:
         stored.resize(n_entries, refcheck=False)  # the room that is left over was never touched
-    return canonical_matrix(
-        counts, indices, np.concatenate(indptr, dtype=np.int32 if n_entries < 1 << 31 else None), n_terms
-    )
+    index_type = np.int32 if n_entries < 1 << 31 else np.int64
+    return canonical_matrix(counts, indices, np.concatenate(indptr, dtype=index_type), n_terms)
 
 
 def canonical_matrix(values: Array, indices: Array, indptr: Array, n_terms: int) -> CSR:

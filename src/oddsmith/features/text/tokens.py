@@ -69,12 +69,12 @@ class Tokenizer:
 
     def _spelt_out(self, spellings: str) -> str:
         """A line for each of a scan's marks, then for each of its spellings. No n-gram crosses a carriage return."""
-        lines, gap, start, end = self.fold(spellings), "", START_NAME, END_NAME
+        lines = self.fold(spellings)
+        gap = " " if self.analyzer == "char" else ""
+        start, end = (START_NAME, END_NAME) if self.analyzer == "word" else (" ", " ")
         if self.analyzer != "word":
-            lines, start, end = lines.replace("\n ", "\n"), " ", " "  # a lone accent folds to a space and the accent
-        if self.analyzer == "char":
-            gap = " "
-        elif self.analyzer == "char_wb":
+            lines = lines.replace("\n ", "\n")  # a lone accent folds to a space and the accent
+        if self.analyzer == "char_wb":
             lines = (lines.replace(" ", " \r ").replace("\n", " \r\n ") + " \r").removeprefix(" \r")
         return f"\r\n{gap}\n{start * self.boundaries}\n{end * self.boundaries}\r{lines}"
 

@@ -114,7 +114,10 @@ class Vocabulary:
         return lengths if self.columns is None else lengths[self.term_nodes]
 
     def alphabetical_nodes(self, shortest: int) -> Array:
-        """The nodes of `shortest` tokens or more in alphabetical order, given that each length is in that order."""
+        """The nodes of `shortest` tokens or more in alphabetical order, given that each length is in that order.
+
+        That is the order of a walk down the tree, so a node's rank follows from the sizes of the subtrees before it.
+        """
         firsts = self.firsts
         parents = [split_keys(keys)[0] - first for keys, first in zip(self.levels, firsts, strict=False)]
         sizes = [np.ones(firsts[-1] - firsts[-2], np.int64)]  # of each node's subtree
@@ -147,9 +150,8 @@ class Vocabulary:
 
     def source(self, streams: list[Stream]) -> Source:
         """What `tally` needs to count the terms in these streams."""
-        return Source(
-            [Stream(nodes[self._shortest - 1 :], offsets) for nodes, offsets in streams], self.columns, self.n_terms
-        )
+        long_enough = [Stream(nodes[self._shortest - 1 :], offsets) for nodes, offsets in streams]
+        return Source(long_enough, self.columns, self.n_terms)
 
     def _table(self, nodes: Array) -> Array:
         """A row of token numbers for each node, padded with ABSENT."""
@@ -175,9 +177,7 @@ class Vocabulary:
 
     @cached_property
     def _indexes(self) -> list[Index]:
-        return parallel_map(
-            lambda level: Index.build(level + 2, self.firsts[level + 1], self.levels[level]), range(len(self.levels))
-        )
+        return parallel_map(lambda n: Index.build(n + 2, self.firsts[n + 1], self.levels[n]), range(len(self.levels)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles leave the caches out."""
@@ -197,9 +197,7 @@ def _common_tokens(
     if only is not None:
         counts *= np.fromiter(map(set(only).__contains__, tokens), bool, len(tokens))
     kept = np.flatnonzero(counts >= max(least, 1))
-    order = (
-        sorted(kept.tolist(), key=tokens.__getitem__) if alphabetical else kept[_commonest_first(counts[kept])].tolist()
-    )
+    order = sorted(kept.tolist(), key=tokens.__getitem__) if alphabetical else kept[_commonest_first(counts[kept])]
     numbers = np.full(len(tokens), ABSENT, np.int32)
     numbers[order] = np.arange(len(order))
     return [tokens[place] for place in order], numbers

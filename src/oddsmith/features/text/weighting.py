@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from oddsmith.core.jit import kernel
-from oddsmith.core.threads import parallel_map
+from oddsmith.core.threads import even_ranges, parallel_map
 from oddsmith.core.types import CSR, Array
 
 _PIECE_VALUES = 1 << 19
@@ -15,8 +15,7 @@ NORMS = tuple(_POWERS)
 
 def text_frequencies(counts: CSR, weights: Array) -> Array:
     """For each term, the summed weight of the rows that hold it."""
-    n_rows = counts.shape[0]
-    halves = [(0, n_rows)] if counts.nnz < _PIECE_VALUES else [(0, n_rows // 2), (n_rows // 2, n_rows)]
+    halves = even_ranges(counts.shape[0], 1 if counts.nnz < _PIECE_VALUES else 2)
 
     def add_up(rows: tuple[int, int]) -> Array:
         totals = np.zeros(counts.shape[1])

@@ -11,7 +11,7 @@ from oddsmith.core.parts import Parts
 from oddsmith.core.shards import add_up
 from oddsmith.core.types import Array
 from oddsmith.data.schema import Rows
-from oddsmith.features.text.corpus import CHARACTER_LENGTHS, Corpus, whole_texts
+from oddsmith.features.text.corpus import CHARACTER_LENGTHS, MIXES, Corpus, whole_texts
 from oddsmith.features.text.encoder import TextEncoder
 from oddsmith.features.text.ngrams import count_ngrams
 from oddsmith.features.text.tokens import as_texts
@@ -82,7 +82,7 @@ def learn_encoder(
 ) -> TextEncoder:
     """Rows are of one class while their targets lie between the same two `cuts`. A weight of `unit` is one text."""
     n_terms = sum(terms.n_terms for terms in (corpus.words, corpus.characters) if terms)
-    counter = TextEncoder(corpus.words, corpus.characters, np.zeros(n_terms, np.float32), None, corpus.mixes[0])
+    counter = TextEncoder(corpus.words, corpus.characters, np.zeros(n_terms, np.float32), None, MIXES[0])
     *by_class, n_texts = add_up(censuses.each(_frequencies, column, counter, cuts, unit))
     return corpus.encoder_of(sum(by_class[1:], by_class[0]), n_texts, weight / unit, by_class if len(cuts) else ())
 

@@ -1,8 +1,11 @@
 """From a problem's rows to features and their matrix."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from oddsmith.core import progress
 from oddsmith.core.errors import OptionError
@@ -16,7 +19,8 @@ from oddsmith.features.features import Features
 from oddsmith.features.matrices import Scaled
 from oddsmith.features.table.choosing import Style, choose_encoders, summarise
 from oddsmith.features.table.pairs import Pair
-from oddsmith.features.text.corpus import Corpus
+from oddsmith.features.text.corpus import MIXES, Corpus
+from oddsmith.features.text.encoder import Mix
 from oddsmith.features.words import Words
 from oddsmith.model.problem import Problem
 from oddsmith.optimize.task import ShardedTask, Task
@@ -46,7 +50,6 @@ class Design:
 
     def __init__(self, problem: Problem, style: Style, *, word_counts: bool = False) -> None:
         self.problem, self.plain = problem, style.plain
-        self._encoded: dict[tuple[tuple[type, str], ...], list[Block]] = {}
         with progress.stage("Encoding columns"):
             kinds = {column.name: column.kind for column in problem.schema.columns}
             self.summaries = summarise(problem.rows, kinds, problem.weights)
@@ -55,34 +58,28 @@ class Design:
             self.fixed = _matrix_encoders(problem) or choose_encoders(self.summaries, style)
             self.corpora = _count_texts(problem, word_counts)
 
-    @property
-    def n_mixes(self) -> int:
-        """How many ways of weighing n-grams by their length are worth trying."""
-        return max((len(corpus.mixes) for corpus in self.corpora.values()), default=1)
-
     def words(self, without_fold: int | None = None, *, labelled: bool = True) -> list[Words]:
         """Learnt outside one fold, or else from all rows, even if the problem holds only a sample of them."""
         problem, corpora = self.problem, self.corpora.items()
         if without_fold is None and (population := problem.population):
             return [Words(name, population.text_encoder(name, corpus, labelled=labelled)) for name, corpus in corpora]
-        rows = problem.targets * labelled, problem.weights * (without_fold is None or problem.folds != without_fold)
-        return [Words(name, corpus.learn(*rows, regression=not problem.classes)) for name, corpus in corpora]
+        targets = problem.targets if labelled else np.zeros_like(problem.targets)
+        weights = problem.weights if without_fold is None else problem.weights * (problem.folds != without_fold)
+        return [Words(name, corpus.learn(targets, weights, regression=not problem.classes)) for name, corpus in corpora]
 
-    def features(self, pairs: Sequence[Pair] = (), words: Sequence[Words] = (), mix: int = 0) -> Features:
-        mixed = (Words(own.column, own.text.mixed(self.corpora[own.column].mixes[: mix + 1][-1])) for own in words)
-        return Features((*self.fixed, *pairs, *mixed))
+    def features(self, pairs: Sequence[Pair] = (), words: Sequence[Words] = (), mix: Mix = MIXES[0]) -> Features:
+        return Features((*self.fixed, *pairs, *(Words(own.column, own.text.mixed(mix)) for own in words)))
 
-    def encode(self, pairs: Sequence[Pair] = (), words: Sequence[Words] = (), mix: int = 0) -> Encoded:
+    def encode(self, pairs: Sequence[Pair] = (), words: Sequence[Words] = (), mix: Mix = MIXES[0]) -> Encoded:
         """The `features` of all rows."""
         features = self.features(pairs, words, mix)
         texts = [self.corpora[own.column].encode(own.text) for own in features.encoders if isinstance(own, Words)]
-        blocks = [*self._blocks(self.fixed), *self._blocks(pairs), *map(Sparse, texts)]
+        blocks = [*self._fixed_blocks, *encode_blocks(pairs, self.problem.rows, Notes()), *map(Sparse, texts)]
         return Encoded(features, Matrix(blocks, basis_of(features.encoders)))
 
-    def _blocks(self, encoders: Sequence[Encoder]) -> list[Block]:
-        if (key := tuple((type(encoder), encoder.name) for encoder in encoders)) not in self._encoded:
-            self._encoded[key] = list(encode_blocks(encoders, self.problem.rows, Notes()))
-        return self._encoded[key]
+    @cached_property
+    def _fixed_blocks(self) -> list[Block]:
+        return list(encode_blocks(self.fixed, self.problem.rows, Notes()))
 
 
 def plain_features(problem: Problem) -> Features:

@@ -20,7 +20,7 @@ def fit_all_rows(problem: Problem, encoded: Encoded | Streamed, penalty: Penalty
         if problem.options.firth and isinstance(task, Task):
             return firth(task.matrix, task.targets, task.weights, n_outputs=task.n_outputs, intercept=task.intercept)
         if not problem.classes and not (penalty.l1.any() or penalty.l2.any()):
-            return least_squares(task.shards, penalty, intercept=task.intercept, tol=tol).fit
+            return least_squares(task, penalty, tol=tol).fit
         try:
             return task.solve(penalty, tol=tol, start=start)
         except SeparationError as error:

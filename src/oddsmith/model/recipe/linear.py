@@ -39,22 +39,21 @@ def train(problem: Problem) -> Trained:
         raise OptionError(
             "--firth is for classes, but the label is a measurement. Leave it out, or pass --task classify."
         )
-    plain, intercept = options.plain or _is_unpenalised(options), not options.no_intercept
-    style = Style(plain, _is_unpenalised(options), intercept, extend=not problem.classes, n_outputs=problem.n_outputs)
+    unpenalised = _is_unpenalised(options)
+    plain, intercept = options.plain or unpenalised, not options.no_intercept
+    style = Style(plain, unpenalised, intercept, extend=not problem.classes, n_outputs=problem.n_outputs)
     design = Design(problem, style, word_counts=plain)
     with serial_blas():
         (choice, trial, losses), (encoded, penalty, fit) = _validate_and_fit(design)
     inferred = infer(problem, encoded, penalty, fit, trial.factor)
     features, fit = encoded.features, inferred.fit
     settings = _settings(features, choice, trial, fit)
-    fitting = Fitting(
-        _method(problem), settings, None if options.firth else fit.gap, fit.converged, _curve(losses, fit)
-    )
+    gap = None if options.firth else fit.gap
+    fitting = Fitting(_method(problem), settings, gap, fit.converged, _curve(losses, fit))
     precision = np.float32 if design.corpora and fit.weights.size > MANY_WEIGHTS else np.float64
     weights = np.multiply(trial.factor, fit.weights, out=np.empty(fit.weights.shape, precision))
     predictor = LinearPredictor(features, weights, trial.factor * fit.intercept + trial.shift)
-    notes = tuple(_notes(problem, fit, plain))
-    return Trained(predictor, trial.held_out(problem), bool(losses), fitting, notes, inferred)
+    return Trained(predictor, trial.held_out(problem), bool(losses), fitting, _notes(problem, fit, plain), inferred)
 
 
 def _is_unpenalised(options: Options) -> bool:
@@ -71,13 +70,14 @@ def _validate_and_fit(design: Design) -> tuple[Tuned, Fitted]:
     if _is_unpenalised(options):
         strengths = given_strengths(math.inf)
         stand_in = given_strengths(LIKE_FIRTH if options.firth else ALMOST_UNPENALISED)
-    choice, validate = Choice(strengths), partial(_validate, design, n_folds, stand_in)
+    choice = Choice(strengths)
+    validate = partial(_validate, design, n_folds, stand_in)
     if design.corpora and not (design.plain or options.l1_ratio or problem.population):
         jobs: list[Callable[[], Any]] = [partial(_fit, design, choice), validate]
         fitted, trial = parallel_map(call, jobs)  # dual ascent uses one thread, and no warm start
     else:
         trial = validate()
-        fitted = _fit(design, choice._replace(start=next(iter(trial.fits), None)))
+        fitted = _fit(design, choice._replace(start=trial.fits[0] if trial.fits else None))
     return Tuned(choice, trial._replace(fits=())), fitted
 
 
@@ -109,11 +109,10 @@ def _method(problem: Problem) -> str:
 
 def _settings(features: Features, choice: Choice, trial: Trial, fit: Fit) -> dict[str, float | int | str]:
     """The first group's penalty is called C, and the others' after their terms."""
-    strengths = {group: choice.strengths.by_group[group] for group in groups_of(features)}
-    settings: dict[str, float | int | str] = {
-        f"C for {group} terms" if place else "C": 1 / strength if strength else math.inf
-        for place, (group, strength) in enumerate(strengths.items())
-    }
+    settings: dict[str, float | int | str] = {}
+    for group in groups_of(features):
+        strength = choice.strengths.by_group[group]
+        settings[f"C for {group} terms" if settings else "C"] = 1 / strength if strength else math.inf
     settings["terms"] = int(np.count_nonzero(fit.weights.any(axis=1)))
     if smoothed := choice.strengths.smoothed:
         settings["smoothed curves"] = len(smoothed)
@@ -131,7 +130,7 @@ def _curve(trial_losses: Sequence[float], fit: Fit) -> Curve | None:
     return Curve(*names, np.arange(1.0, len(losses) + 1), losses) if len(losses) > 1 else None
 
 
-def _notes(problem: Problem, fit: Fit, plain: bool) -> list[str]:
+def _notes(problem: Problem, fit: Fit, plain: bool) -> tuple[str, ...]:
     notes = []
     if plain and not problem.options.plain and problem.schema.layout == "table":
         notes.append(
@@ -139,4 +138,4 @@ def _notes(problem: Problem, fit: Fit, plain: bool) -> list[str]:
         )
     if not fit.unique:
         notes.append("Some columns are collinear, so their weights are not unique. The predictions are.")
-    return notes
+    return tuple(notes)

@@ -26,7 +26,8 @@ def choose_pairs(design: Design, encoded: Encoded, fits: Sequence[Fit]) -> list[
     def find(fold: int) -> tuple[Pair, ...]:
         return tuple(Pair(axes[a], axes[b]) for a, b in _find(design.problem, axes, fold, encoded, fits[fold]))
 
-    return [first, *parallel_map(find, range(1, len(fits)))] if len(axes) > 1 and (first := find(0)) else []
+    first = find(0) if len(axes) > 1 else ()
+    return [first, *parallel_map(find, range(1, len(fits)))] if first else []
 
 
 def _find(problem: Problem, axes: list[Axis], fold: int, encoded: Encoded, fit: Fit) -> list[tuple[int, int]]:

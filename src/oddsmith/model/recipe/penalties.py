@@ -55,7 +55,8 @@ def stiff_strengths(problem: Problem, features: Features) -> Strengths:
 
     On many rows a weak penalty can be tripled to no effect, so a search would not find its way there.
     """
-    stiff, n_lines = first_strengths(problem), sum(isinstance(encoder, Line) for encoder in features.encoders)
+    stiff = first_strengths(problem)
+    n_lines = sum(isinstance(encoder, Line) for encoder in features.encoders)
     if n_lines > MAX_CURVES:
         return stiff.scaled(3 ** round(math.log(n_lines / 10, 3)), ["linear"])
     return stiff.scaled(3 ** max(round(math.log(len(problem.targets) / 100, 3)), 2), ["value", "curve"])

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from operator import call
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ import numpy as np
 from oddsmith.core import progress
 from oddsmith.core.threads import parallel_map
 from oddsmith.features.table.pairs import Pair
+from oddsmith.features.text.corpus import MIXES
+from oddsmith.features.text.encoder import Mix
 from oddsmith.model.recipe.design import Design, Encoded
 from oddsmith.model.recipe.pairing import choose_pairs
 from oddsmith.model.recipe.penalties import Strengths, first_strengths, groups_of, stiff_strengths
@@ -35,7 +38,7 @@ class Choice(NamedTuple):
 
     strengths: Strengths
     pairs: tuple[Pair, ...] = ()
-    mix: int = 0
+    mix: Mix = MIXES[0]
     start: Fit | None = None
 
 
@@ -51,17 +54,21 @@ class Tuner:
     def __init__(self, design: Design, n_folds: int) -> None:
         self._design, self._problem, self._n_folds = design, design.problem, n_folds
         self._pairs: list[tuple[Pair, ...]] = [()] * n_folds  # each fold picks its own
-        self._mix, self._losses = 0, list[float]()
+        self._mix = MIXES[0]
+        self._losses: list[float] = []
 
     def tune(self) -> Tuned:
         """A fit with text costs many without, so the other columns are settled first, by themselves."""
         design, strengths = self._design, first_strengths(self._problem)
         if design.fixed:
-            best = self._tune_table(encoded := design.encode(), strengths)
-            best = best if design.plain else self._try_pairs(encoded, best)
+            encoded = design.encode()
+            best = self._tune_table(encoded, strengths)
+            if not design.plain:
+                best = self._try_pairs(encoded, best)
             strengths = best.strengths
         if design.corpora:
-            best = self._tune_text(strengths)
+            with progress.stage("Tuning the text's penalty"):
+                best = self._tune_text(strengths)
         votes = Counter(pair.name for pairs in self._pairs for pair in pairs)
         most_agreed = max(range(self._n_folds), key=lambda fold: sum(votes[pair.name] for pair in self._pairs[fold]))
         choice = Choice(best.strengths, self._pairs[most_agreed], self._mix, best.fits[most_agreed])
@@ -82,11 +89,15 @@ class Tuner:
 
     def _smooth(self, validation: Validation, curves: list[str], best: Trial) -> Trial:
         """One jagged column can weaken the penalty that all curves share. Bisection finds how many need a stronger."""
-        too_many = len(curves)
-        while (count := (len(best.strengths.smoothed) + too_many) // 2) > len(best.strengths.smoothed):
+        enough, too_many = 0, len(curves)
+        while too_many - enough > 1:
+            count = (enough + too_many) // 2
             trial = validation.trial(best.strengths._replace(smoothed=frozenset(curves[:count])), best.fits)
             self._losses.append(trial.loss)
-            best, too_many = (trial, too_many) if trial.loss < best.loss else (best, count)
+            if trial.loss < best.loss:
+                best, enough = trial, count
+            else:
+                too_many = count
         return best
 
     def _try_pairs(self, encoded: Encoded, without: Trial) -> Trial:
@@ -103,28 +114,29 @@ class Tuner:
         return best
 
     def _tune_text(self, first: Strengths) -> Trial:
-        """A fit to text keeps one thread busy, so trials go two at a time: the other mixes beside the search."""
-        design, stride = self._design, FOR_BOTH if self._design.fixed else FOR_TEXT
+        """A fit to text keeps one thread busy, so trials go two at a time: the other mix beside the search."""
+        design = self._design
+        stride = FOR_BOTH if design.fixed else FOR_TEXT
+        folds = [(pairs, design.words(fold)) for fold, pairs in enumerate(self._pairs)]
 
-        def validation_of(mix: int) -> Validation:
-            return Validation(self._problem, list(map(partial(design.encode, mix=mix), self._pairs, words)))
+        def validation_of(mix: Mix) -> Validation:
+            return Validation(self._problem, [design.encode(pairs, words, mix) for pairs, words in folds])
 
-        def best_of(mix: int) -> Trial:
-            if mix:
-                return validation_of(mix).trial(leader.strengths)
-            return self._search(validation, ["text"], tried, stride)
+        def with_other_mix(strengths: Strengths) -> Trial:
+            return validation_of(MIXES[1]).trial(strengths)
 
-        with progress.stage("Tuning the text's penalty"):
-            words = [design.words(fold) for fold in range(self._n_folds)]
-            validation = validation_of(0)
-            tried = parallel_map(partial(validation.trial, apart=True), [first, first.scaled(stride.factor, ["text"])])
-            leader = min(tried, key=lambda trial: trial.loss)._replace(fits=())
-            best, *remixed = parallel_map(best_of, range(design.n_mixes))
-            for mix, trial in enumerate(remixed, 1):
-                if trial.loss < leader.loss and best.strengths != leader.strengths:  # the search has moved on
-                    trial = validation_of(mix).trial(best.strengths)
-                self._losses.append(trial.loss)
-                best, self._mix = (trial, mix) if trial.loss < best.loss else (best, self._mix)
+        validation = validation_of(MIXES[0])
+        tried = parallel_map(partial(validation.trial, apart=True), [first, first.scaled(stride.factor, ["text"])])
+        search_on = partial(self._search, validation, ["text"], tried, stride)
+        if not any(corpus.has_mix for corpus in design.corpora.values()):
+            return search_on()
+        leader = min(tried, key=lambda trial: trial.loss)._replace(fits=())
+        best, remixed = parallel_map(call, [search_on, partial(with_other_mix, leader.strengths)])
+        if remixed.loss < leader.loss and best.strengths != leader.strengths:  # the search has moved on
+            remixed = with_other_mix(best.strengths)
+        self._losses.append(remixed.loss)
+        if remixed.loss < best.loss:
+            best, self._mix = remixed, MIXES[1]
         return best
 
     def _search(self, validation: Validation, groups: list[str], tried: list[Trial], stride: Stride) -> Trial:

@@ -64,7 +64,8 @@ class Validation:
 
     def trial(self, strengths: Strengths, starts: Sequence[Fit] = (), *, apart: bool = False) -> Trial:
         """Each fold's fit begins from its start, if any. A trial that runs beside another must be `apart`."""
-        problem, folds = self._problem, self._folds.apart() if apart else self._folds
+        problem = self._problem
+        folds = self._folds.apart() if apart else self._folds
         distinct = {id(features): features for features in self._features}  # a table's folds share one
         penalties = {key: penalty_for(problem, features, strengths) for key, features in distinct.items()}
         fits, scores = folds.fit([penalties[id(features)] for features in self._features], starts)
