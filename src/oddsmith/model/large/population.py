@@ -38,7 +38,7 @@ from oddsmith.model.problem import inputs_of, labels_of
 
 Item = TypeVar("Item")
 
-_BYTES_PER_WEIGHT = 700  # a solver's vectors, and the term's name
+_BYTES_PER_WEIGHT = 1200  # a solver's vectors, the gaps that they leave in the heap, and the term's name
 _FEWEST_TERMS = 200_000  # however low the limit
 _HESSIAN_COPIES = 12
 
