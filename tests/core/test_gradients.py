@@ -1,11 +1,12 @@
-"""Every loss and penalty, against finite differences."""
+"""Every loss, and the objective that the solvers see, against finite differences."""
 
 import numpy as np
 import pytest
 
 from oddsmith import check_gradient
 from oddsmith.core.losses import Hinge, Logistic, Softmax, Squared, SquaredSigmoid, evaluate, terms
-from oddsmith.core.penalty import Penalty
+from oddsmith.core.matrix import Matrix
+from oddsmith.optimize.task import Task
 
 SMOOTH = [Logistic(), Squared(), SquaredSigmoid()]
 
@@ -28,8 +29,10 @@ def test_curvatures(loss, score):
     assert check_gradient(lambda at: terms(loss, float(at), 1.0)[1], terms(loss, score, 1.0)[2], score).ok
 
 
-@pytest.mark.parametrize("l1_ratio", [0.0, 0.4, 1.0])
-def test_penalties(l1_ratio):
-    penalty = Penalty.uniform(3, 0.5, l1_ratio)
-    check = check_gradient(penalty.value, penalty.gradient, [[1.0, -2.0], [0.0, 0.3], [-1e-3, 5.0]])
-    assert check.ok and check.kinks == (((1, 0),) if l1_ratio else ())
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_penalised_objective(intercept):
+    random = np.random.default_rng(0)
+    X, y = random.standard_normal((40, 3)) + np.array([0, 30, 0]), np.arange(40) % 2.0
+    objective = Task(Matrix.of(X), y, random.random(40), Logistic(), 1, intercept).objective(np.array([2.0, 0.5, 0.0]))
+    point = random.standard_normal((3 + intercept, 1)) / 30
+    assert check_gradient(lambda at: objective.at(at).value, objective.at(point).gradient, point).ok

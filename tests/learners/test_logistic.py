@@ -200,3 +200,11 @@ def test_bad_input_names_its_cause():
 def test_bad_settings_are_named(settings):
     with pytest.raises(OptionError, match=next(iter(settings))):
         LogisticRegression(**settings).fit(*blobs())
+
+
+@pytest.mark.filterwarnings("error")
+def test_predicting_on_infinity_gives_the_error_alone():
+    model = LogisticRegression().fit([[0.0, -1.0], [0.0, 1.0]], [0, 1])
+    assert model.predict([[0.0, 1e200]]).tolist() == [1]
+    with pytest.raises(DataError, match="row 0, column 0"):
+        model.predict([[np.inf, 1.0]])

@@ -113,8 +113,8 @@ class Matrix:
     def pieces(self, n_outputs: int = 1) -> list[tuple[int, int]]:
         """Row ranges for threads: enough work in each to repay its hand-off, and its own sums."""
         work = (self.n_entries * (1 if self.is_dense else 4) + 8 * self.n_rows) * (1 + n_outputs // 4)
-        own_sums = self.n_columns * (4 * self.n_columns if self.is_dense else 16) + 1
-        beyond_two = min(work // (8 * _PIECE_WORK), self.n_entries // own_sums, _MOST_PIECES)
+        least_entries = self.n_columns * (4 * self.n_columns if self.is_dense else 16) + 1
+        beyond_two = min(work // (8 * _PIECE_WORK), self.n_entries // least_entries, _MOST_PIECES)
         count = 1 if work < 2 * _PIECE_WORK else max(beyond_two, 2)
         return even_ranges(self.n_rows, 1 << (count.bit_length() - 1))  # a power of two, which threads share evenly
 
@@ -195,19 +195,21 @@ class Matrix:
         Subtracting it avoids cancellation. The columns that need it have no zeros, so sparse stays sparse.
         """
         rows = _spread(self.n_rows)
-        if weights is not None and not weights[rows].all() and len(present := np.flatnonzero(weights)):
+        if weights is not None and not weights[rows].all() and weights.any():
+            present = np.flatnonzero(weights)
             rows = present[_spread(len(present))]
         centre, trim = np.zeros(self.n_columns), len(rows) // 16
         for block, span in zip(self.blocks, self._spans, strict=True):
             sample = block.take(rows)
-            if len(full := sample.full_columns().nonzero()[0]) == 0:
+            full = sample.full_columns().nonzero()[0]
+            if len(full) == 0:
                 continue
-            values = _as_array(sample.explicit()[:, full]).astype(np.float64)
-            values.sort(axis=0)
+            values = np.sort(_as_array(sample.explicit()[:, full]).astype(np.float64), axis=0)
             middle, extent = values[len(rows) // 2], values[-1 - trim] - values[trim]
-            if np.count_nonzero(far := np.abs(middle) > np.maximum(4 * extent, 1.0)):
+            far = np.abs(middle) > np.maximum(4 * extent, 1.0)
+            if far.any():
                 centre[span][full] = np.where(far & block.full_columns()[full], middle, 0.0)
-        return centre if np.count_nonzero(centre) else None
+        return centre if centre.any() else None
 
     def centred(self, centre: Array | None) -> "Matrix":
         if centre is None:

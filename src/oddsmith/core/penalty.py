@@ -20,7 +20,3 @@ class Penalty(NamedTuple):
     def value(self, weights: Array) -> float:
         """`weights` has a row per term and a column per output."""
         return float((self.l2 @ np.square(weights)).sum() / 2 + (self.l1 @ np.abs(weights)).sum())
-
-    def gradient(self, weights: Array) -> Array:
-        """At a weight of zero, where L1 has a kink, the subgradient 0."""
-        return self.l2[:, None] * weights + self.l1[:, None] * np.sign(weights)

@@ -18,6 +18,7 @@ class LinearModel(Estimator):
     coef_: Array
     intercept_: Any
 
+    @np.errstate(all="ignore")
     def _scores(self, X: Any) -> Array:
         """A column of scores per row of `coef_`."""
         X = self._fitted_matrix(X, check_finite=False)

@@ -31,7 +31,9 @@ class Line:
 
     def search(self, slope: float) -> float:
         """A length at which the `slope` has nearly vanished, by safeguarded secants. 0 if none helps."""
-        low, low_slope, high, high_slope, length = 0.0, slope, np.inf, np.inf, 1.0
+        low, low_slope = 0.0, slope
+        high = high_slope = np.inf
+        length = 1.0
         for _ in range(_TRIALS):
             value, new_slope = self._value_and_slope(length)
             if is_level(self._state, slope, value, new_slope):

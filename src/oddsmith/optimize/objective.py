@@ -34,7 +34,7 @@ class Objective:
     def __init__(self, shards: Shards, loss: Loss, l2: Array, n_outputs: int, intercept: bool) -> None:
         self.shards, self.loss, self.n_outputs, self.intercept = shards, loss, n_outputs, intercept
         self.term_l2, self.n_terms = l2, len(l2)
-        self._mean = np.ones((n_outputs, 1)) / n_outputs
+        self._averaging = np.full((n_outputs, 1), 1 / n_outputs)  # a product with it is quicker than `mean`
         self.l2 = np.concatenate([l2, [0.0] * intercept])[:, None]
         self.unpenalised = (l2 == 0).nonzero()[0]
         self.inverse_l2 = 1 / np.where(self.l2 > 0, self.l2, np.inf)
@@ -114,7 +114,7 @@ class Objective:
     def balanced(self, vector: Array) -> Array:
         """Softmax ignores what all classes share, so its optimum sums to zero over them. Makes `vector` do so."""
         if isinstance(self.loss, Softmax):
-            vector -= vector.dot(self._mean)
+            vector -= vector.dot(self._averaging)
         return vector
 
     def at(self, point: Array) -> State:

@@ -129,7 +129,8 @@ class QuasiNewton:
         if expected > tol or len(objective.unpenalised):
             return np.inf
         if objective.residual_cost(state.gradient) <= tol * state.value:
-            return certify(self._on_sample(min(max(2000 / objective.shards.layout.n_rows, 0.02), 1.0)), state)
+            few = max(2000 / objective.shards.layout.n_rows, 0.02)  # these rows only correct for the intercept
+            return certify(self._on_sample(min(few, 1.0)), state)
         if expected <= tol * share and costs.of_exact_hessian(objective, share) < 4 * self._pass_cost:
             witness = self._on_sample(share)
             return certify(witness, state, -Exact(witness, state)(state.gradient))

@@ -175,9 +175,6 @@ def _bend(columns: Rows, place: int, output: np.uint64, masses: Array, changes: 
     total = 0.0
     for entry in range(start, stop):
         row = column(columns, start, entry)
-        total += (
-            columns.values[entry]
-            * masses[output, row]
-            * (changes[output, row] - (changes[-1, row] if len(changes) > 1 else 0.0))
-        )
+        mean_change = changes[-1, row] if len(changes) > 1 else 0.0
+        total += columns.values[entry] * masses[output, row] * (changes[output, row] - mean_change)
     return total

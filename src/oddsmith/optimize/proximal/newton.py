@@ -52,8 +52,9 @@ class ProximalNewton:
                 return
             estimate = self.gap.estimate(state)
             yield state._replace(gap=self.gap.certify(state) if estimate <= self._tol else np.inf)
-            if estimate > best_estimate / 10 or best_estimate > 0.5:  # an old Hessian is kept while it works this well
-                self._hessian = self._hessian if isinstance(self._objective.loss, Squared) else None
+            still_works = estimate <= best_estimate / 10 and best_estimate <= 0.5
+            if not (still_works or isinstance(self._objective.loss, Squared)):
+                self._hessian = None
             improved = state.value < best_value * (1 - _NOISE) or estimate < 0.9 * best_estimate
             idle = 0 if improved else idle + 1
             best_value, best_estimate = min(best_value, state.value), min(best_estimate, estimate)
