@@ -81,6 +81,18 @@ def test_many_rows(layout, dtype, closeness):
     assert model.objective_ == pytest.approx(squares / 2, rel=1e-9)
 
 
+@pytest.mark.parametrize(("n_rows", "n_columns", "C"), [(60, 4, np.inf), (60, 4, 1.0), (20, 101, 1e3)])
+def test_the_gap_allows_for_the_rounding_of_a_far_intercept(n_rows, n_columns, C):
+    X, noise, _ = sample(n_rows, n_columns)
+    X[:, :3] += 1.7e9
+    y = (X - X.mean(axis=0)).sum(axis=1) + 1e-2 * noise
+    model = LinearRegression(C=C).fit(X, y)
+    with mpmath.workdps(60):
+        scores = mpmath.matrix(X.tolist()) * mpmath.matrix(model.coef_.tolist()) + model.intercept_
+        mean_miss = float(sum(scores - mpmath.matrix(y.tolist())) / n_rows)
+    assert 0 < n_rows * mean_miss**2 / 2 / model.objective_ <= model.gap_  # what a better intercept alone would gain
+
+
 def test_threads_do_not_change_the_answer():
     X, y, _ = sample(100_000, 20)
     several = LinearRegression().fit(X, y).coef_
@@ -313,6 +325,8 @@ def test_a_broad_ridge_is_exact_and_has_standard_errors_on_request(n_rows):
     model, peer = LinearRegression(C=2).fit(X, y), Ridge(0.5).fit(X, y)
     assert model.gap_ <= 1e-12
     assert model.coef_ == pytest.approx(peer.coef_, abs=1e-5)
+    with pytest.raises(OptionError, match=r"call summary\(X, y\).*500 columns"):
+        model.summary()
     assert model.summary(X, y).weights[1:] == pytest.approx(peer.coef_, abs=1e-7)
 
 

@@ -17,7 +17,7 @@ from oddsmith.core.penalty import Penalty
 from oddsmith.core.types import CSR, Array
 from oddsmith.learners.certified import CertifiedModel
 from oddsmith.learners.linear import LinearRegressor
-from oddsmith.optimize.least_squares import LeastSquares, least_squares
+from oddsmith.optimize.least_squares import BROAD, LeastSquares, least_squares
 from oddsmith.optimize.normal_equations import NormalEquations
 from oddsmith.optimize.schedules import draw_seed
 from oddsmith.optimize.task import Task
@@ -76,7 +76,7 @@ class LinearRegression(CertifiedModel, LinearRegressor):
             tuned = choose_C(task, self.l1_ratio, draw_seed(self.random_state)) if self.C == "auto" else None
             self.C_, self.leave_one_out_ = tuned or (float(self.C), None)
             penalty = Penalty.uniform(n_terms, self.C_, self.l1_ratio)
-            found = least_squares(task.shards, penalty, intercept=task.intercept, tol=self.tol, max_iter=self.max_iter)
+            found = least_squares(task, penalty, tol=self.tol, max_iter=self.max_iter)
         except DataError:
             require_finite(X)  # the first pass noticed; this says where
             raise
@@ -86,8 +86,8 @@ class LinearRegression(CertifiedModel, LinearRegressor):
     def summary(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> Estimates:
         """Standard errors, t-tests and intervals; under ridge, intervals from the posterior.
 
-        `fit` gets them free, unless X is wide, large and sparse, or has 500 columns or more under ridge. Then pass the
-        training rows again.
+        `summary(X, y)`, with the training rows, works at every size. They may be left out unless X has more columns
+        than rows, is large and sparse, or has 500 columns or more under ridge.
         """
         if not hasattr(self, "coef_"):
             raise not_fitted(self)
@@ -101,7 +101,11 @@ class LinearRegression(CertifiedModel, LinearRegressor):
                 "Choose fewer columns on other rows, and fit those alone."
             )
         if X is None:
-            raise OptionError("So many columns' standard errors take time, and the training rows again: summary(X, y).")
+            raise OptionError(
+                "summary needs the training rows again: call summary(X, y), with any sample_weight. To save time, fit "
+                f"skips standard errors if X has more columns than rows, is large and sparse, or has {BROAD} columns "
+                "or more under ridge."
+            )
         task, l2 = self._task(self._fitted_matrix(X), y, sample_weight), Penalty.uniform(len(self.coef_), self.C_).l2
         equations = NormalEquations(task.shards, l2, task.intercept)
         solution = equations.solve(self.tol)
@@ -110,8 +114,8 @@ class LinearRegression(CertifiedModel, LinearRegressor):
         return regression_posterior(equations, solution)
 
     def _task(self, X: Array | CSR, y: Any, sample_weight: Any) -> Task:
-        rows = Matrix.of(X), as_measurements(y, X.shape[0]), as_weights(sample_weight, X.shape[0])
-        return Task(*rows, Squared(), intercept=bool(self.fit_intercept))
+        targets, weights = as_measurements(y, X.shape[0]), as_weights(sample_weight, X.shape[0])
+        return Task(Matrix.of(X), targets, weights, Squared(), intercept=bool(self.fit_intercept))
 
     def _check_settings(self) -> None:
         super()._check_settings()

@@ -74,7 +74,7 @@ class CentredRows:
         objective = float(misses @ misses) / 2
         scale = np.linalg.norm(self.roots * self.targets) + operator_norm * np.linalg.norm(weights)
         gap = 0.0 if self._is_unreachable(misses) else relative_gap(objective, objective, scale, tol)
-        return Solution(self.coefficients(weights, scores), objective, gap, None)
+        return Solution(self.coefficients(weights, scores), objective, gap)
 
 
 class DualEquations(CentredRows):
@@ -131,5 +131,5 @@ class DualEquations(CentredRows):
             scale = np.linalg.norm(self.roots * self.targets) + np.sqrt(self.kernel.trace()) * np.linalg.norm(weights)
             gap = relative_gap(float(mismatch @ mismatch) / 2, objective, scale, tol)
             if gap <= tol and self._is_unreachable(unavoidable):
-                return Solution(self.coefficients(weights, scores), objective, gap, None)
+                return Solution(self.coefficients(weights, scores), objective, gap)
         return None

@@ -33,7 +33,7 @@ class Solution(NamedTuple):
     coefficients: Array  # the weights, then the intercept
     objective: float
     gap: float
-    factor: Factor | None  # of the Hessian in `coefficients`
+    factor: Factor | None = None  # of the Hessian in `coefficients`
 
 
 def relative_gap(excess: float, objective: float, scale: float, tol: float) -> float:
@@ -52,8 +52,10 @@ class NormalEquations:
     """H θ = `moments`, for the targets less `offset`."""
 
     def __init__(self, shards: Shards, l2: Array, intercept: bool) -> None:
-        self.shards, self.objective = shards, Objective(shards, Squared(), l2, 1, intercept)
-        self.l2, self.centring = self.objective.l2[:, 0], Centring.of(self.objective)
+        self.shards = shards
+        self.objective = Objective(shards, Squared(), l2, 1, intercept)
+        self.l2 = self.objective.l2[:, 0]
+        self.centring = Centring.of(self.objective)
         with np.errstate(all="ignore"):
             (total,), self.total_weight = shards.sum(target_totals, 1)
             self.offset = total / self.total_weight if intercept else 0.0

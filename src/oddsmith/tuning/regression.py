@@ -31,7 +31,7 @@ class LeaveOneOut(NamedTuple):
 
 def choose_C(task: Task, l1_ratio: float, seed: int) -> tuple[float, LeaveOneOut | None]:
     n_terms = task.matrix.n_terms
-    method = None if l1_ratio else direct_method(task.shards, n_terms, needed=False)
+    method = None if l1_ratio else direct_method(task.shards.layout, n_terms)
     if method is None:
         return 1 / _strength_by_folds(task, l1_ratio, seed), None
     with serial_blas():
@@ -43,15 +43,16 @@ def choose_C(task: Task, l1_ratio: float, seed: int) -> tuple[float, LeaveOneOut
 
 
 def _strength_by_folds(task: Task, l1_ratio: float, seed: int) -> float:
-    present, matrix, weights = np.flatnonzero(task.weights), task.matrix, task.weights[:, None]
+    matrix, weights = task.matrix, task.weights[:, None]
     with np.errstate(all="ignore"):
         if l1_ratio:  # a tenth of what would leave every weight at 0
-            deviations = task.targets - task.intercept * np.average(task.targets, weights=task.weights)
+            deviations = task.targets - (np.average(task.targets, weights=task.weights) if task.intercept else 0.0)
             first = np.abs(matrix.transposed_product(weights * deviations[:, None])).max() / l1_ratio / 10
         else:
             first = matrix.column_sums(weights, squared=True).mean()
     require_finite_products(first)
-    first, folds = float(first) or 1.0, np.full(matrix.n_rows, -1)
+    first = float(first) or 1.0
+    present, folds = np.flatnonzero(task.weights), np.full(matrix.n_rows, -1)
     folds[present] = make_folds(len(present), seed=seed)
     if folds.max() < 0:
         return first
@@ -71,7 +72,8 @@ def _leave_one_out(equations: NormalEquations | DualEquations) -> LeaveOneOut:
     errors = errors_at(coarse)
     best = int(errors.argmin())
     fine = np.geomspace(coarse[max(best - 1, 0)], coarse[min(best + 1, _COARSE - 1)], _FINE + 2)[1:-1]
-    order = np.argsort(strengths := np.r_[coarse, fine])
+    strengths = np.r_[coarse, fine]
+    order = strengths.argsort()
     return LeaveOneOut(strengths[order], np.r_[errors, errors_at(fine)][order])
 
 
