@@ -81,6 +81,19 @@ def test_every_method_lists_tied_rows_by_their_numbers(k, n_queries):
     assert np.array_equal(Index(X).nearest(Q, k)[1], cdist(Q, X).argsort(kind="stable")[:, :k])
 
 
+def test_a_row_left_out_among_its_copies_gets_the_earliest():
+    rows = KNeighborsRegressor(2).fit(np.ones((6, 2)), range(6)).kneighbors()[1]
+    assert rows.tolist() == [[1, 2], [0, 2], [0, 1], [0, 1], [0, 1], [0, 1]]
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_a_blank_row_left_out_is_unrelated_to_other_blank_rows_by_cosine(layout):
+    X, y = np.diag([0.0, 0, 1, 2, 3, 4, 0, 5]), np.arange(8.0) ** 2
+    model = KNeighborsRegressor(1, metric="cosine").fit(layout(X), y)
+    assert model.kneighbors()[0] == pytest.approx(np.ones((8, 1)))
+    assert model.predict(None) == pytest.approx((y.sum() - y) / 7)
+
+
 def test_many_classes_are_predicted_without_their_probabilities():
     random = np.random.default_rng(15)
     X, Q = random.standard_normal((2, 4000, 5))

@@ -1,7 +1,7 @@
 """`--model knn`: a calibrated vote of the nearest training rows."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -123,7 +123,8 @@ def train(problem: Problem) -> Trained:
     weights = problem.weights / problem.weights.mean()
     vote = Vote(options.k or min(int(_START[0]), n_rows), *_START[1:], problem.base_rates)
     held_out, curve = np.full((n_rows, problem.n_outputs), np.nan), None
-    if (problem.folds >= 0).any():
+    tuned = bool((problem.folds >= 0).any())
+    if tuned:
         with progress.stage("Finding neighbours"):
             validation = _Validation(problem, features.explicit(problem.rows, Notes()), weights, metric)
             vote, curve = validation.tune(vote)
@@ -138,24 +139,33 @@ def train(problem: Problem) -> Trained:
     return Trained(
         NeighborsPredictor(features, keep(problem.rows), problem.targets, weights, metric, vote),
         vote.calibrated(held_out),
-        tuned=bool((problem.folds >= 0).any()),
+        tuned=tuned,
         fit=Fitting("nearest neighbours", settings, curve=curve),
         notes=(_HOLDS_ROWS,),
     )
 
 
 def _calibrate(problem: Problem, vote: Vote, held_out: Array) -> Vote:
-    n_rows = np.count_nonzero(~np.isnan(held_out[:, 0]))
+    known = ~np.isnan(held_out[:, 0])
+    n_rows = np.count_nonzero(known)
     if not problem.classes or n_rows < MIN_ROWS:
         return vote
+    scores, classes, weights = held_out[known], problem.targets[known].astype(np.intp), problem.weights[known]
 
     def vote_at(settings: tuple[float, ...]) -> Vote:
         temperature, root_odds = settings  # so that a step moves the noise twice as far as the temperature
         return replace(vote, temperature=temperature, noise=max(root_odds**2 / (1 + root_odds**2), 1 / n_rows))
 
-    start = fit_temperature(held_out, problem.targets, problem.weights), 0.05
-    found = search(lambda at: problem.validation_loss(vote_at(at).calibrated(held_out)), start, factor=1.2)
-    return vote_at(found.best)
+    @cache
+    def own_chances(temperature: float) -> Array:
+        return probabilities(temperature * scores)[np.arange(n_rows), classes]
+
+    def loss_at(settings: tuple[float, ...]) -> float:
+        trial = vote_at(settings)
+        chances = (1 - trial.noise) * own_chances(trial.temperature) + trial.noise * trial.base_rates[classes]
+        return -float(np.average(np.log(chances), weights=weights))
+
+    return vote_at(search(loss_at, (fit_temperature(scores, classes, weights), 0.05), factor=1.2).best)
 
 
 class _Validation:

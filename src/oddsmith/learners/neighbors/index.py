@@ -20,7 +20,7 @@ from oddsmith.learners.neighbors.sparse import InvertedIndex
 from oddsmith.learners.neighbors.tree import Tree
 
 # Every metric is searched as a p-norm: Hamming counts with p = 0, and cosine is Euclidean between unit rows.
-POWERS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf, "minkowski": None, "cosine": 2.0, "hamming": 0.0}
+POWERS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf, "minkowski": 2.0, "cosine": 2.0, "hamming": 0.0}
 ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "infinity": "chebyshev"}
 
 BLOCK_QUERIES = 256
@@ -46,7 +46,7 @@ class Index:
         self.metric = ALIASES.get(metric, metric) if isinstance(metric, str) else metric
         if self.metric not in tuple(POWERS):
             raise OptionError(f"metric must be one of {', '.join(POWERS)}, not {metric!r}.")
-        self.p = float(p) if (fixed := POWERS[self.metric]) is None else fixed
+        self.p = float(p) if self.metric == "minkowski" else POWERS[self.metric]
         self.n_rows, self.n_columns = X.shape
         if is_sparse(X) and X.nnz > self.n_rows * self.n_columns / 8:
             X = X.toarray()
@@ -97,8 +97,9 @@ class Index:
 
         def settle(numbers: Array, spare: int) -> None:
             distances, rows = self._find(search, queries, numbers, k, min(spare, others))
-            if spare < others and (full := distances[:, -1] < math.inf).any():
-                crowded, step = numbers[full], BLOCK_NEIGHBORS // (k + 8 * spare) + 1
+            if spare < others and (full := distances[:, -1] < math.inf).any():  # more may tie: retry with more room
+                crowded = numbers[full]
+                step = BLOCK_NEIGHBORS // (k + 8 * spare) + 1
                 for start in range(0, len(crowded), step):
                     settle(crowded[start : start + step], 8 * spare)
                 numbers, distances, rows = numbers[~full], distances[~full], rows[~full]
@@ -111,7 +112,7 @@ class Index:
         """With room for `spare` rows that tie with the kth."""
         k += queries is None
         distances, rows = search(self._points(queries, block), k, k + spare)
-        if distances[distances[:, k - 1].argmax(), k - 1] == math.inf:
+        if distances[distances[:, k - 1].argmax(), k - 1] == math.inf:  # quicker to call than `max`
             raise DataError("The distances between rows are too large for float64. Scale the columns down.")
         if self.metric == "cosine":
             distances = distances**2 / 2
@@ -126,20 +127,27 @@ class Index:
                 f"Expected n_neighbors {'<' if queries is None else '<='} n_samples_fit, but n_neighbors = {k} "
                 f"and n_samples_fit = {self.n_rows}. Ask for fewer neighbours, or train on more rows."
             )
-        count, pieces = (self.n_rows, 8) if queries is None else (queries.shape[0], thread_count())
+        count = self.n_rows if queries is None else queries.shape[0]
         method = self._method(count)
-        per_query = 1000 * (k + 5) + (method != "tree") * self.n_rows * (self.n_columns + 8)
-        most = count if method == "tree" else BLOCK_QUERIES if self.n_rows > 2000 else 1024
-        size = min(max(-(-count // pieces), THREAD_WORK // per_query, 4), most, BLOCK_NEIGHBORS // (k + SPARE) + 1)
+        pieces = 8 if queries is None else thread_count()  # sums over left-out rows must not depend on the threads
+        work_per_query = 1000 * (k + 5)
+        largest = BLOCK_NEIGHBORS // (k + SPARE) + 1
+        if method != "tree":  # the others pass over every row, while a block's queries stay in cache
+            work_per_query += self.n_rows * (self.n_columns + 8)
+            largest = min(largest, BLOCK_QUERIES if self.n_rows > 2000 else 4 * BLOCK_QUERIES)
+        size = min(max(math.ceil(count / pieces), THREAD_WORK // work_per_query, 4), largest)
         return self._search(method, k), [slice(at, min(at + size, count)) for at in range(0, count, size)]
 
     def _method(self, count: int) -> str:
+        """By measured break-even points. Every method finds the same rows."""
         if self.sparse:
             return "inverted"
         n_rows, n_columns = self.X.shape
         self._demand += count + 8  # a lone query costs as much as several that share a pass
-        work = n_rows * (n_columns + 32)
-        if self._demand < 24 or n_rows < 32 or count * work < 50_000 or self._demand * work < 1_000_000:
+        scan_work = n_rows * (n_columns + 32)
+        too_small = n_rows < 32 or count * scan_work < 50_000
+        too_early = self._demand < 24 or self._demand * scan_work < 1_000_000
+        if too_small or too_early:
             return "scan"
         if self.p > 0 and n_columns < math.log2(n_rows / n_columns / 250) and self._demand > 500:
             return "tree"
@@ -170,7 +178,9 @@ class Index:
             points = type(self.X)(points)
         elif is_sparse(points) and not self.sparse:
             points = points.toarray()
-        if self.metric == "cosine" and queries is not None:
+        if self.metric == "cosine" and queries is None:  # already unit rows, but on the rows' blank axis
+            points = points[:, np.r_[: self.n_columns, self.n_columns + 1, self.n_columns]]
+        elif self.metric == "cosine":
             points = _unit_rows(points, blank_axis=1)
         return points if self.sparse else read_only(np.ascontiguousarray(points, np.float64))
 
@@ -218,6 +228,8 @@ def _normalise(values: Array, starts: Array) -> None:
 
 
 def _without_self(numbers: Array, distances: Array, rows: Array) -> Nearest:
-    """Drop each query's own row or, if its copies crowded it out, one of those."""
-    others = np.arange(rows.shape[1]) != (rows == numbers[:, None]).argmax(axis=1)[:, None]
+    """Drop each query's own row or, if others crowded it out, the last."""
+    droppable = rows == numbers[:, None]
+    droppable[:, -1] = True
+    others = np.arange(rows.shape[1]) != droppable.argmax(axis=1)[:, None]
     return distances[others].reshape(len(rows), -1), rows[others].reshape(len(rows), -1)

@@ -14,7 +14,7 @@ from oddsmith.core.types import Array
 TIE = 1 + 1e-12  # distances within this ratio differ only by rounding, and count as equal
 _SHORT = 16  # a span that is sorted by insertion
 _FIRST: Any = np.int64(0)  # a plain 0 would compile the callees a second time
-_GOLDEN = 0.6180339887498949
+GOLDEN = 0.6180339887498949  # its multiples spread evenly, modulo 1
 
 Nearest = tuple[Array, Array]  # each query's distances and rows, in order. Unused places are infinitely far
 
@@ -40,7 +40,8 @@ def shortlists(n_queries: int, k: int, width: int) -> Shortlists:
 def offer(lists: Shortlists, query: int, distance: float, row: int) -> None:
     if distance <= lists.limits[query]:
         place = lists.lengths[query]
-        lists.distances[query, place], lists.rows[query, place], lists.lengths[query] = distance, row, place + 1
+        lists.distances[query, place], lists.rows[query, place] = distance, row
+        lists.lengths[query] = place + 1
         if place + 1 == lists.rooms[query]:
             _prune(lists, query)
 
@@ -57,11 +58,13 @@ def _prune(lists: Shortlists, query: int) -> None:
 def in_order(lists: Shortlists) -> Nearest:
     """By quicksort, whose `stops` are the pivots to the right."""
     shape = len(lists.lengths), lists.width
-    distances, rows, stops = np.full(shape, np.inf), np.zeros(shape, np.int64), np.empty(shape[1] + 1, np.int64)
-    for query in range(shape[0]):
+    distances, rows = np.full(shape, np.inf), np.zeros(shape, np.int64)
+    stops = np.empty(lists.width + 1, np.int64)
+    for query in range(len(distances)):
         _prune(lists, query)
         line, numbers = lists.distances[query], lists.rows[query]
-        start, depth, stops[0] = _FIRST, 0, lists.lengths[query]
+        start, depth = _FIRST, 0
+        stops[0] = lists.lengths[query]
         while depth >= 0:
             if stops[depth] - start > _SHORT:
                 stops[depth + 1] = _split(line, numbers, start, stops[depth])
@@ -108,7 +111,7 @@ def _sort_short(distances: Array, rows: Array, start: int, stop: int) -> None:
 @kernel(inline=True, borrow=True)
 def _split(distances: Array, rows: Array, start: int, stop: int) -> int:
     """Partition a span around one of its rows, picked as if at random, and return where that row now is."""
-    _swap(distances, rows, start + int((rows[start] + stop) * _GOLDEN % 1.0 * (stop - start)), stop - 1)
+    _swap(distances, rows, start + int((rows[start] + stop) * GOLDEN % 1.0 * (stop - start)), stop - 1)
     pivot = _move_ahead(distances, rows, start, stop - 1, distances[stop - 1], rows[stop - 1])
     _swap(distances, rows, pivot, stop - 1)
     return pivot
@@ -127,11 +130,12 @@ def _move_ahead(distances: Array, rows: Array, start: int, stop: int, distance: 
 
 @kernel(inline=True)
 def _is_ahead(distance: float, row: int, other_distance: float, other_row: int) -> bool:
-    """Distances have the same order as their bits."""
+    """Nearer, or as near and earlier. Distances have the same order as their bits, so one comparison does both."""
     return bool(np.float64(distance).view(np.int64) < np.float64(other_distance).view(np.int64) + (row < other_row))
 
 
 @kernel(inline=True, borrow=True)
 def _swap(distances: Array, rows: Array, first: int, second: int) -> None:
     one, other = np.uint64(first), np.uint64(second)
-    distances[one], distances[other], rows[one], rows[other] = distances[other], distances[one], rows[other], rows[one]
+    distances[one], distances[other] = distances[other], distances[one]
+    rows[one], rows[other] = rows[other], rows[one]

@@ -30,8 +30,9 @@ class Sketch:
         self.X, self.p, self.directions = X, p, directions
         n_columns = X.shape[1]
         self.width = n_columns if directions is None else directions.shape[1]
-        self.norm = p if p in (0, math.inf) else 2.0 if p >= 2 else 1.0
-        self.radius = float(min(RADIUS, 2**29 // n_columns) if self.norm == 1 else RADIUS)
+        nearest_norm = 2.0 if p >= 2 else 1.0
+        self.norm = p if p in (0, math.inf) else nearest_norm  # the four that a tile can compare by
+        self.radius = float(min(RADIUS, 2**29 // n_columns) if self.norm == 1 else RADIUS)  # a sum must fit 31 bits
         self.centre, extent = _centre_and_extent(X, 2 if self.norm == 2 else math.inf)
         self.scale = self.radius / extent
         if p == 0:

@@ -41,7 +41,8 @@ def _sizes(matrix: Parts, p: float) -> Array:
 
 @kernel
 def _distance(X: Parts, row: int, queries: Parts, query: int, p: float) -> float:
-    (starts, columns, values), (query_starts, query_columns, query_values) = X, queries
+    starts, columns, values = X
+    query_starts, query_columns, query_values = queries
     left, left_end = np.int64(starts[row]), np.int64(starts[row + 1])
     right, right_end = np.int64(query_starts[query]), np.int64(query_starts[query + 1])
     total = 0.0
@@ -74,7 +75,8 @@ def _add_overlaps(by_column: Parts, column: int, value: float, p: float, overlap
 
 @kernel
 def _search(by_row: Parts, by_column: Parts, sizes: Array, p: float, queries: Parts, k: int, width: int) -> Nearest:
-    (starts, columns, values), query_sizes = queries, _sizes(queries, p)
+    starts, columns, values = queries
+    query_sizes = _sizes(queries, p)
     lists = shortlists(len(query_sizes), k, width)
     overlaps, rooted = np.empty(len(sizes)), 0.0 < p < math.inf
     for query in range(len(query_sizes)):

@@ -16,7 +16,7 @@ from oddsmith.core.types import Array
 from oddsmith.learners.neighbors.dense import distance_between
 from oddsmith.learners.neighbors.shortlist import TIE, Nearest, Shortlists, in_order, offer, shortlists
 
-_ROOT: Any = np.int64(1)
+_ROOT: Any = np.int64(1)  # a plain 1 would compile the callees a second time
 _LEAF_ROWS = 8  # on average, or up to twice as many
 _TOP_LEVELS = 3  # below these, whole subtrees go to the threads
 
@@ -27,9 +27,11 @@ Nodes = tuple[Array, Array, Array, Array, Array]
 class Tree:
     def __init__(self, X: Array, p: float) -> None:
         depth = max((len(X) // _LEAF_ROWS).bit_length() - 1, _TOP_LEVELS)
-        spans, splits = np.zeros((2 << depth, 2), np.int64), (np.zeros(1 << depth, np.int64), np.zeros(1 << depth))
-        spans[_ROOT, 1] = len(X)
-        self.p, self.nodes = p, (X.astype(np.float64), np.arange(len(X)), spans, *splits)
+        columns, thresholds = np.zeros(1 << depth, np.int64), np.zeros(1 << depth)
+        spans = np.zeros((2 << depth, 2), np.int64)
+        spans[_ROOT] = 0, len(X)
+        self.p = p
+        self.nodes = X.astype(np.float64), np.arange(len(X)), spans, columns, thresholds
         for level in range(_TOP_LEVELS + 1):
             levels = 1 if level < _TOP_LEVELS else depth - level
             parallel_map(partial(_grow, self.nodes, levels), range(1 << level, 2 << level))
@@ -64,7 +66,7 @@ def _choose_split(points: Array, sample: Array) -> tuple[int, float]:
             spread += abs(points[place * step, column] - points[(place + size // 2) * step, column])
         if spread > widest:
             chosen, widest = column, spread
-    for count in range(size):
+    for count in range(size):  # an insertion sort
         value, place = points[count * step, chosen], count
         while place > 0 and sample[place - 1] > value:
             sample[place], place = sample[place - 1], place - 1
@@ -142,4 +144,5 @@ def _walk(nodes: Nodes, p: float, query: Array, lists: Shortlists, line: int, co
             node //= 2
         if node == _ROOT:
             return
-        node, crossed = node ^ 1, crossed + 1
+        node ^= 1  # its sibling
+        crossed += 1

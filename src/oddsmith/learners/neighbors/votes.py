@@ -38,7 +38,7 @@ def shares_of(distances: Array, k: int, by_distance: bool) -> Array:
 
 def tally(distances: Array, classes: Array, shares: Array, n_classes: int) -> Array:
     """Each class's share of the vote."""
-    elect(distances, classes, shares, n_classes)
+    elect(distances, classes, shares, n_classes)  # which tips any draw, in `shares`
     cells = classes + n_classes * np.arange(len(classes))[:, None]
     return np.bincount(cells.ravel(), shares.ravel(), len(classes) * n_classes).reshape(-1, n_classes)
 
@@ -47,7 +47,8 @@ def tally(distances: Array, classes: Array, shares: Array, n_classes: int) -> Ar
 def elect(distances: Array, classes: Array, shares: Array, n_classes: int) -> Array:
     """Each query's winning class. A draw goes to the class with the nearer rows, whose `shares` then gain `EDGE`."""
     n_queries, width = shares.shape
-    winners, votes, leaders = np.empty(n_queries, np.intp), np.zeros(n_classes), np.empty(width, np.intp)
+    winners, leaders = np.empty(n_queries, np.intp), np.empty(width, np.intp)
+    votes = np.zeros(n_classes)  # each query clears only those that it used
     for query in range(n_queries):
         labels, top, end, n_leaders = classes[query], 0.0, 0, 0
         for place in range(width):
