@@ -15,6 +15,12 @@ from benchmarks.datasets import adult, gaussian, imdb_tfidf, public
 from benchmarks.harness import Figure, Race
 from benchmarks.nist import NAMES, correct_digits, read_certified
 from oddsmith import LinearRegression, LogisticRegression, train
+from oddsmith.analysis.estimates import Estimates
+from oddsmith.analysis.inference import tabulate
+from oddsmith.analysis.likelihood_profiles import Profiles
+from oddsmith.core.matrix import Matrix
+from oddsmith.core.threads import serial_blas
+from oddsmith.optimize.firth import Firth
 
 
 @cache
@@ -95,8 +101,17 @@ def unpenalised_sparse() -> Iterator[Race]:
         yield _race(f"Least squares, sparse {name}", X, y, np.inf, {"scikit-learn": linear_model.LinearRegression()})
 
 
+@serial_blas()
+def _firth_alone(X, y) -> Estimates:
+    """The part of `train` that a peer's fit on arrays matches. No public call does only this."""
+    objective = Firth(Matrix.of(X), y.astype(np.float64), np.ones(len(y)), n_outputs=1, intercept=True)
+    profiles = Profiles(objective, objective.solve().state.point)
+    names = [f"x{column}" for column in range(X.shape[1])]
+    return tabulate(profiles.posterior(intercept=True), names, ["0", "1"], intercept=True, profiles=profiles)
+
+
 def firth() -> Iterator[Race]:
-    """Oddsmith also reads a frame, validates the model on folds and summarises the columns."""
+    """`train` also reads a frame, validates the model on folds and summarises the columns."""
     from firthmodels import FirthLogisticRegression
 
     def theirs(X, y, profiled: bool) -> None:
@@ -108,8 +123,10 @@ def firth() -> Iterator[Race]:
         X, y = gaussian(rows, columns)
         theirs(X[:100], y[:100], profiled)  # it compiles kernels too
         ours = partial(train, pl.DataFrame(X).with_columns(label=y > 0), "label", firth=True)
-        work = f"`train --firth`, {rows:,} × {columns}, {'profile' if profiled else 'Wald'} intervals"
-        yield Race(work, ours, {"firthmodels": partial(theirs, X, y, profiled)})
+        size = f"{rows:,} × {columns}, {'profile' if profiled else 'Wald'} intervals"
+        peers = {"firthmodels": partial(theirs, X, y, profiled)}
+        yield Race(f"`train --firth`, {size}", ours, peers)
+        yield Race(f"Firth's fit alone (internal), {size}", partial(_firth_alone, X, y > 0), peers)
 
 
 def standard_errors() -> Iterator[Race]:

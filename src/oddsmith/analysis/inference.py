@@ -43,12 +43,15 @@ def tabulate(
         )
     order = [len(names)] * intercept + list(range(len(names)))
     weights, errors = posterior.coefficients[order].T.ravel(), posterior.std_errors[order].T.ravel()
-    student = not classes and not posterior.penalised
     with np.errstate(divide="ignore", invalid="ignore"):
         ratios = weights / errors
-    p_values, reach = _student_tests(ratios, posterior.degrees) if student else (_normal_tails(ratios), NORMAL_REACH)
+    if classes or posterior.penalised:
+        method = "laplace" if posterior.penalised else "wald"
+        p_values, reach = _normal_tails(ratios), NORMAL_REACH
+    else:
+        method = "student"
+        p_values, reach = _student_tests(ratios, posterior.degrees)
     below, above = np.full((2, len(weights)), reach)
-    method = "laplace" if posterior.penalised else "student" if student else "wald"
     if profiles is not None and profiles.affordable:
         method, rows = "profile", np.concatenate(posterior.root[order].swapaxes(0, 1))
         for at in np.flatnonzero(errors > 0):

@@ -63,6 +63,7 @@ class Profiles:
         risen, step = np.inf, None
         for step in islice(self.objective.steps(start, self.best.triangle @ unit), MOST_STEPS):
             risen = float(np.sqrt(max(2 * (step.value - self.best.value) - step.gap, 0.0)))
-            if step.gap <= max(_SETTLED, 0.0 if aim is None else min(abs(risen - aim), 0.1) ** 2 / 10):
+            leeway = 0.0 if aim is None else min(abs(risen - aim), 0.1)
+            if step.gap <= max(_SETTLED, leeway**2 / 10):
                 break
         return risen, step

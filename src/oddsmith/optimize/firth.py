@@ -91,15 +91,17 @@ class Firth:
         root = equations.shortest(equations.factor.root)
         self.combinations = Factor(equations.centring.undo(root), equations.centring.undo_null(equations.factor.null))
         self.class_weights = np.bincount(targets.astype(np.intp), weights, self.n_free + 1)
-        model, present, size = equations.objective.lift(root), np.flatnonzero(weights), self.n_free * root.shape[1]
-        self.n_rows, centred = len(present), shards.gather().matrix
+        model, centred = equations.objective.lift(root), shards.gather().matrix
+        present = np.flatnonzero(weights)
+        self.n_rows = len(present)
 
         def part(span: tuple[int, int]) -> _Rows:
             rows = present[slice(*span)]
             chosen = targets[rows] == np.arange(self.n_free + 1.0)[:, None]
             return _Rows(scores_of(centred.take(rows), model).T.copy(), chosen.astype(float), weights[rows])
 
-        count = min(self.n_rows * size // _CACHED_ENTRIES, self.n_rows // (8 * size + 1))
+        size = self.n_free * root.shape[1]
+        count = min(self.n_rows * size // _CACHED_ENTRIES, self.n_rows // (8 * size + 1))  # each part sums size² terms
         self._parts = parallel_map(part, even_ranges(self.n_rows, count))
 
     def at(self, parameters: Array) -> Point | None:
@@ -151,10 +153,11 @@ class Firth:
 def firth(matrix: Matrix, targets: Array, weights: Array, *, n_outputs: int, intercept: bool) -> Fit:
     """In the terms' own units. With more than two classes, each term's weights sum to 0."""
     objective = Firth(matrix, targets, weights, n_outputs, intercept)
-    found, (root, null) = objective.solve(), objective.combinations
+    found = objective.solve()
+    root, null = objective.combinations
     coefficients = root @ found.state.point.parameters.reshape(objective.n_free, -1).T
     if objective.n_free > 1:
         coefficients = np.c_[np.zeros(len(coefficients)), coefficients]
         coefficients -= coefficients.mean(axis=1, keepdims=True)
-    account = found.state.value, np.nan, found.converged, found.n_iter, found.curve
-    return Fit(coefficients[:-1], coefficients[-1], *account, unique=null.size == 0)
+    fit = Fit(coefficients[:-1], coefficients[-1], found.state.value, gap=np.nan, unique=null.size == 0)
+    return fit._replace(converged=found.converged, n_iter=found.n_iter, curve=found.curve)
