@@ -1,11 +1,12 @@
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
 import pytest
 from scipy import sparse
 from scipy.special import expit, softmax
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_digits, load_wine
 from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -277,6 +278,13 @@ def test_threads_do_not_change_the_result(data):
     assert (fits[0] == fits[1]).all()
 
 
+def test_fits_that_share_their_batches_can_run_side_by_side():
+    X, y = wide(2)
+    with ThreadPoolExecutor(3) as pool:
+        fits = list(pool.map(lambda _: SGDClassifier(max_iter=5, tol=None).fit(X, y).coef_, range(3)))
+    assert (np.array(fits) == SGDClassifier(max_iter=5, tol=None).fit(X, y).coef_).all()
+
+
 @pytest.mark.parametrize("classes", [2, 9])
 def test_rows_in_halves_take_the_steps_of_whole_rows(classes):
     X, y = wide(classes)
@@ -390,6 +398,21 @@ def test_nearly_separable_rows_reach_the_optimum_or_say_that_they_have_not(solve
     assert SGDClassifier(solver=solver, tol=None).fit(rows, labels).loss_curve_[-1] < 1.1 * least
     with pytest.warns(ConvergenceWarning, match="too slow"):
         assert SGDClassifier(solver=solver, max_iter=100).fit(rows, labels).loss_curve_[-1] > 1.3 * least
+
+
+def test_exact_steps_lengthen_as_the_loss_flattens():
+    rows, labels = (part[::2] for part in load_wine(return_X_y=True))
+    least = oddsmith.LogisticRegression(C=1e4 / len(labels)).fit(rows, labels).objective_ / len(labels)  # certified
+    curve = SGDClassifier().fit(rows, labels).loss_curve_
+    assert curve[-1] == pytest.approx(least, rel=1e-2) and np.diff(curve).max() < 1e-13
+
+
+@pytest.mark.parametrize("offset", [0, 2000, 1e6, 1.7e9])
+def test_a_run_that_has_reached_its_optimum_can_still_learn_other_rows(offset):
+    model = SGDClassifier(alpha=1 / 60, warm_start=True).fit(WAVES + offset, WAVE_LABELS)
+    assert model.eta0_ == model.rate_search_.rate
+    model.fit(WAVES + offset, ~WAVE_LABELS)
+    np.testing.assert_allclose(model.coef_[0], [-1.308398, -0.991504], atol=1e-3)
 
 
 @pytest.mark.filterwarnings("error")

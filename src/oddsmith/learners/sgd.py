@@ -63,7 +63,7 @@ class _Descent(StreamModel):
     ----------
     loss_curve_ : the objective before training and after each epoch.
     diagnosis_ : "converged", "too slow", "oscillating" or "diverging".
-    eta0_, rate_search_ : the rate in use, and the search that found it, if any.
+    eta0_, rate_search_ : the rate that the steps start from, and the search that found it, if any.
     n_iter_, t_ : the epochs of the last call, and the steps of the whole run.
     """
 
@@ -144,7 +144,8 @@ class _Descent(StreamModel):
             tol: Any = self.tol
             patience = self.n_iter_no_change
             if tol == "auto":
-                tol, patience = _NOISY_TOL if run.is_noisy else _EXACT_TOL, max(patience, run.settling_epochs)
+                tol = _NOISY_TOL if run.is_noisy else _EXACT_TOL
+                patience = max(patience, run.settling_epochs)
             epochs = run.epochs(shards, tol, patience)
             self.n_iter_ = minimise(epochs, tol=0, max_iter=max_iter, unit="epoch").n_iter
         self.t_, self.eta0_, self.rate_search_, self.loss_curve_ = run.steps, run.rate, run.search, run.curve
@@ -156,6 +157,7 @@ class _Descent(StreamModel):
         alpha = float(self.alpha) if self.penalty else 0.0
         self._check_pairs(has_l1=alpha * l1_ratio > 0)
         loss = Softmax() if self.loss == "log_loss" and n_outputs > 1 else self._LOSSES[self.loss]
+        order = "shuffle" if self.shuffle else "sequential"
         return Settings(
             MeanObjective(loss, n_outputs, alpha * (1 - float(l1_ratio)), alpha * float(l1_ratio)),
             Rule.of(_RULES[self.solver], 0.9 if self.momentum is None else self.momentum),
@@ -163,12 +165,17 @@ class _Descent(StreamModel):
             rate=self.eta0 and float(self.eta0),
             schedule=self.learning_rate if self.learning_rate in SCHEDULES else None,
             horizon=self.horizon,
-            average_after=None if self.average == "auto" else int(self.average) - 1 if self.average else NEVER,
+            average_after=self._average_after(),
             weight_decay=float(self.weight_decay),
             intercept=bool(self.fit_intercept),
-            sampling="replace" if self.replace else "shuffle" if self.shuffle else "sequential",
+            sampling="replace" if self.replace else order,
             seed=draw_seed(self.random_state),
         )
+
+    def _average_after(self) -> int | None:
+        if self.average == "auto":
+            return None
+        return int(self.average) - 1 if self.average else NEVER
 
     def _check_ranges(self) -> None:
         self._require_choice("loss", self._LOSSES)
@@ -179,8 +186,10 @@ class _Descent(StreamModel):
         self._require_number("l1_ratio", 0, 1)
         for name in ("alpha", "weight_decay"):
             self._require_number(name, 0, _LARGEST)
-        for name in ("max_iter", "n_iter_no_change", *("batch_size",) * (self.batch_size is not None)):
+        for name in ("max_iter", "n_iter_no_change"):
             self._require_number(name, 1, whole=True)
+        if self.batch_size is not None:
+            self._require_number("batch_size", 1, whole=True)
         for name in ("eta0", "horizon"):
             if getattr(self, name) is not None:
                 self._require_number(name, 0, _LARGEST, above=True)
@@ -214,8 +223,8 @@ class SGDRegressor(_Descent, LinearRegressor):
     @unchanged_on_error
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """One more epoch, on these rows."""
-        X = self._matrix(X, resume := self._has_run)
-        self._learn([self._all_rows(X, y, sample_weight, resume)], 1, resume, 1)
+        resume = self._has_run
+        self._learn([self._all_rows(self._matrix(X, resume), y, sample_weight, resume)], 1, resume, max_iter=1)
         return self
 
     def _all_rows(self, X: Array | CSR, y: Any, sample_weight: Any, resume: bool) -> Shard:
@@ -268,4 +277,4 @@ class SGDClassifier(_Descent, StreamClassifier):
     @property
     def _threshold(self) -> float:
         """Squared error fits 0 and 1, so its threshold of ½ is moved into the intercept."""
-        return isinstance(self._run_.settings.objective.loss, Squared) / 2
+        return 0.5 if isinstance(self._run_.settings.objective.loss, Squared) else 0.0

@@ -44,8 +44,8 @@ class StreamModel(LinearModel):
 
     def fit_shards(self, shards: Sequence[Shard], n_outputs: int) -> Self:
         """Fit to rows that are checked and encoded already. An unfinished run goes on for its remaining epochs."""
-        done = self._run_.n_epochs if (resume := self._has_run) else 0
-        self._learn(shards, n_outputs, resume, self.max_iter - done)
+        done = self._run_.n_epochs if self._has_run else 0
+        self._learn(shards, n_outputs, self._has_run, self.max_iter - done)
         self.n_iter_ += done
         return self
 
@@ -87,9 +87,10 @@ class StreamClassifier(StreamModel, LinearClassifier):
     @unchanged_on_error
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """One more epoch, on these rows. The first call must list all the `classes`."""
-        X = self._matrix(X, resume := self._has_run)
+        resume = self._has_run
+        X = self._matrix(X, resume)
         self.classes_ = stream_classes(classes, self.classes_ if resume else None, self.class_weight)
-        self._learn([self._all_rows(X, y, sample_weight, resume=True)], self._n_outputs, resume, 1)
+        self._learn([self._all_rows(X, y, sample_weight, resume=True)], self._n_outputs, resume, max_iter=1)
         return self
 
     def _all_rows(self, X: Array | CSR, y: Any, sample_weight: Any, resume: bool) -> Shard:

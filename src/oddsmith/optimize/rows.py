@@ -11,7 +11,9 @@ from oddsmith.core.threads import parallel_map
 from oddsmith.core.types import CSR, Array
 from oddsmith.core.vectors import read_only
 
+CACHE_LINE = 64  # bytes
 _BLOCK = 2**16  # entries
+_BOUNDARY_SAMPLE = 2000  # entries
 _ONE = np.uint64(1)
 _AHEAD = 8  # rows
 _LINES = 16  # to fetch of a row; the processor's own prefetcher follows on from there
@@ -45,7 +47,8 @@ def halves_of(rows: Rows) -> tuple[Rows, ...]:
     """The columns to the left and to the right of a typical entry's. Dense or unsorted rows are left whole."""
     if isinstance(rows, DenseRows) or len(rows.columns) == 0:
         return (rows,)
-    middles, boundary = np.empty_like(rows.starts), np.median(rows.columns[:: len(rows.columns) // 2000 + 1])
+    boundary = np.median(rows.columns[:: len(rows.columns) // _BOUNDARY_SAMPLE + 1])
+    middles = np.empty_like(rows.starts)
     if not _find_middles(rows, rows.columns.dtype.type(boundary), middles):
         return (rows,)
     return rows._replace(stops=read_only(middles)), rows._replace(starts=read_only(middles))
@@ -53,12 +56,15 @@ def halves_of(rows: Rows) -> tuple[Rows, ...]:
 
 @kernel(borrow=True)
 def _find_middles(rows: SparseRows, boundary: Any, middles: Array) -> bool:
+    """False if some row has an entry from the right half before one from the left."""
     for row in range(len(middles)):
-        columns, n_left, last_left = rows.columns[rows.starts[row] : rows.stops[row]], np.int32(0), np.int32(0)
+        columns = rows.columns[rows.starts[row] : rows.stops[row]]
+        n_left = end_of_left = np.int32(0)  # as narrow as the columns, so that the loop is vectorised
         for place in range(len(columns)):
-            n_left = np.int32(n_left + (columns[place] < boundary))
-            last_left = max(last_left, np.int32(place + 1 if columns[place] < boundary else 0))
-        if last_left != n_left:
+            is_left = columns[place] < boundary
+            n_left = np.int32(n_left + is_left)
+            end_of_left = max(end_of_left, np.int32(place + 1 if is_left else 0))
+        if end_of_left != n_left:
             return False
         middles[row] = rows.starts[row] + np.uint64(n_left)
     return True
@@ -113,7 +119,7 @@ def _compile_fetch_indices(rows: Any, row: Any, later_row: Any) -> Any:
 
 @kernel(inline=True, borrow=True)
 def _fetch_lines(array: Array, start: int, stop: int) -> None:
-    line, first = 64 // array.itemsize, np.intp(start)
+    line, first = CACHE_LINE // array.itemsize, np.intp(start)
     for entry in range(first, min(np.intp(stop) + line - 1, first + _LINES * line), line):
         prefetch(array, entry)
 

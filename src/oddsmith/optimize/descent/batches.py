@@ -4,7 +4,7 @@ Rows are multiplied by, and added into, one table with a cell for every column. 
 are copied in before a batch is scored, and then their cells are cleared to collect their gradient.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,17 +24,23 @@ class Scratch(NamedTuple):
     scores: Array
     targets: Array
     weights: Array
-    offsets: Array
-    totals: Array
+    offsets: Array  # the intercept that goes with the uncentred columns
+    totals: Array  # the gradient of the intercept
     paid: Array  # of the L1 thresholds, by each lazy column
 
     @staticmethod
     def of(state: State, batch_size: int, against_rest: bool, has_l1: bool) -> "Scratch":
-        (_, n_outputs, n_eager), n_columns = state.eager.shape, state.lazy.shape[2]
-        scored, labelled = (batch_size, n_outputs), batch_size * (n_outputs if against_rest else 1)
-        shapes: tuple[Any, ...] = scored, labelled, labelled, n_outputs, (n_outputs, 1), n_columns * has_l1
-        gradient = np.empty((n_outputs, n_eager)) if n_eager < n_columns else state.lazy[WEIGHTS]
-        return Scratch(gradient, *map(np.zeros, shapes))
+        _, n_outputs, n_eager = state.eager.shape
+        n_columns, n_labels = state.lazy.shape[2], batch_size * (n_outputs if against_rest else 1)
+        return Scratch(
+            gradient=np.empty((n_outputs, n_eager)) if n_eager < n_columns else state.lazy[WEIGHTS],
+            scores=np.empty((batch_size, n_outputs)),
+            targets=np.empty(n_labels),
+            weights=np.empty(n_labels),
+            offsets=np.empty(n_outputs),
+            totals=np.empty((n_outputs, 1)),
+            paid=np.zeros(n_columns if has_l1 else 0),
+        )
 
 
 @kernel(borrow=True)
@@ -49,10 +55,13 @@ def run_batches(
     first_step: int,
 ) -> None:
     """Step through the rows. A `history` is needed if lazy columns have more state than their weights."""
-    (rows, _), labels, order, table, _, slopes, _, _ = sweeps  # rows that are cut need no history, and no settling
-    eager, (gradient, scores, targets, weights, offsets, totals, paid) = scaling.eager, scratch
-    size, copies, any_lazy = len(scores), len(targets) // len(scores), len(eager) < table.shape[1]
-    shrink, owed, now = 1.0, 0.0, 0  # a lazy weight is `shrink` times its cell
+    rows = sweeps.halves[0]  # whole, wherever it is read here
+    order, table, slopes, eager = sweeps.order, sweeps.table, sweeps.factors, scaling.eager
+    gradient, scores, targets, weights, offsets, totals, paid = scratch
+    size, any_lazy = len(scores), len(eager) < table.shape[1]
+    copies = len(targets) // size
+    shrink, owed = 1.0, 0.0  # a lazy weight is `shrink` times its cell, less the L1 thresholds that it still owes
+    now = 0
 
     for start in range(0, len(order), size):
         batch = order[start : start + size]
@@ -66,7 +75,7 @@ def run_batches(
         _publish(state, scaling, table, 1 / unit, offsets)
         sweep(sweeps, 2 * now)
         _score(sweeps.sums, len(batch), unit, offsets, scores)
-        count = _label(labels, batch, copies, plan.row_scale / len(batch), targets, weights)
+        count = _label(sweeps.labels, batch, copies, plan.row_scale / len(batch), targets, weights)
         evaluate(loss, scores[: len(batch)], targets[:count], weights[:count], slopes[: len(batch)])
 
         factor = 1.0
@@ -172,13 +181,13 @@ def _settle_batch(rows: Rows, batch: Array, table: Array, owed: float, paid: Arr
     for row in batch:
         start, stop = span(rows, row)
         for entry in range(start, stop):
-            settle(table, column(rows, start, entry), owed, paid)
+            settle(table, np.uint64(column(rows, start, entry)), owed, paid)
 
 
 @kernel(borrow=True)
 def _fold(table: Array, shrink: float, owed: float, paid: Array) -> None:
     """Make each cell its weight again."""
-    for j in range(table.shape[1]):
+    for j in range(np.uint64(table.shape[1])):
         if len(paid) > 0:
             settle(table, j, owed, paid)
             paid[j] = 0.0

@@ -11,8 +11,8 @@ from oddsmith.optimize.rows import Rows, halves_of, rows_of
 from oddsmith.optimize.schedules import epoch_order, shard_order
 
 TARGET, WEIGHT = range(2)
+ROW_WORK = 32  # what a row costs beyond its entries
 _CALL_WORK = 2**23  # entries; a kernel cannot be interrupted, so each call is kept to a fraction of a second
-_ROW_WORK = 32  # what a row costs beyond its entries
 
 
 class Examples(NamedTuple):
@@ -41,6 +41,6 @@ def visits(shards: Sequence[Shard], seed: int, epoch: int, sampling: str) -> Ite
 def short_calls(order: Array, examples: Examples, n_outputs: int, n_columns: int, batch_size: int = 1) -> list[Array]:
     """Cut `order` between batches, into stretches that each repay a sweep over the columns."""
     work = max(_CALL_WORK // n_outputs, 16 * n_columns)
-    batch_work = batch_size * (len(examples.rows.values) // len(examples.labels) + _ROW_WORK)
+    batch_work = batch_size * (len(examples.rows.values) // len(examples.labels) + ROW_WORK)
     length = max(work // batch_work, 1) * batch_size
     return [order[start : start + length] for start in range(0, len(order), length)]

@@ -2,8 +2,7 @@
 
 Without a gradient, plain descent only shrinks the weights, and one shared factor does that. With momentum or averaging
 a skipped step is a linear map of (weight, velocity, average), the same for all columns, so catching up applies the
-product of the missed maps. Both are exact. Adam is not linear, so its
-catching up is approximate.
+product of the missed maps. Both are exact. Adam is not linear, so its catching up is approximate.
 """
 
 from typing import NamedTuple
@@ -12,8 +11,9 @@ import numpy as np
 
 from oddsmith.core.jit import kernel
 from oddsmith.core.types import Array
+from oddsmith.optimize.descent.scaling import Scaling
 from oddsmith.optimize.descent.step import AVERAGE, FIRST, LAYERS, SECOND, WEIGHTS, Pace, step_group
-from oddsmith.optimize.rows import Rows, column, span
+from oddsmith.optimize.rows import Index, Rows, column, span
 from oddsmith.optimize.updates import ADAM, PLAIN, Rule, soft_threshold
 
 _LINEAR = (WEIGHTS, FIRST, AVERAGE)
@@ -21,7 +21,7 @@ _EAGER = -1
 
 
 @kernel(borrow=True)
-def settle(table: Array, j: int, owed: float, paid: Array) -> None:
+def settle(table: Array, j: Index, owed: float, paid: Array) -> None:
     """Apply the L1 thresholds that a column has missed. `owed` is their total over all steps so far."""
     for output in range(len(table)):
         table[output, j] = soft_threshold(table[output, j], owed - paid[j])
@@ -41,14 +41,14 @@ class History(NamedTuple):
     gradient: Array
 
     @staticmethod
-    def blank(lazy: Array, eager: Array, gain: float, n_steps: int) -> "History":
+    def blank(lazy: Array, scaling: Scaling, n_steps: int) -> "History":
         _, n_outputs, n_columns = lazy.shape
         seen, room = np.zeros(n_columns, np.int32), max(n_columns, len(_LINEAR))  # pages left unused cost nothing
-        seen[eager] = _EAGER
+        seen[scaling.eager] = _EAGER
         maps, ends = np.empty((n_steps, 3, 3)), np.arange(1, n_steps + 1)
         state, gradient = np.empty((LAYERS, n_outputs, room)), np.empty((n_outputs, room))
         touched, missed = np.empty(room, np.uint64), np.empty(room, np.int64)
-        return History(seen, maps, ends, touched, missed, state, np.full(room, gain), gradient)
+        return History(seen, maps, ends, touched, missed, state, np.full(room, scaling.lazy_gain), gradient)
 
 
 @kernel(inline=True, borrow=True)

@@ -1,6 +1,6 @@
 """What descent minimises: the weighted mean of the rows' losses, plus a penalty."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -53,18 +53,14 @@ class MeanObjective:
         return isinstance(self.loss, Hinge) and self.loss.margin == 0
 
     def value(self, shards: Sequence[Shard], at: Coefficients) -> float:
-        total, mass = add_up((self._summed_loss(shard, at.scores(shard)), shard.weights.sum()) for shard in shards)
+        loss = self._mean_loss(shards, at.scores)
         if self.counts_mistakes:
-            return float(total / mass)
+            return loss
         flat = at.weights.ravel("K")
-        return float(total / mass + self.l2 / 2 * flat.dot(flat) + (self.l1 and self.l1 * np.abs(flat).sum()))
+        return float(loss + self.l2 / 2 * flat.dot(flat) + (self.l1 * np.abs(flat).sum() if self.l1 else 0.0))
 
     def value_without_weights(self, shards: Sequence[Shard], intercept: Array) -> float:
-        total, mass = add_up(
-            (self._summed_loss(shard, np.tile(intercept, (len(shard.targets), 1))), shard.weights.sum())
-            for shard in shards
-        )
-        return float(total / mass)
+        return self._mean_loss(shards, lambda shard: np.tile(intercept, (len(shard.targets), 1)))
 
     def loss_gradient(self, shards: Sequence[Shard], at: Coefficients) -> Coefficients:
         """Of the mean loss. The penalty's is added by the step."""
@@ -75,6 +71,10 @@ class MeanObjective:
 
         by_weights, by_intercept, mass = add_up(map(sums, shards))
         return Coefficients(np.ascontiguousarray(by_weights.T) / mass, by_intercept / mass)
+
+    def _mean_loss(self, shards: Sequence[Shard], scores: Callable[[Shard], Array]) -> float:
+        total, mass = add_up((self._summed_loss(shard, scores(shard)), shard.weights.sum()) for shard in shards)
+        return float(total / mass)
 
     def _summed_loss(self, shard: Shard, scores: Array) -> float:
         if not self.counts_mistakes:

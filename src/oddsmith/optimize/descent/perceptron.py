@@ -1,7 +1,6 @@
 """The perceptron's epochs: on each mistake, add the row to the right class and take it from the one that won."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
 
 import numpy as np
 
@@ -23,11 +22,8 @@ class PerceptronRun:
     def __init__(self, n_outputs: int, first: Matrix, *, average: bool, intercept: bool, seed: int) -> None:
         self.average, self.intercept, self.seed = average, intercept, seed
         # The last column is the intercept. Sparse rows reach for columns at random, so a column lies in one place.
-        order: Literal["C", "F"] = "C" if first.is_dense else "F"
-        self._weights = np.zeros((n_outputs, first.n_terms + 1), order=order)
-        self._lags = np.zeros(
-            self._weights.shape, order=order
-        )  # to average: the sum of each change times the rows seen before it
+        self._weights = np.zeros((n_outputs, first.n_terms + 1), order="C" if first.is_dense else "F")
+        self._lags = np.zeros_like(self._weights)  # to average: the sum of each change times the rows seen before it
         self.rows_seen = 0
         self.mistakes: list[int] = []
 

@@ -13,6 +13,7 @@ from oddsmith.core.errors import DivergenceError
 from oddsmith.core.losses import Logistic, Softmax, Squared
 from oddsmith.core.shards import Shard
 from oddsmith.optimize.curves import Diagnosis, diagnose, divergence_error, has_stalled, is_diverging, smoothed
+from oddsmith.optimize.descent.examples import ROW_WORK
 from oddsmith.optimize.descent.objective import Coefficients, Epoch
 from oddsmith.optimize.descent.rates import TRIAL_STEPS, RateSearch, search_rate, trial_rows
 from oddsmith.optimize.descent.scaling import Scaling, profile
@@ -23,6 +24,8 @@ from oddsmith.optimize.schedules import Schedule
 from oddsmith.optimize.updates import ADAM, PLAIN, Rule
 
 _MOST_RETREATS = 30
+_ROUNDING = 1e-14  # of the starting objective
+_GROWTH = 1.1  # of exact steps, after one that gained
 _YOUNG_ROWS = 100
 _WORTH_THREADS = 400_000  # entries in a trial's epoch; on fewer, threads only wait for each other's Python
 _ANNEALING_STEPS, _WARMING_STEPS = 300, 1000
@@ -60,6 +63,7 @@ class Run:
         self._stepper = self._new_stepper(scaling, self.coefficients)
         self.search = self._search(shards, *self._likely_rates(n_eager)) if self._automatic else None
         self.rate: float = self.search.rate if self.search else settings.rate or 0.0
+        self._stretch = 1.0  # of exact steps, which feel for the longest that still go downhill
 
     @property
     def steps(self) -> int:
@@ -100,7 +104,8 @@ class Run:
         value = objective.value(shards, self.coefficients)
         if math.isclose(value, self.curve[-1], rel_tol=1e-13):
             return
-        self._recent, self._noisy_from = [value], min(self._noisy_from, self.steps)
+        self._recent, self._stretch = [value], 1.0
+        self._noisy_from = min(self._noisy_from, self.steps)
         self._baseline = max(self._baseline, objective.value_without_weights(shards, self._origin.intercept))
         if self._automatic:  # the first rows may have been too few, or too tame, to show what is stable
             scaling, trace = self._scaler.widen(self._stepper.scaling, profile(shards))
@@ -123,24 +128,27 @@ class Run:
     def _advance(self, shards: Sequence[Shard]) -> None:
         """One epoch. At a searched rate, one that goes wrong is undone and taken again more gently."""
         settings, worst = self.settings, max(self._baseline, self._recent[0])
+        must_fall = self._automatic and not self.is_noisy and settings.rule.kind == PLAIN and not settings.weight_decay
+        ceiling = self.curve[-1] + _ROUNDING * worst if must_fall else 2 * worst + 1e-300
         for _ in range(_MOST_RETREATS):
-            reached = self._stepper.epoch(shards, self._plan(self.rate), settings.sampling, settings.seed)
+            plan = self._plan(self.rate * self._stretch)
+            reached = self._stepper.epoch(shards, plan, settings.sampling, settings.seed)
             value = settings.objective.value(shards, reached)
-            if not self._automatic or value <= self._ceiling(worst):
+            if not self._automatic or value <= ceiling:
                 break
             self.move_to(self.coefficients)
-            self.rate /= 3
-        if is_diverging(curve := [worst, *self._recent[1:][-3:], value]):
+            if must_fall:  # at the optimum, rounding alone can cause this, so the rate is left for other rows
+                self._stretch /= 3
+            else:
+                self.rate /= 3
+        if is_diverging([worst, *self._recent[1:][-3:], value]):
             self.move_to(self.coefficients)
-            raise self._divergence(shards, [worst, *self.curve[1:], curve[-1]])
+            raise self._divergence(shards, [worst, *self.curve[1:], value])
+        if must_fall and settings.schedule is None and value < self.curve[-1] - _ROUNDING * worst:
+            self._stretch *= _GROWTH
         self.coefficients = reached
         self.curve.append(value)
         self._recent.append(value)
-
-    def _ceiling(self, worst: float) -> float:
-        """The highest objective that a sound epoch can end at."""
-        must_fall = not self.is_noisy and self.settings.rule.kind == PLAIN and not self.settings.weight_decay
-        return self.curve[-1] + 1e-12 * worst if must_fall else 2 * worst + 1e-300
 
     def _divergence(self, shards: Sequence[Shard], curve: list[float]) -> DivergenceError:
         proposal = self._search(shards, self.rate / 10, self.rate / 3).rate
@@ -210,7 +218,7 @@ class Run:
         settings, objective = self.settings, self.settings.objective
         sample = trial_rows(shards, self._epoch_steps * self._batch_rows, self._batch_rows, settings.seed)
         steps = -(-sum(len(shard.targets) for shard in sample) // self._batch_rows)
-        work = sum(shard.matrix.n_entries + 32 * len(shard.targets) for shard in sample) * objective.n_outputs
+        work = sum(shard.matrix.n_entries + ROW_WORK * len(shard.targets) for shard in sample) * objective.n_outputs
         start = objective.value_without_weights(sample, self._origin.intercept)
 
         def trial(rate: float) -> list[float]:

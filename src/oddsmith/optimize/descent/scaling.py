@@ -7,7 +7,6 @@ import numpy as np
 
 from oddsmith.core.errors import DataError
 from oddsmith.core.jit import kernel
-from oddsmith.core.prefetch import prefetch
 from oddsmith.core.shards import Shard
 from oddsmith.core.threads import even_ranges, parallel_map
 from oddsmith.core.types import Array
@@ -15,7 +14,7 @@ from oddsmith.optimize.descent.examples import WEIGHT, Examples, halves
 from oddsmith.optimize.rows import Rows, add, column, span
 
 _MASS, _SUM, _SQUARES, _PEAK = range(4)
-_AHEAD = np.uint64(24)  # entries
+_PIECE_ENTRIES, _MOST_PIECES = 200_000, 8
 _WIDE = 2**14  # columns whose tally outgrows the cache
 
 
@@ -62,13 +61,15 @@ def profile(shards: Sequence[Shard]) -> Profile:
 
 
 def _tally_shard(shard: Shard, origin: Array) -> list[Array]:
-    """Threads take ranges of rows, each with a tally of its own; or of columns, if there are many."""
-    (rows, labels), n_pieces = Examples.of(shard), min(shard.matrix.n_entries // 200_000, 8)
-    if len(origin) > _WIDE and n_pieces > 1 and len(parts := halves(shard)) > 1:
-        tally = np.zeros((len(origin), 4))
-        return parallel_map(lambda part: _tally(part, labels, 0, len(labels), origin, tally), parts)[:1]
-    pieces = even_ranges(len(labels), n_pieces if len(origin) <= _WIDE else 1)
-    return parallel_map(lambda piece: _tally(rows, labels, *piece, origin, np.zeros((len(origin), 4))), pieces)
+    """Threads take ranges of rows, each with its own tally. If the columns are many, they take halves of one."""
+    rows, labels = Examples.of(shard)
+    n_pieces = min(shard.matrix.n_entries // _PIECE_ENTRIES, _MOST_PIECES)
+    if len(origin) <= _WIDE:
+        pieces = even_ranges(len(labels), n_pieces)
+        return parallel_map(lambda piece: _tally(rows, labels, *piece, origin, np.zeros((len(origin), 4))), pieces)
+    tally, parts = np.zeros((len(origin), 4)), halves(shard) if n_pieces > 1 else [rows]
+    parallel_map(lambda part: _tally(part, labels, 0, len(labels), origin, tally), parts)
+    return [tally]
 
 
 @kernel
@@ -78,8 +79,6 @@ def _tally(rows: Rows, labels: Array, first: int, last: int, origin: Array, tall
         start, stop = span(rows, row)
         for entry in range(start, stop):
             j = column(rows, start, entry)
-            if len(tally) > _WIDE and entry + _AHEAD < stop:
-                prefetch(tally, 4 * column(rows, start, entry + _AHEAD))
             deviation = rows.values[entry] - origin[j]
             square = weight * deviation * deviation
             tally[j, _MASS] += weight
@@ -89,12 +88,10 @@ def _tally(rows: Rows, labels: Array, first: int, last: int, origin: Array, tall
     return tally
 
 
-@kernel
 def _merged(tally: Array, more: Array) -> Array:
-    for j in range(len(tally)):
-        for field in range(_PEAK):
-            tally[j, field] += more[j, field]
-        tally[j, _PEAK] = max(tally[j, _PEAK], more[j, _PEAK])
+    peaks = np.maximum(tally[:, _PEAK], more[:, _PEAK])
+    tally += more
+    tally[:, _PEAK] = peaks
     return tally
 
 

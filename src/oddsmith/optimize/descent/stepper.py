@@ -29,9 +29,10 @@ class Stepper:
     def __init__(
         self, objective: MeanObjective, rule: Rule, scaling: Scaling, start: Coefficients, average_lazy: bool
     ) -> None:
-        self.any_lazy = any_lazy = len(scaling.eager) < start.weights.shape[1]
-        self.objective, self.scaling, self.average_lazy = objective, scaling, average_lazy and any_lazy
-        self.lazy_layers = LAYERS if any_lazy and (average_lazy or rule.kind != PLAIN) else 1
+        self.objective, self.scaling = objective, scaling
+        self.any_lazy = len(scaling.eager) < start.weights.shape[1]
+        self.average_lazy = self.any_lazy and average_lazy
+        self.needs_history = self.any_lazy and (average_lazy or rule.kind != PLAIN)
         self.steps = self.epochs = 0
         self.place(start)
 
@@ -39,7 +40,7 @@ class Stepper:
         """Stand at `at`, with no momentum."""
         eager, centre, gain, lazy_gain, intercept_gain = self.scaling
         n_outputs, n_columns = at.weights.shape
-        self.state = State.zeros(n_outputs, n_columns, len(eager), self.lazy_layers)
+        self.state = State.zeros(n_outputs, n_columns, len(eager), LAYERS if self.needs_history else 1)
         weights = at.weights[:, eager]
         self.state.intercept[_POSITIONS] = (at.intercept + weights @ centre)[:, None] / intercept_gain
         self.state.eager[_POSITIONS] = weights / np.where(gain > 0, gain, np.inf)
@@ -76,20 +77,20 @@ class Stepper:
         self.steps += 1
 
     def _step_through(self, shard: Shard, order: Array, plan: Plan) -> None:
-        objective, scaling, state, examples = self.objective, self.scaling, self.state, Examples.of(shard)
-        (layers, n_outputs, n_columns), size = state.lazy.shape, min(plan.batch_size, len(order))
-        scratch, parts = Scratch.of(state, size, objective.against_rest, plan.l1 > 0), self._parts(shard, plan)
-        for stretch in short_calls(order, examples, n_outputs, n_columns, plan.batch_size):
-            n_steps, history = -(-len(stretch) // plan.batch_size), None
-            if layers > 1:
-                history = History.blank(state.lazy, scaling.eager, scaling.lazy_gain, n_steps)
+        objective, scaling, state = self.objective, self.scaling, self.state
+        examples, parts = Examples.of(shard), self._parts(shard, plan)
+        size = min(plan.batch_size, len(order))
+        scratch = Scratch.of(state, size, objective.against_rest, plan.l1 > 0)
+        for stretch in short_calls(order, examples, objective.n_outputs, shard.matrix.n_terms, size):
+            n_steps = -(-len(stretch) // size)
+            history = History.blank(state.lazy, scaling, n_steps) if self.needs_history else None
             sweeps = Sweeps.of(parts, examples.labels, stretch, state.lazy[WEIGHTS], size)
             steps = partial(run_batches, objective.loss, sweeps, plan, scaling, state, history, scratch, self.steps)
-            parallel_map(call, (steps, partial(assist, sweeps))[: len(parts)])
+            parallel_map(call, [steps, partial(assist, sweeps)] if len(parts) > 1 else [steps])
             self.steps += n_steps
 
     def _parts(self, shard: Shard, plan: Plan) -> tuple[Rows, ...]:
         """The rows, in halves if a batch is long and nothing but its sweeps touches the lazy columns."""
         work = shard.matrix.n_entries * self.objective.n_outputs * plan.batch_size / len(shard.targets)
-        only_sweeps = self.any_lazy and self.lazy_layers == 1 and not plan.l1
+        only_sweeps = self.any_lazy and not self.needs_history and not plan.l1
         return halves(shard) if only_sweeps and work >= _WORTH_HALVING else (Examples.of(shard).rows,)

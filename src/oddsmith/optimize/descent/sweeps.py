@@ -14,7 +14,7 @@ from oddsmith.core.types import Array
 from oddsmith.optimize.rows import Rows, add_to_each, dots, fetch_ahead
 
 _POSTED, _CLAIMED, _DONE = range(3)  # each counts sweeps
-_PATIENCE = 10_000_000  # looks at a counter, some milliseconds, before the second thread gives up
+_PATIENCE = 10_000_000  # looks at a counter: some milliseconds
 
 
 class Sweeps(NamedTuple):
@@ -29,8 +29,8 @@ class Sweeps(NamedTuple):
 
     @staticmethod
     def of(parts: tuple[Rows, ...], labels: Array, order: Array, table: Array, batch_size: int) -> "Sweeps":
-        sums, halves = np.empty((len(parts), batch_size, len(table))), (parts[0], parts[-1])
-        return Sweeps(halves, labels, order, table, sums, np.empty_like(sums[0]), new_counters(3), GIVE_WAY)
+        sums, factors = np.empty((len(parts), batch_size, len(table))), np.empty((batch_size, len(table)))
+        return Sweeps((parts[0], parts[-1]), labels, order, table, sums, factors, new_counters(3), GIVE_WAY)
 
 
 @kernel(inline=True, borrow=True)
@@ -48,8 +48,9 @@ def sweep(sweeps: Sweeps, number: int) -> None:
 
 @kernel(borrow=True)
 def assist(sweeps: Sweeps) -> None:
-    """The second thread's part."""
-    for number in range(2 * -(-len(sweeps.order) // len(sweeps.factors))):
+    """The second thread's part. It leaves if it is kept waiting, so an error in the first cannot strand it."""
+    n_batches = -(-len(sweeps.order) // len(sweeps.factors))
+    for number in range(2 * n_batches):
         for _ in range(_PATIENCE):
             if read(sweeps.counters, _POSTED, 0) > number:
                 break
