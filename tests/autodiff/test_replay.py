@@ -105,6 +105,14 @@ def test_a_layer_matches_numpy_however_it_is_cut(shape, dtype, error, zeros):
         np.testing.assert_allclose(ours, expected, atol=error)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("order", "CF")
+def test_skipping_zeros_does_not_skip_nan_or_infinity(order, dtype):
+    x, w = np.zeros((35, 67), dtype, order), np.random.default_rng(0).standard_normal((67, 131), dtype)
+    x[0, 0], x[17, 63], x[34, 66] = np.nan, np.inf, -np.inf
+    np.testing.assert_array_equal(affine(x, w, np.zeros_like(w[:1])), np.einsum("ij,jk", x, w))
+
+
 def test_dropout_is_unbiased_and_independent():
     first, second = (dropout(np.ones((400, 256)), np.array([11, 3_000_000_000], np.uint32), i, 0.25) for i in (0, 1))
     assert set(np.unique(first)) == {0, 4 / 3} and first.mean() == pytest.approx(1, abs=0.01)

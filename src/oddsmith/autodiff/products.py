@@ -6,7 +6,7 @@ import numpy as np
 
 from oddsmith.autodiff.compiled import FIRST_ORDER_ONLY, compiled
 from oddsmith.autodiff.graph import Value
-from oddsmith.autodiff.program import ROW_BIAS, SPEED, Job, Task, blocks, pieces
+from oddsmith.autodiff.program import SPEED, Job, Task, pieces
 from oddsmith.autodiff.tiles import product_task
 from oddsmith.core.jit import kernel
 from oddsmith.core.types import CSR, Array
@@ -15,8 +15,7 @@ from oddsmith.core.vectors import aligned
 DENSE_SPEED, SPARSE_SPEED = 100_000, 10_000  # multiplications per microsecond, roughly
 THINNEST = 256  # a thinner piece would spend too long on reading the operand that all pieces share
 FEW_ROWS = 4  # NumPy has multiplied these before the kernels would be set up
-ALL = slice(None)
-INNER = 1  # of a product's three axes: the left operand's rows, the one summed over, and the right operand's columns
+ROW_BIAS = 2  # rows count this much more when the longest side is cut, as they give each core one run of memory
 
 
 class SparseRows(NamedTuple):
@@ -44,38 +43,42 @@ def affine(x: Value, weights: Value, bias: Value) -> Value:
 
 
 def _product_jobs(out: Array, a: Array, b: Array, bias: Array | None, axis: int) -> list[Job]:
-    """`a @ b` in pieces along an axis, then a job that adds the bias and any inner pieces' sums."""
-    duration = out.size * len(b) / DENSE_SPEED + (out.size + a.size) / SPEED
-    cuts = pieces((*a.shape, b.shape[1])[axis], duration, least=2 * THINNEST if axis == INNER else THINNEST)
-    others = aligned((len(cuts) - 1 if axis == INNER else 0, *out.shape), out.dtype)  # the first piece sums into `out`
-    targets = [out, *others] if axis == INNER else [out] * len(cuts)
-    products = [
-        product_task(target, a, b, *(cut if each == axis else ALL for each in range(3)))
-        for target, cut in zip(targets, cuts, strict=True)
-    ]
-    if bias is None and len(others) == 0:
+    """`a @ b` in pieces, then a job that adds the bias and any partial sums.
+
+    The pieces are of a's rows if `axis` is 0, of the side that is summed over if it is 1, or else of b's columns.
+    """
+    duration, whole = out.size * len(b) / DENSE_SPEED + (out.size + a.size) / SPEED, slice(None)
+    cuts = pieces((*a.shape, b.shape[1])[axis], duration, least=2 * THINNEST if axis == 1 else THINNEST)
+    partial_sums = aligned((len(cuts) - 1 if axis == 1 else 0, *out.shape), out.dtype)
+    if axis == 0:
+        products = [product_task(out, a, b, cut, whole, whole) for cut in cuts]
+    elif axis == 1:
+        targets = zip([out, *partial_sums], cuts, strict=True)
+        products = [product_task(target, a, b, whole, cut, whole) for target, cut in targets]
+    else:
+        products = [product_task(out, a, b, whole, whole, cut) for cut in cuts]
+    if bias is None and len(partial_sums) == 0:
         return [products]
-    start = np.zeros_like(out[0]) if bias is None else bias[0]  # without one, `out` is the weights' gradient
-    return [products, [Task(_total, (block, out, others, start)) for block in blocks(out, by_rows=bias is None)]]
+    addends = partial_sums, np.zeros_like(out[0]) if bias is None else bias[0]
+    return [products, [Task(_total, (out[rows], rows.start, *addends)) for rows in pieces(len(out), out.size / SPEED)]]
 
 
 @kernel(borrow=True)
 def _total(task: Any, turn: int) -> None:
-    (top, bottom, left, right), out, others, bias = task[0]
-    for row in range(top, bottom):
-        for unit in range(np.uint64(left), np.uint64(right)):
+    out, first_row, partial_sums, bias = task[0]
+    for row in range(len(out)):
+        for unit in range(len(bias)):
             out[row, unit] += bias[unit]
-        for piece in range(len(others)):
-            for unit in range(np.uint64(left), np.uint64(right)):
-                out[row, unit] += others[piece, row, unit]
+        for piece in range(len(partial_sums)):
+            for unit in range(len(bias)):
+                out[row, unit] += partial_sums[piece, first_row + row, unit]
 
 
 @kernel(borrow=True)
 def _sum_rows(task: Any, turn: int) -> None:
     left, right, out, g = task[0]
-    for unit in range(np.uint64(left), np.uint64(right)):
-        out[unit] = g[0, unit]
-    for row in range(1, len(g)):
+    out[left:right] = 0
+    for row in range(len(g)):
         for unit in range(np.uint64(left), np.uint64(right)):
             out[unit] += g[row, unit]
 

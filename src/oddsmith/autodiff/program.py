@@ -23,7 +23,6 @@ from oddsmith.core.types import Array
 SPEED = 3000  # elements per microsecond in a simple pass, roughly
 WORTH_SHARING = 5.0  # microseconds of work from which two threads beat one
 GRAIN = 100.0  # microseconds of work that a task should hold, once there are two
-ROW_BIAS = 2  # rows count this much more when the longest side is cut, as they give each core one run of memory
 
 _Kernel = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3, ctypes.c_int64)  # result, exception, task and turn
 _FAILED = "A compiled kernel failed."
@@ -49,7 +48,6 @@ class Task:
 
 
 Job = list[Task]  # the pieces of one operation
-Block = tuple[int, int, int, int]  # top, bottom, left and right
 
 
 def pieces(length: int, microseconds: float, multiple: int = 16, least: int = 1) -> list[slice]:
@@ -64,14 +62,6 @@ def pieces(length: int, microseconds: float, multiple: int = 16, least: int = 1)
         count *= 2
     ranges = even_ranges(-(-length // multiple), count)
     return [slice(start * multiple, min(stop * multiple, length)) for start, stop in ranges]
-
-
-def blocks(matrix: Array, by_rows: bool = False) -> list[Block]:
-    """Cut a simple pass over a matrix, as the products that write and read it are cut."""
-    height, width = matrix.shape
-    if by_rows or ROW_BIAS * height >= width:
-        return [(cut.start, cut.stop, 0, width) for cut in pieces(height, matrix.size / SPEED)]
-    return [(0, height, cut.start, cut.stop) for cut in pieces(width, matrix.size / SPEED)]
 
 
 class Program:

@@ -7,7 +7,7 @@ import numpy as np
 
 from oddsmith.autodiff.compiled import FIRST_ORDER_ONLY, compiled
 from oddsmith.autodiff.graph import Function, Value
-from oddsmith.autodiff.program import Job, Task, blocks
+from oddsmith.autodiff.program import SPEED, Job, Task, pieces
 from oddsmith.core.elementary import sigmoids
 from oddsmith.core.jit import kernel
 from oddsmith.core.types import Array
@@ -35,45 +35,43 @@ def _like_first(x: Array, *_: Any) -> Array:
 
 
 def _elementwise(function: Callable[[Any, int], None], arrays: tuple[Array, ...], *settings: Any) -> list[Job]:
-    """Tasks that take a block, the arrays as matrices, and the settings."""
+    """Tasks that take a piece of each array, flat, then the piece's position and the settings."""
     assert all(array.flags.c_contiguous and array.shape == arrays[0].shape for array in arrays)
-    tables = [array.reshape(-1, array.shape[-1]) for array in arrays]
-    return [[Task(function, (block, *tables, *settings)) for block in blocks(tables[0])]]
+    flats, cuts = [array.reshape(-1) for array in arrays], pieces(arrays[0].size, arrays[0].size / SPEED)
+    return [[Task(function, (*(flat[cut] for flat in flats), cut.start, *settings)) for cut in cuts]]
 
 
 @kernel(borrow=True)
 def _fire(task: Any, turn: int) -> None:
-    (top, bottom, left, right), out, sums, kind = task[0]
-    zero, units = out.dtype.type(0), range(np.uint64(left), np.uint64(right))
-    stretch, lowering = (2.0, 1.0) if kind == TANH else (1.0, 0.0)  # tanh(z) = 2 sigmoid(2z) − 1
-    for i in range(top, bottom):
-        if kind == RELU:
-            for j in units:
-                out[i, j] = zero if sums[i, j] < zero else sums[i, j]
-        elif kind == THRESHOLD:
-            for j in units:
-                out[i, j] = sums[i, j] >= zero
-        else:
-            for j in units:
-                z = stretch * sums[i, j]
-                out[i, j] = (0.0 if z < -SATURATED else stretch * sigmoids(z)[0]) - lowering
+    out, sums, _, kind = task[0]
+    zero = out.dtype.type(0)
+    if kind == RELU:
+        for i in range(len(out)):
+            out[i] = zero if sums[i] < zero else sums[i]
+    elif kind == THRESHOLD:
+        for i in range(len(out)):
+            out[i] = sums[i] >= zero
+    else:
+        stretch, lowering = (2.0, 1.0) if kind == TANH else (1.0, 0.0)  # tanh(z) = 2 sigmoid(2z) − 1
+        for i in range(len(out)):
+            z = stretch * sums[i]
+            out[i] = (0.0 if z < -SATURATED else stretch * sigmoids(z)[0]) - lowering
 
 
 @kernel(borrow=True)
 def _pass_back(task: Any, turn: int) -> None:
-    (top, bottom, left, right), out, g, fired, kind = task[0]
-    zero, one, units = out.dtype.type(0), out.dtype.type(1), range(np.uint64(left), np.uint64(right))
-    for i in range(top, bottom):
-        if kind == RELU:
-            for j in units:
-                slope = g[i, j]
-                out[i, j] = slope if fired[i, j] > zero else zero
-        elif kind == TANH:
-            for j in units:
-                out[i, j] = g[i, j] * (one - fired[i, j] * fired[i, j])
-        else:  # a threshold unit gives 0 or 1, so this is its slope too
-            for j in units:
-                out[i, j] = g[i, j] * fired[i, j] * (one - fired[i, j])
+    out, g, fired, _, kind = task[0]
+    zero, one = out.dtype.type(0), out.dtype.type(1)
+    if kind == RELU:
+        for i in range(len(out)):
+            slope = g[i]
+            out[i] = slope if fired[i] > zero else zero
+    elif kind == TANH:
+        for i in range(len(out)):
+            out[i] = g[i] * (one - fired[i] * fired[i])
+    else:  # a threshold unit gives 0 or 1, so this is its slope too
+        for i in range(len(out)):
+            out[i] = g[i] * fired[i] * (one - fired[i])
 
 
 _activation_slope = compiled(
@@ -94,15 +92,14 @@ _activate = compiled(
 @kernel(borrow=True)
 def _drop(task: Any, turn: int) -> None:
     """Each unit's fate is a hash of its position and the key, so the backward pass needs no stored mask."""
-    (top, bottom, left, right), out, x, keys, layer, share = task[0]
+    out, x, position, keys, layer, share = task[0]
     cut, scale, zero = np.uint32(share * (2**32 - 1)), out.dtype.type(1 / (1 - share)), out.dtype.type(0)
-    for i in range(top, bottom):
-        start = np.uint32(keys[layer] + i * out.shape[1])
-        for j in range(np.uint64(left), np.uint64(right)):
-            bits = np.uint32(np.uint32(start + np.uint32(j)) * np.uint32(0x9E3779B1))
-            bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(16))) * np.uint32(0x85EBCA6B))
-            bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(13))) * np.uint32(0xC2B2AE35))
-            out[i, j] = x[i, j] * (zero if bits < cut else scale)
+    start = np.uint32(keys[layer] + position)
+    for i in range(len(out)):
+        bits = np.uint32(np.uint32(start + np.uint32(i)) * np.uint32(0x9E3779B1))
+        bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(16))) * np.uint32(0x85EBCA6B))
+        bits = np.uint32(np.uint32(bits ^ (bits >> np.uint32(13))) * np.uint32(0xC2B2AE35))
+        out[i] = x[i] * (zero if bits < cut else scale)
 
 
 # dropout(x, keys, layer, share) zeroes that share of x, as the random keys[layer] decides, and scales up the rest.

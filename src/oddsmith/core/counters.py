@@ -17,9 +17,8 @@ LINE = 16  # words between counters, which keeps each on a cache line of its own
 SPINS = 2000  # looks at a counter before a waiting thread offers its core to others
 
 _system = ctypes.CDLL("kernel32" if sys.platform == "win32" else None)
-GIVE_WAY: Any = ctypes.cast(
-    _system["SwitchToThread" if sys.platform == "win32" else "sched_yield"], ctypes.c_void_p
-).value
+_yield_core = _system["SwitchToThread" if sys.platform == "win32" else "sched_yield"]
+GIVE_WAY: Any = ctypes.cast(_yield_core, ctypes.c_void_p).value
 
 
 def new_counters(count: int) -> Array:

@@ -4,7 +4,7 @@ import numpy as np
 
 from oddsmith.core.jit import kernel
 from oddsmith.core.prefetch import prefetch
-from oddsmith.core.registers import HEIGHT, VECTOR, full_tile, narrow_tile
+from oddsmith.core.registers import HEIGHT, VECTOR, Tile, full_tile, narrow_tile
 from oddsmith.core.types import Array
 
 _SPAN = 2 * VECTOR // 8  # columns in a panel: two registers of float64
@@ -67,9 +67,9 @@ def _upper_sums(values: Array, centre: Array, rows: Array, weights: Array, panel
                         prefetch(values, row * down + column * across)
                 fetched += rows_per_tile
                 source = top // _SPAN * _DEPTH * _SPAN + top % _SPAN
-                numbers = top * width + left, width, source, 1, _SPAN, width - top, depth, columns, columns
+                tile = Tile(top * width + left, width, source, 1, _SPAN, width - top, depth, columns, columns)
                 if 2 * columns > _SPAN:
-                    full_tile(total, panels, panels[left * _DEPTH :], numbers, None)
+                    full_tile(total, panels, panels[left * _DEPTH :], tile, None)
                 else:
-                    narrow_tile(total, panels, panels[left * _DEPTH :], numbers, None)
+                    narrow_tile(total, panels, panels[left * _DEPTH :], tile, None)
     return total

@@ -6,7 +6,7 @@ portable vector instructions. All arrays are flat, and of one floating-point typ
 
 from collections.abc import Callable
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
@@ -22,6 +22,20 @@ ROOM = 3 * 2**15  # bytes of stack, for the copies that a product makes
 _whole = ir.IntType(64)
 
 
+class Tile(NamedTuple):
+    """Where a tile of `out = a @ panel` lies, in elements."""
+
+    out_start: int
+    out_down: int  # the step to the next row
+    a_start: int
+    a_down: int
+    a_across: int  # the step to the next column
+    height: int
+    depth: int
+    width: int
+    kept: int  # how many columns of `out` are added to, rather than set
+
+
 class _Code:
     """Emits instructions for an intrinsic whose first argument is an array."""
 
@@ -29,7 +43,8 @@ class _Code:
         self.builder, dtype = builder, signature.args[0].dtype
         self.lanes = 8 * VECTOR // dtype.bitwidth
         self.vector = ir.VectorType(context.get_value_type(dtype), self.lanes)
-        self.suffix, self.alignment = f"v{self.lanes}f{dtype.bitwidth}", ir.IntType(32)(dtype.bitwidth // 8)
+        self.suffix = f"v{self.lanes}f{dtype.bitwidth}"  # LLVM's name for the vector
+        self.alignment = ir.IntType(32)(dtype.bitwidth // 8)
         self.arguments = [
             context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
             for kind, value in zip(signature.args, arguments, strict=True)
@@ -98,34 +113,32 @@ def _emitting(emit: Callable[..., Any]) -> Any:
 
 
 def _tile(n_rows: int, vectors: int) -> Any:
-    """An intrinsic `(out, a, panel, numbers, steps)` for up to `n_rows` rows by `vectors` registers of a product.
+    """An intrinsic `(out, a, panel, tile, steps)` for a `Tile` of up to `n_rows` rows by `vectors` registers.
 
-    The panel is aligned, and its rows are as wide as the tile, or two registers if that is more. `numbers` are: where
-    the tile begins in `out`, and the step to its next row; the same for `a`, and the step to its next column; the
-    tile's height, depth and width; and how many columns of `out` are added to rather than set. The sum runs over the
-    panel's first `depth` rows if `steps` is None, or else over those whose bit is set in that word.
+    The panel is aligned, and its rows are as wide as the tile, or two registers if that is more. The sum runs over
+    the panel's first `depth` rows if `steps` is None, or else over those whose bit is set in that word.
     """
 
     def emit(code: _Code, builder: Any, out: Any, a: Any, panel: Any, numbers: Any, steps: Any) -> None:
-        out_at, out_down, a_at, a_down, a_across, height, depth, width, kept = cgutils.unpack_tuple(builder, numbers)
-        # Rows past the last repeat it, and store the same sums again.
-        rows = [code.call("llvm.smin.i64", _whole, _whole(r), builder.sub(height, _whole(1))) for r in range(n_rows)]
-        targets = [code.at(builder.gep(out, [out_at]), row, out_down) for row in rows]
-        sources = [code.at(builder.gep(a, [a_at]), row, a_down) for row in rows]
-        sums = code.load(targets, kept, vectors)
+        tile = Tile(*cgutils.unpack_tuple(builder, numbers))
+        last = builder.sub(tile.height, _whole(1))  # rows past it repeat it, and store the same sums again
+        rows = [code.call("llvm.smin.i64", _whole, _whole(r), last) for r in range(n_rows)]
+        targets = [code.at(builder.gep(out, [tile.out_start]), row, tile.out_down) for row in rows]
+        sources = [code.at(builder.gep(a, [tile.a_start]), row, tile.a_down) for row in rows]
+        sums = code.load(targets, tile.kept, vectors)
         marks = cgutils.alloca_once_value(builder, steps) if steps.type == _whole else None
-        with cgutils.for_range(builder, builder.ctpop(steps) if marks else depth) as (k, _):
-            if marks:
+        with cgutils.for_range(builder, builder.ctpop(steps) if marks else tile.depth) as (k, _):
+            if marks:  # take the lowest set bit, and clear it
                 remaining = builder.load(marks)
                 k = builder.cttz(remaining, cgutils.true_bit)
                 builder.store(builder.and_(remaining, builder.sub(remaining, _whole(1))), marks)
             line = code.at(panel, k, _whole(max(vectors, 2) * code.lanes))
             right = [builder.load(code.register(line, v)) for v in range(vectors)]
-            left = [code.spread(builder.load(code.at(source, k, a_across))) for source in sources]
+            left = [code.spread(builder.load(code.at(source, k, tile.a_across))) for source in sources]
             for (r, v), total in sums.items():
                 added = code.call(f"llvm.fmuladd.{code.suffix}", code.vector, left[r], right[v], builder.load(total))
                 builder.store(added, total)
-        code.store(sums, targets, width, vectors)
+        code.store(sums, targets, tile.width, vectors)
 
     def typed(_: Any, out: Any, a: Any, panel: Any, numbers: Any, steps: Any) -> Any:
         return types.void(out, a, panel, numbers, steps), _emitting(emit)
@@ -182,11 +195,8 @@ def stack_room(_: Any, like: Any) -> Any:
     def generate(context: Any, builder: Any, *_: Any) -> Any:
         room, size = context.make_array(like)(context, builder), like.dtype.bitwidth // 8
         data = cgutils.alloca_once(builder, ir.VectorType(ir.IntType(8), VECTOR), size=ROOM // VECTOR)
-        room.data, room.itemsize, room.nitems = (
-            builder.bitcast(data, room.data.type),
-            _whole(size),
-            _whole(ROOM // size),
-        )
+        room.data = builder.bitcast(data, room.data.type)
+        room.itemsize, room.nitems = _whole(size), _whole(ROOM // size)
         room.shape, room.strides = (cgutils.pack_array(builder, [each]) for each in (room.nitems, room.itemsize))
         return room._getvalue()
 

@@ -192,32 +192,27 @@ class MLP(Estimator):
     def _prepare_run(self, rows: Rows, seed: int) -> None:
         """Go on with the last run if the public weights are still its own. Else start from them, or at random."""
         settings = self._settings(int(np.count_nonzero(rows.weights)), seed)
-        public = self._network() if hasattr(self, "coefs_") else None
+        hidden, public = self._hidden(), self._network() if hasattr(self, "coefs_") else None
         if public:
-            if (hidden := tuple(bias.size for bias in public.biases[:-1])) != self._hidden():
-                raise OptionError(f"Training cannot go on with other hidden layers than {hidden}. Fit a new network.")
+            if (trained := tuple(bias.size for bias in public.biases[:-1])) != hidden:
+                raise OptionError(f"Training cannot go on with other hidden layers than {trained}. Fit a new network.")
             if self._can_continue(public, settings):
                 self._run_.descent.settings = settings
                 return
         origin = Origin.of(rows, self._n_classes)
-        if self._hidden():  # a linear model's penalty is on the raw columns, as in the linear estimators
+        if hidden:  # a linear model's penalty is on the raw columns, as in the linear estimators
             origin = origin.taming(rows)
         if public:
             network = origin.adopted(public)
         else:
-            network = Network.random(
-                rows.X.shape[1], self._hidden(), origin.scores, self.activation, rows.X.dtype, seed
-            )
+            network = Network.random(rows.X.shape[1], hidden, origin.scores, self.activation, rows.X.dtype, seed)
         self._run_, self._origin = Run(Descent(network, settings)), origin
 
     def _can_continue(self, public: Network, settings: Settings) -> bool:
-        if (
-            not hasattr(self, "_run_")
-            or self._run_.broken
-            or self._run_.descent.settings.rule.kind != settings.rule.kind
-        ):
+        run = getattr(self, "_run_", None)
+        if run is None or run.broken or run.descent.settings.rule.kind != settings.rule.kind:
             return False
-        own = self._origin.restored(self._run_.network)
+        own = self._origin.restored(run.network)
         return own.activation == public.activation and all(map(np.array_equal, own.parameters, public.parameters))
 
     def _hold_out(self, rows: Rows, seed: int) -> tuple[Rows, Rows]:

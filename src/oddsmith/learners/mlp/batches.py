@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oddsmith.autodiff.products import SparseRows
-from oddsmith.autodiff.program import Job, Task, blocks
+from oddsmith.autodiff.products import ROW_BIAS, SparseRows
+from oddsmith.autodiff.program import SPEED, Job, Task, pieces
 from oddsmith.core.jit import kernel
 from oddsmith.core.prefetch import prefetch
 from oddsmith.core.types import CSR, Array
 from oddsmith.core.vectors import aligned
-from oddsmith.optimize.rows import in_row_order
+from oddsmith.optimize.rows import CACHE_LINE, in_row_order
 
 GLANCE = 256  # rows
 AHEAD = 8  # rows that are asked of memory before they are copied
@@ -58,7 +58,8 @@ class Batches:
         self.count = count_batches(self.n_rows, batch_size)
         self.size = count_batches(self.n_rows, self.count)
         self._picks = np.empty((self.count, self.size), np.int64)
-        self._shares, self._keys = np.empty(self._picks.shape), np.zeros((self.count, n_keys), np.uint32)
+        self._shares = np.empty(self._picks.shape)
+        self._keys = np.zeros((self.count, n_keys), np.uint32)
         self.room = 0  # for a sparse batch's entries; a power of two, so that other shards are likely to need the same
         if not isinstance(rows.X, np.ndarray):
             lengths = np.sort(np.diff(rows.X.indptr))
@@ -79,14 +80,23 @@ class Batches:
             gather = [Task(_gather_sparse, (*x, *SparseRows.of(X, x[-1].dtype), picks))]
         else:
             X = in_row_order(X)
-            gather = [Task(_gather_dense, (block, x[0], X, picks.reshape(-1))) for block in blocks(x[0])]
-        return [gather, [Task(_gather_labels, (picks, self._shares, self._keys, self._rows.targets, *batch[:3]))]]
+            gather = [Task(_gather_dense, (*block, x[0], X, picks.reshape(-1))) for block in _blocks(x[0])]
+        labels = picks, self._shares, self._keys, self._rows.targets, batch.targets, batch.weights, batch.keys
+        return [gather, [Task(_gather_labels, labels)]]
 
     def deal(self, order: Array, batch_weight: float, dropout_seed: Sequence[int] | None) -> None:
         """Plan an epoch that takes the rows in this order, each weighing its share of `batch_weight`."""
         _deal(self._visited[order], self._rows.weights / batch_weight, self._picks, self._shares)
         if dropout_seed:
             self._keys[:] = np.random.default_rng(dropout_seed).integers(2**32, size=self._keys.shape, dtype=np.uint32)
+
+
+def _blocks(x: Array) -> list[tuple[int, int, int, int]]:
+    """Top, bottom, left and right of the pieces in which the first layer is likely to read a batch."""
+    height, width = x.shape
+    if ROW_BIAS * height >= width:
+        return [(cut.start, cut.stop, 0, width) for cut in pieces(height, x.size / SPEED)]
+    return [(0, height, cut.start, cut.stop) for cut in pieces(width, x.size / SPEED)]
 
 
 @kernel(borrow=True)
@@ -109,11 +119,12 @@ def _gather_labels(task: Any, turn: int) -> None:
 
 @kernel(borrow=True)
 def _gather_dense(task: Any, turn: int) -> None:
-    (top, bottom, left, right), batch, X, picks = task[0]
+    top, bottom, left, right, batch, X, picks = task[0]
+    line = CACHE_LINE // X.itemsize
     for row in range(top, bottom):
         place = turn * len(batch) + row
         source, later = X[picks[place]], X[picks[min(place + AHEAD, len(picks) - 1)]]
-        for column in range(left, right + 15, 64 // X.itemsize):
+        for column in range(left, right + line - 1, line):
             prefetch(later, column)
         for column in range(np.uint64(left), np.uint64(right)):
             batch[row, column] = source[column]

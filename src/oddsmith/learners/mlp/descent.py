@@ -88,11 +88,13 @@ class _Step:
     """The stages of a training step on whatever is in `batch`."""
 
     def __init__(self, descent: Descent, batches: Batches) -> None:
-        network, settings = self._network, self._settings = descent.network, descent.settings
+        network = self._network = descent.network
+        self._settings = descent.settings
         self.batch = batch = batches.buffers(network.dtype)
-        self.serves = settings, batches.size, batches.room
-        self.clock, self.l2 = np.zeros(1, np.int64), np.zeros(1)  # the steps before turn 0, and the penalty's strength
-        inputs = [*network.parameters, *batch[:3], *batch.x]
+        self.serves = descent.settings, batches.size, batches.room
+        self.clock = np.zeros(1, np.int64)  # the steps before turn 0
+        self.l2 = np.zeros(1)
+        inputs = [*network.parameters, batch.targets, batch.weights, batch.keys, *batch.x]
         graph = Replay(value_and_grad(self._objective, range(len(network.parameters))), inputs)
         assert not any(level.small or level.large for level in graph.levels)
         self.stages = [level.compiled for level in graph.levels]
@@ -123,11 +125,11 @@ class _Sweep:
     """A program that takes a step for each of one shard's batches."""
 
     def __init__(self, descent: Descent, rows: Rows, mean_weight: float) -> None:
-        self.descent, self.batches = descent, Batches(rows, descent.settings.batch_size, len(descent.network.weights))
-        batches, step = self.batches, descent.traced
+        batches, step = Batches(rows, descent.settings.batch_size, len(descent.network.weights)), descent.traced
         if step is None or step.serves != (descent.settings, batches.size, batches.room):
             step = descent.traced = _Step(descent, batches)
-        self.step, self.losses = step, np.empty(batches.count)
+        self.descent, self.batches, self.step = descent, batches, step
+        self.losses = np.empty(batches.count)
         self.batch_weight = mean_weight * batches.n_rows / batches.count
         recording = [Task(_record, (self.losses, step.loss.reshape(1)))]
         self.program = Program([batches.jobs(step.batch), *step.stages, [*step.updates, recording]])

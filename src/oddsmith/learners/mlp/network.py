@@ -93,9 +93,8 @@ class Network:
         def fill(start: int) -> None:
             rows = X[start : start + CHUNK]
             x = SparseRows.of(rows, self.dtype) if is_sparse(X) else np.ascontiguousarray(rows, self.dtype)
-            for result, units in zip(
-                results, forward(x, self.weights, self.biases, self.activation)[which], strict=True
-            ):
+            layers = forward(x, self.weights, self.biases, self.activation)
+            for result, units in zip(results, layers[which], strict=True):
                 result[start : start + CHUNK] = units
 
         parallel_map(fill, range(0, X.shape[0], CHUNK))
