@@ -1,4 +1,7 @@
-"""Data larger than memory, on one machine and on two worker processes. It needs 20 GB in the temporary folder."""
+"""Data larger than memory, on one machine and on two worker processes.
+
+It needs 20 GB in the temporary folder, and as much memory for the fit in memory that it compares with.
+"""
 
 import atexit
 import os
@@ -74,7 +77,7 @@ def table_against_streaming_peers():
 
 
 def against_memory():
-    for title, name in (("400 MB table", "400MB.csv"), ("IMDb × 10", "imdb10.csv")):
+    for title, name in (("4 GB table", "4GB.csv"), ("IMDb × 10", "imdb10.csv")):
         peers = {"in memory": _train(name, *FIXED, "--memory", "1TB", model="whole")}
         ours = _train(name, *FIXED, *LIMIT)
         yield Race(
