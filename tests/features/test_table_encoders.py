@@ -112,6 +112,12 @@ def test_tiles_make_no_difference_to_the_terms_or_the_notes(style, monkeypatch):
     assert sorted(note.split(":")[0] for note in tiled) == sorted(note.split(":")[0] for note in whole)
 
 
+def test_weighted_levels_are_counted_to_the_same_bits_every_time():
+    random = np.random.default_rng(0)
+    frame, weights = pl.DataFrame({"c": random.choice(list("abcdefg"), 400_000)}), random.random(400_000)
+    assert len({summarise(frame, {"c": "category"}, weights)[0].counts.tobytes() for _ in range(10)}) == 1
+
+
 def test_tiny_weights_do_not_make_every_level_rare():
     frame = mixed_table(0)
     assert learn(frame, weights=np.full(frame.height, 2.0**-12)).names() == learn(frame).names()

@@ -104,7 +104,8 @@ class LevelSummary:
     @classmethod
     def of(cls, source: Source, rows: Rows, weights: Array) -> "LevelSummary":
         table = pl.DataFrame({"level": source.levels(rows), "count": weights})
-        return cls.of_totals(source, table.group_by("level").sum())
+        grouped = table.group_by("level").agg("count")  # summing here would round differently from run to run
+        return cls.of_totals(source, grouped.with_columns(pl.col("count").list.sum()))
 
     @classmethod
     def of_totals(cls, source: Source, totals: pl.DataFrame) -> "LevelSummary":
