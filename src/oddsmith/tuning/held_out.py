@@ -1,7 +1,6 @@
 """Score rows by models that did not see them, for one penalty after another."""
 
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -30,12 +29,6 @@ class Folds:
         self._held = [task.matrix.take(rows) for task, rows in zip(tasks, held, strict=True)]
         self._tasks = [replace(task, weights=task.weights * (folds != fold)) for fold, task in enumerate(tasks)]
         self.fits: list[Fit] = []  # the latest of `loss`
-
-    def apart(self) -> "Folds":
-        """A copy that shares no cache of scores, and so can be fitted at the same time."""
-        other = copy(self)
-        other._tasks = [replace(task) for task in self._tasks]
-        return other
 
     def fit(self, penalties: Sequence[Penalty], starts: Sequence[Fit] = ()) -> tuple[list[Fit], Array]:
         """Each fold's fit, and the scores of `rows`. A start must be its own fold's: the others saw these labels."""

@@ -1,6 +1,6 @@
 """One text column, counted once, from which the encoder of any training fold follows cheaply."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -84,8 +84,9 @@ class Corpus:
         n_texts = frequencies if np.array_equal(whole, weights) else text_frequencies(self.counts, whole)
         if regression:
             targets = targets > np.average(targets[weights > 0], weights=weights[weights > 0])
-        by_class = self._class_frequencies(targets, weights, frequencies)
-        return self.encoder_of(frequencies, n_texts, float(weights.sum()), by_class)
+        classes = np.unique(targets[weights > 0])
+        by_class = (text_frequencies(self.counts, weights * (targets == label)) for label in classes)
+        return self.encoder_of(frequencies, n_texts, float(weights.sum()), by_class if len(classes) > 1 else ())
 
     def encoder_of(self, frequencies: Array, n_texts: Array, weight: float, by_class: Iterable[Array]) -> TextEncoder:
         """From sums over the texts that hold each term: of their weights, of `whole_texts`, and within each class."""
@@ -101,16 +102,6 @@ class Corpus:
     def encode(self, encoder: TextEncoder) -> CSR:
         """All rows, as `encoder.transform` would give them."""
         return encoder.weigh(self.counts, np.empty_like(self.counts.data))
-
-    def _class_frequencies(self, classes: Array, weights: Array, frequencies: Array) -> Iterator[Array]:
-        """Nothing, given one class. The last is what the others leave."""
-        if labels := np.unique(classes[weights > 0])[:-1].tolist():
-            remaining = frequencies.copy()
-            for label in labels:
-                in_class = text_frequencies(self.counts, weights * (classes == label))
-                remaining -= in_class
-                yield in_class
-            yield remaining
 
 
 def _contrasts(by_class: Iterable[Array], kept: Array) -> Array:

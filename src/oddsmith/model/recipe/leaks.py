@@ -25,12 +25,11 @@ def check_leaks(problem: Problem) -> list[str]:
     if len(columns) < 2 or validated < LEAST_VALIDATED:
         return []
     nearly = NEARLY_FOR_CLASSES if problem.classes else NEARLY_FOR_MEASUREMENTS
-    sample, perfect, notes = _screened_rows(problem), [], []
+    sample = _screened_rows(problem)
     ranks = np.unique(problem.targets[sample], return_inverse=True)[1]  # which no outlier can dominate
     by_chance = _disorder(np.arange(len(sample)), ranks, problem)
-    for column in columns:
-        if column.kind == "text":
-            continue
+    perfect, notes = [], []
+    for column in (column for column in columns if column.kind != "text"):
         cells = problem.rows.get_column(column.name)
         if _disorder(_values(cells, sample), ranks, problem) > WORTH_A_CLOSER_LOOK * by_chance:
             continue

@@ -115,18 +115,20 @@ class Tuner:
 
     def _tune_text(self, first: Strengths) -> Trial:
         """A fit to text keeps one thread busy, so trials go two at a time: the other mix beside the search."""
-        design = self._design
+        design, problem = self._design, self._problem
         stride = FOR_BOTH if design.fixed else FOR_TEXT
         folds = [(pairs, design.words(fold)) for fold, pairs in enumerate(self._pairs)]
 
-        def validation_of(mix: Mix) -> Validation:
-            return Validation(self._problem, [design.encode(pairs, words, mix) for pairs, words in folds])
+        def encode(mix: Mix) -> list[Encoded]:
+            return [design.encode(pairs, words, mix) for pairs, words in folds]
 
         def with_other_mix(strengths: Strengths) -> Trial:
-            return validation_of(MIXES[1]).trial(strengths)
+            return Validation(problem, encode(MIXES[1])).trial(strengths)
 
-        validation = validation_of(MIXES[0])
-        tried = parallel_map(partial(validation.trial, apart=True), [first, first.scaled(stride.factor, ["text"])])
+        encodings, stronger = encode(MIXES[0]), first.scaled(stride.factor, ["text"])
+        validation = Validation(problem, encodings)
+        jobs = [lambda: validation.trial(first), lambda: Validation(problem, encodings).trial(stronger)]
+        tried = parallel_map(call, jobs)
         search_on = partial(self._search, validation, ["text"], tried, stride)
         if not any(corpus.has_mix for corpus in design.corpora.values()):
             return search_on()

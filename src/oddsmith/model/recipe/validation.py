@@ -50,7 +50,7 @@ def count_folds(problem: Problem, has_text: bool) -> int:
 
 
 class Validation:
-    """The first few folds, each with its own encoding of all rows."""
+    """The first few folds, each with its own encoding of all rows. Its fits share caches, so it suits one thread."""
 
     def __init__(self, problem: Problem, encodings: list[Encoded]) -> None:
         self._problem, self._features = problem, [encoded.features for encoded in encodings]
@@ -62,10 +62,9 @@ class Validation:
         # These rows cannot vouch for a lower log loss. Chasing one would make a separable problem overconfident.
         self.least_loss = 1 / len(self._folds.rows) if problem.classes else 0.0
 
-    def trial(self, strengths: Strengths, starts: Sequence[Fit] = (), *, apart: bool = False) -> Trial:
-        """Each fold's fit begins from its start, if any. A trial that runs beside another must be `apart`."""
-        problem = self._problem
-        folds = self._folds.apart() if apart else self._folds
+    def trial(self, strengths: Strengths, starts: Sequence[Fit] = ()) -> Trial:
+        """Each fold's fit begins from its start, if any."""
+        problem, folds = self._problem, self._folds
         distinct = {id(features): features for features in self._features}  # a table's folds share one
         penalties = {key: penalty_for(problem, features, strengths) for key, features in distinct.items()}
         fits, scores = folds.fit([penalties[id(features)] for features in self._features], starts)
@@ -76,7 +75,7 @@ class Validation:
         return Trial(strengths, folds.rows, scores, loss, fits, factor, shift)
 
     def _calibration(self, scores: Array) -> tuple[float, Array | float]:
-        rows = scores, self._folds.targets, self._folds.weights
         if not self._tempered:
             return 1.0, 0.0
+        rows = scores, self._folds.targets, self._folds.weights
         return (fit_temperature(*rows), 0.0) if self._problem.options.no_intercept else fit_temperature_and_shift(*rows)
