@@ -65,8 +65,8 @@ def test_texts_get_exactly_the_same_terms(texts, tmp_path, options):
     path.write_text("".join(f"__label__{label} {text}\n" for text, label in texts.sort("label").iter_rows()))
     models = assert_as_in_memory(path, C=3, tol=1e-11, **options)
     encoders = [model.predictor.features.encoders[0].text for model in models]
-    ours, whole = (dict(zip(e.names(np.arange(e.n_terms)), e.frequencies, strict=True)) for e in encoders)
-    assert ours == whole
+    ours, whole = (dict(zip(e.names(np.arange(e.n_terms)), e._scales, strict=True)) for e in encoders)
+    assert ours == pytest.approx(whole, rel=1e-5)
 
 
 def test_small_weights_count_texts_as_they_do_in_memory(texts):

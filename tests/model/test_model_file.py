@@ -83,7 +83,7 @@ def test_a_failed_save_leaves_the_old_model(model, path, monkeypatch):
     [
         (b'"format":1', b'"format":2', "format 2.*newer release"),
         (b'"@":"summary"', b'"@":"os:system"', "does not know, os:system"),
-        (b'"@":"summary"', b'"@":"curve"', "damaged"),
+        (b'"@":"summary"', b'"@":"training-curve"', "damaged"),
         (b'"rows":300', b'"rows":"300"', "damaged.*expected int, found str"),
     ],
 )

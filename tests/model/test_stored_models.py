@@ -53,5 +53,7 @@ def test_the_first_format_still_gives_the_exact_optimum(kind, exact):
 
 
 @pytest.mark.parametrize("name", STORED)
-def test_every_stored_class_can_be_found_and_checked(name):
-    assert _annotations(_stored_class(name))
+def test_every_stored_class_and_field_is_in_the_manual(name):
+    lines = (Path(__file__).parents[2] / "docs/model-file.md").read_text(encoding="utf-8").splitlines()
+    *_, described = (line for line in lines if line.startswith("| `") and f"`{name}`" in line.split("|")[1])
+    assert [field for field in _annotations(_stored_class(name)) if f"`{field}`" not in described] == []

@@ -1,13 +1,14 @@
 """The classes that a model file may hold. A name in a file only ever selects from this table.
 
-The names are part of the file format: a class may move, but its name here must stay.
+These names, and those of the classes' fields, are the file format: a class may move, but they must stay. A new field
+needs a default, for the files that lack it. docs/model-file.md describes them all.
 """
 
 STORED = {
     "model": "oddsmith.model.model:Model",
     "summary": "oddsmith.model.summary:Summary",
     "fitting": "oddsmith.model.summary:Fitting",
-    "curve": "oddsmith.model.summary:Curve",
+    "training-curve": "oddsmith.model.summary:Curve",
     "candidate": "oddsmith.model.summary:Candidate",
     "findings": "oddsmith.model.summary:Findings",
     "estimates": "oddsmith.analysis.estimates:Estimates",
@@ -18,7 +19,7 @@ STORED = {
     "schema": "oddsmith.data.schema:Schema",
     "column": "oddsmith.data.schema:Column",
     "label": "oddsmith.data.labels:Label",
-    "text": "oddsmith.features.text.encoder:TextEncoder",
+    "text-encoder": "oddsmith.features.text.encoder:TextEncoder",
     "vocabulary": "oddsmith.features.text.vocabulary:Vocabulary",
     "tokenizer": "oddsmith.features.text.tokens:Tokenizer",
     "mlp": "oddsmith.model.mlp.predictor:NetworkPredictor",
@@ -39,6 +40,6 @@ STORED = {
     "pair": "oddsmith.features.table.pairs:Pair",
     "knot-axis": "oddsmith.features.table.pairs:KnotAxis",
     "level-axis": "oddsmith.features.table.pairs:LevelAxis",
-    "scaled": "oddsmith.features.matrices:Scaled",
-    "words": "oddsmith.features.words:Words",
+    "matrix-columns": "oddsmith.features.matrices:Scaled",
+    "text-column": "oddsmith.features.words:Words",
 }

@@ -97,7 +97,7 @@ class Corpus:
             kept[ends] = False  # alone, a text's two ends say nothing
             idf = inverse_frequencies(frequencies.astype(np.float32), weight)
             strengths = idf**IDF_POWER * np.sqrt(_contrasts(by_class, kept)) * kept
-        return TextEncoder(self.words, self.characters, frequencies.astype(np.float32), strengths, MIXES[0])
+        return TextEncoder(self.words, self.characters, strengths, MIXES[0])
 
     def encode(self, encoder: TextEncoder) -> CSR:
         """All rows, as `encoder.transform` would give them."""

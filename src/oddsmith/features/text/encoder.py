@@ -21,13 +21,11 @@ class TextEncoder:
 
     words: Vocabulary
     characters: Vocabulary | None
-    frequencies: Array  # the weight of the training texts that hold each term
     strengths: Array | None  # each term's scale before the mix; None gives plain counts
     mix: Mix
 
     def __post_init__(self) -> None:
-        per_term = (self.frequencies,) if self.strengths is None else (self.frequencies, self.strengths)
-        if len(self.mix) != 4 or any(values.shape != (self.n_terms,) for values in per_term):
+        if len(self.mix) != 4 or (self.strengths is not None and self.strengths.shape != (self.n_terms,)):
             raise ValueError("the text encoder's scales do not match its terms")
 
     @property

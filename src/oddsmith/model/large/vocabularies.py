@@ -81,8 +81,7 @@ def learn_encoder(
     censuses: Parts[Census], column: str, corpus: Corpus, cuts: Array, weight: float, unit: float
 ) -> TextEncoder:
     """Rows are of one class while their targets lie between the same two `cuts`. A weight of `unit` is one text."""
-    n_terms = sum(terms.n_terms for terms in (corpus.words, corpus.characters) if terms)
-    counter = TextEncoder(corpus.words, corpus.characters, np.zeros(n_terms, np.float32), None, MIXES[0])
+    counter = TextEncoder(corpus.words, corpus.characters, None, MIXES[0])
     *by_class, n_texts = add_up(censuses.each(_frequencies, column, counter, cuts, unit))
     return corpus.encoder_of(sum(by_class[1:], by_class[0]), n_texts, weight / unit, by_class if len(cuts) else ())
 
