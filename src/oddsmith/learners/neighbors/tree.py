@@ -6,7 +6,6 @@ of the node's rows, so it takes one pass. A poor one can cost time, but never a 
 
 import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from oddsmith.core.types import Array
 from oddsmith.learners.neighbors.dense import distance_between
 from oddsmith.learners.neighbors.shortlist import TIE, Nearest, Shortlists, in_order, offer, shortlists
 
-_ROOT: Any = np.int64(1)  # a plain 1 would compile the callees a second time
+_ROOT = 1
 _LEAF_ROWS = 8  # on average, or up to twice as many
 _TOP_LEVELS = 3  # below these, whole subtrees go to the threads
 
@@ -37,8 +36,7 @@ class Tree:
             parallel_map(partial(_grow, self.nodes, levels), range(1 << level, 2 << level))
 
     def search(self, queries: Array, k: int, width: int) -> Nearest:
-        order = _leaves(self.nodes, queries).argsort()  # so that each query finds in cache what the last one read
-        return _search(self.nodes, self.p, queries, order, k, width)
+        return _search(self.nodes, self.p, queries, k, width)
 
 
 @kernel
@@ -91,27 +89,11 @@ def _partition(points: Array, numbers: Array, column: int, threshold: float) -> 
     return int(np.int64(below))
 
 
-@kernel(inline=True, borrow=True)
-def _leaf_under(node: int, nodes: Nodes, query: Array) -> int:
-    columns, thresholds = nodes[3:]
-    while node < len(columns):
-        node = 2 * node + (query[columns[node]] >= thresholds[node])
-    return node
-
-
 @kernel
-def _leaves(nodes: Nodes, queries: Array) -> Array:
-    leaves = np.empty(len(queries), np.int64)
-    for query in range(len(queries)):
-        leaves[query] = _leaf_under(_ROOT, nodes, queries[query])
-    return leaves
-
-
-@kernel
-def _search(nodes: Nodes, p: float, queries: Array, order: Array, k: int, width: int) -> Nearest:
+def _search(nodes: Nodes, p: float, queries: Array, k: int, width: int) -> Nearest:
     lists = shortlists(len(queries), k, width)
     corner, trail = np.empty(queries.shape[1]), np.empty(64)  # no tree is deeper
-    for query in order:
+    for query in range(len(queries)):
         _walk(nodes, p, queries[query], lists, query, corner, trail)
     return in_order(lists)
 
@@ -127,7 +109,8 @@ def _walk(nodes: Nodes, p: float, query: Array, lists: Shortlists, line: int, co
         corner[column] = query[column]
     node, crossed = _ROOT, 0
     while True:
-        node = _leaf_under(node, nodes, query)
+        while node < len(columns):
+            node = 2 * node + (query[columns[node]] >= thresholds[node])
         for row in range(spans[node, 0], spans[node, 1]):
             offer(lists, line, distance_between(points[row], query, p), numbers[row])
         limit = lists.limits[line]
