@@ -15,13 +15,12 @@ def make_folds(
     times: Array | None = None,
     seed: int = 0,
     n_folds: int = 5,
-    holdout: bool = False,
 ) -> Array:
     """The fold in which each row validates, numbered from 0, or `ALWAYS_TRAINS`.
 
-    Folds are stratified by `classes`, and keep each of `groups` whole; both are integer codes. With `holdout` only
-    one fold is kept. With `times` that one fold is the latest rows. Every class trains in every fold, so the rows of
-    a class that would not are never validated. Tiny inputs get fewer folds, or none.
+    Folds are stratified by `classes`, and keep each of `groups` whole; both are integer codes. With `times` there is
+    one fold, of the latest rows. Every class trains in every fold, so the rows of a class that would not are never
+    validated. Tiny inputs get fewer folds, or none.
     """
     classes = np.zeros(n_rows, np.intp) if classes is None else classes
     groups = np.arange(n_rows) if groups is None else np.unique(groups, return_inverse=True)[1]
@@ -29,8 +28,6 @@ def make_folds(
         folds = _latest(times, groups, 1 / n_folds)
     else:
         folds = _deal(classes, groups, n_folds, np.random.default_rng(seed))
-        if holdout:
-            folds[folds > 0] = ALWAYS_TRAINS
     counts = np.bincount(classes)
     for fold in range(n_folds):
         inside = folds == fold

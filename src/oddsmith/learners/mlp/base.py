@@ -220,7 +220,7 @@ class MLP(Estimator):
         require_finite(rows.X)
         usable, n_folds = np.flatnonzero(rows.weights), round(1 / self.validation_fraction)
         strata = rows.targets[usable].astype(np.intp) if self._n_classes else None
-        held = usable[make_folds(len(usable), classes=strata, seed=seed, n_folds=n_folds, holdout=True) == 0]
+        held = usable[make_folds(len(usable), classes=strata, seed=seed, n_folds=n_folds) == 0]
         if len(held) == 0:
             raise DataError(f"{len(usable)} sample(s) are too few to validate on. Pass X_val, or early_stopping=False.")
         weights = rows.weights.copy()
