@@ -131,9 +131,7 @@ def _transposed_jobs(out: Array, g: Array, height: int, *rows: Array) -> list[Jo
 def _scatter_rows(task: Any, turn: int) -> None:
     """Fill the rows of Xᵀg from `first` on."""
     out, first, g, starts, columns, values = task[0]
-    flat = out.reshape(-1)
-    for entry in range(len(flat)):
-        flat[entry] = 0
+    out.reshape(-1)[:] = 0
     for row in range(len(g)):
         source = g[row]
         for entry in range(starts[row], starts[row + 1]):

@@ -49,7 +49,7 @@ def _from(matrix: Strided, row: int, column: int) -> Strided:
 
 
 @kernel(borrow=True)
-def _pack(packed: Array, span: int, matrix: Strided, height: int, width: int) -> None:
+def _pack(packed: Array, span: int | np.int64, matrix: Strided, height: int, width: int) -> None:
     """Copy a block into rows of `span`, padded with zeros."""
     lanes = VECTOR // packed.itemsize
     if matrix.across == 1:

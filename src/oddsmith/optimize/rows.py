@@ -1,5 +1,6 @@
 """Rows visited one at a time, in any order. Through `span` and `column`, one kernel serves dense and sparse ones."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,42 +80,31 @@ def in_row_order(X: Array) -> Array:
     return copy
 
 
-def span(rows: Rows, row: int) -> tuple[Any, Any]:
-    """Where a row's entries start and stop in `rows.values`. For kernels only."""
-    raise NotImplementedError
+def _by_kind(dense: Callable[..., Any], sparse: Callable[..., Any]) -> Callable[..., Any]:
+    """A function for kernels only, which compiles to one of these two, as its first argument's type decides."""
+
+    def either(*arguments: Any) -> Any:
+        raise NotImplementedError
+
+    register = overload(either, inline="always", strict=False)
+    register(lambda rows, *others: dense if rows.instance_class is DenseRows else sparse)
+    return either
 
 
-def column(rows: Rows, start: int, entry: Index) -> int:
-    """The column of an entry in the row that begins at `start`. For kernels only."""
-    raise NotImplementedError
+def _fetch_sparse_indices(rows: SparseRows, row: int, later_row: int) -> None:
+    prefetch(rows.starts, later_row)
+    prefetch(rows.stops, later_row)
+    _fetch_lines(rows.columns, rows.starts[row], rows.stops[row])
 
 
-def _fetch_indices(rows: Rows, row: int, later_row: int) -> None:
-    raise NotImplementedError
-
-
-@overload(span, inline="always", strict=False)  # type: ignore[untyped-decorator]
-def _compile_span(rows: Any, row: Any) -> Any:
-    if rows.instance_class is DenseRows:
-        return lambda rows, row: (np.uint64(row * rows.width), np.uint64((row + 1) * rows.width))
-    return lambda rows, row: (rows.starts[row], rows.stops[row])
-
-
-@overload(column, inline="always", strict=False)  # type: ignore[untyped-decorator]
-def _compile_column(rows: Any, start: Any, entry: Any) -> Any:
-    if rows.instance_class is DenseRows:
-        return lambda rows, start, entry: entry - start
-    return lambda rows, start, entry: rows.columns[entry]
-
-
-@overload(_fetch_indices, inline="always", strict=False)  # type: ignore[untyped-decorator]
-def _compile_fetch_indices(rows: Any, row: Any, later_row: Any) -> Any:
-    def sparse(rows: Any, row: int, later_row: int) -> None:
-        prefetch(rows.starts, later_row)
-        prefetch(rows.stops, later_row)
-        _fetch_lines(rows.columns, rows.starts[row], rows.stops[row])
-
-    return (lambda rows, row, later_row: None) if rows.instance_class is DenseRows else sparse
+# Where a row's entries start and stop in `rows.values`.
+span = _by_kind(
+    lambda rows, row: (np.uint64(row * rows.width), np.uint64((row + 1) * rows.width)),
+    lambda rows, row: (rows.starts[row], rows.stops[row]),
+)
+# The column of an entry in the row that begins at `start`.
+column = _by_kind(lambda rows, start, entry: entry - start, lambda rows, start, entry: rows.columns[entry])
+_fetch_indices = _by_kind(lambda rows, row, later_row: None, _fetch_sparse_indices)
 
 
 @kernel(inline=True, borrow=True)

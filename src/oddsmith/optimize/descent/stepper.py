@@ -48,11 +48,10 @@ class Stepper:
 
     def rescale(self, scaling: Scaling) -> None:
         """Adopt lower gains, and keep the coefficients."""
-        old, new = self.scaling, scaling
-        self.state.eager[_POSITIONS] *= old.gain / np.where(new.gain > 0, new.gain, np.inf)
-        if new.lazy_gain != old.lazy_gain:
-            self.state.lazy[_POSITIONS] *= old.lazy_gain / new.lazy_gain
-        self.scaling = scaling
+        old, self.scaling = self.scaling, scaling
+        self.state.eager[_POSITIONS] *= old.gain / np.where(scaling.gain > 0, scaling.gain, np.inf)
+        if scaling.lazy_gain != old.lazy_gain:
+            self.state.lazy[_POSITIONS] *= old.lazy_gain / scaling.lazy_gain
 
     def coefficients(self, averaged: bool) -> Coefficients:
         eager, centre, gain, lazy_gain, intercept_gain = self.scaling
