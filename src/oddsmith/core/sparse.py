@@ -97,7 +97,7 @@ class Sparse:
         return half + half.T
 
 
-_ONE, _TWO = np.uint64(1), np.uint64(2)
+_ONE = np.uint64(1)
 
 
 @kernel(inline=True)
@@ -109,15 +109,10 @@ def _entry(values: Array, at: int, squared: bool) -> float:
 @kernel
 def _add_dots(starts: Array, columns: Array, values: Array, weights: Array, scores: Array, squared: bool) -> None:
     for row in range(len(scores)):
-        at, stop = starts[row], starts[row + 1]
-        even = odd = 0.0  # two sums halve the wait on each addition; vector gathers would be slower
-        while at + _ONE < stop:
-            even += _entry(values, at, squared) * weights[columns[at]]
-            odd += _entry(values, at + _ONE, squared) * weights[columns[at + _ONE]]
-            at += _TWO
-        if at < stop:
-            even += _entry(values, at, squared) * weights[columns[at]]
-        scores[row] += even + odd
+        total = 0.0  # summed in order, as vector gathers would be slower
+        for at in range(starts[row], starts[row + 1]):
+            total += _entry(values, at, squared) * weights[columns[at]]
+        scores[row] += total
 
 
 @kernel

@@ -31,19 +31,19 @@ class Plan(NamedTuple):
     pooled: bool
 
     @staticmethod
-    def best(objective: Objective, pooled: bool, effort: float = 1.0, patience: float = 1.0) -> "Plan | None":
-        """The fullest estimate that is affordable. `effort` multiplies its rows, and `patience` its budget."""
+    def best(objective: Objective, pooled: bool, patience: float = 1.0) -> "Plan | None":
+        """The fullest estimate that is affordable. `patience` multiplies its budget."""
         layout, pass_cost, n_terms = objective.shards.layout, costs.of_pass(objective), objective.n_terms
         n_blocks = _USUAL_POOLS if pooled else objective.n_outputs
         pooling = 2 * pass_cost if pooled else 0.0  # for the diagonal, by which classes are pooled
         while n_terms >= min(objective.n_terms, 8):
             fixed, whole = (costs.of_sampled_hessian(objective, n_terms, share, n_blocks) for share in (0.0, 1.0))
             spare = pass_cost / 4 / (whole - fixed) if whole < np.inf else 0.0
-            share = effort * max(_ROWS_PER_TERM * (n_terms + 20) / layout.n_rows, spare)
+            share = max(_ROWS_PER_TERM * (n_terms + 20) / layout.n_rows, spare)
             share = share if share < 0.5 else 1.0
             cost = costs.of_sampled_hessian(objective, n_terms, share, n_blocks) + pooling
             allowed_passes = _WHOLE_PASSES if n_terms == objective.n_terms else _HEAD_PASSES
-            if cost <= effort * patience * pass_cost * allowed_passes:
+            if cost <= patience * pass_cost * allowed_passes:
                 return Plan(n_terms, share, cost, pooled)
             n_terms = min(n_terms * 3 // 4, 2048)
         return None

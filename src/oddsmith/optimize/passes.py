@@ -23,9 +23,7 @@ class Linear(NamedTuple):
 
 
 def _offsets(n_rows: int, model: Linear) -> Array:
-    out = np.empty((n_rows, len(model.offset)))
-    out[:] = model.offset
-    return out
+    return np.full((n_rows, len(model.offset)), model.offset)
 
 
 def scores(shard: Shard, model: Linear, role: str = "scores") -> Array:

@@ -49,7 +49,7 @@ class QuasiNewton:
     ) -> None:
         self._objective, self._goal, self.state = objective, goal, state
         self._plan, *self._later_plans = plans
-        self._pass_cost, self._effort = costs.of_pass(objective), 1.0
+        self._pass_cost = costs.of_pass(objective)
         self._trusted = False
         self._refresh(estimate)
 
@@ -71,6 +71,7 @@ class QuasiNewton:
             if not VANISHING * values[0] < moved.value < state.value:  # stuck, or the classes may be separable
                 return
             self.state = moved
+            self._age += 1
             values.append(moved.value)
             if self._later_plans and self._repays(self._later_plans[0], len(values), expected):
                 self._plan = self._later_plans.pop()
@@ -95,18 +96,10 @@ class QuasiNewton:
         return bool(n_steps * min(2.0, digits_left / digits_won) * self._pass_cost > plan.cost)
 
     def _is_stale(self) -> bool:
-        """Whether a new estimate would repay its cost. Where progress is slow, plans it on more rows."""
-        self._age += 1
+        """Whether the objective has moved on, and the steps since the last estimate would have paid for a new one."""
         whole = self._plan.n_terms == self._objective.n_terms
-        if self._age * self._pass_cost * (2 if whole else 1) < self._plan.cost:
-            return False
-        if self.state.value < self._refreshed_at * (1 - (_DRIFT if whole else _HEAD_DRIFT)):
-            return True
-        if not (whole and self._plan.share < 1 and self._age >= 10 * self._objective.n_outputs**0.5):
-            return False
-        self._effort *= 3
-        self._plan = Plan.best(self._objective, self._plan.pooled, self._effort) or self._plan
-        return True
+        paid_for = self._age * self._pass_cost * (2 if whole else 1) >= self._plan.cost
+        return paid_for and self.state.value < self._refreshed_at * (1 - (_DRIFT if whole else _HEAD_DRIFT))
 
     def _step(self, direction: Array, slope: float) -> State:
         """While whole steps keep proving about right, they are taken without a search."""
