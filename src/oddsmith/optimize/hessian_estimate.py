@@ -21,7 +21,7 @@ _TRUST = 0.3
 _WEAK = 0.1  # a penalty too weak to hold a rare term that the sample lacks
 _LEAST_SAMPLED = 0.75  # of a term's own curvature
 _POOL_RATIO = 3.0  # between the largest curvature in a pool and the smallest
-_USUAL_POOLS = 2
+_USUAL_POOLS, _FEW_CLASSES = 2, 16
 
 
 class Plan(NamedTuple):
@@ -49,8 +49,11 @@ class Plan(NamedTuple):
         return None
 
 
-def plans_for(objective: Objective) -> list[Plan]:
-    """The plan to begin with, if any, and then any better one that only a long fit would repay."""
+def plans_for(objective: Objective, in_series: bool) -> list[Plan]:
+    """The plan to begin with, if any, and then any better one that only a long fit would repay.
+
+    Fits `in_series`, as in tuning, hand their estimate on, and so can share the cost of a block for each class.
+    """
     pooled = Plan.best(objective, pooled=True) if objective.n_outputs > _USUAL_POOLS else None
     if not pooled:
         plan = Plan.best(objective, pooled=False)
@@ -58,7 +61,9 @@ def plans_for(objective: Objective) -> list[Plan]:
     separate = Plan.best(objective, pooled=False, patience=4.0)
     if not separate or separate.n_terms < pooled.n_terms:
         return [pooled]
-    return [pooled, separate] if 2 * pooled.cost < separate.cost else [separate]
+    affordable = separate.cost <= _WHOLE_PASSES * costs.of_pass(objective)
+    repaid = in_series and affordable and objective.n_outputs <= _FEW_CLASSES
+    return [separate] if repaid or separate.cost <= 2 * pooled.cost else [pooled, separate]
 
 
 def _pools(masses: Array) -> list[Array]:

@@ -170,7 +170,8 @@ class _Run:
         objective, inherited = self._objective, None
         pass_cost = costs.of_pass(objective)
         small = costs.of_exact_hessian(objective) <= costs.NEGLIGIBLE + pass_cost
-        if not small and pass_cost > 16 * state.point.size and (plans := plans_for(objective)):
+        in_series = self.hessian is not None or not self._goal.certified
+        if not small and pass_cost > 16 * state.point.size and (plans := plans_for(objective, in_series)):
             method = QuasiNewton(objective, state, self._goal, plans, self.hessian)
             for state in method:
                 self.hessian = method.estimate
