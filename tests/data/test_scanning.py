@@ -74,3 +74,8 @@ def test_a_bad_row_is_still_named(tmp_path, row, message):
 def test_totals_are_known_by_the_sums_of_all_batches(tmp_path, numbers, last, n_rows):
     (path := tmp_path / "rows.csv").write_text("label,a,b\n" + "x,2,3\n" * 900 + last)
     assert sum(table.n_rows for table in batches(path, size=100, numbers=numbers)) == n_rows
+
+
+def test_a_total_of_the_label_alone_is_known(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("a,b,c,amount,d\n" + "1,2,3,4,5\n" * 900 + ",,,3600,")
+    assert sum(table.n_rows for table in batches(path, label="Amount", size=100)) == 900

@@ -102,6 +102,7 @@ def read_delimited(
     del head
     cut = records(lines, dialect.separator, len(dialect.names), name, bare=dialect.bare)
     own, numbers = (block if turns.mine() else None for block in cut), set(expected.numbers)
-    for table in without_footer(pipelined(lambda block: block and _parse(block, dialect, name, numbers, reading), own)):
+    tables = pipelined(lambda block: block and _parse(block, dialect, name, numbers, reading), own)
+    for table in without_footer(tables, labels=expected.names[-1:]):
         note_titles(table.notes, dialect.titles)
         yield _with_floats(table, numbers, reading.missing) if numbers else table

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 import polars as pl
@@ -10,12 +10,13 @@ import polars as pl
 from oddsmith.core.types import Array
 from oddsmith.data.furniture import blank_rows, count_trailing
 from oddsmith.data.header import is_figure
+from oddsmith.data.names import USUAL_LABELS, name_key
 from oddsmith.data.numbers import read_plain
 from oddsmith.data.table import Table
 from oddsmith.data.words import as_strings
 
 _TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
-_SUMMED = 16  # the first columns; they are enough to know a row of totals by
+_SUMMED = 2  # columns of numbers, beside the label, by which the totals of several batches are known
 
 
 def _sum(values: Array) -> float:
@@ -24,21 +25,27 @@ def _sum(values: Array) -> float:
 
 
 class _Sums:
-    """Of the columns of a file's earlier batches. NaN is a sum that is not known."""
+    """Of a few columns of a file's earlier batches, by position. NaN is a sum that is not known."""
 
-    def __init__(self) -> None:
-        self.n_rows, self.totals = 0, np.zeros(_SUMMED)
+    def __init__(self, labels: Collection[str]) -> None:
+        self._labels = set(map(name_key, labels))
+        self.n_rows, self.totals, self.is_complete = 0, dict[int, float](), True
 
     def add(self, table: Table) -> None:
+        if not self.n_rows:
+            figures = [place for place, cell in enumerate(table.cells.row(0)) if is_figure(str(cell).strip())]
+            labels = [place for place, name in enumerate(table.cells.columns) if name_key(name) in self._labels]
+            self.totals = dict.fromkeys([*figures[:_SUMMED], *labels], 0.0)
         self.n_rows += table.n_rows
-        for position in range(min(table.cells.width, _SUMMED)):
-            values = read_plain(table, table.cells.to_series(position), ())
-            self.totals[position] += np.nan if values is None else _sum(values)
+        for position, total in self.totals.items():
+            if not math.isnan(total):
+                values = read_plain(table, table.cells.to_series(position), ())
+                self.totals[position] = np.nan if values is None else total + _sum(values)
 
     def end_in_total(self, cells: pl.DataFrame, position: int) -> bool | None:
         """Whether a column's last cell is the sum of all above it, if that is known."""
-        earlier = self.totals[position] if position < _SUMMED else np.nan if self.totals.any() else 0.0
-        if math.isnan(earlier):
+        earlier = self.totals.get(position, np.nan) if self.n_rows else 0.0
+        if math.isnan(earlier) or not self.is_complete:
             return None
         values = as_strings(cells.to_series(position)).str.strip_chars().cast(pl.Float64, strict=False).to_numpy()
         enough = bool(earlier) or np.count_nonzero(np.nan_to_num(values[:-1])) >= 5
@@ -78,12 +85,12 @@ def _trimmed(last: Table, sums: _Sums) -> Table:
     return last.where(np.arange(last.n_rows) < last.n_rows - count)
 
 
-def without_footer(tables: Iterable[Table | None]) -> Iterator[Table]:
+def without_footer(tables: Iterable[Table | None], labels: Collection[str] = ()) -> Iterator[Table]:
     """The batches of one file, less any blank lines or totals at its end. None is another worker's batch."""
-    held, sums = None, _Sums()
+    held, sums = None, _Sums(labels or USUAL_LABELS)
     for table in tables:
         if table is None:
-            sums.totals[:] = np.nan
+            sums.is_complete = False
         elif not table.n_rows:
             continue
         if held:

@@ -75,7 +75,7 @@ def _is_absent(value: Any) -> bool:
 
 
 def _from_pandas(column: Any) -> pl.Series:
-    """Through NumPy, since Polars' own conversion needs PyArrow."""
+    """Through NumPy, since Polars' own conversion needs PyArrow, unless the cells are PyArrow's already."""
     dtype = column.dtype
     if dtype.name == "category":
         names = as_strings(_series(column.cat.categories.to_series())).append(pl.Series([None], dtype=pl.String))
@@ -84,6 +84,8 @@ def _from_pandas(column: Any) -> pl.Series:
         return _series(column.dt.tz_convert(None).to_numpy())
     if isinstance(dtype, np.dtype):
         return _series(column.to_numpy())
+    if getattr(dtype, "storage", None) == "pyarrow" and dtype.name in ("str", "string"):
+        return pl.Series(column.array.__arrow_array__())
     values = column.to_numpy(dtype=object, na_value=None).tolist()
     return pl.Series(values, dtype=pl.String) if dtype.name in ("str", "string") else _series(values)
 

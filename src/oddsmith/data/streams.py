@@ -18,7 +18,7 @@ from oddsmith.data.files import STANDARD_INPUT
 from oddsmith.data.limits import MAX_ROW_BYTES
 
 HEAD_BYTES = 1 << 16
-_CACHED_BYTES = 1 << 21  # a scan of this much stays in the processor's cache
+_CACHED_BYTES = 1 << 19  # a scan of this much stays in the processor's cache
 _GZIP_ERRORS: tuple[Any, ...] = (EOFError, isal_zlib.error, igzip.BadGzipFile)
 LF, CR = b"\n\r"
 
