@@ -95,7 +95,7 @@ class Table:
 
     def filled_out(self, names: Iterable[str]) -> "Table":
         """With an empty column for each of `names` that it lacks."""
-        found = match_names(names := list(names), self.columns)
+        found = match_names(names := list(names), self.cells.columns)
         absent = [pl.repeat(None, self.n_rows, eager=True).alias(name) for name in names if name not in found]
         return replace(self, cells=self.cells.hstack(absent)) if absent else self
 
