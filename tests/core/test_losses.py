@@ -44,3 +44,15 @@ def test_curvature_and_conjugate_match_their_definitions(loss, n_outputs):
     divergence = weights @ (q * np.log(q / p)).sum(axis=1)
     assert divergence <= dual_cost(loss, scores, weights, shifts) <= 1.001 * divergence
     assert dual_cost(loss, scores, weights, 100 * shifts) == np.inf
+
+
+@pytest.mark.parametrize("n_rows", [8, 15, 40])
+def test_the_sum_does_not_depend_on_where_the_arrays_lie(n_rows):
+    random = np.random.default_rng(0)
+    for _ in range(50):
+        given, sums = (random.normal(size=n_rows), random.integers(2, size=n_rows), random.random(n_rows)), set()
+        for gap in (0, 1, 8, 500):
+            scores, targets, weights, slopes = (row[:n_rows] for row in np.zeros((4, n_rows + gap)))
+            scores[:], targets[:], weights[:] = given
+            sums.add(evaluate(Logistic(), scores[:, None], targets, weights, slopes[:, None]))
+        assert len(sums) == 1

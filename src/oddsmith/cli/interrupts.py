@@ -22,17 +22,29 @@ def interruptible() -> Iterator[None]:
     earlier_handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     earlier_hook = sys.unraisablehook
     received: list[int] = []
+    retries: list[threading.Timer] = []
+
+    def cancel_retries() -> None:
+        """At most one waits. A second would interrupt the clean-up after the first."""
+        while retries:
+            retries.pop().cancel()
+
+    def send_again(number: int) -> None:
+        cancel_retries()
+        retries.append(threading.Timer(_RETRY_SECONDS, os.kill, [os.getpid(), number]))
+        retries[-1].start()
 
     def on_signal(number: int, frame: FrameType | None) -> None:
         received.append(number)
         if not _is_inside_llvm(frame):
+            cancel_retries()
             raise Interrupted(number)
-        _send_again(number)
+        send_again(number)
 
     def on_dropped_exception(dropped: "sys.UnraisableHookArgs") -> None:
         """Python drops what is raised in a finaliser or a weak reference's callback, and every import runs one."""
         if dropped.exc_type is Interrupted:
-            _send_again(received[-1])
+            send_again(received[-1])
         else:
             earlier_hook(dropped)
 
@@ -52,6 +64,7 @@ def interruptible() -> Iterator[None]:
             raise Interrupted(received[0]) from None
         raise
     finally:
+        cancel_retries()
         sys.unraisablehook = earlier_hook
         for number, handler in earlier_handlers.items():
             signal.signal(number, handler)
@@ -60,9 +73,3 @@ def interruptible() -> Iterator[None]:
 def _is_inside_llvm(frame: FrameType | None) -> bool:
     """An exception in one of LLVM's callbacks would leave it with half a kernel."""
     return any(caller.f_globals.get("__name__", "").startswith("llvmlite.") for caller, _ in walk_stack(frame))
-
-
-def _send_again(number: int) -> None:
-    timer = threading.Timer(_RETRY_SECONDS, os.kill, [os.getpid(), number])
-    timer.daemon = True
-    timer.start()

@@ -90,11 +90,12 @@ def evaluate(loss: Loss, scores: Array, targets: Array, weights: Array, slopes: 
 
 def _evaluate(loss: Any, scores: Array, targets: Array, weights: Array, slopes: Array) -> float:
     flat_scores, flat_slopes = scores.reshape(-1), slopes.reshape(-1)
-    total = 0.0
+    values, total = np.empty(len(targets)), 0.0
     for row in range(len(targets)):
-        value, slope, _ = terms(loss, flat_scores[row], targets[row])
-        total += weights[row] * value
+        values[row], slope, _ = terms(loss, flat_scores[row], targets[row])
         flat_slopes[row] = weights[row] * slope
+    for row in range(len(targets)):  # a loop that also stores would add in another order where arrays lie close
+        total += weights[row] * values[row]
     return total
 
 
