@@ -24,25 +24,25 @@ _lanes = _LanesType("Lanes")
 register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
-def _call(builder: Any, name: str, result: Any, *given: Any, **flags: Any) -> Any:
+def call_llvm(builder: Any, name: str, result: Any, *given: Any, **flags: Any) -> Any:
     prototype = ir.FunctionType(result, [each.type for each in given])
     return builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), given, **flags)
 
 
-def _spread(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, _WORD(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_WORD, LANES)(None))
+def broadcast(builder: Any, value: Any, lanes: int = LANES) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, _WORD(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_WORD, lanes)(None))
 
 
 def _masked(context: Any, builder: Any, array: Any, arguments: Any) -> tuple[Any, tuple[Any, Any, Any]]:
     """What lies at the arguments `(array, at, count)`; and its address, alignment and mask."""
     assert array.layout == "C"
     data, (at, count) = context.make_array(array)(context, builder, arguments[0]).data, arguments[1:3]
-    count = builder.trunc(_call(builder, "llvm.smin.i64", count.type, count, count.type(LANES)), _WORD)
-    mask = builder.icmp_signed("<", ir.VectorType(_WORD, LANES)(list(range(LANES))), _spread(builder, count))
+    count = builder.trunc(call_llvm(builder, "llvm.smin.i64", count.type, count, count.type(LANES)), _WORD)
+    mask = builder.icmp_signed("<", ir.VectorType(_WORD, LANES)(list(range(LANES))), broadcast(builder, count))
     kind = ir.VectorType(context.get_data_type(array.dtype), LANES)
     place = builder.bitcast(builder.gep(data, [at]), kind.as_pointer()), _WORD(1), mask
-    found = _call(builder, f"llvm.masked.load.v{LANES}f{array.dtype.bitwidth}.p0", kind, *place, kind(None))
+    found = call_llvm(builder, f"llvm.masked.load.v{LANES}f{array.dtype.bitwidth}.p0", kind, *place, kind(None))
     return builder.fpext(found, _VECTOR), place
 
 
@@ -63,7 +63,7 @@ def add_to(_: Any, array: Any, at: Any, count: Any, more: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         old, place = _masked(context, builder, array, arguments)
         new = builder.fadd(old, arguments[3], flags=["contract"])
-        _call(builder, f"llvm.masked.store.v{LANES}f64.p0", ir.VoidType(), new, *place)
+        call_llvm(builder, f"llvm.masked.store.v{LANES}f64.p0", ir.VoidType(), new, *place)
 
     return (types.void(array, types.intp, types.intp, more), emit) if array.dtype == types.float64 else None
 
@@ -71,14 +71,14 @@ def add_to(_: Any, array: Any, at: Any, count: Any, more: Any) -> Any:
 @intrinsic  # type: ignore[untyped-decorator]
 def spread(_: Any, value: Any) -> Any:
     """`value` in every lane."""
-    return _lanes(types.float64), lambda context, builder, signature, arguments: _spread(builder, arguments[0])
+    return _lanes(types.float64), lambda context, builder, signature, arguments: broadcast(builder, arguments[0])
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def total(_: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         name, zero = f"llvm.vector.reduce.fadd.v{LANES}f64", ir.DoubleType()(-0.0)
-        return _call(builder, name, zero.type, zero, arguments[0], fastmath=["reassoc"])
+        return call_llvm(builder, name, zero.type, zero, arguments[0], fastmath=["reassoc"])
 
     return types.float64(lanes), emit
 

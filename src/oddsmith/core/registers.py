@@ -13,6 +13,8 @@ from numba import types
 from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic
 
+from oddsmith.core.lanes import broadcast, call_llvm
+
 _WIDE = "+avx512f" in (config.CPU_FEATURES or codegen.get_host_cpu_features())
 VECTOR, HEIGHT = (64, 8) if _WIDE else (32, 6)  # bytes in a register, and rows in a tile that is two of them wide
 ROW_VECTORS = 8  # registers in a tile of one row: enough sums that none waits for its last addition
@@ -51,8 +53,7 @@ class _Code:
         ]
 
     def call(self, name: str, result: Any, *given: Any) -> Any:
-        prototype = ir.FunctionType(result, [each.type for each in given])
-        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, prototype, name), given)
+        return call_llvm(self.builder, name, result, *given)
 
     def at(self, base: Any, index: Any, step: Any) -> Any:
         return self.builder.gep(base, [self.builder.mul(index, step)])
@@ -64,8 +65,7 @@ class _Code:
         return self.builder.shuffle_vector(one, other, ir.VectorType(ir.IntType(32), self.lanes)(places))
 
     def spread(self, value: Any) -> Any:
-        first = self.builder.insert_element(ir.VectorType(value.type, self.lanes)(None), value, _whole(0))
-        return self.shuffle(first, first, [0] * self.lanes)
+        return broadcast(self.builder, value, self.lanes)
 
     def _mask(self, count: Any, v: int) -> Any:
         places = ir.VectorType(ir.IntType(32), self.lanes)(list(range(v * self.lanes, (v + 1) * self.lanes)))

@@ -13,6 +13,8 @@ from numba import types
 from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic
 
+from oddsmith.core.lanes import broadcast
+
 QUERIES = 4
 LANES = 64 if "+avx512bw" in (config.CPU_FEATURES or codegen.get_host_cpu_features()) else 16  # rows in a panel
 
@@ -22,11 +24,6 @@ _PAIRS = ir.VectorType(ir.IntType(16), 2 * LANES)
 _WIDE_PAIRS = ir.VectorType(_INT, 2 * LANES)
 
 Fold = Callable[[Any, Any, Any], Any]  # (builder, running sums, coordinate differences) -> running sums
-
-
-def _spread(builder: Any, word: Any) -> Any:
-    first = builder.insert_element(_SUMS(ir.Undefined), word, _INT(0))
-    return builder.shuffle_vector(first, first, _SUMS(None))
 
 
 def _halves(builder: Any, pairs: Any) -> list[Any]:
@@ -91,7 +88,7 @@ def _fold_panel(builder: Any, fold: Fold, panels: Any, panel: Any, queries: Any,
         rows = builder.load(_vector_at(builder, panels, builder.add(builder.mul(panel, n_words), word.index)), align=4)
         for slot, total in enumerate(totals):
             position = builder.add(builder.mul(builder.add(first, _LONG(slot)), n_words), word.index)
-            query = _spread(builder, builder.load(builder.gep(queries.data, [position])))
+            query = broadcast(builder, builder.load(builder.gep(queries.data, [position])), LANES)
             gaps = builder.sub(builder.bitcast(rows, _PAIRS), builder.bitcast(query, _PAIRS))
             builder.store(fold(builder, builder.load(total), gaps), total)
     return [builder.load(total) for total in totals]
@@ -107,7 +104,9 @@ def _generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any
         with builder.if_then(builder.fcmp_ordered("==", norm, norm.type(choice))):
             for slot, sums in enumerate(_fold_panel(builder, fold, panels, panel, queries, first)):
                 distances = finish(builder, sums)
-                limit = _spread(builder, builder.load(builder.gep(limits.data, [builder.add(first, _LONG(slot))])))
+                limit = broadcast(
+                    builder, builder.load(builder.gep(limits.data, [builder.add(first, _LONG(slot))])), LANES
+                )
                 within = builder.icmp_signed("<=", distances, limit)
                 bits = builder.zext(builder.bitcast(within, ir.IntType(LANES)), _LONG)
                 builder.store(distances, _vector_at(builder, bounds, _LONG(slot)), align=4)
