@@ -255,8 +255,9 @@ def _levels(table: Table, cells: pl.Series, missing: Sequence[str]) -> pl.Series
     if len(cells) <= FEW_ROWS:
         return pl.Series([tidy_level(cell, missing) for cell in as_strings(cells).to_list()], dtype=pl.String)
     distinct = table.distinct(cells)
-    levels = [tidy_level(cell, missing) for cell in distinct.cells.to_list()]
-    return distinct.column if levels == distinct.cells.to_list() else pl.Series(levels).gather(distinct.places())
+    written = distinct.cells.to_list()
+    levels = [tidy_level(cell, missing) for cell in written]
+    return distinct.column if levels == written else pl.Series(levels).gather(distinct.places())
 
 
 def _decimal_mark(table: Table, numbers: list[pl.Series], missing: Sequence[str]) -> str:

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain
@@ -102,29 +102,36 @@ def _expand(pattern: str, reading: Reading) -> list[Path]:
     return paths
 
 
+def names_of(source: Any) -> Sequence[Any]:
+    return source if isinstance(source, list | tuple) else [source]
+
+
+def _are_names(source: Any) -> bool:
+    return all(isinstance(name, str | os.PathLike) for name in names_of(source))
+
+
 def paths_of(source: Any, reading: Reading) -> list[Path]:
-    names = source if isinstance(source, list | tuple) else [source]
-    if not all(isinstance(name, str | os.PathLike) for name in names):
+    if not _are_names(source):
         raise DataError(
             f"Cannot read rows from a {type(source).__name__}. Pass a path, a list of paths, a Polars or pandas "
             "frame, a dict or a list of dicts. For arrays, use an estimator such as oddsmith.LogisticRegression."
         )
-    return [path for name in names for path in _expand(os.fspath(name), reading)]
+    return [path for name in names_of(source) for path in _expand(os.fspath(name), reading)]
 
 
 def can_read_again(source: Any) -> bool:
     """Standard input and other pipes give their bytes only once."""
-    names = source if isinstance(source, list | tuple) else [source]
-    paths = [Path(name) for name in names if isinstance(name, str | os.PathLike)]
+    paths = [Path(name) for name in names_of(source) if isinstance(name, str | os.PathLike)]
     return not any(path == STANDARD_INPUT or path.is_fifo() or path.is_char_device() for path in paths)
 
 
+def is_stored(source: Any) -> bool:
+    """Whether it is files, and neither data in memory nor a pipe."""
+    return _are_names(source) and can_read_again(source)
+
+
 def stored_bytes(source: Any, reading: Reading) -> int:
-    """The size of the files that `source` names: 0 for a frame, or if any is a pipe."""
-    names = source if isinstance(source, list | tuple) else [source]
-    if not all(isinstance(name, str | os.PathLike) for name in names) or not can_read_again(names):
-        return 0
-    return sum(path.stat().st_size for path in paths_of(names, reading))
+    return sum(path.stat().st_size for path in paths_of(source, reading)) if is_stored(source) else 0
 
 
 def _names_a_file(text: str) -> bool:

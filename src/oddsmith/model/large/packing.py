@@ -74,9 +74,8 @@ class Packed(NamedTuple):
         """The columns in `plain` become floats, where their cells allow."""
 
         def pack(cells: pl.Series) -> Column:
-            parsed = (
-                cells.name in plain and not (table.parsed and cells.dtype == pl.String)
-            ) or cells.dtype == pl.Float64
+            left_as_text = table.parsed and cells.dtype == pl.String  # the reader has tried
+            parsed = cells.dtype == pl.Float64 or (cells.name in plain and not left_as_text)
             if parsed and (numbers := read_plain(table, cells, table.reading.missing)) is not None:
                 return Numbers.of(numbers)
             distinct = table.distincts.get(cells.name) if cells.dtype == pl.String else None

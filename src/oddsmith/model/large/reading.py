@@ -1,6 +1,5 @@
 """From a source too large for memory, or one that a cluster reads, to a sample that knows its population."""
 
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -15,7 +14,7 @@ from oddsmith.core.errors import DataError, OptionError
 from oddsmith.core.memory import Budget
 from oddsmith.core.parts import OnePart, Parts
 from oddsmith.data.portion import Portion
-from oddsmith.data.sources import can_read_again, paths_of
+from oddsmith.data.sources import is_stored, names_of, paths_of
 from oddsmith.model.large.census import Census
 from oddsmith.model.large.footprint import score_bytes
 from oddsmith.model.large.population import Population
@@ -56,14 +55,14 @@ def _on_cluster(whole: Portion, options: Options) -> Iterator[tuple[Parts[Portio
     """A portion for each worker, and the whole under the limit that they share."""
     from oddsmith.core.cluster import ClusterParts, connect, workers_of
 
-    names = whole.source if isinstance(whole.source, list | tuple) else [whole.source]
-    if not (all(isinstance(name, str | os.PathLike) for name in names) and can_read_again(names)):
+    if not is_stored(whole.source):
         raise OptionError("The workers of a cluster read the data themselves. Save it in files that they can all see.")
     with connect(options.cluster) as client:
         workers = workers_of(client)
         limit = min(_default_limit(worker, workers, whole.budget) for worker in workers.values())
         budget = Budget(size_in_bytes(options.memory) if options.memory else limit)
-        whole = replace(whole, source=[Path(name).expanduser().absolute() for name in names], budget=budget)
+        paths = [Path(name).expanduser().absolute() for name in names_of(whole.source)]
+        whole = replace(whole, source=paths, budget=budget)
         shares = {address: [k, len(workers)] for k, address in enumerate(workers)}
         portions = ClusterParts.placed(client, shares).map(_portion, whole)
         _require_same_files(list(workers), list(portions.each(_visible_files)))
