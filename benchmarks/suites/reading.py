@@ -12,8 +12,8 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from benchmarks import datasets
 from benchmarks.harness import Figure, Race, measure
-from oddsmith.data.inference import learn_schema
 from oddsmith.data.options import Roles
+from oddsmith.data.schema.inference import learn_schema
 from oddsmith.data.sources import read
 
 WEATHER, IMDB = "weather-aus/weatherAUS.csv.gz", "imdb/train.csv.gz"
@@ -22,7 +22,7 @@ WITHIN_HALF_AGAIN = round(1 / 1.5, 2)
 # Run as a command, so that the peak memory is this work's alone.
 PREPARE = """
 import sys
-from oddsmith.data.inference import learn_schema
+from oddsmith.data.schema.inference import learn_schema
 from oddsmith.data.options import Roles
 from oddsmith.data.sources import batches, read
 label, path, whole = sys.argv[1:]

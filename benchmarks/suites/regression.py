@@ -15,12 +15,12 @@ from benchmarks.datasets import adult, gaussian, imdb_tfidf, public
 from benchmarks.harness import Figure, Race
 from benchmarks.nist import NAMES, correct_digits, read_certified
 from oddsmith import LinearRegression, LogisticRegression, train
-from oddsmith.analysis.estimates import Estimates
-from oddsmith.analysis.inference import tabulate
-from oddsmith.analysis.likelihood_profiles import Profiles
-from oddsmith.core.matrix import Matrix
-from oddsmith.core.threads import serial_blas
+from oddsmith.analysis.uncertainty.estimates import Estimates
+from oddsmith.analysis.uncertainty.inference import tabulate
+from oddsmith.analysis.uncertainty.likelihood_profiles import Profiles
+from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.optimize.firth import Firth
+from oddsmith.support.threads import serial_blas
 
 
 @cache

@@ -102,7 +102,7 @@ def against_dask_ml():
     import dask.array
     from dask_ml.linear_model import LogisticRegression
 
-    from oddsmith.core.cluster import connect
+    from oddsmith.support.cluster import connect
 
     X, y = datasets.gaussian(2_000_000)
     models = {"ours": oddsmith.LogisticRegression()} | {
@@ -128,8 +128,8 @@ def against_dask_ml():
 
 
 def traffic():
-    from oddsmith.core.cluster import ClusterParts
-    from oddsmith.core.streamed import ShardGroup
+    from oddsmith.core.shards.streamed import ShardGroup
+    from oddsmith.support.cluster import ClusterParts
 
     each, seen = ClusterParts.each, Counter()
 

@@ -10,13 +10,13 @@ import oddsmith
 from benchmarks import datasets
 from benchmarks.harness import Figure, Race, measure
 from benchmarks.suites.logistic import NEWTON_CG, NEWTON_CHOLESKY, liblinear, race, scikit_learn
-from oddsmith.core.dense import Dense
 from oddsmith.core.losses import loss_for
-from oddsmith.core.matrix import Matrix
+from oddsmith.core.matrix.dense import Dense
+from oddsmith.core.matrix.matrix import Matrix
+from oddsmith.core.matrix.sparse import Sparse
 from oddsmith.core.probabilities import outputs_for
-from oddsmith.core.sparse import Sparse
-from oddsmith.core.threads import even_ranges, parallel_map
 from oddsmith.optimize.task import Task
+from oddsmith.support.threads import even_ranges, parallel_map
 
 LBFGS = {"lbfgs": scikit_learn("lbfgs")}
 BINARY = NEWTON_CHOLESKY | LBFGS | NEWTON_CG

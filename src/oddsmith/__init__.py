@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 _HOMES = {
-    "core.errors": (
+    "support.errors": (
         "CollinearityWarning",
         "ConvergenceWarning",
         "DataError",
@@ -19,8 +19,8 @@ _HOMES = {
         "OptionError",
         "SeparationError",
     ),
-    "core.threads": ("set_threads",),
-    "features.text.bag_of_words": ("BagOfWords",),
+    "support.threads": ("set_threads",),
+    "learners.bag_of_words": ("BagOfWords",),
     "learners.logistic": ("LogisticRegression",),
     "learners.mlp": ("MLPClassifier", "MLPRegressor"),
     "learners.neighbors": ("KNeighborsClassifier", "KNeighborsRegressor"),
@@ -29,7 +29,7 @@ _HOMES = {
     "learners.separate": ("separate",),
     "learners.sgd": ("SGDClassifier", "SGDRegressor"),
     "model.model": ("Model", "load"),
-    "model.training": ("train",),
+    "training.train": ("train",),
     "optimize.gradient_check": ("check_gradient",),
 }
 _MODULES = ("autodiff", "plot")
@@ -37,16 +37,7 @@ _MODULES = ("autodiff", "plot")
 if TYPE_CHECKING:  # the same names, for editors and type checkers; "as" marks them public
     from oddsmith import autodiff as autodiff
     from oddsmith import plot as plot
-    from oddsmith.core.errors import CollinearityWarning as CollinearityWarning
-    from oddsmith.core.errors import ConvergenceWarning as ConvergenceWarning
-    from oddsmith.core.errors import DataError as DataError
-    from oddsmith.core.errors import DivergenceError as DivergenceError
-    from oddsmith.core.errors import ModelFileError as ModelFileError
-    from oddsmith.core.errors import OddsmithError as OddsmithError
-    from oddsmith.core.errors import OptionError as OptionError
-    from oddsmith.core.errors import SeparationError as SeparationError
-    from oddsmith.core.threads import set_threads as set_threads
-    from oddsmith.features.text.bag_of_words import BagOfWords as BagOfWords
+    from oddsmith.learners.bag_of_words import BagOfWords as BagOfWords
     from oddsmith.learners.logistic import LogisticRegression as LogisticRegression
     from oddsmith.learners.mlp import MLPClassifier as MLPClassifier
     from oddsmith.learners.mlp import MLPRegressor as MLPRegressor
@@ -59,8 +50,17 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers; "as" marks t
     from oddsmith.learners.sgd import SGDRegressor as SGDRegressor
     from oddsmith.model.model import Model as Model
     from oddsmith.model.model import load as load
-    from oddsmith.model.training import train as train
     from oddsmith.optimize.gradient_check import check_gradient as check_gradient
+    from oddsmith.support.errors import CollinearityWarning as CollinearityWarning
+    from oddsmith.support.errors import ConvergenceWarning as ConvergenceWarning
+    from oddsmith.support.errors import DataError as DataError
+    from oddsmith.support.errors import DivergenceError as DivergenceError
+    from oddsmith.support.errors import ModelFileError as ModelFileError
+    from oddsmith.support.errors import OddsmithError as OddsmithError
+    from oddsmith.support.errors import OptionError as OptionError
+    from oddsmith.support.errors import SeparationError as SeparationError
+    from oddsmith.support.threads import set_threads as set_threads
+    from oddsmith.training.train import train as train
 else:
     _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
     __all__ = [*_HOME_OF, *_MODULES]

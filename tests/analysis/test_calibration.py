@@ -3,7 +3,7 @@ import pytest
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
-from oddsmith.analysis.calibration import Reliability, fit_temperature, fit_temperature_and_shift
+from oddsmith.analysis.evaluation.calibration import Reliability, fit_temperature, fit_temperature_and_shift
 from oddsmith.core.probabilities import probabilities
 
 

@@ -5,8 +5,8 @@ import pytest
 from scipy.special import expit, logit, softmax
 
 from oddsmith import OptionError
-from oddsmith.analysis.decisions import cost_matrix, decide, threshold_for
-from oddsmith.analysis.metrics import Outcomes, evaluate
+from oddsmith.analysis.evaluation.decisions import cost_matrix, decide, threshold_for
+from oddsmith.analysis.evaluation.metrics import Outcomes, evaluate
 
 EVEN = np.array([0.5, 0.5])
 

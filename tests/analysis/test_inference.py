@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 from scipy.special import softmax
 
 from oddsmith import DataError, LinearRegression, LogisticRegression, OptionError
-from oddsmith.core.errors import CollinearityWarning
+from oddsmith.support.errors import CollinearityWarning
 
 
 def sample(n_rows=300, n_classes=2):

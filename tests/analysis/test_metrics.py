@@ -4,7 +4,7 @@ from scipy import stats
 from scipy.special import expit, softmax
 from sklearn import metrics
 
-from oddsmith.analysis.metrics import Outcomes, evaluate
+from oddsmith.analysis.evaluation.metrics import Outcomes, evaluate
 
 EVEN = np.array([0.5, 0.5])
 

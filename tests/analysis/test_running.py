@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from oddsmith.analysis.metrics import Outcomes, evaluate
-from oddsmith.analysis.running import RunningOutcomes
+from oddsmith.analysis.evaluation.metrics import Outcomes, evaluate
+from oddsmith.analysis.evaluation.running import RunningOutcomes
 
 
 @pytest.mark.parametrize("n_classes", [1, 2, 3])
 def test_means_stay_exact_when_rows_are_dropped(n_classes, monkeypatch):
-    monkeypatch.setattr("oddsmith.analysis.running.MOST_ROWS", 5000)
+    monkeypatch.setattr("oddsmith.analysis.evaluation.running.MOST_ROWS", 5000)
     random, n = np.random.default_rng(0), 40_000
     targets = np.sort(random.normal(size=n) if n_classes == 1 else random.integers(-1, n_classes, n).astype(float))
     scores = random.normal(size=(n, 3)) + (targets[:, None] == [0, 1, 2])

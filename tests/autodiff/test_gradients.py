@@ -10,8 +10,8 @@ from scipy import sparse
 
 from oddsmith import DataError, OddsmithError, check_gradient
 from oddsmith import autodiff as ad
-from oddsmith.autodiff.products import SparseRows, affine
-from oddsmith.autodiff.units import activate, dropout
+from oddsmith.autodiff.layers.products import SparseRows, affine
+from oddsmith.autodiff.layers.units import activate, dropout
 
 SPARSE = sparse.random_array((5, 3), density=0.6, format="csr", rng=0)
 LABELS, WEIGHTS = np.array([0, 1, 1]), np.array([1.0, 0.5, 2.0])

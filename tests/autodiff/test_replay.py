@@ -7,10 +7,10 @@ import pytest
 import oddsmith
 from oddsmith import DataError, OddsmithError
 from oddsmith import autodiff as ad
-from oddsmith.autodiff.products import affine
-from oddsmith.autodiff.program import Program, Task
-from oddsmith.autodiff.units import dropout
-from oddsmith.core.jit import kernel
+from oddsmith.autodiff.layers.products import affine
+from oddsmith.autodiff.layers.units import dropout
+from oddsmith.native.jit import kernel
+from oddsmith.native.program import Program, Task
 
 
 @pytest.fixture

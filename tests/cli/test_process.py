@@ -37,7 +37,7 @@ def test_scoring_a_table_imports_no_compiler(shell, verb):
 def test_threads_reach_polars(shell):
     script = (
         "from oddsmith.cli.verbs import command; command(standalone_mode=False); "
-        "import polars, oddsmith.core.threads as ours; print(polars.thread_pool_size(), ours.thread_count())"
+        "import polars, oddsmith.support.threads as ours; print(polars.thread_pool_size(), ours.thread_count())"
     )
     arguments = ["predict", "churn.odds", "new-customers.csv", "-o", "p.csv", "--threads", "3"]
     assert subprocess.check_output([sys.executable, "-c", script, *arguments], text=True).endswith("3 3\n")

@@ -5,7 +5,7 @@ import pytest
 
 from oddsmith import check_gradient
 from oddsmith.core.losses import Hinge, Logistic, Softmax, Squared, SquaredSigmoid, evaluate, terms
-from oddsmith.core.matrix import Matrix
+from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.optimize.task import Task
 
 SMOOTH = [Logistic(), Squared(), SquaredSigmoid()]

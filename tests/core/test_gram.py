@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from oddsmith.core.gram import narrow_gram, suits_narrow_gram
+from oddsmith.core.matrix.gram import narrow_gram, suits_narrow_gram
 
 
 @pytest.mark.skipif(not suits_narrow_gram(10), reason="this processor's Gram matrices go to BLAS")

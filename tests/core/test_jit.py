@@ -8,7 +8,7 @@ SCRIPT = """
 import os
 import sys
 import numpy as np
-from oddsmith.core.jit import kernel
+from oddsmith.native.jit import kernel
 
 @kernel
 def trace_of_square(matrix):

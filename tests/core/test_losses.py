@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 from oddsmith.core.curvature import bend, curvatures, dual_cost
-from oddsmith.core.elementary import exp_negative, log1p
 from oddsmith.core.losses import Logistic, Softmax, evaluate, probabilities
 from oddsmith.core.probabilities import probabilities as numpy_probabilities
+from oddsmith.native.elementary import exp_negative, log1p
 
 
 def test_exp_and_log1p_are_good_to_the_last_digits():

@@ -3,11 +3,11 @@ import pytest
 from scipy import sparse
 from scipy.special import expit
 
-from oddsmith.core.dense import Dense
 from oddsmith.core.losses import Logistic
-from oddsmith.core.matrix import Matrix
-from oddsmith.core.shards import Shard
-from oddsmith.core.sparse import Sparse
+from oddsmith.core.matrix.dense import Dense
+from oddsmith.core.matrix.matrix import Matrix
+from oddsmith.core.matrix.sparse import Sparse
+from oddsmith.core.shards.shards import Shard
 from oddsmith.optimize.passes import Linear, value_and_gradient
 
 

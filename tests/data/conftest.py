@@ -2,8 +2,8 @@ import math
 
 import pytest
 
-from oddsmith.data.inference import learn_schema
 from oddsmith.data.options import Reading, Roles
+from oddsmith.data.schema.inference import learn_schema
 from oddsmith.data.sources import read
 
 

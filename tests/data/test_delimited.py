@@ -10,12 +10,12 @@ import clevercsv
 import pytest
 
 from oddsmith import DataError, OptionError
-from oddsmith.data.dialect import sniff
-from oddsmith.data.header import Expected
+from oddsmith.data.formats.delimited.dialect import sniff
+from oddsmith.data.formats.delimited.quoting import NO_SEPARATOR, records, split_cells
+from oddsmith.data.formats.header import Expected
+from oddsmith.data.formats.streams import as_lines
 from oddsmith.data.options import Reading
-from oddsmith.data.quoting import NO_SEPARATOR, records, split_cells
 from oddsmith.data.sources import batches, read
-from oddsmith.data.streams import as_lines
 from oddsmith.data.table import concatenate
 
 CLEAN = "age,city,note,y\n31,Zürich,fine,yes\n45,Oslo,a b,no\n27,Oslo,ok,yes\n52,Zürich,fine,no\n"

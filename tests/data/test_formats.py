@@ -15,9 +15,11 @@ import xlsxwriter
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 from oddsmith import DataError, OptionError
-from oddsmith.data import quoting, streams, survey
+from oddsmith.data.formats import streams
+from oddsmith.data.formats.delimited import quoting
 from oddsmith.data.limits import MAX_COLUMNS
 from oddsmith.data.options import Reading
+from oddsmith.data.schema import survey
 from oddsmith.data.sources import batches, read
 from oddsmith.data.table import concatenate
 

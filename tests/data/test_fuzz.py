@@ -15,8 +15,8 @@ from pathlib import Path
 import polars as pl
 
 from oddsmith import OddsmithError
-from oddsmith.data.inference import learn_schema
 from oddsmith.data.options import Reading
+from oddsmith.data.schema.inference import learn_schema
 from oddsmith.data.sources import batches, read
 
 TABLE = 'x,day,text,label\n1.5,2024-01-31,"a ""b"",\nc",p\n-2,13/02/2024,d e,q\nNA,,f,p\n"1,234.5",1 May 2020,g,q\n'

@@ -13,10 +13,10 @@ import polars as pl
 import pytest
 
 from oddsmith import DataError, OptionError
-from oddsmith.data.inference import learn_schema
+from oddsmith.data.cells.words import COMPOSED
 from oddsmith.data.options import Reading, Roles
+from oddsmith.data.schema.inference import learn_schema
 from oddsmith.data.sources import batches, read
-from oddsmith.data.words import COMPOSED
 
 RNG = random.Random(0)
 WORDS = "the a film was is very not quite good bad dull fine long plot cast".split()  # noqa: SIM905

@@ -4,7 +4,7 @@ from unicodedata import normalize
 import pytest
 
 from oddsmith import DataError, OptionError
-from oddsmith.data.labels import UNSEEN
+from oddsmith.data.schema.labels import UNSEEN
 from oddsmith.data.sources import read
 
 

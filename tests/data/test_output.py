@@ -13,8 +13,8 @@ import pytest
 from oddsmith import OptionError
 from oddsmith.data.files import require_writable, written_aside
 from oddsmith.data.notes import Notes
-from oddsmith.data.terminal import printable
 from oddsmith.data.writers import open_writer
+from oddsmith.support.terminal import printable
 
 FORMULAS = ["=1+1", "+SUM(A1)", "-2+3", "@cmd", "\t=1", "\rx", " =1", "＝1", "-1-1"]
 HARMLESS = ["-1", "+1", "-2.5e-3", "a=b", "<=50K", 'say "x",\nthen y', "好"]
@@ -106,7 +106,7 @@ def test_notes_add_up():
 def test_reading_a_table_needs_neither_numba_nor_scipy_nor_a_utf8_locale(saved):
     script = """if True:
         import sys
-        from oddsmith.data.inference import learn_schema
+        from oddsmith.data.schema.inference import learn_schema
         from oddsmith.data.sources import read
         from oddsmith.data.writers import open_writer
         table = read(sys.argv[1])

@@ -10,7 +10,7 @@ from oddsmith.features.features import Features
 from oddsmith.features.table.choosing import Style, choose_axes, choose_encoders, summarise
 from oddsmith.features.table.interactions import find_pairs
 from oddsmith.features.table.pairs import Pair
-from oddsmith.model.recipe.predictor import LinearPredictor
+from oddsmith.model.predictors.linear import LinearPredictor
 
 STYLES = [Style(), Style(extend=True), Style(plain=True), Style(plain=True, baseline=True), Style(intercept=False)]
 

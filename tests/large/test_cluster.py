@@ -11,7 +11,7 @@ from scipy import sparse
 
 import oddsmith
 from oddsmith import DataError, OptionError
-from oddsmith.core import progress
+from oddsmith.support import progress
 
 da = pytest.importorskip("dask.array")
 psutil = pytest.importorskip("psutil")
@@ -21,7 +21,7 @@ FIXED = {"plain": True, "C": 1, "tol": 1e-11}
 
 @pytest.fixture(scope="module")
 def client():
-    from oddsmith.core.cluster import connect
+    from oddsmith.support.cluster import connect
 
     oddsmith.set_threads(2)
     with connect("local") as client:
@@ -115,7 +115,7 @@ def test_faults_are_explained(client, write, table, tmp_path):
 
 
 def test_an_unreachable_scheduler_is_explained(write, monkeypatch):
-    monkeypatch.setattr("oddsmith.core.cluster._CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("oddsmith.support.cluster._CONNECT_SECONDS", 0.3)
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))  # held, but not listening
         with pytest.raises(OptionError, match="Cannot reach a Dask scheduler"):

@@ -12,7 +12,7 @@ import pytest
 
 import oddsmith
 from oddsmith import DataError, OddsmithError
-from oddsmith.core import progress
+from oddsmith.support import progress
 
 OPTIONS = {"memory": "16MB", "plain": True, "C": 1, "tol": 1e-12}
 
@@ -32,7 +32,7 @@ def interrupt(path, moment, **options):
 
 @pytest.fixture
 def eager_checkpoints(monkeypatch):
-    monkeypatch.setattr("oddsmith.model.large.checkpoints.INTERVAL", 0.0)
+    monkeypatch.setattr("oddsmith.training.out_of_core.checkpoints.INTERVAL", 0.0)
 
 
 def test_only_the_same_command_resumes(write, eager_checkpoints, tmp_path):

@@ -75,7 +75,7 @@ def test_small_weights_count_texts_as_they_do_in_memory(texts):
 
 
 def test_a_vocabulary_too_large_keeps_its_commonest_terms(texts, monkeypatch):
-    monkeypatch.setattr("oddsmith.model.large.population._FEWEST_TERMS", 0)
+    monkeypatch.setattr("oddsmith.training.out_of_core.population._FEWEST_TERMS", 0)
     model = streamed(texts, C=1)
     assert 0.525 < model.predictor.features.n_terms / (4e6 / 1200 / 3) <= 1
     assert any("commonest terms" in note for note in model.notes)

@@ -5,14 +5,14 @@ import polars as pl
 import pytest
 
 from oddsmith import OptionError
-from oddsmith.core.memory import available_memory
-from oddsmith.core.parts import OnePart
-from oddsmith.core.store import Store
-from oddsmith.data.frames import from_frame
-from oddsmith.model.large.census import Moments, moments_of
-from oddsmith.model.large.packing import Numbers, Packed
-from oddsmith.model.large.tally import Tally, commonest
-from oddsmith.model.options import Options, size_in_bytes
+from oddsmith.data.formats.frames import from_frame
+from oddsmith.support.memory import available_memory
+from oddsmith.support.partitions import OnePart
+from oddsmith.support.store import Store
+from oddsmith.training.options import Options, size_in_bytes
+from oddsmith.training.out_of_core.census import Moments, moments_of
+from oddsmith.training.out_of_core.packing import Numbers, Packed
+from oddsmith.training.out_of_core.tally import Tally, commonest
 
 
 @pytest.mark.parametrize(("size", "expected"), [("500MB", 5e8), ("1.5 g", 1.5e9), ("2GiB", 2**31), ("3000000", 3e6)])

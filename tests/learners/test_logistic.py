@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from oddsmith import DataError, LogisticRegression, OptionError, SeparationError
-from oddsmith.core.errors import CollinearityWarning
+from oddsmith.support.errors import CollinearityWarning
 
 STEPS = np.arange(12)
 LABELS = np.array([0, 0, 1, 0, 0, 1, 0, 1, 1, 0, 1, 1])

@@ -14,8 +14,8 @@ from oddsmith.core.losses import Logistic
 from oddsmith.learners.mlp.batches import Rows
 from oddsmith.learners.mlp.descent import Descent, Settings
 from oddsmith.learners.mlp.network import Network
-from oddsmith.optimize.schedules import Schedule
-from oddsmith.optimize.updates import Rule
+from oddsmith.optimize.descent.schedules import Schedule
+from oddsmith.optimize.descent.updates import Rule
 
 pytestmark = pytest.mark.filterwarnings("ignore::oddsmith.ConvergenceWarning")  # most fits here are short on purpose
 

@@ -12,11 +12,11 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from benchmarks.nist import NAMES, correct_digits, read_certified
 from oddsmith import DataError, LinearRegression, OptionError, set_threads
-from oddsmith.core.errors import CollinearityWarning
 from oddsmith.core.losses import Squared
-from oddsmith.core.matrix import Matrix
-from oddsmith.optimize.spectrum import probe
+from oddsmith.core.matrix.matrix import Matrix
+from oddsmith.optimize.least_squares.spectrum import probe
 from oddsmith.optimize.task import Task
+from oddsmith.support.errors import CollinearityWarning
 
 layouts = pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray, csr_array])
 intercepts = pytest.mark.parametrize("intercept", [True, False])
@@ -236,7 +236,7 @@ def test_l1_ratio_without_a_penalty_names_both():
         LinearRegression(l1_ratio=0.5).fit([[0], [1]], [0, 1])
 
 
-@pytest.mark.filterwarnings("ignore::oddsmith.core.errors.CollinearityWarning", "ignore:Skipping check")
+@pytest.mark.filterwarnings("ignore::oddsmith.support.errors.CollinearityWarning", "ignore:Skipping check")
 @pytest.mark.parametrize("C", [np.inf, 1.0])
 def test_scikit_learn_protocol(C):
     assert "passed" in {result["status"] for result in check_estimator(LinearRegression(C=C))}
@@ -250,7 +250,7 @@ def test_a_large_sparse_ridge_is_tuned_on_folds():
     assert 1 / 12 < model.C_ < 3 / 4  # the weights' variance over the noise's is 1 / 4
 
 
-@pytest.mark.filterwarnings("ignore::oddsmith.core.errors.CollinearityWarning")
+@pytest.mark.filterwarnings("ignore::oddsmith.support.errors.CollinearityWarning")
 def test_a_small_column_still_tells_two_wide_rows_apart():
     X, y, _ = sample(20, 150)
     X[1] = X[0]

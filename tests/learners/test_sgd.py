@@ -21,18 +21,18 @@ from oddsmith import (
     set_threads,
 )
 from oddsmith.core.losses import Logistic
-from oddsmith.core.matrix import Matrix
+from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.probabilities import outputs_for
-from oddsmith.core.shards import Shard
+from oddsmith.core.shards.shards import Shard
 from oddsmith.learners.streams import shard_of
 from oddsmith.optimize.descent.examples import halves
 from oddsmith.optimize.descent.objective import MeanObjective
 from oddsmith.optimize.descent.run import Run
+from oddsmith.optimize.descent.schedules import epoch_order
 from oddsmith.optimize.descent.settings import Settings
 from oddsmith.optimize.descent.step import FULL_BATCH
+from oddsmith.optimize.descent.updates import Rule
 from oddsmith.optimize.driver import minimise
-from oddsmith.optimize.schedules import epoch_order
-from oddsmith.optimize.updates import Rule
 
 K = np.arange(60)
 WAVES = np.c_[np.sin(K), np.cos(3 * K)]

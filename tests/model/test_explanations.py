@@ -8,7 +8,7 @@ from scipy.special import expit, softmax
 
 import oddsmith
 from oddsmith.data.notes import Notes
-from oddsmith.model.explain import bands, uncertainty
+from oddsmith.training.linear import bands, uncertainty
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

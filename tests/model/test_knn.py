@@ -7,8 +7,8 @@ from scipy.spatial.distance import cdist
 
 import oddsmith
 from oddsmith.data.notes import Notes
-from oddsmith.model.best import choose
 from oddsmith.model.summary import Candidate
+from oddsmith.training.best import choose
 
 
 def checkerboard(n_rows, seed=0, noise=0.0):

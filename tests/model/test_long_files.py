@@ -6,7 +6,7 @@ import pytest
 
 import oddsmith
 from oddsmith import DataError
-from oddsmith.data import delimited_scan
+from oddsmith.data.formats.delimited import scanner as delimited_scan
 
 ROWS = 3000
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 
 import oddsmith
-from oddsmith.model.mlp import predictor
+from oddsmith.model.predictors import network as predictor
 
 QUICK = {"model": "mlp", "hidden": (32, 16)}
 

@@ -18,13 +18,13 @@ from oddsmith.data.options import Reading
 from oddsmith.features.table.choosing import Style, choose_axes
 from oddsmith.features.table.pairs import Pair
 from oddsmith.features.text.corpus import MIXES
-from oddsmith.model.options import Options
-from oddsmith.model.reading import read_problem
-from oddsmith.model.recipe.design import Design
-from oddsmith.model.recipe.pairing import choose_pairs
-from oddsmith.model.recipe.penalties import given_strengths
-from oddsmith.model.recipe.predictor import LinearPredictor
-from oddsmith.model.recipe.validation import Validation
+from oddsmith.model.predictors.linear import LinearPredictor
+from oddsmith.training.design import Design
+from oddsmith.training.linear.pairing import choose_pairs
+from oddsmith.training.linear.penalties import given_strengths
+from oddsmith.training.linear.validation import Validation
+from oddsmith.training.options import Options
+from oddsmith.training.reading import read_problem
 
 
 def chance(model, rows):
@@ -302,7 +302,7 @@ def test_with_no_terms_the_model_gives_the_base_rate():
 def test_a_large_text_model_keeps_float32_weights_and_the_same_predictions(monkeypatch, tmp_path):
     training, rows = reviews(0, 400)[0], reviews(1, 100)[0]
     exact = oddsmith.train(training, text=["title", "body"])
-    monkeypatch.setattr("oddsmith.model.recipe.linear.MANY_WEIGHTS", 0)
+    monkeypatch.setattr("oddsmith.training.linear.trainer.MANY_WEIGHTS", 0)
     oddsmith.train(training, text=["title", "body"]).save(tmp_path / "m.odds")
     rounded = oddsmith.load(tmp_path / "m.odds")
     assert (exact.predictor.weights.dtype, rounded.predictor.weights.dtype) == (np.float64, np.float32)

@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 import oddsmith
 from oddsmith.data.notes import Notes
 from oddsmith.data.sources import read
-from oddsmith.model.splitting import duplicate_groups
+from oddsmith.training.splitting import duplicate_groups
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

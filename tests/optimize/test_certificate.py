@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 from oddsmith import ConvergenceWarning, LogisticRegression, SeparationError
-from oddsmith.optimize import costs
+from oddsmith.optimize import cost_model as costs
 from tests.exact import ExactProblem
 
 

@@ -7,15 +7,15 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 from sklearn.preprocessing import normalize
 
-from oddsmith.core.dense import Dense
 from oddsmith.core.losses import Squared, loss_for
-from oddsmith.core.matrix import Matrix
+from oddsmith.core.matrix.dense import Dense
+from oddsmith.core.matrix.matrix import Matrix
+from oddsmith.core.matrix.sparse import Sparse
 from oddsmith.core.penalty import Penalty
-from oddsmith.core.shards import LocalShards, Shard
-from oddsmith.core.sparse import Sparse
-from oddsmith.optimize import dual_ascent
-from oddsmith.optimize.dual_ascent import DualAscent
-from oddsmith.optimize.dual_terms import EvenTerms
+from oddsmith.core.shards.shards import LocalShards, Shard
+from oddsmith.optimize.smooth import dual_ascent
+from oddsmith.optimize.smooth.dual_ascent import DualAscent
+from oddsmith.optimize.smooth.dual_terms import EvenTerms
 from oddsmith.optimize.solve import solve
 
 ROWS, COLUMNS = 300, 900

@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 from scipy.special import log_softmax
 
 from oddsmith import OptionError
-from oddsmith.core.matrix import Matrix
+from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.optimize.firth import Firth, firth
 
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from oddsmith.core.losses import Softmax
-from oddsmith.core.matrix import Matrix
-from oddsmith.core.shards import LocalShards
-from oddsmith.optimize.hessian_estimate import plans_for
+from oddsmith.core.matrix.matrix import Matrix
+from oddsmith.core.shards.shards import LocalShards
 from oddsmith.optimize.objective import Objective
+from oddsmith.optimize.smooth.hessian_estimate import plans_for
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.special import xlogy
 
 from oddsmith import LogisticRegression, SeparationError
-from oddsmith.optimize import costs
+from oddsmith.optimize import cost_model as costs
 
 pytestmark = pytest.mark.filterwarnings("ignore::oddsmith.CollinearityWarning")
 

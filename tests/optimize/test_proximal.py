@@ -6,10 +6,10 @@ from sklearn.linear_model import ElasticNet
 
 from oddsmith import LinearRegression, LogisticRegression, SeparationError
 from oddsmith.core.losses import Logistic, Softmax, Squared
-from oddsmith.core.matrix import Matrix
+from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.penalty import Penalty
-from oddsmith.core.shards import LocalShards
-from oddsmith.optimize.proximal import columns, newton
+from oddsmith.core.shards.shards import LocalShards
+from oddsmith.optimize.l1 import columns, newton
 from oddsmith.optimize.solve import solve
 
 LOSSES = {"squared": (Squared(), 1), "logistic": (Logistic(), 1), "softmax": (Softmax(), 3)}

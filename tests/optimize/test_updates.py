@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from oddsmith import OptionError
-from oddsmith.optimize.curves import diagnose, has_stalled
-from oddsmith.optimize.schedules import Schedule, draw_seed, epoch_order, rate_at
-from oddsmith.optimize.updates import RULES, Rule, blend, update
+from oddsmith.optimize.descent.curves import diagnose, has_stalled
+from oddsmith.optimize.descent.schedules import Schedule, draw_seed, epoch_order, rate_at
+from oddsmith.optimize.descent.updates import RULES, Rule, blend, update
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -159,7 +159,7 @@ def test_many_classes_have_curves_and_an_unpenalised_fit_its_weights(report, tmp
 
 def test_a_report_keeps_only_a_sample_of_many_rows_and_says_so(churn, examples, monkeypatch):
     whole = churn.test(examples / "new-customers.csv")
-    monkeypatch.setattr("oddsmith.analysis.running.MOST_ROWS", 100)
+    monkeypatch.setattr("oddsmith.analysis.evaluation.running.MOST_ROWS", 100)
     trial = gather(churn, examples / "new-customers.csv").trial
     assert (trial.evaluation.rows, trial.evaluation.log_loss) == (500, pytest.approx(whole.log_loss))
     assert trial.evaluation.confusion == pytest.approx(whole.confusion)

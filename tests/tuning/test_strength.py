@@ -5,7 +5,7 @@ from sklearn.metrics import log_loss
 
 from oddsmith import LogisticRegression
 from oddsmith.core.losses import Logistic
-from oddsmith.core.matrix import Matrix
+from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.penalty import Penalty
 from oddsmith.optimize.task import Task
 from oddsmith.tuning.held_out import LeaveOneOut

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oddsmith.analysis.estimates import NORMAL_REACH, Term, describe_fit, term_sections
 from oddsmith.analysis.tables import Section, as_text, figure
-from oddsmith.core.types import Array
+from oddsmith.analysis.uncertainty.estimates import NORMAL_REACH, Term, describe_fit, term_sections
+from oddsmith.support.types import Array
 
 _MOST_COLUMNS, _MOST_EFFECTS, _MOST_POINTS, _MOST_PHRASES, _MOST_TERMS = 20, 8, 6, 15, 60
 _LINE_OF_PHRASES = 8

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 from oddsmith.autodiff.graph import Axes, Function, Value, define, missing, restore_axes
-from oddsmith.core.types import Array
+from oddsmith.support.types import Array
 
 exp = define(np.exp, lambda g, out, x: g * out)
 sqrt = define(np.sqrt, lambda g, out, x: g / (2 * out))

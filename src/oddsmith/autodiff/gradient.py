@@ -9,7 +9,7 @@ import numpy as np
 
 from oddsmith.autodiff import graph
 from oddsmith.autodiff.graph import Function, Node, Tape, Value, cast, current_tape, recording, reshape, value_of
-from oddsmith.core.errors import DataError, OptionError
+from oddsmith.support.errors import DataError, OptionError
 
 
 def value_and_grad(function: Function, argnums: int | Sequence[int] = 0) -> Function:

@@ -17,9 +17,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from oddsmith.core.errors import DataError, OddsmithError
 from oddsmith.core.inputs import is_sparse
-from oddsmith.core.types import Array
+from oddsmith.support.errors import DataError, OddsmithError
+from oddsmith.support.types import Array
 
 Value: TypeAlias = Any  # a node, an array or a number
 Function: TypeAlias = Callable[..., Value]

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from oddsmith.autodiff.compiled import FIRST_ORDER_ONLY, compiled
 from oddsmith.autodiff.graph import Value, cast, define, missing, reshape, value_of
-from oddsmith.autodiff.program import Job, Task, pieces
-from oddsmith.core.errors import DataError, OptionError
-from oddsmith.core.jit import kernel
+from oddsmith.autodiff.layers.compiled import FIRST_ORDER_ONLY, compiled
 from oddsmith.core.losses import Loss, Softmax, Squared, evaluate
-from oddsmith.core.types import Array
-from oddsmith.core.vectors import aligned
+from oddsmith.core.matrix.vectors import aligned
+from oddsmith.native.jit import kernel
+from oddsmith.native.program import Job, Task, pieces
+from oddsmith.support.errors import DataError, OptionError
+from oddsmith.support.types import Array
 
 LOSS_SPEED = 300  # scores per microsecond, roughly
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oddsmith.autodiff.graph import Function, Node, Operation, Tape, Value, current_tape, recording, value_of
-from oddsmith.autodiff.program import Job, Program
-from oddsmith.core.errors import DataError, OddsmithError
-from oddsmith.core.threads import parallel_map
-from oddsmith.core.types import Array
+from oddsmith.native.program import Job, Program
+from oddsmith.support.errors import DataError, OddsmithError
+from oddsmith.support.threads import parallel_map
+from oddsmith.support.types import Array
 
 LARGE = 100_000  # elements from which an operation outlasts the pool's hand-off
 

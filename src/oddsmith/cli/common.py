@@ -11,8 +11,8 @@ import click
 
 from oddsmith.cli.interrupts import Interrupted, interruptible
 from oddsmith.cli.screen import Screen
-from oddsmith.core.errors import OddsmithError
 from oddsmith.data.options import FORMATS
+from oddsmith.support.errors import OddsmithError
 
 FAILURE, MISTAKE = 1, 2  # exit statuses
 _SIGNALLED = 128  # plus the signal's number, as a shell reports it
@@ -101,7 +101,7 @@ def _explaining_failure(screen: Screen) -> Iterator[None]:
 
 def _limit_threads(count: int | None) -> None:
     if count is not None:
-        from oddsmith.core.threads import set_threads
+        from oddsmith.support.threads import set_threads
 
         set_threads(count)
         os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(count)))  # each library reads its own on import

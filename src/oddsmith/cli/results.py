@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from oddsmith.analysis.decisions import threshold_for
+from oddsmith.analysis.evaluation.decisions import threshold_for
+from oddsmith.analysis.evaluation.metrics import Evaluation
 from oddsmith.analysis.explanation import Explanation
-from oddsmith.analysis.metrics import Evaluation
 from oddsmith.cli.screen import Screen
-from oddsmith.core.threads import pipelined
-from oddsmith.core.types import Array
-from oddsmith.data.schema import KINDS, Schema
+from oddsmith.data.schema.schema import KINDS, Schema
 from oddsmith.model.explain.reasons import NeighborBatch, ReasonBatch
 from oddsmith.model.model import Model, tell
-from oddsmith.model.recipe.predictor import LinearPredictor
+from oddsmith.model.predictors.linear import LinearPredictor
 from oddsmith.model.summary import Candidate, Fitting
 from oddsmith.report import formats
+from oddsmith.support.threads import pipelined
+from oddsmith.support.types import Array
 
 _TITLES = {"log_loss": "log loss", "auc": "AUC", "cost": "mean cost", "rmse": "RMSE", "mae": "MAE", "r2": "R2"}
 _STYLES = {"threshold": ".3g", "flagged": ".1%", "precision": ".1%", "recall": ".1%", "lift": ".2f", "cost": ".4f"}

@@ -13,8 +13,8 @@ from typing import Any, NoReturn
 import click
 
 from oddsmith.analysis.tables import aligned
-from oddsmith.core import progress
-from oddsmith.data.terminal import printable
+from oddsmith.support import progress
+from oddsmith.support.terminal import printable
 
 
 class Screen(logging.Handler):

@@ -13,11 +13,11 @@ import click
 import oddsmith
 from oddsmith.cli.common import Flag, verb
 from oddsmith.cli.screen import Screen
-from oddsmith.core import progress
-from oddsmith.core.errors import OptionError
 from oddsmith.data.files import is_among, require_writable
-from oddsmith.data.terminal import counted
-from oddsmith.model.options import SWITCH, Options, flag
+from oddsmith.support import progress
+from oddsmith.support.errors import OptionError
+from oddsmith.support.terminal import counted
+from oddsmith.training.options import SWITCH, Options, flag
 
 _model_argument = click.argument("model_path", metavar="MODEL")
 _label_option = click.option(

@@ -1,1 +1,1 @@
-"""Losses, penalties, matrix blocks, row shards and errors."""
+"""The mathematics that all learners share: losses, penalties, matrices and row shards."""

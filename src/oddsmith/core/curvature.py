@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
-from oddsmith.core.jit import kernel
 from oddsmith.core.losses import Loss, ScalarLoss, Softmax, Squared, probabilities, terms
-from oddsmith.core.types import Array
+from oddsmith.native.jit import kernel
+from oddsmith.support.types import Array
 
 
 def curvatures(loss: Loss, scores: Array, targets: Array) -> Array:

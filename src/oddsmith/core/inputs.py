@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from oddsmith.core.errors import DataConversionWarning, DataError, DataTypeError, OptionError
-from oddsmith.core.types import CSR, Array
+from oddsmith.support.errors import DataConversionWarning, DataError, DataTypeError, OptionError
+from oddsmith.support.types import CSR, Array
 
 _CONTINUOUS = "Unknown label type: continuous. To predict a measurement, use a regressor."
 

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numba.extending import overload, register_jitable
 
-from oddsmith.core.elementary import exp_negative, log1p, log1p_unit, sigmoids
-from oddsmith.core.jit import kernel
-from oddsmith.core.types import Array
+from oddsmith.native.elementary import exp_negative, log1p, log1p_unit, sigmoids
+from oddsmith.native.jit import kernel
+from oddsmith.support.types import Array
 
 Terms: TypeAlias = tuple[float, float, float]  # value, slope and curvature
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.core.types import Array
+from oddsmith.support.types import Array
 
 
 class Penalty(NamedTuple):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oddsmith.core.types import Array
+from oddsmith.support.types import Array
 
 
 def outputs_for(n_classes: int) -> int:

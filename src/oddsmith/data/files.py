@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from oddsmith.core.errors import OptionError
+from oddsmith.support.errors import OptionError
 
 PathLike = str | os.PathLike[str]
 STANDARD_INPUT = Path("-")

@@ -5,7 +5,7 @@ import threading
 
 import polars as pl
 
-from oddsmith.core.errors import OddsmithError
+from oddsmith.support.errors import OddsmithError
 
 _PATIENCE_SECONDS = 10
 _trusted_process = os.getpid()

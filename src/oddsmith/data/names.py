@@ -5,9 +5,9 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable
 
-from oddsmith.core.errors import DataError
 from oddsmith.data.limits import MAX_COLUMNS
-from oddsmith.data.terminal import listed, quoted
+from oddsmith.support.errors import DataError
+from oddsmith.support.terminal import listed, quoted
 
 USUAL_LABELS = ("label", "target")
 

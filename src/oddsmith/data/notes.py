@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
-from oddsmith.data.terminal import counted, listed
+from oddsmith.support.terminal import counted, listed
 
 _MOST_EXAMPLES = 5
 

@@ -3,7 +3,7 @@
 import codecs
 from dataclasses import dataclass
 
-from oddsmith.core.errors import OptionError
+from oddsmith.support.errors import OptionError
 
 FORMATS = ("csv", "parquet", "jsonl", "excel", "libsvm", "fasttext", "idx", "folder")
 SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "bar": "|"}

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from oddsmith.core.memory import Budget
-from oddsmith.data.inference import SchemaLearner
 from oddsmith.data.options import Reading, Roles
-from oddsmith.data.schema import Schema
+from oddsmith.data.schema.inference import SchemaLearner
+from oddsmith.data.schema.schema import Schema
 from oddsmith.data.sources import BATCH_BYTES, batches
 from oddsmith.data.table import Table
+from oddsmith.support.memory import Budget
 
 _GLANCE = 2000  # rows
 

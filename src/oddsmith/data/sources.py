@@ -12,26 +12,26 @@ from typing import Any
 
 import numpy as np
 
-from oddsmith.core.errors import DataError
-from oddsmith.data.delimited import opening_lines, read_delimited
-from oddsmith.data.excel import read_excel
+from oddsmith.data.cells.words import FEW_ROWS
 from oddsmith.data.files import STANDARD_INPUT, matching
-from oddsmith.data.footers import without_footer
 from oddsmith.data.forks import require_live_polars
-from oddsmith.data.formats import binary_format, named_format, text_format
-from oddsmith.data.frames import as_frame, from_frame
-from oddsmith.data.header import Expected
-from oddsmith.data.idx import read_idx
-from oddsmith.data.json_lines import read_json_lines
+from oddsmith.data.formats.delimited.reader import opening_lines, read_delimited
+from oddsmith.data.formats.detection import binary_format, named_format, text_format
+from oddsmith.data.formats.excel import read_excel
+from oddsmith.data.formats.footers import without_footer
+from oddsmith.data.formats.frames import as_frame, from_frame
+from oddsmith.data.formats.header import Expected
+from oddsmith.data.formats.idx import read_idx
+from oddsmith.data.formats.json_lines import read_json_lines
+from oddsmith.data.formats.parquet import read_parquet
+from oddsmith.data.formats.streams import HEAD_BYTES, Lines, Stream, Turns, line_blocks
+from oddsmith.data.formats.texts import read_fasttext, read_folder, visible
 from oddsmith.data.names import match_names
 from oddsmith.data.options import DEFAULT_READING, Reading
-from oddsmith.data.parquet import read_parquet
-from oddsmith.data.schema import Schema
-from oddsmith.data.streams import HEAD_BYTES, Lines, Stream, Turns, line_blocks
+from oddsmith.data.schema.schema import Schema
 from oddsmith.data.table import Table, concatenate
-from oddsmith.data.terminal import listed
-from oddsmith.data.texts import read_fasttext, read_folder, visible
-from oddsmith.data.words import FEW_ROWS
+from oddsmith.support.errors import DataError
+from oddsmith.support.terminal import listed
 
 BATCH_BYTES = 4 * 2**20
 
@@ -78,7 +78,7 @@ def _read_lines(
     elif kind == "jsonl":
         yield from read_json_lines(blocks, name, expected, turns)
     elif kind == "libsvm":
-        from oddsmith.data.libsvm import read_libsvm  # the only reader that needs Numba
+        from oddsmith.data.formats.libsvm import read_libsvm  # the only reader that needs Numba
 
         yield from read_libsvm(blocks, name, turns)
     else:

@@ -7,14 +7,14 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from oddsmith.core.errors import DataError
-from oddsmith.core.types import CSR, Array
-from oddsmith.data.distinct import Distinct
+from oddsmith.data.cells.distinct import Distinct
+from oddsmith.data.cells.words import as_strings
 from oddsmith.data.names import match_names, missing_columns
 from oddsmith.data.notes import Notes
 from oddsmith.data.options import Reading
-from oddsmith.data.terminal import quoted
-from oddsmith.data.words import as_strings
+from oddsmith.support.errors import DataError
+from oddsmith.support.terminal import quoted
+from oddsmith.support.types import CSR, Array
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from typing import Any
 
 import polars as pl
 
-from oddsmith.core.errors import OptionError
+from oddsmith.data.cells.words import as_strings, is_scalar
 from oddsmith.data.files import PathLike, written_aside
-from oddsmith.data.terminal import printable
-from oddsmith.data.words import as_strings, is_scalar
+from oddsmith.support.errors import OptionError
+from oddsmith.support.terminal import printable
 
 Write = Callable[[pl.DataFrame], None]
 

@@ -6,15 +6,15 @@ from itertools import groupby
 import numpy as np
 from scipy import sparse
 
-from oddsmith.core.dense import Dense
-from oddsmith.core.jit import kernel
-from oddsmith.core.matrix import Block
-from oddsmith.core.sparse import Sparse
-from oddsmith.core.threads import even_ranges, parallel_map, pipelined, thread_count
-from oddsmith.core.types import CSR, Array
+from oddsmith.core.matrix.dense import Dense
+from oddsmith.core.matrix.matrix import Block
+from oddsmith.core.matrix.sparse import Sparse
 from oddsmith.data.notes import Notes
 from oddsmith.features.encoder import Basis, Encoder, Entries, Rows
 from oddsmith.features.table.numbers import Line
+from oddsmith.native.jit import kernel
+from oddsmith.support.threads import even_ranges, parallel_map, pipelined, thread_count
+from oddsmith.support.types import CSR, Array
 
 _TILE_ENTRIES, _LEAST_TILE_ROWS = 1 << 19, 4096
 

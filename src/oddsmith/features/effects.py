@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from oddsmith.core.types import CSR, Array
 from oddsmith.data.notes import Notes
 from oddsmith.features.features import Features
 from oddsmith.features.table.categories import Levels
 from oddsmith.features.table.numbers import Curve, Line, Missing
 from oddsmith.features.table.sources import Source
+from oddsmith.support.types import CSR, Array
 
 
 class Effect(NamedTuple):

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from oddsmith.core.types import CSR, Array
 from oddsmith.data.notes import Notes
+from oddsmith.support.types import CSR, Array
 
 Rows: TypeAlias = Any  # a Polars frame typed by the schema, or the matrix of a LIBSVM or IDX file
 

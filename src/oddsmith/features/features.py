@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from oddsmith.core.types import CSR, Array
 from oddsmith.data.notes import Notes
 from oddsmith.features.encoder import Encoder, Rows
+from oddsmith.support.types import CSR, Array
 
 if TYPE_CHECKING:
-    from oddsmith.core.matrix import Matrix
+    from oddsmith.core.matrix.matrix import Matrix
 
 MOSTLY_ZEROS = 0.1  # the share of non-zeros below which terms are written out as CSR
 
@@ -41,7 +41,7 @@ class Features:
         return np.concatenate(shifts), np.concatenate(scales)
 
     def matrix(self, rows: Rows, notes: Notes) -> "Matrix":
-        from oddsmith.core.matrix import Matrix
+        from oddsmith.core.matrix.matrix import Matrix
         from oddsmith.features.assembly import basis_of, encode_blocks
 
         return Matrix(list(encode_blocks(self.encoders, rows, notes)), basis_of(self.encoders))

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from oddsmith.core.types import CSR, Array
 from oddsmith.data.notes import Notes
 from oddsmith.features.encoder import Encoder, Rows
+from oddsmith.support.types import CSR, Array
 
 
 @dataclass(frozen=True)

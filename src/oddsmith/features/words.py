@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from oddsmith.core.types import CSR, Array
 from oddsmith.data.notes import Notes
 from oddsmith.features.encoder import Encoder, Rows
 from oddsmith.features.text.encoder import TextEncoder
+from oddsmith.support.types import CSR, Array
 
 
 @dataclass(frozen=True)

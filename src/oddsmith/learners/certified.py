@@ -2,9 +2,9 @@
 
 import warnings
 
-from oddsmith.core.errors import ConvergenceWarning
 from oddsmith.learners.linear import LinearModel
 from oddsmith.optimize.solve import Fit
+from oddsmith.support.errors import ConvergenceWarning
 
 _ROUNDING_REMEDY = "Rounding allows no more: raise tol, lower C, or subtract a huge offset from its column."
 

@@ -7,14 +7,14 @@ import dask.array
 import numpy as np
 from scipy import sparse
 
-from oddsmith.core.cluster import ClusterParts, by_worker, explaining_failure
-from oddsmith.core.errors import DataError
 from oddsmith.core.inputs import as_classes, as_matrix, as_weights, is_sparse, require_two_classes, weigh_classes
-from oddsmith.core.matrix import Matrix
-from oddsmith.core.shards import Shard, add_up
-from oddsmith.core.streamed import ShardGroup, StreamedShards
-from oddsmith.core.threads import thread_count
-from oddsmith.core.types import CSR, Array
+from oddsmith.core.matrix.matrix import Matrix
+from oddsmith.core.shards.shards import Shard, add_up
+from oddsmith.core.shards.streamed import ShardGroup, StreamedShards
+from oddsmith.support.cluster import ClusterParts, by_worker, explaining_failure
+from oddsmith.support.errors import DataError
+from oddsmith.support.threads import thread_count
+from oddsmith.support.types import CSR, Array
 
 
 class _Block(NamedTuple):

@@ -4,12 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from oddsmith.core.errors import DataError, not_fitted
-from oddsmith.core.estimator import Estimator, Regressor
 from oddsmith.core.inputs import is_sparse, require_finite
-from oddsmith.core.matrix import Matrix
-from oddsmith.core.types import Array
+from oddsmith.core.matrix.matrix import Matrix
+from oddsmith.learners.protocol import Estimator, Regressor
 from oddsmith.learners.scoring import ScoringClassifier
+from oddsmith.support.errors import DataError, not_fitted
+from oddsmith.support.types import Array
 
 _FEW_ENTRIES = 2**14
 

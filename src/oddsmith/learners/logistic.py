@@ -6,23 +6,23 @@ from typing import Any, Self
 
 import numpy as np
 
-from oddsmith.analysis.estimates import Estimates
-from oddsmith.analysis.inference import tabulate
-from oddsmith.analysis.posterior import MOST_WEIGHTS, Curvature, measure_curvature
-from oddsmith.core.errors import CollinearityWarning, DataError, OptionError, SeparationError
-from oddsmith.core.estimator import unchanged_on_error
+from oddsmith.analysis.uncertainty.estimates import Estimates
+from oddsmith.analysis.uncertainty.inference import tabulate
+from oddsmith.analysis.uncertainty.posterior import MOST_WEIGHTS, Curvature, measure_curvature
 from oddsmith.core.inputs import as_classes, as_weights, require_finite, require_two_classes, weigh_classes
 from oddsmith.core.losses import Loss, loss_for
-from oddsmith.core.matrix import Matrix
+from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.penalty import Penalty
 from oddsmith.core.probabilities import outputs_for
-from oddsmith.core.types import CSR, Array
 from oddsmith.learners.certified import CertifiedModel
 from oddsmith.learners.linear import LinearClassifier
+from oddsmith.learners.protocol import unchanged_on_error
 from oddsmith.learners.scoring import ProbabilisticClassifier
-from oddsmith.optimize.schedules import draw_seed
+from oddsmith.optimize.descent.schedules import draw_seed
 from oddsmith.optimize.solve import Fit
 from oddsmith.optimize.task import ShardedTask, Task
+from oddsmith.support.errors import CollinearityWarning, DataError, OptionError, SeparationError
+from oddsmith.support.types import CSR, Array
 from oddsmith.tuning.strength import tune_C
 
 _TUNING_ROWS = 100_000  # of a Dask array
@@ -160,8 +160,8 @@ class LogisticRegression(CertifiedModel, LinearClassifier, ProbabilisticClassifi
         """None unless X is a Dask array and a client is open. Without one, the array is computed in memory."""
         if not (type(X).__module__.startswith("dask.array") and "distributed" in sys.modules):
             return None
-        from oddsmith.core.cluster import current_client
         from oddsmith.learners.dask_arrays import ClusterRows
+        from oddsmith.support.cluster import current_client
 
         if (client := current_client()) is None:
             return None

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from oddsmith.core.errors import DataError, OptionError
-from oddsmith.core.shards import Shard
+from oddsmith.core.shards.shards import Shard
 from oddsmith.learners.linear import all_finite
 from oddsmith.learners.streams import StreamClassifier
 from oddsmith.optimize.descent.objective import Coefficients
 from oddsmith.optimize.descent.perceptron import PerceptronRun
+from oddsmith.optimize.descent.schedules import draw_seed
 from oddsmith.optimize.driver import minimise
-from oddsmith.optimize.schedules import draw_seed
+from oddsmith.support.errors import DataError, OptionError
 
 _PATIENCE_ROWS = 1_000_000  # a narrow margin can keep the mistakes level for hundreds of epochs before they end
 

@@ -5,22 +5,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from oddsmith.analysis.estimates import Estimates, collinear_note
-from oddsmith.analysis.inference import tabulate
-from oddsmith.analysis.posterior import MOST_WEIGHTS, Posterior, regression_posterior
-from oddsmith.core.errors import CollinearityWarning, DataError, OptionError, not_fitted
-from oddsmith.core.estimator import unchanged_on_error
+from oddsmith.analysis.uncertainty.estimates import Estimates, collinear_note
+from oddsmith.analysis.uncertainty.inference import tabulate
+from oddsmith.analysis.uncertainty.posterior import MOST_WEIGHTS, Posterior, regression_posterior
 from oddsmith.core.inputs import as_measurements, as_weights, require_finite
 from oddsmith.core.losses import Squared
-from oddsmith.core.matrix import Matrix
+from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.penalty import Penalty
-from oddsmith.core.types import CSR, Array
 from oddsmith.learners.certified import CertifiedModel
 from oddsmith.learners.linear import LinearRegressor
-from oddsmith.optimize.least_squares import BROAD, LeastSquares, least_squares
-from oddsmith.optimize.normal_equations import NormalEquations
-from oddsmith.optimize.schedules import draw_seed
+from oddsmith.learners.protocol import unchanged_on_error
+from oddsmith.optimize.descent.schedules import draw_seed
+from oddsmith.optimize.least_squares.normal_equations import NormalEquations
+from oddsmith.optimize.least_squares.solve import BROAD, LeastSquares, least_squares
 from oddsmith.optimize.task import Task
+from oddsmith.support.errors import CollinearityWarning, DataError, OptionError, not_fitted
+from oddsmith.support.types import CSR, Array
 from oddsmith.tuning.regression import choose_C
 
 

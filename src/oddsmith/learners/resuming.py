@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from oddsmith.core.errors import DataError, OptionError
 from oddsmith.core.inputs import as_classes
-from oddsmith.core.types import Array
+from oddsmith.support.errors import DataError, OptionError
+from oddsmith.support.types import Array
 
 
 def stream_classes(named: Any, known: Array | None, class_weight: Any) -> Array:

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from oddsmith.core.estimator import Classifier
 from oddsmith.core.losses import probabilities
 from oddsmith.core.probabilities import log_probabilities
-from oddsmith.core.types import Array
+from oddsmith.learners.protocol import Classifier
+from oddsmith.support.types import Array
 
 
 class ScoringClassifier(Classifier):

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from oddsmith.core.errors import DataError
 from oddsmith.core.inputs import as_classes, as_matrix
-from oddsmith.core.types import Array
 from oddsmith.optimize.separation import Hyperplane, hyperplane_or_overlap
+from oddsmith.support.errors import DataError
+from oddsmith.support.types import Array
 
 
 @dataclass(frozen=True, eq=False)

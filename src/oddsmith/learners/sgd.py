@@ -8,25 +8,25 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from oddsmith.core.errors import ConvergenceWarning, OptionError, not_fitted
-from oddsmith.core.estimator import unchanged_on_error, with_settings_of
 from oddsmith.core.inputs import as_measurements, as_weights
 from oddsmith.core.losses import Hinge, Logistic, Loss, Softmax, Squared, SquaredSigmoid, probabilities
 from oddsmith.core.probabilities import log_probabilities
-from oddsmith.core.shards import Shard
-from oddsmith.core.threads import serial_blas
-from oddsmith.core.types import CSR, Array
+from oddsmith.core.shards.shards import Shard
 from oddsmith.learners.linear import LinearRegressor
+from oddsmith.learners.protocol import unchanged_on_error, with_settings_of
 from oddsmith.learners.streams import StreamClassifier, StreamModel, shard_of
-from oddsmith.optimize.curves import Diagnosis
+from oddsmith.optimize.descent.curves import Diagnosis
 from oddsmith.optimize.descent.objective import Coefficients, MeanObjective
 from oddsmith.optimize.descent.rates import RateSearch
 from oddsmith.optimize.descent.run import Run
+from oddsmith.optimize.descent.schedules import SCHEDULES, draw_seed
 from oddsmith.optimize.descent.settings import Settings
 from oddsmith.optimize.descent.step import FULL_BATCH, NEVER
+from oddsmith.optimize.descent.updates import Rule
 from oddsmith.optimize.driver import minimise
-from oddsmith.optimize.schedules import SCHEDULES, draw_seed
-from oddsmith.optimize.updates import Rule
+from oddsmith.support.errors import ConvergenceWarning, OptionError, not_fitted
+from oddsmith.support.threads import serial_blas
+from oddsmith.support.types import CSR, Array
 
 _RULES = {"sgd": "plain", "momentum": "momentum", "nesterov": "nesterov", "adam": "adam"}
 _NOISY_TOL, _EXACT_TOL = 1e-4, 1e-14

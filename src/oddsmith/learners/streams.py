@@ -5,16 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from oddsmith.core.errors import DataError
-from oddsmith.core.estimator import unchanged_on_error
 from oddsmith.core.inputs import as_classes, as_weights, require_two_classes, weigh_classes
-from oddsmith.core.matrix import Matrix
+from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.probabilities import outputs_for
-from oddsmith.core.shards import Shard
-from oddsmith.core.types import CSR, Array
+from oddsmith.core.shards.shards import Shard
 from oddsmith.learners.linear import LinearClassifier, LinearModel
+from oddsmith.learners.protocol import unchanged_on_error
 from oddsmith.learners.resuming import codes_among, stream_classes
 from oddsmith.optimize.descent.objective import Coefficients
+from oddsmith.support.errors import DataError
+from oddsmith.support.types import CSR, Array
 
 
 def shard_of(X: Array | CSR, targets: Array, weights: Array) -> Shard:

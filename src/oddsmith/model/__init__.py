@@ -1,1 +1,1 @@
-"""Training from a table, the trained model and its file."""
+"""A trained `Model`: its predictions, its explanations and its file."""

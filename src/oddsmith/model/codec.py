@@ -10,8 +10,8 @@ from typing import Any, Literal, Union
 
 import numpy as np
 
-from oddsmith.core.types import Array
 from oddsmith.model.stored import STORED
+from oddsmith.support.types import Array
 
 _NAMES = {home: name for name, home in STORED.items()}
 _PLAIN = (NoneType, bool, int, float, str)

@@ -14,11 +14,11 @@ import numpy as np
 from numpy.lib import format as npy
 
 from oddsmith import __version__
-from oddsmith.core.errors import ModelFileError, OptionError
-from oddsmith.core.types import Array
 from oddsmith.data.files import written_aside
 from oddsmith.data.limits import MAX_MODEL_BYTES
 from oddsmith.model.codec import UnknownClassError, decode, encode
+from oddsmith.support.errors import ModelFileError, OptionError
+from oddsmith.support.types import Array
 
 FORMAT = 1
 INDEX = "model.json"

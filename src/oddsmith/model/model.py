@@ -11,24 +11,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oddsmith.analysis.decisions import cost_matrix, decide
-from oddsmith.analysis.metrics import Evaluation, Outcomes
-from oddsmith.analysis.running import RunningOutcomes
-from oddsmith.core import progress
-from oddsmith.core.errors import DataError, OptionError
+from oddsmith.analysis.evaluation.decisions import cost_matrix, decide
+from oddsmith.analysis.evaluation.metrics import Evaluation, Outcomes
+from oddsmith.analysis.evaluation.running import RunningOutcomes
 from oddsmith.core.probabilities import outputs_for, probabilities
-from oddsmith.core.types import Array
-from oddsmith.data.labels import Label
 from oddsmith.data.notes import Notes
 from oddsmith.data.options import Reading
-from oddsmith.data.schema import Rows, Schema
+from oddsmith.data.schema.labels import Label
+from oddsmith.data.schema.schema import Rows, Schema
 from oddsmith.data.sources import batch_bytes, batches
 from oddsmith.data.table import Table
-from oddsmith.data.terminal import listed
 from oddsmith.model.file import read_file, write_file
-from oddsmith.model.options import cost_rules
-from oddsmith.model.problem import Predictor, blank_row, inputs_of, labels_of
 from oddsmith.model.summary import Summary
+from oddsmith.support import progress
+from oddsmith.support.errors import DataError, OptionError
+from oddsmith.support.terminal import listed
+from oddsmith.support.types import Array
+from oddsmith.training.options import cost_rules
+from oddsmith.training.problem import Predictor, blank_row, inputs_of, labels_of
 
 _OUTPUTS_IN_A_FULL_BATCH = 20  # with more classes, the scores would outgrow the rows that they are for
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import polars as pl
 
-from oddsmith.analysis.decisions import decide
-from oddsmith.core.errors import OptionError
+from oddsmith.analysis.evaluation.decisions import decide
 from oddsmith.core.probabilities import probabilities
-from oddsmith.core.types import Array
 from oddsmith.data.notes import Notes
 from oddsmith.model.model import Model, tell
+from oddsmith.support.errors import OptionError
+from oddsmith.support.types import Array
 
 
 def prediction_column(model: Model, scores: Array, costs: Array | None) -> pl.Series:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from oddsmith.core.types import Array
+from oddsmith.support.types import Array
 
 _SAMPLE_ROWS = 10_000
 _BINS = 10

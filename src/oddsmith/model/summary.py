@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from oddsmith.analysis.estimates import Estimates
-from oddsmith.analysis.metrics import Evaluation
-from oddsmith.core.types import Array
+from oddsmith.analysis.evaluation.metrics import Evaluation
+from oddsmith.analysis.uncertainty.estimates import Estimates
 from oddsmith.model.profiles import Profile
+from oddsmith.support.types import Array
 
 
 @dataclass(frozen=True)

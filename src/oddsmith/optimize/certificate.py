@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmith.core.losses import Squared
-from oddsmith.core.types import Array
 from oddsmith.optimize import passes
 from oddsmith.optimize.objective import Objective, State
-from oddsmith.optimize.preconditioners import JITTER, Cholesky, Preconditioner
+from oddsmith.optimize.smooth.preconditioners import JITTER, Cholesky, Preconditioner
+from oddsmith.support.types import Array
 
 EVALUATION_ERROR = 1e-15  # of the objective
 

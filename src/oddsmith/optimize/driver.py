@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from oddsmith.core import progress
+from oddsmith.support import progress
 
 
 class State(Protocol):

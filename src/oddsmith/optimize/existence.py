@@ -4,12 +4,12 @@ from functools import cached_property
 
 import numpy as np
 
-from oddsmith.core.errors import SeparationError
 from oddsmith.core.losses import Squared
-from oddsmith.core.threads import linalg
-from oddsmith.core.types import Array
 from oddsmith.optimize.objective import Objective
-from oddsmith.optimize.preconditioners import exact_hessian
+from oddsmith.optimize.smooth.preconditioners import exact_hessian
+from oddsmith.support.errors import SeparationError
+from oddsmith.support.threads import linalg
+from oddsmith.support.types import Array
 
 VANISHING = 1e-6  # an objective that falls to this share of its start suggests separable classes
 _DEPENDENT = 1e-10  # the share of a column's variance that others may leave unexplained

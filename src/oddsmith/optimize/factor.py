@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.core.errors import DataError
-from oddsmith.core.threads import linalg
-from oddsmith.core.types import Array
 from oddsmith.optimize.objective import Objective
+from oddsmith.support.errors import DataError
+from oddsmith.support.threads import linalg
+from oddsmith.support.types import Array
 
 COLLINEAR = 1e-12  # a column is a combination of others if it is this near to one, relative to its size
 _UNINVOLVED = 1e-7  # a smaller share in such a combination is rounding

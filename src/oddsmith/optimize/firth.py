@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.core.errors import OptionError
-from oddsmith.core.matrix import Matrix
+from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.probabilities import log_probabilities
-from oddsmith.core.shards import LocalShards, add_up
-from oddsmith.core.threads import even_ranges, linalg, parallel_map, serial_blas
-from oddsmith.core.types import Array
+from oddsmith.core.shards.shards import LocalShards, add_up
 from oddsmith.optimize.driver import Result, minimise
 from oddsmith.optimize.factor import Factor
-from oddsmith.optimize.normal_equations import NormalEquations, scores_of
+from oddsmith.optimize.least_squares.normal_equations import NormalEquations, scores_of
 from oddsmith.optimize.solve import Fit
+from oddsmith.support.errors import OptionError
+from oddsmith.support.threads import even_ranges, linalg, parallel_map, serial_blas
+from oddsmith.support.types import Array
 
 _MOST_PARAMETERS, _MOST_ENTRIES = 2000, 10**8
 _SETTLED = 1e-17  # the squared length of the next step, in standard errors

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oddsmith.core.errors import DataError, OptionError
-from oddsmith.core.types import Array
+from oddsmith.support.errors import DataError, OptionError
+from oddsmith.support.types import Array
 
 EPSILON = float(np.finfo(np.float64).eps)
 SHRINK = 4.0  # from one step to the next

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmith.core.losses import Loss, Softmax
-from oddsmith.core.shards import Shards
-from oddsmith.core.sparse import Sparse
-from oddsmith.core.types import CSR, Array
+from oddsmith.core.matrix.sparse import Sparse
+from oddsmith.core.shards.shards import Shards
 from oddsmith.optimize import passes
 from oddsmith.optimize.passes import Linear
+from oddsmith.support.types import CSR, Array
 
 _PROCESS, _serials = os.urandom(8), count()  # together they name a model, even on a worker that others share
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from oddsmith.core import curvature
 from oddsmith.core.losses import Loss, evaluate
-from oddsmith.core.shards import Shard
-from oddsmith.core.types import Array
+from oddsmith.core.shards.shards import Shard
+from oddsmith.support.types import Array
 
 _CACHED_SCORES = 2**15
 

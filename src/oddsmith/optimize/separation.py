@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oddsmith.core.errors import DataError
 from oddsmith.core.inputs import is_sparse
-from oddsmith.core.types import CSR, Array
+from oddsmith.support.errors import DataError
+from oddsmith.support.types import CSR, Array
 
 _SLACK = 1e-9  # scaled margins this close to 0 are on the hyperplane
 _CLEAR = 1e-7  # and those above this are off it

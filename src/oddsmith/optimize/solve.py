@@ -6,23 +6,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.core.errors import DataError
 from oddsmith.core.losses import Logistic, Loss, Softmax, Squared
 from oddsmith.core.penalty import Penalty
-from oddsmith.core.shards import Layout, LocalShards, Shards
-from oddsmith.core.threads import serial_blas
-from oddsmith.core.types import Array
-from oddsmith.optimize import costs, passes
+from oddsmith.core.shards.shards import Layout, LocalShards, Shards
+from oddsmith.optimize import cost_model as costs
+from oddsmith.optimize import passes
 from oddsmith.optimize.certificate import Goal, certify, intercept_rounding
 from oddsmith.optimize.driver import Result, minimise
-from oddsmith.optimize.dual_ascent import DualAscent
 from oddsmith.optimize.existence import Existence
-from oddsmith.optimize.hessian_estimate import HessianEstimate, plans_for
-from oddsmith.optimize.newton import Newton
+from oddsmith.optimize.l1.newton import ProximalNewton, SmoothPart
 from oddsmith.optimize.objective import Objective, State
-from oddsmith.optimize.proximal.newton import ProximalNewton, SmoothPart
-from oddsmith.optimize.quasi_newton import QuasiNewton
-from oddsmith.optimize.row_space import RowSpace
+from oddsmith.optimize.smooth.dual_ascent import DualAscent
+from oddsmith.optimize.smooth.hessian_estimate import HessianEstimate, plans_for
+from oddsmith.optimize.smooth.newton import Newton
+from oddsmith.optimize.smooth.quasi_newton import QuasiNewton
+from oddsmith.optimize.smooth.row_space import RowSpace
+from oddsmith.support.errors import DataError
+from oddsmith.support.threads import serial_blas
+from oddsmith.support.types import Array
 
 _ABSENT = -1000.0  # an intercept that makes a class's probability exactly 0
 _FEW_PRODUCTS = 20_000  # BLAS wakes no threads for so few, and holding it takes longer

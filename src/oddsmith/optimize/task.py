@@ -5,12 +5,12 @@ from functools import cached_property
 from typing import Any
 
 from oddsmith.core.losses import Loss
-from oddsmith.core.matrix import Matrix
+from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.penalty import Penalty
-from oddsmith.core.shards import LocalShards, Shards
-from oddsmith.core.types import Array
+from oddsmith.core.shards.shards import LocalShards, Shards
 from oddsmith.optimize.objective import Objective
 from oddsmith.optimize.solve import Fit, solve
+from oddsmith.support.types import Array
 
 
 @dataclass(frozen=True)

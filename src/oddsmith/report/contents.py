@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from oddsmith.analysis.evaluation.metrics import Evaluation
 from oddsmith.analysis.explanation import Explanation
-from oddsmith.analysis.metrics import Evaluation
-from oddsmith.core.types import Array
+from oddsmith.support.types import Array
 
 
 class ColumnLine(NamedTuple):

@@ -9,11 +9,11 @@ from matplotlib.collections import PolyCollection
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from oddsmith.analysis.estimates import NORMAL_REACH
 from oddsmith.analysis.explanation import EffectCurve, Explanation, Phrase
-from oddsmith.core.types import Array
+from oddsmith.analysis.uncertainty.estimates import NORMAL_REACH
 from oddsmith.report import formats
 from oddsmith.report.style import BLUE, FAINT, FONT_SIZE, MUTED, SERIES, colour, legend_above, name_rows, prepare
+from oddsmith.support.types import Array
 
 _MOST_LEVELS = 12
 _COUNTS_HEIGHT = 0.16  # of the plot

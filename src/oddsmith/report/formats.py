@@ -1,7 +1,7 @@
 """How numbers and names read, on the page and in its plots."""
 
 from oddsmith.analysis.tables import shortened
-from oddsmith.data.terminal import printable
+from oddsmith.support.terminal import printable
 
 
 def measure(name: str, value: float | None) -> str:

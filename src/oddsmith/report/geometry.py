@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from oddsmith.core.errors import DataError, OptionError
 from oddsmith.core.inputs import as_classes, as_matrix, column_names
-from oddsmith.core.types import Array
 from oddsmith.report.style import FAINT, GREEN, INK, MARKERS, MUTED, add_legend, colour, prepare, set_title
+from oddsmith.support.errors import DataError, OptionError
+from oddsmith.support.types import Array
 
 _GRID = 240  # points along each side
 

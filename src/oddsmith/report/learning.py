@@ -7,14 +7,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from oddsmith.autodiff.units import ACTIVATIONS, activate
-from oddsmith.core.errors import DataError, OptionError
+from oddsmith.autodiff.layers.units import ACTIVATIONS, activate
 from oddsmith.core.inputs import as_classes, as_matrix
 from oddsmith.core.losses import Hinge, Logistic, ScalarLoss, Squared, SquaredSigmoid, evaluate
-from oddsmith.core.types import Array
-from oddsmith.optimize.schedules import epoch_order
-from oddsmith.optimize.updates import Rule, update
+from oddsmith.optimize.descent.schedules import epoch_order
+from oddsmith.optimize.descent.updates import Rule, update
 from oddsmith.report.style import FAINT, INK, add_legend, colour, prepare
+from oddsmith.support.errors import DataError, OptionError
+from oddsmith.support.types import Array
 
 LOSSES: dict[str, ScalarLoss] = {
     "log_loss": Logistic(),

@@ -6,12 +6,12 @@ import jinja2
 import numpy as np
 
 from oddsmith import __version__
-from oddsmith.analysis.decisions import threshold_for
-from oddsmith.analysis.metrics import Evaluation
-from oddsmith.data.terminal import counted, printable
+from oddsmith.analysis.evaluation.decisions import threshold_for
+from oddsmith.analysis.evaluation.metrics import Evaluation
 from oddsmith.report import effects, formats, performance
 from oddsmith.report.contents import Contents
 from oddsmith.report.svg import Drawer
+from oddsmith.support.terminal import counted, printable
 
 _MEASURES = {
     "accuracy": ("Accuracy", "The share of rows classed rightly."),

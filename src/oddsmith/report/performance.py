@@ -8,11 +8,9 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator, NullLocator
 from numpy.typing import ArrayLike
 
-from oddsmith.analysis.decisions import threshold_for
-from oddsmith.analysis.metrics import Evaluation
+from oddsmith.analysis.evaluation.decisions import threshold_for
+from oddsmith.analysis.evaluation.metrics import Evaluation
 from oddsmith.analysis.tables import width_of
-from oddsmith.core.errors import OptionError
-from oddsmith.core.types import Array
 from oddsmith.report import formats
 from oddsmith.report.style import (
     BLUE,
@@ -29,6 +27,8 @@ from oddsmith.report.style import (
     reference_line,
     show_shares,
 )
+from oddsmith.support.errors import OptionError
+from oddsmith.support.types import Array
 
 _SHADES = LinearSegmentedColormap.from_list("shades", ["white", BLUE])
 _MOST_COUNTED_CLASSES = 12

@@ -8,12 +8,12 @@ import numpy as np
 from oddsmith.core.curvature import curvatures
 from oddsmith.core.losses import Loss, evaluate
 from oddsmith.core.penalty import Penalty
-from oddsmith.core.threads import parallel_map, serial_blas, thread_count
-from oddsmith.core.types import Array
-from oddsmith.optimize import costs
-from oddsmith.optimize.preconditioners import Exact
+from oddsmith.optimize import cost_model as costs
+from oddsmith.optimize.smooth.preconditioners import Exact
 from oddsmith.optimize.solve import Fit
 from oddsmith.optimize.task import Task
+from oddsmith.support.threads import parallel_map, serial_blas, thread_count
+from oddsmith.support.types import Array
 
 _PASSES_PER_FIT = 6
 _LEAST_SHARED_WORK = 200_000  # entries × outputs; a smaller fit is mostly Python, which threads only contend for

@@ -6,14 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmith.core.penalty import Penalty
-from oddsmith.core.shards import Shard
-from oddsmith.core.threads import serial_blas
-from oddsmith.core.types import Array
-from oddsmith.optimize.dual_equations import DualEquations
-from oddsmith.optimize.least_squares import direct_method
-from oddsmith.optimize.normal_equations import EPSILON, NormalEquations, chunks, require_finite_products, scores_of
+from oddsmith.core.shards.shards import Shard
+from oddsmith.optimize.least_squares.dual_equations import DualEquations
+from oddsmith.optimize.least_squares.normal_equations import (
+    EPSILON,
+    NormalEquations,
+    chunks,
+    require_finite_products,
+    scores_of,
+)
+from oddsmith.optimize.least_squares.solve import direct_method
 from oddsmith.optimize.passes import Linear
 from oddsmith.optimize.task import Task
+from oddsmith.support.threads import serial_blas
+from oddsmith.support.types import Array
 from oddsmith.tuning.held_out import Folds
 from oddsmith.tuning.search import search
 from oddsmith.tuning.splits import make_folds

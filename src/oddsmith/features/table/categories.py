@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from oddsmith.core.types import Array
+from oddsmith.data.cells.words import level_key
 from oddsmith.data.notes import Notes
-from oddsmith.data.words import level_key
 from oddsmith.features.encoder import Basis, Entries, Rows
 from oddsmith.features.table.sources import Source, SourceEncoder
+from oddsmith.support.types import Array
 
 SHORT = 200  # rows; for fewer, a dict answers before Polars has planned its query
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from oddsmith.core.threads import parallel_map
-from oddsmith.core.types import Array
 from oddsmith.features.encoder import Encoder, Rows, as_repeats
 from oddsmith.features.table.categories import Levels
 from oddsmith.features.table.numbers import Curve, Line, Missing
 from oddsmith.features.table.pairs import Axis, KnotAxis, LevelAxis
 from oddsmith.features.table.sources import Source
 from oddsmith.features.table.summaries import LevelSummary, NumberSummary
+from oddsmith.support.threads import parallel_map
+from oddsmith.support.types import Array
 
 MAX_RAMPS, MIN_RAMPS, ROWS_FOR_WEIGHT = 16, 4, 3  # a ramp has a weight for each output
 MAX_CURVES = 100  # with more number columns than this, each gets a line alone

@@ -6,11 +6,11 @@ from itertools import combinations
 
 import numpy as np
 
-from oddsmith.core.jit import kernel
-from oddsmith.core.threads import parallel_map
-from oddsmith.core.types import Array
 from oddsmith.features.encoder import Entries
 from oddsmith.features.table.pairs import crossed
+from oddsmith.native.jit import kernel
+from oddsmith.support.threads import parallel_map
+from oddsmith.support.types import Array
 
 MAX_PAIRS = 20
 MAX_CELLS = 1024

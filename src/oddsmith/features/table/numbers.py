@@ -6,10 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from oddsmith.core.types import Array
 from oddsmith.data.notes import Notes
 from oddsmith.features.encoder import Basis, Encoder, Entries, Rows
 from oddsmith.features.table.sources import SourceEncoder
+from oddsmith.support.types import Array
 
 _LEFT_AND_RIGHT = np.array([[0], [1]], np.int32)
 

@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from oddsmith.core.types import Array
 from oddsmith.data.notes import Notes
 from oddsmith.features.encoder import Encoder, Entries, Rows
 from oddsmith.features.table.categories import LevelIndex, level_name
 from oddsmith.features.table.numbers import hats, require_ascending
 from oddsmith.features.table.sources import Source
+from oddsmith.support.types import Array
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from oddsmith.core.types import Array
 from oddsmith.features.encoder import Encoder, Rows
+from oddsmith.support.types import Array
 
 CALENDAR = {
     "month": ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"),

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from oddsmith.core.types import Array
-from oddsmith.data.words import are_codes, level_key
+from oddsmith.data.cells.words import are_codes, level_key
 from oddsmith.features.encoder import Rows
 from oddsmith.features.table.sources import CALENDAR, Source
+from oddsmith.support.types import Array
 
 _MANY_VALUES, _STANDARD_ERRORS = 1000, 6.0
 _NEIGHBOURS = np.array([1, 1, 1, 1, 0, 1, 1, 1, 1]) / 8

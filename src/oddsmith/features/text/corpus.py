@@ -6,14 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from oddsmith.core.errors import OptionError
-from oddsmith.core.types import CSR, Array
 from oddsmith.features.encoder import as_repeats
 from oddsmith.features.text.encoder import Mix, TextEncoder, term_counts
 from oddsmith.features.text.tally import Source
 from oddsmith.features.text.tokens import END_NAME, START_NAME, Tokenized, Tokenizer, as_texts
 from oddsmith.features.text.vocabulary import Vocabulary
 from oddsmith.features.text.weighting import inverse_frequencies, text_frequencies
+from oddsmith.support.errors import OptionError
+from oddsmith.support.types import CSR, Array
 
 MIXES: tuple[Mix, Mix] = ((1.0, 1.0, 1.0, 0.4), (1.0, 0.5, 0.25, 0.25))  # the likelier first
 LONGEST_PHRASE = 3

@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from oddsmith.core.types import CSR, Array
 from oddsmith.features.text.tally import Source, canonical_matrix, tally
 from oddsmith.features.text.tokens import ABSENT, as_texts, words_as_written
 from oddsmith.features.text.vocabulary import Vocabulary
 from oddsmith.features.text.weighting import dampen, scale_rows
+from oddsmith.support.types import CSR, Array
 
 Mix = tuple[float, ...]  # the factors for words, word pairs, longer phrases and character n-grams
 

@@ -9,11 +9,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from oddsmith.core.jit import kernel
-from oddsmith.core.threads import parallel_map, thread_count
-from oddsmith.core.types import Array
 from oddsmith.features.text.scanner import GOLDEN_RATIO
 from oddsmith.features.text.tokens import ABSENT, Stream
+from oddsmith.native.jit import kernel
+from oddsmith.support.threads import parallel_map, thread_count
+from oddsmith.support.types import Array
 
 _BATCH = 1024  # look-ups in flight together
 _LEAST_SHARED_PLACES = 20_000

@@ -10,8 +10,8 @@ from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
-from oddsmith.core.jit import kernel
-from oddsmith.core.types import Array
+from oddsmith.native.jit import kernel
+from oddsmith.support.types import Array
 
 # The marks: numbers that no spelling takes. Each text is scanned as START, its tokens, END.
 FENCE, GAP, START, END, FIRST_TOKEN = range(5)

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from oddsmith.core.jit import kernel
-from oddsmith.core.threads import parallel_map, thread_count
-from oddsmith.core.types import CSR, Array
 from oddsmith.features.text.ngrams import count_runs
 from oddsmith.features.text.tokens import ABSENT, Stream
+from oddsmith.native.jit import kernel
+from oddsmith.support.threads import parallel_map, thread_count
+from oddsmith.support.types import CSR, Array
 
 _TILE_NODES = 1 << 18
 _TILES_PER_THREAD = 4  # that are held at once

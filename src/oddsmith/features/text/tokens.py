@@ -14,11 +14,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from oddsmith.core.errors import DataError
-from oddsmith.core.jit import kernel
-from oddsmith.core.threads import parallel_map, thread_count
-from oddsmith.core.types import Array
 from oddsmith.features.text.scanner import FIRST_TOKEN, Scan, chunk_kinds, line_kinds, scan, word_kinds
+from oddsmith.native.jit import kernel
+from oddsmith.support.errors import DataError
+from oddsmith.support.threads import parallel_map, thread_count
+from oddsmith.support.types import Array
 
 Texts: TypeAlias = Sequence[str | bytes]  # bytes are valid UTF-8
 

@@ -9,11 +9,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from oddsmith.core.threads import parallel_map
-from oddsmith.core.types import Array
 from oddsmith.features.text.ngrams import Index, count_ngrams, join_keys, split_keys
 from oddsmith.features.text.tally import Source
 from oddsmith.features.text.tokens import ABSENT, Stream, Texts, Tokenized, Tokenizer
+from oddsmith.support.threads import parallel_map
+from oddsmith.support.types import Array
 
 
 @dataclass(frozen=True, eq=False)

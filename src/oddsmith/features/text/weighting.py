@@ -4,9 +4,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from oddsmith.core.jit import kernel
-from oddsmith.core.threads import even_ranges, parallel_map
-from oddsmith.core.types import CSR, Array
+from oddsmith.native.jit import kernel
+from oddsmith.support.threads import even_ranges, parallel_map
+from oddsmith.support.types import CSR, Array
 
 _PIECE_VALUES = 1 << 19
 _POWERS = {None: 0, "l1": 1, "l2": 2}

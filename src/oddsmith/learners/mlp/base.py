@@ -7,20 +7,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from oddsmith.autodiff.units import ACTIVATIONS, THRESHOLD
-from oddsmith.core.errors import ConvergenceWarning, DataError, DivergenceError, OptionError, not_fitted
-from oddsmith.core.estimator import Estimator, unchanged_on_error
+from oddsmith.autodiff.layers.units import ACTIVATIONS, THRESHOLD
 from oddsmith.core.inputs import require_finite
 from oddsmith.core.losses import Squared, loss_for
-from oddsmith.core.types import Array
 from oddsmith.learners.mlp.batches import Rows, count_batches
 from oddsmith.learners.mlp.descent import Descent, Settings
 from oddsmith.learners.mlp.network import Network
 from oddsmith.learners.mlp.origin import Origin
 from oddsmith.learners.mlp.stopping import Limits, Run
-from oddsmith.optimize.curves import Diagnosis
-from oddsmith.optimize.schedules import SCHEDULES, Schedule, draw_seed
-from oddsmith.optimize.updates import Rule
+from oddsmith.learners.protocol import Estimator, unchanged_on_error
+from oddsmith.optimize.descent.curves import Diagnosis
+from oddsmith.optimize.descent.schedules import SCHEDULES, Schedule, draw_seed
+from oddsmith.optimize.descent.updates import Rule
+from oddsmith.support.errors import ConvergenceWarning, DataError, DivergenceError, OptionError, not_fitted
+from oddsmith.support.types import Array
 from oddsmith.tuning.splits import make_folds
 
 AUTO_BATCH = 200

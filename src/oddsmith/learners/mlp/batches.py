@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oddsmith.autodiff.products import ROW_BIAS, SparseRows
-from oddsmith.autodiff.program import SPEED, Job, Task, pieces
-from oddsmith.core.jit import kernel
-from oddsmith.core.prefetch import prefetch
-from oddsmith.core.types import CSR, Array
-from oddsmith.core.vectors import aligned
-from oddsmith.optimize.rows import CACHE_LINE, in_row_order
+from oddsmith.autodiff.layers.products import ROW_BIAS, SparseRows
+from oddsmith.core.matrix.vectors import aligned
+from oddsmith.native.jit import kernel
+from oddsmith.native.prefetch import prefetch
+from oddsmith.native.program import SPEED, Job, Task, pieces
+from oddsmith.optimize.descent.rows import CACHE_LINE, in_row_order
+from oddsmith.support.types import CSR, Array
 
 GLANCE = 256  # rows
 AHEAD = 8  # rows that are asked of memory before they are copied

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from oddsmith.core.threads import even_ranges, parallel_map
-from oddsmith.core.types import CSR, Array
+from oddsmith.support.threads import even_ranges, parallel_map
+from oddsmith.support.types import CSR, Array
 
 FARTHEST = 1e6  # spreads from the centre; much further, and float32 would overflow inside the network
 

@@ -8,18 +8,18 @@ import numpy as np
 
 from oddsmith.autodiff.gradient import value_and_grad
 from oddsmith.autodiff.graph import Value
+from oddsmith.autodiff.layers.products import SparseRows
+from oddsmith.autodiff.layers.units import dropout
 from oddsmith.autodiff.losses import summed_loss
-from oddsmith.autodiff.products import SparseRows
-from oddsmith.autodiff.program import SPEED, Job, Program, Task, pieces
 from oddsmith.autodiff.replay import Replay
-from oddsmith.autodiff.units import dropout
-from oddsmith.core.jit import kernel
 from oddsmith.core.losses import Loss, evaluate
-from oddsmith.core.types import Array
 from oddsmith.learners.mlp.batches import Batches, Rows
 from oddsmith.learners.mlp.network import Network, forward
-from oddsmith.optimize.schedules import Schedule, epoch_order, rate_at, shard_order
-from oddsmith.optimize.updates import Rule, update
+from oddsmith.native.jit import kernel
+from oddsmith.native.program import SPEED, Job, Program, Task, pieces
+from oddsmith.optimize.descent.schedules import Schedule, epoch_order, rate_at, shard_order
+from oddsmith.optimize.descent.updates import Rule, update
+from oddsmith.support.types import Array
 
 BURST = 1e10  # rows times weights between two chances for Ctrl-C
 

@@ -8,12 +8,12 @@ from typing import Any, Self
 import numpy as np
 
 from oddsmith.autodiff.graph import Value
-from oddsmith.autodiff.products import SparseRows, affine
-from oddsmith.autodiff.units import ACTIVATIONS, RELU, SIGMOID, activate
-from oddsmith.core.errors import DataError
+from oddsmith.autodiff.layers.products import SparseRows, affine
+from oddsmith.autodiff.layers.units import ACTIVATIONS, RELU, SIGMOID, activate
 from oddsmith.core.inputs import is_sparse
-from oddsmith.core.threads import parallel_map
-from oddsmith.core.types import CSR, Array
+from oddsmith.support.errors import DataError
+from oddsmith.support.threads import parallel_map
+from oddsmith.support.types import CSR, Array
 
 CHUNK = 1024  # rows that are predicted together
 GAINS = {RELU: 2.0, SIGMOID: 4.0}  # on the starting weights' variance, for what these units lose of their signal

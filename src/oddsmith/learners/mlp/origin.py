@@ -5,12 +5,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from oddsmith.core.errors import DataError
 from oddsmith.core.inputs import require_finite
-from oddsmith.core.types import CSR, Array
 from oddsmith.learners.mlp.batches import Rows
 from oddsmith.learners.mlp.columns import Moments, standardise
 from oddsmith.learners.mlp.network import Network
+from oddsmith.support.errors import DataError
+from oddsmith.support.types import CSR, Array
 
 WILD = 10.0  # a column whose root mean square is above this swamps the starting weights
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from oddsmith.core.progress import report
-from oddsmith.core.threads import serial_blas
 from oddsmith.learners.mlp.batches import Rows
 from oddsmith.learners.mlp.descent import Descent, mean_loss
 from oddsmith.learners.mlp.network import Network
-from oddsmith.optimize.curves import Diagnosis, diagnose, divergence_error, has_stalled, is_diverging, smoothed
+from oddsmith.optimize.descent.curves import Diagnosis, diagnose, divergence_error, has_stalled, is_diverging, smoothed
+from oddsmith.support.progress import report
+from oddsmith.support.threads import serial_blas
 
 
 class Limits(NamedTuple):

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from oddsmith.core.jit import kernel
-from oddsmith.core.types import Array
 from oddsmith.learners.neighbors.shortlist import Nearest, Shortlists, in_order, offer, shortlists
+from oddsmith.native.jit import kernel
+from oddsmith.support.types import Array
 
 _CACHED_ENTRIES = 4096
 

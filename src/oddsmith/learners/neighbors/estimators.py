@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from oddsmith.core.errors import OptionError, not_fitted
-from oddsmith.core.estimator import Classifier, Estimator, Regressor, unchanged_on_error
 from oddsmith.core.inputs import as_classes, as_measurements
-from oddsmith.core.types import CSR, Array
 from oddsmith.learners.neighbors.index import Index, Neighbors
 from oddsmith.learners.neighbors.votes import elect, shares_of, tally
+from oddsmith.learners.protocol import Classifier, Estimator, Regressor, unchanged_on_error
+from oddsmith.support.errors import OptionError, not_fitted
+from oddsmith.support.types import CSR, Array
 
 
 class _KNeighbors(Estimator):

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oddsmith.core.errors import DataError, OptionError
 from oddsmith.core.inputs import is_sparse
-from oddsmith.core.jit import kernel
-from oddsmith.core.threads import parallel_map, thread_count
-from oddsmith.core.types import CSR, Array
-from oddsmith.core.vectors import read_only
+from oddsmith.core.matrix.vectors import read_only
 from oddsmith.learners.neighbors.dense import scan
 from oddsmith.learners.neighbors.shortlist import Nearest
 from oddsmith.learners.neighbors.sketch import Sketch, useful_directions
 from oddsmith.learners.neighbors.sparse import InvertedIndex
 from oddsmith.learners.neighbors.tree import Tree
+from oddsmith.native.jit import kernel
+from oddsmith.support.errors import DataError, OptionError
+from oddsmith.support.threads import parallel_map, thread_count
+from oddsmith.support.types import CSR, Array
 
 # Every metric is searched as a p-norm: Hamming counts with p = 0, and cosine is Euclidean between unit rows.
 POWERS = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf, "minkowski": 2.0, "cosine": 2.0, "hamming": 0.0}

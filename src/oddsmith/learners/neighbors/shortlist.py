@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oddsmith.core.jit import kernel
-from oddsmith.core.types import Array
+from oddsmith.native.jit import kernel
+from oddsmith.support.types import Array
 
 TIE = 1 + 1e-12  # distances within this ratio differ only by rounding, and count as equal
 _SHORT = 16  # a span that is sorted by insertion

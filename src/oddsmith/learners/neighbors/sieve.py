@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from oddsmith.core.jit import kernel
-from oddsmith.core.types import Array
 from oddsmith.learners.neighbors.dense import distance_between
 from oddsmith.learners.neighbors.shortlist import GOLDEN, Nearest, Shortlists, in_order, offer, shortlists
 from oddsmith.learners.neighbors.tile import LANES, QUERIES, compare
+from oddsmith.native.jit import kernel
+from oddsmith.support.types import Array
 
 _NO_LIMIT = 2**31 - 1
 

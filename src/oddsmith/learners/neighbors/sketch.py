@@ -8,14 +8,14 @@ import math
 
 import numpy as np
 
-from oddsmith.core.jit import kernel
-from oddsmith.core.threads import even_ranges, parallel_map, serial_blas
-from oddsmith.core.types import Array
-from oddsmith.core.vectors import aligned, read_only
+from oddsmith.core.matrix.vectors import aligned, read_only
 from oddsmith.learners.neighbors.dense import scan
 from oddsmith.learners.neighbors.shortlist import Nearest
 from oddsmith.learners.neighbors.sieve import sift
 from oddsmith.learners.neighbors.tile import LANES, QUERIES
+from oddsmith.native.jit import kernel
+from oddsmith.support.threads import even_ranges, parallel_map, serial_blas
+from oddsmith.support.types import Array
 
 RADIUS = 16_000  # differences fit 16 bits, and squared distances 31
 CHUNK = 1024  # rows encoded at a time

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from oddsmith.core.jit import kernel
-from oddsmith.core.types import CSR, Array
 from oddsmith.learners.neighbors.dense import power
 from oddsmith.learners.neighbors.shortlist import Nearest, in_order, offer, shortlists
+from oddsmith.native.jit import kernel
+from oddsmith.support.types import CSR, Array
 
 Parts = tuple[Array, Array, Array]  # a compressed matrix's starts, indices and values
 

@@ -9,11 +9,11 @@ from functools import partial
 
 import numpy as np
 
-from oddsmith.core.jit import kernel
-from oddsmith.core.threads import parallel_map
-from oddsmith.core.types import Array
 from oddsmith.learners.neighbors.dense import distance_between
 from oddsmith.learners.neighbors.shortlist import TIE, Nearest, Shortlists, in_order, offer, shortlists
+from oddsmith.native.jit import kernel
+from oddsmith.support.threads import parallel_map
+from oddsmith.support.types import Array
 
 _ROOT = 1
 _LEAF_ROWS = 8  # on average, or up to twice as many

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from oddsmith.core.jit import kernel
-from oddsmith.core.types import Array
 from oddsmith.learners.neighbors.shortlist import TIE
+from oddsmith.native.jit import kernel
+from oddsmith.support.types import Array
 
 EDGE = 1e-12  # what the winner of a tied vote gains, so that the prediction is still the largest probability
 

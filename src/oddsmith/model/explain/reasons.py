@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 
 from oddsmith.analysis.tables import WIDEST_CELL, padded, shortened, width_of
-from oddsmith.core.types import Array
 from oddsmith.data.forks import require_live_polars
-from oddsmith.data.terminal import printable
+from oddsmith.support.terminal import printable
+from oddsmith.support.types import Array
 
 UNUSED = -1  # in place of a term, where a row has fewer reasons than others
 _MOST_REASONS, _MOST_VALUES, _MOST_ROWS = 4, 6, 20

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from oddsmith.analysis.decisions import decide
-from oddsmith.core.types import Array
+from oddsmith.analysis.evaluation.decisions import decide
 from oddsmith.data.notes import Notes
 from oddsmith.features.matrices import Scaled
 from oddsmith.features.table.sources import Source
@@ -16,8 +15,9 @@ from oddsmith.model.explain.shares import column_shares
 from oddsmith.model.explain.whole import outputs_of
 from oddsmith.model.model import Model, tell
 from oddsmith.model.predictions import prediction_column
-from oddsmith.model.problem import inputs_of
-from oddsmith.model.recipe.predictor import LinearPredictor
+from oddsmith.model.predictors.linear import LinearPredictor
+from oddsmith.support.types import Array
+from oddsmith.training.problem import inputs_of
 
 _MOST_TERMS = 10  # of a text or a matrix row, named one by one
 _MOST_ROWS = 50_000  # at a time; a frame comes as one batch, however long

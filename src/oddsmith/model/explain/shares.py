@@ -10,14 +10,14 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from oddsmith.core.types import Array
 from oddsmith.data.notes import Notes
 from oddsmith.features.effects import Effect, effects
 from oddsmith.features.encoder import Rows
 from oddsmith.features.features import Features
 from oddsmith.features.table.pairs import Axis, LevelAxis, Pair
 from oddsmith.features.table.sources import Source
-from oddsmith.model.recipe.predictor import LinearPredictor
+from oddsmith.model.predictors.linear import LinearPredictor
+from oddsmith.support.types import Array
 
 
 def _at_points(axis: Axis, effect: Effect) -> Array:

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from oddsmith.analysis.estimates import Term
 from oddsmith.analysis.explanation import Phrase
-from oddsmith.core.types import Array
-from oddsmith.data.schema import Schema
+from oddsmith.analysis.uncertainty.estimates import Term
+from oddsmith.data.schema.schema import Schema
 from oddsmith.features.table.numbers import Curve
-from oddsmith.model.recipe.predictor import LinearPredictor
+from oddsmith.model.predictors.linear import LinearPredictor
+from oddsmith.support.types import Array
 
 if TYPE_CHECKING:
     from oddsmith.features.words import Words  # which loads Numba

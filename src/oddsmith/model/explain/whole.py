@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from oddsmith.analysis.estimates import METHODS
 from oddsmith.analysis.explanation import EffectCurve, Explanation, Importance
+from oddsmith.analysis.uncertainty.estimates import METHODS
 from oddsmith.data.notes import Notes
-from oddsmith.data.schema import Schema
+from oddsmith.data.schema.schema import Schema
 from oddsmith.model.explain.permutation import permutation_importances
 from oddsmith.model.explain.shares import whole_effects
 from oddsmith.model.explain.weights import Weights
 from oddsmith.model.model import Model, tell
-from oddsmith.model.problem import inputs_of
-from oddsmith.model.recipe.predictor import LinearPredictor
+from oddsmith.model.predictors.linear import LinearPredictor
 from oddsmith.model.summary import Findings
+from oddsmith.training.problem import inputs_of
 
 _BY_PART = "the standard deviation of their part of the score"
 _ROUGH_BANDS = "95% bands from the Laplace approximation, with rare words, levels and pairs taken as independent."

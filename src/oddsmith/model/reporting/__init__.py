@@ -3,14 +3,14 @@
 import os
 from typing import Any
 
-from oddsmith.core import progress
-from oddsmith.core.errors import OptionError
 from oddsmith.data.files import is_among, require_writable, written_aside
 from oddsmith.model.model import Model, tell
 from oddsmith.model.reporting.columns import describe_columns
 from oddsmith.model.reporting.examining import examine
 from oddsmith.report.contents import Contents
 from oddsmith.report.page import render
+from oddsmith.support import progress
+from oddsmith.support.errors import OptionError
 
 
 def write_report(model: Model, path: str | os.PathLike[str], data: Any = None, **options: Any) -> None:

@@ -5,14 +5,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from oddsmith.core.types import Array
-from oddsmith.data.schema import Column
-from oddsmith.data.terminal import counted
+from oddsmith.data.schema.schema import Column
 from oddsmith.features.table.sources import Source
 from oddsmith.model.model import Model
 from oddsmith.model.profiles import Profile
 from oddsmith.report import formats
 from oddsmith.report.contents import ColumnLine
+from oddsmith.support.terminal import counted
+from oddsmith.support.types import Array
 
 _NAMED_LEVELS = 4
 _LEVEL_WIDTH = 40

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
-from oddsmith.analysis.metrics import Outcomes
+from oddsmith.analysis.evaluation.metrics import Outcomes
 from oddsmith.core.probabilities import log_probabilities, probabilities
-from oddsmith.core.types import Array
 from oddsmith.model.explain.shares import column_shares
 from oddsmith.model.model import Batch, Model
-from oddsmith.model.recipe.predictor import LinearPredictor
+from oddsmith.model.predictors.linear import LinearPredictor
 from oddsmith.model.reporting.columns import show_value
 from oddsmith.report import formats
 from oddsmith.report.contents import Mistake, Push
+from oddsmith.support.types import Array
 
 if TYPE_CHECKING:
     from oddsmith.features.words import Words  # which loads Numba

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.core.jit import kernel
 from oddsmith.core.losses import Loss, evaluate
-from oddsmith.core.types import Array
+from oddsmith.native.jit import kernel
 from oddsmith.optimize.descent.examples import TARGET, WEIGHT
 from oddsmith.optimize.descent.lazy import History, catch_up_all, recall, settle, step_recalled
+from oddsmith.optimize.descent.rows import Rows, column, span
 from oddsmith.optimize.descent.scaling import Scaling
 from oddsmith.optimize.descent.step import WEIGHTS, Pace, Plan, State, damped_gain, pace_at, step_group, unpenalised
 from oddsmith.optimize.descent.sweeps import Sweeps, sweep
-from oddsmith.optimize.rows import Rows, column, span
+from oddsmith.support.types import Array
 
 
 class Scratch(NamedTuple):

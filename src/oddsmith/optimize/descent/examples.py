@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.core.shards import Shard
-from oddsmith.core.types import Array
-from oddsmith.optimize.rows import Rows, halves_of, rows_of
-from oddsmith.optimize.schedules import epoch_order, shard_order
+from oddsmith.core.shards.shards import Shard
+from oddsmith.optimize.descent.rows import Rows, halves_of, rows_of
+from oddsmith.optimize.descent.schedules import epoch_order, shard_order
+from oddsmith.support.types import Array
 
 TARGET, WEIGHT = range(2)
 ROW_WORK = 32  # what a row costs beyond its entries

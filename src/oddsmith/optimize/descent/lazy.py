@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.core.jit import kernel
-from oddsmith.core.types import Array
+from oddsmith.native.jit import kernel
+from oddsmith.optimize.descent.rows import Index, Rows, column, span
 from oddsmith.optimize.descent.scaling import Scaling
 from oddsmith.optimize.descent.step import AVERAGE, FIRST, LAYERS, SECOND, WEIGHTS, Pace, step_group
-from oddsmith.optimize.rows import Index, Rows, column, span
-from oddsmith.optimize.updates import ADAM, PLAIN, Rule, soft_threshold
+from oddsmith.optimize.descent.updates import ADAM, PLAIN, Rule, soft_threshold
+from oddsmith.support.types import Array
 
 _LINEAR = (WEIGHTS, FIRST, AVERAGE)
 _EAGER = -1

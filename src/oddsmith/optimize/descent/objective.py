@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmith.core.losses import Hinge, Loss, Softmax, evaluate
-from oddsmith.core.shards import Shard, add_up
-from oddsmith.core.types import Array
+from oddsmith.core.shards.shards import Shard, add_up
+from oddsmith.support.types import Array
 
 
 class Coefficients(NamedTuple):

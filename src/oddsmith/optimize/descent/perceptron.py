@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from oddsmith.core.jit import kernel
-from oddsmith.core.matrix import Matrix
-from oddsmith.core.shards import Shard
-from oddsmith.core.types import Array
-from oddsmith.optimize.curves import has_stalled
+from oddsmith.core.matrix.matrix import Matrix
+from oddsmith.core.shards.shards import Shard
+from oddsmith.native.jit import kernel
+from oddsmith.optimize.descent.curves import has_stalled
 from oddsmith.optimize.descent.examples import TARGET, WEIGHT, Examples, short_calls, visits
 from oddsmith.optimize.descent.objective import Coefficients, Epoch
-from oddsmith.optimize.rows import Rows, add, dots, fetch_ahead
+from oddsmith.optimize.descent.rows import Rows, add, dots, fetch_ahead
+from oddsmith.support.types import Array
 
 _NONE = -1
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from oddsmith.core.shards import Shard
-from oddsmith.core.threads import parallel_map
-from oddsmith.optimize.schedules import epoch_order
+from oddsmith.core.shards.shards import Shard
+from oddsmith.optimize.descent.schedules import epoch_order
+from oddsmith.support.threads import parallel_map
 
 TRIAL_STEPS = 20
 _MOST_TRIALS = 80

@@ -9,19 +9,19 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from oddsmith.core.errors import DivergenceError
 from oddsmith.core.losses import Logistic, Softmax, Squared
-from oddsmith.core.shards import Shard
-from oddsmith.optimize.curves import Diagnosis, diagnose, divergence_error, has_stalled, is_diverging, smoothed
+from oddsmith.core.shards.shards import Shard
+from oddsmith.optimize.descent.curves import Diagnosis, diagnose, divergence_error, has_stalled, is_diverging, smoothed
 from oddsmith.optimize.descent.examples import ROW_WORK
 from oddsmith.optimize.descent.objective import Coefficients, Epoch
 from oddsmith.optimize.descent.rates import TRIAL_STEPS, RateSearch, search_rate, trial_rows
 from oddsmith.optimize.descent.scaling import Scaling, profile
+from oddsmith.optimize.descent.schedules import Schedule
 from oddsmith.optimize.descent.settings import Settings, Totals
 from oddsmith.optimize.descent.step import FULL_BATCH, NEVER, Plan
 from oddsmith.optimize.descent.stepper import Stepper
-from oddsmith.optimize.schedules import Schedule
-from oddsmith.optimize.updates import ADAM, PLAIN, Rule
+from oddsmith.optimize.descent.updates import ADAM, PLAIN, Rule
+from oddsmith.support.errors import DivergenceError
 
 _MOST_RETREATS = 30
 _ROUNDING = 1e-14  # of the starting objective

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.core.errors import DataError
-from oddsmith.core.jit import kernel
-from oddsmith.core.shards import Shard
-from oddsmith.core.threads import even_ranges, parallel_map
-from oddsmith.core.types import Array
+from oddsmith.core.shards.shards import Shard
+from oddsmith.native.jit import kernel
 from oddsmith.optimize.descent.examples import WEIGHT, Examples, halves
-from oddsmith.optimize.rows import Rows, add, column, span
+from oddsmith.optimize.descent.rows import Rows, add, column, span
+from oddsmith.support.errors import DataError
+from oddsmith.support.threads import even_ranges, parallel_map
+from oddsmith.support.types import Array
 
 _MASS, _SUM, _SQUARES, _PEAK = range(4)
 _PIECE_ENTRIES, _MOST_PIECES = 200_000, 8

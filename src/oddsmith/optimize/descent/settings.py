@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from oddsmith.core.losses import Hinge, Softmax, Squared
-from oddsmith.core.shards import Shard, add_up
+from oddsmith.core.shards.shards import Shard, add_up
 from oddsmith.optimize.descent.objective import MeanObjective
 from oddsmith.optimize.descent.scaling import Scaler
 from oddsmith.optimize.descent.step import FULL_BATCH
-from oddsmith.optimize.updates import ADAM, PLAIN, Rule
+from oddsmith.optimize.descent.updates import ADAM, PLAIN, Rule
 
 _CACHED_CELLS = 2**16
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.core.jit import kernel
-from oddsmith.core.types import Array
-from oddsmith.optimize.schedules import Schedule, rate_at
-from oddsmith.optimize.updates import Rule, blend, soft_threshold, update
+from oddsmith.native.jit import kernel
+from oddsmith.optimize.descent.schedules import Schedule, rate_at
+from oddsmith.optimize.descent.updates import Rule, blend, soft_threshold, update
+from oddsmith.support.types import Array
 
 WEIGHTS, FIRST, SECOND, AVERAGE = range(4)
 LAYERS = 4

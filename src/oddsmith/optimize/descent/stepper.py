@@ -6,18 +6,18 @@ from operator import call
 
 import numpy as np
 
-from oddsmith.core.shards import Shard
-from oddsmith.core.threads import parallel_map
-from oddsmith.core.types import Array
+from oddsmith.core.shards.shards import Shard
 from oddsmith.optimize.descent.batches import Scratch, run_batches, step_eager
 from oddsmith.optimize.descent.examples import Examples, halves, short_calls, visits
 from oddsmith.optimize.descent.lazy import History
 from oddsmith.optimize.descent.objective import Coefficients, MeanObjective
+from oddsmith.optimize.descent.rows import Rows
 from oddsmith.optimize.descent.scaling import Scaling
 from oddsmith.optimize.descent.step import AVERAGE, FULL_BATCH, LAYERS, WEIGHTS, Plan, State, pace_at
 from oddsmith.optimize.descent.sweeps import Sweeps, assist
-from oddsmith.optimize.rows import Rows
-from oddsmith.optimize.updates import PLAIN, Rule
+from oddsmith.optimize.descent.updates import PLAIN, Rule
+from oddsmith.support.threads import parallel_map
+from oddsmith.support.types import Array
 
 _WORTH_HALVING = 10_000  # multiplications in a batch
 _POSITIONS = slice(WEIGHTS, None, AVERAGE - WEIGHTS)  # the layers that hold weights and their average

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.core.counters import GIVE_WAY, claim, increase, new_counters, read, wait_for
-from oddsmith.core.jit import kernel
-from oddsmith.core.types import Array
-from oddsmith.optimize.rows import Rows, add_to_each, dots, fetch_ahead
+from oddsmith.native.atomics import GIVE_WAY, claim, increase, new_counters, read, wait_for
+from oddsmith.native.jit import kernel
+from oddsmith.optimize.descent.rows import Rows, add_to_each, dots, fetch_ahead
+from oddsmith.support.types import Array
 
 _POSTED, _CLAIMED, _DONE = range(3)  # each counts sweeps
 _PATIENCE = 10_000_000  # looks at a counter: some milliseconds

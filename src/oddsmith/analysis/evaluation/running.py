@@ -1,0 +1,79 @@
+"""Evaluate any number of rows in bounded memory."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from oddsmith.analysis.evaluation.metrics import Evaluation, Outcomes, evaluate
+from oddsmith.support.types import Array
+
+MOST_ROWS = 2_000_000
+
+
+class RunningOutcomes:
+    """Past `MOST_ROWS`, only a uniform sample is kept. Means and the confusion table still count every row."""
+
+    def __init__(self, rates: Array, costs: Array | None) -> None:
+        self._rates, self._costs = rates, costs
+        self._kept: list[Outcomes] = []
+        self._share, self._random = 1.0, np.random.default_rng(0)
+        self._n_rows = self._n_kept = 0
+        self._sums = np.zeros(5 if len(rates) == 1 else 2)
+        self._confusion = np.zeros((len(rates),) * 2)
+
+    @property
+    def knows_a_label(self) -> bool:
+        return self._n_rows > 0 if len(self._rates) == 1 else bool(self._confusion.any())
+
+    def add(self, part: Outcomes) -> None:
+        self._count(part)
+        self._kept.append(part if self._share == 1 else self._thinned(part, self._share))
+        self._n_rows += len(part.targets)
+        self._n_kept += len(self._kept[-1].targets)
+        while self._n_kept > MOST_ROWS:
+            self._kept, self._share = [self._thinned(kept, 0.5) for kept in self._kept], self._share / 2
+            self._n_kept = sum(len(kept.targets) for kept in self._kept)
+
+    def _thinned(self, part: Outcomes, share: float) -> Outcomes:
+        return part.take(self._random.random(len(part.targets)) < share)
+
+    def _count(self, part: Outcomes) -> None:
+        if len(self._rates) == 1:
+            offsets = part.targets - self._rates[0]  # from the training mean, which spares the variance cancellation
+            values = [part.losses, np.sqrt(part.losses), offsets, offsets**2]
+        else:
+            known = part.targets >= 0
+            values = [np.where(known, part.losses, 0.0)]
+            np.add.at(self._confusion, (part.targets[known], part.predicted[known]), part.weights[known])
+        self._sums += [np.sum(part.weights * column) for column in (1.0, *values)]
+
+    def _means(self) -> dict[str, float]:
+        if len(self._rates) == 1:
+            squares, misses, offset, offset_squares = self._sums[1:] / self._sums[0]
+            variance = offset_squares - offset**2
+            return {"rmse": math.sqrt(squares), "mae": misses} | (
+                {"r2": 1 - squares / variance} if variance > 0 else {}
+            )
+        (weight, loss), known = self._sums, self._confusion.sum()
+        means = {"accuracy": self._confusion.trace() / weight, "log_loss": loss / known}
+        return means if self._costs is None else means | {"cost": np.vdot(self._costs, self._confusion) / known}
+
+    def evaluation(self) -> Evaluation:
+        kept = Outcomes.join(self._kept)
+        found = evaluate(kept._replace(weights=kept.weights / self._share), self._rates, self._costs)
+        if self._share == 1:
+            return found
+        means, narrowing = {name: float(mean) for name, mean in self._means().items()}, math.sqrt(self._share)
+        intervals = found.intervals.copy()
+        for name in means.keys() & intervals.keys():
+            low, high = (means[name] + narrowing * (end - found.measures[name]) for end in intervals[name])
+            intervals[name] = low, high
+        note = (
+            f"Any AUC, calibration, curves and baselines come from a random {self._n_kept:,} of the rows. "
+            "The other measures count them all."
+        )
+        confusion = None if found.confusion is None else self._confusion
+        exact: dict[str, Any] = means | {"intervals": intervals, "confusion": confusion}
+        return replace(found, rows=self._n_rows, notes=(note,), **exact)

@@ -1,0 +1,1 @@
+"""How sure a linear model's weights are: standard errors, tests and intervals."""

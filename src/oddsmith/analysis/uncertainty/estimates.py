@@ -1,0 +1,141 @@
+"""A linear model's weights with their uncertainty, as plain results. NumPy only, so that reading them is quick."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from oddsmith.analysis.tables import Section, as_text, figure
+from oddsmith.support.types import Array
+
+NORMAL_REACH = 1.959963984540054  # a 95% interval's half-width, in standard errors
+METHODS = {
+    "wald": "95% Wald intervals and z-tests.",
+    "student": "95% intervals and tests from Student's t.",
+    "profile": "95% intervals and p-values from the profile of Firth's penalised likelihood.",
+    "laplace": "95% intervals from the Laplace approximation, with the penalty as the prior; there are no p-values.",
+}
+_FIT_NAMES = {"aic": "AIC", "bic": "BIC", "r2": "R²", "log_likelihood": "log-likelihood"}
+_MOST_NAMED = 20
+
+
+class Term(NamedTuple):
+    """A weight in its column's own units. What does not exist for it is None."""
+
+    term: str
+    output: str  # the class whose score it adds to; empty for a regression
+    weight: float
+    std_error: float | None = None
+    statistic: float | None = None  # z or t
+    p_value: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+    @property
+    def odds_ratio(self) -> float | None:
+        return (math.exp(self.weight) if self.weight < 709 else math.inf) if self.output else None
+
+    def to_dict(self) -> dict[str, Any]:
+        entries = self._asdict() | {"output": self.output or None, "odds_ratio": self.odds_ratio}
+        return {("class" if key == "output" else key): value for key, value in entries.items() if value is not None}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Estimates:
+    """What `summary()` returns. Print it, iterate over its `Term`s, or look one up: `summary["age"].p_value`.
+
+    Each array lists every term for the first of `outputs`, then for the next. NaN marks a collinear term.
+    """
+
+    terms: tuple[str, ...]
+    outputs: tuple[str, ...]
+    against: str | None  # the class that the others are compared with, if one is
+    method: str  # a key of METHODS
+    weights: Array
+    std_errors: Array
+    statistics: Array | None
+    p_values: Array | None
+    lows: Array
+    highs: Array
+    collinear: tuple[str, ...]
+    fit: dict[str, float]  # deviance, AIC and the like
+
+    def __post_init__(self) -> None:
+        shapes = {array.shape for array in self._arrays if array is not None}
+        if shapes != {(len(self.terms) * len(self.outputs),)} or self.method not in METHODS:
+            raise ValueError("the estimates do not match their terms")
+
+    @property
+    def _arrays(self) -> tuple[Array | None, ...]:
+        return self.weights, self.std_errors, self.statistics, self.p_values, self.lows, self.highs
+
+    def __iter__(self) -> Iterator[Term]:
+        labels = ((term, output) for output in self.outputs for term in self.terms)
+        for at, (term, output) in enumerate(labels):
+            known = (None if array is None or math.isnan(array[at]) else float(array[at]) for array in self._arrays[1:])
+            yield Term(term, output, float(self.weights[at]), *known)
+
+    def __getitem__(self, key: str | tuple[str, Any]) -> Term:
+        """By name or, with over two classes, by (name, class)."""
+        name, outputs = (key, self.outputs) if isinstance(key, str) else (key[0], (str(key[1]),))
+        for term in self:
+            if term.term == name and (term.output,) == outputs:
+                return term
+        raise KeyError(f"{key!r}: the terms are {self.terms}" + f", each for {self.outputs}" * (len(self.outputs) > 1))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        notes = []
+        if self.collinear:
+            notes.append(f"{collinear_note(self.collinear)} They get no standard errors.")
+        if math.isnan(self.fit.get("residual_sd", 0.0)):
+            notes.append("There are no standard errors, as the rows' weights sum to no more than the terms' count.")
+        return tuple(notes)
+
+    def __repr__(self) -> str:
+        lines = METHODS[self.method], describe_fit(self.fit)
+        return as_text(term_sections(list(self), self.against, lines), self.notes)
+
+
+def collinear_note(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+    return f"The weights of {', '.join(map(repr, names[:_MOST_NAMED]))}{more} are not unique: they are collinear."
+
+
+def describe_fit(fit: dict[str, float]) -> str:
+    known = ((name, value) for name, value in fit.items() if not math.isnan(value))
+    return ", ".join(f"{_FIT_NAMES.get(name, name.replace('_', ' '))} {value:,.7g}" for name, value in known)
+
+
+def _digits(title: str, value: float | None) -> int:
+    """An odds ratio per dollar or per day is all but 1, and still shows two digits of its difference from 1."""
+    if title == "odds ratio" and value is not None and 1e-10 < abs(value - 1) < 0.01:
+        return 2 - math.floor(math.log10(abs(value - 1)))
+    return 7 if title in ("weight", "std. error") else 4
+
+
+def term_sections(terms: Iterable[Term], against: str | None, footer: Sequence[str] = ()) -> list[Section]:
+    """A table for each output, without the columns that would be empty."""
+    by_output: dict[str, list[Term]] = {}
+    for term in terms:
+        by_output.setdefault(term.output, []).append(term)
+    sections = []
+    for output, group in by_output.items():
+        columns: dict[str, list[float | None]] = {
+            "weight": [term.weight for term in group],
+            "odds ratio": [term.odds_ratio for term in group],
+            "std. error": [term.std_error for term in group],
+            "z" if output else "t": [term.statistic for term in group],
+            "p": [term.p_value for term in group],
+            "2.5%": [term.low for term in group],
+            "97.5%": [term.high for term in group],
+        }
+        cells = {
+            title: [figure(value, _digits(title, value)) for value in values]
+            for title, values in columns.items()
+            if any(value is not None for value in values)
+        }
+        detail = f"for {output} against {'the mean of the classes' if against is None else against}" if output else ""
+        rows = list(zip((term.term for term in group), *cells.values(), strict=True))
+        sections.append(Section("Weights", detail, ("term", *cells), "<" + ">" * len(cells), rows))
+    return [*sections[:-1], *(last._replace(footer=footer) for last in sections[-1:])]

@@ -1,0 +1,169 @@
+"""How sure a linear model's weights are: the curvature of its objective at the optimum."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from oddsmith.optimize.factor import Centring, Factor, net, require_squares_kept
+from oddsmith.optimize.least_squares.normal_equations import NormalEquations, Solution
+from oddsmith.optimize.objective import Objective, State
+from oddsmith.optimize.passes import target_totals
+from oddsmith.optimize.smooth.preconditioners import exact_hessian
+from oddsmith.optimize.task import ShardedTask, Task
+from oddsmith.support.threads import serial_blas
+from oddsmith.support.types import Array
+
+MOST_WEIGHTS = 5000  # their covariance must fit in memory
+_LEAST_PIVOT = 1e-12  # below this, an inverse would keep too few digits to report
+_POLISHED = 1e-13  # about the mean squared change of the scores; standard errors move by its square root
+_MOST_STEPS = 30
+_TINY = float(np.finfo(np.float64).tiny)
+
+
+class Posterior(NamedTuple):
+    """Each array's first axis is the terms and then the intercept, and its second is the outputs."""
+
+    coefficients: Array
+    root: Array  # times its transpose, the covariance
+    null: Array  # directions that the rows say nothing about
+    statistics: dict[str, float]
+    penalised: bool = False
+    degrees: float = np.inf  # of freedom, for Student's t
+
+    def mapped(self, function: Callable[[Array], Array], gross: Callable[[Array], Array]) -> "Posterior":
+        """That of a linear `function` of the coefficients. `gross` is the same function with every factor positive."""
+        null = net(function(self.null), gross(np.abs(self.null)))
+        return self._replace(coefficients=function(self.coefficients), root=function(self.root), null=null)
+
+    def of(self, design: Array, terms: Array) -> "Posterior":
+        """That of `design` @ the weights of `terms`."""
+        return self.mapped(
+            lambda array: np.tensordot(design, array[terms], 1),
+            lambda array: np.tensordot(np.abs(design), array[terms], 1),
+        )
+
+    def diagonal(self) -> "Posterior":
+        """Only each coefficient's own uncertainty, which takes little memory."""
+        return self._replace(root=_lengths(self.root)[..., None], null=self.undetermined[..., None])
+
+    @property
+    def undetermined(self) -> Array:
+        return np.count_nonzero(self.null, axis=2) > 0
+
+    @property
+    def std_errors(self) -> Array:
+        return np.where(self.undetermined, np.nan, _lengths(self.root))
+
+
+def _lengths(root: Array) -> Array:
+    """Along the last axis. In a column's own units, the squares themselves may overflow or vanish."""
+    units = np.maximum(root.max(axis=2, initial=_TINY), -root.min(axis=2, initial=0.0))
+    shares = root / units[..., None]
+    return units * np.sqrt(np.einsum("ijk,ijk->ij", shares, shares))
+
+
+def likelihood_statistics(loss: float, rows: float, n_parameters: int) -> dict[str, float]:
+    return {
+        "log_likelihood": -loss,
+        "aic": 2 * loss + 2 * n_parameters,
+        "bic": 2 * loss + n_parameters * float(np.log(rows)),
+    }
+
+
+def regression_posterior(equations: NormalEquations, solution: Solution) -> Posterior:
+    """A row's weight counts as that many copies of it."""
+    assert solution.factor is not None
+    (root, null), rows = solution.factor, float(equations.total_weight)
+    l2 = equations.l2[: len(root) - 1]
+    squares = max(2 * solution.objective - float(np.square(np.sqrt(l2) * solution.coefficients[:-1]).sum()), 0.0)
+    degrees = max(rows - root.shape[1] + float(np.square(np.sqrt(l2)[:, None] * root[:-1]).sum()), 0.0)
+    deviation = float(np.sqrt(squares / degrees)) if degrees > 1e-9 * rows else np.nan
+    statistics = {"rows": rows, "residual_sd": deviation, "residual_df": degrees, "deviance": squares}
+    statistics["r2"] = 1 - squares / float(equations.squares) if equations.squares else 1.0
+    if not l2.any() and deviation > 0:
+        loss = rows / 2 * float(np.log(2 * np.pi * squares / rows) + 1)
+        statistics |= likelihood_statistics(loss, rows, root.shape[1])
+    coefficients = solution.coefficients[:, None]
+    return Posterior(coefficients, deviation * root[:, None], null[:, None], statistics, bool(l2.any()), degrees)
+
+
+def deviance_statistics(loss: float, class_weights: Array, n_parameters: int, intercept: bool) -> dict[str, float]:
+    rows, present = float(class_weights.sum()), class_weights[class_weights > 0]
+    null_loss = -present @ np.log(present / rows) if intercept else rows * np.log(len(class_weights))
+    statistics = {"rows": rows, "deviance": 2 * loss, "null_deviance": 2 * float(null_loss)}
+    return statistics | likelihood_statistics(loss, rows, n_parameters)
+
+
+def from_contrasts(contrasts: Array) -> Array:
+    """From each class's lead over the first, along the second axis, to one score or to scores that sum to 0."""
+    if contrasts.shape[1] == 1:
+        return contrasts
+    scores = np.concatenate([np.zeros_like(contrasts[:, :1]), contrasts], axis=1)
+    return scores - scores.mean(axis=1, keepdims=True)
+
+
+def by_class(stacked: Array, n_free: int, function: Callable[[Array], Array]) -> Array:
+    """Apply `function` to each class's rows of `stacked`, and put the classes on the second axis."""
+    return from_contrasts(np.stack([function(rows) for rows in np.split(stacked, n_free)], axis=1))
+
+
+class Curvature(NamedTuple):
+    """All that a logistic fit's posterior needs from the rows."""
+
+    point: Array
+    loss: float
+    hessian: Array  # the loss's, in each class's lead over the first, as softmax ignores what all classes share
+    l2: Array
+    centring: Centring
+    class_weights: Array
+
+    @property
+    def coefficients(self) -> Array:
+        return self.centring.undo(self.point)
+
+    def posterior(self) -> Posterior:
+        n_free, intercept = len(self.class_weights) - 1, self.centring.intercept
+        spread = from_contrasts(np.eye(n_free))
+        root, null = _factor(self.hessian + np.kron(spread @ spread.T, np.diag(np.append(self.l2, [0.0] * intercept))))
+        statistics = deviance_statistics(self.loss, self.class_weights, root.shape[1], intercept)
+        if penalised := bool(self.l2.any()):
+            statistics = {name: statistics[name] for name in ("rows", "deviance", "null_deviance")}
+        root, null = by_class(root, n_free, self.centring.undo), by_class(null, n_free, self.centring.undo_null)
+        return Posterior(self.coefficients, root, null, statistics, penalised)
+
+
+def measure_curvature(task: Task | ShardedTask, l2: Array, weights: Array, intercept: Array) -> Curvature:
+    """At a certified fit. With no penalty it is polished first: its gap may still allow most of a standard error."""
+    objective = task.objective(np.zeros_like(l2))
+    with serial_blas():
+        state = objective.at(objective.point_of(weights, intercept))
+        found = (state.point, state.value, _hessian(objective, state)) if l2.any() else _polish(objective, state)
+    return Curvature(*found, l2, Centring.of(objective), task.shards.sum(target_totals, max(task.n_outputs, 2))[0])
+
+
+def _hessian(objective: Objective, state: State) -> Array:
+    first = len(state.point) * (objective.n_outputs > 1)
+    return exact_hessian(objective, state)[first:, first:]
+
+
+def _factor(hessian: Array) -> Factor:
+    return Factor.of_hessian(hessian, _LEAST_PIVOT).tidied(np.sqrt(np.abs(hessian.diagonal())))
+
+
+def _polish(objective: Objective, state: State) -> tuple[Array, float, Array]:
+    """Exact Newton steps, halved if they overshoot. The last is too small to change the Hessian."""
+    n_free = max(objective.n_outputs - 1, 1)
+    for steps in range(_MOST_STEPS + 1):
+        hessian, gradient = _hessian(objective, state), state.gradient[:, -n_free:].ravel(order="F")
+        require_squares_kept(hessian.diagonal(), gradient)
+        root = Factor.of_hessian(hessian, _LEAST_PIVOT).root
+        whitened = root.T @ gradient
+        step = by_class(root @ whitened, n_free, np.asarray)
+        if (decrement := float(whitened @ whitened)) <= _POLISHED * state.value or steps == _MOST_STEPS:
+            break
+        trials = (objective.at(state.point - step / 2**halvings) for halvings in range(_MOST_STEPS))
+        if (lower := next((trial for trial in trials if trial.value <= state.value * (1 + 1e-10)), None)) is None:
+            return state.point, state.value, hessian  # rounding hides whatever is left to gain
+        state = lower
+    return state.point - step, state.value - decrement / 2, hessian

@@ -1,0 +1,1 @@
+"""The network's engine: compiled primitives, which a graph replays without Python."""

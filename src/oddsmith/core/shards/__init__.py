@@ -1,0 +1,1 @@
+"""Rows in shards: in memory, on disk or on workers."""

@@ -1,0 +1,1 @@
+"""A reader for each format: bytes in, a table of cells out."""

@@ -1,0 +1,108 @@
+"""Read CSV and its relatives. Every row is accounted for: it is in the table, in a note, or in an error."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+import polars as pl
+
+from oddsmith.data.cells.numbers import as_floats
+from oddsmith.data.formats.delimited.dialect import SAMPLE_ROWS, Dialect, sniff
+from oddsmith.data.formats.delimited.quoting import REFUSALS, Records, records, split_cells
+from oddsmith.data.formats.footers import without_footer
+from oddsmith.data.formats.header import Expected
+from oddsmith.data.formats.non_data_rows import (
+    blank_rows,
+    is_blank,
+    note_titles,
+    without_blank_rows,
+    without_repeated_headers,
+)
+from oddsmith.data.formats.streams import Lines, Turns, as_lines, decode
+from oddsmith.data.options import Reading
+from oddsmith.data.table import Origin, Table
+from oddsmith.support.errors import DataError
+from oddsmith.support.terminal import counted
+from oddsmith.support.threads import pipelined
+
+
+def _ragged(block: Records, row: int, dialect: Dialect, name: str) -> DataError:
+    found, width = int(block.widths(dialect.separator)[row]), len(dialect.names)
+    remedy = (
+        f"Put quotes around any cell that holds {dialect.separator!r}, or add the name that the header lacks"
+        if found > width
+        else "Fill in the missing cells, or delete the line if it is not data"
+    )
+    return DataError(
+        f"{name}, line {block.lines[row]}: this row has {counted(found, 'cell')}, but "
+        f"{'the header names' if dialect.header else 'the others have'} {width:,}.\n"
+        f"{remedy}. If the file has a title above the table, delete it; if it has another separator, pass --separator."
+    )
+
+
+def _as_text(block: Records, dialect: Dialect, name: str) -> Table:
+    width = len(dialect.names)
+    try:
+        cells = split_cells(block.data, dialect.separator, dialect.padded_width, block.quoted)
+    except REFUSALS:
+        decode(as_lines(block.data, int(block.lines[0])), name)
+        widths = block.widths(dialect.separator)
+        if (excessive := widths > 2 * width + 8).any():
+            raise _ragged(block, int(excessive.argmax()), dialect, name) from None
+        cells = split_cells(block.data, dialect.separator, int(widths.max()), block.quoted)
+    blank = blank_rows(cells)
+    faulty = np.zeros(len(blank), bool)
+    for position in range(width, cells.width):
+        faulty |= ~is_blank(cells.to_series(position))
+    last = cells.to_series(width - 1)
+    if last.has_nulls() and (last.is_null().to_numpy() & ~blank).any():
+        faulty |= (block.widths(dialect.separator) < width) & ~blank
+    if faulty.any():
+        raise _ragged(block, int(faulty.argmax()), dialect, name)
+    cells = pl.DataFrame(cells.get_columns()[:width]) if cells.width > width else cells
+    cells.columns = dialect.names
+    table = Table(cells, [Origin(name, block.lines)], headerless=not dialect.header)
+    return without_repeated_headers(without_blank_rows(table, blank))
+
+
+def _parse(block: Records, dialect: Dialect, name: str, numbers: Collection[str], reading: Reading) -> Table:
+    """The scanner is tried if any columns should be `numbers`. It leaves a block with anything odd in it to Polars."""
+    table = None
+    if numbers:
+        from oddsmith.data.formats.delimited.scanner import scan_table  # not at the top, since it needs Numba
+
+        table = scan_table(block, dialect, name, numbers, reading.missing)
+    table = table or _as_text(block, dialect, name)
+    return replace(table, semicolons=dialect.separator == ";", parsed=bool(numbers))
+
+
+def _with_floats(table: Table, numbers: Collection[str], missing: Collection[str]) -> Table:
+    """Make floats of an odd block's columns too, where its cells allow, so that the blocks can be joined."""
+    written = (cells for name, cells in table.columns.items() if name in numbers and cells.dtype == pl.String)
+    floats = [pl.Series(cells.name, values) for cells in written if (values := as_floats(cells, missing)) is not None]
+    return replace(table, cells=table.cells.with_columns(floats)) if floats else table
+
+
+def opening_lines(blocks: Iterator[Lines]) -> Lines:
+    """Enough of the first blocks to judge the file by, joined."""
+    head = next(blocks, as_lines(b"", 1))
+    while len(head.ends) < 4 * SAMPLE_ROWS and len(head.data) < 1 << 24 and (more := next(blocks, None)):
+        head = as_lines(head.data + more.data, head.first)
+    return head
+
+
+def read_delimited(
+    blocks: Iterator[Lines], name: str, reading: Reading, expected: Expected, turns: Turns
+) -> Iterator[Table]:
+    head = opening_lines(blocks)
+    if not head.data or (dialect := sniff(head, reading, expected, name)) is None:
+        return
+    lines = chain([head.after(dialect.skipped)], blocks)
+    del head
+    cut = records(lines, dialect.separator, len(dialect.names), name, bare=dialect.bare)
+    own, numbers = (block if turns.mine() else None for block in cut), set(expected.numbers)
+    tables = pipelined(lambda block: block and _parse(block, dialect, name, numbers, reading), own)
+    for table in without_footer(tables, labels=expected.names[-1:]):
+        note_titles(table.notes, dialect.titles)
+        yield _with_floats(table, numbers, reading.missing) if numbers else table

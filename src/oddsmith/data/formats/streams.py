@@ -1,0 +1,186 @@
+"""Input files as bytes: opened, unzipped, turned into UTF-8 and cut into blocks of whole lines."""
+
+import codecs
+import io
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, NamedTuple, cast
+
+import numpy as np
+from isal import igzip, isal_zlib
+
+from oddsmith.data.files import STANDARD_INPUT
+from oddsmith.data.limits import MAX_ROW_BYTES
+from oddsmith.support.errors import DataError
+from oddsmith.support.types import Array
+
+HEAD_BYTES = 1 << 16
+_CACHED_BYTES = 1 << 19  # a scan of this much stays in the processor's cache
+_GZIP_ERRORS: tuple[Any, ...] = (EOFError, isal_zlib.error, igzip.BadGzipFile)
+LF, CR = b"\n\r"
+
+
+@contextmanager
+def explaining_failure(name: str) -> Iterator[None]:
+    try:
+        yield
+    except _GZIP_ERRORS as error:
+        raise DataError(f"{name} is a damaged or unfinished gzip file ({error}). Copy or download it again.") from None
+    except OSError as error:
+        raise DataError(f"Cannot read {name}: {error.strerror or error}. Check the path and its permissions.") from None
+
+
+class Stream:
+    """An open file, unzipped if need be, whose first bytes can be looked at before it is read."""
+
+    def __init__(self, path: Path, closing: ExitStack) -> None:
+        self.path = path
+        self.name = "standard input" if path == STANDARD_INPUT else str(path)
+        with explaining_failure(self.name):
+            self._file: IO[bytes] = (
+                sys.stdin.buffer if path == STANDARD_INPUT else closing.enter_context(path.open("rb"))
+            )
+            self.head = self._file.read(HEAD_BYTES)
+            self.zipped = self.head.startswith(b"\x1f\x8b")
+            if self.zipped:
+                self._file = igzip.open(_Rewound(self.head, self._file))  # type: ignore[no-untyped-call]
+                self.head = self._file.read(HEAD_BYTES)
+            self._direct = not self.zipped and path != STANDARD_INPUT and path.is_file()
+            if self._direct:
+                self._file.seek(0)
+            else:
+                self._file = cast(IO[bytes], _Rewound(self.head, self._file))
+
+    def read(self, size: int = -1) -> bytes:
+        with explaining_failure(self.name):
+            return self._file.read(size)
+
+    def read_about(self, size: int) -> bytes:
+        """Where the file can be looked ahead in, read on to a line's end, which spares the caller a copy."""
+        if self._direct:
+            with explaining_failure(self.name):
+                start = self._file.tell()
+                self._file.seek(start + size)
+                size += len(self._file.readline(HEAD_BYTES))
+                self._file.seek(start)
+        return self.read(size)
+
+
+class _Rewound(io.BufferedIOBase):
+    """A file with the bytes already taken from it put back, which works on pipes too."""
+
+    def __init__(self, taken: bytes, rest: IO[bytes]) -> None:
+        self.taken, self.rest = io.BytesIO(taken), rest
+
+    def read(self, size: int | None = -1) -> bytes:
+        start = self.taken.read(size)
+        return start + self.rest.read(-1 if size is None or size < 0 else size - len(start))
+
+
+@dataclass
+class Turns:
+    """Deals the blocks of a source round its workers."""
+
+    worker: int = 0
+    workers: int = 1
+    dealt: int = 0
+
+    def mine(self) -> bool:
+        """Whether the next block is this worker's."""
+        self.dealt += 1
+        return (self.dealt - 1) % self.workers == self.worker
+
+
+class Lines(NamedTuple):
+    """Whole lines of UTF-8, each ending in LF or CRLF."""
+
+    data: bytes
+    ends: Array  # the position of each LF
+    first: int  # the number of the first line in its file
+
+    def line_at(self, position: int) -> int:
+        return self.first + int(np.searchsorted(self.ends, position))
+
+    def after(self, count: int) -> "Lines":
+        """All but the first `count` lines."""
+        start = int(self.ends[count - 1]) + 1 if count else 0
+        return Lines(self.data[start:], self.ends[count:] - start, self.first + count)
+
+
+def positions(data: bytes, byte: int) -> Array:
+    if byte not in data:
+        return np.empty(0, np.int64)
+    text, starts = np.frombuffer(data, np.uint8), range(0, len(data), _CACHED_BYTES)
+    return np.concatenate([(text[start : start + _CACHED_BYTES] == byte).nonzero()[0] + start for start in starts])
+
+
+def as_lines(data: bytes, first: int) -> Lines:
+    return Lines(data, positions(data, LF), first)
+
+
+def wrong_encoding(place: str, encoding: str = "UTF-8") -> DataError:
+    return DataError(
+        f"{place}: this is not {encoding} text. Name the file's encoding with --encoding: Windows programs often "
+        "write windows-1252 or utf-16. Or save it again as UTF-8."
+    )
+
+
+def decode(lines: Lines, name: str) -> str:
+    try:
+        return lines.data.decode()
+    except UnicodeDecodeError as error:
+        raise wrong_encoding(f"{name}, line {lines.line_at(error.start)}") from None
+
+
+def row_too_long(place: str) -> DataError:
+    return DataError(
+        f"{place}: this row is longer than the limit of {MAX_ROW_BYTES >> 20} MB. "
+        "Look there for a quote that is never closed, or for missing line ends."
+    )
+
+
+def _utf8_chunks(stream: Stream, encoding: str, size: int) -> Iterator[bytes]:
+    chunks = iter(lambda: stream.read_about(size), b"")
+    if codecs.lookup(encoding).name == "utf-8":
+        return chunks
+    return (text.encode() for text in codecs.iterdecode(chunks, encoding))
+
+
+def _mend_line_ends(data: bytes) -> bytes:
+    """Turn each CR that ends a line by itself into LF. CR CR LF is one line end that was translated twice."""
+    returns = positions(data, CR)
+    if (np.frombuffer(data, np.uint8).take(returns + 1, mode="clip") == LF).all():
+        return data
+    return data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def line_blocks(stream: Stream, encoding: str, size: int) -> Iterator[Lines]:
+    """The file in blocks of about `size` bytes, without a byte-order mark."""
+    line, pending = 1, b""
+
+    def block(data: bytes) -> Lines:
+        if line == 1:
+            data = data.removeprefix(codecs.BOM_UTF8)
+            if b"\0" in data[: data.find(b"\n") + 1]:
+                raise wrong_encoding(f"{stream.name}, line 1", encoding.upper())
+        return as_lines(_mend_line_ends(data), line)
+
+    try:
+        for chunk in _utf8_chunks(stream, encoding, size):
+            last = chunk.rfind(b"\n")
+            cut = max(last, chunk.rfind(b"\r", last + 1, -1)) + 1  # a CR at the very end may be half of a CRLF
+            if cut:
+                lines = block(b"".join((pending, memoryview(chunk)[:cut])) if pending else chunk[:cut])
+                line, pending = line + len(lines.ends), b""
+                yield lines
+            pending += chunk[cut:]
+            if len(pending) > MAX_ROW_BYTES:
+                raise row_too_long(f"{stream.name}, line {line}")
+    except UnicodeError as error:
+        before = error.object[: error.start].count(b"\n") if isinstance(error, UnicodeDecodeError) else 0
+        raise wrong_encoding(f"{stream.name}, line {line + before}", encoding) from None
+    if pending:
+        yield block(pending + b"\n")

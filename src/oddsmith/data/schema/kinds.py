@@ -1,0 +1,108 @@
+"""Decide what kind of column a survey describes."""
+
+import re
+from typing import NamedTuple
+
+from oddsmith.data.schema.survey import Survey
+from oddsmith.support.terminal import listed, quoted
+
+_KEY_WORDS = {"id", "uuid", "guid"}
+_CODE_WORDS = _KEY_WORDS | {"code", "zip", "zipcode", "postcode", "postal", "postalcode", "plz", "fips"}
+_SERIAL_WORDS = {"no", "nr", "nbr", "num", "number", "key"}
+_ROW_NAMES = {"index", "idx", "row", "row names", "rownames", "row number", "rowid", "unnamed 0", "unnamed 1", "n", ""}
+_TEXT_WORDS = {"text", "review", "comment", "message", "description", "sentence", "tweet", "body"}
+_CODE = re.compile(r"[^\W\d].*\d.*")
+
+
+class Verdict(NamedTuple):
+    kind: str
+    reason: str = ""  # given where the user may be surprised
+
+
+_IDENTIFIER = Verdict("ignored", "it looks like an identifier")
+
+
+def name_words(name: str) -> list[str]:
+    """`customerID` and `customer_id` both give customer, id."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+", name)]
+
+
+def _last_word(name: str) -> str:
+    return "".join(name_words(name)[-1:])
+
+
+def _is_serial_number(name: str, survey: Survey, first: bool) -> bool:
+    """Whole numbers that all differ may well be a measurement, so there must be another sign: the name or the order."""
+    words, unique = name_words(name), survey.distinct == survey.filled
+    if _KEY_WORDS.intersection(words[:1] + words[-1:]):
+        return 2 * survey.distinct > survey.filled
+    if _last_word(name) in _SERIAL_WORDS:
+        return 2 * survey.distinct > survey.filled and survey.distinct >= (20 if unique else 1000)
+    counts_rows = unique and survey.high - survey.low < 1.5 * survey.filled
+    if " ".join(words) in _ROW_NAMES:
+        return counts_rows
+    return counts_rows and first and survey.rising and survey.filled >= (10 if name == "1" else 100)
+
+
+def _judge_numbers(name: str, survey: Survey, first: bool, alone: bool) -> Verdict:
+    if survey.dates == survey.filled:
+        return Verdict("date")
+    if survey.whole:
+        if not alone and _is_serial_number(name, survey, first):
+            return _IDENTIFIER
+        if survey.padded:
+            return _judge_words(name, survey, alone, f"it holds codes with leading zeros, like {quoted(survey.padded)}")
+        if _last_word(name) in _CODE_WORDS and len(survey.number_values) > 2:
+            return _judge_words(name, survey, alone, "its name says that the numbers are codes")
+    return Verdict("number")
+
+
+def _judge_mixture(name: str, survey: Survey, alone: bool) -> Verdict:
+    """Numbers, and some words. As a number column, its words will be refused by name."""
+    strays = survey.filled - survey.numbers
+    codes = sum(_CODE.fullmatch(stray) is not None for stray in survey.strays) >= 4 or (survey.padded and survey.whole)
+    ranks = len(survey.number_values) <= 10 and strays > max(2, survey.filled / 20)  # such as 1, 2, 3, "more"
+    if codes or ranks:
+        return _judge_words(name, survey, alone, f"it mixes numbers with {listed(sorted(survey.strays), 3)}")
+    return Verdict("number")
+
+
+def _judge_words(name: str, survey: Survey, alone: bool, reason: str = "") -> Verdict:
+    length, variety = survey.words / max(survey.filled, 1), survey.distinct / max(survey.filled, 1)
+    named_as_text = _last_word(name) in _TEXT_WORDS
+    if not reason and (
+        (length >= 3 and (variety > 0.2 or survey.distinct > 100) and survey.distinct > 10)
+        or (length >= 1.5 and variety > 0.5 and survey.distinct > 20)
+        or (length > 1.2 and (named_as_text or (alone and survey.distinct > 2)))
+        or ((named_as_text or alone) and variety > 0.5 and survey.distinct > 20)
+        or (length >= 3 and variety > 0.9)
+    ):
+        return Verdict("text")
+    if (
+        not alone
+        and variety > 0.95
+        and survey.filled > survey.missing
+        and survey.filled >= (2 if _last_word(name) in _KEY_WORDS else 10)
+    ):
+        return _IDENTIFIER
+    return Verdict("category", reason)
+
+
+def judge(name: str, survey: Survey, *, first: bool, alone: bool) -> Verdict:
+    """`first` says that it is the table's first column, and `alone` that there is no other to learn from."""
+    if survey.typed == "nested":
+        return Verdict("ignored", "it holds lists or other nested values")
+    if survey.filled == 0 and len(survey.values) < 2:
+        return Verdict("ignored", "it is empty")
+    if len(survey.values) == 1 and not (survey.padded and survey.filled > 1):
+        return Verdict("ignored", "it is the same in every row")
+    if survey.typed == "category" or survey.filled == 0:
+        return Verdict("category")
+    if survey.numbers == survey.filled:
+        return _judge_numbers(name, survey, first, alone)
+    if 2 * survey.dates > survey.filled:
+        return Verdict("date")
+    if 2 * survey.numbers > survey.filled or (len(survey.number_values) > 10 and len(survey.strays) <= 3):
+        return _judge_mixture(name, survey, alone)
+    mixed = 5 * survey.numbers > survey.filled and len(survey.number_values) > 10
+    return _judge_words(name, survey, alone, f"it mixes numbers with {listed(sorted(survey.strays), 3)}" * mixed)

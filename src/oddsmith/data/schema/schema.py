@@ -1,0 +1,302 @@
+"""How each column is read. It is learnt in training, kept in the model, and applied unchanged ever after."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
+
+from oddsmith.data.cells.dates import read_dates
+from oddsmith.data.cells.notations import plainly
+from oddsmith.data.cells.numbers import proven_mark, read_numbers, read_plain
+from oddsmith.data.cells.words import FEW_ROWS, as_strings, is_scalar, texts, tidy_level
+from oddsmith.data.formats.header import Expected
+from oddsmith.data.names import match_names, missing_columns
+from oddsmith.data.notes import Notes
+from oddsmith.data.schema.labels import Label
+from oddsmith.data.schema.survey import require_small_cells
+from oddsmith.data.table import Table, select_indices
+from oddsmith.support.errors import DataError, OptionError
+from oddsmith.support.terminal import counted, listed, quoted
+from oddsmith.support.threads import parallel_map
+from oddsmith.support.types import CSR, Array
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+KINDS = ("number", "category", "date", "text", "ignored")
+_LAYOUTS = {"table": "a table", "sparse": "a LIBSVM file", "dense": "an IDX file"}
+
+
+def map_columns(function: Callable[[Item], Result], columns: Sequence[Item], table: Table) -> list[Result]:
+    """`function` of each column, on all cores if the table is long enough to repay that."""
+    return parallel_map(function, columns) if table.n_rows >= 10_000 else [function(column) for column in columns]
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: str
+    reason: str = ""
+    declared: bool = False  # whether the user named its kind
+    decimal: str = ""  # the decimal mark of the training file, if it showed one
+    dates: str = ""  # likewise, "dmy" or "mdy"
+    notation: str = ""  # a way of writing that all its cells shared, such as a unit
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS or self.decimal not in ("", ".", ",") or self.dates not in ("", "dmy", "mdy"):
+            raise ValueError(f"column {quoted(self.name)} is of no known kind")
+
+    def read(self, table: Table, cells: pl.Series, missing: Sequence[str], decimal: str = "") -> pl.Series:
+        """`decimal` is the mark that this table's other columns show, which outranks that of the training file."""
+        if not is_scalar(cells):
+            raise table.fault(0, cells.name, f"expected a {self.kind}, found nested values. Give one value per cell.")
+        cells = plainly(cells, self.notation)
+        if self.kind == "number":
+            return pl.Series(self.name, read_numbers(table, cells, decimal or self.decimal, missing))
+        if self.kind == "date":
+            return pl.Series(self.name, read_dates(table, cells, self.dates, missing))
+        require_small_cells(table, cells)
+        return (_levels(table, cells, missing) if self.kind == "category" else texts(cells, missing)).alias(self.name)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A table's rows in the types that the model expects."""
+
+    frame: pl.DataFrame  # numbers and dates are Float64 with NaN for missing; the others are String with ""
+    matrix: Array | CSR | None
+    source_rows: Array  # each row's position in the table
+    notes: Notes
+    targets: Array | None = None
+    weights: Array | None = None
+    groups: Array | None = None
+    times: Array | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.source_rows)
+
+    def take(self, rows: Array) -> "Rows":
+        by_row = {
+            name: getattr(self, name) for name in ("matrix", "source_rows", "targets", "weights", "groups", "times")
+        }
+        taken = {name: values[rows] for name, values in by_row.items() if values is not None}
+        return replace(self, frame=self.frame[rows] if self.frame.width else self.frame, **taken)
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    columns: list[Column]  # all but the label
+    label: Label
+    notes: list[str] = field(default_factory=list)
+    layout: str = "table"
+    indices: Array | None = None  # the index that the training file gave each column of its matrix
+    weight: Column | None = None
+    group: Column | None = None
+    time: Column | None = None
+    missing: list[str] = field(default_factory=list)
+    headerless: bool = False
+
+    def __post_init__(self) -> None:
+        indices = self.indices
+        if self.layout not in _LAYOUTS or (indices is None) != (self.layout == "table"):
+            raise ValueError("the layout of the data is not a known one")
+        if indices is not None and not (
+            indices.ndim == 1 and indices.dtype.kind == "i" and (np.diff(indices) > 0).all()
+        ):
+            raise ValueError("the indices of the columns are not in order")
+        names = set(self.expected.names)
+        if len(names) <= len(self.columns) or (self.headerless and names != {str(n + 1) for n in range(len(names))}):
+            raise ValueError("the names of the columns clash")
+
+    def kinds(self) -> dict[str, str]:
+        if self.indices is not None:
+            return dict.fromkeys(map(str, self.indices.tolist()), "number")
+        return {column.name: column.kind for column in self.columns}
+
+    def names(self, kind: str) -> list[str]:
+        return [name for name, own in self.kinds().items() if own == kind]
+
+    @cached_property
+    def _used(self) -> list[Column]:
+        return [column for column in self.columns if column.kind != "ignored"]
+
+    @cached_property
+    def _numbers(self) -> list[Column]:
+        return [column for column in self.columns if column.kind == "number"]
+
+    @cached_property
+    def expected(self) -> Expected:
+        """What a reader should look for in data for this model."""
+        return Expected(
+            names=(*(column.name for column in self.columns), self.label.name),
+            needed=tuple(column.name for column in self._used),
+            width=len(self.columns) + 1 if self.headerless else 0,
+            text=self._used[0].name if [column.kind for column in self._used] == ["text"] else None,
+            classes=tuple(self.label.classes),
+            sparse=self.layout == "sparse",
+        )
+
+    def apply(self, table: Table, *, labelled: bool = False) -> Rows:
+        """Read a table as training did. With `labelled`, also read the targets, and leave out rows that have none."""
+        if table.layout != self.layout:
+            raise DataError(
+                f"The model was trained on {_LAYOUTS[self.layout]}, but {table.name} is {_LAYOUTS[table.layout]}. "
+                "Give it data in the form that it was trained on, or pass --format."
+            )
+        notes, missing = Notes(), [*self.missing, *table.reading.missing]
+        notes.update(table.notes)
+        found = self._locate(table, labelled)
+        rows, targets, weights = np.arange(table.n_rows), None, None
+        if labelled:
+            targets = self.label.targets(table, table.columns[found[self.label.name]], missing, notes)
+            table, rows, weights = self._counting_rows(table, found, ~np.isnan(targets), notes)
+            targets = targets[rows]
+
+        numbers = [plainly(table.columns[found[column.name]], column.notation) for column in self._numbers]
+        decimal = _decimal_mark(table, numbers, missing)
+
+        def read(column: Column) -> pl.Series:
+            return column.read(table, table.columns[found[column.name]], missing, decimal)
+
+        frame = pl.DataFrame(map_columns(read, self._used, table))
+        groups = _codes(read(self.group)) if labelled and self.group and self.group.name in found else None
+        times = None
+        if labelled and self.time and self.time.name in found:
+            times = read(self.time).to_numpy()
+            times = np.where(np.isnan(times), -np.inf, times)  # a row of unknown time cannot be among the latest
+        return Rows(frame, self._matrix(table, notes), rows, notes, targets, weights, groups, times)
+
+    def with_label(self, name: str) -> "Schema":
+        """For rows whose labels are in another column than in training."""
+        if self.layout != "table" or name == self.label.name:
+            return self
+        if self.headerless or any(column.name == name for column in self._used):
+            raise OptionError(
+                f"--label cannot be {quoted(name)}: the model predicts {quoted(self.label.name)} from it. "
+                "Leave it out, or train a model of that column."
+            )
+        others = [column for column in self.columns if column.name != name]
+        return replace(self, columns=others, label=replace(self.label, name=name))
+
+    def has_labels(self, table: Table) -> bool:
+        return self.label.name in self._locate(table, labelled=False)
+
+    def _locate(self, table: Table, labelled: bool) -> dict[str, str]:
+        """For each of training's columns that the table has, its name there."""
+        names = self.expected.names
+        if table.texts and self.expected.text:
+            found = {self.expected.text: "text"} | ({self.label.name: "label"} if "label" in table.columns else {})
+        elif self.headerless and (table.headerless or "0" in table.columns):  # pandas numbers columns from 0
+            found = self._locate_by_position(table, labelled)
+        elif table.headerless:
+            raise DataError(
+                f"{table.name} has no header that names the model's columns. Start it with a line of their names: "
+                f"{listed([column.name for column in self._used])}."
+            )
+        else:
+            found = match_names(names, table.columns)
+        if absent := [column.name for column in self._used if column.name not in found]:
+            raise missing_columns(absent, table.columns, table.name)
+        if labelled and self.label.name not in found:
+            if table.texts or self.layout != "table":
+                raise no_labels(table)
+            raise missing_columns([self.label.name], table.columns, table.name)
+        return found
+
+    def _locate_by_position(self, table: Table, labelled: bool) -> dict[str, str]:
+        """Without its label, a file's later columns each move one place to the left."""
+        width, present = self.expected.width, list(table.columns)
+        if len(present) == width - 1 and not labelled:
+            return dict(zip(self.expected.names, present, strict=False))
+        if len(present) < width:
+            raise DataError(
+                f"{table.name} has {counted(len(present), 'column')}, but the training file had {width:,} with its "
+                f"label in column {self.label.name}. With no header, the columns must be the same, in the same order."
+            )
+        return {name: present[int(name) - 1] for name in self.expected.names}
+
+    def _counting_rows(
+        self, table: Table, found: dict[str, str], labelled: Array, notes: Notes
+    ) -> tuple[Table, Array, Array | None]:
+        """The rows that have a label and some weight: as a table, as positions, and their weights."""
+        note_unlabelled(table, labelled, notes)
+        table, rows = table.where(labelled), np.flatnonzero(labelled)
+        if not (self.weight and self.weight.name in found):
+            return table, rows, None
+        weights = read_weights(table, table.columns[found[self.weight.name]], self.weight.decimal, notes)
+        return table.where(weights > 0), rows[weights > 0], weights[weights > 0]
+
+    def _matrix(self, table: Table, notes: Notes) -> Array | CSR | None:
+        if table.matrix is None or table.indices is None or self.indices is None:
+            return None
+        if self.layout == "dense":
+            if len(table.indices) != len(self.indices):
+                raise DataError(
+                    f"The images in {table.name} have {len(table.indices):,} values each, but the model was trained "
+                    f"on {len(self.indices):,}. Give it images of the same size."
+                )
+            return table.matrix.astype(np.promote_types(table.matrix.dtype, np.float32), copy=False)
+        written: CSR = table.matrix
+        matrix = select_indices(written, table.indices, self.indices)
+        if matrix.nnz < written.nnz:
+            count = int(np.count_nonzero(np.diff(matrix.indptr) < np.diff(written.indptr)))
+            notes.add(
+                "Ignored indices not seen in training", count, map(str, np.setdiff1d(table.indices, self.indices))
+            )
+        return matrix
+
+
+def _levels(table: Table, cells: pl.Series, missing: Sequence[str]) -> pl.Series:
+    if len(cells) <= FEW_ROWS:
+        return pl.Series([tidy_level(cell, missing) for cell in as_strings(cells).to_list()], dtype=pl.String)
+    distinct = table.distinct(cells)
+    written = distinct.cells.to_list()
+    levels = [tidy_level(cell, missing) for cell in written]
+    return distinct.column if levels == written else pl.Series(levels).gather(distinct.places())
+
+
+def _decimal_mark(table: Table, numbers: list[pl.Series], missing: Sequence[str]) -> str:
+    """Where there is a sign of decimal commas, the mark that the number columns show. It settles what 1.234 means."""
+    written = [cells for cells in numbers if cells.dtype == pl.String]
+    plain = map_columns(lambda cells: read_plain(table, cells, missing) is not None, written, table)
+    return proven_mark(written) if table.semicolons or not all(plain) else ""
+
+
+def _codes(cells: pl.Series) -> Array:
+    """A number for each level. A row with no level is a group by itself."""
+    codes = cells.rank("dense").to_numpy().astype(np.int64) - 1
+    alone = (cells == "").to_numpy()
+    codes[alone] = codes.max(initial=0) + 1 + np.arange(alone.sum())
+    return codes
+
+
+def no_labels(table: Table) -> DataError:
+    remedy = {
+        "table": "Start each line with one, as in: __label__spam Win a prize",
+        "sparse": "Start each line with one, as in: 1 3:0.5 7:1",
+        "dense": "Name the file of labels with --label.",
+    }
+    return DataError(f"{table.name}: no labels found. {remedy[table.layout]}")
+
+
+def note_unlabelled(table: Table, labelled: Array, notes: Notes) -> None:
+    if not labelled.all():
+        places = [Path(table.place(int(labelled.argmin()))).name]  # notes are kept in the model, so no folder is named
+        notes.add("Left out the rows that have no label", int(np.count_nonzero(~labelled)), places)
+
+
+def read_weights(table: Table, cells: pl.Series, decimal: str, notes: Notes) -> Array:
+    weights = read_numbers(table, cells, decimal, table.reading.missing)
+    if not (usable := weights >= 0).all():
+        row = int(usable.argmin())
+        found = quoted(str(cells[row] or ""))
+        raise table.fault(
+            row, cells.name, f"a weight must be a number from 0 up, not {found}. Write 0 to skip the row."
+        )
+    notes.add("Left out the rows of weight 0", int(np.count_nonzero(weights == 0)))
+    return weights

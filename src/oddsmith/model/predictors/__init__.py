@@ -1,0 +1,1 @@
+"""The stored parts that score rows, one for each kind of model."""

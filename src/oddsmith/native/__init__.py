@@ -1,0 +1,1 @@
+"""Compiling kernels, and their vector instructions. Only this folder uses llvmlite or Numba's internals."""

@@ -1,0 +1,136 @@
+"""Run compiled kernels in a fixed order, on several threads, without returning to Python.
+
+A training step is some dozens of kernels of a few microseconds each. Handing each to the pool would cost more than
+running it, so the pool is entered once. Its threads then claim tasks from a table, and meet after each stage by
+watching a counter. Any thread can do any task: one that is late delays nobody, and no result depends on their number.
+"""
+
+import ctypes
+import struct
+from array import array
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from numba import from_dtype, types
+
+from oddsmith.native.atomics import GIVE_WAY, call_address, claim, increase, new_counters, wait_for
+from oddsmith.native.jit import kernel
+from oddsmith.support.threads import even_ranges, parallel_map, thread_count
+from oddsmith.support.types import Array
+
+SPEED = 3000  # elements per microsecond in a simple pass, roughly
+WORTH_SHARING = 5.0  # microseconds of work from which two threads beat one
+GRAIN = 100.0  # microseconds of work that a task should hold, once there are two
+
+_Kernel = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3, ctypes.c_int64)  # result, exception, task and turn
+_FAILED = "A compiled kernel failed."
+
+
+class Task:
+    """A call of `kernel(task, turn)`, in which `task[0]` is `arguments` and `turn` counts the program's repetitions.
+
+    The arguments are C-ordered arrays, ints, floats and tuples of these.
+    """
+
+    def __init__(self, kernel: Callable[[Any, int], None], arguments: tuple[Any, ...]) -> None:
+        self._kept_alive = arguments
+        self._words = array("q")
+        entry = _entry(kernel, _lay_out(arguments, self._words))
+        self.addresses = entry, self._words.buffer_info()[0]
+
+    def run_alone(self) -> None:
+        entry, arguments = self.addresses
+        scratch = ctypes.byref(ctypes.c_int64())
+        if _Kernel(entry)(scratch, scratch, arguments, 0) > 0:
+            raise RuntimeError(_FAILED)
+
+
+Job = list[Task]  # the pieces of one operation
+
+
+def pieces(length: int, microseconds: float, multiple: int = 16, least: int = 1) -> list[slice]:
+    """Cut `range(length)`, at multiples, into as many pieces as work of about that duration repays.
+
+    More than two are made only if each is at least `least` long.
+    """
+    if microseconds < WORTH_SHARING:
+        return [slice(0, length)]
+    count = 2
+    while microseconds >= 2 * count * GRAIN and length >= 2 * count * least:
+        count *= 2
+    ranges = even_ranges(-(-length // multiple), count)
+    return [slice(start * multiple, min(stop * multiple, length)) for start, stop in ranges]
+
+
+class Program:
+    """Stages that run one after another. The jobs of a stage must be independent."""
+
+    def __init__(self, stages: Sequence[Sequence[Job]]) -> None:
+        jobs = [job for stage in stages for job in stage]
+        self._tasks = [task for job in jobs for task in job]
+        self._width = max(map(len, jobs))
+        self._ends = np.cumsum([sum(map(len, stage)) for stage in stages], dtype=np.int64)
+        self._calls = np.array([task.addresses for task in self._tasks], np.int64)
+        self._places = np.array([(piece + 0.5) / len(job) for job in jobs for piece in range(len(job))])
+
+    def __call__(self, start: int = 0, stop: int = 1) -> None:
+        """Run once for each turn from `start` to `stop`."""
+        threads = min(thread_count(), self._width)
+        owners = (self._places * threads).astype(np.int64)  # a thread keeps to its share of each array, and its cache
+        counters = new_counters(len(self._tasks) + 2)
+        parallel_map(partial(_work, self._calls, self._ends, owners, counters, start, stop, GIVE_WAY), range(threads))
+        if counters[-2, 0]:
+            raise RuntimeError(_FAILED)
+
+
+def _lay_out(value: Any, words: "array[int]") -> Any:
+    """Append `value` as Numba holds it in memory, and return its kind: like `numba.typeof`, but quick."""
+    if isinstance(value, tuple):
+        return type(value), tuple([_lay_out(part, words) for part in value])
+    if isinstance(value, np.ndarray):  # it has no owner there: the task keeps it alive
+        assert value.flags.c_contiguous
+        words.extend((0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides))
+        return value.dtype, value.ndim
+    if isinstance(value, float):
+        words.frombytes(struct.pack("d", value))
+        return float
+    words.append(value)
+    return int
+
+
+def _numba_type(kind: Any) -> Any:
+    if kind is float or kind is int:
+        return types.float64 if kind is float else types.int64
+    head, rest = kind
+    if isinstance(head, np.dtype):
+        return types.Array(from_dtype(head), rest, "C")
+    return types.BaseTuple.from_types([_numba_type(part) for part in rest], head)
+
+
+@cache
+def _entry(function: Any, kind: Any) -> int:
+    """The address of the kernel's machine code for arguments of this kind."""
+    compiled = function.get_compile_result(types.void(types.CPointer(_numba_type(kind)), types.int64))
+    return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+
+
+@kernel
+def _work(
+    calls: Array, ends: Array, owners: Array, counters: Array, start: int, stop: int, give_way: int, thread: int
+) -> None:
+    """One thread's part. `counters` holds the times that each task was claimed, the failures, and the tasks done."""
+    failed, done = len(calls), len(calls) + 1
+    scratch = np.int64(counters[failed, 1:].ctypes.data)  # where Numba's kernels put their result and exception
+    for lap in range(stop - start):
+        first = 0
+        for end in ends:
+            for stealing in range(2):
+                for task in range(first, end):
+                    if (stealing or owners[task] == thread) and claim(counters, task, lap):
+                        if call_address(calls[task, 0], (scratch, scratch + 8, calls[task, 1], start + lap)) > 0:
+                            increase(counters, failed, 1)
+                        increase(counters, done, 1)
+            wait_for(counters, done, lap * len(calls) + end, give_way)
+            first = end

@@ -1,0 +1,183 @@
+"""Rows visited one at a time, in any order. Through `span` and `column`, one kernel serves dense and sparse ones."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.extending import overload
+
+from oddsmith.core.matrix.vectors import read_only
+from oddsmith.native.jit import kernel
+from oddsmith.native.prefetch import prefetch
+from oddsmith.support.threads import parallel_map
+from oddsmith.support.types import CSR, Array
+
+CACHE_LINE = 64  # bytes
+_BLOCK = 2**16  # entries
+_BOUNDARY_SAMPLE = 2000  # entries
+_ONE = np.uint64(1)
+_AHEAD = 8  # rows
+_LINES = 16  # to fetch of a row; the processor's own prefetcher follows on from there
+
+
+class DenseRows(NamedTuple):
+    values: Array  # flat
+    width: int
+
+
+class SparseRows(NamedTuple):
+    values: Array
+    columns: Array  # unsigned, as are all indices here, which spares Numba its test for negative ones
+    starts: Array
+    stops: Array
+
+
+Rows = DenseRows | SparseRows
+Index = int | np.uint64
+
+
+def rows_of(X: Array | CSR) -> Rows:
+    """Sparse X must have contiguous arrays, as a `Matrix`'s has."""
+    if isinstance(X, np.ndarray):
+        return DenseRows(read_only(in_row_order(X)).reshape(-1), X.shape[1])
+    columns, edges = read_only(X.indices).view(f"u{X.indices.itemsize}"), read_only(X.indptr.astype(np.uint64))
+    return SparseRows(read_only(X.data), columns, edges[:-1], edges[1:])
+
+
+def halves_of(rows: Rows) -> tuple[Rows, ...]:
+    """The columns to the left and to the right of a typical entry's. Dense or unsorted rows are left whole."""
+    if isinstance(rows, DenseRows) or len(rows.columns) == 0:
+        return (rows,)
+    boundary = np.median(rows.columns[:: len(rows.columns) // _BOUNDARY_SAMPLE + 1])
+    middles = np.empty_like(rows.starts)
+    if not _find_middles(rows, rows.columns.dtype.type(boundary), middles):
+        return (rows,)
+    return rows._replace(stops=read_only(middles)), rows._replace(starts=read_only(middles))
+
+
+@kernel(borrow=True)
+def _find_middles(rows: SparseRows, boundary: Any, middles: Array) -> bool:
+    """False if some row has an entry from the right half before one from the left."""
+    for row in range(len(middles)):
+        columns = rows.columns[rows.starts[row] : rows.stops[row]]
+        n_left = end_of_left = np.int32(0)  # as narrow as the columns, so that the loop is vectorised
+        for place in range(len(columns)):
+            is_left = columns[place] < boundary
+            n_left = np.int32(n_left + is_left)
+            end_of_left = max(end_of_left, np.int32(place + 1 if is_left else 0))
+        if end_of_left != n_left:
+            return False
+        middles[row] = rows.starts[row] + np.uint64(n_left)
+    return True
+
+
+def in_row_order(X: Array) -> Array:
+    """X itself, or a C-ordered copy, made in blocks that stay in cache."""
+    if X.flags.c_contiguous:
+        return X
+    copy, height = np.empty(X.shape, X.dtype), max(_BLOCK // X.shape[1], 64)
+    parallel_map(lambda top: np.copyto(copy[top : top + height], X[top : top + height]), range(0, len(X), height))
+    return copy
+
+
+def _by_kind(dense: Callable[..., Any], sparse: Callable[..., Any]) -> Callable[..., Any]:
+    """A function for kernels only, which compiles to one of these two, as its first argument's type decides."""
+
+    def either(*arguments: Any) -> Any:
+        raise NotImplementedError
+
+    register = overload(either, inline="always", strict=False)
+    register(lambda rows, *others: dense if rows.instance_class is DenseRows else sparse)
+    return either
+
+
+def _fetch_sparse_indices(rows: SparseRows, row: int, later_row: int) -> None:
+    prefetch(rows.starts, later_row)
+    prefetch(rows.stops, later_row)
+    _fetch_lines(rows.columns, rows.starts[row], rows.stops[row])
+
+
+# Where a row's entries start and stop in `rows.values`.
+span = _by_kind(
+    lambda rows, row: (np.uint64(row * rows.width), np.uint64((row + 1) * rows.width)),
+    lambda rows, row: (rows.starts[row], rows.stops[row]),
+)
+# The column of an entry in the row that begins at `start`.
+column = _by_kind(lambda rows, start, entry: entry - start, lambda rows, start, entry: rows.columns[entry])
+_fetch_indices = _by_kind(lambda rows, row, later_row: None, _fetch_sparse_indices)
+
+
+@kernel(inline=True, borrow=True)
+def _fetch_lines(array: Array, start: int, stop: int) -> None:
+    line, first = CACHE_LINE // array.itemsize, np.intp(start)
+    for entry in range(first, min(np.intp(stop) + line - 1, first + _LINES * line), line):
+        prefetch(array, entry)
+
+
+@kernel(inline=True, borrow=True)
+def fetch_ahead(rows: Rows, labels: Array, order: Array, position: int) -> None:
+    """Ask for a row that is soon due, and its labels. In random order, memory is slower than the arithmetic."""
+    last = len(order) - 1
+    row = order[min(position + _AHEAD, last)]
+    start, stop = span(rows, row)
+    _fetch_lines(rows.values, start, stop)
+    _fetch_indices(rows, row, order[min(position + 2 * _AHEAD, last)])
+    prefetch(labels, row * labels.shape[1])
+
+
+@kernel(reorder=True, inline=True, borrow=True)
+def dot(rows: Rows, row: int, table: Array, output: Index) -> float:
+    """The row times `table[output]`."""
+    start, stop = span(rows, row)
+    entry, total, other = start, 0.0, 0.0
+    while hasattr(rows, "columns") and entry + _ONE < stop:  # two plain sums are quicker than vector gathers
+        total += rows.values[entry] * table[output, column(rows, start, entry)]
+        other += rows.values[entry + _ONE] * table[output, column(rows, start, entry + _ONE)]
+        entry += _ONE + _ONE
+    for rest in range(entry, stop):
+        total += rows.values[rest] * table[output, column(rows, start, rest)]
+    return total + other
+
+
+@kernel(reorder=True, inline=True, borrow=True)
+def add(rows: Rows, row: int, factor: float, table: Array, output: Index) -> None:
+    """Add `factor` times the row to `table[output]`."""
+    start, stop = span(rows, row)
+    for entry in range(start, stop):
+        table[output, column(rows, start, entry)] += factor * rows.values[entry]
+
+
+@kernel(inline=True, borrow=True)
+def _by_column(table: Array) -> bool:
+    """Whether a column's cells lie side by side, and are enough to fill a vector."""
+    return len(table) >= 8 and table.strides[0] < table.strides[1]
+
+
+@kernel(reorder=True, inline=True, borrow=True)
+def dots(rows: Rows, row: int, table: Array, out: Array) -> None:
+    """The row times each row of `table`."""
+    if _by_column(table):
+        out[:] = 0.0
+        start, stop = span(rows, row)
+        for entry in range(start, stop):
+            j, value = column(rows, start, entry), rows.values[entry]
+            for output in range(len(table)):
+                out[output] += value * table[output, j]
+    else:
+        for output in range(len(table)):
+            out[output] = dot(rows, row, table, output)
+
+
+@kernel(reorder=True, inline=True, borrow=True)
+def add_to_each(rows: Rows, row: int, factors: Array, table: Array) -> None:
+    """Add the row to each row of `table`, times that one's factor."""
+    if _by_column(table):
+        start, stop = span(rows, row)
+        for entry in range(start, stop):
+            j, value = column(rows, start, entry), rows.values[entry]
+            for output in range(len(table)):
+                table[output, j] += value * factors[output]
+    else:
+        for output in range(len(table)):
+            if factors[output] != 0:
+                add(rows, row, factors[output], table, output)

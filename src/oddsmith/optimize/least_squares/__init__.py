@@ -1,0 +1,1 @@
+"""Direct solvers for squared error."""

@@ -1,0 +1,1 @@
+"""Solvers for a smooth loss with an L2 penalty or none."""

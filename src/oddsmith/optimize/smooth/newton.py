@@ -1,0 +1,155 @@
+"""Newton's method with conjugate gradients: the solver that finishes whatever the others cannot."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from oddsmith.optimize import cost_model as costs
+from oddsmith.optimize.certificate import Goal, certify
+from oddsmith.optimize.existence import VANISHING, Existence
+from oddsmith.optimize.objective import Objective, State
+from oddsmith.optimize.smooth.line_search import ROUNDING, Line, is_level
+from oddsmith.optimize.smooth.preconditioners import JITTER, Diagonal, Exact, Preconditioner
+from oddsmith.support.types import Array
+
+_MOST_PRODUCTS = 500
+_NEAR = 0.03  # a step that promises less than this share of the objective seldom needs a search
+_IDLE_STEPS = 30  # in a row that gain nothing but rounding
+_BLUNT_JITTER = 1e-8
+_WELL_INSIDE = 0.1  # a dual point that keeps this share of every probability proves that an optimum exists
+
+
+class Step(NamedTuple):
+    """An approximate solution of H step = −gradient."""
+
+    step: Array
+    gain: float  # the fall in the objective that the quadratic model expects
+    n_products: int
+    residual: Array = np.zeros(1)  # −gradient − H step
+    left: float = 0.0  # its squared, preconditioned norm
+    unsolved: float = 0.0  # the same, as a share of the gradient's
+
+
+def conjugate_gradients(
+    multiply: Callable[[Array], Array], precondition: Preconditioner, gradient: Array
+) -> Iterator[Step]:
+    """Ever better steps, starting from none. Each reuses the arrays of the last."""
+    step, residual = np.zeros(gradient.shape), -gradient
+    direction = precondition(residual)
+    size = first_size = float(np.vdot(residual, direction))
+    gain = 0.0
+    for n_products in range(_MOST_PRODUCTS):
+        yield Step(step, gain, n_products, residual, size, size / first_size if first_size > 0 else 0.0)
+        product = multiply(direction)
+        bend = float(np.vdot(direction, product))
+        if not (size > 0 and 0 < bend < np.inf):
+            return
+        length = size / bend
+        step += length * direction
+        residual -= length * product
+        gain += length * size / 2
+        preconditioned = precondition(residual)
+        size, last_size = float(np.vdot(residual, preconditioned)), size
+        direction *= size / last_size
+        direction += preconditioned
+
+
+class Newton:
+    """Uses a cheap preconditioner, which may be `inherited`, until that has cost as much as the exact Hessian would."""
+
+    def __init__(
+        self, objective: Objective, goal: Goal, existence: Existence, inherited: Preconditioner | None
+    ) -> None:
+        self._objective, self._goal, self._existence = objective, goal, existence
+        self._exact_cost, self._pass_cost = costs.of_exact_hessian(objective), costs.of_pass(objective)
+        self._spent = costs.NEGLIGIBLE + self._pass_cost
+        self._unpenalised = len(objective.unpenalised) > 0
+        self._needs_exact = self._unpenalised and self._exact_cost < np.inf
+        self._thorough = self._unpenalised and not self._needs_exact  # whether a last step is solved to rounding
+        self._inherited = None if self._thorough else inherited
+
+    def states(self, state: State) -> Iterator[State]:
+        goal, first_value, idle = self._goal, state.value, 0
+        while idle < _IDLE_STEPS:
+            blunt = self._needs_exact and idle % 3 == 2  # the gradient may be only rounding, along collinear columns
+            inverse = self._preconditioner(state, _BLUNT_JITTER if blunt else JITTER)
+            direct = isinstance(inverse, Exact) and (blunt or not self._thorough)
+            has_fallback = not blunt and (direct or self._needs_exact or inverse is self._inherited)
+            found, gap = self._direct_step(state, inverse) if direct else self._iterated_step(state, inverse)
+            self._spent += found.n_products * self._pass_cost
+            if goal.certified and gap <= goal.tol:
+                state, gap = self._certified(state, found.step, inverse, direct)
+            stalled = gap == np.inf and found.gain <= min(goal.tol, 1e-8) * state.value
+            if stalled or state.value < VANISHING * first_value:
+                self._existence.require()
+            yield state._replace(gap=gap)
+
+            moved = _descend(self._objective, state, found.step if found.n_products else -inverse(state.gradient))
+            if moved is None and not has_fallback:
+                return
+            if moved is None or moved.value < 0.9 * first_value:
+                self._inherited = None  # it no longer fits
+            idle = 0 if moved and moved.value < state.value * (1 - ROUNDING) else idle + 1
+            if idle and direct:
+                self._thorough = True
+            state = moved or state
+
+    def _preconditioner(self, state: State, jitter: float) -> Preconditioner:
+        if self._needs_exact or self._exact_cost <= self._spent:
+            return Exact(self._objective, state, jitter)
+        return self._inherited or Diagonal.at(self._objective, state).inverse(self._objective)
+
+    def _direct_step(self, state: State, exact: Preconditioner) -> tuple[Step, float]:
+        """Conjugate gradients would only mend its rounding."""
+        step = -exact(state.gradient)
+        gain = -float(np.vdot(state.gradient, step)) / 2
+        return Step(step, gain, 1), gain / state.value if gain <= self._goal.tol * state.value else np.inf
+
+    def _iterated_step(self, state: State, inverse: Preconditioner) -> tuple[Step, float]:
+        """A step that is as exact as is worth while, and the gap that it promises."""
+        objective, goal = self._objective, self._goal
+        target, negligible = goal.tol * state.value, goal.negligible(isinstance(inverse, Exact)) * state.value
+        for found in conjugate_gradients(partial(objective.hessian_product, state), inverse, state.gradient):
+            if found.gain > target:  # not the last step, so it can be rough
+                roughness = max(np.sqrt(found.gain / state.value), 0.1 * target / found.gain)
+                if found.unsolved <= min(roughness, 0.1) / 4:
+                    break
+            elif not goal.certified and found.unsolved < 0.01:
+                return found, found.gain / state.value
+            elif not self._thorough or (found.left <= negligible / 4 if self._unpenalised else found.unsolved < 1e-9):
+                promise = 1.05 * found.gain + objective.residual_cost(found.residual)
+                if promise <= target:
+                    return found, promise / state.value
+                if found.unsolved < 1e-28:
+                    break
+        return found, np.inf
+
+    def _certified(self, state: State, step: Array, inverse: Preconditioner, direct: bool) -> tuple[State, float]:
+        exact = inverse if isinstance(inverse, Exact) else None
+        keep = 0.0 if self._existence.proven else _WELL_INSIDE
+        negligible = self._goal.negligible(exact is not None)
+        gap = certify(self._objective, state, step, inverse, keep=keep, negligible=negligible, exact=direct)
+        self._thorough, self._inherited = True, None  # a broken promise means that the step was too rough
+        if gap > self._goal.tol:
+            return state, gap
+        self._existence.confirm(exact.hessian if exact else None)
+        if exact:  # the Hessian is paid for, and one more step doubles the right digits
+            closer = self._objective.at(state.point + step)
+            if closer.value <= state.value:  # a lower point keeps the certificate
+                state = closer
+        return state, gap
+
+
+def _descend(objective: Objective, state: State, step: Array) -> State | None:
+    slope = float(np.vdot(state.gradient, step))
+    if not slope < 0:
+        return None
+    if -slope < _NEAR * state.value:
+        moved = objective.at(state.point + step)
+        new_slope = float(np.vdot(moved.gradient, step))
+        if -slope <= ROUNDING * state.value or is_level(state, slope, moved.value, new_slope):
+            return moved if moved.value <= state.value * (1 + ROUNDING) else None
+    moved = objective.at(state.point + Line(objective, state, step).search(slope) * step)
+    return moved if moved.value <= state.value * (1 + ROUNDING) else None

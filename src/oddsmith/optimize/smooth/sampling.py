@@ -1,0 +1,90 @@
+"""Samples of the rows that shape the Hessian most. They are drawn without chance, and stay with their shard."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from oddsmith.core import curvature
+from oddsmith.core.losses import Loss
+from oddsmith.core.shards.shards import Shard, Shards, Sums
+from oddsmith.native.jit import kernel
+from oddsmith.optimize import passes
+from oddsmith.optimize.passes import Linear
+from oddsmith.support.types import CSR, Array
+
+_SCALE_ROWS = 2048
+
+
+def _oddness(shard: Shard) -> Array:
+    """Each row's squared norm, with the columns on one scale. A row that holds a rare column scores high."""
+    matrix = shard.matrix
+    head = matrix.rows(0, max(_SCALE_ROWS, 4 * matrix.n_columns))
+    squares = head.column_sums(np.ones((head.n_rows, 1)), squared=True)
+    scales = 1 / np.where(squares > 1e-250, squares, 1e-250)
+    norms = matrix.add_product(scales, np.zeros((matrix.n_rows, 1)), squared=True)[:, 0]
+    return np.fmin(norms, 1.0) + 1 / head.n_rows  # a row outside the head may hold a column that the head lacks
+
+
+def _draw(shard: Shard, bends: Array, share: float) -> tuple[Array, Array]:
+    """About `share` of the rows, and weights that make their Hessian stand for all."""
+    masses = bends * shard.weights
+    if share >= 1:
+        rows = np.flatnonzero(masses > 1e-12 * masses.max())
+        return rows, masses[rows]
+    with np.errstate(over="ignore", invalid="ignore"):
+        oddness = shard.recall("oddness", None, lambda: _oddness(shard))
+    return _systematic_sample(masses, oddness, share * len(masses), masses.sum(), masses @ oddness)
+
+
+@kernel
+def _systematic_sample(
+    masses: Array, oddness: Array, size: float, total: float, odd_total: float
+) -> tuple[Array, Array]:
+    """Half by curvature, and half by curvature × oddness: curvature alone misses the rare columns."""
+    rows, weights = np.empty(int(size) + 2, np.intp), np.empty(int(size) + 2)
+    plain, odd = size / 2 / total, size / 2 / odd_total
+    count, due = 0, 0.5
+    for row in range(len(masses)):
+        chance = min(masses[row] * (plain + odd * oddness[row]), 1.0)
+        due += chance
+        if due >= 1 and count < len(rows):
+            rows[count], weights[count] = row, masses[row] / chance
+            count, due = count + 1, due - 1
+    return rows[:count], weights[:count]
+
+
+def sampled_grams(
+    shard: Shard, loss: Loss, model: Linear, share: float, groups: list[Array], projection: CSR | None
+) -> Array:
+    """An estimate, in float32, of the outputs' own blocks of the Hessian, averaged within each of the `groups`."""
+    curvatures = passes.curvatures(shard, loss, model)
+    bends = (np.einsum("ik->i", curvature.diagonal(curvatures, outputs)) / len(outputs) for outputs in groups)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.stack([shard.matrix.gram(*_draw(shard, own, share), np.float32, projection) for own in bends])
+
+
+class Sample:
+    """About `share` of each shard's rows, at their own weights, as shards in their own right."""
+
+    def __init__(self, shards: Shards, loss: Loss, model: Linear, share: float) -> None:
+        self._shards, self._drawing = shards, (loss, model, share)
+        whole = shards.layout
+        self.layout = whole._replace(n_rows=int(whole.n_rows * share), n_entries=int(whole.n_entries * share))
+
+    def sum(self, function: Callable[..., Sums], *arguments: Any) -> Sums:
+        return self._shards.sum(_on_sample, *self._drawing, function, *arguments)
+
+    def gather(self) -> Shard:
+        return _sample(self._shards.gather(), *self._drawing)
+
+
+def _sample(shard: Shard, loss: Loss, model: Linear, share: float) -> Shard:
+    rows, _ = _draw(shard, curvature.diagonal(passes.curvatures(shard, loss, model)).sum(axis=1), share)
+    return Shard(shard.matrix.take(rows), shard.targets[rows], shard.weights[rows])
+
+
+def _on_sample(
+    shard: Shard, loss: Loss, model: Linear, share: float, function: Callable[..., Sums], *rest: Any
+) -> Sums:
+    return function(shard.recall("sample", (model.key, share), lambda: _sample(shard, loss, model, share)), *rest)

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, threads, progress, memory, workers and terminal text."""

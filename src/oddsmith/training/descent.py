@@ -1,0 +1,174 @@
+"""The linear model by gradient descent, and the perceptron. Neither gives a certificate."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from oddsmith.analysis.evaluation.calibration import fit_temperature
+from oddsmith.data.notes import Notes
+from oddsmith.features.features import Features
+from oddsmith.learners.perceptron import Perceptron
+from oddsmith.learners.sgd import SGDClassifier, SGDRegressor
+from oddsmith.learners.streams import shard_of
+from oddsmith.model.predictors.linear import LinearPredictor
+from oddsmith.model.summary import Curve, Fitting
+from oddsmith.optimize.driver import observed_by
+from oddsmith.support import progress
+from oddsmith.support.errors import ConvergenceWarning, DivergenceError, OptionError
+from oddsmith.support.types import CSR, Array
+from oddsmith.training.design import plain_features
+from oddsmith.training.options import Options
+from oddsmith.training.problem import Problem, Trained
+from oddsmith.tuning.search import search
+
+if TYPE_CHECKING:
+    from oddsmith.training.out_of_core.population import Population
+
+_LEAST_GAIN = 1e-3  # smaller changes in validation loss are the descent's own noise
+_METHODS = {
+    "gd": "full-batch gradient descent",
+    "sgd": "stochastic gradient descent",
+    "minibatch": "mini-batch gradient descent",
+    "momentum": "gradient descent with momentum",
+    "adam": "Adam",
+}
+_ADVICE = {
+    "too slow": "Raise --epochs or --rate",
+    "oscillating": "Lower --rate, or choose a falling --schedule",
+    "diverging": "Lower --rate",
+}
+
+Learner = SGDClassifier | SGDRegressor | Perceptron
+
+
+def train(problem: Problem) -> Trained:
+    options = problem.options
+    _require_suitable(problem)
+    features = plain_features(problem)
+    terms = features.explicit(problem.rows, Notes())
+    folds = problem.affordable_folds()
+    held_out = cache(lambda C: _held_out_scores(problem, terms, folds, C))
+
+    searched = options.C is None and options.model != "perceptron" and bool((folds >= 0).any())
+    C = _tune(problem, held_out) if searched else options.C or 1.0
+    factor = _temperature(problem, held_out(C)) if searched or not _gives_probabilities(options) else 1.0
+    with progress.stage("Fitting all rows"):
+        if problem.population:
+            learner = _fit_population(problem, problem.population, features, isinstance(terms, np.ndarray), C)
+        else:
+            learner = _fit(problem, terms, slice(None), C)
+    weights, intercept = _parameters(learner)
+    predictor = LinearPredictor(features, factor * weights, factor * intercept)
+    fit = _account(learner, options, C)
+    verdict = str(fit.settings.get("diagnosis"))
+    notes = (f"The descent was {verdict} when it stopped. {_ADVICE[verdict]}.",) if verdict in _ADVICE else ()
+    return Trained(predictor, factor * held_out(C), searched or factor != 1.0, fit, notes)
+
+
+def _require_suitable(problem: Problem) -> None:
+    options = problem.options
+    for name, suitable in (("model", ("linear",)), ("loss", (None, "squared_error"))):
+        if not problem.classes and getattr(options, name) not in suitable:
+            raise OptionError(
+                f"{options.spelled(name)} does not go with --task regress, and {problem.schema.label.name!r} is read "
+                "as a measurement. Leave that option out, or pass --task classify."
+            )
+
+
+def _gives_probabilities(options: Options) -> bool:
+    return options.model == "linear" and options.loss in (None, "log_loss")
+
+
+def _temperature(problem: Problem, scores: Array) -> float:
+    """A margin has no scale of its own, so it is calibrated on however few rows there are."""
+    if not problem.classes:
+        return 1.0
+    if _gives_probabilities(problem.options):
+        return 1.0 if problem.population else fit_temperature(scores, problem.targets, problem.weights)
+    return fit_temperature(scores, problem.targets, problem.weights, min_rows=2)
+
+
+def _tune(problem: Problem, held_out: Callable[[float], Array]) -> float:
+    def loss_at(strengths: tuple[float, ...]) -> float:
+        with progress.stage(f"Trying C = {strengths[0]:.3g}"):
+            scores = held_out(strengths[0])
+        return problem.validation_loss(scores * _temperature(problem, scores))
+
+    return search(loss_at, (1.0,), least_gain=_LEAST_GAIN).best[0]
+
+
+def _held_out_scores(problem: Problem, terms: Array | CSR, folds: Array, C: float) -> Array:
+    scores = np.full((len(folds), problem.n_outputs), np.nan)
+    for fold in range(folds.max() + 1):
+        weights, intercept = _parameters(_fit(problem, terms, folds != fold, C))
+        scores[folds == fold] = terms[folds == fold] @ weights + intercept
+    return scores
+
+
+def _fit(problem: Problem, terms: Array | CSR, rows: Array | slice, C: float) -> Learner:
+    weights = problem.weights[rows]
+    with _in_option_terms():
+        return _learner(problem, alpha=1 / (C * weights.sum())).fit(terms[rows], problem.targets[rows], weights)
+
+
+def _fit_population(problem: Problem, population: "Population", features: Features, dense: bool, C: float) -> Learner:
+    shards, checkpoint = population.shuffled(features, dense, shard_of), population.checkpoint(features.n_terms, C)
+    learner: Learner = checkpoint.load() or _learner(problem, alpha=1 / (C * population.weight))
+    with _in_option_terms(), observed_by(lambda _: checkpoint.save(learner)):
+        return learner.fit_shards(shards, problem.n_outputs)
+
+
+@contextmanager
+def _in_option_terms() -> Iterator[None]:
+    try:
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the last fit's becomes a note
+            yield
+    except DivergenceError as error:
+        raise DivergenceError(str(error).replace("eta0=", "--rate ")) from None
+
+
+def _learner(problem: Problem, alpha: float) -> Learner:
+    options = problem.options
+    chosen: dict[str, Any] = {"eta0": options.rate, "max_iter": options.epochs}
+    shared: dict[str, Any] = {"fit_intercept": not options.no_intercept, "random_state": options.seed}
+    if options.model == "perceptron":
+        return Perceptron(average=True, **_given(chosen), **shared)
+    chosen |= {"loss": options.loss, "learning_rate": options.schedule, "tol": options.given.get("tol")}
+    return (SGDClassifier if problem.classes else SGDRegressor)(
+        penalty="elasticnet" if options.l1_ratio else "l2",
+        alpha=alpha,
+        l1_ratio=options.l1_ratio,
+        solver=options.solver if options.solver in ("momentum", "adam") else "sgd",
+        batch_size={"gd": None, "sgd": 1}.get(options.solver, options.batch_size or 100),
+        **_given(chosen),
+        **shared,
+    )
+
+
+def _given(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _parameters(learner: Learner) -> tuple[Array, Array]:
+    return np.atleast_2d(learner.coef_).T.astype(np.float64, order="C"), np.atleast_1d(learner.intercept_)
+
+
+def _account(learner: Learner, options: Options, C: float) -> Fitting:
+    epochs = int(learner.n_iter_)
+    if isinstance(learner, Perceptron):
+        return Fitting(
+            "averaged perceptron",
+            {"epochs": epochs, "separated": "yes" if learner.separated_ else "no"},
+            converged=bool(learner.separated_),
+            curve=Curve("epoch", "mistakes", np.arange(len(learner.mistakes_)) + 1, np.array(learner.mistakes_)),
+        )
+    return Fitting(
+        f"linear model by {_METHODS[options.solver]}",
+        {"loss": learner.loss, "C": C, "rate": learner.eta0_, "epochs": epochs, "diagnosis": learner.diagnosis_},
+        converged=learner.diagnosis_ == "converged",
+        curve=Curve("epoch", "training loss", np.arange(len(learner.loss_curve_)), np.array(learner.loss_curve_)),
+    )

@@ -1,0 +1,60 @@
+"""Standard errors for the default model, taken while the last fit's matrix is at hand."""
+
+from typing import NamedTuple
+
+from oddsmith.analysis.uncertainty.estimates import Estimates
+from oddsmith.analysis.uncertainty.inference import in_own_units, tabulate
+from oddsmith.analysis.uncertainty.likelihood_profiles import Profiles
+from oddsmith.analysis.uncertainty.posterior import MOST_WEIGHTS, measure_curvature, regression_posterior
+from oddsmith.core.penalty import Penalty
+from oddsmith.optimize.firth import Firth
+from oddsmith.optimize.least_squares.normal_equations import NormalEquations
+from oddsmith.optimize.solve import Fit
+from oddsmith.optimize.task import Task
+from oddsmith.support import progress
+from oddsmith.support.threads import serial_blas
+from oddsmith.support.types import Array
+from oddsmith.training.design import Encoded, Streamed
+from oddsmith.training.linear.bands import MOST_JOINT_WEIGHTS, approximate_effect_errors, effect_errors
+from oddsmith.training.problem import Problem
+
+
+class Inferred(NamedTuple):
+    fit: Fit  # polished, if it is unpenalised
+    effect_errors: Array | None = None
+    estimates: Estimates | None = None  # in the columns' own units
+
+
+def infer(problem: Problem, encoded: Encoded | Streamed, penalty: Penalty, fit: Fit, factor: float) -> Inferred:
+    """`factor` is what the fit's scores will be multiplied by. Under a penalty, streamed rows get no errors."""
+    penalised = penalty.l2.any()
+    if penalty.l1.any() or not (fit.converged and fit.weights.size) or (penalised and problem.population):
+        return Inferred(fit)
+    with progress.stage("Finding standard errors"), serial_blas():
+        if fit.weights.size <= (MOST_JOINT_WEIGHTS if penalised else MOST_WEIGHTS):
+            return _infer_jointly(problem, encoded, penalty.l2, fit, factor)
+        if not (penalised and isinstance(encoded, Encoded)):
+            return Inferred(fit)
+        errors = approximate_effect_errors(encoded.features, encoded.task(problem), penalty.l2, fit)
+        return Inferred(fit, None if errors is None else factor * errors)
+
+
+def _infer_jointly(problem: Problem, encoded: Encoded | Streamed, l2: Array, fit: Fit, factor: float) -> Inferred:
+    features, task, profiles = encoded.features, encoded.task(problem), None
+    if problem.options.firth and isinstance(task, Task):
+        objective = Firth(task.matrix, task.targets, task.weights, problem.n_outputs, task.intercept)
+        profiles = Profiles(objective, objective.solve(fit).state.point)
+        posterior = profiles.posterior(task.intercept)
+    elif problem.classes:
+        posterior = measure_curvature(task, l2, fit.weights, fit.intercept).posterior()
+    else:
+        equations = NormalEquations(task.shards, l2, task.intercept)
+        posterior = regression_posterior(equations, equations.solve(problem.options.tol))
+    fit = fit._replace(weights=posterior.coefficients[:-1], intercept=posterior.coefficients[-1])
+    if factor != 1:  # the deviance is that of the scores before they are scaled
+        posterior = posterior._replace(
+            coefficients=factor * posterior.coefficients, root=factor * posterior.root, statistics={}
+        )
+    own = in_own_units(posterior, *features.own_units())
+    estimates = tabulate(own, features.names(), problem.classes, intercept=task.intercept, profiles=profiles)
+    return Inferred(fit, effect_errors(features, posterior), estimates)

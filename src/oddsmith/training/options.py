@@ -1,0 +1,235 @@
+"""The options of `train`, each defined once. The command line makes its flags from these fields."""
+
+import math
+import os
+import re
+import reprlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
+
+from oddsmith.support.errors import OptionError
+
+MODELS = ("linear", "mlp", "knn", "perceptron", "best")
+SOLVERS = ("auto", "gd", "sgd", "minibatch", "momentum", "adam")
+LOSSES = ("log_loss", "hinge", "perceptron", "squared_error", "squared_sigmoid")
+SCHEDULES = ("constant", "step", "inverse_time", "cosine")
+METRICS = ("euclidean", "manhattan", "chebyshev", "cosine", "hamming")
+
+
+class Kind(NamedTuple):
+    """What an option takes. `parse` accepts the command line's text, or a Python value, and raises if it is wrong."""
+
+    metavar: str
+    expected: str
+    parse: Callable[[Any], Any]
+
+
+def _number(expected: str, allowed: Callable[[float], bool], *, whole: bool = False) -> Kind:
+    def parse(given: Any) -> float:
+        value = int(str(given)) if whole else float(given)
+        if not allowed(value):
+            raise ValueError
+        return value
+
+    return Kind("N" if whole else "NUMBER", expected, parse)
+
+
+def _choice(names: tuple[str, ...]) -> Kind:
+    return Kind("NAME", f"one of {', '.join(names)}", lambda given: names[names.index(given)])
+
+
+def _each(given: Any) -> tuple[Any, ...]:
+    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+
+
+def _parse_name(given: Any) -> str:
+    if isinstance(given, Iterable) and not isinstance(given, str | tuple):
+        raise TypeError  # these are the column's values, as scikit-learn would take them
+    return str(given)
+
+
+def _parse_switch(given: Any) -> bool:
+    if given not in (False, True):
+        raise ValueError
+    return bool(given)
+
+
+def _parse_strength(given: Any) -> float | None:
+    if given == "auto":
+        return None
+    return math.inf if float(given) == math.inf else POSITIVE.parse(given)
+
+
+def _parse_widths(given: Any) -> tuple[int, ...]:
+    return tuple(map(COUNT.parse, given.split(",") if isinstance(given, str) else _each(given)))
+
+
+def size_in_bytes(size: str) -> float:
+    """MB and GB are powers of 1000, and MiB and GiB of 1024."""
+    if not (parts := re.fullmatch(r"([\d.]+) *(?:([kmgt])(i?))?b?", size.strip().lower())):
+        raise ValueError
+    return float(parts[1]) * (1024 if parts[3] else 1000) ** " kmgt".index(parts[2] or " ")
+
+
+def _parse_size(given: Any) -> str:
+    if size_in_bytes(str(given)) < 1e6:
+        raise ValueError
+    return str(given)
+
+
+def cost_rules(given: Any) -> tuple[str, ...]:
+    """One rule, several, or a mapping from (true, predicted) to the cost, as the command line would give them."""
+    if isinstance(given, Mapping):
+        return tuple(f"{':'.join(map(str, _each(pair)))}={price}" for pair, price in given.items())
+    return tuple(map(str, _each(given)))
+
+
+COLUMN = Kind("COL", "a column's name", _parse_name)
+COLUMNS = Kind("COL", "columns' names", lambda given: tuple(map(str, _each(given))))
+SWITCH = Kind("", "True or False", _parse_switch)
+COUNT = _number("a whole number, at least 1", lambda value: value >= 1, whole=True)
+POSITIVE = _number("a number above 0", lambda value: 0 < value < math.inf)
+_SHARE = _number("a number from 0 to 1", lambda value: 0 <= value <= 1)
+_SEED = _number("a whole number, at least 0", lambda value: value >= 0, whole=True)
+_STRENGTH = Kind("auto|NUMBER|inf", "auto, a number above 0, or inf", _parse_strength)
+_WIDTHS = Kind("N,N", "the widths of the layers, such as 256,128", _parse_widths)
+_COSTS = Kind("RULE", "balanced, or TRUE:PREDICTED=NUMBER", cost_rules)
+_FILE = Kind("FILE", "a path", os.fspath)
+_SIZE = Kind("SIZE", "a size of 1MB or more, such as 500MB or 2GB", _parse_size)
+_CLUSTER = Kind("ADDRESS", "an address or a Dask client", lambda given: given)
+
+
+def _option(section: str, kind: Kind, default: Any, meaning: str) -> Any:
+    if kind.metavar == "NAME":
+        meaning = f"{kind.expected.capitalize()}. {meaning}"
+    return field(default=default, metadata={"section": section, "kind": kind, "help": meaning})
+
+
+@dataclass(frozen=True)
+class Options:
+    """None means "not given", which leaves the choice to the trainer."""
+
+    label: str | None = _option("Columns", COLUMN, None, "The column to predict. By default, label or target.")
+    drop: tuple[str, ...] = _option("Columns", COLUMNS, (), "Leave this column out.")
+    weight: str | None = _option("Columns", COLUMN, None, "The column of row weights.")
+    group: str | None = _option("Columns", COLUMN, None, "Keep rows that share this on one side of each split.")
+    time: str | None = _option("Columns", COLUMN, None, "Validate on the latest rows by this column.")
+    number: tuple[str, ...] = _option("Columns", COLUMNS, (), "Read this column as numbers.")
+    category: tuple[str, ...] = _option("Columns", COLUMNS, (), "Read this column as a category.")
+    text: tuple[str, ...] = _option("Columns", COLUMNS, (), "Read this column as text.")
+
+    model: str = _option("Model", _choice(MODELS), "linear", "The last compares linear, mlp and knn.")
+    task: str | None = _option("Model", _choice(("classify", "regress")), None, "By default the label decides.")
+    C: float | None = _option("Model", _STRENGTH, None, "The inverse of the penalty's strength. By default, tuned.")
+    l1_ratio: float = _option("Model", _SHARE, 0.0, "The share of the penalty that is L1, which zeroes weights.")
+    plain: bool = _option("Model", SWITCH, False, "One straight-line term per column.")
+    no_intercept: bool = _option("Model", SWITCH, False, "Fit no intercept.")
+    firth: bool = _option("Model", SWITCH, False, "Firth's estimates, which stay finite under separation.")
+    ngrams: int | None = _option("Model", COUNT, None, "Use word n-grams up to N, and nothing else.")
+    vocabulary: str | None = _option("Model", _FILE, None, "Use only these words, one a line.")
+    hidden: tuple[int, ...] | None = _option("Model", _WIDTHS, None, "The widths of the network's hidden layers.")
+    k: int | None = _option("Model", COUNT, None, "The number of neighbours. By default, tuned.")
+    metric: str | None = _option("Model", _choice(METRICS), None, "The distance between neighbours.")
+
+    solver: str = _option("Solver", _choice(SOLVERS), "auto", "All but the first are gradient descent.")
+    loss: str | None = _option("Solver", _choice(LOSSES), None, "What gradient descent minimises.")
+    rate: float | None = _option("Solver", POSITIVE, None, "The learning rate. By default, searched for.")
+    schedule: str | None = _option("Solver", _choice(SCHEDULES), None, "How the learning rate falls.")
+    batch_size: int | None = _option("Solver", COUNT, None, "Rows per step.")
+    epochs: int | None = _option("Solver", COUNT, None, "The most passes over the rows.")
+    tol: float = _option("Solver", POSITIVE, 1e-6, "The relative gap to the optimum at which to stop.")
+    seed: int = _option("Solver", _SEED, 0, "Seeds the validation split and every shuffle.")
+
+    cost: tuple[str, ...] = _option(
+        "Decision", _COSTS, (), "balanced, or TRUE:PREDICTED=NUMBER, repeated. Other mistakes cost 1."
+    )
+
+    memory: str | None = _option(
+        "Scale", _SIZE, None, "Stay within this much, such as 2GB. By default, 60% of what is free."
+    )
+    cluster: Any = _option("Scale", _CLUSTER, None, "Train on a Dask cluster: its scheduler's address, or local.")  # noqa: RUF009
+
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            given, kind = getattr(self, option.name), option.metadata["kind"]
+            try:
+                object.__setattr__(self, option.name, option.default if given is None else kind.parse(given))
+            except (TypeError, ValueError):
+                raise OptionError(f"{flag(option.name)} must be {kind.expected}, not {reprlib.repr(given)}.") from None
+        self._require_sense()
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        values = ((option, getattr(self, option.name)) for option in fields(self))
+        return {option.name: value for option, value in values if value != option.default}
+
+    @property
+    def trainer(self) -> str:
+        return "descent" if self.model == "linear" and self.solver != "auto" else self.model
+
+    @property
+    def needing_memory(self) -> str | None:
+        """The option, if any, whose method cannot work from disk."""
+        if self.model in ("knn", "best"):
+            return "model"
+        if (self.model, self.solver) == ("mlp", "gd"):
+            return "solver"
+        return "firth" if self.firth else None
+
+    def spelled(self, name: str) -> str:
+        """An option and its value, as on a command line."""
+        value = getattr(self, name)
+        if value is True or (name == "cluster" and not isinstance(value, str)):
+            return flag(name)
+        if isinstance(value, tuple):
+            value = ",".join(map(str, value))
+        return f"{flag(name)} {value:g}" if type(value) is float else f"{flag(name)} {value}"
+
+    def _require_sense(self) -> None:
+        given = self.given
+        for name, (trainers, remedy) in _USED_BY.items():
+            if name in given and self.trainer not in trainers:
+                solver_at_fault = self.model == "linear" and not {"linear", "descent"}.isdisjoint(trainers)
+                raise self._conflict(name, "solver" if solver_at_fault else "model", f"It is for {remedy}.")
+        if self.firth and self.C not in (None, math.inf):
+            raise self._conflict("firth", "C", "Firth's correction replaces the penalty, so leave out --C.")
+        if self.cluster is not None and self.firth:
+            raise self._conflict("cluster", "firth", "Firth's method needs all the rows in one place.")
+        if self.l1_ratio and (self.firth or math.inf == self.C):
+            raise self._conflict("l1_ratio", "firth" if self.firth else "C", "There is no penalty to divide.")
+        if self.l1_ratio and self.solver in ("momentum", "adam"):
+            raise self._conflict(
+                "l1_ratio", "solver", "Only plain steps keep L1's exact zeros; use --solver minibatch."
+            )
+        if self.batch_size and (self.solver == "gd" or (self.solver == "sgd" and self.batch_size > 1)):
+            raise self._conflict("batch_size", "solver", "That solver fixes the batch; use --solver minibatch.")
+
+    def _conflict(self, first: str, second: str, remedy: str) -> OptionError:
+        return OptionError(f"{self.spelled(first)} does not go with {self.spelled(second)}. {remedy}")
+
+
+_DESCENT = "gradient descent, such as --solver minibatch"
+_CERTIFIED = "the linear model with --solver auto"
+_USED_BY = {
+    "solver": (("descent", "mlp"), "--model linear or mlp"),
+    "C": (("linear", "descent", "best"), "the linear model"),
+    "l1_ratio": (("linear", "descent", "best"), "the linear model"),
+    "no_intercept": (("linear", "descent", "perceptron"), "--model linear or perceptron"),
+    "firth": (("linear",), _CERTIFIED),
+    "cluster": (("linear",), f"{_CERTIFIED}; gradient descent can work from disk, with --memory"),
+    "tol": (("linear", "descent", "best"), "the linear model"),
+    "hidden": (("mlp", "best"), "--model mlp"),
+    "k": (("knn", "best"), "--model knn"),
+    "metric": (("knn", "best"), "--model knn"),
+    "loss": (("descent",), f"the linear model with {_DESCENT}"),
+    "rate": (("descent", "perceptron", "mlp", "best"), _DESCENT),
+    "schedule": (("descent", "mlp", "best"), _DESCENT),
+    "batch_size": (("descent", "mlp", "best"), _DESCENT),
+    "epochs": (("descent", "perceptron", "mlp", "best"), _DESCENT),
+}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

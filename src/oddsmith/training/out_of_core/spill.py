@@ -1,0 +1,98 @@
+"""Read the source into a temporary file, and learn its schema on the way."""
+
+from collections.abc import Callable, Iterator
+from functools import reduce
+from operator import attrgetter
+from typing import TypeVar
+
+import numpy as np
+
+from oddsmith.data.portion import Portion, plain_numbers, stayed_numbers, written_size
+from oddsmith.data.schema.inference import SchemaLearner
+from oddsmith.data.schema.schema import Rows, Schema
+from oddsmith.data.table import Table, concatenate
+from oddsmith.support import progress
+from oddsmith.support.errors import DataError
+from oddsmith.support.memory import return_free_memory
+from oddsmith.support.partitions import Parts
+from oddsmith.support.store import Saved, Store
+from oddsmith.support.threads import even_ranges, pipelined
+from oddsmith.support.types import Array
+from oddsmith.training.out_of_core.footprint import TO_ENCODE, TO_TRAIN, regrouped, score_bytes
+from oddsmith.training.out_of_core.packing import Numbers, Packed
+
+Result = TypeVar("Result")
+
+_FILL, _LARGEST_BLOCK = 0.9, 1 / 8  # of a batch
+_LEAST_ROOM = 1e7
+
+
+class Spill:
+    """A portion's rows on disk."""
+
+    def __init__(self, portion: Portion, plain: tuple[str, ...], size: int | None) -> None:
+        self.budget, self._roles, self._plain = portion.budget, portion.roles, set(plain)
+        self.learner: SchemaLearner | None = None
+        self.footprint, self._n_rows = 0.0, 0
+        self.mixed = False  # whether a plain column had to stay text in some batch
+        runs = regrouped(portion.tables(plain, size), self.budget.batch)
+        self._batches: list[Saved[Packed]] = []
+        for saved in pipelined(Store().save, pipelined(self._pack, runs)):
+            self._batches.append(saved)
+            progress.report(f"{self._n_rows:,} rows")
+
+    def _pack(self, run: list[Table]) -> Packed:
+        table = concatenate(run)
+        self.learner = self.learner or SchemaLearner(table, self._roles)
+        self.learner.add(table)
+        self.footprint, self._n_rows = self.footprint + TO_TRAIN.of(table), self._n_rows + table.n_rows
+        packed = Packed.of(table, self._plain)
+        self.mixed |= not all(isinstance(packed.columns.get(name), Numbers | None) for name in self._plain)
+        return packed
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def table(self, schema: Schema, position: int, rows: Array | None = None) -> Table:
+        packed = self._batches[position].load()
+        return (packed.table() if rows is None else packed.take(rows)).filled_out(c.name for c in schema.columns)
+
+    def visit(self, schema: Schema, function: Callable[[Rows], Result], *, last: bool = False) -> Iterator[Result]:
+        """`function` of each batch that has labelled rows, in order. The `last` visit gives up their space.
+
+        A batch with many classes is cut up, so that there is room for its scores.
+        """
+        room = max(self.budget.batch / 2, _LEAST_ROOM)
+
+        def visit(position: int) -> list[Result]:
+            rows = schema.apply(self.table(schema, position), labelled=True)
+            pieces = even_ranges(rows.n_rows, int(rows.n_rows * score_bytes(schema) // room) + 1)
+            parts = [rows] if len(pieces) == 1 else (rows.take(np.arange(*piece)) for piece in pieces)
+            results = [function(part) for part in parts if part.n_rows]
+            if last:
+                self._batches[position].release()
+            return results
+
+        return_free_memory()
+        for results in pipelined(visit, range(len(self)), self.budget.batches_at_once):
+            yield from results
+        return_free_memory()
+
+
+def _glance(portion: Portion) -> tuple[tuple[str, ...], int | None]:
+    """The columns of plain numbers, and the bytes to read at once: if there are any, a whole batch is quickest."""
+    first = None if portion.begun else next(portion.tables(), None)
+    if first is None or not (plain := plain_numbers(first, portion.roles)):
+        return (), None
+    return plain, int(portion.budget.batch * min(_FILL * written_size(first) / TO_ENCODE.of(first), _LARGEST_BLOCK))
+
+
+def spill(portions: Parts[Portion]) -> tuple[Parts[Spill], Schema]:
+    plain, size = next(portions.each(_glance))
+    spills = portions.map(Spill, plain, size)
+    if not (learners := list(filter(None, spills.each(attrgetter("learner"))))):
+        raise DataError("The data has no rows: it is empty, or holds only a header. Check that it was saved whole.")
+    learner = reduce(SchemaLearner.joined, learners)
+    learner.require_uniform(schema := learner.schema())
+    is_sound = stayed_numbers(plain, schema) and not any(spills.each(attrgetter("mixed")))
+    return spills if is_sound else portions.map(Spill, (), None), schema

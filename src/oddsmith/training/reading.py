@@ -1,0 +1,58 @@
+"""From a source to a `Problem`: all its rows if they fit in memory, or else a sample that knows of the rest."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import fields, replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from oddsmith.data.options import Reading, Roles
+from oddsmith.data.portion import Portion, plain_numbers, stayed_numbers, written_size
+from oddsmith.data.schema.inference import learn_schema
+from oddsmith.data.sources import can_read_again, stored_bytes
+from oddsmith.data.table import Table, concatenate
+from oddsmith.support.memory import Budget
+from oddsmith.training.options import Options, size_in_bytes
+from oddsmith.training.out_of_core.footprint import drained, read_while_fitting, score_bytes
+from oddsmith.training.problem import Problem
+from oddsmith.training.splitting import problem_of
+
+_WORTH_RESTARTING = 4  # times the size of the first batch
+
+
+def read_problem(data: Any, options: Options, reading: Reading, closing: ExitStack) -> Problem:
+    """Any cluster is held until `closing` ends."""
+    roles = Roles(**{role.name: getattr(options, role.name) for role in fields(Roles)})
+    whole = Portion(data, reading, roles, Budget.of(size_in_bytes(options.memory) if options.memory else None))
+    found = whole if options.cluster is not None else _read_whole(whole, options, *_quickest_reading(whole))
+    if isinstance(found, Problem):
+        return found
+    from oddsmith.training.out_of_core.reading import sample_problem
+
+    return sample_problem(found, options, closing)
+
+
+def _quickest_reading(whole: Portion) -> tuple[Iterator[Table], tuple[str, ...]]:
+    """The batches, and the columns that come as floats in them."""
+    first = next(tables := whole.tables())
+    is_long = stored_bytes(whole.source, whole.reading) > _WORTH_RESTARTING * written_size(first)
+    plain = plain_numbers(first, whole.roles) if is_long else ()
+    return whole.tables(plain) if plain else chain(drained([first]), tables), plain
+
+
+def _read_whole(whole: Portion, options: Options, tables: Iterator[Table], plain: tuple[str, ...]) -> Problem | Portion:
+    """If the rows do not fit, the portion to go on with."""
+    room = whole.budget.work if options.memory or not options.needing_memory else np.inf
+    head, room = read_while_fitting(tables, room)
+    if room >= 0:
+        head = [table := concatenate(head)]
+        mixed = table.parsed and any(table.column(name).dtype == pl.String for name in plain)
+        if mixed or not stayed_numbers(plain, schema := learn_schema(table, whole.roles)):
+            del head, table
+            return _read_whole(whole, options, whole.tables(), ())
+        if room >= score_bytes(schema) * table.n_rows:
+            return problem_of(schema.apply(table, labelled=True), schema, options)
+    return whole if can_read_again(whole.source) else replace(whole, begun=chain(drained(head), tables))

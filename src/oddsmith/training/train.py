@@ -1,0 +1,106 @@
+"""From labelled rows to a model: read, split, check, fit and sum up."""
+
+from contextlib import ExitStack
+from dataclasses import fields
+from difflib import get_close_matches
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from oddsmith.analysis.evaluation.decisions import cost_matrix
+from oddsmith.analysis.evaluation.metrics import Evaluation, evaluate
+from oddsmith.data.options import Reading
+from oddsmith.model.model import Model, tell
+from oddsmith.model.profiles import profile_columns
+from oddsmith.model.summary import Summary
+from oddsmith.support import progress
+from oddsmith.support.errors import OptionError
+from oddsmith.support.types import Array
+from oddsmith.training.findings import study
+from oddsmith.training.leaks import check_leaks
+from oddsmith.training.options import Options
+from oddsmith.training.problem import Problem, Trained
+from oddsmith.training.reading import read_problem
+from oddsmith.training.splitting import describe_split, note_rare_classes
+
+TRAINERS = {  # each of these modules has `train(problem) -> Trained`
+    "linear": "oddsmith.training.linear.trainer",
+    "descent": "oddsmith.training.descent",
+    "perceptron": "oddsmith.training.descent",
+    "mlp": "oddsmith.training.mlp.trainer",
+    "knn": "oddsmith.training.knn",
+    "best": "oddsmith.training.best",
+}
+
+
+def train(data: Any, label: str | None = None, **settings: Any) -> Model:
+    """Learn to predict the column `label` of a file, a folder, several files, or a Polars or pandas frame.
+
+    The settings are the options of `oddsmith train`, with underscores for hyphens: `C=10`, `drop=["id"]`,
+    `model="mlp"`, `cost="balanced"`, `separator=";"` and so on.
+    """
+    options, reading = _sort_settings({"label": label, **settings})
+    with ExitStack() as closing:
+        with progress.stage("Reading"):
+            problem = read_problem(data, options, reading, closing)
+        costs = cost_matrix(options.cost, problem.schema.label, problem.base_rates)
+        with progress.stage("Checking for leaks"):
+            leaks = check_leaks(problem)
+        with progress.stage("Training"):
+            trained = import_module(TRAINERS[options.trainer]).train(problem)
+    model = Model(problem.schema, trained.predictor, costs, summarise(problem, trained, costs, leaks))
+    tell(model.notes)
+    return model
+
+
+def _sort_settings(settings: dict[str, Any]) -> tuple[Options, Reading]:
+    for_training, for_reading = ({option.name for option in fields(kind)} for kind in (Options, Reading))
+    for name in settings.keys() - for_training - for_reading:
+        close = get_close_matches(name, for_training | for_reading, n=1)
+        remedy = f"Did you mean {close[0]!r}?" if close else "`oddsmith train --help` lists them."
+        raise OptionError(f"train has no option {name!r}. {remedy}")
+    return (
+        Options(**{name: value for name, value in settings.items() if name in for_training}),
+        Reading(**{name: value for name, value in settings.items() if name in for_reading}),
+    )
+
+
+def summarise(problem: Problem, trained: Trained, costs: Array | None, leaks: list[str]) -> Summary:
+    schema, options = problem.schema, problem.options
+    validated = ~np.isnan(trained.held_out[:, 0])
+    split, validation = describe_split(problem, validated), None
+    population, n_rows = problem.population, len(problem.targets)
+    if population and population.n_rows > n_rows:
+        split += f", in a sample of {n_rows:,}"
+    if validated.sum() > 1:
+        groups = None if problem.groups is None else problem.groups[validated]
+        validation = evaluate(problem.outcomes(trained.held_out, costs), problem.base_rates, costs, groups)
+    return Summary(
+        rows=population.n_rows if population else n_rows,
+        options=tuple(options.spelled(name) for name in options.given),
+        base_rates=problem.base_rates,
+        split=split,
+        validation=validation,
+        tuned=trained.tuned,
+        fit=trained.fit,
+        profiles=profile_columns(problem.rows, schema.kinds()) if schema.layout == "table" else (),
+        findings=study(problem, trained),
+        notes=(
+            *schema.notes,
+            *leaks,
+            *note_rare_classes(problem, validated),
+            *trained.notes,
+            *(population.finish(n_rows) if population else ()),
+            *_note_verdict(validation, split),
+        ),
+    )
+
+
+def _note_verdict(validation: Evaluation | None, split: str) -> list[str]:
+    if validation is None:
+        return [f"The model is neither tuned nor validated: {split}."]
+    loss = "rmse" if validation.log_loss is None else "log_loss"
+    if validation.measures[loss] < validation.baseline[loss]:
+        return []
+    return ["On validation rows the model does no better than one that ignores every column."]
