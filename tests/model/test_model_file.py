@@ -81,7 +81,7 @@ def test_a_failed_save_leaves_the_old_model(model, path, monkeypatch):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (b'"format":1', b'"format":2', "format 2.*newer release"),
+        (b'"format":2', b'"format":3', "format 3.*newer release"),
         (b'"@":"summary"', b'"@":"os:system"', "does not know, os:system"),
         (b'"@":"summary"', b'"@":"training-curve"', "damaged"),
         (b'"rows":300', b'"rows":"300"', "damaged.*expected int, found str"),

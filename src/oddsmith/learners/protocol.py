@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
+from oddsmith.analysis.evaluation.metrics import r_squared
 from oddsmith.core.inputs import as_matrix, as_measurements, as_weights, column_names
 from oddsmith.support.errors import DataError, OptionError, not_fitted
 from oddsmith.support.types import CSR, Array
@@ -179,10 +180,3 @@ class Regressor(Estimator):
         tags = super().__sklearn_tags__()
         tags.estimator_type, tags.regressor_tags, tags.target_tags.required = "regressor", RegressorTags(), True
         return tags
-
-
-def r_squared(truth: Array, predicted: Array, weights: Array) -> float:
-    """The share of the variance that is explained. A constant truth scores 1 if met exactly, else 0."""
-    missed = weights @ (truth - predicted) ** 2
-    spread = weights @ (truth - np.average(truth, weights=weights)) ** 2
-    return float(1 - missed / spread) if spread > 0 else float(missed == 0)

@@ -20,7 +20,7 @@ from oddsmith.model.codec import UnknownClassError, decode, encode
 from oddsmith.support.errors import ModelFileError, OptionError
 from oddsmith.support.types import Array
 
-FORMAT = 1
+FORMAT = 2
 INDEX = "model.json"
 _PROBE_BYTES = 1 << 13
 _SMALL_BYTES = 1 << 16
@@ -100,10 +100,10 @@ def _read_archive(archive: zipfile.ZipFile, path: Path, expected: Any) -> Any:
         raise _not_a_model(path)
     _require_size(sum(member.file_size for member in archive.infolist()), path, "It was not made by `oddsmith train`.")
     index = json.loads(_read_member(archive, INDEX))
-    if index["format"] != FORMAT:
+    if index["format"] not in range(1, FORMAT + 1):
         raise ModelFileError(
             f"{path} is in format {index['format']!r}, from Oddsmith {index.get('oddsmith')}, "
-            f"and this release ({__version__}) reads format {FORMAT}. It needs a newer release. {_UPGRADE}"
+            f"and this release ({__version__}) reads up to format {FORMAT}. It needs a newer release. {_UPGRADE}"
         )
     arrays = [_as_array(_read_member(archive, f"{position}.npy")) for position in range(index["arrays"])]
     return decode(index["model"], expected, arrays)

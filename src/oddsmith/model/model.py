@@ -21,14 +21,14 @@ from oddsmith.data.schema.labels import Label
 from oddsmith.data.schema.schema import Rows, Schema
 from oddsmith.data.sources import batch_bytes, batches
 from oddsmith.data.table import Table
+from oddsmith.model.costs import cost_rules
 from oddsmith.model.file import read_file, write_file
+from oddsmith.model.predictors.predictor import Predictor, blank_row, inputs_of, labels_of
 from oddsmith.model.summary import Summary
 from oddsmith.support import progress
 from oddsmith.support.errors import DataError, OptionError
 from oddsmith.support.terminal import listed
 from oddsmith.support.types import Array
-from oddsmith.training.options import cost_rules
-from oddsmith.training.problem import Predictor, blank_row, inputs_of, labels_of
 
 _OUTPUTS_IN_A_FULL_BATCH = 20  # with more classes, the scores would outgrow the rows that they are for
 

@@ -1,25 +1,23 @@
 """`--model knn`: a calibrated vote of the nearest training rows."""
 
-from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
-from typing import Any
+from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
 from oddsmith.analysis.evaluation.calibration import MIN_ROWS, fit_temperature
 from oddsmith.analysis.evaluation.metrics import Outcomes
-from oddsmith.core.probabilities import outputs_for, probabilities
+from oddsmith.core.probabilities import probabilities
 from oddsmith.data.notes import Notes
-from oddsmith.features.features import Features
 from oddsmith.learners.neighbors.index import Index, Neighbors
-from oddsmith.learners.neighbors.shortlist import TIE
-from oddsmith.learners.neighbors.votes import shares_of, tally
-from oddsmith.model.predictors.examples import Examples, keep
+from oddsmith.model.predictors.examples import keep
+from oddsmith.model.predictors.neighbors import NeighborsPredictor, Vote
 from oddsmith.model.summary import Curve, Fitting
 from oddsmith.support import progress
 from oddsmith.support.errors import OptionError
 from oddsmith.support.threads import even_ranges, parallel_map
 from oddsmith.support.types import CSR, Array
+from oddsmith.training.design import plain_features
 from oddsmith.training.problem import Problem, Trained
 from oddsmith.tuning.search import search
 
@@ -31,89 +29,7 @@ _LEAST_GAIN = 2e-3
 _HOLDS_ROWS = "A k-NN model file holds the training rows. Share it only with those who may see them."
 
 
-@dataclass(frozen=True)
-class Vote:
-    """How neighbours become scores."""
-
-    k: int
-    sharpness: float  # the kth neighbour counts exp(-sharpness) times as much as one at distance 0
-    smoothing: float  # how many of the nearest neighbour the base rates count as
-    base_rates: Array  # each class's share; for a regression, the mean label alone
-    temperature: float = 1.0
-    noise: float = 0.0  # the share of labels that no neighbour foretells
-
-    @property
-    def n_outputs(self) -> int:
-        return outputs_for(len(self.base_rates))
-
-    def scores(self, found: Neighbors, targets: Array, weights: Array) -> Array:
-        k = min(self.k, int(np.isfinite(found.distances[0]).sum()))
-        width = k + np.count_nonzero((found.distances[:, k:] <= found.distances[:, k - 1 : k] * TIE).any(axis=0))
-        distances, rows = np.ascontiguousarray(found.distances[:, :width]), np.ascontiguousarray(found.rows[:, :width])
-        reach = distances[:, k - 1 : k]
-        votes = np.minimum(distances, reach) - distances[:, :1]
-        votes *= -self.sharpness / np.where(reach > 0, reach, 1.0)
-        votes = np.exp(votes) * k * weights[rows] * shares_of(distances, k, False)
-        total = votes.sum(axis=1, keepdims=True)
-        n_classes = len(self.base_rates)
-        if n_classes == 1:
-            local = np.einsum("ij,ij->i", votes / total, targets[rows])[:, None]
-        else:
-            local = tally(distances, targets[rows].astype(np.intp), votes / total, n_classes)
-        blend = (total * local + self.smoothing * self.base_rates) / (total + self.smoothing)
-        return blend if n_classes == 1 else self.calibrated(_scores_of(np.log(blend)))
-
-    def calibrated(self, scores: Array) -> Array:
-        """A temperature sharpens the vote, and the noise keeps it from certainty."""
-        if not self.noise:
-            return self.temperature * scores
-        sharpened = probabilities(self.temperature * scores)
-        return _scores_of(np.log((1 - self.noise) * sharpened + self.noise * self.base_rates))
-
-    def score_all(self, index: Index, queries: Array | CSR, targets: Array, weights: Array) -> Array:
-        k = min(self.k, index.n_rows)
-        return index.answers(queries, k, lambda found: self.scores(found, targets, weights), self.n_outputs)
-
-
-def _scores_of(logs: Array) -> Array:
-    return logs if logs.shape[1] > 2 else np.diff(logs)
-
-
-@dataclass(frozen=True)
-class NeighborsPredictor:
-    features: Features
-    examples: Examples
-    targets: Array
-    weights: Array  # with a mean of 1
-    metric: str
-    vote: Vote
-
-    def __post_init__(self) -> None:
-        if not self.targets.shape == self.weights.shape == (len(self.examples),) or self.vote.k < 1:
-            raise ValueError("the training rows do not match their labels")
-        n_classes = len(self.vote.base_rates)
-        if n_classes > 1 and not np.isin(self.targets, np.arange(n_classes)).all():
-            raise ValueError("a training row has an unknown class")
-
-    @property
-    def n_outputs(self) -> int:
-        return self.vote.n_outputs
-
-    @cached_property
-    def _index(self) -> Index:
-        return Index(self.features.explicit(self.examples.rows(), Notes()), self.metric)
-
-    def scores(self, rows: Any, notes: Notes) -> Array:
-        return self.vote.score_all(self._index, self.features.explicit(rows, notes), self.targets, self.weights)
-
-    def neighbors(self, rows: Any, notes: Notes, most: int = 5) -> tuple[Array, Array]:
-        """The distances to each row's nearest voters, and their positions in `examples.rows()` and `targets`."""
-        return self._index.nearest(self.features.explicit(rows, notes), min(most, self.vote.k))
-
-
 def train(problem: Problem) -> Trained:
-    from oddsmith.training.design import plain_features  # here, so that predicting need not import the solvers
-
     options, n_rows = problem.options, len(problem.targets)
     if options.k and options.k > n_rows:
         raise OptionError(f"{options.spelled('k')} is more than the {n_rows:,} training rows. Ask for fewer.")

@@ -4,10 +4,11 @@ import math
 import os
 import re
 import reprlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
+from oddsmith.model.costs import cost_rules, one_or_more
 from oddsmith.support.errors import OptionError
 
 MODELS = ("linear", "mlp", "knn", "perceptron", "best")
@@ -39,10 +40,6 @@ def _choice(names: tuple[str, ...]) -> Kind:
     return Kind("NAME", f"one of {', '.join(names)}", lambda given: names[names.index(given)])
 
 
-def _each(given: Any) -> tuple[Any, ...]:
-    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
-
-
 def _parse_name(given: Any) -> str:
     if isinstance(given, Iterable) and not isinstance(given, str | tuple):
         raise TypeError  # these are the column's values, as scikit-learn would take them
@@ -62,7 +59,7 @@ def _parse_strength(given: Any) -> float | None:
 
 
 def _parse_widths(given: Any) -> tuple[int, ...]:
-    return tuple(map(COUNT.parse, given.split(",") if isinstance(given, str) else _each(given)))
+    return tuple(map(COUNT.parse, given.split(",") if isinstance(given, str) else one_or_more(given)))
 
 
 def size_in_bytes(size: str) -> float:
@@ -78,15 +75,8 @@ def _parse_size(given: Any) -> str:
     return str(given)
 
 
-def cost_rules(given: Any) -> tuple[str, ...]:
-    """One rule, several, or a mapping from (true, predicted) to the cost, as the command line would give them."""
-    if isinstance(given, Mapping):
-        return tuple(f"{':'.join(map(str, _each(pair)))}={price}" for pair, price in given.items())
-    return tuple(map(str, _each(given)))
-
-
 COLUMN = Kind("COL", "a column's name", _parse_name)
-COLUMNS = Kind("COL", "columns' names", lambda given: tuple(map(str, _each(given))))
+COLUMNS = Kind("COL", "columns' names", lambda given: tuple(map(str, one_or_more(given))))
 SWITCH = Kind("", "True or False", _parse_switch)
 COUNT = _number("a whole number, at least 1", lambda value: value >= 1, whole=True)
 POSITIVE = _number("a number above 0", lambda value: 0 < value < math.inf)

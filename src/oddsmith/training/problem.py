@@ -2,16 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import polars as pl
 
 from oddsmith.analysis.evaluation.metrics import Outcomes
 from oddsmith.core.probabilities import outputs_for
-from oddsmith.data.notes import Notes
-from oddsmith.data.schema.schema import Rows, Schema
-from oddsmith.features.features import Features
+from oddsmith.data.schema.schema import Schema
+from oddsmith.model.predictors.predictor import Predictor
 from oddsmith.model.summary import Fitting
 from oddsmith.support.types import Array
 from oddsmith.training.options import Options
@@ -20,22 +18,6 @@ if TYPE_CHECKING:
     from oddsmith.core.losses import Loss
     from oddsmith.training.linear.uncertainty import Inferred
     from oddsmith.training.out_of_core.population import Population
-
-
-class Predictor(Protocol):
-    """The stored part of a model that scores rows."""
-
-    @property
-    def features(self) -> Features: ...
-
-    @property
-    def n_outputs(self) -> int: ...
-
-    def scores(self, rows: Any, notes: Notes) -> Array:
-        """(rows, outputs): a logit for two classes, softmax scores for more, or the estimate of a measurement.
-
-        `rows` is a frame typed by the schema, or the matrix of a LIBSVM or IDX file.
-        """
 
 
 @dataclass(frozen=True)
@@ -96,27 +78,3 @@ class Trained:
     fit: Fitting
     notes: tuple[str, ...] = ()
     inferred: "Inferred | None" = None  # standard errors, if the trainer has any
-
-
-def inputs_of(rows: Rows) -> Any:
-    return rows.frame if rows.matrix is None else rows.matrix
-
-
-def blank_row(schema: Schema) -> Any:
-    """One row of inputs in which every value is missing, or zero."""
-    if schema.indices is None:
-        number, word = pl.Series([np.nan]), pl.Series([""])
-        blanks = {"number": number, "date": number, "category": word, "text": word}
-        return pl.DataFrame([blanks[kind].alias(name) for name, kind in schema.kinds().items() if kind != "ignored"])
-    zeros = np.zeros((1, len(schema.indices)), np.float32)
-    if schema.layout == "dense":
-        return zeros
-    from scipy.sparse import csr_array
-
-    return csr_array(zeros, dtype=np.float64)
-
-
-def labels_of(rows: Rows) -> tuple[Array, Array]:
-    """The targets and weights of rows that were read with their labels."""
-    assert rows.targets is not None
-    return rows.targets, np.ones(rows.n_rows) if rows.weights is None else rows.weights

@@ -7,10 +7,11 @@ import polars as pl
 
 from oddsmith.core.inputs import is_sparse
 from oddsmith.data.schema.schema import Rows, Schema
+from oddsmith.model.predictors.predictor import inputs_of, labels_of
 from oddsmith.support.terminal import counted, listed, quoted
 from oddsmith.support.types import Array
 from oddsmith.training.options import Options
-from oddsmith.training.problem import Problem, inputs_of, labels_of
+from oddsmith.training.problem import Problem
 from oddsmith.tuning.splits import ALWAYS_TRAINS, make_folds
 
 _HASHED_CELLS = 1 << 18  # at a time, so that the widened copy stays in cache

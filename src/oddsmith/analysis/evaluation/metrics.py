@@ -12,7 +12,6 @@ from oddsmith.analysis.evaluation.class_curves import count_curves, grades_of
 from oddsmith.analysis.evaluation.decisions import Thresholds, decide, threshold_for
 from oddsmith.analysis.uncertainty.estimates import NORMAL_REACH
 from oddsmith.core.probabilities import log_probabilities, probabilities
-from oddsmith.learners.protocol import r_squared
 from oddsmith.support.types import Array
 
 MEASURES = ("accuracy", "log_loss", "auc", "cost", "calibration_error", "rmse", "mae", "r2")
@@ -227,3 +226,10 @@ def _evaluate_measurements(outcomes: Outcomes, usual: float, groups: Array | Non
         baseline=baseline,
         reliability=Reliability.of_measurements(predicted, truth, weights),
     )
+
+
+def r_squared(truth: Array, predicted: Array, weights: Array) -> float:
+    """The share of the variance that is explained. A constant truth scores 1 if met exactly, else 0."""
+    missed = weights @ (truth - predicted) ** 2
+    spread = weights @ (truth - np.average(truth, weights=weights)) ** 2
+    return float(1 - missed / spread) if spread > 0 else float(missed == 0)

@@ -7,8 +7,8 @@ import polars as pl
 
 from oddsmith.data.notes import Notes
 from oddsmith.data.schema.schema import Schema
+from oddsmith.model.predictors.predictor import Predictor
 from oddsmith.support.types import Array
-from oddsmith.training.problem import Predictor
 
 _ROWS_SCORED, _TEXTS_SCORED = 20_000, 3000  # over all the columns
 _FEWEST_ROWS, _MOST_ROWS, _MOST_COLUMNS = 16, 1000, 1000

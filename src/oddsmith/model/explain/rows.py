@@ -16,8 +16,8 @@ from oddsmith.model.explain.whole import outputs_of
 from oddsmith.model.model import Model, tell
 from oddsmith.model.predictions import prediction_column
 from oddsmith.model.predictors.linear import LinearPredictor
+from oddsmith.model.predictors.predictor import inputs_of
 from oddsmith.support.types import Array
-from oddsmith.training.problem import inputs_of
 
 _MOST_TERMS = 10  # of a text or a matrix row, named one by one
 _MOST_ROWS = 50_000  # at a time; a frame comes as one batch, however long

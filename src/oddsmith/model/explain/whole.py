@@ -14,8 +14,8 @@ from oddsmith.model.explain.shares import whole_effects
 from oddsmith.model.explain.weights import Weights
 from oddsmith.model.model import Model, tell
 from oddsmith.model.predictors.linear import LinearPredictor
+from oddsmith.model.predictors.predictor import inputs_of
 from oddsmith.model.summary import Findings
-from oddsmith.training.problem import inputs_of
 
 _BY_PART = "the standard deviation of their part of the score"
 _ROUGH_BANDS = "95% bands from the Laplace approximation, with rare words, levels and pairs taken as independent."

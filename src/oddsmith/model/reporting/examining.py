@@ -9,13 +9,13 @@ from oddsmith.analysis.evaluation.metrics import Outcomes
 from oddsmith.analysis.evaluation.running import RunningOutcomes
 from oddsmith.data.notes import Notes
 from oddsmith.model.model import Model
+from oddsmith.model.predictors.predictor import labels_of
 from oddsmith.model.profiles import Profile, sampled_rows
 from oddsmith.model.reporting.columns import bin_names
 from oddsmith.model.reporting.mistakes import WorstRows
 from oddsmith.report.contents import Drift, Trial
 from oddsmith.support.errors import DataError
 from oddsmith.support.types import Array
-from oddsmith.training.problem import labels_of
 
 _SAME_ROWS = "These are the training rows, so no score is taken from them. Give new rows to test the model."
 

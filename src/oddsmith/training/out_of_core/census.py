@@ -15,13 +15,13 @@ from oddsmith.data.table import Table
 from oddsmith.features.table.choosing import sources_of
 from oddsmith.features.table.sources import Source
 from oddsmith.features.table.summaries import NumberSummary
+from oddsmith.model.predictors.predictor import inputs_of, labels_of
 from oddsmith.native.jit import kernel
 from oddsmith.support.store import Saved, Store
 from oddsmith.support.threads import pipelined
 from oddsmith.support.types import Array
 from oddsmith.training.out_of_core.spill import Spill
 from oddsmith.training.out_of_core.tally import Tally
-from oddsmith.training.problem import inputs_of, labels_of
 from oddsmith.training.splitting import hash_rows
 
 CLASS_BITS = 14

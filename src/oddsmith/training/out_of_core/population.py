@@ -21,6 +21,7 @@ from oddsmith.features.table.sources import Source
 from oddsmith.features.table.summaries import LevelSummary, NumberSummary
 from oddsmith.features.text.corpus import MOST_WEIGHTS, Corpus
 from oddsmith.features.text.encoder import TextEncoder
+from oddsmith.model.predictors.predictor import inputs_of, labels_of
 from oddsmith.support import progress
 from oddsmith.support.errors import OptionError
 from oddsmith.support.memory import Budget
@@ -34,7 +35,6 @@ from oddsmith.training.out_of_core.checkpoints import Checkpoint
 from oddsmith.training.out_of_core.mixing import Terms, mixed
 from oddsmith.training.out_of_core.tally import Tally, commonest
 from oddsmith.training.out_of_core.vocabularies import count_terms, learn_encoder
-from oddsmith.training.problem import inputs_of, labels_of
 
 Item = TypeVar("Item")
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from oddsmith.data.schema.schema import Rows, Schema
 from oddsmith.data.table import Table, concatenate
+from oddsmith.model.predictors.predictor import labels_of
 from oddsmith.support.partitions import Parts
 from oddsmith.support.threads import pipelined
 from oddsmith.support.types import Array
 from oddsmith.training.out_of_core.census import CLASS_BITS, Census
-from oddsmith.training.problem import labels_of
 
 _LEAST_PER_CLASS = 50
 _BYTES_PER_HASH = 64  # at the peak of counting them

@@ -15,11 +15,11 @@ from oddsmith.features.text.ngrams import count_ngrams
 from oddsmith.features.text.tokens import as_texts
 from oddsmith.features.text.vocabulary import Vocabulary
 from oddsmith.features.text.weighting import text_frequencies
+from oddsmith.model.predictors.predictor import labels_of
 from oddsmith.support.partitions import Parts
 from oddsmith.support.types import Array
 from oddsmith.training.out_of_core.census import Census
 from oddsmith.training.out_of_core.tally import Tally, commonest
-from oddsmith.training.problem import labels_of
 
 
 class Counted(NamedTuple):

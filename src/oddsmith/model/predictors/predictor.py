@@ -1,0 +1,51 @@
+"""What every predictor offers, and the rows that it is given."""
+
+from typing import Any, Protocol
+
+import numpy as np
+import polars as pl
+
+from oddsmith.data.notes import Notes
+from oddsmith.data.schema.schema import Rows, Schema
+from oddsmith.features.features import Features
+from oddsmith.support.types import Array
+
+
+class Predictor(Protocol):
+    """The stored part of a model that scores rows."""
+
+    @property
+    def features(self) -> Features: ...
+
+    @property
+    def n_outputs(self) -> int: ...
+
+    def scores(self, rows: Any, notes: Notes) -> Array:
+        """(rows, outputs): a logit for two classes, softmax scores for more, or the estimate of a measurement.
+
+        `rows` is a frame typed by the schema, or the matrix of a LIBSVM or IDX file.
+        """
+
+
+def inputs_of(rows: Rows) -> Any:
+    return rows.frame if rows.matrix is None else rows.matrix
+
+
+def blank_row(schema: Schema) -> Any:
+    """One row of inputs in which every value is missing, or zero."""
+    if schema.indices is None:
+        number, word = pl.Series([np.nan]), pl.Series([""])
+        blanks = {"number": number, "date": number, "category": word, "text": word}
+        return pl.DataFrame([blanks[kind].alias(name) for name, kind in schema.kinds().items() if kind != "ignored"])
+    zeros = np.zeros((1, len(schema.indices)), np.float32)
+    if schema.layout == "dense":
+        return zeros
+    from scipy.sparse import csr_array
+
+    return csr_array(zeros, dtype=np.float64)
+
+
+def labels_of(rows: Rows) -> tuple[Array, Array]:
+    """The targets and weights of rows that were read with their labels."""
+    assert rows.targets is not None
+    return rows.targets, np.ones(rows.n_rows) if rows.weights is None else rows.weights
