@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/oddsmith train examples/reviews.csv --label sentiment -o .venv-demo/reviews.odds
@@ -17,10 +17,6 @@ lint: .venv/ready
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)
-
-# Numba does not notice when a function that a kernel calls changes in another file.
-clean:
-	find src -name '*.nb[ic]' -delete
 
 .venv-demo/ready: WANTED = --editable .
 .venv/ready: WANTED = --editable '.[dask,excel]' --group test --group lint

@@ -1,8 +1,12 @@
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+
+import oddsmith
 
 SCRIPT = """
 import os
@@ -35,11 +39,11 @@ def test_a_second_process_loads_the_kernel_without_the_compiler(tmp_path):
     assert run(tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache")) == ["29.0", "1", "False"]
 
 
-@pytest.mark.parametrize(("pattern", "n_bytes"), [("*.nbi", 0), ("*.nbc", 100)])
-def test_a_damaged_cache_is_replaced(tmp_path, pattern, n_bytes):
+@pytest.mark.parametrize("n_bytes", [0, 100])
+def test_a_damaged_cache_is_replaced(tmp_path, n_bytes):
     cache = tmp_path / "cache"
     run(tmp_path, NUMBA_CACHE_DIR=str(cache))
-    (damaged,) = cache.rglob(pattern)
+    (damaged,) = cache.rglob("*.nbc")
     os.truncate(damaged, n_bytes)
     assert run(tmp_path, NUMBA_CACHE_DIR=str(cache))[:2] == ["29.0", "0"]
     assert run(tmp_path, NUMBA_CACHE_DIR=str(cache))[:2] == ["29.0", "1"]
@@ -49,7 +53,7 @@ def test_a_file_of_another_variant_is_not_run(tmp_path):
     cache = tmp_path / "cache"
     for dtype in ("float64", "float32"):
         run(tmp_path, NUMBA_CACHE_DIR=str(cache), DTYPE=dtype)
-    first, second = sorted(cache.rglob("*.nbc"))
+    first, second = sorted(cache.rglob("*.nbc"), key=lambda path: path.stat().st_mtime)
     second.replace(first)
     assert run(tmp_path, NUMBA_CACHE_DIR=str(cache))[:2] == ["29.0", "0"]
 
@@ -59,4 +63,25 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     blocked.touch()  # a file in a folder's place stops even root
     homes = dict.fromkeys(("NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"), str(blocked))
     assert run(tmp_path, **homes)[0] == "29.0"
-    assert not list(tmp_path.rglob("*.nbi"))
+    assert not list(tmp_path.rglob("*.nbc"))
+
+
+def test_each_processor_has_files_of_its_own(tmp_path):
+    cache = tmp_path / "cache"
+    for hits in "01":
+        for processor in ("generic", "x86-64"):
+            assert run(tmp_path, NUMBA_CACHE_DIR=str(cache), NUMBA_CPU_NAME=processor)[:2] == ["29.0", hits]
+
+
+def test_a_change_in_a_file_that_a_kernel_imports_is_noticed(tmp_path):
+    package = tmp_path / "oddsmith"
+    shutil.copytree(Path(oddsmith.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+    (package / "support/middle.py").write_text("\nfrom oddsmith.support.far import FACTOR\n")
+    (tmp_path / "script.py").write_text(
+        "\nfrom oddsmith.native.jit import kernel\nfrom oddsmith.support import middle\n"
+        "print(kernel(lambda x: middle.FACTOR * x)(1))\n"
+    )
+    for factor in (2, 30):
+        (package / "support/far.py").write_text(f"FACTOR = {factor}")
+        assert run(tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache")) == [str(factor)]
+    assert len(list(tmp_path.rglob("*.nbc"))) == 1

@@ -1,21 +1,14 @@
-"""The decorators that compile kernels.
-
-Numba's cache watches only a kernel's own file. After editing a function that kernels in other files call,
-run `make clean`.
-"""
+"""The decorators that compile kernels."""
 
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from typing import Any, TypeVar, overload
 
 import numba
-from llvmlite import binding
 from numba.core import event
-from numba.core.caching import CompileResultCacheImpl, FunctionCache
-from numba.core.runtime import _nrt_python
-from numba.core.sigutils import normalize_signature
+
+from oddsmith.native.cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -44,45 +37,10 @@ def kernel(function: Any = None, /, *, reorder: bool = False, inline: bool = Fal
         dispatcher = numba.jit(**options)(function)
         dispatcher._compilation_chain_init_hook = lambda: None  # it looks for extensions, as compiling does anyway
         with suppress(RuntimeError):  # no folder is writable, so each process compiles afresh
-            dispatcher._cache = _QuickCache(function)
+            dispatcher._cache = KernelCache(function)
         return dispatcher
 
     return decorate(function) if function else decorate
-
-
-@cache
-def _link_runtime() -> None:
-    """The part of Numba's runtime that is written in C. Each finished kernel holds its own copy of the rest."""
-    for name, address in _nrt_python.c_helpers.items():
-        binding.add_symbol(name if name.startswith("_") else f"NRT_{name}", address)
-
-
-class _CacheEntry(CompileResultCacheImpl):  # type: ignore[misc]
-    def reduce(self, result: Any) -> tuple[Any, ...]:
-        """Without the Python globals of Numba's own helpers, which they never read, and which are slow to import."""
-        *parts, environments = super().reduce(result)
-        return *parts, tuple(each for each in environments if not each.globals["__name__"].startswith("numba."))
-
-
-class _QuickCache(FunctionCache):  # type: ignore[misc]
-    """Numba's cache, less its setting up of the whole compiler, which finished code does not need."""
-
-    _impl_class = _CacheEntry
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        _link_runtime()
-        try:
-            found = self._load_overload(signature, context)
-        except Exception:  # a damaged file can raise almost anything; compiling again replaces it
-            with suppress(OSError):
-                self.flush()
-            return None
-        # Two processes that compile different variants at once may give their files the same name.
-        return found if found and found.signature.args == normalize_signature(signature)[0] else None
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        with suppress(Exception):  # a full disk, or a damaged index that cannot be replaced, only costs time
-            super().save_overload(signature, result)
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]
