@@ -18,7 +18,7 @@ from oddsmith.core.probabilities import outputs_for, probabilities
 from oddsmith.data.notes import Notes
 from oddsmith.data.options import Reading
 from oddsmith.data.schema.labels import Label
-from oddsmith.data.schema.schema import Rows, Schema
+from oddsmith.data.schema.schema import Schema, TypedRows
 from oddsmith.data.sources import batch_bytes, batches
 from oddsmith.data.table import Table
 from oddsmith.model.costs import cost_rules
@@ -35,7 +35,7 @@ _OUTPUTS_IN_A_FULL_BATCH = 20  # with more classes, the scores would outgrow the
 
 class Batch(NamedTuple):
     table: Table  # as it was written
-    rows: Rows  # as the model reads it
+    rows: TypedRows  # as the model reads it
     scores: Array
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from oddsmith.core.inputs import is_sparse
-from oddsmith.data.schema.schema import Rows, Schema
+from oddsmith.data.schema.schema import Schema, TypedRows
 from oddsmith.model.predictors.predictor import inputs_of, labels_of
 from oddsmith.support.terminal import counted, listed, quoted
 from oddsmith.support.types import Array
@@ -20,12 +20,12 @@ _NAMED_CLASSES = 10
 _FEWEST_TO_VALIDATE = 5  # a row for each fold
 
 
-def problem_of(rows: Rows, schema: Schema, options: Options) -> Problem:
+def problem_of(rows: TypedRows, schema: Schema, options: Options) -> Problem:
     folds, groups = _folds_and_groups(rows, schema, options.seed)
     return Problem(inputs_of(rows), schema, *labels_of(rows), folds, options, groups)
 
 
-def _folds_and_groups(rows: Rows, schema: Schema, seed: int) -> tuple[Array, Array | None]:
+def _folds_and_groups(rows: TypedRows, schema: Schema, seed: int) -> tuple[Array, Array | None]:
     classes = labels_of(rows)[0].astype(np.intp) if schema.label.classes else None
 
     def split(groups: Array | None) -> tuple[Array, Array | None]:

@@ -45,20 +45,20 @@ class Distinct:
         return self.column.replace_strict(self.cells, numbers, return_dtype=pl.UInt32).to_numpy()
 
 
-class Variety(NamedTuple):
+class DistinctCount(NamedTuple):
     """The number of different values in all batches, in bounded memory. It is exact while they are few."""
 
     size: int = 0
     hashes: Array = np.empty(0, np.uint64)
 
     @staticmethod
-    def of(different: pl.Series) -> "Variety":
-        return Variety(len(different), different.hash().bottom_k(_HASHES).to_numpy())
+    def of(different: pl.Series) -> "DistinctCount":
+        return DistinctCount(len(different), different.hash().bottom_k(_HASHES).to_numpy())
 
-    def joined(self, other: "Variety") -> "Variety":
+    def joined(self, other: "DistinctCount") -> "DistinctCount":
         """Sizes add up, unless the hashes show that values recur."""
         hashes, total = np.union1d(self.hashes, other.hashes)[:_HASHES], self.size + other.size
         if len(hashes) < _HASHES:
-            return Variety(len(hashes), hashes)
+            return DistinctCount(len(hashes), hashes)
         estimate = int(_HASHES * 2.0**64 / hashes[-1])
-        return Variety(estimate if estimate < 0.92 * total else total, hashes)
+        return DistinctCount(estimate if estimate < 0.92 * total else total, hashes)

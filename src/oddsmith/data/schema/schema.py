@@ -64,7 +64,7 @@ class Column:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class TypedRows:
     """A table's rows in the types that the model expects."""
 
     frame: pl.DataFrame  # numbers and dates are Float64 with NaN for missing; the others are String with ""
@@ -80,7 +80,7 @@ class Rows:
     def n_rows(self) -> int:
         return len(self.source_rows)
 
-    def take(self, rows: Array) -> "Rows":
+    def take(self, rows: Array) -> "TypedRows":
         by_row = {
             name: getattr(self, name) for name in ("matrix", "source_rows", "targets", "weights", "groups", "times")
         }
@@ -141,7 +141,7 @@ class Schema:
             sparse=self.layout == "sparse",
         )
 
-    def apply(self, table: Table, *, labelled: bool = False) -> Rows:
+    def apply(self, table: Table, *, labelled: bool = False) -> TypedRows:
         """Read a table as training did. With `labelled`, also read the targets, and leave out rows that have none."""
         if table.layout != self.layout:
             raise DataError(
@@ -169,7 +169,7 @@ class Schema:
         if labelled and self.time and self.time.name in found:
             times = read(self.time).to_numpy()
             times = np.where(np.isnan(times), -np.inf, times)  # a row of unknown time cannot be among the latest
-        return Rows(frame, self._matrix(table, notes), rows, notes, targets, weights, groups, times)
+        return TypedRows(frame, self._matrix(table, notes), rows, notes, targets, weights, groups, times)
 
     def with_label(self, name: str) -> "Schema":
         """For rows whose labels are in another column than in training."""

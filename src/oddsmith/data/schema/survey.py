@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from oddsmith.data.cells import dates, numbers
-from oddsmith.data.cells.distinct import Distinct, Variety
+from oddsmith.data.cells.distinct import Distinct, DistinctCount
 from oddsmith.data.cells.notations import find_notation, plainly
 from oddsmith.data.cells.words import as_strings, is_scalar, tidy_level
 from oddsmith.data.limits import MAX_CELL_BYTES
@@ -69,7 +69,7 @@ class Survey:
     missing: int = 0
     numbers: int = 0
     dates: int = 0
-    variety: Variety = field(default_factory=Variety)  # for numbers, only if they are whole and widely spread
+    distinct_count: DistinctCount = field(default_factory=DistinctCount)  # of numbers, only if whole and spread out
     words: float = 0.0  # in all the cells together
     length: float = 0.0  # words in a cell, when last measured
     low: float = np.inf
@@ -108,7 +108,7 @@ class Survey:
     def join(self, other: "Survey") -> None:
         """Take in the survey of other rows."""
         self._count(other.filled, other.missing)
-        self.variety = self.variety.joined(other.variety)
+        self.distinct_count = self.distinct_count.joined(other.distinct_count)
         self.numbers += other.numbers
         self.dates += other.dates
         self.words += other.words
@@ -121,7 +121,7 @@ class Survey:
 
     @property
     def distinct(self) -> int:
-        return self.variety.size
+        return self.distinct_count.size
 
     def look_alikes(self) -> list[str]:
         """Among few levels, those that differ from another only in letter case or by a full stop."""
@@ -148,7 +148,7 @@ class Survey:
                 self.decimals.add(".")
             return
         if self.high - self.low > len(present) / 4:
-            self.variety = self.variety.joined(Variety.of(pl.Series(present).unique()))
+            self.distinct_count = self.distinct_count.joined(DistinctCount.of(pl.Series(present).unique()))
         if self.low >= 19000101 and self.high <= 20991231:
             days = dates.calendar_days(present // 10_000, present // 100 % 100, present % 100)
             self.dates += int(np.count_nonzero(~np.isnan(days)))
@@ -190,7 +190,7 @@ class Survey:
         absent = numbers.missing_cells(heads, missing)
         sorts = np.where(absent, _MISSING, _WORD)
         _remember(self.values, [tidy_level(cell, missing)[:200] for cell in cells.head(2 * FEW).to_list()])
-        self.variety = self.variety.joined(Variety.of(cells.filter(~absent)))
+        self.distinct_count = self.distinct_count.joined(DistinctCount.of(cells.filter(~absent)))
         figures = ~absent & ((cells.str.len_bytes() < 64) & heads.str.contains("[0-9]")).fill_null(False).to_numpy()
         written = cells.filter(figures)
         if written.str.contains(_MAYBE_FIGURE).any() and (len(cells) < _PROBE or _has_figures(sample)):

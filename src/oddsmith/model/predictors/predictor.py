@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from oddsmith.data.notes import Notes
-from oddsmith.data.schema.schema import Rows, Schema
+from oddsmith.data.schema.schema import Schema, TypedRows
 from oddsmith.features.features import Features
 from oddsmith.support.types import Array
 
@@ -27,7 +27,7 @@ class Predictor(Protocol):
         """
 
 
-def inputs_of(rows: Rows) -> Any:
+def inputs_of(rows: TypedRows) -> Any:
     return rows.frame if rows.matrix is None else rows.matrix
 
 
@@ -45,7 +45,7 @@ def blank_row(schema: Schema) -> Any:
     return csr_array(zeros, dtype=np.float64)
 
 
-def labels_of(rows: Rows) -> tuple[Array, Array]:
+def labels_of(rows: TypedRows) -> tuple[Array, Array]:
     """The targets and weights of rows that were read with their labels."""
     assert rows.targets is not None
     return rows.targets, np.ones(rows.n_rows) if rows.weights is None else rows.weights

@@ -10,7 +10,7 @@ import polars as pl
 
 from oddsmith.core.matrix.vectors import read_only
 from oddsmith.core.shards.shards import add_up
-from oddsmith.data.schema.schema import Rows, Schema
+from oddsmith.data.schema.schema import Schema, TypedRows
 from oddsmith.data.table import Table
 from oddsmith.features.table.choosing import sources_of
 from oddsmith.features.table.sources import Source
@@ -147,7 +147,7 @@ class Census:
         keys = self._store.save(Keys(hashes[order], rows.source_rows[order].astype(np.uint32)))
         return totals, keys, [_count_levels(source, table, rows, weights) for source in self.levels]
 
-    def _hash(self, table: Table, rows: Rows) -> Array:
+    def _hash(self, table: Table, rows: TypedRows) -> Array:
         if not rows.n_rows:
             return np.empty(0, np.uint64)
         contents = [hash_rows(inputs_of(rows)), *labels_of(rows)]
@@ -157,7 +157,7 @@ class Census:
         return pl.DataFrame(contents, orient="col").hash_rows(self._seed).to_numpy()
 
 
-def _count_levels(source: Source, table: Table, rows: Rows, weights: Array) -> tuple[pl.Series, Array]:
+def _count_levels(source: Source, table: Table, rows: TypedRows, weights: Array) -> tuple[pl.Series, Array]:
     """Rows that share a cell share a level, so it is the cells' codes that are counted."""
     codes = table.distinct(table.columns[source.column]).places().take(rows.source_rows).astype(np.intp)
     counts = np.bincount(codes, weights)

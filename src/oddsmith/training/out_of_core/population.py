@@ -13,7 +13,7 @@ from oddsmith.core.probabilities import outputs_for
 from oddsmith.core.shards.shards import Layout, Shard, add_up
 from oddsmith.core.shards.streamed import ShardGroup, StreamedShards
 from oddsmith.data.notes import Notes
-from oddsmith.data.schema.schema import Rows, Schema
+from oddsmith.data.schema.schema import Schema, TypedRows
 from oddsmith.features.assembly import basis_of, encode_blocks
 from oddsmith.features.features import Features
 from oddsmith.features.table.choosing import Summary
@@ -138,7 +138,7 @@ def _levels_of(source: Source, census: Census) -> Tally:
 def _encode(census: Census, features: Features, dtype: type) -> ShardGroup:
     store, budget = Store(), census.spill.budget
 
-    def encode(rows: Rows) -> Saved[Shard]:
+    def encode(rows: TypedRows) -> Saved[Shard]:
         blocks = list(encode_blocks(features.encoders, inputs_of(rows), Notes(), dtype))
         return store.save(Shard(Matrix(blocks), *map(np.array, labels_of(rows))))
 
@@ -150,7 +150,7 @@ def _encode(census: Census, features: Features, dtype: type) -> ShardGroup:
 def _shuffle_each(census: Census, features: Features, dense: bool, seed: int) -> list[Saved[Terms]]:
     store = Store()
 
-    def shuffle(rows: Rows) -> Saved[Terms]:
+    def shuffle(rows: TypedRows) -> Saved[Terms]:
         order, (targets, weights) = np.random.default_rng(seed).permutation(rows.n_rows), labels_of(rows)
         terms: Any = features.explicit(inputs_of(rows), Notes())
         if dense != isinstance(terms, np.ndarray):  # a batch may differ from the whole

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.data.schema.schema import Rows, Schema
+from oddsmith.data.schema.schema import Schema, TypedRows
 from oddsmith.data.table import Table, concatenate
 from oddsmith.model.predictors.predictor import labels_of
 from oddsmith.support.partitions import Parts
@@ -22,7 +22,7 @@ class _Drawn(NamedTuple):
     hashes: Array
 
 
-def draw_sample(censuses: Parts[Census], schema: Schema, class_rows: Array, size: int) -> Rows:
+def draw_sample(censuses: Parts[Census], schema: Schema, class_rows: Array, size: int) -> TypedRows:
     """About `size` rows. A rare class gives more than its share, at a weight that makes up for it."""
     rate = min(size / class_rows.sum(), 1.0)
     least = max(min(_LEAST_PER_CLASS, size // len(class_rows) // 2), 5)

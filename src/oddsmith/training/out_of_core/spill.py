@@ -9,7 +9,7 @@ import numpy as np
 
 from oddsmith.data.portion import Portion, plain_numbers, stayed_numbers, written_size
 from oddsmith.data.schema.inference import SchemaLearner
-from oddsmith.data.schema.schema import Rows, Schema
+from oddsmith.data.schema.schema import Schema, TypedRows
 from oddsmith.data.table import Table, concatenate
 from oddsmith.support import progress
 from oddsmith.support.errors import DataError
@@ -57,7 +57,7 @@ class Spill:
         packed = self._batches[position].load()
         return (packed.table() if rows is None else packed.take(rows)).filled_out(c.name for c in schema.columns)
 
-    def visit(self, schema: Schema, function: Callable[[Rows], Result], *, last: bool = False) -> Iterator[Result]:
+    def visit(self, schema: Schema, function: Callable[[TypedRows], Result], *, last: bool = False) -> Iterator[Result]:
         """`function` of each batch that has labelled rows, in order. The `last` visit gives up their space.
 
         A batch with many classes is cut up, so that there is room for its scores.

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from oddsmith.core.shards.shards import add_up
-from oddsmith.data.schema.schema import Rows
+from oddsmith.data.schema.schema import TypedRows
 from oddsmith.features.text.corpus import CHARACTER_LENGTHS, MIXES, Corpus, whole_texts
 from oddsmith.features.text.encoder import TextEncoder
 from oddsmith.features.text.ngrams import count_ngrams
@@ -61,7 +61,7 @@ def _grown(tree: Vocabulary, length: int, keys: pl.Series) -> Vocabulary:
 def _tally(census: Census, column: str, tree: Vocabulary, length: int, only: Sequence[str] | None) -> Tally:
     """The n-grams that are one token longer than any in `tree`."""
 
-    def count(rows: Rows) -> tuple[pl.Series, Array]:
+    def count(rows: TypedRows) -> tuple[pl.Series, Array]:
         texts = as_texts(rows.frame.get_column(column))
         if length > 1:
             keys, counts = count_ngrams(tree.streams(texts), length, 1)
@@ -89,7 +89,7 @@ def learn_encoder(
 def _frequencies(census: Census, column: str, counter: TextEncoder, cuts: Array, unit: float) -> Array:
     """For each term, the weight of the texts that hold it in each class, and then their number."""
 
-    def count(rows: Rows) -> list[tuple[int, Array, Array]]:
+    def count(rows: TypedRows) -> list[tuple[int, Array, Array]]:
         counts, (targets, weights) = counter.transform(rows.frame.get_column(column)), labels_of(rows)
         classes, weights = np.searchsorted(cuts, targets), weights / unit
         shares = [(k, weights * (classes == k)) for k in np.unique(classes)] + [(-1, whole_texts(weights))]
