@@ -24,7 +24,7 @@ def both_ways(tmp_path, monkeypatch):
             cells[name][-len(values) :] = values
         pl.DataFrame(cells).write_csv(path := tmp_path / "rows.csv")
         whole, scans, split = oddsmith.train(path, plain=True, C=1), [], delimited_scan.scan_table
-        monkeypatch.setattr("oddsmith.data.portion.BATCH_BYTES", 2000)
+        monkeypatch.setattr("oddsmith.data.input_split.BATCH_BYTES", 2000)
         monkeypatch.setattr(delimited_scan, "scan_table", lambda *given: scans.append(1) or split(*given))
         batched = oddsmith.train(path, plain=True, C=1)
         assert scans and batched.schema.columns == whole.schema.columns and batched.notes == whole.notes
@@ -57,6 +57,6 @@ def test_a_late_decimal_comma_among_whole_numbers(both_ways):
 
 
 def test_a_late_word_is_named(both_ways, monkeypatch):
-    monkeypatch.setattr("oddsmith.data.portion.BATCH_BYTES", 2000)
+    monkeypatch.setattr("oddsmith.data.input_split.BATCH_BYTES", 2000)
     with pytest.raises(DataError, match=f"line {ROWS + 1}, column 'x': expected a number, found 'oops'"):
         both_ways({"x": ["oops"]})

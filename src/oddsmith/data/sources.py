@@ -15,17 +15,17 @@ import numpy as np
 from oddsmith.data.cells.words import FEW_ROWS
 from oddsmith.data.files import STANDARD_INPUT, matching
 from oddsmith.data.forks import require_live_polars
+from oddsmith.data.formats.columnar import read_parquet
 from oddsmith.data.formats.delimited.reader import opening_lines, read_delimited
 from oddsmith.data.formats.detection import binary_format, named_format, text_format
-from oddsmith.data.formats.excel import read_excel
-from oddsmith.data.formats.footers import without_footer
 from oddsmith.data.formats.frames import as_frame, from_frame
-from oddsmith.data.formats.header import Expected
 from oddsmith.data.formats.idx import read_idx
 from oddsmith.data.formats.json_lines import read_json_lines
-from oddsmith.data.formats.parquet import read_parquet
-from oddsmith.data.formats.streams import HEAD_BYTES, Lines, Stream, Turns, line_blocks
+from oddsmith.data.formats.non_data_rows import without_footer
+from oddsmith.data.formats.request import Expected, RoundRobin
+from oddsmith.data.formats.streams import HEAD_BYTES, Stream, TextBlock, line_blocks
 from oddsmith.data.formats.texts import read_fasttext, read_folder, visible
+from oddsmith.data.formats.workbook import read_excel
 from oddsmith.data.names import match_names
 from oddsmith.data.options import DEFAULT_READING, Reading
 from oddsmith.data.schema.schema import Schema
@@ -45,7 +45,7 @@ def batch_bytes(schema: Schema) -> int:
 
 
 def _read_file(
-    path: Path, reading: Reading, expected: Expected, label: str | None, size: int, turns: Turns
+    path: Path, reading: Reading, expected: Expected, label: str | None, size: int, turns: RoundRobin
 ) -> Iterator[Table]:
     if path.is_dir() or reading.format == "folder":
         yield from read_folder(path, reading.encoding, size, turns)
@@ -67,7 +67,7 @@ def _read_file(
 
 
 def _read_lines(
-    blocks: Iterator[Lines], name: str, kind: str | None, reading: Reading, expected: Expected, turns: Turns
+    blocks: Iterator[TextBlock], name: str, kind: str | None, reading: Reading, expected: Expected, turns: RoundRobin
 ) -> Iterator[Table]:
     if kind is None:
         head = opening_lines(blocks)
@@ -163,7 +163,7 @@ def _aligned(table: Table, first: Table) -> Table:
     differing += [name for name in table.columns if name not in matched]
     if table.layout != first.layout or (table.layout == "dense" and _width(table) != _width(first)):
         raise DataError(f"{table.name} and {first.name} differ in format or size. Read only like files together.")
-    if differing and table.origins[0].name != first.origins[0].name:
+    if differing and table.provenance[0].name != first.provenance[0].name:
         raise DataError(
             f"{table.name} and {first.name} do not have the same columns: only one has {listed(differing, 8)}. "
             "Give them the same header, or read them one at a time."
@@ -198,12 +198,12 @@ def batches(
         if share[0] == 0:
             yield replace(from_frame(frame), reading=reading)
         return
-    paths, turns, first = paths_of(source, reading), Turns(*share), None
+    paths, turns, first = paths_of(source, reading), RoundRobin(*share), None
     if turns.workers > 1:  # all align their files with the same one
-        openings = (_read_file(path, reading, expected, label, HEAD_BYTES, Turns()) for path in paths)
+        openings = (_read_file(path, reading, expected, label, HEAD_BYTES, RoundRobin()) for path in paths)
         first = next((table for table in chain.from_iterable(openings) if table.n_rows), None)
     if len(paths) >= turns.workers:
-        paths, turns = paths[turns.worker :: turns.workers], Turns()
+        paths, turns = paths[turns.worker :: turns.workers], RoundRobin()
     for path in paths:
         for table in _read_file(path, reading, expected, label, size, turns):
             if table.n_rows:

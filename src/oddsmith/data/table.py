@@ -18,7 +18,7 @@ from oddsmith.support.types import CSR, Array
 
 
 @dataclass(frozen=True)
-class Origin:
+class Provenance:
     """Where a run of rows came from."""
 
     name: str
@@ -29,7 +29,7 @@ class Origin:
 @dataclass(frozen=True, eq=False)
 class Table:
     cells: pl.DataFrame  # beside a matrix, only the labels
-    origins: list[Origin]
+    provenance: list[Provenance]
     matrix: Array | CSR | None = None
     indices: Array | None = None  # the index that the file gives each of the matrix's columns, ascending
     headerless: bool = False
@@ -43,11 +43,11 @@ class Table:
 
     @property
     def n_rows(self) -> int:
-        return sum(len(origin.numbers) for origin in self.origins)
+        return sum(len(run.numbers) for run in self.provenance)
 
     @property
     def name(self) -> str:
-        first, *others = dict.fromkeys(origin.name for origin in self.origins)
+        first, *others = dict.fromkeys(run.name for run in self.provenance)
         return f"{first} (with {len(others):,} more)" if others else first
 
     @property
@@ -71,10 +71,10 @@ class Table:
         return self.distincts[cells.name]
 
     def place(self, row: int) -> str:
-        for origin in self.origins:
-            if row < len(origin.numbers):
-                return f"{origin.name}, {origin.unit} {origin.numbers[row]}"
-            row -= len(origin.numbers)
+        for run in self.provenance:
+            if row < len(run.numbers):
+                return f"{run.name}, {run.unit} {run.numbers[row]}"
+            row -= len(run.numbers)
         raise IndexError(row)
 
     def fault(self, row: int, column: str, message: str) -> DataError:
@@ -86,12 +86,12 @@ class Table:
 
     def take(self, rows: Array) -> "Table":
         """Some rows, which may repeat but must be in order."""
-        starts = np.cumsum([0, *(len(origin.numbers) for origin in self.origins)])
-        parts = zip(self.origins, np.split(rows, np.searchsorted(rows, starts[1:-1])), starts, strict=False)
-        origins = [replace(origin, numbers=origin.numbers[own - start]) for origin, own, start in parts]
+        starts = np.cumsum([0, *(len(run.numbers) for run in self.provenance)])
+        parts = zip(self.provenance, np.split(rows, np.searchsorted(rows, starts[1:-1])), starts, strict=False)
+        provenance = [replace(run, numbers=run.numbers[own - start]) for run, own, start in parts]
         cells = self.cells[rows] if self.cells.width else self.cells
         matrix = None if self.matrix is None else self.matrix[rows]
-        return replace(self, cells=cells, origins=origins, matrix=matrix, numbers={}, distincts={})
+        return replace(self, cells=cells, provenance=provenance, matrix=matrix, numbers={}, distincts={})
 
     def filled_out(self, names: Iterable[str]) -> "Table":
         """With an empty column for each of `names` that it lacks."""
@@ -100,8 +100,8 @@ class Table:
         return replace(self, cells=self.cells.hstack(absent)) if absent else self
 
 
-def numbered_rows(name: str, count: int, first: int = 1) -> list[Origin]:
-    return [Origin(name, np.arange(first, first + count), "row")]
+def numbered_rows(name: str, count: int, first: int = 1) -> list[Provenance]:
+    return [Provenance(name, np.arange(first, first + count), "row")]
 
 
 def select_indices(matrix: CSR, present: Array, wanted: Array) -> CSR:
@@ -142,9 +142,9 @@ def concatenate(tables: Sequence[Table]) -> Table:
             f"In {first.name} and what follows it, a column holds lists in some rows and single values in others. "
             "Give it one kind of value, or remove it."
         ) from None
-    origins = [origin for table in tables for origin in table.origins]
+    provenance = [run for table in tables for run in table.provenance]
     written = (name for name, kind in cells.schema.items() if kind == pl.String)
     parsed = (name for name in written if all(name in table.numbers for table in tables))
     numbers = {name: np.concatenate([table.numbers[name] for table in tables]) for name in parsed}
-    joined = replace(first, cells=cells, origins=origins, matrix=matrix, indices=indices, notes=notes)
+    joined = replace(first, cells=cells, provenance=provenance, matrix=matrix, indices=indices, notes=notes)
     return replace(joined, numbers=numbers, distincts={})

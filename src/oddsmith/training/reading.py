@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from oddsmith.data.input_split import InputSplit, plain_numbers, stayed_numbers, written_size
 from oddsmith.data.options import Reading, Roles
-from oddsmith.data.portion import Portion, plain_numbers, stayed_numbers, written_size
 from oddsmith.data.schema.inference import learn_schema
 from oddsmith.data.sources import can_read_again, stored_bytes
 from oddsmith.data.table import Table, concatenate
@@ -26,7 +26,7 @@ _WORTH_RESTARTING = 4  # times the size of the first batch
 def read_problem(data: Any, options: Options, reading: Reading, closing: ExitStack) -> Problem:
     """Any cluster is held until `closing` ends."""
     roles = Roles(**{role.name: getattr(options, role.name) for role in fields(Roles)})
-    whole = Portion(data, reading, roles, Budget.of(size_in_bytes(options.memory) if options.memory else None))
+    whole = InputSplit(data, reading, roles, Budget.of(size_in_bytes(options.memory) if options.memory else None))
     found = whole if options.cluster is not None else _read_whole(whole, options, *_quickest_reading(whole))
     if isinstance(found, Problem):
         return found
@@ -35,7 +35,7 @@ def read_problem(data: Any, options: Options, reading: Reading, closing: ExitSta
     return sample_problem(found, options, closing)
 
 
-def _quickest_reading(whole: Portion) -> tuple[Iterator[Table], tuple[str, ...]]:
+def _quickest_reading(whole: InputSplit) -> tuple[Iterator[Table], tuple[str, ...]]:
     """The batches, and the columns that come as floats in them."""
     first = next(tables := whole.tables())
     is_long = stored_bytes(whole.source, whole.reading) > _WORTH_RESTARTING * written_size(first)
@@ -43,7 +43,9 @@ def _quickest_reading(whole: Portion) -> tuple[Iterator[Table], tuple[str, ...]]
     return whole.tables(plain) if plain else chain(drained([first]), tables), plain
 
 
-def _read_whole(whole: Portion, options: Options, tables: Iterator[Table], plain: tuple[str, ...]) -> Problem | Portion:
+def _read_whole(
+    whole: InputSplit, options: Options, tables: Iterator[Table], plain: tuple[str, ...]
+) -> Problem | InputSplit:
     """If the rows do not fit, the portion to go on with."""
     room = whole.budget.work if options.memory or not options.needing_memory else np.inf
     head, room = read_while_fitting(tables, room)

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 from oddsmith.data.formats.delimited.dialect import sniff
-from oddsmith.data.formats.header import Expected
 from oddsmith.data.formats.idx import is_idx
-from oddsmith.data.formats.streams import Lines, Stream
+from oddsmith.data.formats.request import Expected
+from oddsmith.data.formats.streams import Stream, TextBlock
 from oddsmith.data.formats.texts import LABEL_PREFIX
 from oddsmith.data.names import match_names, name_key
 from oddsmith.data.options import Reading
@@ -42,7 +42,7 @@ def binary_format(stream: Stream) -> str | None:
     return "idx" if is_idx(head) else None
 
 
-def _is_table(head: Lines, reading: Reading, expected: Expected, name: str) -> bool:
+def _is_table(head: TextBlock, reading: Reading, expected: Expected, name: str) -> bool:
     """Whether data for a text model has its header or, as headerless data does, a class among its first cells."""
     if (dialect := sniff(head, reading, expected, name)) is None:
         return True
@@ -55,7 +55,7 @@ def _is_table(head: Lines, reading: Reading, expected: Expected, name: str) -> b
     return len(dialect.names) in (expected.width, expected.width - 1) and (labelled or dialect.separator == "\t")
 
 
-def text_format(head: Lines, reading: Reading, expected: Expected, name: str) -> str:
+def text_format(head: TextBlock, reading: Reading, expected: Expected, name: str) -> str:
     """The format of a file whose name does not tell. "lines" is a text on each line, with no label."""
     if reading.separator or reading.header is not None or not head.data:
         return "csv"

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from oddsmith.data.cells.words import as_strings
-from oddsmith.data.formats.header import Expected
+from oddsmith.data.formats.request import Expected
 from oddsmith.data.names import tidy_names
-from oddsmith.data.table import Origin, Table, numbered_rows
+from oddsmith.data.table import Provenance, Table, numbered_rows
 from oddsmith.support.errors import DataError
 from oddsmith.support.terminal import printable
 
@@ -29,7 +29,7 @@ def explaining_damage(name: str, kind: str, *errors: type[BaseException]) -> Ite
         raise DataError(f"{name} cannot be read as {kind} ({cause}). Export it again, or pass --format.") from None
 
 
-def tidy_frame(frame: pl.DataFrame, origins: list[Origin]) -> Table:
+def tidy_frame(frame: pl.DataFrame, provenance: list[Provenance]) -> Table:
     """A table with tidy names, and with each field of a nested record as a column such as `address.city`."""
     columns, waiting = [], frame.get_columns()[::-1]
     while waiting:
@@ -39,10 +39,10 @@ def tidy_frame(frame: pl.DataFrame, origins: list[Origin]) -> Table:
             ]
         else:
             columns.append(cells)
-    names = tidy_names([cells.name for cells in columns], origins[0].name)
+    names = tidy_names([cells.name for cells in columns], provenance[0].name)
     if names != frame.columns:
         frame = pl.DataFrame([cells.alias(name) for cells, name in zip(columns, names, strict=True)])
-    return Table(frame, origins)
+    return Table(frame, provenance)
 
 
 def _series(values: Any) -> pl.Series:

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from oddsmith.data.formats.streams import Stream, Turns
+from oddsmith.data.formats.request import RoundRobin
+from oddsmith.data.formats.streams import Stream
 from oddsmith.data.names import require_few_columns
 from oddsmith.data.table import Table, numbered_rows
 from oddsmith.support.errors import DataError
@@ -66,7 +67,7 @@ def _open_labels(images: _IdxFile, named: str | None, closing: ExitStack) -> _Id
     return labels
 
 
-def read_idx(stream: Stream, labels_path: str | None, size: int, turns: Turns) -> Iterator[Table]:
+def read_idx(stream: Stream, labels_path: str | None, size: int, turns: RoundRobin) -> Iterator[Table]:
     images = _IdxFile(stream)
     if images.dimensions == 1:
         raise DataError(f"{images.name} holds labels. Give the file of images as the data, and this one as --label.")
@@ -76,8 +77,8 @@ def read_idx(stream: Stream, labels_path: str | None, size: int, turns: Turns) -
         for start in range(0, images.count, step):
             matrix = images.take(min(step, images.count - start))
             cells = pl.DataFrame({"label": labels.take(len(matrix))[:, 0]} if labels else {})
-            origins = numbered_rows(images.name, len(matrix), start + 1)
-            table = Table(cells, origins, matrix, np.arange(1, images.width + 1))
+            provenance = numbered_rows(images.name, len(matrix), start + 1)
+            table = Table(cells, provenance, matrix, np.arange(1, images.width + 1))
             if matrix.dtype.kind == "f" and not (finite := np.isfinite(matrix).all(axis=1)).all():
                 raise DataError(f"{table.place(int(finite.argmin()))}: the image holds NaN or infinity. Fill those in.")
             if turns.mine():

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from oddsmith.data.formats.frames import from_records, tidy_frame
-from oddsmith.data.formats.header import Expected
-from oddsmith.data.formats.streams import Lines, Turns, decode
-from oddsmith.data.table import Origin, Table
+from oddsmith.data.formats.request import Expected, RoundRobin
+from oddsmith.data.formats.streams import TextBlock, decode
+from oddsmith.data.table import Provenance, Table
 from oddsmith.support.errors import DataError
 from oddsmith.support.terminal import quoted
 
@@ -41,7 +41,7 @@ def _flattened(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return flat
 
 
-def _parse_json(block: Lines, name: str) -> Table:
+def _parse_json(block: TextBlock, name: str) -> Table:
     """Polars is much the faster; Python names the line at fault, and copes with a key whose type varies."""
     text = np.frombuffer(block.data, np.uint8)
     starts = np.append(0, block.ends[:-1] + 1)
@@ -49,15 +49,15 @@ def _parse_json(block: Lines, name: str) -> Table:
         try:
             frame = pl.read_ndjson(block.data, infer_schema_length=None)
             if frame.height == len(starts):
-                return tidy_frame(frame, [Origin(name, block.first + np.arange(len(starts)))])
+                return tidy_frame(frame, [Provenance(name, block.first + np.arange(len(starts)))])
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
             pass
     filled = {block.first + n: line for n, line in enumerate(decode(block, name).split("\n")) if line.strip()}
     frame = from_records(_parse_objects(list(filled.values()), list(filled), name))
-    return Table(frame, [Origin(name, np.array(list(filled), int))])
+    return Table(frame, [Provenance(name, np.array(list(filled), int))])
 
 
-def read_json_lines(blocks: Iterator[Lines], name: str, expected: Expected, turns: Turns) -> Iterator[Table]:
+def read_json_lines(blocks: Iterator[TextBlock], name: str, expected: Expected, turns: RoundRobin) -> Iterator[Table]:
     """A key that a row lacks is a missing value. One that a model needs may first occur late, but occur it must."""
     keys: list[str] = []
     held = None

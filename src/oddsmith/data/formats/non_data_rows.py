@@ -1,14 +1,120 @@
-"""The rows of a sheet that are not data: blank ones, titles and repeats of the header."""
+"""Tell a sheet's data from what surrounds it: titles, the header and its repeats, blank rows and totals."""
 
-from collections.abc import Mapping
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from oddsmith.data.cells.distinct import Distinct
+from oddsmith.data.cells.numbers import read_plain
+from oddsmith.data.cells.words import as_strings, is_missing
+from oddsmith.data.formats.request import Expected
+from oddsmith.data.names import USUAL_LABELS, name_key
 from oddsmith.data.notes import Notes
 from oddsmith.data.table import Table
 from oddsmith.support.types import Array
+
+Row = list[str]
+
+_FIGURE = re.compile(r"['$€£(]?[-+−]?[.,]?\d[\d.,:/ -]*(?:[eE][-+]?\d+|T[\d:.+Z-]+)?['%)]?")  # a number or a date
+_LONGEST_NAME = 200
+
+
+class Start(NamedTuple):
+    row: int  # the first row that is not a title
+    header: bool
+    width: int
+
+
+def is_figure(cell: str) -> bool:
+    return _FIGURE.fullmatch(cell) is not None
+
+
+def _filled_width(row: Row) -> int:
+    return next((position for position in range(len(row), 0, -1) if row[position - 1]), 0)
+
+
+def usual_width(rows: Sequence[Row]) -> tuple[int, int]:
+    """The commonest number of cells, and how many rows have it. Later rows win ties, since titles come first."""
+    return Counter(len(row) for row in reversed(rows) if any(row)).most_common(1)[0]
+
+
+def named_row(rows: Sequence[Row], expected: Expected) -> int | None:
+    """The row that holds most of the expected names, unless it looks as if a name were just one of the values."""
+    keys = {name_key(name) for name in expected.names or USUAL_LABELS if not name.isdigit()}
+    hits = []
+    for row in rows[:30] if keys else ():
+        hits.append(keys.intersection(name_key(cell) for cell in row if len(cell) <= _LONGEST_NAME))
+        if len(hits) == 1 and hits[0] and _filled_width(row) > 2:
+            return 0
+    if not any(hits):
+        return None
+    best = max(range(len(hits)), key=lambda row: (len(hits[row]), _filled_width(rows[row])))
+    width = _filled_width(rows[best])
+    if not any(_filled_width(row) >= width and len(row) == len(rows[best]) for row in rows[:best]):
+        return best
+    set_apart = not any(rows[best - 1]) or (width <= 2 and bool(expected.names))
+    return best if set_apart and not any(hits[best + 1 :]) else None
+
+
+def _header_evidence(first: Row, rows: Sequence[Row]) -> float:
+    """Positive if `first` differs from the rows below it as a header would, and negative if it is like them."""
+    if len(first) >= 5 and any(first == [str(n + base) for n in range(len(first))] for base in (0, 1)):
+        return 1.0
+    evidence = 0.0
+    for position, cell in enumerate(first):
+        below = [row[position] for row in rows if position < len(row) and not is_missing(row[position])]
+        if is_missing(cell):
+            continue
+        if is_figure(cell) or cell in below or len(cell) > _LONGEST_NAME:
+            evidence -= 1
+        elif below and all(map(is_figure, below[:10])):
+            evidence += 1.5
+    return evidence
+
+
+def _skip_titles(rows: Sequence[Row], width: int) -> int:
+    """The first row that is not blank, a comment, much emptier than the table, or odd and set apart from it."""
+    for position, row in enumerate(rows[:-1]):
+        sparse = _filled_width(row) <= min(width // 2, 2) or 2 * len(row) <= width
+        apart = any(not any(later) for later in rows[position + 1 : position + 6])
+        if not (sparse or (_filled_width(row) not in (width, width - 1) and apart) or _is_comment(row, width)):
+            return position
+    return len(rows) - 1
+
+
+def _is_comment(row: Row, width: int) -> bool:
+    return len(row) != width and row[0].startswith("#")
+
+
+def _lists_names(row: Row, expected: Expected) -> bool:
+    """Whether a row is a model's own header, which may consist of numbers."""
+    return len(row) == len(set(row)) >= max(len(expected.names) - 1, 2) and set(row) <= set(expected.names)
+
+
+def find_start(rows: Sequence[Row], header: bool | None, expected: Expected) -> Start:
+    """`rows` are the first few, with their cells trimmed. At least one is not blank."""
+    rows = rows[: max(position for position, row in enumerate(rows) if any(row)) + 1]
+    width, _ = usual_width(rows)
+    filled = max(map(_filled_width, (row for row in rows if len(row) == width)))
+    start = None
+    if header is not False and not expected.width:
+        start = 0 if _lists_names(rows[0], expected) else named_row(rows, expected)
+    if start is None:
+        start = _skip_titles(rows, filled)
+        if header is None:
+            evidence = _header_evidence(rows[start], rows[start + 1 :])
+            numbered = bool(expected.names) and all(name.isdigit() for name in expected.names)
+            header = evidence > 0 or (evidence == 0 and not numbered)
+        if not header:  # without a header, a row of the usual width is data, however empty
+            start = next(n for n, row in enumerate(rows) if n == start or (len(row) == width and any(row)))
+            trailing = filled < width and width >= expected.width
+            return Start(start, False, width - trailing)
+    return Start(start, True, max(_filled_width(rows[start]), min(len(rows[start]), filled)))
 
 
 def is_blank(cells: pl.Series) -> Array:
@@ -57,8 +163,94 @@ def without_repeated_headers(table: Table) -> Table:
     return table.where(~repeats)
 
 
-def may_hold_furniture(numbers: Array, others: Mapping[str, Distinct]) -> bool:
+def may_hold_non_data(numbers: Array, others: Mapping[str, Distinct]) -> bool:
     """Whether some row could be blank or a header, given its columns of floats and the others."""
     name, distinct = next(iter(others.items()))
     blank = np.isnan(numbers[0]).any() and np.isnan(numbers).all(axis=0).any()
     return bool(blank or (distinct.cells.str.strip_chars() == name).any())
+
+
+_TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
+_SUMMED = 2  # columns of numbers, beside the label, by which the totals of several batches are known
+
+
+def _sum(values: Array) -> float:
+    with np.errstate(all="ignore"):
+        return float(total if np.isfinite(total := values.sum()) else values[np.isfinite(values)].sum())
+
+
+class _Sums:
+    """Of a few columns of a file's earlier batches, by position. NaN is a sum that is not known."""
+
+    def __init__(self, labels: Collection[str]) -> None:
+        self._labels = set(map(name_key, labels))
+        self.n_rows, self.totals, self.is_complete = 0, dict[int, float](), True
+
+    def add(self, table: Table) -> None:
+        if not self.n_rows:
+            figures = [place for place, cell in enumerate(table.cells.row(0)) if is_figure(str(cell).strip())]
+            labels = [place for place, name in enumerate(table.cells.columns) if name_key(name) in self._labels]
+            self.totals = dict.fromkeys([*figures[:_SUMMED], *labels], 0.0)
+        self.n_rows += table.n_rows
+        for position, total in self.totals.items():
+            if not math.isnan(total):
+                values = read_plain(table, table.cells.to_series(position), ())
+                self.totals[position] = np.nan if values is None else total + _sum(values)
+
+    def end_in_total(self, cells: pl.DataFrame, position: int) -> bool | None:
+        """Whether a column's last cell is the sum of all above it, if that is known."""
+        earlier = self.totals.get(position, np.nan) if self.n_rows else 0.0
+        if math.isnan(earlier) or not self.is_complete:
+            return None
+        values = as_strings(cells.to_series(position)).str.strip_chars().cast(pl.Float64, strict=False).to_numpy()
+        enough = bool(earlier) or np.count_nonzero(np.nan_to_num(values[:-1])) >= 5
+        return bool(enough) and math.isclose(earlier + _sum(values[:-1]), values[-1], rel_tol=1e-5)
+
+
+def _ends_in_totals(table: Table, sums: _Sums) -> bool:
+    """Whether the last row is numbers, and at most one word that is found nowhere above it.
+
+    Either that word is like "Total", or each number is the sum of its column.
+    """
+    last = table.cells.tail(1).fill_nan(None).cast(pl.String).row(0)
+    filled = {position: cell.strip() for position, cell in enumerate(last) if cell and cell.strip()}
+    words = [position for position, cell in filled.items() if not is_figure(cell)]
+    if len(words) > 1 or len(words) == len(filled) or sums.n_rows + table.n_rows < 3:
+        return False
+    for position in words:
+        column = table.cells.to_series(position)
+        if (column == column[-1]).sum() > 1:
+            return False
+        if _TOTAL.fullmatch(filled.pop(position)) and position < min(filled):
+            return True
+    n_totals = 0
+    for position in filled:
+        if (is_total := sums.end_in_total(table.cells, position)) is False:
+            return False
+        n_totals += bool(is_total)
+    return n_totals > (len(words) + len(filled) == table.cells.width)  # in a full row, one could be chance
+
+
+def _trimmed(last: Table, sums: _Sums) -> Table:
+    if last.cells.width == 1:
+        count = count_trailing(blank_rows(last.cells))
+        last.notes.add("Skipped the blank lines at the end", count)
+    elif count := int(_ends_in_totals(last, sums)):
+        last.notes.add("Skipped the row of totals at the end")
+    return last.where(np.arange(last.n_rows) < last.n_rows - count)
+
+
+def without_footer(tables: Iterable[Table | None], labels: Collection[str] = ()) -> Iterator[Table]:
+    """The batches of one file, less any blank lines or totals at its end. None is another worker's batch."""
+    held, sums = None, _Sums(labels or USUAL_LABELS)
+    for table in tables:
+        if table is None:
+            sums.is_complete = False
+        elif not table.n_rows:
+            continue
+        if held:
+            sums.add(held)
+            yield held
+        held = table
+    if held:
+        yield _trimmed(held, sums)

@@ -5,7 +5,6 @@ import io
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
 
@@ -80,21 +79,7 @@ class _Rewound(io.BufferedIOBase):
         return start + self.rest.read(-1 if size is None or size < 0 else size - len(start))
 
 
-@dataclass
-class Turns:
-    """Deals the blocks of a source round its workers."""
-
-    worker: int = 0
-    workers: int = 1
-    dealt: int = 0
-
-    def mine(self) -> bool:
-        """Whether the next block is this worker's."""
-        self.dealt += 1
-        return (self.dealt - 1) % self.workers == self.worker
-
-
-class Lines(NamedTuple):
+class TextBlock(NamedTuple):
     """Whole lines of UTF-8, each ending in LF or CRLF."""
 
     data: bytes
@@ -104,10 +89,10 @@ class Lines(NamedTuple):
     def line_at(self, position: int) -> int:
         return self.first + int(np.searchsorted(self.ends, position))
 
-    def after(self, count: int) -> "Lines":
+    def after(self, count: int) -> "TextBlock":
         """All but the first `count` lines."""
         start = int(self.ends[count - 1]) + 1 if count else 0
-        return Lines(self.data[start:], self.ends[count:] - start, self.first + count)
+        return TextBlock(self.data[start:], self.ends[count:] - start, self.first + count)
 
 
 def positions(data: bytes, byte: int) -> Array:
@@ -117,8 +102,8 @@ def positions(data: bytes, byte: int) -> Array:
     return np.concatenate([(text[start : start + _CACHED_BYTES] == byte).nonzero()[0] + start for start in starts])
 
 
-def as_lines(data: bytes, first: int) -> Lines:
-    return Lines(data, positions(data, LF), first)
+def as_block(data: bytes, first: int) -> TextBlock:
+    return TextBlock(data, positions(data, LF), first)
 
 
 def wrong_encoding(place: str, encoding: str = "UTF-8") -> DataError:
@@ -128,7 +113,7 @@ def wrong_encoding(place: str, encoding: str = "UTF-8") -> DataError:
     )
 
 
-def decode(lines: Lines, name: str) -> str:
+def decode(lines: TextBlock, name: str) -> str:
     try:
         return lines.data.decode()
     except UnicodeDecodeError as error:
@@ -157,16 +142,16 @@ def _mend_line_ends(data: bytes) -> bytes:
     return data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
-def line_blocks(stream: Stream, encoding: str, size: int) -> Iterator[Lines]:
+def line_blocks(stream: Stream, encoding: str, size: int) -> Iterator[TextBlock]:
     """The file in blocks of about `size` bytes, without a byte-order mark."""
     line, pending = 1, b""
 
-    def block(data: bytes) -> Lines:
+    def block(data: bytes) -> TextBlock:
         if line == 1:
             data = data.removeprefix(codecs.BOM_UTF8)
             if b"\0" in data[: data.find(b"\n") + 1]:
                 raise wrong_encoding(f"{stream.name}, line 1", encoding.upper())
-        return as_lines(_mend_line_ends(data), line)
+        return as_block(_mend_line_ends(data), line)
 
     try:
         for chunk in _utf8_chunks(stream, encoding, size):

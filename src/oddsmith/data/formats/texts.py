@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 
 from oddsmith.data.formats.non_data_rows import without_blank_rows
-from oddsmith.data.formats.streams import Lines, Turns, decode, explaining_failure, wrong_encoding
+from oddsmith.data.formats.request import RoundRobin
+from oddsmith.data.formats.streams import TextBlock, decode, explaining_failure, wrong_encoding
 from oddsmith.data.limits import MAX_CELL_BYTES
-from oddsmith.data.table import Origin, Table
+from oddsmith.data.table import Provenance, Table
 from oddsmith.support.errors import DataError
 from oddsmith.support.terminal import listed
 
@@ -18,7 +19,7 @@ LABEL_PREFIX = "__label__"
 _LABEL = rf"(?:^|\s){LABEL_PREFIX}(\S*)"
 
 
-def read_fasttext(blocks: Iterator[Lines], name: str, turns: Turns) -> Iterator[Table]:
+def read_fasttext(blocks: Iterator[TextBlock], name: str, turns: RoundRobin) -> Iterator[Table]:
     """One text a line. As in fastText, its label may stand anywhere in it, or be absent."""
     any_labels = False
     for block in blocks:
@@ -34,7 +35,7 @@ def read_fasttext(blocks: Iterator[Lines], name: str, turns: Turns) -> Iterator[
             )
         labelled = [lines.str.extract(_LABEL).alias("label")] if any_labels else []
         cells = pl.DataFrame([*labelled, lines.str.replace(_LABEL, "").str.strip_chars().replace("", None)])
-        table = Table(cells, [Origin(name, np.arange(block.first, block.first + len(lines)))], texts=True)
+        table = Table(cells, [Provenance(name, np.arange(block.first, block.first + len(lines)))], texts=True)
         yield without_blank_rows(table, (lines == "").to_numpy())
 
 
@@ -71,7 +72,7 @@ def _shown(name: str) -> str:
     return name.encode(errors="replace").decode()
 
 
-def read_folder(folder: Path, encoding: str, size: int, turns: Turns) -> Iterator[Table]:
+def read_folder(folder: Path, encoding: str, size: int, turns: RoundRobin) -> Iterator[Table]:
     """A subfolder for each class, with a file for each text. With no subfolders, the files are unlabelled texts."""
     entries = visible(folder)
     classes = [path for path in entries if path.is_dir()]
@@ -86,7 +87,7 @@ def read_folder(folder: Path, encoding: str, size: int, turns: Turns) -> Iterato
             names = [_shown(f"{file.parent.name}/{file.name}" if classes else file.name) for file in batch]
             labels = {"label": [_shown(file.parent.name) for file in batch]} if classes else {}
             cells = pl.DataFrame(labels | {"text": [_read_text(file, encoding) for file in batch]})
-            table = Table(cells, [Origin(str(folder), np.array(names), "file")], texts=True)
+            table = Table(cells, [Provenance(str(folder), np.array(names), "file")], texts=True)
             if skipped:
                 table.notes.add("Skipped what is not the folder of a class", examples=skipped)
             yield table

@@ -13,7 +13,7 @@ from oddsmith.data.cells.dates import read_dates
 from oddsmith.data.cells.notations import plainly
 from oddsmith.data.cells.numbers import proven_mark, read_numbers, read_plain
 from oddsmith.data.cells.words import FEW_ROWS, as_strings, is_scalar, texts, tidy_level
-from oddsmith.data.formats.header import Expected
+from oddsmith.data.formats.request import Expected
 from oddsmith.data.names import match_names, missing_columns
 from oddsmith.data.notes import Notes
 from oddsmith.data.schema.labels import Label

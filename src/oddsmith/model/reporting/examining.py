@@ -26,7 +26,7 @@ def examine(model: Model, data: Any, *, cost: Any = None, **reading: Any) -> Tri
     outcomes = RunningOutcomes(summary.base_rates, costs)
     sources: dict[str, None] = {}
     for batch in model.batches(data, notes, labelled=None, **reading):
-        sources |= dict.fromkeys(Path(origin.name).name for origin in batch.table.origins)
+        sources |= dict.fromkeys(Path(run.name).name for run in batch.table.provenance)
         histograms.add(batch.rows.frame, batch.rows.n_rows)
         if batch.rows.targets is not None:
             outcomes.add(part := Outcomes.of(batch.scores, *labels_of(batch.rows), summary.base_rates, costs))

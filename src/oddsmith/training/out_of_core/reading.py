@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from oddsmith.data.portion import Portion
+from oddsmith.data.input_split import InputSplit
 from oddsmith.data.sources import is_stored, names_of, paths_of
 from oddsmith.support import progress
 from oddsmith.support.errors import DataError, OptionError
@@ -30,16 +30,16 @@ _SMALL_SAMPLE, _LARGEST_SAMPLE = 1e8, 1e9  # bytes
 _WORKER_SHARE = 0.6  # of a worker's limit; from 0.7 Dask starts to evict
 
 
-def sample_problem(whole: Portion, options: Options, closing: ExitStack) -> Problem:
+def sample_problem(whole: InputSplit, options: Options, closing: ExitStack) -> Problem:
     if name := options.needing_memory:
         raise OptionError(
             f"{options.spelled(name)} needs all the rows in memory, and they do not fit in "
             f"{options.spelled('memory')}. Raise the limit, or leave that option out."
         )
-    portions: Parts[Portion] = OnePart(whole)
+    splits: Parts[InputSplit] = OnePart(whole)
     if options.cluster is not None:
-        portions, whole = closing.enter_context(_on_cluster(whole, options))
-    spills, schema = spill(portions)
+        splits, whole = closing.enter_context(_on_cluster(whole, options))
+    spills, schema = spill(splits)
     with progress.stage("Counting"):
         population = Population(spills.map(Census, schema, options.seed), schema, options, whole.budget)
     per_row = sum(spills.each(attrgetter("footprint"))) / population.n_rows + score_bytes(schema)
@@ -51,8 +51,8 @@ def sample_problem(whole: Portion, options: Options, closing: ExitStack) -> Prob
 
 
 @contextmanager
-def _on_cluster(whole: Portion, options: Options) -> Iterator[tuple[Parts[Portion], Portion]]:
-    """A portion for each worker, and the whole under the limit that they share."""
+def _on_cluster(whole: InputSplit, options: Options) -> Iterator[tuple[Parts[InputSplit], InputSplit]]:
+    """A split for each worker, and the whole under the limit that they share."""
     from oddsmith.support.cluster import ClusterParts, connect, workers_of
 
     if not is_stored(whole.source):
@@ -64,9 +64,9 @@ def _on_cluster(whole: Portion, options: Options) -> Iterator[tuple[Parts[Portio
         paths = [Path(name).expanduser().absolute() for name in names_of(whole.source)]
         whole = replace(whole, source=paths, budget=budget)
         shares = {address: [k, len(workers)] for k, address in enumerate(workers)}
-        portions = ClusterParts.placed(client, shares).map(_portion, whole)
-        _require_same_files(list(workers), list(portions.each(_visible_files)))
-        yield portions, whole
+        splits = ClusterParts.placed(client, shares).map(_split, whole)
+        _require_same_files(list(workers), list(splits.each(_visible_files)))
+        yield splits, whole
 
 
 def _default_limit(worker: dict[str, Any], workers: dict[str, dict[str, Any]], here: Budget) -> float:
@@ -75,13 +75,13 @@ def _default_limit(worker: dict[str, Any], workers: dict[str, dict[str, Any]], h
     return min(_WORKER_SHARE * (worker["memory_limit"] or np.inf), here.limit / neighbours)
 
 
-def _portion(share: list[int], whole: Portion) -> Portion:
+def _split(share: list[int], whole: InputSplit) -> InputSplit:
     return replace(whole, share=(share[0], share[1]))
 
 
-def _visible_files(portion: Portion) -> list[tuple[Path, int]] | DataError:
+def _visible_files(split: InputSplit) -> list[tuple[Path, int]] | DataError:
     try:
-        return [(path, path.stat().st_size) for path in paths_of(portion.source, portion.reading)]
+        return [(path, path.stat().st_size) for path in paths_of(split.source, split.reading)]
     except DataError as error:
         return error
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from oddsmith.data.portion import Portion, plain_numbers, stayed_numbers, written_size
+from oddsmith.data.input_split import InputSplit, plain_numbers, stayed_numbers, written_size
 from oddsmith.data.schema.inference import SchemaLearner
 from oddsmith.data.schema.schema import Schema, TypedRows
 from oddsmith.data.table import Table, concatenate
@@ -28,14 +28,14 @@ _LEAST_ROOM = 1e7
 
 
 class Spill:
-    """A portion's rows on disk."""
+    """A split's rows on disk."""
 
-    def __init__(self, portion: Portion, plain: tuple[str, ...], size: int | None) -> None:
-        self.budget, self._roles, self._plain = portion.budget, portion.roles, set(plain)
+    def __init__(self, split: InputSplit, plain: tuple[str, ...], size: int | None) -> None:
+        self.budget, self._roles, self._plain = split.budget, split.roles, set(plain)
         self.learner: SchemaLearner | None = None
         self.footprint, self._n_rows = 0.0, 0
         self.mixed = False  # whether a plain column had to stay text in some batch
-        runs = regrouped(portion.tables(plain, size), self.budget.batch)
+        runs = regrouped(split.tables(plain, size), self.budget.batch)
         self._batches: list[Saved[Packed]] = []
         for saved in pipelined(Store().save, pipelined(self._pack, runs)):
             self._batches.append(saved)
@@ -79,20 +79,20 @@ class Spill:
         return_free_memory()
 
 
-def _glance(portion: Portion) -> tuple[tuple[str, ...], int | None]:
+def _glance(split: InputSplit) -> tuple[tuple[str, ...], int | None]:
     """The columns of plain numbers, and the bytes to read at once: if there are any, a whole batch is quickest."""
-    first = None if portion.begun else next(portion.tables(), None)
-    if first is None or not (plain := plain_numbers(first, portion.roles)):
+    first = None if split.begun else next(split.tables(), None)
+    if first is None or not (plain := plain_numbers(first, split.roles)):
         return (), None
-    return plain, int(portion.budget.batch * min(_FILL * written_size(first) / TO_ENCODE.of(first), _LARGEST_BLOCK))
+    return plain, int(split.budget.batch * min(_FILL * written_size(first) / TO_ENCODE.of(first), _LARGEST_BLOCK))
 
 
-def spill(portions: Parts[Portion]) -> tuple[Parts[Spill], Schema]:
-    plain, size = next(portions.each(_glance))
-    spills = portions.map(Spill, plain, size)
+def spill(splits: Parts[InputSplit]) -> tuple[Parts[Spill], Schema]:
+    plain, size = next(splits.each(_glance))
+    spills = splits.map(Spill, plain, size)
     if not (learners := list(filter(None, spills.each(attrgetter("learner"))))):
         raise DataError("The data has no rows: it is empty, or holds only a header. Check that it was saved whole.")
     learner = reduce(SchemaLearner.joined, learners)
     learner.require_uniform(schema := learner.schema())
     is_sound = stayed_numbers(plain, schema) and not any(spills.each(attrgetter("mixed")))
-    return spills if is_sound else portions.map(Spill, (), None), schema
+    return spills if is_sound else splits.map(Spill, (), None), schema

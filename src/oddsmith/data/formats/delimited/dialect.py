@@ -6,8 +6,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from oddsmith.data.formats.delimited.quoting import NO_SEPARATOR, cell_patterns, quotes_are_text, squeeze_spaces
-from oddsmith.data.formats.header import Expected, Row, find_start, named_row, usual_width
-from oddsmith.data.formats.streams import Lines, as_lines, decode
+from oddsmith.data.formats.non_data_rows import Row, find_start, named_row, usual_width
+from oddsmith.data.formats.request import Expected
+from oddsmith.data.formats.streams import TextBlock, as_block, decode
 from oddsmith.data.names import require_few_columns, tidy_names
 from oddsmith.data.options import Reading
 
@@ -60,7 +61,7 @@ def _split(data: bytes, separator: str, literal: bool) -> Iterator[tuple[list[by
         position = end + 1
 
 
-def _sample(lines: Lines, separator: str) -> _Sample:
+def _sample(lines: TextBlock, separator: str) -> _Sample:
     if separator == " ":
         lines = squeeze_spaces(lines)
     sample, filled = _Sample(separator, [], [], []), 0
@@ -75,7 +76,7 @@ def _sample(lines: Lines, separator: str) -> _Sample:
     return sample
 
 
-def _best_sample(lines: Lines, expected: Expected) -> _Sample:
+def _best_sample(lines: TextBlock, expected: Expected) -> _Sample:
     samples = [_sample(lines, mark) for mark in _CANDIDATES if ord(mark) in lines.data]
     if blank := [sample for sample in samples if not any(map(any, sample.rows))]:
         return blank[0]
@@ -95,14 +96,14 @@ def _best_sample(lines: Lines, expected: Expected) -> _Sample:
     return spaced if row is None and (named or spaced.agreement() > 0.7) else whole
 
 
-def sniff(lines: Lines, reading: Reading, expected: Expected, name: str) -> Dialect | None:
+def sniff(lines: TextBlock, reading: Reading, expected: Expected, name: str) -> Dialect | None:
     """The dialect of the file that starts with `lines`, or None if they are all blank."""
     declared = _DECLARED.match(lines.data)
     separator = reading.delimiter or (declared and declared[1].decode())
     above = 1 if declared else 0
     ends = lines.ends[:_SAMPLE_LINES]
     count = max(int(ends.searchsorted(1 << 17)), min(len(ends), 12))
-    head = as_lines(lines.data[: ends[count - 1] + 1], lines.first).after(above)
+    head = as_block(lines.data[: ends[count - 1] + 1], lines.first).after(above)
     if not decode(head, name).strip():
         return None
     sample = _sample(head, separator) if separator else _best_sample(head, expected)

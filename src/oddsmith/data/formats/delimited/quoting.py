@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from oddsmith.data.formats.streams import CR, LF, Lines, as_lines, positions, row_too_long
+from oddsmith.data.formats.streams import CR, LF, TextBlock, as_block, positions, row_too_long
 from oddsmith.data.limits import MAX_ROW_BYTES
 from oddsmith.support.errors import DataError
 from oddsmith.support.types import Array
@@ -69,7 +69,7 @@ def _outside(quotes: Array, marks: Array) -> Array:
     return marks[np.searchsorted(quotes, marks) & 1 == 0] if len(quotes) else marks
 
 
-def _by_the_book(data: bytes, quotes: Array, separator: str) -> bool:
+def _follows_rfc_4180(data: bytes, quotes: Array, separator: str) -> bool:
     """Whether quotes only open cells, close them or stand doubled inside them."""
     borders = np.zeros(256, bool)
     borders[[ord(separator), QUOTE, LF, CR]] = True
@@ -77,7 +77,7 @@ def _by_the_book(data: bytes, quotes: Array, separator: str) -> bool:
     return bool(borders.take(text.take(quotes[::2] - 1)).all() and borders.take(text[1:].take(quotes[1::2])).all())
 
 
-def _requote(lines: Lines, separator: str, name: str) -> Lines:
+def _requote(lines: TextBlock, separator: str, name: str) -> TextBlock:
     """Quote the cells that hold bare quotes, and drop spaces around quoted ones. An unclosed cell is left open."""
     data, (quoted, bare) = lines.data, cell_patterns(separator)
     pieces, done = [], 0
@@ -100,10 +100,10 @@ def _requote(lines: Lines, separator: str, name: str) -> Lines:
             assert cell is not None  # the pattern matches the empty string
             pieces.append(b'"' + cell[0].replace(b'"', b'""') + b'"')
         done = cell.end()
-    return as_lines(b"".join((*pieces, data[done:])), lines.first)
+    return as_block(b"".join((*pieces, data[done:])), lines.first)
 
 
-def squeeze_spaces(lines: Lines) -> Lines:
+def squeeze_spaces(lines: TextBlock) -> TextBlock:
     """Outside quotes, leave one space between cells and none at either end of a line."""
     text = np.frombuffer(lines.data, np.uint8).copy()
     gap = (text == SPACE) | (text == TAB) | (text == CR)
@@ -112,10 +112,10 @@ def squeeze_spaces(lines: Lines) -> Lines:
     text[gap] = SPACE
     keep = ~(gap & np.roll(gap | (text == LF), -1))
     text, gap = text[keep], gap[keep]
-    return as_lines(text[~(gap & np.roll(text == LF, 1))].tobytes(), lines.first)
+    return as_block(text[~(gap & np.roll(text == LF, 1))].tobytes(), lines.first)
 
 
-def quotes_are_text(lines: Lines, width: int) -> bool:
+def quotes_are_text(lines: TextBlock, width: int) -> bool:
     """Whether tab-separated lines are each a whole row as they stand, and would not be if their quotes were obeyed."""
     tabs, quotes = positions(lines.data, TAB), positions(lines.data, QUOTE)
     counts = np.diff(np.searchsorted(tabs, lines.ends), prepend=0)
@@ -123,25 +123,25 @@ def quotes_are_text(lines: Lines, width: int) -> bool:
     if not np.isin(counts[filled], (width - 1, width)).all():
         return False
     merges = len(_outside(quotes, lines.ends)) < len(lines.ends)
-    return not _by_the_book(lines.data, quotes, "\t") or (merges and len(np.unique(counts[filled])) == 1)
+    return not _follows_rfc_4180(lines.data, quotes, "\t") or (merges and len(np.unique(counts[filled])) == 1)
 
 
-def records(blocks: Iterable[Lines], separator: str, width: int, name: str, *, bare: bool) -> Iterator[Records]:
+def records(blocks: Iterable[TextBlock], separator: str, width: int, name: str, *, bare: bool) -> Iterator[Records]:
     """Blocks of whole records. `bare` says that the file may be tab-separated text that never quotes its cells."""
-    pending = as_lines(b"", 0)
+    pending = as_block(b"", 0)
     for lines in blocks:
         if pending.data:
-            lines = as_lines(pending.data + lines.data, pending.first)
+            lines = as_block(pending.data + lines.data, pending.first)
         if separator == " ":
             lines = squeeze_spaces(lines)
         quotes = positions(lines.data, QUOTE)
         if len(quotes) and bare and quotes_are_text(lines, width):
             quotes = quotes[:0]
-        elif not _by_the_book(lines.data, quotes, separator):
+        elif not _follows_rfc_4180(lines.data, quotes, separator):
             lines = _requote(lines, separator, name)
             quotes = positions(lines.data, QUOTE)
         if len(quotes) == 0:
-            pending = as_lines(b"", 0)
+            pending = as_block(b"", 0)
             if lines.data:
                 yield Records(lines.data, lines.ends, np.arange(lines.first, lines.first + len(lines.ends)), quotes)
             continue

@@ -10,18 +10,18 @@ import polars as pl
 from oddsmith.data.cells.numbers import as_floats
 from oddsmith.data.formats.delimited.dialect import SAMPLE_ROWS, Dialect, sniff
 from oddsmith.data.formats.delimited.quoting import REFUSALS, Records, records, split_cells
-from oddsmith.data.formats.footers import without_footer
-from oddsmith.data.formats.header import Expected
 from oddsmith.data.formats.non_data_rows import (
     blank_rows,
     is_blank,
     note_titles,
     without_blank_rows,
+    without_footer,
     without_repeated_headers,
 )
-from oddsmith.data.formats.streams import Lines, Turns, as_lines, decode
+from oddsmith.data.formats.request import Expected, RoundRobin
+from oddsmith.data.formats.streams import TextBlock, as_block, decode
 from oddsmith.data.options import Reading
-from oddsmith.data.table import Origin, Table
+from oddsmith.data.table import Provenance, Table
 from oddsmith.support.errors import DataError
 from oddsmith.support.terminal import counted
 from oddsmith.support.threads import pipelined
@@ -46,7 +46,7 @@ def _as_text(block: Records, dialect: Dialect, name: str) -> Table:
     try:
         cells = split_cells(block.data, dialect.separator, dialect.padded_width, block.quoted)
     except REFUSALS:
-        decode(as_lines(block.data, int(block.lines[0])), name)
+        decode(as_block(block.data, int(block.lines[0])), name)
         widths = block.widths(dialect.separator)
         if (excessive := widths > 2 * width + 8).any():
             raise _ragged(block, int(excessive.argmax()), dialect, name) from None
@@ -62,7 +62,7 @@ def _as_text(block: Records, dialect: Dialect, name: str) -> Table:
         raise _ragged(block, int(faulty.argmax()), dialect, name)
     cells = pl.DataFrame(cells.get_columns()[:width]) if cells.width > width else cells
     cells.columns = dialect.names
-    table = Table(cells, [Origin(name, block.lines)], headerless=not dialect.header)
+    table = Table(cells, [Provenance(name, block.lines)], headerless=not dialect.header)
     return without_repeated_headers(without_blank_rows(table, blank))
 
 
@@ -84,16 +84,16 @@ def _with_floats(table: Table, numbers: Collection[str], missing: Collection[str
     return replace(table, cells=table.cells.with_columns(floats)) if floats else table
 
 
-def opening_lines(blocks: Iterator[Lines]) -> Lines:
+def opening_lines(blocks: Iterator[TextBlock]) -> TextBlock:
     """Enough of the first blocks to judge the file by, joined."""
-    head = next(blocks, as_lines(b"", 1))
+    head = next(blocks, as_block(b"", 1))
     while len(head.ends) < 4 * SAMPLE_ROWS and len(head.data) < 1 << 24 and (more := next(blocks, None)):
-        head = as_lines(head.data + more.data, head.first)
+        head = as_block(head.data + more.data, head.first)
     return head
 
 
 def read_delimited(
-    blocks: Iterator[Lines], name: str, reading: Reading, expected: Expected, turns: Turns
+    blocks: Iterator[TextBlock], name: str, reading: Reading, expected: Expected, turns: RoundRobin
 ) -> Iterator[Table]:
     head = opening_lines(blocks)
     if not head.data or (dialect := sniff(head, reading, expected, name)) is None:

@@ -15,8 +15,8 @@ from oddsmith.data.cells.numbers import as_floats
 from oddsmith.data.formats.decimals import TILE, WORD, as_text, place_of, read_tile, scratch, word_at
 from oddsmith.data.formats.delimited.dialect import Dialect
 from oddsmith.data.formats.delimited.quoting import REFUSALS, Records, split_cells
-from oddsmith.data.formats.non_data_rows import may_hold_furniture
-from oddsmith.data.table import Origin, Table
+from oddsmith.data.formats.non_data_rows import may_hold_non_data
+from oddsmith.data.table import Provenance, Table
 from oddsmith.native.jit import kernel
 from oddsmith.native.prefetch import prefetch
 from oddsmith.support.threads import even_ranges, parallel_map
@@ -39,10 +39,12 @@ def scan_table(
     except (_OddBlockError, *REFUSALS):
         return None
     floats, distincts = dict(zip(names[wanted], values, strict=True)), dict(zip(names[~wanted], others, strict=True))
-    if may_hold_furniture(values, distincts):
+    if may_hold_non_data(values, distincts):
         return None
     cells = pl.DataFrame([pl.Series(n, floats[n]) if n in floats else distincts[n].column.alias(n) for n in names])
-    return Table(cells, [Origin(name, block.lines)], headerless=not dialect.header, numbers=floats, distincts=distincts)
+    return Table(
+        cells, [Provenance(name, block.lines)], headerless=not dialect.header, numbers=floats, distincts=distincts
+    )
 
 
 class _OddBlockError(Exception):

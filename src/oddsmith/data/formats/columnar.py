@@ -6,11 +6,12 @@ from collections.abc import Iterator
 import polars as pl
 
 from oddsmith.data.formats.frames import explaining_damage, tidy_frame
-from oddsmith.data.formats.streams import Stream, Turns
+from oddsmith.data.formats.request import RoundRobin
+from oddsmith.data.formats.streams import Stream
 from oddsmith.data.table import Table, numbered_rows
 
 
-def read_parquet(stream: Stream, size: int, turns: Turns) -> Iterator[Table]:
+def read_parquet(stream: Stream, size: int, turns: RoundRobin) -> Iterator[Table]:
     source = stream.path.absolute() if stream.path.is_file() and not stream.zipped else io.BytesIO(stream.read())
     with explaining_damage(stream.name, "Parquet"):
         scan = pl.scan_parquet(source, glob=False, hive_partitioning=False)

@@ -8,17 +8,20 @@ import numpy as np
 import polars as pl
 
 from oddsmith.data.formats.delimited.dialect import SAMPLE_ROWS
-from oddsmith.data.formats.footers import without_footer
 from oddsmith.data.formats.frames import explaining_damage
-from oddsmith.data.formats.header import Expected, Row, find_start, named_row
 from oddsmith.data.formats.non_data_rows import (
+    Row,
     blank_rows,
+    find_start,
     is_blank,
+    named_row,
     note_titles,
     without_blank_rows,
+    without_footer,
     without_repeated_headers,
 )
-from oddsmith.data.formats.streams import Stream, Turns
+from oddsmith.data.formats.request import Expected, RoundRobin
+from oddsmith.data.formats.streams import Stream
 from oddsmith.data.names import tidy_names
 from oddsmith.data.notes import Notes
 from oddsmith.data.options import Reading
@@ -75,7 +78,7 @@ def _main_sheet(stream: Stream, expected: Expected, notes: Notes) -> pl.DataFram
         return _cells_of(main, load(main.name, dtypes="float"), notes)
 
 
-def read_excel(stream: Stream, reading: Reading, expected: Expected, turns: Turns) -> Iterator[Table]:
+def read_excel(stream: Stream, reading: Reading, expected: Expected, turns: RoundRobin) -> Iterator[Table]:
     cells = _main_sheet(stream, expected, notes := Notes())
     cells = pl.DataFrame([column for column in cells if not is_blank(column).all()])
     if cells.is_empty() or not turns.mine():

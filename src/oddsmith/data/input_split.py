@@ -21,7 +21,7 @@ _GLANCE = 2000  # rows
 
 
 @dataclass(frozen=True)
-class Portion:
+class InputSplit:
     source: Any
     reading: Reading
     roles: Roles
