@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic
 
-from oddsmith.native.lanes import broadcast, call_llvm
+from oddsmith.native.intrinsics import broadcast, call_llvm
 
 _WIDE = "+avx512f" in (config.CPU_FEATURES or codegen.get_host_cpu_features())
 VECTOR, HEIGHT = (64, 8) if _WIDE else (32, 6)  # bytes in a register, and rows in a tile that is two of them wide

@@ -3,8 +3,8 @@
 import numpy as np
 
 from oddsmith.core.matrix.vectors import aligned, read_only
+from oddsmith.native.intrinsics import LANES, add_to, load, spread
 from oddsmith.native.jit import kernel
-from oddsmith.native.lanes import LANES, add_to, load, spread
 from oddsmith.support.types import CSR, Array
 
 _TILE_ENTRIES = 2**18

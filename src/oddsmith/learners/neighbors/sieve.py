@@ -8,7 +8,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from oddsmith.learners.neighbors.dense import distance_between
 from oddsmith.learners.neighbors.shortlist import GOLDEN, Nearest, Shortlists, in_order, offer, shortlists
-from oddsmith.learners.neighbors.tile import LANES, QUERIES, compare
+from oddsmith.native.distances import LANES, QUERIES, compare
 from oddsmith.native.jit import kernel
 from oddsmith.support.types import Array
 

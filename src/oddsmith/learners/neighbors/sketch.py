@@ -12,7 +12,7 @@ from oddsmith.core.matrix.vectors import aligned, read_only
 from oddsmith.learners.neighbors.dense import scan
 from oddsmith.learners.neighbors.shortlist import Nearest
 from oddsmith.learners.neighbors.sieve import sift
-from oddsmith.learners.neighbors.tile import LANES, QUERIES
+from oddsmith.native.distances import LANES, QUERIES
 from oddsmith.native.jit import kernel
 from oddsmith.support.threads import even_ranges, parallel_map, serial_blas
 from oddsmith.support.types import Array

@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic
 
-from oddsmith.native.lanes import broadcast
+from oddsmith.native.intrinsics import broadcast
 
 QUERIES = 4
 LANES = 64 if "+avx512bw" in (config.CPU_FEATURES or codegen.get_host_cpu_features()) else 16  # rows in a panel
