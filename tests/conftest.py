@@ -6,6 +6,7 @@ import pytest
 if "PYTEST_XDIST_WORKER" in os.environ:  # each core has a worker already; set before the libraries load
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    os.environ.setdefault("NUMBA_NUM_THREADS", "2")
     os.environ.setdefault("POLARS_MAX_THREADS", "2")
 
 

@@ -6,7 +6,11 @@ Names load on first use, so that `import oddsmith` and `oddsmith --help` pay for
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from oddsmith.support import machine as _machine
+
 __version__ = "0.1.0"
+
+_machine.limit_polars_threads()
 
 _HOMES = {
     "support.errors": (

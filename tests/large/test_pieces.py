@@ -6,7 +6,7 @@ import pytest
 
 from oddsmith import OptionError
 from oddsmith.data.formats.frames import from_frame
-from oddsmith.support.memory import available_memory
+from oddsmith.support.machine import available_memory
 from oddsmith.support.partitions import OnePart
 from oddsmith.support.store import Store
 from oddsmith.training.options import Options, size_in_bytes

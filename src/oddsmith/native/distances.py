@@ -10,24 +10,23 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, codegen, config
+from numba.core import cgutils
 from numba.extending import intrinsic
 
-from oddsmith.native.intrinsics import broadcast
+from oddsmith.native.emit import INT32, INT64, broadcast, load_vector, on_addresses, shuffle, store_vector, target_has
 
 QUERIES = 4
-LANES = 64 if "+avx512bw" in (config.CPU_FEATURES or codegen.get_host_cpu_features()) else 16  # rows in a panel
+LANES = 64 if target_has("avx512bw") else 16  # rows in a panel
 
-_INT, _LONG = ir.IntType(32), ir.IntType(64)
-_SUMS = ir.VectorType(_INT, LANES)
+_SUMS = ir.VectorType(INT32, LANES)
 _PAIRS = ir.VectorType(ir.IntType(16), 2 * LANES)
-_WIDE_PAIRS = ir.VectorType(_INT, 2 * LANES)
+_WIDE_PAIRS = ir.VectorType(INT32, 2 * LANES)
 
 Fold = Callable[[Any, Any, Any], Any]  # (builder, running sums, coordinate differences) -> running sums
 
 
 def _halves(builder: Any, pairs: Any) -> list[Any]:
-    return [builder.shuffle_vector(pairs, pairs, _SUMS(list(range(half, 2 * LANES, 2)))) for half in (0, 1)]
+    return [shuffle(builder, pairs, pairs, list(range(half, 2 * LANES, 2))) for half in (0, 1)]
 
 
 def _larger(builder: Any, left: Any, right: Any) -> Any:
@@ -77,51 +76,40 @@ _NORMS = {  # how each folds differences into its sums, and turns those into dis
 }
 
 
-def _vector_at(builder: Any, array: Any, position: Any) -> Any:
-    return builder.gep(builder.bitcast(array.data, _SUMS.as_pointer()), [position])
-
-
-def _fold_panel(builder: Any, fold: Fold, panels: Any, panel: Any, queries: Any, first: Any) -> list[Any]:
-    n_words = builder.extract_value(queries.shape, 1)
+def _fold_panel(builder: Any, fold: Fold, panel: Any, queries: Any, n_words: Any) -> list[Any]:
     totals = [cgutils.alloca_once_value(builder, _SUMS(None)) for _ in range(QUERIES)]
-    with cgutils.for_range(builder, n_words) as word:
-        rows = builder.load(_vector_at(builder, panels, builder.add(builder.mul(panel, n_words), word.index)), align=4)
+    with cgutils.for_range(builder, n_words) as (word, _):
+        rows = load_vector(builder, builder.gep(panel, [builder.mul(word, INT64(LANES))]), LANES)
         for slot, total in enumerate(totals):
-            position = builder.add(builder.mul(builder.add(first, _LONG(slot)), n_words), word.index)
-            query = broadcast(builder, builder.load(builder.gep(queries.data, [position])), LANES)
+            position = builder.add(builder.mul(INT64(slot), n_words), word)
+            query = broadcast(builder, builder.load(builder.gep(queries, [position])), LANES)
             gaps = builder.sub(builder.bitcast(rows, _PAIRS), builder.bitcast(query, _PAIRS))
             builder.store(fold(builder, builder.load(total), gaps), total)
     return [builder.load(total) for total in totals]
 
 
-def _generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    norm, panels, panel, queries, first, limits, bounds, passed = (
-        context.make_array(kind)(context, builder, value) if isinstance(kind, types.Array) else value
-        for kind, value in zip(signature.args, arguments, strict=True)
-    )
-    any_bits = cgutils.alloca_once_value(builder, _LONG(0))
+def _generate(
+    builder: Any, norm: Any, panel: Any, queries: Any, n_words: Any, limits: Any, bounds: Any, passed: Any
+) -> Any:
+    any_bits = cgutils.alloca_once_value(builder, INT64(0))
     for choice, (fold, finish) in _NORMS.items():
         with builder.if_then(builder.fcmp_ordered("==", norm, norm.type(choice))):
-            for slot, sums in enumerate(_fold_panel(builder, fold, panels, panel, queries, first)):
+            for slot, sums in enumerate(_fold_panel(builder, fold, panel, queries, n_words)):
                 distances = finish(builder, sums)
-                limit = broadcast(
-                    builder, builder.load(builder.gep(limits.data, [builder.add(first, _LONG(slot))])), LANES
-                )
+                limit = broadcast(builder, builder.load(builder.gep(limits, [INT64(slot)])), LANES)
                 within = builder.icmp_signed("<=", distances, limit)
-                bits = builder.zext(builder.bitcast(within, ir.IntType(LANES)), _LONG)
-                builder.store(distances, _vector_at(builder, bounds, _LONG(slot)), align=4)
-                builder.store(bits, builder.gep(passed.data, [_LONG(slot)]))
+                bits = builder.zext(builder.bitcast(within, ir.IntType(LANES)), INT64)
+                store_vector(builder, distances, builder.gep(bounds, [INT64(slot * LANES)]))
+                builder.store(bits, builder.gep(passed, [INT64(slot)]))
                 builder.store(builder.or_(builder.load(any_bits), bits), any_bits)
-    return builder.icmp_signed("!=", builder.load(any_bits), _LONG(0))
+    return builder.icmp_signed("!=", builder.load(any_bits), INT64(0))
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def compare(
-    _: Any, norm: Any, panels: Any, panel: Any, queries: Any, first: Any, limits: Any, bounds: Any, passed: Any
-) -> Any:
-    """In a kernel, compare one panel with the `QUERIES` queries from `first` on. The 2-norm is left squared.
+def compare(_: Any, norm: Any, panel: Any, queries: Any, n_words: Any, limits: Any, bounds: Any, passed: Any) -> Any:
+    """In a kernel, compare a panel of rows with `QUERIES` queries. The 2-norm is left squared.
 
-    `panels` is (panels, words, LANES) and `queries` is (queries, words). Fills `bounds`, (QUERIES, LANES), and sets in
-    each of `passed` one bit for each row whose bound is within that query's limit. Returns whether any is.
+    `panel` is (n_words, LANES), and `queries` begins with (QUERIES, n_words). Fills `bounds`, (QUERIES, LANES), and
+    sets in each of `passed` one bit for each row whose bound is within that query's limit. Returns whether any is.
     """
-    return types.boolean(types.float64, panels, types.int64, queries, types.int64, limits, bounds, passed), _generate
+    return types.boolean(types.float64, panel, queries, types.int64, limits, bounds, passed), on_addresses(_generate)

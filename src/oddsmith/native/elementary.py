@@ -1,13 +1,10 @@
 """exp and log1p without branches or library calls, so that loops over them vectorise. Both are good to 2 ulp."""
 
 import math
-from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import float64
-from numba.extending import intrinsic
 
+from oddsmith.native.intrinsics import multiply_add
 from oddsmith.native.jit import kernel
 
 _LN2 = math.log(2)
@@ -20,21 +17,11 @@ _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 _ATANH_SERIES = tuple(2 / power for power in range(33, 0, -2))
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _multiply_add(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        double = ir.DoubleType()
-        function = builder.module.declare_intrinsic("llvm.fmuladd", [double], ir.FunctionType(double, [double] * 3))
-        return builder.call(function, arguments)
-
-    return float64(float64, float64, float64), generate
-
-
 @kernel(inline=True)
 def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
     total = coefficients[0]
     for coefficient in coefficients[1:]:
-        total = _multiply_add(total, x, coefficient)
+        total = multiply_add(total, x, coefficient)
     return total
 
 

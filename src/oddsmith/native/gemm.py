@@ -1,27 +1,26 @@
-"""The innermost loops of a matrix product, on whole vector registers.
+"""The micro-kernels of a matrix product, which work on whole vector registers.
 
 Numba's vectoriser cannot keep a tile of sums in registers, or transpose one, so these few loops are written in LLVM's
 portable vector instructions. All arrays are flat, and of one floating-point type.
 """
 
-from collections.abc import Callable
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, codegen, config
+from numba.core import cgutils
 from numba.extending import intrinsic
 
-from oddsmith.native.intrinsics import broadcast, call_llvm
+from oddsmith.native import emit
+from oddsmith.native.emit import INT64, on_addresses
 
-_WIDE = "+avx512f" in (config.CPU_FEATURES or codegen.get_host_cpu_features())
-VECTOR, HEIGHT = (64, 8) if _WIDE else (32, 6)  # bytes in a register, and rows in a tile that is two of them wide
+VECTOR = 64 if emit.target_has("avx512f") else 32  # bytes in a register
+HEIGHT = 8 if VECTOR == 64 else 6  # rows in a tile that is two registers wide
 ROW_VECTORS = 8  # registers in a tile of one row: enough sums that none waits for its last addition
 BITS = 64  # columns whose non-zeros are marked in one word
 ROOM = 3 * 2**15  # bytes of stack, for the copies that a product makes
-
-_whole = ir.IntType(64)
 
 
 class Tile(NamedTuple):
@@ -38,55 +37,38 @@ class Tile(NamedTuple):
     kept: int  # how many columns of `out` are added to, rather than set
 
 
-class _Code:
-    """Emits instructions for an intrinsic whose first argument is an array."""
+class _Registers:
+    """Moves rows of one floating-point type between memory and vector registers."""
 
-    def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        self.builder, dtype = builder, signature.args[0].dtype
-        self.lanes = 8 * VECTOR // dtype.bitwidth
-        self.vector = ir.VectorType(context.get_value_type(dtype), self.lanes)
-        self.suffix = f"v{self.lanes}f{dtype.bitwidth}"  # LLVM's name for the vector
-        self.alignment = ir.IntType(32)(dtype.bitwidth // 8)
-        self.arguments = [
-            context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
-            for kind, value in zip(signature.args, arguments, strict=True)
-        ]
-
-    def call(self, name: str, result: Any, *given: Any) -> Any:
-        return call_llvm(self.builder, name, result, *given)
+    def __init__(self, builder: Any, dtype: Any) -> None:
+        self.builder, self.lanes = builder, 8 * VECTOR // dtype.bitwidth
 
     def at(self, base: Any, index: Any, step: Any) -> Any:
+        """The address of `base[index * step]`."""
         return self.builder.gep(base, [self.builder.mul(index, step)])
 
-    def register(self, row: Any, v: int = 0) -> Any:
-        return self.builder.bitcast(self.builder.gep(row, [_whole(v * self.lanes)]), self.vector.as_pointer())
-
-    def shuffle(self, one: Any, other: Any, places: list[int]) -> Any:
-        return self.builder.shuffle_vector(one, other, ir.VectorType(ir.IntType(32), self.lanes)(places))
-
-    def spread(self, value: Any) -> Any:
-        return broadcast(self.builder, value, self.lanes)
+    def address(self, row: Any, v: int) -> Any:
+        """Where register `v` of a row begins."""
+        return self.builder.gep(row, [INT64(v * self.lanes)])
 
     def _mask(self, count: Any, v: int) -> Any:
-        places = ir.VectorType(ir.IntType(32), self.lanes)(list(range(v * self.lanes, (v + 1) * self.lanes)))
-        return self.builder.icmp_signed("<", places, self.spread(self.builder.trunc(count, ir.IntType(32))))
+        return emit.lanes_below(self.builder, count, self.lanes, first=v * self.lanes)
 
     def _whole_or_part(self, count: Any, vectors: int) -> Any:
         """Two branches, since some processors have no masks, and must imitate them lane by lane."""
-        return self.builder.if_else(self.builder.icmp_signed(">=", count, _whole(vectors * self.lanes)))
+        return self.builder.if_else(self.builder.icmp_signed(">=", count, INT64(vectors * self.lanes)))
 
     def load(self, rows: list[Any], count: Any, vectors: int) -> dict[tuple[int, int], Any]:
         """A variable for each register of rows that have `count` elements, padded with zeros."""
-        places = product(range(len(rows)), range(vectors))
-        cells = {place: cgutils.alloca_once(self.builder, self.vector) for place in places}
+        builder, vector = self.builder, ir.VectorType(rows[0].type.pointee, self.lanes)
+        cells = {place: cgutils.alloca_once(builder, vector) for place in product(range(len(rows)), range(vectors))}
         with self._whole_or_part(count, vectors) as (whole, part):
             with whole:
                 for (r, v), cell in cells.items():
-                    self.builder.store(self.builder.load(self.register(rows[r], v), align=1), cell)
+                    builder.store(emit.load_vector(builder, self.address(rows[r], v), self.lanes), cell)
             with part:
                 for (r, v), cell in cells.items():
-                    given = self.register(rows[r], v), self.alignment, self._mask(count, v), self.vector(None)
-                    self.builder.store(self.call(f"llvm.masked.load.{self.suffix}.p0", self.vector, *given), cell)
+                    builder.store(emit.masked_load(builder, self.address(rows[r], v), self._mask(count, v)), cell)
         return cells
 
     def load_one(self, row: Any, count: Any) -> Any:
@@ -94,98 +76,94 @@ class _Code:
 
     def store(self, cells: dict[tuple[int, int], Any], rows: list[Any], count: Any, vectors: int) -> None:
         """The reverse of `load`."""
+        builder = self.builder
         with self._whole_or_part(count, vectors) as (whole, part):
             with whole:
                 for (r, v), cell in cells.items():
-                    self.builder.store(self.builder.load(cell), self.register(rows[r], v), align=1)
+                    emit.store_vector(builder, builder.load(cell), self.address(rows[r], v))
             with part:
                 for (r, v), cell in cells.items():
-                    given = self.builder.load(cell), self.register(rows[r], v), self.alignment, self._mask(count, v)
-                    self.call(f"llvm.masked.store.{self.suffix}.p0", ir.VoidType(), *given)
+                    emit.masked_store(builder, builder.load(cell), self.address(rows[r], v), self._mask(count, v))
 
 
-def _emitting(emit: Callable[..., Any]) -> Any:
-    def generate(*given: Any) -> Any:
-        code = _Code(*given)
-        return emit(code, code.builder, *code.arguments)
-
-    return generate
-
-
-def _tile(n_rows: int, vectors: int) -> Any:
+def _micro_kernel(n_rows: int, vectors: int) -> Any:
     """An intrinsic `(out, a, panel, tile, steps)` for a `Tile` of up to `n_rows` rows by `vectors` registers.
 
     The panel is aligned, and its rows are as wide as the tile, or two registers if that is more. The sum runs over
     the panel's first `depth` rows if `steps` is None, or else over those whose bit is set in that word.
     """
 
-    def emit(code: _Code, builder: Any, out: Any, a: Any, panel: Any, numbers: Any, steps: Any) -> None:
-        tile = Tile(*cgutils.unpack_tuple(builder, numbers))
-        last = builder.sub(tile.height, _whole(1))  # rows past it repeat it, and store the same sums again
-        rows = [code.call("llvm.smin.i64", _whole, _whole(r), last) for r in range(n_rows)]
-        targets = [code.at(builder.gep(out, [tile.out_start]), row, tile.out_down) for row in rows]
-        sources = [code.at(builder.gep(a, [tile.a_start]), row, tile.a_down) for row in rows]
-        sums = code.load(targets, tile.kept, vectors)
-        marks = cgutils.alloca_once_value(builder, steps) if steps.type == _whole else None
+    def generate(dtype: Any, builder: Any, out: Any, a: Any, panel: Any, numbers: Any, steps: Any) -> None:
+        registers, tile = _Registers(builder, dtype), Tile(*cgutils.unpack_tuple(builder, numbers))
+        at, lanes = registers.at, registers.lanes
+        last = builder.sub(tile.height, INT64(1))  # rows past it repeat it, and store the same sums again
+        rows = [emit.call_llvm(builder, "llvm.smin.i64", INT64, INT64(r), last) for r in range(n_rows)]
+        targets = [at(builder.gep(out, [tile.out_start]), row, tile.out_down) for row in rows]
+        sources = [at(builder.gep(a, [tile.a_start]), row, tile.a_down) for row in rows]
+        sums = registers.load(targets, tile.kept, vectors)
+        marks = cgutils.alloca_once_value(builder, steps) if steps.type == INT64 else None
         with cgutils.for_range(builder, builder.ctpop(steps) if marks else tile.depth) as (k, _):
             if marks:  # take the lowest set bit, and clear it
                 remaining = builder.load(marks)
                 k = builder.cttz(remaining, cgutils.true_bit)
-                builder.store(builder.and_(remaining, builder.sub(remaining, _whole(1))), marks)
-            line = code.at(panel, k, _whole(max(vectors, 2) * code.lanes))
-            right = [builder.load(code.register(line, v)) for v in range(vectors)]
-            left = [code.spread(builder.load(code.at(source, k, tile.a_across))) for source in sources]
+                builder.store(builder.and_(remaining, builder.sub(remaining, INT64(1))), marks)
+            line = at(panel, k, INT64(max(vectors, 2) * lanes))
+            right = [emit.load_vector(builder, registers.address(line, v), lanes, VECTOR) for v in range(vectors)]
+            left = [emit.broadcast(builder, builder.load(at(source, k, tile.a_across)), lanes) for source in sources]
             for (r, v), total in sums.items():
-                added = code.call(f"llvm.fmuladd.{code.suffix}", code.vector, left[r], right[v], builder.load(total))
-                builder.store(added, total)
-        code.store(sums, targets, tile.width, vectors)
+                builder.store(emit.multiply_add(builder, left[r], right[v], builder.load(total)), total)
+        registers.store(sums, targets, tile.width, vectors)
 
     def typed(_: Any, out: Any, a: Any, panel: Any, numbers: Any, steps: Any) -> Any:
-        return types.void(out, a, panel, numbers, steps), _emitting(emit)
+        return types.void(out, a, panel, numbers, steps), on_addresses(partial(generate, out.dtype))
 
     return intrinsic(typed)
 
 
-narrow_tile, full_tile, row_tile = _tile(HEIGHT, 1), _tile(HEIGHT, 2), _tile(1, ROW_VECTORS)
+narrow_tile = _micro_kernel(HEIGHT, 1)
+full_tile = _micro_kernel(HEIGHT, 2)
+row_tile = _micro_kernel(1, ROW_VECTORS)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def copy_register(_: Any, out: Any, source: Any, count: Any) -> Any:
     """Fill the first register of `out`, which is aligned, from the first `count` elements of `source`, and zeros."""
+    dtype = out.dtype
 
-    def emit(code: _Code, builder: Any, out: Any, source: Any, count: Any) -> None:
-        builder.store(code.load_one(source, count), code.register(out))
+    def generate(builder: Any, out: Any, source: Any, count: Any) -> None:
+        emit.store_vector(builder, _Registers(builder, dtype).load_one(source, count), out, VECTOR)
 
-    return types.void(out, source, types.int64), _emitting(emit)
+    return types.void(out, source, types.int64), on_addresses(generate)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def transpose_square(_: Any, out: Any, out_down: Any, source: Any, across: Any, height: Any, width: Any) -> Any:
     """Fill a square of registers in `out`, which is aligned, from `width` columns of `height` elements, and zeros."""
+    dtype = out.dtype
 
-    def emit(code: _Code, builder: Any, out: Any, out_down: Any, source: Any, across: Any, *sizes: Any) -> None:
-        (height, width), n = sizes, code.lanes
-        counts = [builder.select(builder.icmp_signed("<", _whole(j), width), height, _whole(0)) for j in range(n)]
-        lines = [code.load_one(code.at(source, _whole(j), across), counts[j]) for j in range(n)]
-        zips = [[half + lane // 2 + lane % 2 * n for lane in range(n)] for half in (0, n // 2)]
+    def generate(builder: Any, out: Any, out_down: Any, source: Any, across: Any, height: Any, width: Any) -> None:
+        registers = _Registers(builder, dtype)
+        n, half = registers.lanes, registers.lanes // 2
+        counts = [builder.select(builder.icmp_signed("<", INT64(j), width), height, INT64(0)) for j in range(n)]
+        lines = [registers.load_one(registers.at(source, INT64(j), across), counts[j]) for j in range(n)]
+        zips = [[first + lane // 2 + lane % 2 * n for lane in range(n)] for first in (0, half)]
         for _ in range(n.bit_length() - 1):  # this many perfect shuffles make a transpose
-            lines = [code.shuffle(lines[j], lines[j + n // 2], places) for j in range(n // 2) for places in zips]
+            lines = [emit.shuffle(builder, lines[j], lines[j + half], lanes) for j in range(half) for lanes in zips]
         for i, line in enumerate(lines):
-            builder.store(line, code.register(code.at(out, _whole(i), out_down)))
+            emit.store_vector(builder, line, registers.at(out, INT64(i), out_down), VECTOR)
 
-    return types.void(out, types.int64, source, *[types.int64] * 3), _emitting(emit)
+    return types.void(out, types.int64, source, *[types.int64] * 3), on_addresses(generate)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def nonzero_bits(_: Any, values: Any) -> Any:
-    """A word with a bit set for each of the first `BITS` values that is not zero."""
+    """A word with a bit set for each of the first `BITS` values that is not zero. The values are aligned."""
 
-    def emit(code: _Code, builder: Any, values: Any) -> Any:
-        run = ir.VectorType(code.vector.element, BITS)
-        loaded = builder.load(builder.bitcast(values, run.as_pointer()), align=VECTOR)
-        return builder.bitcast(builder.fcmp_unordered("!=", loaded, run(None)), _whole)
+    def generate(builder: Any, values: Any) -> Any:
+        loaded = emit.load_vector(builder, values, BITS, VECTOR)
+        return builder.bitcast(builder.fcmp_unordered("!=", loaded, loaded.type(None)), INT64)
 
-    return types.uint64(values), _emitting(emit)
+    return types.uint64(values), on_addresses(generate)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -196,7 +174,7 @@ def stack_room(_: Any, like: Any) -> Any:
         room, size = context.make_array(like)(context, builder), like.dtype.bitwidth // 8
         data = cgutils.alloca_once(builder, ir.VectorType(ir.IntType(8), VECTOR), size=ROOM // VECTOR)
         room.data = builder.bitcast(data, room.data.type)
-        room.itemsize, room.nitems = _whole(size), _whole(ROOM // size)
+        room.itemsize, room.nitems = INT64(size), INT64(ROOM // size)
         room.shape, room.strides = (cgutils.pack_array(builder, [each]) for each in (room.nitems, room.itemsize))
         return room._getvalue()
 

@@ -1,7 +1,7 @@
-"""Vectors of float64 for kernels, with `+` and `*`, in LLVM's portable instructions.
+"""Instructions that kernels need and Numba lacks. They can be called only from a kernel, and check no bounds.
 
-Numba's vectoriser finishes each loop one number at a time, which is most of the work where rows are short. Loads and
-stores here take a count instead, and leave the other lanes alone.
+Numba's vectoriser finishes each loop one number at a time, which is most of the work where rows are short. So kernels
+have a vector of `LANES` float64, with `+` and `*`, whose loads and stores take a count and leave the other lanes alone.
 """
 
 import operator
@@ -9,11 +9,57 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
 from numba.extending import intrinsic, models, overload, register_model
 
+from oddsmith.native import emit
+from oddsmith.native.emit import INT32, INT64, broadcast, call_llvm, on_addresses
+
 LANES = 16
-_VECTOR, _WORD = ir.VectorType(ir.DoubleType(), LANES), ir.IntType(32)
+FLOAT32_LANES = 8
+_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start loading `array.flat[index]`, which will soon be read. An index out of bounds is harmless."""
+
+    def generate(builder: Any, data: Any, index: Any) -> None:
+        address = builder.bitcast(builder.gep(data, [index]), ir.IntType(8).as_pointer())
+        for_reading, into_every_level, as_data = INT32(0), INT32(3), INT32(1)
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, into_every_level, as_data)
+
+    return types.void(array, types.intp), on_addresses(generate)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def load_word(_: Any, text: Any, at: Any) -> Any:
+    """The eight bytes from `text[at]` on, as a uint64 with the first in its lowest bits."""
+
+    def generate(builder: Any, text: Any, at: Any) -> Any:
+        return builder.load(builder.bitcast(builder.gep(text, [at]), INT64.as_pointer()), align=1)
+
+    return types.uint64(text, types.int64), on_addresses(generate)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a · b + c, in one instruction where the processor has it."""
+    return types.float64(types.float64, types.float64, types.float64), on_addresses(emit.multiply_add)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def add_scaled(_: Any, target: Any, to: Any, source: Any, start: Any, factor: Any) -> Any:
+    """target.flat[to:] += factor · source.flat[start:], for `FLOAT32_LANES` elements of float32."""
+
+    def generate(builder: Any, target: Any, to: Any, source: Any, start: Any, factor: Any) -> None:
+        into, origin = builder.gep(target, [to]), builder.gep(source, [start])
+        old, more = (emit.load_vector(builder, address, FLOAT32_LANES) for address in (into, origin))
+        scaled = builder.fmul(broadcast(builder, factor, FLOAT32_LANES), more)
+        emit.store_vector(builder, builder.fadd(old, scaled), into)
+
+    signature = types.void(target, types.int64, source, types.int64, types.float32)
+    return (signature, on_addresses(generate)) if target.dtype == source.dtype == types.float32 else None
 
 
 class _LanesType(types.Type):  # type: ignore[misc]
@@ -24,72 +70,54 @@ _lanes = _LanesType("Lanes")
 register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
-def call_llvm(builder: Any, name: str, result: Any, *given: Any, **flags: Any) -> Any:
-    prototype = ir.FunctionType(result, [each.type for each in given])
-    return builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), given, **flags)
-
-
-def broadcast(builder: Any, value: Any, lanes: int = LANES) -> Any:
-    first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, _WORD(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_WORD, lanes)(None))
-
-
-def _masked(context: Any, builder: Any, array: Any, arguments: Any) -> tuple[Any, tuple[Any, Any, Any]]:
-    """What lies at the arguments `(array, at, count)`; and its address, alignment and mask."""
-    assert array.layout == "C"
-    data, (at, count) = context.make_array(array)(context, builder, arguments[0]).data, arguments[1:3]
-    count = builder.trunc(call_llvm(builder, "llvm.smin.i64", count.type, count, count.type(LANES)), _WORD)
-    mask = builder.icmp_signed("<", ir.VectorType(_WORD, LANES)(list(range(LANES))), broadcast(builder, count))
-    kind = ir.VectorType(context.get_data_type(array.dtype), LANES)
-    place = builder.bitcast(builder.gep(data, [at]), kind.as_pointer()), _WORD(1), mask
-    found = call_llvm(builder, f"llvm.masked.load.v{LANES}f{array.dtype.bitwidth}.p0", kind, *place, kind(None))
-    return builder.fpext(found, _VECTOR), place
+def _first_lanes(builder: Any, count: Any) -> Any:
+    return emit.lanes_below(builder, call_llvm(builder, "llvm.smin.i64", INT64, count, INT64(LANES)), LANES)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def load(_: Any, array: Any, at: Any, count: Any) -> Any:
     """Up to `count` floats from position `at` of a contiguous array, and then zeros."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _masked(context, builder, array, arguments)[0]
+    def generate(builder: Any, data: Any, at: Any, count: Any) -> Any:
+        return builder.fpext(emit.masked_load(builder, builder.gep(data, [at]), _first_lanes(builder, count)), _VECTOR)
 
-    return _lanes(array, types.intp, types.intp), emit
+    return (_lanes(array, types.intp, types.intp), on_addresses(generate)) if array.layout == "C" else None
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def add_to(_: Any, array: Any, at: Any, count: Any, more: Any) -> Any:
     """Add up to `count` lanes to a contiguous float64 array, from position `at`."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        old, place = _masked(context, builder, array, arguments)
-        new = builder.fadd(old, arguments[3], flags=["contract"])
-        call_llvm(builder, f"llvm.masked.store.v{LANES}f64.p0", ir.VoidType(), new, *place)
+    def generate(builder: Any, data: Any, at: Any, count: Any, more: Any) -> None:
+        address, mask = builder.gep(data, [at]), _first_lanes(builder, count)
+        new = builder.fadd(emit.masked_load(builder, address, mask), more, flags=["contract"])
+        emit.masked_store(builder, new, address, mask)
 
-    return (types.void(array, types.intp, types.intp, more), emit) if array.dtype == types.float64 else None
+    signature = types.void(array, types.intp, types.intp, more)
+    return (signature, on_addresses(generate)) if array.layout == "C" and array.dtype == types.float64 else None
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def spread(_: Any, value: Any) -> Any:
     """`value` in every lane."""
-    return _lanes(types.float64), lambda context, builder, signature, arguments: broadcast(builder, arguments[0])
+    return _lanes(types.float64), on_addresses(lambda builder, value: broadcast(builder, value, LANES))
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def total(_: Any, lanes: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        name, zero = f"llvm.vector.reduce.fadd.v{LANES}f64", ir.DoubleType()(-0.0)
-        return call_llvm(builder, name, zero.type, zero, arguments[0], fastmath=["reassoc"])
+    """The sum of the lanes."""
 
-    return types.float64(lanes), emit
+    def generate(builder: Any, lanes: Any) -> Any:
+        name, zero = f"llvm.vector.reduce.fadd.v{LANES}f64", ir.DoubleType()(-0.0)
+        return call_llvm(builder, name, zero.type, zero, lanes, fastmath=["reassoc"])
+
+    return types.float64(lanes), on_addresses(generate)
 
 
 def _define(operations: tuple[Any, ...], instruction: str) -> None:
     @intrinsic  # type: ignore[untyped-decorator]
     def apply(_: Any, a: Any, b: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, pair: Any) -> Any:
-            return getattr(builder, instruction)(*pair, flags=["contract"])
-
-        return a(a, b), emit
+        return a(a, b), on_addresses(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"]))
 
     for operation in operations:
         overload(operation, inline="always")(lambda a, b: (lambda a, b: apply(a, b)) if a == b == _lanes else None)

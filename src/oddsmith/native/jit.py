@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar, overload
 
 import numba
@@ -36,8 +35,7 @@ def kernel(function: Any = None, /, *, reorder: bool = False, inline: bool = Fal
     def decorate(function: Function) -> Function:
         dispatcher = numba.jit(**options)(function)
         dispatcher._compilation_chain_init_hook = lambda: None  # it looks for extensions, as compiling does anyway
-        with suppress(RuntimeError):  # no folder is writable, so each process compiles afresh
-            dispatcher._cache = KernelCache(function)
+        dispatcher._cache = KernelCache(function, (reorder, inline, borrow))
         return dispatcher
 
     return decorate(function) if function else decorate

@@ -1,8 +1,11 @@
 """Run compiled kernels in a fixed order, on several threads, without returning to Python.
 
 A training step is some dozens of kernels of a few microseconds each. Handing each to the pool would cost more than
-running it, so the pool is entered once. Its threads then claim tasks from a table, and meet after each stage by
-watching a counter. Any thread can do any task: one that is late delays nobody, and no result depends on their number.
+running it, so the pool is entered once. Its threads then claim tasks from a table, and wait after each stage on an
+atomic counter. Any thread can do any task: one that is late delays nobody, and no result depends on their number.
+
+Kernels are called by address, so this file relies on how Numba lays out arguments and reports exceptions. Neither is
+public; tests/native/test_program.py checks both.
 """
 
 import ctypes
@@ -43,7 +46,7 @@ class Task:
     def run_alone(self) -> None:
         entry, arguments = self.addresses
         scratch = ctypes.byref(ctypes.c_int64())
-        if _Kernel(entry)(scratch, scratch, arguments, 0) > 0:
+        if _Kernel(entry)(scratch, scratch, arguments, 0) > 0:  # a positive status is an exception
             raise RuntimeError(_FAILED)
 
 
@@ -78,7 +81,7 @@ class Program:
     def __call__(self, start: int = 0, stop: int = 1) -> None:
         """Run once for each turn from `start` to `stop`."""
         threads = min(thread_count(), self._width)
-        owners = (self._places * threads).astype(np.int64)  # a thread keeps to its share of each array, and its cache
+        owners = (self._places * threads).astype(np.int64)  # each keeps to one part of an array, which stays cached
         counters = new_counters(len(self._tasks) + 2)
         parallel_map(partial(_work, self._calls, self._ends, owners, counters, start, stop, GIVE_WAY), range(threads))
         if counters[-2, 0]:
@@ -89,9 +92,10 @@ def _lay_out(value: Any, words: "array[int]") -> Any:
     """Append `value` as Numba holds it in memory, and return its kind: like `numba.typeof`, but quick."""
     if isinstance(value, tuple):
         return type(value), tuple([_lay_out(part, words) for part in value])
-    if isinstance(value, np.ndarray):  # it has no owner there: the task keeps it alive
+    if isinstance(value, np.ndarray):
         assert value.flags.c_contiguous
-        words.extend((0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides))
+        meminfo = parent = 0  # nothing counts its references: the task keeps it alive
+        words.extend((meminfo, parent, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides))
         return value.dtype, value.ndim
     if isinstance(value, float):
         words.frombytes(struct.pack("d", value))

@@ -1,17 +1,15 @@
-"""How much memory there is, and how a limit on it is shared out."""
+"""How a limit on memory is shared out."""
 
 import ctypes
-import os
-from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
 from typing import NamedTuple
+
+from oddsmith.support.machine import available_memory
 
 PROGRAM_BYTES = 350e6  # Python, the libraries and the compiler, before any row is read
 _SAFE_SHARE = 0.6
 _LEAST_WORK, _LARGEST_BATCH = 1e6, 400e6
 _BATCHES_IN_WORK, _BLOCKS_IN_BATCH = 3, 32
-_GROUP_FILES = (("", "memory.max"), ("memory", "memory.limit_in_bytes"))  # control groups, version 2 and version 1
 
 
 class Budget(NamedTuple):
@@ -42,28 +40,6 @@ class Budget(NamedTuple):
 
 
 def return_free_memory() -> None:
-    """Between stages. glibc keeps what one stage freed, in pieces too small for the next to use."""
+    """Hand freed memory back to the system. glibc keeps what one stage freed, in pieces too small for the next."""
     with suppress(OSError, AttributeError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)
-
-
-def available_memory(root: Path = Path("/")) -> float:
-    """The least of what the machine has free and what any container around this process allows."""
-    return min(_machine_memory(root), *_container_limits(root))
-
-
-def _machine_memory(root: Path) -> float:
-    with suppress(OSError, IndexError):
-        return 1024 * int((root / "proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0])
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 8e9
-
-
-def _container_limits(root: Path) -> Iterator[float]:
-    yield float("inf")
-    with suppress(OSError):
-        groups = dict(line.split(":", 2)[1:] for line in (root / "proc/self/cgroup").read_text().splitlines())
-        for controller, name in _GROUP_FILES:
-            group = PurePosixPath(groups.get(controller, "/").lstrip("/"))
-            for folder in (group, *group.parents):
-                with suppress(OSError, ValueError):  # a group without a limit has no file, or says "max"
-                    yield int((root / "sys/fs/cgroup" / controller / folder / name).read_text())

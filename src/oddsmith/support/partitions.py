@@ -9,7 +9,7 @@ Result = TypeVar("Result")
 
 
 class Parts(Protocol[Held]):
-    """Functions must give the same result whenever they are called, since a lost part is made again."""
+    """Partitioned data. Functions applied to it must be deterministic, since a lost part is computed again."""
 
     def each(self, function: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
         """`function(part, *arguments)` for each part, in order, brought to this process."""

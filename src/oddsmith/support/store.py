@@ -14,13 +14,12 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from oddsmith.support.errors import OddsmithError
+from oddsmith.support.machine import CACHE_LINE
 
 Item = TypeVar("Item")
 
-_ALIGNMENT = 64
 
-
-def _padded(size: int, unit: int = _ALIGNMENT) -> int:
+def _padded(size: int, unit: int = CACHE_LINE) -> int:
     return -(-size // unit) * unit
 
 
@@ -36,7 +35,7 @@ def _explaining_failure() -> Iterator[None]:
 
 
 class Store:
-    """It lasts as long as anything that was saved in it. Any thread may use it."""
+    """A temporary file of pickled objects, which lasts while any `Saved` refers to it. Any thread may use it."""
 
     def __init__(self) -> None:
         with _explaining_failure():
@@ -48,7 +47,7 @@ class Store:
         arrays: list[pickle.PickleBuffer] = []
         pieces = [memoryview(pickle.dumps(item, 5, buffer_callback=arrays.append)), *(a.raw() for a in arrays)]
         *starts, size = accumulate((_padded(len(piece)) for piece in pieces), initial=0)
-        joined = np.zeros(size, np.uint8)  # one large write gets large pages, which a later one can take over
+        joined = np.zeros(size, np.uint8)  # one large write lets the page cache use large pages
         for start, piece in zip(starts, pieces, strict=True):
             joined[start : start + len(piece)] = piece
         with self._lock, _explaining_failure():
@@ -66,7 +65,7 @@ class Saved(Generic[Item]):
     spans: list[slice]  # the pickle, then its arrays
 
     def load(self) -> Item:
-        """Its arrays are mapped, not copied. They count as resident until they are dropped."""
+        """The object, with its arrays mapped from the file. They count as resident memory until they are dropped."""
         mapped = memoryview(self._mapped())
         pickled, *arrays = (mapped[span] for span in self.spans)
         return pickle.loads(pickled, buffers=arrays)

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from threadpoolctl import ThreadpoolController
 
 from oddsmith.support.errors import OptionError
+from oddsmith.support.machine import usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -24,7 +25,7 @@ class _Inside(threading.local):
 
 
 class _Pool:
-    """The process's helper threads, and its hold on BLAS's own."""
+    """The process's worker threads, and a count of the callers that have limited BLAS to one thread."""
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -32,7 +33,7 @@ class _Pool:
         self.inside = _Inside()
         self.lock = threading.Lock()
         self.blas_holders = 0
-        self.blas_sizes: dict[str, int] = {}  # each held library's own, by its path
+        self.blas_sizes: dict[str, int] = {}  # the thread counts to restore, by each library's path
 
     def hold_blas(self) -> None:
         with self.lock:
@@ -60,18 +61,14 @@ def _search_for_blas(with_scipy: bool) -> Any:
 
 
 def _resize_blas(sizes: dict[str, int]) -> None:
-    """threadpoolctl lets one thread alone set sizes, until it leaves a `with` block. The last to finish may differ."""
-    with _find_blas().select().limit():  # of no library, which is quick
+    """Set thread counts, from any thread. threadpoolctl reserves that to one thread until it leaves a `with` block."""
+    with _find_blas().select().limit():  # a block that limits no library, which is quick
         for blas in _find_blas().lib_controllers:
             if blas.filepath in sizes:
                 blas.set_num_threads(sizes[blas.filepath])
 
 
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-_pool = _Pool(_usable_cores())
+_pool = _Pool(usable_cores())
 
 
 def _renew_pool() -> None:
@@ -88,10 +85,13 @@ def thread_count() -> int:
 
 
 def set_threads(count: int | None) -> None:
-    """Use `count` threads from now on, or every usable core if None. Results are the same either way."""
+    """Use `count` threads from now on. Results are the same whatever their number.
+
+    None gives the default: every core, within a container's CPU quota and any NUMBA_NUM_THREADS or OMP_NUM_THREADS.
+    """
     if count is not None and count < 1:
         raise OptionError(f"The number of threads must be at least 1, not {count}.")
-    _pool.size = count or _usable_cores()
+    _pool.size = count or usable_cores()
     _pool.executor = ThreadPoolExecutor(max(_pool.size - 1, 1), "oddsmith")
 
 
@@ -107,7 +107,7 @@ def serial_blas() -> Iterator[None]:
 
 
 def linalg() -> Any:
-    """scipy.linalg, which takes longer to load than most fits take to run. Its BLAS joins any hold on NumPy's."""
+    """scipy.linalg, which takes longer to load than most fits take to run. Its BLAS obeys any open `serial_blas`."""
     import scipy.linalg
 
     if _pool.blas_holders:
@@ -156,7 +156,7 @@ def pipelined(function: Callable[[Item], Result], items: Iterable[Item], most: i
     pool, remaining = _pool, iter(items)
     first = deque(islice(remaining, 2))
     alone = len(first) < 2
-    remaining = chain((first.popleft() for _ in range(len(first))), remaining)  # which lets go of each when it is used
+    remaining = chain((first.popleft() for _ in range(len(first))), remaining)  # each is freed once it is used
     if alone or pool.size == 1 or pool.inside.working:
         yield from map(function, remaining)
         return
@@ -172,7 +172,7 @@ def pipelined(function: Callable[[Item], Result], items: Iterable[Item], most: i
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
-        stage.shutdown()  # so that the next threads take over these ones' memory
+        stage.shutdown()  # so that later threads reuse these threads' malloc arenas
     finally:  # no waiting: an abandoned generator gets here in its finaliser, which would swallow a Ctrl-C
         stage.shutdown(wait=False, cancel_futures=True)
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from oddsmith.native.gemm import HEIGHT, VECTOR, Tile, full_tile, narrow_tile
+from oddsmith.native.intrinsics import prefetch
 from oddsmith.native.jit import kernel
-from oddsmith.native.prefetch import prefetch
 from oddsmith.support.types import Array
 
 _SPAN = 2 * VECTOR // 8  # columns in a panel: two registers of float64

@@ -9,9 +9,8 @@ import numpy as np
 
 from oddsmith.core.losses import Loss, evaluate
 from oddsmith.core.matrix.vectors import read_only
-from oddsmith.native.intrinsics import LANES, add_to, load, spread, total
+from oddsmith.native.intrinsics import LANES, add_to, load, prefetch, spread, total
 from oddsmith.native.jit import kernel
-from oddsmith.native.prefetch import prefetch
 from oddsmith.support.types import Array
 
 _CACHED_ENTRIES = 2**15

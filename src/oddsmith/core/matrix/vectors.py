@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from oddsmith.support.machine import CACHE_LINE
 from oddsmith.support.types import Array
-
-_CACHE_LINE = 64  # bytes
 
 
 def aligned(shape: tuple[int, ...], dtype: Any, new: Callable[..., Array] = np.empty) -> Array:
     """An array that begins a cache line, so that no vector in it straddles two, and threads need share none."""
-    memory = new(math.prod(shape) * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
+    memory = new(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)
 
 
 def read_only(array: Array) -> Array:

@@ -3,14 +3,9 @@
 Nothing here branches on a character, so the loops over numbers become vector instructions.
 """
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
 
+from oddsmith.native.intrinsics import load_word, trailing_zeros
 from oddsmith.native.jit import kernel
 from oddsmith.support.types import Array
 
@@ -23,15 +18,6 @@ _MOST_STEPS, _MOST_PLACES = 3, 22  # 10²² is the last power of ten that float6
 _NO_POINT, _TOO_LONG = -1, 99
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _load(_: Any, text: Any, at: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = builder.gep(context.make_array(text)(context, builder, arguments[0]).data, [arguments[1]])
-        return builder.load(builder.bitcast(first, ir.IntType(64).as_pointer()), align=1)
-
-    return types.int64(text, at), emit
-
-
 def as_text(data: bytes) -> Array:
     """Bytes for the kernels here, which need a word's worth at least."""
     return np.frombuffer(data.ljust(WORD, b"\n"), np.uint8)
@@ -41,7 +27,7 @@ def as_text(data: bytes) -> Array:
 def word_at(text: Array, at: int) -> int:
     """The eight bytes from `at` on, the first in the lowest bits. Those past the end of `text` are zeros."""
     start = min(at, len(text) - WORD)
-    return _shifted_down(_load(text, start), 8 * (at - start))
+    return _shifted_down(load_word(text, start), 8 * (at - start)) if at < len(text) else 0
 
 
 @kernel(inline=True)

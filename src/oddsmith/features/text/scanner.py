@@ -6,10 +6,8 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
-from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
 
+from oddsmith.native.intrinsics import load_word, trailing_zeros
 from oddsmith.native.jit import kernel
 from oddsmith.support.types import Array
 
@@ -101,18 +99,6 @@ def scan(pieces: Sequence[bytes], n_texts: int, kinds: Array) -> Scan:
         bits += 2
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _eight_bytes(typing: Any, text: Any, at: Any) -> Any:
-    """The bytes from `text[at]` on, the first one lowest."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        start = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        pointer = builder.gep(start, [arguments[1]])
-        return builder.load(builder.bitcast(pointer, context.get_value_type(types.uint64).as_pointer()), align=1)
-
-    return types.uint64(text, types.int64), emit
-
-
 @kernel(inline=True)
 def _bytes_between(eight: Any, low: int, high: int) -> Any:
     """Sets the high bit of each 7-bit byte that is from `low` to `high`."""
@@ -122,7 +108,7 @@ def _bytes_between(eight: Any, low: int, high: int) -> Any:
 @kernel(inline=True)
 def _ascii_run(text: Array, at: int) -> int:
     """How many of the next 8 bytes are ASCII letters or digits. A loop would mispredict the end of every word."""
-    eight = _eight_bytes(text, at)
+    eight = load_word(text, at)
     seven_bit = eight & ~_HIGH_BITS
     letters = _bytes_between(seven_bit | _BYTES * np.uint64(0x20), 0x61, 0x7A)
     digits = _bytes_between(seven_bit, 0x30, 0x39)
@@ -150,10 +136,10 @@ def _fingerprint(text: Array, start: int, stop: int) -> Any:
     key = np.uint64(0)
     while stop - start > 8:
         for _ in range(2):
-            key = (key ^ _eight_bytes(text, start)) * GOLDEN_RATIO
+            key = (key ^ load_word(text, start)) * GOLDEN_RATIO
             key ^= key >> np.uint64(32)
         start += 8
-    return key ^ (_eight_bytes(text, start) | _ALL_BITS << np.uint64(8) << np.uint64(8 * (stop - start - 1)))
+    return key ^ (load_word(text, start) | _ALL_BITS << np.uint64(8) << np.uint64(8 * (stop - start - 1)))
 
 
 @kernel(inline=True)

@@ -7,10 +7,11 @@ import numpy as np
 
 from oddsmith.autodiff.layers.products import ROW_BIAS, SparseRows
 from oddsmith.core.matrix.vectors import aligned
+from oddsmith.native.intrinsics import prefetch
 from oddsmith.native.jit import kernel
-from oddsmith.native.prefetch import prefetch
 from oddsmith.native.program import SPEED, Job, Task, pieces
-from oddsmith.optimize.descent.rows import CACHE_LINE, in_row_order
+from oddsmith.optimize.descent.rows import in_row_order
+from oddsmith.support.machine import CACHE_LINE
 from oddsmith.support.types import CSR, Array
 
 GLANCE = 256  # rows

@@ -4,11 +4,11 @@ import math
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from oddsmith.learners.neighbors.dense import distance_between
 from oddsmith.learners.neighbors.shortlist import GOLDEN, Nearest, Shortlists, in_order, offer, shortlists
 from oddsmith.native.distances import LANES, QUERIES, compare
+from oddsmith.native.intrinsics import trailing_zeros
 from oddsmith.native.jit import kernel
 from oddsmith.support.types import Array
 
@@ -39,8 +39,10 @@ def _sift(X: Array, p: float, sketches: Sketches, queries: Array, lists: Shortli
         stride += 1
     for turn in range(len(panels)):
         panel = turn * stride % len(panels)
+        rows = panels[panel]
         for first in range(0, len(queries), QUERIES):
-            if not compare(norm, panels, panel, codes, first, limits, bounds, passed):
+            at = np.uint64(first)  # unsigned, so that indexing checks no sign
+            if not compare(norm, rows, codes[at], codes.shape[1], limits[at:], bounds, passed):
                 continue
             for slot in range(QUERIES):
                 query, lanes = first + slot, passed[slot]

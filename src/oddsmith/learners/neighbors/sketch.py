@@ -95,9 +95,11 @@ def _confine(rows: Array, centre: Array, scale: float, radius: float, to_ball: b
 
 @kernel
 def _round(points: Array, codes: Array) -> None:
+    """Not by `np.rint`: without AVX, LLVM 22 rounds float32 to int32 by an instruction that faults unless aligned."""
     for row in range(points.shape[0]):
         for column in range(points.shape[1]):
-            codes[row, column] = np.int32(np.rint(points[row, column]))
+            value = points[row, column]
+            codes[row, column] = np.int32(value + np.copysign(np.float32(0.5), value))
 
 
 @kernel

@@ -7,12 +7,12 @@ import numpy as np
 from numba.extending import overload
 
 from oddsmith.core.matrix.vectors import read_only
+from oddsmith.native.intrinsics import prefetch
 from oddsmith.native.jit import kernel
-from oddsmith.native.prefetch import prefetch
+from oddsmith.support.machine import CACHE_LINE
 from oddsmith.support.threads import parallel_map
 from oddsmith.support.types import CSR, Array
 
-CACHE_LINE = 64  # bytes
 _BLOCK = 2**16  # entries
 _BOUNDARY_SAMPLE = 2000  # entries
 _ONE = np.uint64(1)

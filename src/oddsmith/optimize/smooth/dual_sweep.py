@@ -1,21 +1,19 @@
 """The kernels of dual coordinate ascent. Weights are float32: they only steer, and twice as many fit in the cache."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from oddsmith.native.elementary import exp_negative
+from oddsmith.native.intrinsics import FLOAT32_LANES, add_scaled, prefetch
 from oddsmith.native.jit import kernel
-from oddsmith.native.prefetch import prefetch
+from oddsmith.support.machine import CACHE_LINE
 from oddsmith.support.types import Array
 
-_LANES = 8
+_LANES = FLOAT32_LANES
 _ONE, _TWO, _THREE, _FOUR = map(np.uint64, range(1, 5))
-_LINE = np.uint64(16)  # entries in a cache line
+_LINE = np.uint64(CACHE_LINE // 4)  # entries in a cache line
 _AHEAD = np.uint64(32)  # entries whose weights are being fetched
 _MOST_STEPS, _SETTLED = 50, 1e-2
 
@@ -62,28 +60,6 @@ def _sum_squares(starts: Array, values: Array, out: Array) -> None:
         out[row] = total
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _add_lanes(typing: Any, target: Any, to: Any, source: Any, start: Any, factor: Any) -> Any:
-    """target.flat[to:][:8] += factor * source.flat[start:][:8], in float32. Numba's own loops suit only long rows."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = ir.VectorType(ir.FloatType(), _LANES)
-
-        def address(k: int) -> Any:
-            """In the array that is argument k, at the position that follows it."""
-            data = context.make_array(signature.args[k])(context, builder, arguments[k]).data
-            return builder.bitcast(builder.gep(data, [arguments[k + 1]]), vector.as_pointer())
-
-        into, origin = address(0), address(2)
-        factors = ir.Constant(vector, None)
-        for lane in range(_LANES):
-            factors = builder.insert_element(factors, arguments[4], ir.IntType(32)(lane))
-        scaled = builder.fmul(factors, builder.load(origin, align=4))
-        builder.store(builder.fadd(builder.load(into, align=4), scaled), into, align=4)
-
-    return types.void(target, types.int64, source, types.int64, types.float32), emit
-
-
 @kernel(inline=True, borrow=True)
 def _fetch(rows: Rows, duals: Duals, row: int) -> None:
     for starts, columns, values, _ in rows.parts:
@@ -118,7 +94,7 @@ def _add_product(terms: Terms, row: int, weights: Array, out: Array) -> None:
         later = columns[min(entry + _AHEAD, stop - _ONE)] * width
         for lane in range(0, width, _LANES):
             prefetch(weights, later + lane)
-            _add_lanes(out, lane, weights, columns[entry] * width + lane, values[entry])
+            add_scaled(out, lane, weights, columns[entry] * width + lane, values[entry])
 
 
 @kernel(inline=True, borrow=True)
@@ -134,7 +110,7 @@ def _add_outer(terms: Terms, row: int, changes: Array, weights: Array) -> None:
         return
     for entry in entries:
         for lane in range(0, width, _LANES):
-            _add_lanes(weights, columns[entry] * width + lane, changes, lane, values[entry])
+            add_scaled(weights, columns[entry] * width + lane, changes, lane, values[entry])
 
 
 @kernel(reorder=True, inline=True, borrow=True)

@@ -17,13 +17,14 @@ from oddsmith.data.formats.delimited.dialect import Dialect
 from oddsmith.data.formats.delimited.quoting import REFUSALS, Records, split_cells
 from oddsmith.data.formats.non_data_rows import may_hold_non_data
 from oddsmith.data.table import Provenance, Table
+from oddsmith.native.intrinsics import prefetch
 from oddsmith.native.jit import kernel
-from oddsmith.native.prefetch import prefetch
+from oddsmith.support.machine import CACHE_LINE
 from oddsmith.support.threads import even_ranges, parallel_map
 from oddsmith.support.types import Array
 
 _LF, _CR, _QUOTE = b'\n\r"'
-_PIECE_BYTES, _CACHE_LINE, _ROWS_AHEAD = 1 << 20, 64, 32
+_PIECE_BYTES, _ROWS_AHEAD = 1 << 20, 32
 _MIXER = 0x2545F4914F6CDD1D  # odd, with its bits spread evenly
 
 
@@ -108,7 +109,7 @@ def _scan(
     room = scratch()
     for top in range(first, last, TILE):
         rows = slice(top, min(top + TILE, last))
-        for at in range(edges[0, rows.stop - 1], edges[0, min(rows.stop + TILE, last - 1)], _CACHE_LINE):
+        for at in range(edges[0, rows.stop - 1], edges[0, min(rows.stop + TILE, last - 1)], CACHE_LINE):
             prefetch(text, at)
         for column, slot in enumerate(slots):
             starts, stops = edges[column, rows], edges[column + 1, rows]
