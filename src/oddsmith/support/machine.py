@@ -8,7 +8,6 @@ from pathlib import Path, PurePosixPath
 
 CACHE_LINE = 64  # bytes
 
-_THREAD_VARIABLES = "NUMBA_NUM_THREADS", "OMP_NUM_THREADS"  # joblib sets both in its workers
 _MEMORY_FILES = (  # the limit, the use, and the prefix of the statistics, in control groups of version 2 and 1
     ("memory.max", "memory.current", ""),
     ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
@@ -18,19 +17,22 @@ _MEMORY_FILES = (  # the limit, the use, and the prefix of the statistics, in co
 def usable_cores(root: Path = Path("/")) -> int:
     """The least of the cores that the process may run on, its CPU quota, and the environment's limit on threads."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min([_thread_limit() or cores, cores, *_cpu_quotas(root)])
+    limit = _thread_limit("NUMBA_NUM_THREADS") or _thread_limit("OMP_NUM_THREADS")  # joblib sets both in its workers
+    return min([limit or cores, cores, *_cpu_quotas(root)])
 
 
 def limit_polars_threads() -> None:
-    """Pass on the environment's limit. Polars finds a CPU quota itself, but reads only its own variable, on import."""
-    if _thread_limit():
+    """Pass joblib's limit on to Polars, which finds a CPU quota itself but reads only its own variable, on import.
+
+    OMP_NUM_THREADS alone does not count: Dask sets it to 1 in workers that have many cores.
+    """
+    if _thread_limit("NUMBA_NUM_THREADS"):
         os.environ.setdefault("POLARS_MAX_THREADS", str(usable_cores()))
 
 
-def _thread_limit() -> int | None:
-    """The number of threads that the environment asks libraries to keep to, if any."""
-    counts = (os.environ.get(name, "").partition(",")[0].strip() for name in _THREAD_VARIABLES)
-    return next((int(count) for count in counts if count.isdecimal() and int(count)), None)
+def _thread_limit(variable: str) -> int | None:
+    count = os.environ.get(variable, "").partition(",")[0].strip()  # OpenMP allows a list, for nested loops
+    return int(count) if count.isdecimal() else None
 
 
 def available_memory(root: Path = Path("/")) -> float:
