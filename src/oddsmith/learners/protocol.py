@@ -1,16 +1,17 @@
 """scikit-learn's estimator protocol. scikit-learn is imported only in the methods that it alone calls."""
 
 import inspect
-from collections.abc import Callable, Collection
-from copy import deepcopy
+from collections.abc import Callable, Collection, Mapping
 from functools import wraps
 from numbers import Integral, Real
 from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
+import oddsmith
 from oddsmith.analysis.evaluation.metrics import r_squared
 from oddsmith.core.inputs import as_matrix, as_measurements, as_weights, column_names
+from oddsmith.learners import pickles
 from oddsmith.support.errors import DataError, OptionError, not_fitted
 from oddsmith.support.types import CSR, Array
 
@@ -50,7 +51,23 @@ class Estimator:
 
     n_features_in_: int
     feature_names_in_: Array
-    _metadata_request: Any
+    _requests: Mapping[str, Mapping[str, bool | str | None]] = {}  # for each method, what routing should pass it
+
+    def __init_subclass__(cls) -> None:
+        """A public estimator goes by its public name, which is how pickles refer to it."""
+        super().__init_subclass__()
+        if cls.__module__.startswith("oddsmith.") and cls.__name__ in dir(oddsmith):
+            cls.__module__ = "oddsmith"
+
+    def __getstate__(self) -> dict[str, Any]:
+        names = self._defaults()
+        settings = {name: value for name, value in vars(self).items() if name in names}
+        return pickles.stored(settings, {name: value for name, value in vars(self).items() if name not in names})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A setting that is newer than the pickle takes its default."""
+        defaults = {name: value for name, value in self._defaults().items() if value is not inspect.Parameter.empty}
+        vars(self).update(defaults | pickles.restored(state))
 
     @classmethod
     def _defaults(cls) -> dict[str, Any]:
@@ -120,28 +137,43 @@ class Estimator:
 
         return Tags(estimator_type=None, target_tags=TargetTags(required=False), input_tags=InputTags(sparse=True))
 
+    def __sklearn_clone__(self) -> Self:
+        from sklearn.base import clone
+
+        twin = type(self)(**clone(self.get_params(deep=False), safe=False))
+        if self._requests:
+            twin._requests = self._requests
+        return twin
+
+    def _routable(self, method: str) -> list[str]:
+        """The method's arguments that scikit-learn's routing may pass."""
+        parameters = inspect.signature(getattr(self, method)).parameters if hasattr(self, method) else ()
+        return [name for name in parameters if name not in ("X", "y")]
+
     def get_metadata_routing(self) -> Any:
         from sklearn.utils.metadata_routing import MetadataRequest
 
-        if hasattr(self, "_metadata_request"):  # the name under which `clone` passes it on
-            return deepcopy(self._metadata_request)
-        request = MetadataRequest(owner=type(self).__name__)
+        routing = MetadataRequest(owner=type(self).__name__)
         for method in ("fit", "partial_fit", "score"):
-            if hasattr(self, method) and "sample_weight" in inspect.signature(getattr(self, method)).parameters:
-                getattr(request, method).add_request(param="sample_weight", alias=True)
-        return request
+            for name in self._routable(method):
+                getattr(routing, method).add_request(param=name, alias=self._requests.get(method, {}).get(name))
+        return routing
 
-    def _request(self, method: str, sample_weight: bool | str | None) -> Self:
-        self._metadata_request = self.get_metadata_routing()
-        getattr(self._metadata_request, method).add_request(param="sample_weight", alias=sample_weight)
+    def _request(self, method: str, requests: Mapping[str, bool | str | None]) -> Self:
+        if unknown := sorted(set(requests) - set(self._routable(method))):
+            raise TypeError(f"{type(self).__name__}.{method} takes no {', '.join(unknown)}, so it cannot request that.")
+        self._requests = {**self._requests, method: {**self._requests.get(method, {}), **requests}}
         return self
 
-    def set_fit_request(self, *, sample_weight: bool | str | None = True) -> Self:
-        """Whether, or under which name, scikit-learn's routing passes weights. By default it does."""
-        return self._request("fit", sample_weight)
+    def set_fit_request(self, **requests: bool | str | None) -> Self:
+        """Say whether, or under which name, scikit-learn's routing passes each argument: `sample_weight=True`."""
+        return self._request("fit", requests)
 
-    def set_score_request(self, *, sample_weight: bool | str | None = True) -> Self:
-        return self._request("score", sample_weight)
+    def set_partial_fit_request(self, **requests: bool | str | None) -> Self:
+        return self._request("partial_fit", requests)
+
+    def set_score_request(self, **requests: bool | str | None) -> Self:
+        return self._request("score", requests)
 
 
 class Classifier(Estimator):

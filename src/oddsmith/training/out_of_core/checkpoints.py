@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from oddsmith import __version__
 from oddsmith.data.files import written_aside
+from oddsmith.learners.pickles import FORMAT
 from oddsmith.support.errors import OddsmithError
 
 Step = TypeVar("Step")
@@ -25,7 +26,8 @@ class Checkpoint:
     def __init__(self, *identity: Any) -> None:
         cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (never raises)
         self._folder = Path(cache, "oddsmith", "checkpoints")
-        self._path = self._folder / hashlib.sha256(repr((__version__, identity)).encode()).hexdigest()[:32]
+        key = repr((__version__, FORMAT, identity))
+        self._path = self._folder / hashlib.sha256(key.encode()).hexdigest()[:32]
         self._due = time.monotonic() + INTERVAL
         self.resumed, self.failure = False, ""
 
