@@ -24,7 +24,7 @@ from oddsmith.core.losses import Logistic
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.probabilities import outputs_for
 from oddsmith.core.shards.shards import Shard
-from oddsmith.learners.streams import shard_of
+from oddsmith.learners.incremental import shard_of
 from oddsmith.optimize.descent.examples import halves
 from oddsmith.optimize.descent.objective import MeanObjective
 from oddsmith.optimize.descent.run import Run

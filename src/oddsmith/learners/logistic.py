@@ -14,10 +14,8 @@ from oddsmith.core.losses import Loss, loss_for
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.penalty import Penalty
 from oddsmith.core.probabilities import outputs_for
-from oddsmith.learners.certified import CertifiedModel
-from oddsmith.learners.linear import LinearClassifier
-from oddsmith.learners.protocol import unchanged_on_error
-from oddsmith.learners.scoring import ProbabilisticClassifier
+from oddsmith.learners.linear import CertifiedModel, LinearClassifier
+from oddsmith.learners.protocol import ProbabilisticClassifier, unchanged_on_error
 from oddsmith.optimize.descent.schedules import draw_seed
 from oddsmith.optimize.solve import Fit
 from oddsmith.optimize.task import ShardedTask, Task

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from oddsmith.core.shards.shards import Shard
+from oddsmith.learners.incremental import StreamClassifier
 from oddsmith.learners.linear import all_finite
-from oddsmith.learners.streams import StreamClassifier
 from oddsmith.optimize.descent.objective import Coefficients
 from oddsmith.optimize.descent.perceptron import PerceptronRun
 from oddsmith.optimize.descent.schedules import draw_seed

@@ -12,8 +12,7 @@ from oddsmith.core.inputs import as_measurements, as_weights, require_finite
 from oddsmith.core.losses import Squared
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.penalty import Penalty
-from oddsmith.learners.certified import CertifiedModel
-from oddsmith.learners.linear import LinearRegressor
+from oddsmith.learners.linear import CertifiedModel, LinearRegressor
 from oddsmith.learners.protocol import unchanged_on_error
 from oddsmith.optimize.descent.schedules import draw_seed
 from oddsmith.optimize.least_squares.normal_equations import NormalEquations

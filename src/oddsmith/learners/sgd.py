@@ -12,9 +12,9 @@ from oddsmith.core.inputs import as_measurements, as_weights
 from oddsmith.core.losses import Hinge, Logistic, Loss, Softmax, Squared, SquaredSigmoid, probabilities
 from oddsmith.core.probabilities import log_probabilities
 from oddsmith.core.shards.shards import Shard
+from oddsmith.learners.incremental import StreamClassifier, StreamModel, shard_of
 from oddsmith.learners.linear import LinearRegressor
 from oddsmith.learners.protocol import unchanged_on_error, with_settings_of
-from oddsmith.learners.streams import StreamClassifier, StreamModel, shard_of
 from oddsmith.optimize.descent.curves import Diagnosis
 from oddsmith.optimize.descent.objective import Coefficients, MeanObjective
 from oddsmith.optimize.descent.rates import RateSearch

@@ -11,9 +11,9 @@ import numpy as np
 from oddsmith.analysis.evaluation.calibration import fit_temperature
 from oddsmith.data.notes import Notes
 from oddsmith.features.features import Features
+from oddsmith.learners.incremental import shard_of
 from oddsmith.learners.perceptron import Perceptron
 from oddsmith.learners.sgd import SGDClassifier, SGDRegressor
-from oddsmith.learners.streams import shard_of
 from oddsmith.model.predictors.linear import LinearPredictor
 from oddsmith.model.summary import Curve, Fitting
 from oddsmith.optimize.driver import observed_by

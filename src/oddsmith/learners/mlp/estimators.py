@@ -6,11 +6,10 @@ from typing import Any, Self
 import numpy as np
 
 from oddsmith.core.inputs import as_classes, as_measurements, as_weights, require_two_classes, weigh_classes
+from oddsmith.learners.incremental import codes_among, stream_classes
 from oddsmith.learners.mlp.base import MLP
 from oddsmith.learners.mlp.batches import Rows
-from oddsmith.learners.protocol import Regressor, unchanged_on_error, with_settings_of
-from oddsmith.learners.resuming import codes_among, stream_classes
-from oddsmith.learners.scoring import ProbabilisticClassifier
+from oddsmith.learners.protocol import ProbabilisticClassifier, Regressor, unchanged_on_error, with_settings_of
 from oddsmith.support.errors import DataError
 from oddsmith.support.types import Array
 
