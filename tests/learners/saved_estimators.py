@@ -79,7 +79,7 @@ def observed(name, model):
     method = next(each for each in ("decision_function", "predict_proba", "predict") if hasattr(model, each))
     found = {"scores": getattr(model, method)(X), "predicted": model.predict(X)}
     if hasattr(model, "summary") and not settings.get("l1_ratio"):
-        found["errors"] = (model.summary() if model.C_ == np.inf else model.summary(X, y)).std_errors
+        found["errors"] = (model.summary() if np.isinf(model.C_) else model.summary(X, y)).std_errors
     if getattr(model, "leave_one_out_", None):
         found["left_out"] = model.leave_one_out_.errors
     if getattr(model, "rate_search_", None):

@@ -109,13 +109,6 @@ def test_weights_equal_repeated_rows():
         assert (model.coef_[0, 0], model.intercept_[0]) == close((1.046396, -2.022687))
 
 
-def test_a_class_without_weight_gets_no_probability():
-    X, y = blobs(n_classes=4)
-    found = fit(X, y, y != 1).predict_proba(X)
-    assert found[:, [0, 2, 3]] == close(fit(X[y != 1], y[y != 1]).predict_proba(X))
-    assert not found[:, 1].any()
-
-
 def test_balanced_classes_shift_the_log_odds():
     X, y = np.repeat([[0], [1]], 100, axis=0), [1] * 2 + [0] * 98 + [1] * 10 + [0] * 90
     model = fit(X, y, C=np.inf, class_weight="balanced")

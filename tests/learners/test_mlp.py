@@ -10,8 +10,8 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import oddsmith
 from oddsmith import ConvergenceWarning, DataError, DivergenceError, MLPClassifier, MLPRegressor, OptionError
+from oddsmith.core.inputs import WeightedRows
 from oddsmith.core.losses import Logistic
-from oddsmith.learners.mlp.batches import Rows
 from oddsmith.learners.mlp.descent import Descent, Settings
 from oddsmith.learners.mlp.network import Network
 from oddsmith.optimize.descent.schedules import Schedule
@@ -215,7 +215,7 @@ def test_bad_settings_are_named(setting):
 
 def test_an_epoch_runs_over_shards():
     """Equal shards, each one batch, have the whole data's optimum when each bears its share of the penalty."""
-    shards = [Rows(X[part], y[part].astype(float), np.ones(20)) for part in np.split(k, 3)]
+    shards = [WeightedRows(X[part], y[part].astype(float), np.ones(20)) for part in np.split(k, 3)]
     settings = Settings(Logistic(), Rule.of("momentum"), Schedule.of("cosine", 0.2, 300), 20, alpha=1 / 3)
     descent = Descent(Network.random(2, (), np.zeros(1), "relu", np.float64, 0), settings)
     list(islice(descent.epochs(shards, 1.0), 120))

@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -19,9 +19,9 @@ def is_sparse(X: Any) -> bool:
 
 
 def column_names(X: Any) -> Array | None:
-    """A frame's column names, if they are all strings."""
+    """A frame's column names, as strings. None if no name is one, as when the columns are only numbered."""
     names = list(getattr(X, "columns", ()))
-    return np.array(names, dtype=object) if names and all(isinstance(name, str) for name in names) else None
+    return np.array(list(map(str, names)), dtype=object) if any(isinstance(name, str) for name in names) else None
 
 
 def as_matrix(X: Any, *, check_finite: bool = True) -> Array | CSR:
@@ -191,10 +191,62 @@ def weigh_classes(weights: Array, class_weight: Any, classes: Array, codes: Arra
     return weights * factors[codes]
 
 
-def require_two_classes(classes: Array, codes: Array, weights: Array) -> None:
-    present = classes[np.bincount(codes, weights, len(classes)) > 0]
-    if len(present) < 2:
+def present_classes(classes: Array, totals: Array) -> tuple[Array, Array]:
+    """The classes whose total weight is not 0, and for each of `classes` the target that stands for it."""
+    present = totals > 0
+    if np.count_nonzero(present) < 2:
         raise DataError(
-            f"The rows that have weight hold only one class, {present.tolist()}. "
+            f"The rows that have weight hold only one class, {classes[present].tolist()}. "
             "A classifier needs examples of at least two."
         )
+    return classes[present], np.maximum(np.cumsum(present) - 1.0, 0.0)
+
+
+class WeightedRows(NamedTuple):
+    """Rows to learn from. A row's weight counts as that many copies of it."""
+
+    X: Array | CSR
+    targets: Array  # float64: a measurement, or the position of a class
+    weights: Array  # float64
+
+    @property
+    def mean_weight(self) -> float:
+        """Of the rows that have any."""
+        return float(self.weights.sum() / np.count_nonzero(self.weights))
+
+    def take(self, rows: Array) -> Self:
+        return type(self)(*(part[rows] for part in self))
+
+    def present(self) -> Self:
+        """Without the rows of weight 0."""
+        if not self.weights.any():
+            raise DataError("There is nothing to learn from: every row's weight, times its class's, is zero.")
+        return self if self.weights.all() else self.take(np.flatnonzero(self.weights))
+
+
+def regression_rows(X: Array | CSR, y: Any, sample_weight: Any) -> WeightedRows:
+    """The rows that have weight."""
+    return WeightedRows(X, as_measurements(y, X.shape[0]), as_weights(sample_weight, X.shape[0])).present()
+
+
+def classification_rows(X: Array | CSR, y: Any, sample_weight: Any, class_weight: Any) -> tuple[Array, WeightedRows]:
+    """The classes and the rows that have weight."""
+    classes, codes = as_classes(y, X.shape[0])
+    weights = weigh_classes(as_weights(sample_weight, len(codes)), class_weight, classes, codes)
+    classes, positions = present_classes(classes, np.bincount(codes, weights))
+    return classes, WeightedRows(X, positions[codes], weights).present()
+
+
+def rows_among(classes: Array, X: Array | CSR, y: Any, sample_weight: Any, class_weight: Any) -> WeightedRows:
+    """The rows that have weight, for a classifier whose classes are already fixed."""
+    found, codes = as_classes(y, X.shape[0])
+    labels = list(dict.fromkeys([*classes.tolist(), *found.tolist()]))
+    places = {label: place for place, label in enumerate(labels)}
+    codes = np.array([places[label] for label in found.tolist()])[codes]
+    weights = weigh_classes(as_weights(sample_weight, len(codes)), class_weight, np.array(labels, object), codes)
+    if len(strays := codes[(codes >= len(classes)) & (weights > 0)]):
+        raise DataError(
+            f"y holds {[labels[code] for code in np.unique(strays)]}, but the classes were fixed as "
+            f"{classes.tolist()} when training began. Start again with every class."
+        )
+    return WeightedRows(X, codes.astype(np.float64), weights).present()

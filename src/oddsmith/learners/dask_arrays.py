@@ -7,7 +7,7 @@ import dask.array
 import numpy as np
 from scipy import sparse
 
-from oddsmith.core.inputs import as_classes, as_matrix, as_weights, is_sparse, require_two_classes, weigh_classes
+from oddsmith.core.inputs import as_classes, as_matrix, as_weights, is_sparse, present_classes, weigh_classes
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.shards.shards import Shard, add_up
 from oddsmith.core.shards.streamed import ShardGroup, StreamedShards
@@ -32,12 +32,12 @@ class ClusterRows:
         if not (found := [block for own in self._blocks.each(_describe) for block in own]):
             raise DataError("There is nothing to learn from: X has no rows, or every sample weight is zero.")
         labels, weights, centres = zip(*found, strict=True)
-        self.classes, codes = as_classes(np.concatenate(labels), sum(map(len, labels)))
+        classes, codes = as_classes(np.concatenate(labels), sum(map(len, labels)))
         totals = np.bincount(codes, np.concatenate(weights))
-        weighed = weigh_classes(totals, class_weight, self.classes, every := np.arange(len(totals)))
-        require_two_classes(self.classes, every, weighed)
+        weighed = weigh_classes(totals, class_weight, classes, np.arange(len(totals)))
+        self.classes, targets = present_classes(classes, weighed)
         factors = np.divide(weighed, totals, out=np.ones_like(totals), where=totals > 0)
-        groups = self._blocks.map(_shards, self.classes, factors, centres[0])
+        groups = self._blocks.map(_shards, classes, targets, factors, centres[0])
         self.shards = StreamedShards(groups, centre=centres[0])
 
     def sample(self, size: int) -> tuple[Array | CSR, Array, Array]:
@@ -86,11 +86,14 @@ def _describe(blocks: list[_Block]) -> list[tuple[Array, Array, Array | None]]:
     ]
 
 
-def _shards(blocks: list[_Block], classes: Array, factors: Array, centre: Array | None) -> ShardGroup:
+def _shards(
+    blocks: list[_Block], classes: Array, class_targets: Array, factors: Array, centre: Array | None
+) -> ShardGroup:
+    """Each of `classes` has the target that stands for it, and a factor on its rows' weights."""
     shards = []
     for block in blocks:
         matrix, codes = Matrix.of(block.X).centred(centre), np.searchsorted(classes, block.classes)[block.codes]
-        targets, weights = codes.astype(np.float64), block.weights * factors[codes]
+        targets, weights = class_targets[codes], block.weights * factors[codes]
         pieces = matrix.pieces() if len(blocks) < thread_count() else [(0, matrix.n_rows)]
         shards += [Shard(matrix.rows(a, b), targets[a:b], weights[a:b]) for a, b in pieces]
     return ShardGroup(shards, len(shards), np.inf)

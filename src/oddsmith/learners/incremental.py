@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from oddsmith.core.inputs import as_classes, as_weights, require_two_classes, weigh_classes
+from oddsmith.core.inputs import WeightedRows, as_classes, classification_rows, rows_among
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.probabilities import outputs_for
 from oddsmith.core.shards.shards import Shard
@@ -18,15 +18,12 @@ from oddsmith.support.types import CSR, Array
 
 def shard_of(X: Array | CSR, targets: Array, weights: Array) -> Shard:
     """Rows of weight 0 are dropped, so that they take no place in a batch."""
-    if not weights.all():
-        if len(kept := np.flatnonzero(weights)) == 0:
-            raise DataError("There is nothing to learn from: every row's weight, times its class's, is zero.")
-        X, targets, weights = X[kept], targets[kept], weights[kept]
+    X, targets, weights = WeightedRows(X, targets, weights).present()
     return Shard(Matrix.of(X), targets.astype(np.float64, copy=False), weights)
 
 
-class StreamModel(LinearModel):
-    """The ways to fit. A subclass checks the rows in `_all_rows`, and takes its epochs in `_learn`."""
+class IncrementalModel(LinearModel):
+    """A subclass checks the rows in `_shard`, and takes its epochs in `_learn`."""
 
     max_iter: int
     warm_start: bool
@@ -36,9 +33,9 @@ class StreamModel(LinearModel):
     @unchanged_on_error
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         resume = self.warm_start and self._has_run
-        shard = self._all_rows(self._matrix(X, resume), y, sample_weight, resume)
+        shard = self._shard(self._matrix(X, resume), y, sample_weight, resume)
         self._learn([shard], self._n_outputs, resume, self.max_iter)
-        self._warn_if_unfinished()
+        self._check_convergence(shard)
         return self
 
     def fit_shards(self, shards: Sequence[Shard], n_outputs: int) -> Self:
@@ -48,14 +45,14 @@ class StreamModel(LinearModel):
         self.n_iter_ += done
         return self
 
-    def _all_rows(self, X: Array | CSR, y: Any, sample_weight: Any, resume: bool) -> Shard:
+    def _shard(self, X: Array | CSR, y: Any, sample_weight: Any, resume: bool) -> Shard:
         raise NotImplementedError
 
     def _learn(self, shards: Sequence[Shard], n_outputs: int, resume: bool, max_iter: int) -> None:
         raise NotImplementedError
 
-    def _warn_if_unfinished(self) -> None:
-        pass
+    def _check_convergence(self, rows: Shard) -> None:
+        """Warn if `fit` has ended short of its goal."""
 
     @property
     def _n_outputs(self) -> int:
@@ -80,7 +77,7 @@ class StreamModel(LinearModel):
         return public
 
 
-class StreamClassifier(StreamModel, LinearClassifier):
+class IncrementalClassifier(IncrementalModel, LinearClassifier):
     class_weight: Any
 
     @unchanged_on_error
@@ -89,20 +86,14 @@ class StreamClassifier(StreamModel, LinearClassifier):
         resume = self._has_run
         X = self._matrix(X, resume)
         self.classes_ = stream_classes(classes, self.classes_ if resume else None, self.class_weight)
-        self._learn([self._all_rows(X, y, sample_weight, resume=True)], self._n_outputs, resume, max_iter=1)
+        self._learn([self._shard(X, y, sample_weight, resume=True)], self._n_outputs, resume, max_iter=1)
         return self
 
-    def _all_rows(self, X: Array | CSR, y: Any, sample_weight: Any, resume: bool) -> Shard:
+    def _shard(self, X: Array | CSR, y: Any, sample_weight: Any, resume: bool) -> Shard:
         if resume:
-            return self._weighted(X, codes_among(self.classes_, y, X.shape[0]), sample_weight)
-        self.classes_, codes = as_classes(y, X.shape[0])
-        shard = self._weighted(X, codes, sample_weight)
-        require_two_classes(self.classes_, shard.targets.astype(np.intp), shard.weights)
-        return shard
-
-    def _weighted(self, X: Array | CSR, codes: Array, sample_weight: Any) -> Shard:
-        weights = weigh_classes(as_weights(sample_weight, len(codes)), self.class_weight, self.classes_, codes)
-        return shard_of(X, codes, weights)
+            return shard_of(*rows_among(self.classes_, X, y, sample_weight, self.class_weight))
+        self.classes_, rows = classification_rows(X, y, sample_weight, self.class_weight)
+        return shard_of(*rows)
 
 
 def stream_classes(named: Any, known: Array | None, class_weight: Any) -> Array:
@@ -118,15 +109,3 @@ def stream_classes(named: Any, known: Array | None, class_weight: Any) -> Array:
     if known is not None and not np.array_equal(classes, known):
         raise DataError(f"classes is {classes.tolist()}, but at first it was {known.tolist()}. Pass those, or None.")
     return classes if known is None else known
-
-
-def codes_among(classes: Array, y: Any, n_rows: int) -> Array:
-    """Each row's position among classes that are already fixed."""
-    present, codes = as_classes(y, n_rows)
-    places = {label: place for place, label in enumerate(classes.tolist())}
-    if strangers := [label for label in present.tolist() if label not in places]:
-        raise DataError(
-            f"y holds {strangers}, but the classes were fixed as {list(places)} when training began. "
-            "Start again with every class."
-        )
-    return np.array([places[label] for label in present.tolist()])[codes]

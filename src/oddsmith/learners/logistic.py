@@ -9,7 +9,7 @@ import numpy as np
 from oddsmith.analysis.uncertainty.estimates import Estimates
 from oddsmith.analysis.uncertainty.inference import tabulate
 from oddsmith.analysis.uncertainty.posterior import MOST_WEIGHTS, Curvature, measure_curvature
-from oddsmith.core.inputs import as_classes, as_weights, require_finite, require_two_classes, weigh_classes
+from oddsmith.core.inputs import classification_rows, require_finite
 from oddsmith.core.losses import Loss, loss_for
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.penalty import Penalty
@@ -37,6 +37,8 @@ class LogisticRegression(CertifiedModel, LinearClassifier, ProbabilisticClassifi
             loss.
         l1_ratio: The share of the penalty that is L1.
         tol: The fit ends when `gap_` is at most this.
+        fit_intercept: Whether there is an intercept.
+        max_iter: The most steps of the solver.
         class_weight: "balanced", or a weight for each label. It shifts the log odds, so that probabilities no longer
             match the classes' frequencies.
         warm_start: Start from the last fit.
@@ -146,10 +148,8 @@ class LogisticRegression(CertifiedModel, LinearClassifier, ProbabilisticClassifi
         raise DataError("These are not the rows of the fit. Pass summary the same X, y and sample_weight as fit.")
 
     def _task(self, X: Array | CSR, y: Any, sample_weight: Any) -> tuple[Array, Task]:
-        classes, codes = as_classes(y, X.shape[0])
-        weights = weigh_classes(as_weights(sample_weight, len(codes)), self.class_weight, classes, codes)
-        require_two_classes(classes, codes, weights)
-        return classes, Task(Matrix.of(X), codes.astype(np.float64), weights, *self._scoring(classes))
+        classes, rows = classification_rows(X, y, sample_weight, self.class_weight)
+        return classes, Task(Matrix.of(rows.X), rows.targets, rows.weights, *self._scoring(classes))
 
     def _scoring(self, classes: Array) -> tuple[Loss, int, bool]:
         return loss_for(len(classes)), outputs_for(len(classes)), bool(self.fit_intercept)
@@ -187,8 +187,8 @@ class LogisticRegression(CertifiedModel, LinearClassifier, ProbabilisticClassifi
     def _adopt(self, fit: Fit) -> None:
         self.coef_ = np.ascontiguousarray(fit.weights.T)
         self.intercept_ = fit.intercept.copy()
-        if len(fit.intercept) > 1:  # a class with no weight has no meaningful intercept
-            self.intercept_ -= fit.intercept[fit.intercept > fit.intercept.max() - 900].mean()
+        if len(fit.intercept) > 1:  # softmax ignores what all the intercepts share
+            self.intercept_ -= fit.intercept.mean()
         self.n_iter_ = np.array([fit.n_iter])
         self._adopt_certificate(fit)
         if not fit.unique:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from oddsmith.core.shards.shards import Shard
-from oddsmith.learners.incremental import StreamClassifier
+from oddsmith.learners.incremental import IncrementalClassifier
 from oddsmith.learners.linear import all_finite
 from oddsmith.optimize.descent.objective import Coefficients
 from oddsmith.optimize.descent.perceptron import PerceptronRun
@@ -15,7 +15,7 @@ from oddsmith.support.errors import DataError, OptionError
 _PATIENCE_ROWS = 1_000_000  # a narrow margin can keep the mistakes level for hundreds of epochs before they end
 
 
-class Perceptron(StreamClassifier):
+class Perceptron(IncrementalClassifier):
     """Corrects its weights on each mistake, and stops after an epoch without one. Then `separated_` is True.
 
     With more than two classes, a mistake raises the right class's score and lowers the highest wrong one.

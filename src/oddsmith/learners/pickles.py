@@ -50,6 +50,7 @@ _CLASSES = {
     "neighbor-index": ("learners.neighbors.index:Index", "learners.neighbors.index:Index"),
     "vocabulary": ("features.text.vocabulary:Vocabulary", "features.text.vocabulary:Vocabulary"),
     "tokenizer": ("features.text.tokens:Tokenizer", "features.text.tokens:Tokenizer"),
+    "bag-of-words": ("learners.bag_of_words:BagOfWords", "features.text.bag_of_words:BagOfWords"),
 }
 _TAGS = {f"oddsmith.{now}": tag for tag, (now, _) in _CLASSES.items()}
 

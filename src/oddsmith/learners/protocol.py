@@ -10,7 +10,7 @@ import numpy as np
 
 import oddsmith
 from oddsmith.analysis.evaluation.metrics import r_squared
-from oddsmith.core.inputs import as_matrix, as_measurements, as_weights, column_names
+from oddsmith.core.inputs import as_classes, as_matrix, as_measurements, as_weights, column_names
 from oddsmith.core.losses import probabilities
 from oddsmith.core.probabilities import log_probabilities
 from oddsmith.learners import pickles
@@ -187,7 +187,13 @@ class Classifier(Estimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy."""
         predicted = self.predict(X)
-        right = predicted == np.asarray(y).reshape(len(predicted))
+        labels, codes = as_classes(y, len(predicted))
+        if isinstance(labels[0], str) != isinstance(self.classes_[0], str):
+            raise DataError(
+                f"Mix of label input types: y holds {labels[:3].tolist()}, but the classes are "
+                f"{self.classes_[:3].tolist()}. Give y the type that it had in fit."
+            )
+        right = predicted == labels[codes]
         return float(np.average(right, weights=as_weights(sample_weight, len(right))))
 
     def __sklearn_tags__(self) -> Any:
@@ -217,6 +223,8 @@ class Regressor(Estimator):
 
 
 class ScoringClassifier(Classifier):
+    """Predicts from raw scores, whatever model makes them."""
+
     def _scores(self, X: Any) -> Array:
         """One column for two classes, else one per class."""
         raise NotImplementedError
@@ -227,16 +235,17 @@ class ScoringClassifier(Classifier):
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict(self, X: Any) -> Array:
-        """The class with the highest score. With two classes, a score of exactly 0 is positive."""
+        """The class with the highest score. A tie, such as a score of 0 for two classes, goes to the first."""
         scores = self._scores(X)
-        return self.classes_[(scores[:, 0] >= 0).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(axis=1)]
+        return self.classes_[(scores[:, 0] > 0).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(axis=1)]
 
 
 class ProbabilisticClassifier(ScoringClassifier):
-    """Its scores are log odds."""
+    def _log_odds(self, X: Any) -> Array:
+        return self._scores(X)
 
     def predict_proba(self, X: Any) -> Array:
-        return probabilities(self._scores(X))
+        return probabilities(self._log_odds(X))
 
     def predict_log_proba(self, X: Any) -> Array:
-        return log_probabilities(self._scores(X))
+        return log_probabilities(self._log_odds(X))

@@ -8,7 +8,7 @@ import numpy as np
 from oddsmith.analysis.uncertainty.estimates import Estimates, collinear_note
 from oddsmith.analysis.uncertainty.inference import tabulate
 from oddsmith.analysis.uncertainty.posterior import MOST_WEIGHTS, Posterior, regression_posterior
-from oddsmith.core.inputs import as_measurements, as_weights, require_finite
+from oddsmith.core.inputs import regression_rows, require_finite
 from oddsmith.core.losses import Squared
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.penalty import Penalty
@@ -35,6 +35,8 @@ class LinearRegression(CertifiedModel, LinearRegressor):
             leave-one-out error, and lasso, or a very large sparse ridge, on validation folds.
         l1_ratio: The share of the penalty that is L1: 0 is ridge and 1 is lasso.
         tol: The fit ends when `gap_` is at most this.
+        fit_intercept: Whether there is an intercept.
+        max_iter: The most steps of an iterative solver.
         random_state: Seeds the folds, if there are any.
 
     Attributes:
@@ -64,6 +66,11 @@ class LinearRegression(CertifiedModel, LinearRegressor):
         self.random_state = random_state
         self.copy_X = copy_X
         self.n_jobs = n_jobs
+
+    @property
+    def penalty(self) -> str | None:
+        """The penalty's name in scikit-learn, by which `SelectFromModel` knows a lasso."""
+        return None if np.inf == self.C else {0.0: "l2", 1.0: "l1"}.get(self.l1_ratio, "elasticnet")
 
     @unchanged_on_error
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -113,7 +120,7 @@ class LinearRegression(CertifiedModel, LinearRegressor):
         return regression_posterior(equations, solution)
 
     def _task(self, X: Array | CSR, y: Any, sample_weight: Any) -> Task:
-        targets, weights = as_measurements(y, X.shape[0]), as_weights(sample_weight, X.shape[0])
+        X, targets, weights = regression_rows(X, y, sample_weight)
         return Task(Matrix.of(X), targets, weights, Squared(), intercept=bool(self.fit_intercept))
 
     def _check_settings(self) -> None:

@@ -8,13 +8,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from oddsmith.core.inputs import as_measurements, as_weights
-from oddsmith.core.losses import Hinge, Logistic, Loss, Softmax, Squared, SquaredSigmoid, probabilities
-from oddsmith.core.probabilities import log_probabilities
+from oddsmith.core.inputs import regression_rows
+from oddsmith.core.losses import Hinge, Logistic, Loss, Softmax, Squared, SquaredSigmoid
 from oddsmith.core.shards.shards import Shard
-from oddsmith.learners.incremental import StreamClassifier, StreamModel, shard_of
+from oddsmith.learners.incremental import IncrementalClassifier, IncrementalModel, shard_of
 from oddsmith.learners.linear import LinearRegressor
-from oddsmith.learners.protocol import unchanged_on_error, with_settings_of
+from oddsmith.learners.protocol import ProbabilisticClassifier, unchanged_on_error, with_settings_of
 from oddsmith.optimize.descent.curves import Diagnosis
 from oddsmith.optimize.descent.objective import Coefficients, MeanObjective
 from oddsmith.optimize.descent.rates import RateSearch
@@ -38,7 +37,7 @@ _ADVICE = {
 }
 
 
-class _Descent(StreamModel):
+class _Descent(IncrementalModel):
     """Minimises the weighted mean loss plus `alpha` times the penalty.
 
     Parameters
@@ -111,7 +110,7 @@ class _Descent(StreamModel):
     def search_rate(self, X: Any, y: Any, sample_weight: Any = None) -> RateSearch:
         """The search that `fit` makes if `eta0` is None, without the fit."""
         scout = copy(self)
-        shard = scout._all_rows(scout._training_matrix(X), y, sample_weight, resume=False)
+        shard = scout._shard(scout._training_matrix(X), y, sample_weight, resume=False)
         with serial_blas():
             search = Run(replace(self._settings(scout._n_outputs), rate=None), [shard]).search
         assert search is not None
@@ -125,7 +124,7 @@ class _Descent(StreamModel):
         """What the run's scores must reach for the public ones to reach 0."""
         return 0.0
 
-    def _warn_if_unfinished(self) -> None:
+    def _check_convergence(self, rows: Shard) -> None:
         if self.tol is not None and (diagnosis := self.diagnosis_) != "converged":
             message = f"After {self.n_iter_} epochs at a rate of {self.eta0_:g}, the descent is {diagnosis}."
             warnings.warn(f"{message} {_ADVICE[diagnosis]}.", ConvergenceWarning, stacklevel=4)
@@ -224,14 +223,14 @@ class SGDRegressor(_Descent, LinearRegressor):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """One more epoch, on these rows."""
         resume = self._has_run
-        self._learn([self._all_rows(self._matrix(X, resume), y, sample_weight, resume)], 1, resume, max_iter=1)
+        self._learn([self._shard(self._matrix(X, resume), y, sample_weight, resume)], 1, resume, max_iter=1)
         return self
 
-    def _all_rows(self, X: Array | CSR, y: Any, sample_weight: Any, resume: bool) -> Shard:
-        return shard_of(X, as_measurements(y, X.shape[0]), as_weights(sample_weight, X.shape[0]))
+    def _shard(self, X: Array | CSR, y: Any, sample_weight: Any, resume: bool) -> Shard:
+        return shard_of(*regression_rows(X, y, sample_weight))
 
 
-class SGDClassifier(_Descent, StreamClassifier):
+class SGDClassifier(_Descent, IncrementalClassifier, ProbabilisticClassifier):
     __doc__ = f"""A linear classifier by gradient descent.
 
     `loss` is "log_loss", "hinge", "perceptron", "squared_error" or "squared_sigmoid". With more than two classes,
@@ -253,23 +252,23 @@ class SGDClassifier(_Descent, StreamClassifier):
     @property
     def predict_proba(self) -> Callable[[Any], Array]:
         """Absent unless the loss fits probabilities, which is how scikit-learn's tools find out."""
-        return self._from_log_odds(probabilities)
+        self._require_probabilities()
+        return super().predict_proba
 
     @property
     def predict_log_proba(self) -> Callable[[Any], Array]:
-        return self._from_log_odds(log_probabilities)
+        self._require_probabilities()
+        return super().predict_log_proba
 
-    def _from_log_odds(self, convert: Callable[[Array], Array]) -> Callable[[Any], Array]:
+    def _require_probabilities(self) -> None:
         if self.loss not in ("log_loss", "squared_sigmoid"):
             raise AttributeError(f"loss={self.loss!r} gives no probabilities. Use 'log_loss', or decision_function.")
 
-        def predict(X: Any) -> Array:
-            scores = self._scores(X)
-            if self.loss == "squared_sigmoid" and scores.shape[1] > 1:
-                scores = -np.logaddexp(0, -scores)  # each class's sigmoid, as a share of their sum
-            return convert(scores)
-
-        return predict
+    def _log_odds(self, X: Any) -> Array:
+        scores = self._scores(X)
+        if self.loss == "squared_sigmoid" and scores.shape[1] > 1:
+            return -np.logaddexp(0, -scores)  # each class's sigmoid, as a share of their sum
+        return scores
 
     def _publish(self, result: Coefficients) -> None:
         self.coef_, self.intercept_ = result

@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from oddsmith.autodiff.layers.units import ACTIVATIONS, THRESHOLD
-from oddsmith.core.inputs import require_finite
+from oddsmith.core.inputs import WeightedRows, require_finite
 from oddsmith.core.losses import Squared, loss_for
-from oddsmith.learners.mlp.batches import Rows, count_batches
+from oddsmith.learners.mlp.batches import count_batches
 from oddsmith.learners.mlp.descent import Descent, Settings
 from oddsmith.learners.mlp.network import Network
 from oddsmith.learners.mlp.origin import Origin
@@ -98,7 +98,7 @@ class MLP(Estimator):
         """Train. Given `X_val` and `y_val`, stop early on their loss and keep the best weights."""
         if (X_val is None) != (y_val is None):
             raise OptionError("X_val and y_val go together. Pass both, or neither.")
-        X = self._begin(X, resume=self.warm_start)
+        X = self._begin(X, sample_weight, resume=self.warm_start)
         rows = (self._rows if hasattr(self, "coefs_") else self._first_rows)(X, y, sample_weight)
         validation = None if X_val is None else self._rows(self._fitted_matrix(X_val), y_val, sample_weight_val)
         return self._train(rows, validation, once=False)
@@ -113,10 +113,10 @@ class MLP(Estimator):
         """Each hidden layer's values, as (rows, units): the basis functions that the network has learnt."""
         return self._network().layers(self._fitted_matrix(X), slice(-1))
 
-    def _rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
+    def _rows(self, X: Any, y: Any, sample_weight: Any) -> WeightedRows:
         raise NotImplementedError
 
-    def _first_rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
+    def _first_rows(self, X: Any, y: Any, sample_weight: Any) -> WeightedRows:
         """The rows of a new fit, from which a classifier also learns its classes."""
         return self._rows(X, y, sample_weight)
 
@@ -136,12 +136,12 @@ class MLP(Estimator):
         self.coefs_, self.intercepts_ = list(network.weights), [bias[0] for bias in network.biases]
         self.n_layers_, self.n_outputs_ = len(self.coefs_) + 1, len(self.intercepts_[-1])
 
-    def _begin(self, X: Any, *, resume: bool) -> Any:
-        """Check the settings and X. A new fit finds NaN by its loss, not by an extra pass."""
+    def _begin(self, X: Any, sample_weight: Any, *, resume: bool) -> Any:
+        """Check the settings and X. A new fit finds NaN by its loss, unless weights may drop rows and renumber them."""
         self._check_settings()
         if resume and hasattr(self, "coefs_"):
             return self._fitted_matrix(X)
-        return self._training_matrix(X, check_finite=False)
+        return self._training_matrix(X, check_finite=sample_weight is not None)
 
     def _hidden(self) -> tuple[int, ...]:
         given: Any = self.hidden_layer_sizes
@@ -189,7 +189,7 @@ class MLP(Estimator):
     def _n_classes(self) -> int:
         return len(getattr(self, "classes_", ()))
 
-    def _prepare_run(self, rows: Rows, seed: int) -> None:
+    def _prepare_run(self, rows: WeightedRows, seed: int) -> None:
         """Go on with the last run if the public weights are still its own. Else start from them, or at random."""
         settings = self._settings(int(np.count_nonzero(rows.weights)), seed)
         hidden, public = self._hidden(), self._network() if hasattr(self, "coefs_") else None
@@ -215,7 +215,7 @@ class MLP(Estimator):
         own = self._origin.restored(run.network)
         return own.activation == public.activation and all(map(np.array_equal, own.parameters, public.parameters))
 
-    def _hold_out(self, rows: Rows, seed: int) -> tuple[Rows, Rows]:
+    def _hold_out(self, rows: WeightedRows, seed: int) -> tuple[WeightedRows, WeightedRows]:
         """Training rows, where those held out weigh nothing, and the rows held out."""
         require_finite(rows.X)
         usable, n_folds = np.flatnonzero(rows.weights), round(1 / self.validation_fraction)
@@ -225,14 +225,14 @@ class MLP(Estimator):
             raise DataError(f"{len(usable)} sample(s) are too few to validate on. Pass X_val, or early_stopping=False.")
         weights = rows.weights.copy()
         weights[held] = 0
-        return rows._replace(weights=weights), Rows(*(part[held] for part in rows))
+        return rows._replace(weights=weights), rows.take(held)
 
     def _limits(self, *, once: bool) -> Limits:
         automatic = max(AUTO_EPOCHS, AUTO_STEPS // self._steps_per_epoch)
         patience = automatic if self.n_iter_no_change == "auto" else int(self.n_iter_no_change)
         return Limits(1 if once else self.max_iter, self.tol, patience)
 
-    def _train(self, rows: Rows, validation: Rows | None, *, once: bool) -> Self:
+    def _train(self, rows: WeightedRows, validation: WeightedRows | None, *, once: bool) -> Self:
         if once and self.early_stopping:
             raise OptionError("partial_fit cannot stop early. Set early_stopping=False, or use fit with warm_start.")
         seed = self._run_.descent.settings.seed if hasattr(self, "_run_") else draw_seed(self.random_state)

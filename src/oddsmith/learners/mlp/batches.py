@@ -6,31 +6,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oddsmith.autodiff.layers.products import ROW_BIAS, SparseRows
+from oddsmith.core.inputs import WeightedRows
 from oddsmith.core.matrix.vectors import aligned
 from oddsmith.native.intrinsics import prefetch
 from oddsmith.native.jit import kernel
 from oddsmith.native.program import SPEED, Job, Task, pieces
 from oddsmith.optimize.descent.rows import in_row_order
 from oddsmith.support.machine import CACHE_LINE
-from oddsmith.support.types import CSR, Array
+from oddsmith.support.types import Array
 
-GLANCE = 256  # rows
+SAMPLE_ROWS = 256
 AHEAD = 8  # rows that are asked of memory before they are copied
 
 
-class Rows(NamedTuple):
-    X: Array | CSR
-    targets: Array  # float64
-    weights: Array  # float64; a row of weight 0 is never visited
-
-    @property
-    def mean_weight(self) -> float:
-        return float(self.weights.sum() / np.count_nonzero(self.weights))
-
-    def glance(self) -> "Rows":
-        """A few that have weight, evenly spaced."""
-        visited = np.flatnonzero(self.weights)
-        return Rows(*(part[visited[:: len(visited) // GLANCE + 1]] for part in self))
+def sample_of(rows: WeightedRows) -> WeightedRows:
+    """A few rows that have weight, evenly spaced."""
+    visited = np.flatnonzero(rows.weights)
+    return rows.take(visited[:: len(visited) // SAMPLE_ROWS + 1])
 
 
 def count_batches(n_rows: int, batch_size: int) -> int:
@@ -47,13 +39,13 @@ class Batch(NamedTuple):
 
 
 class Batches:
-    """A shard's rows, cut into batches.
+    """A shard's rows, cut into batches. A row of weight 0 is never visited.
 
     They differ in size by at most one row, since a short last one would make a noisy step. The graph's shapes are
     fixed, so the smaller ones are padded with a row of weight 0.
     """
 
-    def __init__(self, rows: Rows, batch_size: int, n_keys: int) -> None:
+    def __init__(self, rows: WeightedRows, batch_size: int, n_keys: int) -> None:
         self._rows, self._visited = rows, np.flatnonzero(rows.weights)
         self.n_rows = len(self._visited)
         self.count = count_batches(self.n_rows, batch_size)

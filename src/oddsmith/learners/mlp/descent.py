@@ -12,8 +12,9 @@ from oddsmith.autodiff.layers.products import SparseRows
 from oddsmith.autodiff.layers.units import dropout
 from oddsmith.autodiff.losses import summed_loss
 from oddsmith.autodiff.replay import Replay
+from oddsmith.core.inputs import WeightedRows
 from oddsmith.core.losses import Loss, evaluate
-from oddsmith.learners.mlp.batches import Batches, Rows
+from oddsmith.learners.mlp.batches import Batches, sample_of
 from oddsmith.learners.mlp.network import Network, forward
 from oddsmith.native.jit import kernel
 from oddsmith.native.program import SPEED, Job, Program, Task, pieces
@@ -56,7 +57,7 @@ class Descent:
     def n_epochs(self) -> int:
         return max(len(self.curve) - 1, 0)
 
-    def epochs(self, shards: Sequence[Rows], mean_weight: float) -> Iterator[float]:
+    def epochs(self, shards: Sequence[WeightedRows], mean_weight: float) -> Iterator[float]:
         """Train for one more epoch at each request, and yield its mean loss, with the penalty.
 
         One shard is held at a time, so `shards` may load each as it is asked for. `mean_weight` is that of the rows
@@ -71,7 +72,7 @@ class Descent:
                     rows = shards[shard]
                     if not rows.weights.any():
                         continue
-                    self.curve = self.curve or [mean_loss(self.network, settings.loss, rows.glance())]
+                    self.curve = self.curve or [mean_loss(self.network, settings.loss, sample_of(rows))]
                     sweep, loaded = _Sweep(self, rows, mean_weight), shard
                 order = epoch_order(sweep.batches.n_rows, settings.seed, epoch, sampling, shard)
                 total += sweep.run(order, (settings.seed, epoch, shard, 1) if settings.dropout else None)
@@ -79,7 +80,7 @@ class Descent:
             yield self.curve[-1]
 
 
-def mean_loss(network: Network, loss: Loss, rows: Rows) -> float:
+def mean_loss(network: Network, loss: Loss, rows: WeightedRows) -> float:
     scores = network.scores(rows.X)
     return evaluate(loss, scores, rows.targets, rows.weights, np.empty_like(scores)) / float(rows.weights.sum())
 
@@ -124,7 +125,7 @@ class _Step:
 class _Sweep:
     """A program that takes a step for each of one shard's batches."""
 
-    def __init__(self, descent: Descent, rows: Rows, mean_weight: float) -> None:
+    def __init__(self, descent: Descent, rows: WeightedRows, mean_weight: float) -> None:
         batches, step = Batches(rows, descent.settings.batch_size, len(descent.network.weights)), descent.traced
         if step is None or step.serves != (descent.settings, batches.size, batches.room):
             step = descent.traced = _Step(descent, batches)

@@ -5,13 +5,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from oddsmith.core.inputs import as_classes, as_measurements, as_weights, require_two_classes, weigh_classes
-from oddsmith.learners.incremental import codes_among, stream_classes
+from oddsmith.core.inputs import (
+    WeightedRows,
+    classification_rows,
+    regression_rows,
+    rows_among,
+)
+from oddsmith.learners.incremental import stream_classes
 from oddsmith.learners.mlp.base import MLP
-from oddsmith.learners.mlp.batches import Rows
 from oddsmith.learners.protocol import ProbabilisticClassifier, Regressor, unchanged_on_error, with_settings_of
 from oddsmith.support.errors import DataError
 from oddsmith.support.types import Array
+
+_JUST_POSITIVE = 1e-15  # a score that moves a probability off ½
 
 
 class MLPClassifier(MLP, ProbabilisticClassifier):
@@ -34,20 +40,23 @@ class MLPClassifier(MLP, ProbabilisticClassifier):
     @unchanged_on_error
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Train for one more epoch. The first call needs `classes`: every label that will occur."""
-        X = self._begin(X, resume=True)
+        X = self._begin(X, sample_weight, resume=True)
         self.classes_ = stream_classes(classes, getattr(self, "classes_", None), self.class_weight)
         return self._train(self._rows(X, y, sample_weight), None, once=True)
 
-    def _first_rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
-        self.classes_ = as_classes(y, X.shape[0])[0]
-        rows = self._rows(X, y, sample_weight)
-        require_two_classes(self.classes_, rows.targets.astype(np.intp), rows.weights)
+    def _first_rows(self, X: Any, y: Any, sample_weight: Any) -> WeightedRows:
+        self.classes_, rows = classification_rows(X, y, sample_weight, self.class_weight)
         return rows
 
-    def _rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
-        codes = codes_among(self.classes_, y, X.shape[0])
-        weights = weigh_classes(as_weights(sample_weight, len(codes)), self.class_weight, self.classes_, codes)
-        return Rows(X, codes.astype(np.float64), as_weights(weights, len(codes)))
+    def _rows(self, X: Any, y: Any, sample_weight: Any) -> WeightedRows:
+        return rows_among(self.classes_, X, y, sample_weight, self.class_weight)
+
+    def _scores(self, X: Any) -> Array:
+        """A threshold unit fires at 0, and so does the output of a network of them."""
+        scores = super()._scores(X)
+        if self.activation == "threshold" and scores.shape[1] == 1:
+            scores[scores == 0] = _JUST_POSITIVE
+        return scores
 
 
 class MLPRegressor(MLP, Regressor):
@@ -63,10 +72,10 @@ class MLPRegressor(MLP, Regressor):
     @unchanged_on_error
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train for one more epoch."""
-        return self._train(self._rows(self._begin(X, resume=True), y, sample_weight), None, once=True)
+        return self._train(self._rows(self._begin(X, sample_weight, resume=True), y, sample_weight), None, once=True)
 
     def predict(self, X: Any) -> Array:
         return self._scores(X)[:, 0]
 
-    def _rows(self, X: Any, y: Any, sample_weight: Any) -> Rows:
-        return Rows(X, as_measurements(y, X.shape[0]), as_weights(sample_weight, X.shape[0]))
+    def _rows(self, X: Any, y: Any, sample_weight: Any) -> WeightedRows:
+        return regression_rows(X, y, sample_weight)

@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from oddsmith.core.inputs import require_finite
-from oddsmith.learners.mlp.batches import Rows
+from oddsmith.core.inputs import WeightedRows, require_finite
+from oddsmith.learners.mlp.batches import sample_of
 from oddsmith.learners.mlp.columns import Moments, standardise
 from oddsmith.learners.mlp.network import Network
 from oddsmith.support.errors import DataError
@@ -48,7 +48,7 @@ class Origin(NamedTuple):
     columns: Columns | None = None
 
     @classmethod
-    def of(cls, rows: Rows, n_classes: int) -> Self:
+    def of(cls, rows: WeightedRows, n_classes: int) -> Self:
         if n_classes:
             logs = np.log(np.bincount(rows.targets.astype(np.intp), rows.weights, n_classes) + 0.5)
             return cls(np.diff(logs) if n_classes == 2 else logs - logs.mean(), n_classes)
@@ -56,9 +56,9 @@ class Origin(NamedTuple):
         spread = float(np.sqrt(np.average((rows.targets - mean) ** 2, weights=rows.weights)))
         return cls(np.zeros(1), 0, spread if spread > 1e-12 * abs(mean) else 1.0, mean)
 
-    def taming(self, rows: Rows) -> Self:
+    def taming(self, rows: WeightedRows) -> Self:
         """Standardise the inputs too, if a glance shows that any is wild. Only then does it cost a copy."""
-        glance = rows.glance()
+        glance = sample_of(rows)
         with np.errstate(all="ignore"):
             centre, mean_square, _ = Moments.of(glance.X, glance.weights)
             if (centre**2 + mean_square).max() <= WILD**2:
@@ -69,17 +69,17 @@ class Origin(NamedTuple):
             raise DataError(f"Column {finite.argmin()} of X is too large to square. Divide it by a constant.")
         return self._replace(columns=columns)
 
-    def blank_loss(self, rows: Rows) -> float:
+    def blank_loss(self, rows: WeightedRows) -> float:
         """The mean loss of a network that knows nothing."""
         if self.n_classes:
             return float(np.log(self.n_classes))
         return float(np.average(np.square((rows.targets - self.shift) / self.scale), weights=rows.weights)) / 2
 
-    def standardised(self, rows: Rows) -> Rows:
+    def standardised(self, rows: WeightedRows) -> WeightedRows:
         X = rows.X
         if self.columns:
             X = standardise(X, self.columns.centre, 1 / self.columns.spread, X.dtype)
-        return Rows(X, (rows.targets - self.shift) / self.scale, rows.weights)
+        return WeightedRows(X, (rows.targets - self.shift) / self.scale, rows.weights)
 
     def restored(self, network: Network) -> Network:
         """A copy that works in the data's own units."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from oddsmith.learners.mlp.batches import Rows
+from oddsmith.core.inputs import WeightedRows
 from oddsmith.learners.mlp.descent import Descent, mean_loss
 from oddsmith.learners.mlp.network import Network
 from oddsmith.optimize.descent.curves import Diagnosis, diagnose, divergence_error, has_stalled, is_diverging, smoothed
@@ -43,7 +43,7 @@ class Run:
         """A network that fits its rows need not reach a loss of 0, so only the gain beside its start counts."""
         return diagnose([self.mark, *smoothed(self.descent.curve[1:])], settled=1.0)
 
-    def advance(self, epochs: Iterator[float], validation: Rows | None, limits: Limits, rate_name: str) -> bool:
+    def advance(self, epochs: Iterator[float], validation: WeightedRows | None, limits: Limits, rate_name: str) -> bool:
         """Take the descent's `epochs`, within the limits. Returns whether it stopped because the loss had stalled.
 
         The loss that is watched is that of the validation rows if there are any, else the training loss.

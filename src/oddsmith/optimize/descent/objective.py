@@ -90,4 +90,4 @@ class MeanObjective:
 
 
 def _predicted(scores: Array) -> Array:
-    return scores[:, 0] >= 0 if scores.shape[1] == 1 else scores.argmax(axis=1)
+    return scores[:, 0] > 0 if scores.shape[1] == 1 else scores.argmax(axis=1)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from oddsmith.analysis.evaluation.calibration import fit_temperature
+from oddsmith.core.inputs import WeightedRows
 from oddsmith.data.notes import Notes
 from oddsmith.features.features import Features
-from oddsmith.learners.mlp.batches import Rows
 from oddsmith.learners.mlp.descent import Descent
 from oddsmith.learners.mlp.network import Network
 from oddsmith.learners.mlp.origin import Origin
@@ -44,7 +44,7 @@ def train(problem: Problem) -> Trained:
     features = plain_features(problem)
     terms = features.explicit(problem.rows, Notes())
     inputs = Inputs.learn(terms)
-    rows = Rows(inputs.of(terms), problem.targets, problem.weights / problem.weights.mean())
+    rows = WeightedRows(inputs.of(terms), problem.targets, problem.weights / problem.weights.mean())
     dense = isinstance(terms, np.ndarray)
     del terms
     origin = Origin.of(rows, len(problem.classes))
@@ -66,7 +66,7 @@ def train(problem: Problem) -> Trained:
 
 class _Trainer(NamedTuple):
     problem: Problem
-    rows: Rows
+    rows: WeightedRows
     origin: Origin
 
     def choose(self) -> _Trial:
@@ -105,9 +105,9 @@ class _Trainer(NamedTuple):
     def fit_population(
         self, plan: Plan, population: "Population", features: Features, dense: bool, inputs: Inputs
     ) -> Descent:
-        def rows_of(terms: Array | CSR, targets: Array, weights: Array) -> Rows:
+        def rows_of(terms: Array | CSR, targets: Array, weights: Array) -> WeightedRows:
             unit = population.weight / population.n_rows
-            return self.origin.standardised(Rows(inputs.of(terms), targets, weights / unit))
+            return self.origin.standardised(WeightedRows(inputs.of(terms), targets, weights / unit))
 
         shards = population.shuffled(features, dense, rows_of)
         checkpoint = population.checkpoint(features.n_terms, plan)
@@ -116,7 +116,7 @@ class _Trainer(NamedTuple):
     def _descend(
         self,
         plan: Plan,
-        shards: Sequence[Rows],
+        shards: Sequence[WeightedRows],
         n_rows: int,
         mean_weight: float,
         checkpoint: "Checkpoint | None" = None,
