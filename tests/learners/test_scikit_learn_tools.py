@@ -33,6 +33,7 @@ import oddsmith
 pytestmark = [
     pytest.mark.filterwarnings("ignore::oddsmith.ConvergenceWarning"),
     pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning"),
+    pytest.mark.filterwarnings("ignore:Got `batch_size` less than 1"),
 ]
 
 RANDOM = np.random.default_rng(0)
@@ -42,8 +43,8 @@ NOISY = AMOUNT + 0.5 * RANDOM.logistic(size=120)
 TWO, THREE = np.where(NOISY > 0, "yes", "no"), np.digitize(NOISY, [-1, 1])
 
 EXACT, ROUGH = 1e-3, 0.15  # the second is for twins that take other steps
-_NETWORK = {"hidden_layer_sizes": (8,), "activation": "identity", "learning_rate_init": 0.05, "max_iter": 40}
-_NETWORK |= {"alpha": 1.0, "random_state": 0}
+_NETWORK = {"hidden_layer_sizes": (8,), "activation": "identity", "learning_rate_init": 0.02, "max_iter": 15}
+_NETWORK |= {"batch_size": 20, "random_state": 0}
 _STEPS = {"alpha": 0.03, "max_iter": 40, "tol": None, "random_state": 0}
 _IN_ORDER = {"max_iter": 3, "tol": None, "shuffle": False}
 CLASSIFIERS = {  # ours, its twin, and how closely they agree
