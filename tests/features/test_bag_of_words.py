@@ -88,7 +88,7 @@ def test_ascii_tokens_follow_their_pattern(text):
         ("ΟΔΟΣ οδος", ["οδος"] * 2),
         ("می\u200cروم", ["می\u200cروم"]),
         ("good👍👍𠮷", ["good", "👍", "👍", "𠮷"]),
-        ("\ufeffa\x00b\x85c\xa0d\u200be", ["a", "b", "c", "d", "e"]),
+        ("\ufeffa\x00b\x85c\xa0d\u200be", ["a", "b", "c", "de"]),
         ("x" * 100 + " " + "x" * 99 + "y", ["x" * 100, "x" * 99 + "y"]),
     ],
 )
@@ -214,3 +214,16 @@ def test_bad_input_is_explained(options, texts, error, message):
 def test_transform_before_fit():
     with pytest.raises(ValueError, match="not fitted"):
         BagOfWords().transform(["a"])
+
+
+@pytest.mark.parametrize("analyzer", ["word", "char", "char_wb"])
+@pytest.mark.parametrize("mark", "\u00ad\u200b\u200c\u200d\u200e\u2060\ufeff", ids=ascii)
+def test_invisible_characters_change_no_term(mark, analyzer):
+    plain, marked = "we cooperate, naïvely", f"{mark}we co{mark}operate, {mark} naïvely{mark}"
+    bag = BagOfWords(analyzer=analyzer).fit([marked])
+    assert list(bag.get_feature_names_out()) == list(BagOfWords(analyzer=analyzer).fit([plain]).get_feature_names_out())
+    assert (bag.transform([marked]) != bag.transform([plain])).nnz == 0
+
+
+def test_a_tokenizer_of_format_1_keeps_its_soft_hyphens():
+    assert tokens.Tokenizer().cut(["co\u00adop"]).tokens[-1:] == ["co\u00adop"]

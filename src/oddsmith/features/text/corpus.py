@@ -1,7 +1,7 @@
 """One text column, counted once, from which the encoder of any training fold follows cheaply."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -51,7 +51,7 @@ class Corpus:
         A `vocabulary` lists the terms or, beside `ngrams` of 2 or more, the words that n-grams are made of.
         """
         texts, weights = as_texts(texts), as_repeats(weights)
-        tokenizer = Tokenizer(boundaries=ngrams is None and vocabulary is None and not plain)
+        tokenizer = Tokenizer(boundaries=ngrams is None and vocabulary is None and not plain, visible_only=True)
         listed = None if vocabulary is None else _distinct_terms(tokenizer, vocabulary)
         if listed and (ngrams or 1) == 1:
             words = Vocabulary.of_terms(tokenizer, listed)
@@ -60,7 +60,7 @@ class Corpus:
         tokenized, whole = tokenizer.cut(texts), whole_texts(weights)
         few = whole.sum() < FEW_TEXTS and np.sum(whole * tokenized.lengths()) < FEW_TOKENS
         short = np.average(tokenized.lengths(), weights=weights) < SHORT_TEXT_TOKENS
-        spelt = Tokenizer("char", boundaries=True).cut(texts) if short and tokenizer.boundaries else None
+        spelt = replace(tokenizer, analyzer="char").cut(texts) if short and tokenizer.boundaries else None
         only = [token for term in listed for token in term] if listed else None
         longest = ngrams or (1 if plain else LONGEST_PHRASE)
         most_weights = MOST_WEIGHTS if short else MOST_WEIGHTS // 2  # long texts hold plenty of commoner terms

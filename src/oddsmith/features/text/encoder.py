@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from oddsmith.features.text.tally import Source, canonical_matrix, tally
-from oddsmith.features.text.tokens import ABSENT, as_texts, words_as_written
+from oddsmith.features.text.tokens import ABSENT, Tokenizer, as_texts, words_as_written
 from oddsmith.features.text.vocabulary import Vocabulary
 from oddsmith.features.text.weighting import dampen, scale_rows
 from oddsmith.support.types import CSR, Array
@@ -65,7 +65,8 @@ class TextEncoder:
 
         A term's part is shared equally among its occurrences, and then among the tokens that each of them covers.
         """
-        row, (words,) = self.transform([text]), words_as_written([text])
+        tokenizer = self.words.tokenizer
+        row, (words,) = self.transform([text]), words_as_written([tokenizer.visible(text)])
         parts = row.data * np.asarray(weights, np.float64)[row.indices]
         totals, first_column = np.zeros(max(len(words), 1)), 0
         for terms in self._vocabularies:
@@ -74,7 +75,7 @@ class TextEncoder:
             shares = parts[entries] / np.bincount(entries)[entries]
             totals += np.bincount(owners.clip(0, len(totals) - 1), shares, len(totals))
             first_column += terms.n_terms
-        return _with_gaps(text, words or [text], totals.tolist())
+        return _with_gaps(text, tokenizer, words, totals.tolist())
 
     @property
     def _vocabularies(self) -> list[Vocabulary]:
@@ -108,15 +109,19 @@ def _coverage(terms: Vocabulary, text: str, words: list[str]) -> tuple[Array, Ar
     tokenizer = terms.tokenizer
     if tokenizer.analyzer == "word":
         return np.repeat(columns, lengths), covered - tokenizer.boundaries
-    inked = np.cumsum([character != " " for character in " ".join(["", *tokenizer.fold(text).split(), ""])])
+    inked = np.cumsum(
+        [character != " " for character in " ".join(["", *tokenizer.fold(tokenizer.visible(text)).split(), ""])]
+    )
     word_ends = np.cumsum([len(tokenizer.fold(word).replace(" ", "")) for word in words])
     return np.repeat(columns, lengths), np.searchsorted(word_ends, inked)[covered]
 
 
-def _with_gaps(text: str, words: list[str], values: list[float]) -> list[tuple[str, float]]:
-    pieces, end = [], 0
-    for word, value in zip(words, values, strict=True):
-        start = text.index(word, end)
-        pieces += [(text[end:start], 0.0), (word, value)]
-        end = start + len(word)
-    return [(piece, value) for piece, value in (*pieces, (text[end:], 0.0)) if piece or value]
+def _with_gaps(text: str, tokenizer: Tokenizer, words: list[str], values: list[float]) -> list[tuple[str, float]]:
+    visible, places = tokenizer.visible(text), tokenizer.visible_places(text)
+    pieces, end, seen = [], 0, 0
+    for word, value in zip(words, values, strict=False):
+        seen = visible.index(word, seen) + len(word)
+        start, stop = places[seen - len(word)], places[seen - 1] + 1
+        pieces += [(text[end:start], 0.0), (text[start:stop], value)]
+        end = stop
+    return [(piece, value) for piece, value in (*pieces, (text[end:], 0.0 if words else values[0])) if piece or value]

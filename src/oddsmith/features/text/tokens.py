@@ -25,6 +25,12 @@ Texts: TypeAlias = Sequence[str | bytes]  # bytes are valid UTF-8
 START_NAME, END_NAME = "<s>", "</s>"  # no token is spelt like these, since "<" stands alone
 ABSENT = -1  # in a stream: an unknown token or n-gram, or the gap between two texts
 _FEW_LINES = re.compile(r".{1,200}[^\n]*", re.DOTALL)  # one odd character slows the normalising of its whole string
+# Soft hyphens, zero-width spaces, marks of direction and the like. Joiners stay in Arabic and Indic scripts, where they
+# change the shapes of letters.
+_INVISIBLE = re.compile(
+    "[\u00ad\u034f\u061c\u180e\u200b-\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufe00-\ufe0f\ufeff]"
+    "(?<![\u0600-\u0dff][\u200c\u200d])"
+)
 _STREAM_CHARACTERS = 9_000_000
 _LEAST_SHARED_CHARACTERS = 50_000
 
@@ -42,6 +48,15 @@ class Tokenizer:
     lowercase: bool = True
     boundaries: bool = False  # mark each end of a text: with a token for words, with a space for characters
     stop_words: tuple[str, ...] = ()
+    visible_only: bool = False  # drop invisible characters; the vocabularies of format 1 were made with them
+
+    def visible(self, text: str) -> str:
+        return _INVISIBLE.sub("", text) if self.visible_only and not text.isascii() else text
+
+    def visible_places(self, text: str) -> list[int]:
+        """Where in `text` each character of `visible(text)` is."""
+        dropped = {found.start() for found in _INVISIBLE.finditer(text)} if self.visible_only else set()
+        return [place for place in range(len(text)) if place not in dropped]
 
     def fold(self, text: str) -> str:
         """The one spelling that stands for all equivalent ones."""
@@ -50,6 +65,7 @@ class Tokenizer:
 
     def split_terms(self, terms: Sequence[str]) -> list[tuple[str, ...]]:
         """The tokens of each term of a preset vocabulary."""
+        terms = [self.visible(term) for term in terms]
         if self.analyzer != "word":
             return [tuple(self.fold(term).replace("\n", " ")) for term in terms]
         return [tuple(map(self.fold, words)) for words in words_as_written(terms)]
@@ -60,6 +76,8 @@ class Tokenizer:
 
         def cut_part(part: Texts) -> tuple[Scan, bytes]:
             encoded = [text if isinstance(text, bytes) else text.encode(errors="replace") for text in part]
+            if self.visible_only:
+                encoded = [text if text.isascii() else self.visible(text.decode()).encode() for text in encoded]
             found = scan(encoded, len(part), kinds)
             return found, self._spelt_out(found.spellings.decode()).encode()
 
@@ -106,7 +124,7 @@ class Tokenized(NamedTuple):
         return parallel_map(lambda part: _expanded(part[0], runs.nodes[0], part[1], longest), parts)
 
     def _kept(self) -> Array:
-        if stop_words := set(map(self.tokenizer.fold, self.tokenizer.stop_words)):
+        if stop_words := {self.tokenizer.fold(self.tokenizer.visible(word)) for word in self.tokenizer.stop_words}:
             return np.array([token not in stop_words for token in self.tokens], bool)
         return np.ones(len(self.tokens), bool)
 
