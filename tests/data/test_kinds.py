@@ -53,8 +53,21 @@ def days(*date):
         ("x", ["monthly", "MONTHLY", "yearly"] * 4, "category", "are one ('MONTHLY', 'monthly')"),
         ("x", ["AA", "Aa", "aa"] * 4, "category", "'AA', 'Aa', 'aa' are separate levels"),
         ("x", ["36 months", "60 months"] * 9, "category", None),
-        ("x", [f"{n} {unit}" for n in range(2, 12) for unit in ("weeks", "years")] * 9, "category", None),
-        ("x", [f"{year}-{year % 100 + 1:02}" for year in range(2005, 2020)] * 9, "category", None),
+        ("x", [f"{n} {unit}" for n in range(2, 12) for unit in ("weeks", "years")] * 9, "category", "cannot be read"),
+        ("x", [f"{feet}'{inches}\"" for feet in (5, 6) for inches in range(12)] * 9, "category", "cannot be read"),
+        ("x", [f"{n}-{n + 9}" for n in range(90)], "ignored", "cannot be read, such as '0-9'"),
+        ("x", [f"{day} {month} 2024" for day in range(1, 29) for month in ("févr.", "août")], "text", "cannot be read"),
+        ("x", [f"Q{n % 4 + 1} {2000 + n // 4}" for n in range(40)] * 9, "category", "cannot be read"),
+        ("x", [f"555-010-{n:04}" for n in range(40)], "ignored", "identifier. To keep it, pass --text x"),
+        ("x", [f"{RNG.getrandbits(64):x}" for _ in range(200)], "ignored", "identifier"),
+        ("x", [10**17 + n for n in range(12)] * 9, "category", "long codes"),
+        ("x", [17 * 10**17 + RNG.randrange(10**16) for _ in range(99)], "number", None),
+        ("x", ["1e20", "3e20"] * 9, "number", None),
+        ("description", [f"{WORDS[n]} {WORDS[n + 1]}" for n in range(13)] * 9, "category", None),
+        ("x", ["|".join(RNG.sample(WORDS, RNG.randrange(1, 4))) for _ in range(900)], "text", None),
+        ("x", [f"town{n}, {'NY' if n % 2 else 'OR'}" for n in range(60)] * 9, "category", None),
+        ("x", [f"https://example.com/{RNG.choice(WORDS)}/{n}" for n in range(50)], "text", None),
+        ("x", [f"{year}-{year % 100 + 1:02}" for year in range(2005, 2020)] * 9, "category", "cannot be read"),
         ("x", ["MAR-1001", "DEC-1002"] * 9, "category", None),
         ("postal", [21340, 10001, 94110] * 9, "category", "codes"),
         ("x", ["1.2.10", "1.3.11", "2.0.12"] * 4, "category", None),
@@ -99,6 +112,46 @@ def test_a_stray_word_never_turns_numbers_into_a_category(word, count, saved, le
     assert learnt(path, category=("x",))[0].kinds()["x"] == "category"
 
 
+def test_the_error_on_strays_counts_them_and_shows_the_commonest(saved, learnt):
+    cells = [*range(100), "<5", "tbc", "tbc", "10-20", "tbc", "<5"]
+    with pytest.raises(DataError, match=r"6 of 106 cells.*'tbc' \(3\), '<5' \(2\), '10-20' \(1\)"):
+        learnt(saved(text_of({"x": cells})))
+
+
+@pytest.mark.parametrize("roles", [{}, {"category": ("x",)}])
+def test_long_codes_keep_every_digit(roles, saved, learnt):
+    codes = [10**18 + n % 5 for n in range(100)]
+    for source in (saved(text_of({"x": codes})), {"x": codes, "label": [0, 1] * 50}):
+        assert learnt(source, **roles)[1].frame["x"].to_list() == list(map(str, codes))
+
+
+def test_lists_of_strings_are_text(learnt):
+    schema, rows = learnt(pl.DataFrame({"x": [["a", "b c"], [], None], "label": ["p", "q", "p"]}))
+    assert (schema.kinds(), rows.frame["x"].to_list()) == ({"x": "text"}, ["a;b c", "", ""])
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        [["How old are you?", "Where do you live?", "Would you stay"]],
+        [["Age", "Region", "Stay"], ['{"ImportId":"QID1"}', '{"ImportId":"QID2"}', '{"ImportId":"QID3"}']],
+        [["Open-Ended Response", "", "Response"]],
+    ],
+)
+def test_the_further_header_rows_of_a_survey_are_not_data(extra, saved, learnt, contents):
+    answers = [[str(20 + n % 37), "uvw"[n % 3], "pq"[n % 2]] for n in range(60)]
+    frame = pd.DataFrame([*extra, *answers], columns=["age", "region", "label"])
+    _, clean = learnt(frame[len(extra) :])
+    for source in (frame, saved(frame.to_csv(index=False))):
+        schema, rows = learnt(source)
+        assert (schema.label.classes, contents(rows)) == (["p", "q"], contents(clean))
+        assert schema.apply(read(source, schema=schema)).n_rows == 60
+
+
+def test_a_first_row_with_a_rare_label_is_data(learnt):
+    assert learnt({"x": ["odd", *"uv" * 30], "z": list("abc" * 21)[:61], "label": ["rare", *"pq" * 30]})[1].n_rows == 61
+
+
 def test_a_row_of_units_is_named(saved, learnt):
     with pytest.raises(DataError, match=r"line 2, column 'mass'.*\n.*units"):
         learnt(saved("mass,y\nkg,-\n1.5,a\n2.5,b\n3.5,a\n"), "y")
@@ -127,7 +180,8 @@ def test_numbers_as_spreadsheets_show_them(cells, values, saved, learnt, content
     path = saved(text_of({"x": cells}, ";"))
     assert contents(learnt(path)[1])["x"] == values
     plain, _ = learnt(saved(text_of({"x": [0.5, 2]}), "plain.csv"))
-    assert contents(plain.apply(read(path, schema=plain)))["x"] == values
+    if "%" not in cells[0]:  # a percent sign that training did not have is refused
+        assert contents(plain.apply(read(path, schema=plain)))["x"] == values
 
 
 @pytest.mark.parametrize(("mark", "other"), [".,", ",."])
@@ -150,7 +204,8 @@ def test_three_digits_after_a_mark_are_never_guessed(mark, other, saved, learnt,
     [
         *("%Y-%m-%d", "%Y/%m/%d", "%Y%m%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%y", "%m/%d/%y", "%d %b %Y"),
         *("%d-%b-%y", "%B %d, %Y", "%a, %d %B %Y", "%Y年%m月%d日", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S.000Z"),
-        *("%m/%d/%Y %I:%M:%S %p", "%d.%m.%Y %H:%M"),
+        *("%m/%d/%Y %I:%M:%S %p", "%d.%m.%Y %H:%M", "%d%b%Y:%H:%M:%S", "%d%b%y:%H:%M:%S", "%d/%b/%Y:%H:%M:%S +0200"),
+        *("%Y%m%dT%H%M%S", "%d-%b-%y %I.%M.%S.000 %p", "%Y-%m-%d %H:%M:%S,000", "%B %d, %Y at %I:%M %p"),
     ],
 )
 def test_date_spellings_give_the_same_days(spelling, saved, learnt):
@@ -164,7 +219,7 @@ def test_date_spellings_give_the_same_days(spelling, saved, learnt):
 
 def test_time_zones_and_ordinals(saved, learnt):
     _, rows = learnt(saved(text_of({"x": ["2024-03-01T00:30:00+02:00", "1st of March 2024", "Sept 3rd, 2024"]})))
-    assert rows.frame["x"].to_list() == pytest.approx([days(2024, 2, 29, 22, 30), days(2024, 3, 1), days(2024, 9, 3)])
+    assert rows.frame["x"].to_list() == pytest.approx([days(2024, 3, 1, 0, 30), days(2024, 3, 1), days(2024, 9, 3)])
 
 
 def test_day_and_month_are_never_guessed(saved, learnt):
@@ -242,8 +297,11 @@ def test_blank_rows_within_a_table_are_reported(saved):
         (["2023-12", "2024-01"], [days(2023, 12, 1), days(2024, 1, 1)]),
         (["Dec-2023", "January 2024"], [days(2023, 12, 1), days(2024, 1, 1)]),
         (["31JAN2024", "01FEB2024"], [days(2024, 1, 31), days(2024, 2, 1)]),
-        (["2024-01-31 07:00 EST", "2024-07-01 14:00:00 CEST"], [days(2024, 1, 31, 12), days(2024, 7, 1, 12)]),
-        (["Mon Apr 06 05:00:00 PDT 2009", "Tue Apr  7 06:00:00 2009"], [days(2009, 4, 6, 12), days(2009, 4, 7, 6)]),
+        (["2024-01-31 07:00 EST", "2024-07-01 14:00:00 CEST"], [days(2024, 1, 31, 7), days(2024, 7, 1, 14)]),
+        (["Mon Apr 06 05:00:00 PDT 2009", "Tue Apr  7 06:00:00 2009"], [days(2009, 4, 6, 5), days(2009, 4, 7, 6)]),
+        ([f"${n}K" for n in range(10)] + ["$1.25M", "$2 bn", "$70"], [1e3 * n for n in range(10)] + [1.25e6, 2e9, 70]),
+        ([f"{n}K" for n in range(280, 300)], list(range(280, 300))),
+        (["\u200e-1.5", "2\u200b"], [-1.5, 2]),
     ],
 )
 def test_amounts_units_times_and_months_keep_their_values(cells, values, saved, learnt, contents):

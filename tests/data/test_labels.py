@@ -20,7 +20,7 @@ def test_spellings_are_merged_and_an_identifier_is_left_out(saved, learnt):
     assert schema.notes == [
         "Merged the labels '0', '0.0', 'False' into the class '0'.",
         "Merged the labels '1', '1.0', 'True' into the class '1'.",
-        "Left out 'id', because it looks like an identifier.",
+        "Left out 'id', because it looks like an identifier. To keep it, pass --number id.",
     ]
 
 
@@ -75,7 +75,7 @@ def test_a_label_never_seen_is_reported(learnt):
     assert any("never seen in training" in note and "2 rows: 'c'" in note for note in rows.notes)
 
 
-RNG = random.Random(0)
+RNG, BELL = random.Random(0), random.Random(1)
 
 
 @pytest.mark.parametrize(
@@ -85,6 +85,9 @@ RNG = random.Random(0)
         ([RNG.randrange(18, 90) for _ in range(900)], "regress"),
         ([int(RNG.expovariate(0.1)) for _ in range(5000)], "regress"),
         ([60323, 61122, 60171, 61187], "regress"),
+        ([min(max(round(BELL.gauss(50, 25)), 0), 100) for _ in range(2000)], "regress"),
+        ([min(max(round(BELL.gauss(20, 12)), 0), 30) for _ in range(2000)], "regress"),
+        ([10**17 + n for n in range(30)] * 3, "classify"),
         (["1,5", "2,25", "3,75"], "regress"),
         ([0.5, 1.5] * 5, "classify"),
         ([1, 2, 3, 4, 5] * 9, "classify"),

@@ -28,6 +28,7 @@ from oddsmith.data.formats.texts import read_fasttext, read_folder, visible
 from oddsmith.data.formats.workbook import read_excel
 from oddsmith.data.names import match_names
 from oddsmith.data.options import DEFAULT_READING, Reading
+from oddsmith.data.schema.extra_headers import without_extra_headers
 from oddsmith.data.schema.schema import Schema
 from oddsmith.data.table import Table, concatenate
 from oddsmith.support.errors import DataError
@@ -196,7 +197,7 @@ def batches(
         if frame.is_empty():
             raise DataError("The data has no rows. Pass at least one.")
         if share[0] == 0:
-            yield replace(from_frame(frame), reading=reading)
+            yield replace(without_extra_headers(from_frame(frame), expected), reading=reading)
         return
     paths, turns, first = paths_of(source, reading), RoundRobin(*share), None
     if turns.workers > 1:  # all align their files with the same one
@@ -205,8 +206,8 @@ def batches(
     if len(paths) >= turns.workers:
         paths, turns = paths[turns.worker :: turns.workers], RoundRobin()
     for path in paths:
-        for table in _read_file(path, reading, expected, label, size, turns):
-            if table.n_rows:
+        for position, table in enumerate(_read_file(path, reading, expected, label, size, turns)):
+            if (table := table if position else without_extra_headers(table, expected)).n_rows:
                 first = first or table
                 yield replace(_aligned(table, first), reading=reading)
     if first is None and share[1] == 1:

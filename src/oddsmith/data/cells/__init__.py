@@ -1,1 +1,1 @@
-"""Cells as numbers, dates and words."""
+"""Cells as numbers, times, dates and words."""

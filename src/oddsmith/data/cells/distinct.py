@@ -2,14 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from oddsmith.support.types import Array
-
-_HASHES = 4096  # the smallest of them estimate the number of distinct values, with a standard error of 1.6%
 
 
 @dataclass(frozen=True)
@@ -43,22 +40,3 @@ class Distinct:
             return self.codes
         numbers = pl.Series(np.arange(len(self.cells), dtype=np.uint32))
         return self.column.replace_strict(self.cells, numbers, return_dtype=pl.UInt32).to_numpy()
-
-
-class DistinctCount(NamedTuple):
-    """The number of different values in all batches, in bounded memory. It is exact while they are few."""
-
-    size: int = 0
-    hashes: Array = np.empty(0, np.uint64)
-
-    @staticmethod
-    def of(different: pl.Series) -> "DistinctCount":
-        return DistinctCount(len(different), different.hash().bottom_k(_HASHES).to_numpy())
-
-    def joined(self, other: "DistinctCount") -> "DistinctCount":
-        """Sizes add up, unless the hashes show that values recur."""
-        hashes, total = np.union1d(self.hashes, other.hashes)[:_HASHES], self.size + other.size
-        if len(hashes) < _HASHES:
-            return DistinctCount(len(hashes), hashes)
-        estimate = int(_HASHES * 2.0**64 / hashes[-1])
-        return DistinctCount(estimate if estimate < 0.92 * total else total, hashes)

@@ -1,63 +1,36 @@
 """Cells as numbers, whether written plainly or as a spreadsheet shows them."""
 
-import shlex
 from collections.abc import Collection
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from oddsmith.data.cells.words import FEW_ROWS, MISSING, as_strings, is_missing
+from oddsmith.data.cells.notations import ABBREVIATED, CURRENCY, without_notation
+from oddsmith.data.cells.readings import TwoReadings, agreed, argument, missing_remedy, stray_error
+from oddsmith.data.cells.times import is_timed, read_times, seconds_in
+from oddsmith.data.cells.words import as_strings, is_missing, missing_cells, trimmed
 from oddsmith.data.table import Table
-from oddsmith.support.terminal import printable, quoted
+from oddsmith.support.terminal import quoted
 from oddsmith.support.types import Array
 
 PADDED = r"^\s*0[0-9]+\s*$"
 
 _SPACES = r" \u00a0\u202f\u2009"
-_CODES = "USD|EUR|GBP|JPY|CNY|CHF|CAD|AUD|NZD|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|ZAR"
-CURRENCY = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|{_CODES})"
 _EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
+_SIGNS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹", "BRL": "R$"}
 
 
-class TwoReadings(NamedTuple):
-    """Cells read under each of two conventions, such as 1,234 with either decimal mark. NaN where one fails."""
+@dataclass(frozen=True, kw_only=True)
+class NumberFormat:
+    """How training's cells wrote a column's numbers. The defaults stand for knowing nothing."""
 
-    values: dict[str, Array]  # by the convention's name
-    missing: Array
-
-    def evidence(self) -> set[str]:
-        """The conventions that alone can read some cell."""
-        (first, one), (second, other) = ((name, ~np.isnan(values)) for name, values in self.values.items())
-        return {name for name, only in ((first, one & ~other), (second, other & ~one)) if only.any()}
-
-    def ambiguous(self) -> Array:
-        one, other = self.values.values()
-        return (one < other) | (one > other)
-
-    def readable(self) -> Array:
-        return ~np.isnan(np.fmax(*self.values.values()))
-
-    def choose(self, given: str | None, learnt: str) -> str | None:
-        """The user's word, else what the cells prove, else what training found. None if it cannot be told."""
-        evidence = self.evidence()
-        if given or len(evidence) == 1:
-            return given or evidence.pop()
-        if learnt or (not evidence and self.ambiguous().any()):
-            return learnt or None
-        return min(self.values, key=lambda name: int(np.isnan(self.values[name]).sum()))
-
-
-def agreed(conventions: set[str]) -> str:
-    return min(conventions) if len(conventions) == 1 else ""
-
-
-def missing_cells(cells: pl.Series, extra: Collection[str]) -> Array:
-    if len(cells) <= 4 * FEW_ROWS:
-        return np.array([is_missing(cell, extra) for cell in cells.to_list()], bool)
-    trimmed = cells.str.strip_chars().fill_null("")
-    return (trimmed.str.to_lowercase().is_in(list(MISSING)) | trimmed.is_in(list(extra))).to_numpy()
+    decimal: str = ""  # the decimal mark, if they showed one
+    grouped: bool = True  # whether the other mark may part thousands, as in 1,234
+    symbol: str | None = None  # "%", a currency, or "" for neither
+    notation: str = ""  # a way of writing that they shared, such as a unit
+    span: tuple[float, float] | None = None  # the range of times that were all short, like 12:30, or all full
 
 
 def _with_mark(digits: pl.Series, decimal: str, thousands: str) -> Array:
@@ -70,15 +43,15 @@ def _with_mark(digits: pl.Series, decimal: str, thousands: str) -> Array:
 
 def read_both_ways(cells: pl.Series, missing: Collection[str]) -> TwoReadings:
     """Text cells as numbers with a decimal point and with a decimal comma. Currency signs go; 12% is 0.12."""
-    trimmed = cells.fill_null("").str.strip_chars().str.strip_chars("'")
+    bare = trimmed(cells).str.strip_chars("'")
     digits = (
-        trimmed.str.replace("−", "-", literal=True)
+        bare.str.replace("−", "-", literal=True)
         .str.replace(rf"^{CURRENCY}[{_SPACES}]*-$|^-[{_SPACES}]+{CURRENCY}$", "0")  # as in accounts
         .str.replace(rf"^([-+(]?){CURRENCY}[{_SPACES}]*|[{_SPACES}]?(?:%|{CURRENCY})(\)?)$", "$1$2")
         .str.replace(r"^\((.+)\)$|^([0-9][0-9.,]*)-$", "-$1$2")
     )
     absent = missing_cells(cells, missing)
-    divisor = np.where(absent, np.nan, np.where(trimmed.str.contains("%", literal=True).to_numpy(), 100.0, 1.0))
+    divisor = np.where(absent, np.nan, np.where(bare.str.contains("%", literal=True).to_numpy(), 100.0, 1.0))
     return TwoReadings({mark: _with_mark(digits, mark, other) / divisor for mark, other in (".,", ",.")}, absent)
 
 
@@ -137,59 +110,85 @@ def without_sentinels(values: Array, missing: Collection[str]) -> Array:
 
 
 def proven_mark(columns: list[pl.Series]) -> str:
-    """The decimal mark that the first cells of some text columns show, if they show just one."""
-    return agreed(read_both_ways(pl.concat([cells.head(1000) for cells in columns]), ()).evidence()) if columns else ""
+    """The decimal mark that some text columns show, if they show just one."""
+    return agreed(read_both_ways(pl.concat(columns), ()).evidence()) if columns else ""
 
 
-def missing_remedy(cell: str) -> str:
-    return f"If that marks a missing value, pass --missing {printable(shlex.quote(cell.strip()[:60]))}."
+def symbols(cells: pl.Series) -> pl.Series:
+    """Each cell's percent sign or currency, or null. `USD` is `$`."""
+    return cells.str.extract(f"%|{CURRENCY}", 0).replace(_SIGNS)
 
 
-def _read_formatted(table: Table, cells: pl.Series, decimal: str, missing: Collection[str]) -> Array:
-    cells = as_strings(cells)
-    readings = read_both_ways(cells, missing)
-    if (mark := readings.choose(table.reading.decimal, decimal)) is None:
-        row = int(readings.ambiguous().argmax())
-        message = (
-            f"{quoted(cells[row])} is {readings.values['.'][row]:.15g} with a decimal point, but "
-            f"{readings.values[','][row]:.15g} with a decimal comma.\nSay which with --decimal . or --decimal ,"
-        )
-        raise table.fault(row, cells.name, message)
-    if (stray := np.isnan(readings.values[mark]) & ~readings.missing).any():
+def _choose_mark(table: Table, cells: pl.Series, readings: TwoReadings, trained: NumberFormat) -> str:
+    """Training's mark settles what 1,234 means, unless that would take for thousands a mark that it never saw."""
+    ambiguous, learnt = readings.ambiguous(), trained.decimal
+    if learnt and not trained.grouped and ambiguous.any():
+        ambiguous &= ~cells.str.contains(learnt, literal=True).fill_null(False).to_numpy()
+        learnt = "" if ambiguous.any() else learnt
+    if mark := readings.choose(table.reading.decimal, learnt):
+        return mark
+    row = int(ambiguous.argmax())
+    message = (
+        f"{quoted(cells[row])} is {readings.values['.'][row]:.15g} with a decimal point, but "
+        f"{readings.values[','][row]:.15g} with a decimal comma.\nSay which with --decimal . or --decimal ,"
+    )
+    raise table.fault(row, cells.name, message)
+
+
+def _read_formatted(table: Table, cells: pl.Series, trained: NumberFormat, missing: Collection[str]) -> Array:
+    bare, times = without_notation(cells, trained.notation), np.full(len(cells), np.nan)
+    if seconds_in(trained.notation):
+        times = read_times(table, bare, trained.notation, trained.span)
+        times[missing_cells(cells, missing)] = np.nan
+        bare = bare.set(pl.Series(~np.isnan(times)), "")
+    readings = read_both_ways(bare, missing)
+    mark = _choose_mark(table, cells, readings, trained)
+    if (stray := np.isnan(readings.values[mark]) & ~readings.missing & ~missing_cells(cells, missing)).any():
         row = int(stray.argmax())
         if readings.readable()[row]:
             remedy = f"The decimal mark is taken to be {mark!r}. Write every number that way, or pass --decimal."
         else:
             remedy = missing_remedy(cells[row]) + " If the row holds units or totals, delete it."
-            remedy += f" If the column is a category, train with --category {printable(shlex.quote(cells.name))}."
-        raise table.fault(row, cells.name, f"expected a number, found {quoted(cells[row])}.\n{remedy}")
-    _require_one_currency(table, cells)
-    return readings.values[mark]
+            remedy += f" If the column is a category, train with --category {argument(cells.name)}."
+        raise stray_error(table, cells, stray, "a number", remedy)
+    return np.fmax(readings.values[mark], times)
 
 
-def currencies(cells: pl.Series) -> pl.Series:
-    return cells.str.extract(CURRENCY, 0)
+def _require_symbol(table: Table, cells: pl.Series, values: Array, trained: NumberFormat) -> None:
+    """Refuse a percent sign gained or lost, and a second currency. A currency may be left off, and 0 needs no sign."""
+    rows = np.flatnonzero(np.abs(values) > 0)
+    found = symbols(as_strings(cells).gather(rows))
+    expected, first = trained.symbol, found.drop_nulls().first()
+    if first and (expected is None or (not expected and first != "%" and trained.notation in ("", ABBREVIATED))):
+        expected = str(first)
+    if not len(wrong := (found != (expected or "")).fill_null(expected == "%").arg_true()):
+        return
+    if expected == "%":
+        fault = "has no percent sign, unlike this column's other values"
+        remedy = "Write it with one, since 5% is read as 0.05 and 5 as 5"
+    elif found[wrong[0]] == "%":
+        fault = "has a percent sign, unlike this column's values in training"
+        remedy = "Write it as they were written: 5% may have been 5 or 0.05"
+    else:
+        fault = f"is not in {expected or quoted(trained.notation)}, as this column's other values are"
+        remedy = "Convert the amounts to one currency or unit"
+    row = int(rows[wrong[0]])
+    raise table.fault(row, cells.name, f"{quoted(str(cells[row]))} {fault}.\n{remedy}.")
 
 
-def _require_one_currency(table: Table, cells: pl.Series) -> None:
-    signs = currencies(cells)
-    first = signs.drop_nulls().first()
-    if first and len(others := (signs != first).arg_true()):
-        message = f"{quoted(cells[others[0]])} is not in {first!s}, as the cells above it are."
-        raise table.fault(others[0], cells.name, f"{message}\nConvert the amounts to one currency.")
-
-
-def read_numbers(table: Table, cells: pl.Series, decimal: str, missing: Collection[str]) -> Array:
-    """A column as finite float64 with NaN for missing. `decimal` is the mark that other cells suggest, if any."""
-    mark = table.reading.decimal or decimal
+def read_numbers(table: Table, cells: pl.Series, trained: NumberFormat, missing: Collection[str]) -> Array:
+    """A column as finite float64 with NaN for missing. A cell that contradicts the `trained` format is refused."""
+    if is_timed(cells) and seconds_in(trained.notation):
+        return read_times(table, cells, trained.notation, trained.span)
+    mark = table.reading.decimal or trained.decimal
     doubtful = cells.dtype == pl.String and (mark == "," or (table.semicolons and not mark))
-    values = None if doubtful and cells.str.contains(".", literal=True).any() else read_plain(table, cells, missing)
-    if values is None:
-        values = _read_formatted(table, cells, decimal, missing)
+    plain = None if doubtful and cells.str.contains(".", literal=True).any() else read_plain(table, cells, missing)
+    values = _read_formatted(table, as_strings(cells), trained, missing) if plain is None else plain
     if missing:
         values = without_sentinels(values, missing)
     if (infinite := np.isinf(values)).any():
-        row = int(infinite.argmax())
-        cell = str(cells[row])
-        raise table.fault(row, cells.name, f"expected a finite number, found {quoted(cell)}.\n{missing_remedy(cell)}")
+        remedy = missing_remedy(str(cells[int(infinite.argmax())]))
+        raise stray_error(table, cells, infinite, "a finite number", remedy)
+    if plain is None or trained.symbol == "%":
+        _require_symbol(table, cells, values, trained)
     return values

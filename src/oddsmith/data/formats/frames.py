@@ -62,7 +62,7 @@ def _series(values: Any) -> pl.Series:
     try:
         if kinds == {int, float}:
             return pl.Series(values, dtype=pl.Float64)
-        if len(kinds) <= 1 and (cells := pl.Series(values)).dtype != pl.Object:
+        if len(kinds) <= 1 and not _has_zone(values) and (cells := pl.Series(values)).dtype != pl.Object:
             return cells
     except (TypeError, ValueError, OverflowError, RuntimeError, pl.exceptions.PolarsError):
         pass
@@ -74,6 +74,20 @@ def _is_absent(value: Any) -> bool:
     return value != value if isinstance(value, float) else type(value).__name__ in ("NAType", "NaTType")
 
 
+def _has_zone(values: Sequence[Any]) -> bool:
+    """Polars would turn such times to UTC, but as text they keep their local hour."""
+    return getattr(next((value for value in values if value is not None), None), "tzinfo", None) is not None
+
+
+def _zoned(column: Any) -> pl.Series:
+    """A pandas column of times in its own zone, or as text with offsets if Polars has no name for that."""
+    in_utc = _series(column.dt.tz_convert(None).to_numpy()).dt.replace_time_zone("UTC")
+    try:
+        return in_utc.dt.convert_time_zone(str(column.dtype.tz))
+    except pl.exceptions.PolarsError:
+        return _series(column.tolist())
+
+
 def _from_pandas(column: Any) -> pl.Series:
     """Through NumPy, since Polars' own conversion needs PyArrow, unless the cells are PyArrow's already."""
     dtype = column.dtype
@@ -81,7 +95,7 @@ def _from_pandas(column: Any) -> pl.Series:
         names = as_strings(_series(column.cat.categories.to_series())).append(pl.Series([None], dtype=pl.String))
         return names.gather(column.cat.codes.to_numpy().astype(np.int64)).cast(pl.Categorical)
     if getattr(dtype, "tz", None):
-        return _series(column.dt.tz_convert(None).to_numpy())
+        return _zoned(column)
     if isinstance(dtype, np.dtype):
         return _series(column.to_numpy())
     if getattr(dtype, "storage", None) == "pyarrow" and dtype.name in ("str", "string"):

@@ -1,25 +1,26 @@
 """Learn a schema from the training rows, in one pass and in bounded memory."""
 
-import shlex
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property
 
 import numpy as np
 
-from oddsmith.data.cells.notations import CLOCK
-from oddsmith.data.cells.numbers import agreed
+from oddsmith.data.cells.dates import UTC, first_year_for
+from oddsmith.data.cells.numbers import NumberFormat
+from oddsmith.data.cells.readings import agreed, argument
+from oddsmith.data.cells.times import CLOCK, SHORT_CLOCK
 from oddsmith.data.cells.words import are_codes, is_scalar, level_key
 from oddsmith.data.names import USUAL_LABELS, name_key
 from oddsmith.data.notes import Notes
 from oddsmith.data.options import DEFAULT_ROLES, Roles
-from oddsmith.data.schema.kinds import judge
+from oddsmith.data.schema.kinds import IDENTIFIER, NESTED, UNREADABLE, judge
 from oddsmith.data.schema.labels import Label, LabelSurvey, is_unlabelled
 from oddsmith.data.schema.schema import Column, Schema, map_columns, no_labels, note_unlabelled, read_weights
 from oddsmith.data.schema.survey import Survey
 from oddsmith.data.table import Table
 from oddsmith.support.errors import DataError, OptionError
-from oddsmith.support.terminal import listed, printable, quoted
+from oddsmith.support.terminal import listed, quoted
 from oddsmith.support.types import Array
 
 _SET_ASIDE = {"drop": "it was dropped", "weight": "it holds the weights", "group": "it holds the groups"}
@@ -75,7 +76,7 @@ class SchemaLearner:
 
     def __init__(self, first: Table, roles: Roles) -> None:
         self.source, self.reading = first.name, first.reading
-        self.layout, self.headerless = first.layout, first.headerless
+        self.layout, self.headerless, self.semicolons = first.layout, first.headerless, first.semicolons
         self.task = roles.task
         self.label = _find_label(first, roles.label)
         self.declared = _declarations(first, roles, self.label)
@@ -126,6 +127,7 @@ class SchemaLearner:
             for name, survey in self.surveys.items()
             if survey.numbers == survey.filled > 0
             and (survey.whole or survey.decimals == {"."})
+            and not (survey.long or survey.notation or survey.symbols or survey.time_forms)
             and self.declared.get(name, "number") == "number"
             and name != self.time
             and judge(name, survey, first=False, alone=False).kind in ("number", "ignored")
@@ -146,7 +148,7 @@ class SchemaLearner:
             note_unlabelled(table, labelled, self.notes)
             table = table.where(labelled)
         if self.weight:
-            table = table.where(read_weights(table, table.columns[self.weight], "", self.notes) > 0)
+            table = table.where(read_weights(table, table.columns[self.weight], NumberFormat(), self.notes) > 0)
         return table
 
     def schema(self) -> Schema:
@@ -164,11 +166,12 @@ class SchemaLearner:
             list(self.notes),
             self.layout,
             self.indices,
-            weight=replace(columns[self.weight], kind="number") if self.weight else None,
+            weight=replace(columns[self.weight], kind="number", notation="") if self.weight else None,
             group=Column(self.group, "category") if self.group else None,
             time=self._time_column(columns[self.time]) if self.time else None,
             missing=list(self.reading.missing),
             headerless=self.headerless,
+            semicolons=self.semicolons,
         )
 
     def require_uniform(self, schema: Schema) -> None:
@@ -176,7 +179,7 @@ class SchemaLearner:
         kinds = schema.kinds() | ({} if schema.label.classes else {self.label: "number"})
         for name, survey in (self.surveys | {self.label: self.labels.survey}).items():
             ways = {
-                "number": {"currency": survey.currencies, "decimal mark": survey.decimals},
+                "number": {"currency": survey.symbols - {"%"}, "decimal mark": survey.decimals},
                 "date": {"order of day and month": survey.orders},
             }
             for aspect, found in ways.get(kinds.get(name, ""), {}).items():
@@ -196,7 +199,7 @@ class SchemaLearner:
                 )
             if not (survey := self.labels.survey).numbers:
                 raise DataError(f"--task regress needs numbers, but {quoted(self.label)} holds none. Leave it out.")
-            return Label(self.label, "regress", decimal=self._decimal(survey), notation=survey.notation)
+            return Label(self.label, "regress", **asdict(survey.number_format(self._decimal(survey))))
         label = self.labels.classes(self.label, exact, self.notes)
         numeric = self.layout == "table" and self.labels.survey.numbers == self.labels.survey.filled
         if self.task is None and numeric and len(label.classes) > 10:
@@ -231,16 +234,21 @@ class SchemaLearner:
                 kind = "date"
         else:
             kind, reason = judge(name, survey, first=name == self.first_column, alone=len(self._candidates) == 1)
-        decimal = self._decimal(survey) if survey.numbers else ""
-        order = self.reading.dates or agreed(survey.orders) or self._table_order if survey.dates else ""
-        notation = survey.notation if kind in ("number", "date") else ""
-        return Column(name, kind, reason, option is not None, decimal, order, notation)
+        written = survey.number_format(self._decimal(survey) if survey.numbers else "")
+        if kind not in ("number", "date") and name not in (self.time, self.weight):
+            written = NumberFormat(decimal=written.decimal)
+        column = Column(name, kind, reason, option is not None, **asdict(written))
+        if not survey.dates:
+            return column
+        order = self.reading.dates or agreed(survey.orders) or self._table_order
+        return replace(column, dates=order, first_year=first_year_for(survey.years), zone=agreed(survey.zones))
 
     def _time_column(self, column: Column) -> Column:
+        """The column that orders the rows. Times from several zones are in order only in UTC."""
         name, survey = column.name, self.surveys[column.name]
         if 2 * max(survey.dates, survey.numbers) <= survey.filled or not survey.filled:
             raise OptionError(f"--time needs dates or numbers, but column {quoted(name)} holds neither. Name another.")
-        return replace(column, kind="date" if survey.dates >= survey.numbers else "number", notation=survey.notation)
+        return replace(column, kind="date" if survey.dates >= survey.numbers else "number", zone=UTC)
 
     def _note_look_alikes(self, name: str) -> None:
         survey = self.surveys[name]
@@ -254,22 +262,47 @@ class SchemaLearner:
         else:
             self.notes.add(f"In {quoted(name)}, levels that differ only in letter case are one", examples=alike)
 
+    def _note_kind(self, column: Column) -> None:
+        """Explain a kind that may surprise."""
+        name, kind = column.name, {"category": "a category"}.get(column.kind, column.kind)
+        if column.reason == UNREADABLE:
+            done = f"Left out {quoted(name)}" if kind == "ignored" else f"Read {quoted(name)} as {kind}"
+            self.notes.add(
+                f"{done}, because {UNREADABLE}, such as {listed(sorted(self.surveys[name].strays), 3)}. Write them "
+                f"as numbers, or like 2024-12-31 09:30:00. To keep them as levels, pass --category {argument(name)}"
+            )
+        elif column.reason:
+            self.notes.add(
+                f"Read {quoted(name)} as {kind}, because {column.reason}. "
+                f"If it is a measurement, pass --number {argument(name)}"
+            )
+        elif column.kind == "category":
+            self._note_look_alikes(name)
+        elif column.notation in (CLOCK, SHORT_CLOCK):
+            self.notes.add(f"Read the times in {quoted(name)} as minutes since midnight")
+
+    def _note_left_out(self, names: list[str], reason: str) -> None:
+        survey, first = self.surveys[names[0]], argument(names[0])
+        if reason == NESTED:
+            remedy = "give each value a column of its own"
+        elif reason == IDENTIFIER and survey.numbers < survey.filled:
+            remedy = f"pass --text {first} or --category {first}"
+        else:
+            remedy = f"pass --{'number' if survey.numbers or survey.dates else 'category'} {first}"
+        if len(names) == 1:
+            self.notes.add(f"Left out {listed(names)}, because {reason}. To keep it, {remedy}")
+        else:
+            self.notes.add(f"Left out {listed(names, 8)}, because each{reason[2:]}. To keep the first, {remedy}")
+
     def _explain(self, columns: list[Column]) -> None:
         left_out: dict[str, list[str]] = {}
         for column in columns:
-            if column.kind == "ignored" and not column.declared:
+            if column.kind != "ignored" or column.reason == UNREADABLE:
+                self._note_kind(column)
+            elif not column.declared:
                 left_out.setdefault(column.reason, []).append(column.name)
-            elif column.reason and not column.declared:
-                self.notes.add(
-                    f"Read {quoted(column.name)} as a category, because {column.reason}. "
-                    f"If it is a measurement, pass --number {printable(shlex.quote(column.name))}"
-                )
-            elif column.kind == "category":
-                self._note_look_alikes(column.name)
-            elif column.notation == CLOCK:
-                self.notes.add(f"Read the times in {quoted(column.name)} as minutes since midnight")
         for reason, names in left_out.items():
-            self.notes.add(f"Left out {listed(names, 8)}, because {reason if len(names) == 1 else 'each' + reason[2:]}")
+            self._note_left_out(names, reason)
         if all(column.kind == "ignored" for column in columns) and (self.indices is None or len(self.indices) == 0):
             causes = "".join(f" {quoted(column.name)} is left out, because {column.reason}." for column in columns[:5])
             raise DataError(

@@ -11,9 +11,8 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from oddsmith.data.cells.notations import plainly
-from oddsmith.data.cells.numbers import read_numbers
-from oddsmith.data.cells.words import is_missing, tidy_word
+from oddsmith.data.cells.numbers import NumberFormat, read_numbers
+from oddsmith.data.cells.words import LevelFinder, is_missing, tidy_word
 from oddsmith.data.limits import MAX_CLASSES
 from oddsmith.data.notes import Notes
 from oddsmith.data.schema.kinds import name_words
@@ -68,13 +67,11 @@ def is_unlabelled(cell: str | None, missing: Collection[str]) -> bool:
 
 
 @dataclass(frozen=True)
-class Label:
+class Label(NumberFormat):
     name: str
     task: str  # "classify" or "regress"
     classes: list[str] = field(default_factory=list)
     match: str = "loose"  # which spellings are one class: "answers" (Y is yes), "loose", "cased" or "exact"
-    decimal: str = ""
-    notation: str = ""
 
     def __post_init__(self) -> None:
         if self.task != ("classify" if len(self.classes) > 1 else "regress") or self.decimal not in ("", ".", ","):
@@ -84,9 +81,17 @@ class Label:
     def _positions(self) -> dict[str, int]:
         return {_key(name, self.match): position for position, name in enumerate(self.classes)}
 
+    @cached_property
+    def _finder(self) -> LevelFinder:
+        return LevelFinder(self.classes, any_case=False)
+
     def position(self, text: str) -> int | None:
-        """The class that `text` spells."""
-        return self._positions.get(_key(tidy_word(text), self.match))
+        """The class that `text` spells, or that a program would write it as, such as 1 for 01."""
+        text = tidy_word(text)
+        position = self._positions.get(_key(text, self.match))
+        if position is None and not is_missing(text) and (place := self._finder.place(text)) >= 0:
+            return place
+        return position
 
     def values(self) -> Array:
         """The classes as integers or Booleans if that is what they all spell, and otherwise as strings."""
@@ -99,7 +104,7 @@ class Label:
     def targets(self, table: Table, cells: pl.Series, missing: Collection[str], notes: Notes) -> Array:
         """Each row's measurement or class: NaN if it has no label, and UNSEEN for a class that is new."""
         if self.task == "regress":
-            return read_numbers(table, plainly(cells, self.notation), self.decimal, missing)
+            return read_numbers(table, cells, self, missing)
         distinct, targets = table.distinct(cells), dict[str, float]()
         for cell, count in sorted(distinct.items()):
             text = tidy_word(cell)
@@ -135,14 +140,14 @@ class LabelSurvey:
                 counts[_key(text, "loose")] += count
         if 10 * survey.numbers <= 9 * survey.filled or survey.padded or survey.typed or len(counts) <= 2:
             return False
+        if survey.long and 2 * len(counts) <= survey.filled:
+            return False
         if not survey.whole or 2 * len(counts) > survey.filled:
             return True
         if len(counts) <= 20 or {"class", "category", "id", "code"}.intersection(name_words(name)):
             return False
-        # Classes are numbered in turn from 0 or 1. So are counts, but those thin out towards the top.
         numbered_in_turn = survey.low in (0, 1) and len(counts) > 0.98 * (survey.high - survey.low + 1)
-        thins_out = min(counts.values()) < statistics.median(counts.values()) / 10
-        return not numbered_in_turn or (thins_out and "label" not in name_words(name))
+        return not numbered_in_turn or _has_shape_of_measurement(counts, named_label="label" in name_words(name))
 
     def classes(self, name: str, exact: bool, notes: Notes) -> Label:
         spellings = self._real_spellings(exact, notes)
@@ -175,6 +180,20 @@ class LabelSurvey:
                 remark = "Took these labels to be missing; if they are classes, name the label under --category too"
                 notes.add(remark, spellings.pop(text), [text])
         return spellings
+
+
+def _has_shape_of_measurement(counts: Counter[str], named_label: bool) -> bool:
+    """Whether whole numbers from 0 or 1 up are counts or scores, and not classes that are numbered in turn.
+
+    Counts thin out towards the top, and neighbouring scores are about as common as each other. Classes that are
+    numbered from the commonest down do both, so a column called `label` must also peak in its middle.
+    """
+    heights = np.array([counts[key] for key in sorted(filter(str.isdecimal, counts), key=int)] or [0], float)
+    inner = heights[1:-1] - heights[1:-1].sum() / max(len(heights) - 2, 1)  # scores that are capped pile up at the ends
+    is_smooth = inner[1:] @ inner[:-1] > max(0.4, 3 / np.sqrt(len(heights))) * (inner @ inner)
+    if named_label:
+        return bool(is_smooth and inner.argmax() > len(inner) / 10)
+    return bool(is_smooth) or min(counts.values()) < statistics.median(counts.values()) / 10
 
 
 def _require_class_count(name: str, groups: dict[str, list[str]], rows: int) -> None:

@@ -9,10 +9,10 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from oddsmith.data.cells.dates import read_dates
-from oddsmith.data.cells.notations import plainly
-from oddsmith.data.cells.numbers import proven_mark, read_numbers, read_plain
-from oddsmith.data.cells.words import FEW_ROWS, as_strings, is_scalar, texts, tidy_level
+from oddsmith.data.cells.dates import DateFormat, read_dates
+from oddsmith.data.cells.notations import without_notation
+from oddsmith.data.cells.numbers import NumberFormat, proven_mark, read_numbers, read_plain
+from oddsmith.data.cells.words import FEW_ROWS, as_strings, is_scalar, is_tag_list, texts, tidy_level
 from oddsmith.data.formats.request import Expected
 from oddsmith.data.names import match_names, missing_columns
 from oddsmith.data.notes import Notes
@@ -26,8 +26,10 @@ from oddsmith.support.types import CSR, Array
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Format = TypeVar("Format", bound=NumberFormat)
 
 KINDS = ("number", "category", "date", "text", "ignored")
+_ROWS_FOR_MARK = 1000
 _LAYOUTS = {"table": "a table", "sparse": "a LIBSVM file", "dense": "an IDX file"}
 
 
@@ -37,28 +39,26 @@ def map_columns(function: Callable[[Item], Result], columns: Sequence[Item], tab
 
 
 @dataclass(frozen=True)
-class Column:
+class Column(NumberFormat, DateFormat):
+    """A column's kind, and how training's cells were written."""
+
     name: str
     kind: str
     reason: str = ""
     declared: bool = False  # whether the user named its kind
-    decimal: str = ""  # the decimal mark of the training file, if it showed one
-    dates: str = ""  # likewise, "dmy" or "mdy"
-    notation: str = ""  # a way of writing that all its cells shared, such as a unit
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS or self.decimal not in ("", ".", ",") or self.dates not in ("", "dmy", "mdy"):
             raise ValueError(f"column {quoted(self.name)} is of no known kind")
 
-    def read(self, table: Table, cells: pl.Series, missing: Sequence[str], decimal: str = "") -> pl.Series:
-        """`decimal` is the mark that this table's other columns show, which outranks that of the training file."""
-        if not is_scalar(cells):
+    def read(self, table: Table, cells: pl.Series, missing: Sequence[str]) -> pl.Series:
+        if not (is_scalar(cells) or (self.kind == "text" and is_tag_list(cells))):
             raise table.fault(0, cells.name, f"expected a {self.kind}, found nested values. Give one value per cell.")
-        cells = plainly(cells, self.notation)
         if self.kind == "number":
-            return pl.Series(self.name, read_numbers(table, cells, decimal or self.decimal, missing))
+            return pl.Series(self.name, read_numbers(table, cells, self, missing))
         if self.kind == "date":
-            return pl.Series(self.name, read_dates(table, cells, self.dates, missing))
+            cells = without_notation(cells, self.notation) if cells.dtype == pl.String else cells
+            return pl.Series(self.name, read_dates(table, cells, self, missing))
         require_small_cells(table, cells)
         return (_levels(table, cells, missing) if self.kind == "category" else texts(cells, missing)).alias(self.name)
 
@@ -100,6 +100,7 @@ class Schema:
     time: Column | None = None
     missing: list[str] = field(default_factory=list)
     headerless: bool = False
+    semicolons: bool | None = None  # whether they parted the training file's cells, if that is known
 
     def __post_init__(self) -> None:
         indices = self.indices
@@ -151,17 +152,16 @@ class Schema:
         notes, missing = Notes(), [*self.missing, *table.reading.missing]
         notes.update(table.notes)
         found = self._locate(table, labelled)
+        decimal = self._decimal_mark(table, found, missing)
         rows, targets, weights = np.arange(table.n_rows), None, None
         if labelled:
-            targets = self.label.targets(table, table.columns[found[self.label.name]], missing, notes)
+            label = _with_decimal(self.label, decimal)
+            targets = label.targets(table, table.columns[found[label.name]], missing, notes)
             table, rows, weights = self._counting_rows(table, found, ~np.isnan(targets), notes)
             targets = targets[rows]
 
-        numbers = [plainly(table.columns[found[column.name]], column.notation) for column in self._numbers]
-        decimal = _decimal_mark(table, numbers, missing)
-
         def read(column: Column) -> pl.Series:
-            return column.read(table, table.columns[found[column.name]], missing, decimal)
+            return _with_decimal(column, decimal).read(table, table.columns[found[column.name]], missing)
 
         frame = pl.DataFrame(map_columns(read, self._used, table))
         groups = _codes(read(self.group)) if labelled and self.group and self.group.name in found else None
@@ -185,6 +185,19 @@ class Schema:
 
     def has_labels(self, table: Table) -> bool:
         return self.label.name in self._locate(table, labelled=False)
+
+    def _decimal_mark(self, table: Table, found: dict[str, str], missing: Sequence[str]) -> str | None:
+        """What 1.234 means in this table: the mark that its numbers prove, "" if it is in doubt, or None for as before.
+
+        It is in doubt if either this file or training's, but not both, has the semicolons that go with decimal commas.
+        """
+        written = [(c, cells) for c in self._numbers if (cells := table.columns[found[c.name]]).dtype == pl.String]
+        plain = map_columns(lambda pair: read_plain(table, pair[1], missing) is not None, written, table)
+        mark = ""
+        if table.semicolons or not all(plain) or any(column.decimal == "," for column, _ in written):
+            mark = proven_mark([without_notation(cells.head(_ROWS_FOR_MARK), c.notation) for c, cells in written])
+        is_text_file = table.provenance[0].unit == "line"
+        return mark if mark or (is_text_file and self.semicolons == (not table.semicolons)) else None
 
     def _locate(self, table: Table, labelled: bool) -> dict[str, str]:
         """For each of training's columns that the table has, its name there."""
@@ -228,7 +241,7 @@ class Schema:
         table, rows = table.where(labelled), np.flatnonzero(labelled)
         if not (self.weight and self.weight.name in found):
             return table, rows, None
-        weights = read_weights(table, table.columns[found[self.weight.name]], self.weight.decimal, notes)
+        weights = read_weights(table, table.columns[found[self.weight.name]], self.weight, notes)
         return table.where(weights > 0), rows[weights > 0], weights[weights > 0]
 
     def _matrix(self, table: Table, notes: Notes) -> Array | CSR | None:
@@ -260,11 +273,10 @@ def _levels(table: Table, cells: pl.Series, missing: Sequence[str]) -> pl.Series
     return distinct.column if levels == written else pl.Series(levels).gather(distinct.places())
 
 
-def _decimal_mark(table: Table, numbers: list[pl.Series], missing: Sequence[str]) -> str:
-    """Where there is a sign of decimal commas, the mark that the number columns show. It settles what 1.234 means."""
-    written = [cells for cells in numbers if cells.dtype == pl.String]
-    plain = map_columns(lambda cells: read_plain(table, cells, missing) is not None, written, table)
-    return proven_mark(written) if table.semicolons or not all(plain) else ""
+def _with_decimal(trained: Format, decimal: str | None) -> Format:
+    if decimal is None or (decimal == trained.decimal and trained.grouped):
+        return trained
+    return replace(trained, decimal=decimal, grouped=True)
 
 
 def _codes(cells: pl.Series) -> Array:
@@ -290,8 +302,8 @@ def note_unlabelled(table: Table, labelled: Array, notes: Notes) -> None:
         notes.add("Left out the rows that have no label", int(np.count_nonzero(~labelled)), places)
 
 
-def read_weights(table: Table, cells: pl.Series, decimal: str, notes: Notes) -> Array:
-    weights = read_numbers(table, cells, decimal, table.reading.missing)
+def read_weights(table: Table, cells: pl.Series, trained: NumberFormat, notes: Notes) -> Array:
+    weights = read_numbers(table, cells, trained, table.reading.missing)
     if not (usable := weights >= 0).all():
         row = int(usable.argmin())
         found = quoted(str(cells[row] or ""))

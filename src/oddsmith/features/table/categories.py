@@ -6,45 +6,29 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from oddsmith.data.cells.words import level_key
+from oddsmith.data.cells.words import FEW_ROWS, LevelFinder
 from oddsmith.data.notes import Notes
 from oddsmith.features.encoder import Basis, Entries, Rows
 from oddsmith.features.table.sources import Source, SourceEncoder
 from oddsmith.support.types import Array
 
-SHORT = 200  # rows; for fewer, a dict answers before Polars has planned its query
-
 
 class LevelIndex:
-    """Each level's place among the known ones, in any letter case where that leaves no doubt, or −1."""
+    """Each level's place among the known ones, in any spelling that leaves no doubt, or −1."""
 
     def __init__(self, known: tuple[str, ...]) -> None:
-        self._known = known
-
-    @cached_property
-    def _places(self) -> dict[str, int]:
-        return {level: place for place, level in enumerate(self._known)}
+        self._known, self._finder = known, LevelFinder(known)
 
     @cached_property
     def _enum(self) -> pl.Enum:
         return pl.Enum(self._known)
 
-    @cached_property
-    def _places_by_key(self) -> dict[str, int]:
-        places: dict[str, int] = {}
-        for place, key in enumerate(map(level_key, self._known)):
-            places[key] = -1 if key in places else place
-        return places
-
-    def _place(self, level: str) -> int:
-        return self._places[level] if level in self._places else self._places_by_key.get(level_key(level), -1)
-
     def __call__(self, levels: pl.Series) -> Array:
-        if len(levels) <= SHORT:
-            return np.array([self._place(level) for level in levels.to_list()], np.int32)
+        if len(levels) <= FEW_ROWS:
+            return np.array([self._finder.place(level) for level in levels.to_list()], np.int32)
         places = levels.cast(self._enum, strict=False).to_physical().cast(pl.Int32)
         if places.has_nulls():
-            others = {level: self._place(level) for level in levels.filter(places.is_null()).unique().to_list()}
+            others = {level: self._finder.place(level) for level in levels.filter(places.is_null()).unique().to_list()}
             places = places.fill_null(levels.replace_strict(others, default=None, return_dtype=pl.Int32))
         return places.to_numpy()
 

@@ -1,0 +1,139 @@
+"""Cells as times of day and durations, in any type or spelling.
+
+A short time, such as 12:30, does not say whether it is hours and minutes or minutes and seconds. That does not matter
+until it meets a full one, such as 0:12:30. Then the range of the training values decides.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from oddsmith.data.cells.readings import TwoReadings
+from oddsmith.data.table import Table
+from oddsmith.support.terminal import quoted
+from oddsmith.support.types import Array
+
+# The notations of a column of times. The first three are read as minutes, and the others as seconds.
+WHOLE_MINUTES = "hh:mm"  # only in format 1 models, which drop the seconds
+SHORT_CLOCK, CLOCK = "h:mm", "h:mm:ss"
+SHORT_DURATION, DURATION = "m:ss", "duration"
+
+_DAY = 86_400
+_UNITS = {  # each unit's letter, its longer names, and its length in seconds
+    "w": ("wks?|weeks?", 7 * _DAY),
+    "d": ("days?", _DAY),
+    "h": ("hrs?|hours?", 3600),
+    "m": ("mins?|minutes?", 60),
+    "s": ("secs?|seconds?", 1),
+    "ms": ("msecs?|milliseconds?", 1e-3),
+    "µs": ("us|microseconds?", 1e-6),
+}
+TIME_UNITS = {WHOLE_MINUTES: 60, SHORT_CLOCK: 60, CLOCK: 60, SHORT_DURATION: 1, DURATION: 1}  # in seconds
+_NAMED_UNITS = {"wk": "w", "week": "w", "day": "d", "hr": "h", "hour": "h", "min": "m", "minute": "m"}
+_NAMED_UNITS |= {"sec": "s", "second": "s"}
+
+_AMOUNTS = "".join(
+    rf"(?:(?<{letter}>[0-9]+(?:\.[0-9]+)?)\s?(?:{letter}|(?i:{names})\.?)[,\s]*)?"
+    for letter, (names, _) in _UNITS.items()
+)
+_COLONS = (
+    r"(?<plus>\+)?(?<first>[0-9]{1,6}):(?<second>[0-5][0-9])(?::(?<third>[0-5][0-9]))?(?<fraction>[.,][0-9]+)?"
+    r"\s?(?i:(?<half>[ap])\.?m\.?)?"
+)
+_TIME = rf"^(?<minus>-)?{_AMOUNTS}(?:{_COLONS})?$"
+_ISO_8601 = r"^(-?)p((?:[0-9.]+[wd])*)(?:t([0-9.hms]+))?$"
+_MARGIN = 3  # a reading this many times beyond the training range is ruled out; the other differs by 60 times
+
+
+class Times(NamedTuple):
+    seconds: Array  # NaN for a cell that is no time. A short time is taken as minutes and seconds
+    short: Array
+    of_day: Array  # whether it could be a time of day
+
+    def forms(self) -> set[str]:
+        """The notations that these times would have, each by itself."""
+        kinds = (2 * self.short + self.of_day)[~np.isnan(self.seconds)]
+        return {(DURATION, CLOCK, SHORT_DURATION, SHORT_CLOCK)[kind] for kind in np.flatnonzero(np.bincount(kinds))}
+
+
+def is_timed(cells: pl.Series) -> bool:
+    return isinstance(cells.dtype, pl.Duration | pl.Time)
+
+
+def seconds_in(notation: str) -> float | None:
+    """The length of the unit in which a column is read, if that is a unit of time. `m` alone may be metres."""
+    if notation in TIME_UNITS or not notation:
+        return TIME_UNITS.get(notation)
+    letter = _NAMED_UNITS.get(notation.lower().rstrip("s."), notation)
+    return _UNITS[letter][1] if letter in _UNITS and notation != "m" else None
+
+
+def common_notation(forms: set[str]) -> str:
+    """The notation of a column whose times have these forms."""
+    if forms <= {SHORT_CLOCK, CLOCK}:
+        return CLOCK if CLOCK in forms else SHORT_CLOCK
+    return SHORT_DURATION if forms <= {SHORT_CLOCK, SHORT_DURATION} else DURATION
+
+
+def _parse_written(cells: pl.Series) -> Times:
+    cells = cells.fill_null("").str.strip_chars()
+    iso = cells.str.to_lowercase().str.replace(_ISO_8601, "$1$2$3")
+    spelled = iso.zip_with(cells.str.contains("^-?P"), cells)
+    parts = spelled.str.replace(r"^(-?[0-9]+)\.([0-9]+:[0-9]+:)", "${1}d $2").str.extract_groups(_TIME).struct.unnest()
+    has = {part.name: part.is_not_null().to_numpy() for part in parts}
+
+    def number(name: str) -> Array:
+        return parts[name].str.replace(",", ".", literal=True).cast(pl.Float64).fill_null(0).to_numpy()
+
+    has_amounts = np.any([has[letter] for letter in _UNITS], axis=0)
+    amounts = sum(number(letter) * length for letter, (_, length) in _UNITS.items() if has[letter].any())
+    first, afternoon = number("first"), (parts["half"].str.to_lowercase() == "p").fill_null(False).to_numpy()
+    first = np.where(has["half"], first % 12 + 12 * afternoon, first)
+    in_hours = has["third"] | has["half"] | has_amounts
+    clock = (60 * first + number("second")) * np.where(in_hours, 60, 1) + number("third") + number("fraction")
+    # Python and pandas write a negative duration as whole days back and then hours forward: "-1 day, 23:00:00".
+    forward = has["plus"] | spelled.str.contains(",", literal=True).to_numpy() & has_amounts
+    sign = np.where(has["minus"], -1, 1)
+    seconds = np.where(has_amounts | has["first"], sign * amounts + np.where(forward, 1, sign) * clock, np.nan)
+    short = has["first"] & ~in_hours & ~has["fraction"]
+    return Times(seconds, short, (short | in_hours) & (first < 24) & ~has_amounts & ~has["minus"])
+
+
+def parse_times(cells: pl.Series) -> Times:
+    """Typed times and durations, or text such as 9:30 PM, 56:44, 1 day, 2:03:04, PT1H30M and 1h 30m."""
+    if is_timed(cells):
+        of_day = cells.dtype == pl.Time
+        lengths = cells.to_physical().cast(pl.Duration("ns")) if of_day else cells
+        seconds = lengths.to_numpy() / np.timedelta64(1, "s")
+        return Times(seconds, np.zeros(len(cells), bool), np.full(len(cells), of_day))
+    return _parse_written(cells)
+
+
+def read_times(table: Table, cells: pl.Series, notation: str, span: tuple[float, float] | None) -> Array:
+    """Times in the unit of `notation`, with NaN for any other cell. `span` is training's range, in that unit."""
+    times, unit = parse_times(cells), seconds_in(notation) or 1
+    values = np.where(times.short, times.seconds, times.seconds / unit)
+    if notation not in TIME_UNITS:
+        return np.where(times.short, np.nan, values)
+    if notation == WHOLE_MINUTES:
+        return np.floor(values)
+    trained_short = notation in (SHORT_CLOCK, SHORT_DURATION)
+    unlike = (times.short != trained_short) & (np.abs(values) > 0) & ~(times.of_day & (notation == SHORT_CLOCK))
+    is_mixed = notation == SHORT_DURATION and times.short.any()  # 56:44 beside 1:01:04 shows that it is minutes
+    if span is None or is_mixed or not unlike.any():
+        return values
+    other = values * 60 if (unit == 60) == trained_short else values / 60
+    low, high = min(span[0] / _MARGIN, span[0] * _MARGIN), max(span[1] / _MARGIN, span[1] * _MARGIN)
+    choices = {"usual": values, "other": other}
+    possible = {name: np.where(unlike & (low <= v) & (v <= high), v, np.nan) for name, v in choices.items()}
+    evidence = TwoReadings(possible, ~unlike).evidence()
+    if len(evidence) == 1:
+        return np.where(unlike, choices[evidence.pop()], values)
+    if notation == CLOCK and times.of_day[unlike].all():
+        return values
+    row = int(unlike.argmax())
+    doubt = "the times in training, such as 12:30, may be" if trained_short else "it may be"
+    remedy = "Write it as they were written" if trained_short else "Write hours, minutes and seconds, like 0:12:30"
+    message = f"cannot read {quoted(str(cells[row]))}: {doubt} hours and minutes, or minutes and seconds.\n{remedy}."
+    raise table.fault(row, cells.name, message)
