@@ -1,34 +1,27 @@
 """Measure and standardise a network's inputs, dense or sparse, with no temporary as large as they are."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 
+from oddsmith.core.matrix.moments import column_moments
 from oddsmith.support.threads import even_ranges, parallel_map
 from oddsmith.support.types import CSR, Array
 
 FARTHEST = 1e6  # spreads from the centre; much further, and float32 would overflow inside the network
+_CACHED_ENTRIES = 2**16
 
 
-class Moments(NamedTuple):
-    """Sparse columns are not centred, and are measured over the rows that hold them."""
+def input_moments(X: Array | CSR, weights: Array) -> tuple[Array, Array, Array]:
+    """Each column's centre, its mean square about that, and the weight of the rows that were measured.
 
-    centre: Array
-    mean_square: Array  # about the centre
-    mass: Array  # the weight of the rows that were measured
-
-    @classmethod
-    def of(cls, X: Array | CSR, weights: Array) -> Self:
-        if isinstance(X, np.ndarray):
-            mass = np.full(X.shape[1], weights.sum())
-            centre = sum(_map_blocks(lambda rows: weights[rows] @ X[rows], X)) / mass
-            squares = sum(_map_blocks(lambda rows: weights[rows] @ np.square(X[rows] - centre), X))
-            return cls(centre, squares / mass, mass)
-        weights = np.repeat(weights, np.diff(X.indptr))
-        mass = np.bincount(X.indices, weights, X.shape[1])
-        squares = np.bincount(X.indices, weights * np.square(X.data, dtype=np.float64), X.shape[1])
-        return cls(np.zeros(X.shape[1]), squares / np.maximum(mass, 1e-300), mass)
+    Sparse columns are not centred, and are measured over the rows that hold them.
+    """
+    moments = column_moments([(X, weights)])
+    if isinstance(X, np.ndarray):
+        return moments.mean.copy(), moments.variance.copy(), moments.stored_weight
+    squares = moments.mean_square() * weights.sum()
+    return np.zeros(X.shape[1]), squares / np.maximum(moments.stored_weight, 1e-300), moments.stored_weight
 
 
 def standardise(X: Array | CSR, centre: Array, factor: Array, dtype: Any) -> Array | CSR:
@@ -38,15 +31,11 @@ def standardise(X: Array | CSR, centre: Array, factor: Array, dtype: Any) -> Arr
         return type(X)((scaled, X.indices, X.indptr), shape=X.shape)
     result = np.empty(X.shape, dtype)
 
-    def fill(rows: slice) -> None:
+    @np.errstate(all="ignore")
+    def fill(ends: tuple[int, int]) -> None:
+        rows = slice(*ends)
         block = X[rows] if isinstance(X, np.ndarray) else X[rows].toarray()
         result[rows] = np.clip((block - centre) * factor, -FARTHEST, FARTHEST)
 
-    _map_blocks(fill, result)
+    parallel_map(fill, even_ranges(len(result), min(result.size // _CACHED_ENTRIES, len(result) // 32)))
     return result
-
-
-def _map_blocks(function: Callable[[slice], Any], X: Array) -> list[Any]:
-    """Over runs of rows whose float64 temporaries stay in cache. Callers deal with overflow."""
-    runs = even_ranges(len(X), min(X.size // 2**16, len(X) // 32))
-    return parallel_map(np.errstate(all="ignore")(lambda ends: function(slice(*ends))), runs)

@@ -6,10 +6,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from oddsmith.core.inputs import WeightedRows, require_finite
+from oddsmith.core.matrix.moments import require_finite_spreads
 from oddsmith.learners.mlp.batches import sample_of
-from oddsmith.learners.mlp.columns import Moments, standardise
+from oddsmith.learners.mlp.columns import input_moments, standardise
 from oddsmith.learners.mlp.network import Network
-from oddsmith.support.errors import DataError
 from oddsmith.support.types import CSR, Array
 
 WILD = 10.0  # a column whose root mean square is above this swamps the starting weights
@@ -24,7 +24,7 @@ class Columns(NamedTuple):
     @classmethod
     def of(cls, X: Array | CSR, weights: Array) -> Self:
         """No column is scaled up, since a rare flag should stay faint."""
-        centre, mean_square, _ = Moments.of(X, weights)
+        centre, mean_square, _ = input_moments(X, weights)
         constant = np.sqrt(mean_square) <= 1e-12 * np.abs(centre)  # later rows may vary, on the scale of the value
         return cls(centre, np.maximum(np.where(constant, np.abs(centre), np.sqrt(mean_square)), 1.0))
 
@@ -60,13 +60,12 @@ class Origin(NamedTuple):
         """Standardise the inputs too, if a glance shows that any is wild. Only then does it cost a copy."""
         glance = sample_of(rows)
         with np.errstate(all="ignore"):
-            centre, mean_square, _ = Moments.of(glance.X, glance.weights)
+            centre, mean_square, _ = input_moments(glance.X, glance.weights)
             if (centre**2 + mean_square).max() <= WILD**2:
                 return self
             require_finite(rows.X)
             columns = Columns.of(rows.X, rows.weights)
-        if not (finite := np.isfinite(columns.spread)).all():
-            raise DataError(f"Column {finite.argmin()} of X is too large to square. Divide it by a constant.")
+        require_finite_spreads(columns.spread)
         return self._replace(columns=columns)
 
     def blank_loss(self, rows: WeightedRows) -> float:

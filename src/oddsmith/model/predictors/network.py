@@ -8,7 +8,7 @@ import numpy as np
 from oddsmith.core.inputs import is_sparse
 from oddsmith.data.notes import Notes
 from oddsmith.features.features import Features
-from oddsmith.learners.mlp.columns import Moments, standardise
+from oddsmith.learners.mlp.columns import input_moments, standardise
 from oddsmith.learners.mlp.network import Network
 from oddsmith.support.types import CSR, Array
 
@@ -27,10 +27,11 @@ class Inputs:
     def learn(cls, values: Array | CSR) -> Self:
         """Large terms are scaled down, but small ones only all together: a rare flag should stay faint."""
         n_rows, n_terms = values.shape
-        moments, terms = Moments.of(values, np.ones(n_rows)), np.arange(n_terms)
+        shift, mean_square, count = input_moments(values, np.ones(n_rows))
+        terms = np.arange(n_terms)
         if is_sparse(values):
-            terms = np.sort(np.argsort(-moments.mass, kind="stable")[:MOST_SPARSE_TERMS])
-        shift, mean_square, count = (part[terms] for part in moments)
+            terms = np.sort(np.argsort(-count, kind="stable")[:MOST_SPARSE_TERMS])
+        shift, mean_square, count = shift[terms], mean_square[terms], count[terms]
         factor = 1 / np.maximum(np.sqrt(mean_square), 1)
         row_length = np.sqrt(count * mean_square @ factor**2 / n_rows)
         return cls(terms, shift, factor / row_length if 1e-30 < row_length < 1 else factor)

@@ -15,7 +15,7 @@ from oddsmith.optimize.descent.curves import Diagnosis, diagnose, divergence_err
 from oddsmith.optimize.descent.examples import ROW_WORK
 from oddsmith.optimize.descent.objective import Coefficients, Epoch
 from oddsmith.optimize.descent.rates import TRIAL_STEPS, RateSearch, search_rate, trial_rows
-from oddsmith.optimize.descent.scaling import Scaling, profile
+from oddsmith.optimize.descent.scaling import Scaling, shard_moments
 from oddsmith.optimize.descent.schedules import Schedule
 from oddsmith.optimize.descent.settings import Settings, Totals
 from oddsmith.optimize.descent.step import FULL_BATCH, NEVER, Plan
@@ -59,7 +59,7 @@ class Run:
         n_eager = settings.count_eager(totals, n_columns)
         scaling = Scaling.identity(n_eager)
         if self._automatic:
-            scaling = self._scaler.fit(profile(shards), n_eager, settings.intercept)
+            scaling = self._scaler.fit(shard_moments(shards), n_eager, settings.intercept)
         self._stepper = self._new_stepper(scaling, self.coefficients)
         self.search = self._search(shards, *self._likely_rates(n_eager)) if self._automatic else None
         self.rate: float = self.search.rate if self.search else settings.rate or 0.0
@@ -108,7 +108,7 @@ class Run:
         self._noisy_from = min(self._noisy_from, self.steps)
         self._baseline = max(self._baseline, objective.value_without_weights(shards, self._origin.intercept))
         if self._automatic:  # the first rows may have been too few, or too tame, to show what is stable
-            scaling, trace = self._scaler.widen(self._stepper.scaling, profile(shards))
+            scaling, trace = self._scaler.widen(self._stepper.scaling, shard_moments(shards))
             self._stepper.rescale(scaling)
             if self.steps * self._batch_rows < _YOUNG_ROWS and value > 2 * self._baseline:  # fitted to a few by chance
                 self.move_to(self._origin)
