@@ -22,10 +22,7 @@ from oddsmith import (
 )
 from oddsmith.core.losses import Logistic
 from oddsmith.core.matrix.matrix import Matrix
-from oddsmith.core.probabilities import outputs_for
 from oddsmith.core.shards.shards import Shard
-from oddsmith.learners.incremental import shard_of
-from oddsmith.optimize.descent.examples import halves
 from oddsmith.optimize.descent.objective import MeanObjective
 from oddsmith.optimize.descent.run import Run
 from oddsmith.optimize.descent.schedules import epoch_order
@@ -263,7 +260,7 @@ def test_weights_equal_repeated_rows_and_weight_zero_is_absence():
 
 
 def wide(classes):
-    """Batches long enough to be cut in two, among columns too many to step them all."""
+    """Too many columns to step them all."""
     X = sparse.random_array((3000, 60_000), density=0.0025, format="csr", rng=0)
     return X, (X @ np.random.default_rng(0).standard_normal((60_000, classes))).argmax(axis=1)
 
@@ -278,23 +275,11 @@ def test_threads_do_not_change_the_result(data):
     assert (fits[0] == fits[1]).all()
 
 
-def test_fits_that_share_their_batches_can_run_side_by_side():
+def test_fits_can_run_side_by_side():
     X, y = wide(2)
     with ThreadPoolExecutor(3) as pool:
         fits = list(pool.map(lambda _: SGDClassifier(max_iter=5, tol=None).fit(X, y).coef_, range(3)))
     assert (np.array(fits) == SGDClassifier(max_iter=5, tol=None).fit(X, y).coef_).all()
-
-
-@pytest.mark.parametrize("classes", [2, 9])
-def test_rows_in_halves_take_the_steps_of_whole_rows(classes):
-    X, y = wide(classes)
-    backwards = X[:, ::-1].sorted_indices()
-    unsorted = sparse.csr_array((backwards.data, X.shape[1] - 1 - backwards.indices, backwards.indptr), shape=X.shape)
-    shards = [shard_of(rows, y, np.ones(len(y))) for rows in (X, unsorted)]
-    assert [len(halves(shard)) for shard in shards] == [2, 1]
-    cut, whole = (SGDClassifier(max_iter=2).fit_shards([shard], outputs_for(classes)) for shard in shards)
-    np.testing.assert_allclose(cut.coef_, whole.coef_, atol=1e-10)
-    assert cut.loss_curve_[-1] < 0.9 * cut.loss_curve_[0]
 
 
 def test_the_search_is_public_and_brackets_its_rate():

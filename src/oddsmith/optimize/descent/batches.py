@@ -10,18 +10,18 @@ import numpy as np
 
 from oddsmith.core.losses import Loss, evaluate
 from oddsmith.native.jit import kernel
-from oddsmith.optimize.descent.examples import TARGET, WEIGHT
+from oddsmith.optimize.descent.examples import TARGET, WEIGHT, Examples
 from oddsmith.optimize.descent.lazy import History, catch_up_all, recall, settle, step_recalled
-from oddsmith.optimize.descent.rows import Rows, column, span
+from oddsmith.optimize.descent.rows import Rows, add_to_each, column, dots, fetch_ahead, span
 from oddsmith.optimize.descent.scaling import Scaling
 from oddsmith.optimize.descent.step import WEIGHTS, Pace, Plan, State, damped_gain, pace_at, step_group, unpenalised
-from oddsmith.optimize.descent.sweeps import Sweeps, sweep
 from oddsmith.support.types import Array
 
 
 class Scratch(NamedTuple):
     gradient: Array  # of the eager columns
     scores: Array
+    slopes: Array
     targets: Array
     weights: Array
     offsets: Array  # the intercept that goes with the uncentred columns
@@ -35,6 +35,7 @@ class Scratch(NamedTuple):
         return Scratch(
             gradient=np.empty((n_outputs, n_eager)) if n_eager < n_columns else state.lazy[WEIGHTS],
             scores=np.empty((batch_size, n_outputs)),
+            slopes=np.empty((batch_size, n_outputs)),
             targets=np.empty(n_labels),
             weights=np.empty(n_labels),
             offsets=np.empty(n_outputs),
@@ -46,7 +47,9 @@ class Scratch(NamedTuple):
 @kernel(borrow=True)
 def run_batches(
     loss: Loss,
-    sweeps: Sweeps,
+    examples: Examples,
+    order: Array,
+    table: Array,
     plan: Plan,
     scaling: Scaling,
     state: State,
@@ -55,9 +58,8 @@ def run_batches(
     first_step: int,
 ) -> None:
     """Step through the rows. A `history` is needed if lazy columns have more state than their weights."""
-    rows = sweeps.halves[0]  # whole, wherever it is read here
-    order, table, slopes, eager = sweeps.order, sweeps.table, sweeps.factors, scaling.eager
-    gradient, scores, targets, weights, offsets, totals, paid = scratch
+    (rows, labels), eager = examples, scaling.eager
+    gradient, scores, slopes, targets, weights, offsets, totals, paid = scratch
     size, any_lazy = len(scores), len(eager) < table.shape[1]
     copies = len(targets) // size
     shrink, owed = 1.0, 0.0  # a lazy weight is `shrink` times its cell, less the L1 thresholds that it still owes
@@ -73,9 +75,11 @@ def run_batches(
 
         unit = shrink * scaling.lazy_gain
         _publish(state, scaling, table, 1 / unit, offsets)
-        sweep(sweeps, 2 * now)
-        _score(sweeps.sums, len(batch), unit, offsets, scores)
-        count = _label(sweeps.labels, batch, copies, plan.row_scale / len(batch), targets, weights)
+        for i in range(len(batch)):
+            fetch_ahead(rows, labels, order, start + i)
+            dots(rows, batch[i], table, scores[i])
+        _scale_and_shift(scores[: len(batch)], unit, offsets)
+        count = _label(labels, batch, copies, plan.row_scale / len(batch), targets, weights)
         evaluate(loss, scores[: len(batch)], targets[:count], weights[:count], slopes[: len(batch)])
 
         factor = 1.0
@@ -91,7 +95,8 @@ def run_batches(
             owed += abs(factor) * pace.l1
         _clear(table, eager, len(eager))
         _total_and_scale(slopes[: len(batch)], factor, totals)
-        sweep(sweeps, 2 * now + 1)
+        for i in range(len(batch)):
+            add_to_each(rows, batch[i], slopes[i], table)
 
         if history is not None:
             _collect(table, history.touched, n_touched, 1.0, history.gradient)
@@ -108,11 +113,10 @@ def run_batches(
 
 
 @kernel(inline=True, borrow=True)
-def _score(sums: Array, count: int, unit: float, offsets: Array, scores: Array) -> None:
-    for i in range(count):
+def _scale_and_shift(scores: Array, unit: float, offsets: Array) -> None:
+    for i in range(len(scores)):
         for output in range(len(offsets)):
-            total = sums[0, i, output] + sums[1, i, output] if len(sums) > 1 else sums[0, i, output]
-            scores[i, output] = offsets[output] + unit * total
+            scores[i, output] = offsets[output] + unit * scores[i, output]
 
 
 @kernel(inline=True, borrow=True)

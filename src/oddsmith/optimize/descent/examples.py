@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmith.core.shards.shards import Shard
-from oddsmith.optimize.descent.rows import Rows, halves_of, rows_of
+from oddsmith.optimize.descent.rows import Rows, rows_of
 from oddsmith.optimize.descent.schedules import epoch_order, shard_order
 from oddsmith.support.types import Array
 
@@ -25,10 +25,6 @@ class Examples(NamedTuple):
             return Examples(rows_of(shard.matrix.explicit()), np.column_stack([shard.targets, shard.weights]))
 
         return shard.recall("examples", None, lay_out)
-
-
-def halves(shard: Shard) -> tuple[Rows, ...]:
-    return shard.recall("halves", None, lambda: halves_of(Examples.of(shard).rows))
 
 
 def visits(shards: Sequence[Shard], seed: int, epoch: int, sampling: str) -> Iterator[tuple[Shard, Array]]:

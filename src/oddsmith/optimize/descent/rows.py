@@ -14,7 +14,6 @@ from oddsmith.support.threads import parallel_map
 from oddsmith.support.types import CSR, Array
 
 _BLOCK = 2**16  # entries
-_BOUNDARY_SAMPLE = 2000  # entries
 _ONE = np.uint64(1)
 _AHEAD = 8  # rows
 _LINES = 16  # to fetch of a row; the processor's own prefetcher follows on from there
@@ -28,8 +27,7 @@ class DenseRows(NamedTuple):
 class SparseRows(NamedTuple):
     values: Array
     columns: Array  # unsigned, as are all indices here, which spares Numba its test for negative ones
-    starts: Array
-    stops: Array
+    starts: Array  # of each row, and then the end of the last
 
 
 Rows = DenseRows | SparseRows
@@ -40,35 +38,8 @@ def rows_of(X: Array | CSR) -> Rows:
     """Sparse X must have contiguous arrays, as a `Matrix`'s has."""
     if isinstance(X, np.ndarray):
         return DenseRows(read_only(in_row_order(X)).reshape(-1), X.shape[1])
-    columns, edges = read_only(X.indices).view(f"u{X.indices.itemsize}"), read_only(X.indptr.astype(np.uint64))
-    return SparseRows(read_only(X.data), columns, edges[:-1], edges[1:])
-
-
-def halves_of(rows: Rows) -> tuple[Rows, ...]:
-    """The columns to the left and to the right of a typical entry's. Dense or unsorted rows are left whole."""
-    if isinstance(rows, DenseRows) or len(rows.columns) == 0:
-        return (rows,)
-    boundary = np.median(rows.columns[:: len(rows.columns) // _BOUNDARY_SAMPLE + 1])
-    middles = np.empty_like(rows.starts)
-    if not _find_middles(rows, rows.columns.dtype.type(boundary), middles):
-        return (rows,)
-    return rows._replace(stops=read_only(middles)), rows._replace(starts=read_only(middles))
-
-
-@kernel(borrow=True)
-def _find_middles(rows: SparseRows, boundary: Any, middles: Array) -> bool:
-    """False if some row has an entry from the right half before one from the left."""
-    for row in range(len(middles)):
-        columns = rows.columns[rows.starts[row] : rows.stops[row]]
-        n_left = end_of_left = np.int32(0)  # as narrow as the columns, so that the loop is vectorised
-        for place in range(len(columns)):
-            is_left = columns[place] < boundary
-            n_left = np.int32(n_left + is_left)
-            end_of_left = max(end_of_left, np.int32(place + 1 if is_left else 0))
-        if end_of_left != n_left:
-            return False
-        middles[row] = rows.starts[row] + np.uint64(n_left)
-    return True
+    columns, starts = read_only(X.indices).view(f"u{X.indices.itemsize}"), read_only(X.indptr.astype(np.uint64))
+    return SparseRows(read_only(X.data), columns, starts)
 
 
 def in_row_order(X: Array) -> Array:
@@ -93,14 +64,13 @@ def _by_kind(dense: Callable[..., Any], sparse: Callable[..., Any]) -> Callable[
 
 def _fetch_sparse_indices(rows: SparseRows, row: int, later_row: int) -> None:
     prefetch(rows.starts, later_row)
-    prefetch(rows.stops, later_row)
-    _fetch_lines(rows.columns, rows.starts[row], rows.stops[row])
+    _fetch_lines(rows.columns, rows.starts[row], rows.starts[row + 1])
 
 
 # Where a row's entries start and stop in `rows.values`.
 span = _by_kind(
     lambda rows, row: (np.uint64(row * rows.width), np.uint64((row + 1) * rows.width)),
-    lambda rows, row: (rows.starts[row], rows.stops[row]),
+    lambda rows, row: (rows.starts[row], rows.starts[row + 1]),
 )
 # The column of an entry in the row that begins at `start`.
 column = _by_kind(lambda rows, start, entry: entry - start, lambda rows, start, entry: rows.columns[entry])

@@ -1,25 +1,19 @@
 """The weights under descent, and the epochs that move them."""
 
 from collections.abc import Sequence
-from functools import partial
-from operator import call
 
 import numpy as np
 
 from oddsmith.core.shards.shards import Shard
 from oddsmith.optimize.descent.batches import Scratch, run_batches, step_eager
-from oddsmith.optimize.descent.examples import Examples, halves, short_calls, visits
+from oddsmith.optimize.descent.examples import Examples, short_calls, visits
 from oddsmith.optimize.descent.lazy import History
 from oddsmith.optimize.descent.objective import Coefficients, MeanObjective
-from oddsmith.optimize.descent.rows import Rows
 from oddsmith.optimize.descent.scaling import Scaling
 from oddsmith.optimize.descent.step import AVERAGE, FULL_BATCH, LAYERS, WEIGHTS, Plan, State, pace_at
-from oddsmith.optimize.descent.sweeps import Sweeps, assist
 from oddsmith.optimize.descent.updates import PLAIN, Rule
-from oddsmith.support.threads import parallel_map
 from oddsmith.support.types import Array
 
-_WORTH_HALVING = 10_000  # multiplications in a batch
 _POSITIONS = slice(WEIGHTS, None, AVERAGE - WEIGHTS)  # the layers that hold weights and their average
 
 
@@ -77,19 +71,11 @@ class Stepper:
 
     def _step_through(self, shard: Shard, order: Array, plan: Plan) -> None:
         objective, scaling, state = self.objective, self.scaling, self.state
-        examples, parts = Examples.of(shard), self._parts(shard, plan)
+        examples, table = Examples.of(shard), state.lazy[WEIGHTS]
         size = min(plan.batch_size, len(order))
         scratch = Scratch.of(state, size, objective.against_rest, plan.l1 > 0)
         for stretch in short_calls(order, examples, objective.n_outputs, shard.matrix.n_terms, size):
             n_steps = -(-len(stretch) // size)
             history = History.blank(state.lazy, scaling, n_steps) if self.needs_history else None
-            sweeps = Sweeps.of(parts, examples.labels, stretch, state.lazy[WEIGHTS], size)
-            steps = partial(run_batches, objective.loss, sweeps, plan, scaling, state, history, scratch, self.steps)
-            parallel_map(call, [steps, partial(assist, sweeps)] if len(parts) > 1 else [steps])
+            run_batches(objective.loss, examples, stretch, table, plan, scaling, state, history, scratch, self.steps)
             self.steps += n_steps
-
-    def _parts(self, shard: Shard, plan: Plan) -> tuple[Rows, ...]:
-        """The rows, in halves if a batch is long and nothing but its sweeps touches the lazy columns."""
-        work = shard.matrix.n_entries * self.objective.n_outputs * plan.batch_size / len(shard.targets)
-        only_sweeps = self.any_lazy and not self.needs_history and not plan.l1
-        return halves(shard) if only_sweeps and work >= _WORTH_HALVING else (Examples.of(shard).rows,)
