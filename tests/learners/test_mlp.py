@@ -12,8 +12,8 @@ import oddsmith
 from oddsmith import ConvergenceWarning, DataError, DivergenceError, MLPClassifier, MLPRegressor, OptionError
 from oddsmith.core.inputs import WeightedRows
 from oddsmith.core.losses import Logistic
-from oddsmith.learners.mlp.descent import Descent, Settings
 from oddsmith.learners.mlp.network import Network
+from oddsmith.learners.mlp.training import Descent, Settings
 from oddsmith.optimize.descent.schedules import Schedule
 from oddsmith.optimize.descent.updates import Rule
 

@@ -24,10 +24,9 @@ from oddsmith.core.losses import Logistic
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.shards.shards import Shard
 from oddsmith.optimize.descent.objective import MeanObjective
-from oddsmith.optimize.descent.run import Run
 from oddsmith.optimize.descent.schedules import epoch_order
-from oddsmith.optimize.descent.settings import Settings
-from oddsmith.optimize.descent.step import FULL_BATCH
+from oddsmith.optimize.descent.sgd import Run, Settings
+from oddsmith.optimize.descent.steps import FULL_BATCH
 from oddsmith.optimize.descent.updates import Rule
 from oddsmith.optimize.driver import minimise
 

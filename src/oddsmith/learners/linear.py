@@ -13,6 +13,7 @@ from oddsmith.support.errors import ConvergenceWarning, DataError, not_fitted
 from oddsmith.support.types import Array
 
 _FEW_ENTRIES = 2**14
+_ROUNDING_REMEDY = "Rounding allows no more: raise tol, lower C, or subtract a huge offset from its column."
 
 
 class LinearModel(Estimator):
@@ -62,9 +63,6 @@ class LinearClassifier(LinearModel, ScoringClassifier):
 class LinearRegressor(LinearModel, Regressor):
     def predict(self, X: Any) -> Array:
         return self._scores(X)[:, 0]
-
-
-_ROUNDING_REMEDY = "Rounding allows no more: raise tol, lower C, or subtract a huge offset from its column."
 
 
 class CertifiedModel(LinearModel):

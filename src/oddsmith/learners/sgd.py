@@ -17,10 +17,9 @@ from oddsmith.learners.protocol import ProbabilisticClassifier, unchanged_on_err
 from oddsmith.optimize.descent.curves import Diagnosis
 from oddsmith.optimize.descent.objective import Coefficients, MeanObjective
 from oddsmith.optimize.descent.rates import RateSearch
-from oddsmith.optimize.descent.run import Run
 from oddsmith.optimize.descent.schedules import SCHEDULES, draw_seed
-from oddsmith.optimize.descent.settings import Settings
-from oddsmith.optimize.descent.step import FULL_BATCH, NEVER
+from oddsmith.optimize.descent.sgd import Run, Settings
+from oddsmith.optimize.descent.steps import FULL_BATCH, NEVER
 from oddsmith.optimize.descent.updates import Rule
 from oddsmith.optimize.driver import minimise
 from oddsmith.support.errors import ConvergenceWarning, OptionError, not_fitted

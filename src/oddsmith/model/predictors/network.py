@@ -8,8 +8,8 @@ import numpy as np
 from oddsmith.core.inputs import is_sparse
 from oddsmith.data.notes import Notes
 from oddsmith.features.features import Features
-from oddsmith.learners.mlp.columns import input_moments, standardise
 from oddsmith.learners.mlp.network import Network
+from oddsmith.learners.mlp.scaling import input_moments, standardise
 from oddsmith.support.types import CSR, Array
 
 MOST_SPARSE_TERMS = 50_000  # each costs a weight per unit, and every weight is updated at every step

@@ -8,9 +8,8 @@ from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.shards.shards import Shard
 from oddsmith.native.jit import kernel
 from oddsmith.optimize.descent.curves import has_stalled
-from oddsmith.optimize.descent.examples import TARGET, WEIGHT, Examples, short_calls, visits
 from oddsmith.optimize.descent.objective import Coefficients, Epoch
-from oddsmith.optimize.descent.rows import Rows, add, dots, fetch_ahead
+from oddsmith.optimize.descent.rows import TARGET, WEIGHT, Examples, Rows, add, dots, fetch_ahead, short_calls, visits
 from oddsmith.support.types import Array
 
 _NONE = -1

@@ -1,14 +1,19 @@
-"""Rows visited one at a time, in any order. Through `span` and `column`, one kernel serves dense and sparse ones."""
+"""Rows visited one at a time, in any order, and the course of an epoch through shards.
 
-from collections.abc import Callable
+Through `span` and `column`, one kernel serves dense and sparse rows.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba.extending import overload
 
 from oddsmith.core.matrix.vectors import read_only
+from oddsmith.core.shards.shards import Shard
 from oddsmith.native.intrinsics import prefetch
 from oddsmith.native.jit import kernel
+from oddsmith.optimize.descent.schedules import epoch_order, shard_order
 from oddsmith.support.machine import CACHE_LINE
 from oddsmith.support.threads import parallel_map
 from oddsmith.support.types import CSR, Array
@@ -17,6 +22,9 @@ _BLOCK = 2**16  # entries
 _ONE = np.uint64(1)
 _AHEAD = 8  # rows
 _LINES = 16  # to fetch of a row; the processor's own prefetcher follows on from there
+TARGET, WEIGHT = range(2)
+ROW_WORK = 32  # what a row costs beyond its entries
+_CALL_WORK = 2**23  # entries; a kernel cannot be interrupted, so each call is kept to a fraction of a second
 
 
 class DenseRows(NamedTuple):
@@ -151,3 +159,30 @@ def add_to_each(rows: Rows, row: int, factors: Array, table: Array) -> None:
         for output in range(len(table)):
             if factors[output] != 0:
                 add(rows, row, factors[output], table, output)
+
+
+class Examples(NamedTuple):
+    rows: Rows
+    labels: Array  # each row's target and weight, side by side so that they share a cache line
+
+    @staticmethod
+    def of(shard: Shard) -> "Examples":
+        def lay_out() -> Examples:
+            return Examples(rows_of(shard.matrix.explicit()), np.column_stack([shard.targets, shard.weights]))
+
+        return shard.recall("examples", None, lay_out)
+
+
+def visits(shards: Sequence[Shard], seed: int, epoch: int, sampling: str) -> Iterator[tuple[Shard, Array]]:
+    """One epoch: each shard, fetched only when its turn comes, and the order of its rows."""
+    for number in shard_order(len(shards), seed, epoch, sampling):
+        shard = shards[number]
+        yield shard, epoch_order(len(shard.targets), seed, epoch, sampling, number)
+
+
+def short_calls(order: Array, examples: Examples, n_outputs: int, n_columns: int, batch_size: int = 1) -> list[Array]:
+    """Cut `order` between batches, into stretches that each repay a sweep over the columns."""
+    work = max(_CALL_WORK // n_outputs, 16 * n_columns)
+    batch_work = batch_size * (len(examples.rows.values) // len(examples.labels) + ROW_WORK)
+    length = max(work // batch_work, 1) * batch_size
+    return [order[start : start + length] for start in range(0, len(order), length)]

@@ -1,16 +1,51 @@
-"""The weights under descent, and the epochs that move them."""
+"""The weights under descent, and the kernel that takes them through an epoch's batches.
+
+A batch costs its entries and the eager columns. Rows are multiplied by, and added into, one table with a cell for
+every column. Lazy columns live there. Eager ones are copied in before a batch is scored, and then their cells are
+cleared to collect their gradient.
+"""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from oddsmith.core.losses import Loss, evaluate
 from oddsmith.core.shards.shards import Shard
-from oddsmith.optimize.descent.batches import Scratch, run_batches, step_eager
-from oddsmith.optimize.descent.examples import Examples, short_calls, visits
-from oddsmith.optimize.descent.lazy import History
+from oddsmith.native.jit import kernel
 from oddsmith.optimize.descent.objective import Coefficients, MeanObjective
+from oddsmith.optimize.descent.rows import (
+    TARGET,
+    WEIGHT,
+    Examples,
+    Rows,
+    add_to_each,
+    column,
+    dots,
+    fetch_ahead,
+    short_calls,
+    span,
+    visits,
+)
 from oddsmith.optimize.descent.scaling import Scaling
-from oddsmith.optimize.descent.step import AVERAGE, FULL_BATCH, LAYERS, WEIGHTS, Plan, State, pace_at
+from oddsmith.optimize.descent.steps import (
+    AVERAGE,
+    FULL_BATCH,
+    LAYERS,
+    WEIGHTS,
+    History,
+    Pace,
+    Plan,
+    State,
+    catch_up_all,
+    damped_gain,
+    pace_at,
+    recall,
+    settle,
+    step_group,
+    step_recalled,
+    unpenalised,
+)
 from oddsmith.optimize.descent.updates import PLAIN, Rule
 from oddsmith.support.types import Array
 
@@ -79,3 +114,184 @@ class Stepper:
             history = History.blank(state.lazy, scaling, n_steps) if self.needs_history else None
             run_batches(objective.loss, examples, stretch, table, plan, scaling, state, history, scratch, self.steps)
             self.steps += n_steps
+
+
+class Scratch(NamedTuple):
+    gradient: Array  # of the eager columns
+    scores: Array
+    slopes: Array
+    targets: Array
+    weights: Array
+    offsets: Array  # the intercept that goes with the uncentred columns
+    totals: Array  # the gradient of the intercept
+    paid: Array  # of the L1 thresholds, by each lazy column
+
+    @staticmethod
+    def of(state: State, batch_size: int, against_rest: bool, has_l1: bool) -> "Scratch":
+        _, n_outputs, n_eager = state.eager.shape
+        n_columns, n_labels = state.lazy.shape[2], batch_size * (n_outputs if against_rest else 1)
+        return Scratch(
+            gradient=np.empty((n_outputs, n_eager)) if n_eager < n_columns else state.lazy[WEIGHTS],
+            scores=np.empty((batch_size, n_outputs)),
+            slopes=np.empty((batch_size, n_outputs)),
+            targets=np.empty(n_labels),
+            weights=np.empty(n_labels),
+            offsets=np.empty(n_outputs),
+            totals=np.empty((n_outputs, 1)),
+            paid=np.zeros(n_columns if has_l1 else 0),
+        )
+
+
+@kernel(borrow=True)
+def run_batches(
+    loss: Loss,
+    examples: Examples,
+    order: Array,
+    table: Array,
+    plan: Plan,
+    scaling: Scaling,
+    state: State,
+    history: History | None,
+    scratch: Scratch,
+    first_step: int,
+) -> None:
+    """Step through the rows. A `history` is needed if lazy columns have more state than their weights."""
+    (rows, labels), eager = examples, scaling.eager
+    gradient, scores, slopes, targets, weights, offsets, totals, paid = scratch
+    size, any_lazy = len(scores), len(eager) < table.shape[1]
+    copies = len(targets) // size
+    shrink, owed = 1.0, 0.0  # a lazy weight is `shrink` times its cell, less the L1 thresholds that it still owes
+    now = 0
+
+    for start in range(0, len(order), size):
+        batch = order[start : start + size]
+        pace = pace_at(plan, first_step + now, len(batch))
+        if history is not None:
+            n_touched = recall(pace, rows, batch, history, state.lazy, now)
+        elif any_lazy and len(paid) > 0:
+            _settle_batch(rows, batch, table, owed, paid)
+
+        unit = shrink * scaling.lazy_gain
+        _publish(state, scaling, table, 1 / unit, offsets)
+        for i in range(len(batch)):
+            fetch_ahead(rows, labels, order, start + i)
+            dots(rows, batch[i], table, scores[i])
+        _scale_and_shift(scores[: len(batch)], unit, offsets)
+        count = _label(labels, batch, copies, plan.row_scale / len(batch), targets, weights)
+        evaluate(loss, scores[: len(batch)], targets[:count], weights[:count], slopes[: len(batch)])
+
+        factor = 1.0
+        if history is not None:
+            _clear(table, history.touched, n_touched)
+        elif any_lazy:
+            reach = pace.rate * damped_gain(pace, scaling.lazy_gain)
+            shrink *= 1 - reach * pace.l2 * scaling.lazy_gain - pace.rate * pace.weight_decay
+            if not 1e-100 < abs(shrink) < 1e100:
+                _fold(table, shrink, owed, paid)
+                shrink, owed = 1.0, 0.0
+            factor = -reach / shrink
+            owed += abs(factor) * pace.l1
+        _clear(table, eager, len(eager))
+        _total_and_scale(slopes[: len(batch)], factor, totals)
+        for i in range(len(batch)):
+            add_to_each(rows, batch[i], slopes[i], table)
+
+        if history is not None:
+            _collect(table, history.touched, n_touched, 1.0, history.gradient)
+            step_recalled(pace, history, state.lazy, n_touched, now)
+        if any_lazy:  # otherwise `gradient` is the table itself
+            _collect(table, eager, len(eager), 1 / factor, gradient)
+        step_eager(plan, pace, scaling, state, gradient, totals)
+        now += 1
+
+    if history is not None:
+        catch_up_all(pace_at(plan, first_step + now, plan.batch_size), history, state.lazy, now)
+    elif any_lazy:
+        _fold(table, shrink, owed, paid)
+
+
+@kernel(inline=True, borrow=True)
+def _scale_and_shift(scores: Array, unit: float, offsets: Array) -> None:
+    for i in range(len(scores)):
+        for output in range(len(offsets)):
+            scores[i, output] = offsets[output] + unit * scores[i, output]
+
+
+@kernel(inline=True, borrow=True)
+def _label(labels: Array, batch: Array, copies: int, share: float, targets: Array, weights: Array) -> int:
+    """Gather the batch's targets and weights: once, or once for each class that is set against the rest."""
+    for i in range(len(batch)):
+        target = labels[batch[i], TARGET]
+        for copy in range(copies):
+            targets[i * copies + copy] = target if copies == 1 else np.float64(target == copy)
+            weights[i * copies + copy] = share * labels[batch[i], WEIGHT]
+    return len(batch) * copies
+
+
+@kernel(inline=True, borrow=True)
+def _total_and_scale(slopes: Array, factor: float, totals: Array) -> None:
+    totals[:] = 0.0
+    for i in range(len(slopes)):
+        for output in range(len(totals)):
+            totals[output, 0] += slopes[i, output]
+            slopes[i, output] *= factor
+
+
+@kernel(inline=True, borrow=True)
+def step_eager(plan: Plan, pace: Pace, scaling: Scaling, state: State, gradient: Array, totals: Array) -> None:
+    """Step the intercept and the eager columns. `gradient` is by the uncentred columns, `totals` by the intercept."""
+    for output in range(len(gradient)):
+        for slot in range(len(scaling.centre)):
+            gradient[output, slot] -= scaling.centre[slot] * totals[output, 0]
+    step_group(pace, state.eager, scaling.gain, gradient, len(scaling.gain))
+    if plan.intercept:
+        step_group(unpenalised(pace), state.intercept, scaling.intercept_gain, totals, totals.shape[1])
+
+
+@kernel(reorder=True, inline=True, borrow=True)
+def _publish(state: State, scaling: Scaling, table: Array, factor: float, offsets: Array) -> None:
+    """Write the eager coefficients into the table, and work out the intercept that goes with them."""
+    all_eager = len(scaling.eager) == table.shape[1]
+    for output in range(len(table)):
+        offset = state.intercept[WEIGHTS, output, 0] * scaling.intercept_gain[0]
+        for slot in range(np.uint64(len(scaling.eager))):
+            coefficient = state.eager[WEIGHTS, output, slot] * scaling.gain[slot]
+            table[output, slot if all_eager else scaling.eager[slot]] = coefficient * factor
+            offset -= coefficient * scaling.centre[slot]
+        offsets[output] = offset
+
+
+@kernel(inline=True, borrow=True)
+def _clear(table: Array, columns: Array, count: int) -> None:
+    if count == table.shape[1]:
+        table[:] = 0.0
+    else:
+        for j in columns[:count]:
+            for output in range(len(table)):
+                table[output, j] = 0.0
+
+
+@kernel(inline=True, borrow=True)
+def _collect(table: Array, columns: Array, count: int, factor: float, out: Array) -> None:
+    for slot in range(count):
+        for output in range(len(table)):
+            out[output, slot] = factor * table[output, columns[slot]]
+
+
+@kernel(borrow=True)
+def _settle_batch(rows: Rows, batch: Array, table: Array, owed: float, paid: Array) -> None:
+    for row in batch:
+        start, stop = span(rows, row)
+        for entry in range(start, stop):
+            settle(table, np.uint64(column(rows, start, entry)), owed, paid)
+
+
+@kernel(borrow=True)
+def _fold(table: Array, shrink: float, owed: float, paid: Array) -> None:
+    """Make each cell its weight again."""
+    for j in range(np.uint64(table.shape[1])):
+        if len(paid) > 0:
+            settle(table, j, owed, paid)
+            paid[j] = 0.0
+        for output in range(len(table)):
+            table[output, j] *= shrink

@@ -8,7 +8,7 @@ import numpy as np
 
 from oddsmith.core.losses import Loss
 from oddsmith.learners.mlp.batches import count_batches
-from oddsmith.learners.mlp.descent import Settings
+from oddsmith.learners.mlp.training import Settings
 from oddsmith.optimize.descent.schedules import Schedule
 from oddsmith.optimize.descent.updates import Rule
 from oddsmith.support.types import CSR, Array

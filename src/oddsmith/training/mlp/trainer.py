@@ -9,10 +9,9 @@ from oddsmith.analysis.evaluation.calibration import fit_temperature
 from oddsmith.core.inputs import WeightedRows
 from oddsmith.data.notes import Notes
 from oddsmith.features.features import Features
-from oddsmith.learners.mlp.descent import Descent
 from oddsmith.learners.mlp.network import Network
-from oddsmith.learners.mlp.origin import Origin
-from oddsmith.learners.mlp.stopping import Limits, Run
+from oddsmith.learners.mlp.scaling import Origin
+from oddsmith.learners.mlp.training import Descent, Limits, Run
 from oddsmith.model.predictors.network import Inputs, NetworkPredictor
 from oddsmith.model.summary import Curve, Fitting
 from oddsmith.optimize.descent.curves import has_stalled

@@ -6,29 +6,91 @@ anneals and averages if its steps are noisy. It holds no rows, so it can be save
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.core.losses import Logistic, Softmax, Squared
-from oddsmith.core.shards.shards import Shard
+from oddsmith.core.losses import Hinge, Logistic, Softmax, Squared
+from oddsmith.core.shards.shards import Shard, add_up
 from oddsmith.optimize.descent.curves import Diagnosis, diagnose, divergence_error, has_stalled, is_diverging, smoothed
-from oddsmith.optimize.descent.examples import ROW_WORK
-from oddsmith.optimize.descent.objective import Coefficients, Epoch
+from oddsmith.optimize.descent.objective import Coefficients, Epoch, MeanObjective
 from oddsmith.optimize.descent.rates import TRIAL_STEPS, RateSearch, search_rate, trial_rows
-from oddsmith.optimize.descent.scaling import Scaling, shard_moments
+from oddsmith.optimize.descent.rows import ROW_WORK
+from oddsmith.optimize.descent.scaling import Scaler, Scaling, shard_moments
 from oddsmith.optimize.descent.schedules import Schedule
-from oddsmith.optimize.descent.settings import Settings, Totals
-from oddsmith.optimize.descent.step import FULL_BATCH, NEVER, Plan
 from oddsmith.optimize.descent.stepper import Stepper
+from oddsmith.optimize.descent.steps import FULL_BATCH, NEVER, Plan
 from oddsmith.optimize.descent.updates import ADAM, PLAIN, Rule
 from oddsmith.support.errors import DivergenceError
 
+_CACHED_CELLS = 2**16
 _MOST_RETREATS = 30
 _ROUNDING = 1e-14  # of the starting objective
 _GROWTH = 1.1  # of exact steps, after one that gained
 _YOUNG_ROWS = 100
 _WORTH_THREADS = 400_000  # entries in a trial's epoch; on fewer, threads only wait for each other's Python
 _ANNEALING_STEPS, _WARMING_STEPS = 300, 1000
+
+
+class Totals(NamedTuple):
+    n_rows: int
+    n_entries: int
+    mass: float
+    target_sum: float
+
+    @staticmethod
+    def of(shards: Sequence[Shard]) -> "Totals":
+        each = ((len(s.targets), s.matrix.n_entries, s.weights.sum(), s.weights @ s.targets) for s in shards)
+        return Totals(*add_up(each))
+
+
+@dataclass(frozen=True)
+class Settings:
+    """None leaves a choice to the run."""
+
+    objective: MeanObjective
+    rule: Rule
+    batch_size: int = 100  # or FULL_BATCH
+    rate: float | None = None
+    schedule: str | None = None
+    horizon: float | None = None  # in epochs
+    average_after: int | None = None  # rows; NEVER for no averaging
+    weight_decay: float = 0.0
+    intercept: bool = True
+    sampling: str = "shuffle"
+    seed: int = 0
+
+    def continues(self, earlier: "Settings") -> bool:
+        """Whether nothing but the seed has changed. Losses of different types can be equal tuples."""
+        return type(self.objective.loss) is type(earlier.objective.loss) and replace(self, seed=earlier.seed) == earlier
+
+    @property
+    def inertia(self) -> float:
+        """How much further than its rate a steady gradient moves the weights."""
+        return 1.0 if self.rule.kind in (PLAIN, ADAM) else 1 / (1 - self.rule.momentum)
+
+    def batch_rows(self, totals: Totals) -> int:
+        return min(self.batch_size or totals.n_rows, totals.n_rows)
+
+    def settles_at_a_fixed_rate(self, totals: Totals) -> bool:
+        exact = self.batch_rows(totals) == totals.n_rows and self.sampling != "replace"
+        return exact and self.rule.kind != ADAM and not isinstance(self.objective.loss, Hinge)
+
+    def count_eager(self, totals: Totals, n_columns: int) -> int:
+        """All columns, if that costs no more than a batch's entries do; else the few that most need scaling."""
+        batch_entries = self.batch_rows(totals) * totals.n_entries // totals.n_rows
+        in_cache = n_columns * self.objective.n_outputs <= _CACHED_CELLS
+        room = max(batch_entries * (4 if in_cache else 1), 1024 if self.rule.kind == ADAM else 64)
+        if n_columns <= room or self.batch_size == FULL_BATCH:
+            return n_columns
+        return min(room, max(batch_entries // 64, 256)) if self.rate is None else 0
+
+    def scaler(self, totals: Totals) -> Scaler:
+        loss = self.objective.loss
+        curvature = 0.25 if isinstance(loss, Softmax) else loss.terms(0.0, 1.0)[2] or 1.0
+        caution = 1.0 if isinstance(loss, Squared) else 0.1  # a bounded slope cannot feed on its own overshoot
+        return Scaler(curvature, self.objective.l2, caution * totals.n_rows / totals.mass / self.batch_rows(totals))
 
 
 class Run:
