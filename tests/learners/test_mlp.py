@@ -13,7 +13,7 @@ from oddsmith import ConvergenceWarning, DataError, DivergenceError, MLPClassifi
 from oddsmith.core.inputs import WeightedRows
 from oddsmith.core.losses import Logistic
 from oddsmith.learners.mlp.network import Network
-from oddsmith.learners.mlp.training import Descent, Settings
+from oddsmith.learners.mlp.training import Descent, NetworkSettings
 from oddsmith.optimize.descent.schedules import Schedule
 from oddsmith.optimize.descent.updates import Rule
 
@@ -216,7 +216,7 @@ def test_bad_settings_are_named(setting):
 def test_an_epoch_runs_over_shards():
     """Equal shards, each one batch, have the whole data's optimum when each bears its share of the penalty."""
     shards = [WeightedRows(X[part], y[part].astype(float), np.ones(20)) for part in np.split(k, 3)]
-    settings = Settings(Logistic(), Rule.of("momentum"), Schedule.of("cosine", 0.2, 300), 20, alpha=1 / 3)
+    settings = NetworkSettings(Logistic(), Rule.of("momentum"), Schedule.of("cosine", 0.2, 300), 20, alpha=1 / 3)
     descent = Descent(Network.random(2, (), np.zeros(1), "relu", np.float64, 0), settings)
     list(islice(descent.epochs(shards, 1.0), 120))
     np.testing.assert_allclose(descent.network.weights[0][:, 0], [1.308398, 0.991504], atol=2e-3)

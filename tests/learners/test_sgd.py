@@ -25,7 +25,7 @@ from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.shards.shards import Shard
 from oddsmith.optimize.descent.objective import MeanObjective
 from oddsmith.optimize.descent.schedules import epoch_order
-from oddsmith.optimize.descent.sgd import Run, Settings
+from oddsmith.optimize.descent.sgd import SGDRun, SGDSettings
 from oddsmith.optimize.descent.steps import FULL_BATCH
 from oddsmith.optimize.descent.updates import Rule
 from oddsmith.optimize.driver import minimise
@@ -370,7 +370,7 @@ def test_an_epoch_can_run_over_many_shards():
     shards = [Shard(Matrix.of(X[k::7]), y[k::7].astype(float), np.ones(len(y[k::7]))) for k in range(7)]
     best = objective(LogisticRegression(C=1 / 0.3, tol=1e-10).fit(X, y), X, y, 1e-4)
     for batch_size, tolerance in ((100, 1e-3), (FULL_BATCH, 1e-9)):
-        run = Run(Settings(MeanObjective(Logistic(), 1, 1e-4, 0.0), Rule.of("plain"), batch_size), shards)
+        run = SGDRun(SGDSettings(MeanObjective(Logistic(), 1, 1e-4, 0.0), Rule.of("plain"), batch_size), shards)
         result = minimise(run.epochs(shards, None, 5), tol=0, max_iter=30)
         assert result.state.value == pytest.approx(best, rel=tolerance)
 

@@ -2,7 +2,7 @@
 
 An object that a fit has made is stored as a record: a dict of its fields, and a tag in place of its class. So a class
 may move or be renamed freely. The tags and the fields' names are the format: a new field needs a default, and a renamed
-one a new `FORMAT` and a line in `_RENAMED`.
+one a new `FORMAT`, which `restored` must then tell from the older ones.
 """
 
 import sys
@@ -32,21 +32,21 @@ _CLASSES = {
     "rule": ("optimize.descent.updates:Rule", "optimize.updates:Rule"),
     "schedule": ("optimize.descent.schedules:Schedule", "optimize.schedules:Schedule"),
     "coefficients": ("optimize.descent.objective:Coefficients", "optimize.descent.objective:Coefficients"),
-    "sgd-run": ("optimize.descent.sgd:Run", "optimize.descent.run:Run"),
-    "sgd-settings": ("optimize.descent.sgd:Settings", "optimize.descent.settings:Settings"),
+    "sgd-run": ("optimize.descent.sgd:SGDRun", "optimize.descent.run:Run"),
+    "sgd-settings": ("optimize.descent.sgd:SGDSettings", "optimize.descent.settings:Settings"),
     "sgd-objective": ("optimize.descent.objective:MeanObjective", "optimize.descent.objective:MeanObjective"),
     "sgd-scaler": ("optimize.descent.scaling:Scaler", "optimize.descent.scaling:Scaler"),
     "sgd-scaling": ("optimize.descent.scaling:Scaling", "optimize.descent.scaling:Scaling"),
     "sgd-stepper": ("optimize.descent.stepper:Stepper", "optimize.descent.stepper:Stepper"),
-    "sgd-state": ("optimize.descent.steps:State", "optimize.descent.step:State"),
+    "sgd-buffers": ("optimize.descent.steps:Buffers", "optimize.descent.step:State"),
     "rate-search": ("optimize.descent.rates:RateSearch", "optimize.descent.rates:RateSearch"),
     "perceptron-run": ("optimize.descent.perceptron:PerceptronRun", "optimize.descent.perceptron:PerceptronRun"),
     "network": ("learners.mlp.network:Network", "learners.mlp.network:Network"),
-    "network-run": ("learners.mlp.training:Run", "learners.mlp.stopping:Run"),
+    "network-run": ("learners.mlp.training:NetworkRun", "learners.mlp.stopping:Run"),
     "network-descent": ("learners.mlp.training:Descent", "learners.mlp.descent:Descent"),
-    "network-settings": ("learners.mlp.training:Settings", "learners.mlp.descent:Settings"),
-    "network-units": ("learners.mlp.scaling:Origin", "learners.mlp.origin:Origin"),
-    "network-input-units": ("learners.mlp.scaling:Columns", "learners.mlp.origin:Columns"),
+    "network-settings": ("learners.mlp.training:NetworkSettings", "learners.mlp.descent:Settings"),
+    "network-scaling": ("learners.mlp.scaling:NetworkScaling", "learners.mlp.origin:Origin"),
+    "network-input-scaling": ("learners.mlp.scaling:InputScaling", "learners.mlp.origin:Columns"),
     "neighbor-index": ("learners.neighbors.index:Index", "learners.neighbors.index:Index"),
     "vocabulary": ("features.text.vocabulary:Vocabulary", "features.text.vocabulary:Vocabulary"),
     "tokenizer": ("features.text.tokens:Tokenizer", "features.text.tokens:Tokenizer"),
@@ -114,6 +114,9 @@ def _from_first_release(attributes: dict[str, Any]) -> dict[str, Any]:
     if routing := attributes.pop("_metadata_request", None):
         requests = {method: getattr(routing, method).requests for method in ("fit", "partial_fit", "score")}
         attributes["_requests"] = {method: asked for method, asked in requests.items() if asked}
+    if "_origin" in attributes:  # a network
+        attributes["_scaling"] = attributes.pop("_origin")
+        attributes["_run_"].baseline = vars(attributes["_run_"]).pop("blank")
     return attributes
 
 

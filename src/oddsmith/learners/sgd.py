@@ -18,7 +18,7 @@ from oddsmith.optimize.descent.curves import Diagnosis
 from oddsmith.optimize.descent.objective import Coefficients, MeanObjective
 from oddsmith.optimize.descent.rates import RateSearch
 from oddsmith.optimize.descent.schedules import SCHEDULES, draw_seed
-from oddsmith.optimize.descent.sgd import Run, Settings
+from oddsmith.optimize.descent.sgd import SGDRun, SGDSettings
 from oddsmith.optimize.descent.steps import FULL_BATCH, NEVER
 from oddsmith.optimize.descent.updates import Rule
 from oddsmith.optimize.driver import minimise
@@ -66,7 +66,7 @@ class _Descent(IncrementalModel):
     """
 
     _LOSSES: ClassVar[Mapping[str, Loss]]
-    _run_: Run
+    _run_: SGDRun
 
     def __init__(
         self,
@@ -111,7 +111,7 @@ class _Descent(IncrementalModel):
         scout = copy(self)
         shard = scout._shard(scout._training_matrix(X), y, sample_weight, resume=False)
         with serial_blas():
-            search = Run(replace(self._settings(scout._n_outputs), rate=None), [shard]).search
+            search = SGDRun(replace(self._settings(scout._n_outputs), rate=None), [shard]).search
         assert search is not None
         return search
 
@@ -135,9 +135,9 @@ class _Descent(IncrementalModel):
             self._run_.move_to(edited.shifted(self._threshold))
         with serial_blas():
             if resume and settings.continues(self._run_.settings):
-                self._run_.meet(shards)
+                self._run_.adapt_to(shards)
             else:
-                self._run_ = Run(settings, shards, self._run_.coefficients if resume else None)
+                self._run_ = SGDRun(settings, shards, self._run_.coefficients if resume else None)
             run = self._run_
             tol: Any = self.tol
             patience = self.n_iter_no_change
@@ -149,14 +149,14 @@ class _Descent(IncrementalModel):
         self.t_, self.eta0_, self.rate_search_, self.loss_curve_ = run.steps, run.rate, run.search, run.curve
         self._publish(run.coefficients.shifted(-self._threshold))
 
-    def _settings(self, n_outputs: int) -> Settings:
+    def _settings(self, n_outputs: int) -> SGDSettings:
         self._check_ranges()
         l1_ratio = {"l1": 1.0, "elasticnet": self.l1_ratio}.get(self.penalty or "", 0.0)
         alpha = float(self.alpha) if self.penalty else 0.0
         self._check_pairs(has_l1=alpha * l1_ratio > 0)
         loss = Softmax() if self.loss == "log_loss" and n_outputs > 1 else self._LOSSES[self.loss]
         order = "shuffle" if self.shuffle else "sequential"
-        return Settings(
+        return SGDSettings(
             MeanObjective(loss, n_outputs, alpha * (1 - float(l1_ratio)), alpha * float(l1_ratio)),
             Rule.of(_RULES[self.solver], 0.9 if self.momentum is None else self.momentum),
             batch_size=int(self.batch_size or FULL_BATCH),

@@ -19,8 +19,8 @@ from oddsmith.core.losses import Squared, loss_for
 from oddsmith.learners.incremental import stream_classes
 from oddsmith.learners.mlp.batches import count_batches
 from oddsmith.learners.mlp.network import Network
-from oddsmith.learners.mlp.scaling import Origin
-from oddsmith.learners.mlp.training import Descent, Limits, Run, Settings
+from oddsmith.learners.mlp.scaling import NetworkScaling
+from oddsmith.learners.mlp.training import Descent, Limits, NetworkRun, NetworkSettings
 from oddsmith.learners.protocol import (
     Estimator,
     ProbabilisticClassifier,
@@ -43,8 +43,8 @@ _JUST_POSITIVE = 1e-15  # a score that moves a probability off ½
 class MLP(Estimator):
     coefs_: list[Array]
     intercepts_: list[Array]
-    _run_: Run
-    _origin: Origin
+    _run_: NetworkRun
+    _scaling: NetworkScaling
     _steps_per_epoch: int  # of the first call, which fixes the schedule
 
     def __init__(
@@ -186,7 +186,7 @@ class MLP(Estimator):
         if self.early_stopping:
             self._require_number("validation_fraction", 0, 0.5, above=True)
 
-    def _settings(self, n_rows: int, seed: int) -> Settings:
+    def _settings(self, n_rows: int, seed: int) -> NetworkSettings:
         size = AUTO_BATCH if self.batch_size == "auto" else int(self.batch_size or n_rows)
         if not hasattr(self, "_run_"):
             self._steps_per_epoch = count_batches(n_rows, size)
@@ -196,7 +196,9 @@ class MLP(Estimator):
         else:
             rule = Rule.of("nesterov" if self.nesterovs_momentum else "momentum", self.momentum)
         loss = loss_for(self._n_classes) if self._n_classes else Squared()
-        return Settings(loss, rule, schedule, size, self.alpha, self.weight_decay, self.dropout, self.shuffle, seed)
+        return NetworkSettings(
+            loss, rule, schedule, size, self.alpha, self.weight_decay, self.dropout, self.shuffle, seed
+        )
 
     @property
     def _n_classes(self) -> int:
@@ -212,20 +214,20 @@ class MLP(Estimator):
             if self._can_continue(public, settings):
                 self._run_.descent.settings = settings
                 return
-        origin = Origin.of(rows, self._n_classes)
+        scaling = NetworkScaling.of(rows, self._n_classes)
         if hidden:  # a linear model's penalty is on the raw columns, as in the linear estimators
-            origin = origin.taming(rows)
+            scaling = scaling.with_inputs(rows)
         if public:
-            network = origin.adopted(public)
+            network = scaling.adopted(public)
         else:
-            network = Network.random(rows.X.shape[1], hidden, origin.scores, self.activation, rows.X.dtype, seed)
-        self._run_, self._origin = Run(Descent(network, settings)), origin
+            network = Network.random(rows.X.shape[1], hidden, scaling.scores, self.activation, rows.X.dtype, seed)
+        self._run_, self._scaling = NetworkRun(Descent(network, settings)), scaling
 
-    def _can_continue(self, public: Network, settings: Settings) -> bool:
+    def _can_continue(self, public: Network, settings: NetworkSettings) -> bool:
         run = getattr(self, "_run_", None)
         if run is None or run.broken or run.descent.settings.rule.kind != settings.rule.kind:
             return False
-        own = self._origin.restored(run.network)
+        own = self._scaling.restored(run.network)
         return own.activation == public.activation and all(map(np.array_equal, own.parameters, public.parameters))
 
     def _hold_out(self, rows: WeightedRows, seed: int) -> tuple[WeightedRows, WeightedRows]:
@@ -252,25 +254,25 @@ class MLP(Estimator):
         if validation is None and self.early_stopping:
             rows, validation = self._hold_out(rows, seed)
         self._prepare_run(rows, seed)
-        run, origin = self._run_, self._origin
-        epochs, earlier = run.descent.epochs([origin.standardised(rows)], rows.mean_weight), run.descent.n_epochs
-        watched = None if validation is None else origin.standardised(validation)
-        run.blank = max(run.blank, origin.blank_loss(rows))
+        run, scaling = self._run_, self._scaling
+        epochs, earlier = run.descent.epochs([scaling.standardised(rows)], rows.mean_weight), run.descent.n_epochs
+        watched = None if validation is None else scaling.standardised(validation)
+        run.baseline = max(run.baseline, scaling.baseline_loss(rows))
         try:
             stalled = run.advance(epochs, watched, self._limits(once=once), "learning_rate_init")
         except DivergenceError:
             require_finite(rows.X)
             raise
-        self._publish(origin.restored(run.network))
+        self._publish(scaling.restored(run.network))
         self._describe(run, earlier)
         if not once:
             run.descent.traced = None  # its buffers can be as large as X
-            if not stalled or run.descent.curve[-1] > run.mark:
+            if not stalled or run.descent.curve[-1] > run.loss_to_beat:
                 self._warn_if_unfinished()
         return self
 
-    def _describe(self, run: Run, earlier_epochs: int) -> None:
-        units = self._origin.scale**2
+    def _describe(self, run: NetworkRun, earlier_epochs: int) -> None:
+        units = self._scaling.scale**2
         fresh = [units * value for value in run.descent.curve[1 + earlier_epochs :]]
         self.loss_curve_: list[float] = self.loss_curve_ + fresh if earlier_epochs else fresh
         self.best_loss_: float = min(*fresh, self.best_loss_ if earlier_epochs else np.inf)

@@ -14,7 +14,7 @@ from oddsmith.support.types import CSR, Array
 
 FARTHEST = 1e6  # spreads from the centre; much further, and float32 would overflow inside the network
 _CACHED_ENTRIES = 2**16
-WILD = 10.0  # a column whose root mean square is above this swamps the starting weights
+LARGE = 10.0  # a column whose root mean square is above this swamps the starting weights
 
 
 def input_moments(X: Array | CSR, weights: Array) -> tuple[Array, Array, Array]:
@@ -46,7 +46,7 @@ def standardise(X: Array | CSR, centre: Array, factor: Array, dtype: Any) -> Arr
     return result
 
 
-class Columns(NamedTuple):
+class InputScaling(NamedTuple):
     """Each input is seen as (x − centre) / spread. Sparse ones have a centre of 0."""
 
     centre: Array
@@ -69,14 +69,14 @@ class Columns(NamedTuple):
         return replace(network, weights=(weights, *network.weights[1:]), biases=(biases, *network.biases[1:]))
 
 
-class Origin(NamedTuple):
-    """Where a descent begins. The network learns (target − shift) / scale."""
+class NetworkScaling(NamedTuple):
+    """The network learns (target − shift) / scale, from inputs that may be standardised too."""
 
-    scores: Array  # the best constant ones
+    scores: Array  # the best constant ones, from which training starts
     n_classes: int  # 0 for a regression
     scale: float = 1.0
     shift: float = 0.0
-    columns: Columns | None = None
+    columns: InputScaling | None = None
 
     @classmethod
     def of(cls, rows: WeightedRows, n_classes: int) -> Self:
@@ -87,20 +87,20 @@ class Origin(NamedTuple):
         spread = float(np.sqrt(np.average((rows.targets - mean) ** 2, weights=rows.weights)))
         return cls(np.zeros(1), 0, spread if spread > 1e-12 * abs(mean) else 1.0, mean)
 
-    def taming(self, rows: WeightedRows) -> Self:
-        """Standardise the inputs too, if a glance shows that any is wild. Only then does it cost a copy."""
-        glance = sample_of(rows)
+    def with_inputs(self, rows: WeightedRows) -> Self:
+        """Standardise the inputs too, if a sample shows that any is large. It costs a copy of them."""
+        sample = sample_of(rows)
         with np.errstate(all="ignore"):
-            centre, mean_square, _ = input_moments(glance.X, glance.weights)
-            if (centre**2 + mean_square).max() <= WILD**2:
+            centre, mean_square, _ = input_moments(sample.X, sample.weights)
+            if (centre**2 + mean_square).max() <= LARGE**2:
                 return self
             require_finite(rows.X)
-            columns = Columns.of(rows.X, rows.weights)
+            columns = InputScaling.of(rows.X, rows.weights)
         require_finite_spreads(columns.spread)
         return self._replace(columns=columns)
 
-    def blank_loss(self, rows: WeightedRows) -> float:
-        """The mean loss of a network that knows nothing."""
+    def baseline_loss(self, rows: WeightedRows) -> float:
+        """The mean loss of a network whose scores are all 0."""
         if self.n_classes:
             return float(np.log(self.n_classes))
         return float(np.average(np.square((rows.targets - self.shift) / self.scale), weights=rows.weights)) / 2

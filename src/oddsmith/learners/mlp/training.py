@@ -33,7 +33,7 @@ from oddsmith.support.types import Array
 BURST = 1e10  # rows times weights between two chances for Ctrl-C
 
 
-class Settings(NamedTuple):
+class NetworkSettings(NamedTuple):
     loss: Loss
     rule: Rule
     schedule: Schedule
@@ -50,7 +50,7 @@ class Descent:
     """All that is needed to go on. Each epoch's randomness follows from the seed and its number."""
 
     network: Network  # changed in place
-    settings: Settings
+    settings: NetworkSettings
     steps: int = 0
     curve: list[float] = field(default_factory=list)  # the loss before training, then each epoch's
 
@@ -81,9 +81,9 @@ class Descent:
                     if not rows.weights.any():
                         continue
                     self.curve = self.curve or [mean_loss(self.network, settings.loss, sample_of(rows))]
-                    sweep, loaded = _Sweep(self, rows, mean_weight), shard
-                order = epoch_order(sweep.batches.n_rows, settings.seed, epoch, sampling, shard)
-                total += sweep.run(order, (settings.seed, epoch, shard, 1) if settings.dropout else None)
+                    program, loaded = _ShardProgram(self, rows, mean_weight), shard
+                order = epoch_order(program.batches.n_rows, settings.seed, epoch, sampling, shard)
+                total += program.run(order, (settings.seed, epoch, shard, 1) if settings.dropout else None)
             self.curve.append(total / (self.steps - first_step))
             yield self.curve[-1]
 
@@ -130,7 +130,7 @@ class _Step:
         ]
 
 
-class _Sweep:
+class _ShardProgram:
     """A program that takes a step for each of one shard's batches."""
 
     def __init__(self, descent: Descent, rows: WeightedRows, mean_weight: float) -> None:
@@ -180,13 +180,13 @@ class Limits(NamedTuple):
 
 
 @dataclass
-class Run:
+class NetworkRun:
     """A descent, and the best weights that validation rows have seen of it."""
 
     descent: Descent
     validation_losses: list[float] = field(default_factory=list)
     best: Network | None = None
-    blank: float = 0.0  # the highest loss that knowing nothing would give on any rows so far
+    baseline: float = 0.0  # the highest loss that scores of 0 would give on any rows so far
     broken: bool = False  # an error has left it with NaN, or half an epoch
 
     @property
@@ -194,13 +194,13 @@ class Run:
         return self.best or self.descent.network
 
     @property
-    def mark(self) -> float:
-        """The loss that training must beat. To beat a wild start is no success."""
-        return min(self.descent.curve[0], 2 * self.blank or math.inf)
+    def loss_to_beat(self) -> float:
+        """The loss at the start, but at most twice the baseline: to improve on a very poor start is no success."""
+        return min(self.descent.curve[0], 2 * self.baseline or math.inf)
 
     def diagnosis(self) -> Diagnosis:
         """A network that fits its rows need not reach a loss of 0, so only the gain beside its start counts."""
-        return diagnose([self.mark, *smoothed(self.descent.curve[1:])], settled=1.0)
+        return diagnose([self.loss_to_beat, *smoothed(self.descent.curve[1:])], settled=1.0)
 
     def advance(self, epochs: Iterator[float], validation: WeightedRows | None, limits: Limits, rate_name: str) -> bool:
         """Take the descent's `epochs`, within the limits. Returns whether it stopped because the loss had stalled.
@@ -216,7 +216,7 @@ class Run:
             watched = [least]
             for epoch, value in enumerate(islice(epochs, limits.epochs), 1):
                 # Earlier calls may have been on other rows, so their losses show no trend.
-                if is_diverging([max(descent.curve[0], self.blank), *descent.curve[-min(epoch, 4) :]]):
+                if is_diverging([max(descent.curve[0], self.baseline), *descent.curve[-min(epoch, 4) :]]):
                     rate = descent.settings.schedule.rate
                     raise divergence_error(descent.curve, rate, min(rate / 10, 0.001), rate_name)
                 if validation is not None:

@@ -69,12 +69,12 @@ class MeanObjective:
             _, slopes = self._evaluate(shard, at.scores(shard))
             return shard.matrix.transposed_product(slopes), slopes.sum(axis=0), shard.weights.sum()
 
-        by_weights, by_intercept, mass = add_up(map(sums, shards))
-        return Coefficients(np.ascontiguousarray(by_weights.T) / mass, by_intercept / mass)
+        by_weights, by_intercept, weight = add_up(map(sums, shards))
+        return Coefficients(np.ascontiguousarray(by_weights.T) / weight, by_intercept / weight)
 
     def _mean_loss(self, shards: Sequence[Shard], scores: Callable[[Shard], Array]) -> float:
-        total, mass = add_up((self._summed_loss(shard, scores(shard)), shard.weights.sum()) for shard in shards)
-        return float(total / mass)
+        total, weight = add_up((self._summed_loss(shard, scores(shard)), shard.weights.sum()) for shard in shards)
+        return float(total / weight)
 
     def _summed_loss(self, shard: Shard, scores: Array) -> float:
         if not self.counts_mistakes:

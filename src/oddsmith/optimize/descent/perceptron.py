@@ -9,7 +9,17 @@ from oddsmith.core.shards.shards import Shard
 from oddsmith.native.jit import kernel
 from oddsmith.optimize.descent.curves import has_stalled
 from oddsmith.optimize.descent.objective import Coefficients, Epoch
-from oddsmith.optimize.descent.rows import TARGET, WEIGHT, Examples, Rows, add, dots, fetch_ahead, short_calls, visits
+from oddsmith.optimize.descent.rows import (
+    TARGET,
+    WEIGHT,
+    Examples,
+    RowView,
+    add,
+    dots,
+    fetch_ahead,
+    short_calls,
+    visits,
+)
 from oddsmith.support.types import Array
 
 _NONE = -1
@@ -94,7 +104,7 @@ def _correct(
 
 
 @kernel(inline=True, borrow=True)
-def _move(rows: Rows, row: int, change: float, table: Array, output: int, intercept: bool) -> None:
+def _move(rows: RowView, row: int, change: float, table: Array, output: int, intercept: bool) -> None:
     add(rows, row, change, table, output)
     table[output, -1] += change * intercept
 

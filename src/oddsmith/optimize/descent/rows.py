@@ -27,27 +27,27 @@ ROW_WORK = 32  # what a row costs beyond its entries
 _CALL_WORK = 2**23  # entries; a kernel cannot be interrupted, so each call is kept to a fraction of a second
 
 
-class DenseRows(NamedTuple):
+class DenseView(NamedTuple):
     values: Array  # flat
     width: int
 
 
-class SparseRows(NamedTuple):
+class SparseView(NamedTuple):
     values: Array
     columns: Array  # unsigned, as are all indices here, which spares Numba its test for negative ones
     starts: Array  # of each row, and then the end of the last
 
 
-Rows = DenseRows | SparseRows
+RowView = DenseView | SparseView
 Index = int | np.uint64
 
 
-def rows_of(X: Array | CSR) -> Rows:
+def rows_of(X: Array | CSR) -> RowView:
     """Sparse X must have contiguous arrays, as a `Matrix`'s has."""
     if isinstance(X, np.ndarray):
-        return DenseRows(read_only(in_row_order(X)).reshape(-1), X.shape[1])
+        return DenseView(read_only(in_row_order(X)).reshape(-1), X.shape[1])
     columns, starts = read_only(X.indices).view(f"u{X.indices.itemsize}"), read_only(X.indptr.astype(np.uint64))
-    return SparseRows(read_only(X.data), columns, starts)
+    return SparseView(read_only(X.data), columns, starts)
 
 
 def in_row_order(X: Array) -> Array:
@@ -66,11 +66,11 @@ def _by_kind(dense: Callable[..., Any], sparse: Callable[..., Any]) -> Callable[
         raise NotImplementedError
 
     register = overload(either, inline="always", strict=False)
-    register(lambda rows, *others: dense if rows.instance_class is DenseRows else sparse)
+    register(lambda rows, *others: dense if rows.instance_class is DenseView else sparse)
     return either
 
 
-def _fetch_sparse_indices(rows: SparseRows, row: int, later_row: int) -> None:
+def _fetch_sparse_indices(rows: SparseView, row: int, later_row: int) -> None:
     prefetch(rows.starts, later_row)
     _fetch_lines(rows.columns, rows.starts[row], rows.starts[row + 1])
 
@@ -93,7 +93,7 @@ def _fetch_lines(array: Array, start: int, stop: int) -> None:
 
 
 @kernel(inline=True, borrow=True)
-def fetch_ahead(rows: Rows, labels: Array, order: Array, position: int) -> None:
+def fetch_ahead(rows: RowView, labels: Array, order: Array, position: int) -> None:
     """Ask for a row that is soon due, and its labels. In random order, memory is slower than the arithmetic."""
     last = len(order) - 1
     row = order[min(position + _AHEAD, last)]
@@ -104,7 +104,7 @@ def fetch_ahead(rows: Rows, labels: Array, order: Array, position: int) -> None:
 
 
 @kernel(reorder=True, inline=True, borrow=True)
-def dot(rows: Rows, row: int, table: Array, output: Index) -> float:
+def dot(rows: RowView, row: int, table: Array, output: Index) -> float:
     """The row times `table[output]`."""
     start, stop = span(rows, row)
     entry, total, other = start, 0.0, 0.0
@@ -118,7 +118,7 @@ def dot(rows: Rows, row: int, table: Array, output: Index) -> float:
 
 
 @kernel(reorder=True, inline=True, borrow=True)
-def add(rows: Rows, row: int, factor: float, table: Array, output: Index) -> None:
+def add(rows: RowView, row: int, factor: float, table: Array, output: Index) -> None:
     """Add `factor` times the row to `table[output]`."""
     start, stop = span(rows, row)
     for entry in range(start, stop):
@@ -132,7 +132,7 @@ def _by_column(table: Array) -> bool:
 
 
 @kernel(reorder=True, inline=True, borrow=True)
-def dots(rows: Rows, row: int, table: Array, out: Array) -> None:
+def dots(rows: RowView, row: int, table: Array, out: Array) -> None:
     """The row times each row of `table`."""
     if _by_column(table):
         out[:] = 0.0
@@ -147,7 +147,7 @@ def dots(rows: Rows, row: int, table: Array, out: Array) -> None:
 
 
 @kernel(reorder=True, inline=True, borrow=True)
-def add_to_each(rows: Rows, row: int, factors: Array, table: Array) -> None:
+def add_to_each(rows: RowView, row: int, factors: Array, table: Array) -> None:
     """Add the row to each row of `table`, times that one's factor."""
     if _by_column(table):
         start, stop = span(rows, row)
@@ -162,7 +162,7 @@ def add_to_each(rows: Rows, row: int, factors: Array, table: Array) -> None:
 
 
 class Examples(NamedTuple):
-    rows: Rows
+    rows: RowView
     labels: Array  # each row's target and weight, side by side so that they share a cache line
 
     @staticmethod

@@ -20,7 +20,7 @@ from oddsmith.optimize.descent.rows import ROW_WORK
 from oddsmith.optimize.descent.scaling import Scaler, Scaling, shard_moments
 from oddsmith.optimize.descent.schedules import Schedule
 from oddsmith.optimize.descent.stepper import Stepper
-from oddsmith.optimize.descent.steps import FULL_BATCH, NEVER, Plan
+from oddsmith.optimize.descent.steps import FULL_BATCH, NEVER, EpochPlan
 from oddsmith.optimize.descent.updates import ADAM, PLAIN, Rule
 from oddsmith.support.errors import DivergenceError
 
@@ -36,7 +36,7 @@ _ANNEALING_STEPS, _WARMING_STEPS = 300, 1000
 class Totals(NamedTuple):
     n_rows: int
     n_entries: int
-    mass: float
+    weight: float
     target_sum: float
 
     @staticmethod
@@ -46,7 +46,7 @@ class Totals(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Settings:
+class SGDSettings:
     """None leaves a choice to the run."""
 
     objective: MeanObjective
@@ -61,7 +61,7 @@ class Settings:
     sampling: str = "shuffle"
     seed: int = 0
 
-    def continues(self, earlier: "Settings") -> bool:
+    def continues(self, earlier: "SGDSettings") -> bool:
         """Whether nothing but the seed has changed. Losses of different types can be equal tuples."""
         return type(self.objective.loss) is type(earlier.objective.loss) and replace(self, seed=earlier.seed) == earlier
 
@@ -74,6 +74,7 @@ class Settings:
         return min(self.batch_size or totals.n_rows, totals.n_rows)
 
     def settles_at_a_fixed_rate(self, totals: Totals) -> bool:
+        """Whether the steps are exact ones on a smooth loss, so that they need neither annealing nor averaging."""
         exact = self.batch_rows(totals) == totals.n_rows and self.sampling != "replace"
         return exact and self.rule.kind != ADAM and not isinstance(self.objective.loss, Hinge)
 
@@ -89,18 +90,18 @@ class Settings:
     def scaler(self, totals: Totals) -> Scaler:
         loss = self.objective.loss
         curvature = 0.25 if isinstance(loss, Softmax) else loss.terms(0.0, 1.0)[2] or 1.0
-        caution = 1.0 if isinstance(loss, Squared) else 0.1  # a bounded slope cannot feed on its own overshoot
-        return Scaler(curvature, self.objective.l2, caution * totals.n_rows / totals.mass / self.batch_rows(totals))
+        caution = 1.0 if isinstance(loss, Squared) else 0.1  # with a bounded slope, an overshoot cannot grow
+        return Scaler(curvature, self.objective.l2, caution * totals.n_rows / totals.weight / self.batch_rows(totals))
 
 
-class Run:
+class SGDRun:
     """Everything is fixed by the first `shards`, which may be read from disk as they are indexed."""
 
-    def __init__(self, settings: Settings, shards: Sequence[Shard], start: Coefficients | None = None) -> None:
+    def __init__(self, settings: SGDSettings, shards: Sequence[Shard], start: Coefficients | None = None) -> None:
         self.settings, objective = settings, settings.objective
         totals, n_columns = Totals.of(shards), shards[0].matrix.n_terms
         self._automatic = settings.rate is None
-        self._row_scale = totals.n_rows / totals.mass
+        self._row_scale = totals.n_rows / totals.weight
         self._batch_size = min(settings.batch_size, totals.n_rows) if self._automatic else settings.batch_size
         self._batch_rows = settings.batch_rows(totals)
         self._scaler = settings.scaler(totals)
@@ -109,13 +110,13 @@ class Run:
 
         self._origin = Coefficients(np.zeros((n_columns, objective.n_outputs)).T, np.zeros(objective.n_outputs))
         if self._automatic and settings.intercept and isinstance(objective.loss, Squared) and objective.n_outputs == 1:
-            self._origin.intercept[:] = totals.target_sum / totals.mass  # as if the targets were centred too
+            self._origin.intercept[:] = totals.target_sum / totals.weight  # as if the targets were centred too
         if start and not settings.intercept:
             start = start._replace(intercept=self._origin.intercept)
         self.coefficients = start or self._origin
-        blank = objective.value_without_weights(shards, self._origin.intercept)
-        self.curve = [objective.value(shards, start) if start else blank]
-        self._baseline = 1.0 if objective.counts_mistakes else blank
+        baseline = objective.value_without_weights(shards, self._origin.intercept)
+        self.curve = [objective.value(shards, start) if start else baseline]
+        self._baseline = 1.0 if objective.counts_mistakes else baseline
         self._recent = self.curve.copy()  # the curve since the rows last changed
 
         n_eager = settings.count_eager(totals, n_columns)
@@ -125,7 +126,7 @@ class Run:
         self._stepper = self._new_stepper(scaling, self.coefficients)
         self.search = self._search(shards, *self._likely_rates(n_eager)) if self._automatic else None
         self.rate: float = self.search.rate if self.search else settings.rate or 0.0
-        self._stretch = 1.0  # of exact steps, which feel for the longest that still go downhill
+        self._stretch = 1.0  # a factor on the rate of exact steps, which grows while they go downhill
 
     @property
     def steps(self) -> int:
@@ -141,7 +142,7 @@ class Run:
 
     @property
     def settling_epochs(self) -> int:
-        """How long annealing takes to quieten the noise. On a few rows, a shorter lull is only chance."""
+        """The epochs that annealing needs to damp the noise. A shorter pause in progress may be only chance."""
         return _ANNEALING_STEPS // self._epoch_steps if self._automatic and self.is_noisy else 0
 
     def epochs(self, shards: Sequence[Shard], tol: float | None, patience: int) -> Iterator[Epoch]:
@@ -160,7 +161,7 @@ class Run:
         self.coefficients = coefficients
         self._stepper.place(coefficients)
 
-    def meet(self, shards: Sequence[Shard]) -> None:
+    def adapt_to(self, shards: Sequence[Shard]) -> None:
         """Prepare to go on with rows that may not be those of the last epoch."""
         objective = self.settings.objective
         value = objective.value(shards, self.coefficients)
@@ -169,11 +170,11 @@ class Run:
         self._recent, self._stretch = [value], 1.0
         self._noisy_from = min(self._noisy_from, self.steps)
         self._baseline = max(self._baseline, objective.value_without_weights(shards, self._origin.intercept))
-        if self._automatic:  # the first rows may have been too few, or too tame, to show what is stable
+        if self._automatic:  # the first rows may have been too few, or their values too small, to show a stable rate
             scaling, trace = self._scaler.widen(self._stepper.scaling, shard_moments(shards))
             self._stepper.rescale(scaling)
-            if self.steps * self._batch_rows < _YOUNG_ROWS and value > 2 * self._baseline:  # fitted to a few by chance
-                self.move_to(self._origin)
+            if self.steps * self._batch_rows < _YOUNG_ROWS and value > 2 * self._baseline:
+                self.move_to(self._origin)  # the weights overfit the first few rows, so start again
                 self._recent = [self._baseline]
             if self.settings.rule.kind != ADAM:
                 self.rate = min(self.rate, min(1.0, self._batch_rows / trace) / self.settings.inertia)
@@ -199,7 +200,7 @@ class Run:
             if not self._automatic or value <= ceiling:
                 break
             self.move_to(self.coefficients)
-            if must_fall:  # at the optimum, rounding alone can cause this, so the rate is left for other rows
+            if must_fall:  # rounding at the optimum can cause a rise, so keep the rate itself for later rows
                 self._stretch /= 3
             else:
                 self.rate /= 3
@@ -230,7 +231,7 @@ class Run:
         return Stepper(self.settings.objective, self.settings.rule, scaling, start, average_lazy)
 
     def _flattening(self) -> float:
-        """How far the loss's curvature has fallen. That of cross-entropy falls with its value.
+        """By what factor the loss's curvature has fallen since the start. That of cross-entropy falls with its value.
 
         Adam makes up for this by itself, and the loss on a stream's chunk says too little.
         """
@@ -239,19 +240,21 @@ class Run:
         return max(self._baseline / self.curve[-1], 1.0) if fades and same_rows and self.curve[-1] > 0 else 1.0
 
     def _rule(self) -> Rule:
-        """Adam would magnify a rare column's gradient, which is mostly noise. So its ε is a scaled column's noise."""
+        """On wide sparse rows, raise Adam's ε to a gradient's noise, or it would magnify that of rare columns."""
         if not (self._automatic and self._stepper.any_lazy):
             return self.settings.rule
         return self.settings.rule._replace(epsilon=math.sqrt((2 * self._baseline or 1.0) / self._batch_rows))
 
-    def _plan(self, rate: float) -> Plan:
+    def _plan(self, rate: float) -> EpochPlan:
         settings, objective = self.settings, self.settings.objective
         anneal = self._automatic and self.is_noisy and settings.schedule is None
         damped = anneal and settings.rule.kind == PLAIN
         horizon: float = max(10 * self._epoch_steps, 1000)
         if settings.horizon is not None:
             horizon = settings.horizon * self._epoch_steps
-        elif anneal:  # late rates grow with the flattening; damped steps can safely take part of that early
+        elif anneal:
+            # Where the loss has flattened, the rate must stay higher in proportion. A longer horizon does that.
+            # Damped steps stay stable, so they take part of the factor at once, as a higher starting rate.
             flattening = self._flattening()
             boost = min(math.sqrt(flattening), 1 + self.steps / _WARMING_STEPS) if damped else 1.0
             rate, horizon = rate * boost, max(self._epoch_steps, _ANNEALING_STEPS) * flattening / boost
@@ -260,7 +263,7 @@ class Run:
             average_from, average_bias = self._noisy_from, 3.0
         elif settings.average_after not in (None, NEVER):
             average_from = (settings.average_after or 0) // self._batch_rows
-        return Plan(
+        return EpochPlan(
             self._rule(),
             Schedule.of(settings.schedule or ("inverse_time" if anneal else "constant"), rate, horizon),
             self._batch_size,

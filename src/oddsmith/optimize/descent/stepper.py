@@ -18,7 +18,7 @@ from oddsmith.optimize.descent.rows import (
     TARGET,
     WEIGHT,
     Examples,
-    Rows,
+    RowView,
     add_to_each,
     column,
     dots,
@@ -33,17 +33,17 @@ from oddsmith.optimize.descent.steps import (
     FULL_BATCH,
     LAYERS,
     WEIGHTS,
-    History,
-    Pace,
-    Plan,
-    State,
+    Buffers,
+    EpochPlan,
+    MissedSteps,
+    StepParams,
+    apply_missed_l1,
     catch_up_all,
     damped_gain,
-    pace_at,
-    recall,
-    settle,
+    gather_touched,
+    params_at,
     step_group,
-    step_recalled,
+    step_touched,
     unpenalised,
 )
 from oddsmith.optimize.descent.updates import PLAIN, Rule
@@ -66,10 +66,10 @@ class Stepper:
         self.place(start)
 
     def place(self, at: Coefficients) -> None:
-        """Stand at `at`, with no momentum."""
+        """Set the weights, and clear the momentum."""
         eager, centre, gain, lazy_gain, intercept_gain = self.scaling
         n_outputs, n_columns = at.weights.shape
-        self.state = State.zeros(n_outputs, n_columns, len(eager), LAYERS if self.needs_history else 1)
+        self.state = Buffers.zeros(n_outputs, n_columns, len(eager), LAYERS if self.needs_history else 1)
         weights = at.weights[:, eager]
         self.state.intercept[_POSITIONS] = (at.intercept + weights @ centre)[:, None] / intercept_gain
         self.state.eager[_POSITIONS] = weights / np.where(gain > 0, gain, np.inf)
@@ -89,7 +89,7 @@ class Stepper:
         weights[:, eager] = eager_weights = self.state.eager[layer] * gain
         return Coefficients(weights, self.state.intercept[layer, :, 0] * intercept_gain - eager_weights @ centre)
 
-    def epoch(self, shards: Sequence[Shard], plan: Plan, sampling: str, seed: int) -> Coefficients:
+    def epoch(self, shards: Sequence[Shard], plan: EpochPlan, sampling: str, seed: int) -> Coefficients:
         """Visit every shard once, and return the model that results."""
         if plan.batch_size == FULL_BATCH:
             self._step_on_all(shards, plan)
@@ -99,19 +99,19 @@ class Stepper:
         self.epochs += 1
         return self.coefficients(averaged=self.steps > plan.average_from)
 
-    def _step_on_all(self, shards: Sequence[Shard], plan: Plan) -> None:
+    def _step_on_all(self, shards: Sequence[Shard], plan: EpochPlan) -> None:
         gradient, totals = self.objective.loss_gradient(shards, self.coefficients(averaged=False))
-        step_eager(plan, pace_at(plan, self.steps, 0), self.scaling, self.state, gradient, totals.reshape(-1, 1))
+        step_eager(plan, params_at(plan, self.steps, 0), self.scaling, self.state, gradient, totals.reshape(-1, 1))
         self.steps += 1
 
-    def _step_through(self, shard: Shard, order: Array, plan: Plan) -> None:
+    def _step_through(self, shard: Shard, order: Array, plan: EpochPlan) -> None:
         objective, scaling, state = self.objective, self.scaling, self.state
         examples, table = Examples.of(shard), state.lazy[WEIGHTS]
         size = min(plan.batch_size, len(order))
         scratch = Scratch.of(state, size, objective.against_rest, plan.l1 > 0)
         for stretch in short_calls(order, examples, objective.n_outputs, shard.matrix.n_terms, size):
             n_steps = -(-len(stretch) // size)
-            history = History.blank(state.lazy, scaling, n_steps) if self.needs_history else None
+            history = MissedSteps.blank(state.lazy, scaling, n_steps) if self.needs_history else None
             run_batches(objective.loss, examples, stretch, table, plan, scaling, state, history, scratch, self.steps)
             self.steps += n_steps
 
@@ -127,7 +127,7 @@ class Scratch(NamedTuple):
     paid: Array  # of the L1 thresholds, by each lazy column
 
     @staticmethod
-    def of(state: State, batch_size: int, against_rest: bool, has_l1: bool) -> "Scratch":
+    def of(state: Buffers, batch_size: int, against_rest: bool, has_l1: bool) -> "Scratch":
         _, n_outputs, n_eager = state.eager.shape
         n_columns, n_labels = state.lazy.shape[2], batch_size * (n_outputs if against_rest else 1)
         return Scratch(
@@ -148,10 +148,10 @@ def run_batches(
     examples: Examples,
     order: Array,
     table: Array,
-    plan: Plan,
+    plan: EpochPlan,
     scaling: Scaling,
-    state: State,
-    history: History | None,
+    state: Buffers,
+    history: MissedSteps | None,
     scratch: Scratch,
     first_step: int,
 ) -> None:
@@ -165,32 +165,32 @@ def run_batches(
 
     for start in range(0, len(order), size):
         batch = order[start : start + size]
-        pace = pace_at(plan, first_step + now, len(batch))
+        params = params_at(plan, first_step + now, len(batch))
         if history is not None:
-            n_touched = recall(pace, rows, batch, history, state.lazy, now)
+            n_touched = gather_touched(params, rows, batch, history, state.lazy, now)
         elif any_lazy and len(paid) > 0:
-            _settle_batch(rows, batch, table, owed, paid)
+            _apply_missed_l1_to_batch(rows, batch, table, owed, paid)
 
         unit = shrink * scaling.lazy_gain
-        _publish(state, scaling, table, 1 / unit, offsets)
+        _load_eager(state, scaling, table, 1 / unit, offsets)
         for i in range(len(batch)):
             fetch_ahead(rows, labels, order, start + i)
             dots(rows, batch[i], table, scores[i])
         _scale_and_shift(scores[: len(batch)], unit, offsets)
-        count = _label(labels, batch, copies, plan.row_scale / len(batch), targets, weights)
+        count = _gather_labels(labels, batch, copies, plan.row_scale / len(batch), targets, weights)
         evaluate(loss, scores[: len(batch)], targets[:count], weights[:count], slopes[: len(batch)])
 
         factor = 1.0
         if history is not None:
             _clear(table, history.touched, n_touched)
         elif any_lazy:
-            reach = pace.rate * damped_gain(pace, scaling.lazy_gain)
-            shrink *= 1 - reach * pace.l2 * scaling.lazy_gain - pace.rate * pace.weight_decay
+            reach = params.rate * damped_gain(params, scaling.lazy_gain)
+            shrink *= 1 - reach * params.l2 * scaling.lazy_gain - params.rate * params.weight_decay
             if not 1e-100 < abs(shrink) < 1e100:
                 _fold(table, shrink, owed, paid)
                 shrink, owed = 1.0, 0.0
             factor = -reach / shrink
-            owed += abs(factor) * pace.l1
+            owed += abs(factor) * params.l1
         _clear(table, eager, len(eager))
         _total_and_scale(slopes[: len(batch)], factor, totals)
         for i in range(len(batch)):
@@ -198,14 +198,14 @@ def run_batches(
 
         if history is not None:
             _collect(table, history.touched, n_touched, 1.0, history.gradient)
-            step_recalled(pace, history, state.lazy, n_touched, now)
+            step_touched(params, history, state.lazy, n_touched, now)
         if any_lazy:  # otherwise `gradient` is the table itself
             _collect(table, eager, len(eager), 1 / factor, gradient)
-        step_eager(plan, pace, scaling, state, gradient, totals)
+        step_eager(plan, params, scaling, state, gradient, totals)
         now += 1
 
     if history is not None:
-        catch_up_all(pace_at(plan, first_step + now, plan.batch_size), history, state.lazy, now)
+        catch_up_all(params_at(plan, first_step + now, plan.batch_size), history, state.lazy, now)
     elif any_lazy:
         _fold(table, shrink, owed, paid)
 
@@ -218,7 +218,7 @@ def _scale_and_shift(scores: Array, unit: float, offsets: Array) -> None:
 
 
 @kernel(inline=True, borrow=True)
-def _label(labels: Array, batch: Array, copies: int, share: float, targets: Array, weights: Array) -> int:
+def _gather_labels(labels: Array, batch: Array, copies: int, share: float, targets: Array, weights: Array) -> int:
     """Gather the batch's targets and weights: once, or once for each class that is set against the rest."""
     for i in range(len(batch)):
         target = labels[batch[i], TARGET]
@@ -238,18 +238,20 @@ def _total_and_scale(slopes: Array, factor: float, totals: Array) -> None:
 
 
 @kernel(inline=True, borrow=True)
-def step_eager(plan: Plan, pace: Pace, scaling: Scaling, state: State, gradient: Array, totals: Array) -> None:
+def step_eager(
+    plan: EpochPlan, params: StepParams, scaling: Scaling, state: Buffers, gradient: Array, totals: Array
+) -> None:
     """Step the intercept and the eager columns. `gradient` is by the uncentred columns, `totals` by the intercept."""
     for output in range(len(gradient)):
         for slot in range(len(scaling.centre)):
             gradient[output, slot] -= scaling.centre[slot] * totals[output, 0]
-    step_group(pace, state.eager, scaling.gain, gradient, len(scaling.gain))
+    step_group(params, state.eager, scaling.gain, gradient, len(scaling.gain))
     if plan.intercept:
-        step_group(unpenalised(pace), state.intercept, scaling.intercept_gain, totals, totals.shape[1])
+        step_group(unpenalised(params), state.intercept, scaling.intercept_gain, totals, totals.shape[1])
 
 
 @kernel(reorder=True, inline=True, borrow=True)
-def _publish(state: State, scaling: Scaling, table: Array, factor: float, offsets: Array) -> None:
+def _load_eager(state: Buffers, scaling: Scaling, table: Array, factor: float, offsets: Array) -> None:
     """Write the eager coefficients into the table, and work out the intercept that goes with them."""
     all_eager = len(scaling.eager) == table.shape[1]
     for output in range(len(table)):
@@ -279,19 +281,19 @@ def _collect(table: Array, columns: Array, count: int, factor: float, out: Array
 
 
 @kernel(borrow=True)
-def _settle_batch(rows: Rows, batch: Array, table: Array, owed: float, paid: Array) -> None:
+def _apply_missed_l1_to_batch(rows: RowView, batch: Array, table: Array, owed: float, paid: Array) -> None:
     for row in batch:
         start, stop = span(rows, row)
         for entry in range(start, stop):
-            settle(table, np.uint64(column(rows, start, entry)), owed, paid)
+            apply_missed_l1(table, np.uint64(column(rows, start, entry)), owed, paid)
 
 
 @kernel(borrow=True)
 def _fold(table: Array, shrink: float, owed: float, paid: Array) -> None:
-    """Make each cell its weight again."""
+    """Apply the shared factor and the missed L1 thresholds, so that each cell is its weight again."""
     for j in range(np.uint64(table.shape[1])):
         if len(paid) > 0:
-            settle(table, j, owed, paid)
+            apply_missed_l1(table, j, owed, paid)
             paid[j] = 0.0
         for output in range(len(table)):
             table[output, j] *= shrink

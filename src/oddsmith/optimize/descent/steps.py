@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmith.native.jit import kernel
-from oddsmith.optimize.descent.rows import Index, Rows, column, span
+from oddsmith.optimize.descent.rows import Index, RowView, column, span
 from oddsmith.optimize.descent.scaling import Scaling
 from oddsmith.optimize.descent.schedules import Schedule, rate_at
 from oddsmith.optimize.descent.updates import ADAM, PLAIN, Rule, blend, soft_threshold, update
@@ -28,7 +28,7 @@ _LINEAR = (WEIGHTS, FIRST, AVERAGE)
 _EAGER = -1
 
 
-class Plan(NamedTuple):
+class EpochPlan(NamedTuple):
     """What is the same for every step."""
 
     rule: Rule
@@ -45,7 +45,7 @@ class Plan(NamedTuple):
     damped: bool = False  # each column's rate also falls as 1 / (l2 · t), which is best where the penalty dominates
 
 
-class Pace(NamedTuple):
+class StepParams(NamedTuple):
     """What one step does."""
 
     rule: Rule
@@ -59,63 +59,65 @@ class Pace(NamedTuple):
 
 
 @kernel(inline=True)
-def pace_at(plan: Plan, step: int, n_rows: int) -> Pace:
+def params_at(plan: EpochPlan, step: int, n_rows: int) -> StepParams:
     rate = max(rate_at(plan.schedule, step), 1e-150)  # halving must not reach zero, as kernels divide by it
     damping = rate * plan.l2 * step if plan.damped else 0.0
     if plan.prorated:
         rate *= n_rows / plan.batch_size
     share = (plan.average_bias + 1) / (plan.average_bias + 1 + step - plan.average_from)
     share = share if step >= plan.average_from else 0.0
-    return Pace(plan.rule, step, rate, plan.l2, plan.l1, plan.weight_decay, damping, share)
+    return StepParams(plan.rule, step, rate, plan.l2, plan.l1, plan.weight_decay, damping, share)
 
 
 @kernel(inline=True)
-def unpenalised(pace: Pace) -> Pace:
-    return Pace(pace.rule, pace.number, pace.rate, 0.0, 0.0, 0.0, 0.0, pace.share)
+def unpenalised(params: StepParams) -> StepParams:
+    return StepParams(params.rule, params.number, params.rate, 0.0, 0.0, 0.0, 0.0, params.share)
 
 
 @kernel(inline=True)
-def damped_gain(pace: Pace, gain: float) -> float:
-    return gain / (1 + pace.damping * gain * gain)
+def damped_gain(params: StepParams, gain: float) -> float:
+    return gain / (1 + params.damping * gain * gain)
 
 
 @kernel(borrow=True)
-def step_group(pace: Pace, state: Array, gain: Array, gradient: Array, count: int) -> None:
+def step_group(params: StepParams, state: Array, gain: Array, gradient: Array, count: int) -> None:
     """Step the first `count` columns. `gradient` is of the mean loss by the coefficients, and is overwritten."""
     for output in range(state.shape[1]):
         weights, slopes = state[WEIGHTS, output, :count], gradient[output, :count]
         for j in range(count):
-            slopes[j] = damped_gain(pace, gain[j]) * (slopes[j] + pace.l2 * gain[j] * weights[j])
+            slopes[j] = damped_gain(params, gain[j]) * (slopes[j] + params.l2 * gain[j] * weights[j])
         first, second = state[FIRST, output, :count], state[SECOND, output, :count]
-        update(pace.rule, weights, slopes, first, second, pace.rate, pace.number, 0.0, pace.weight_decay)
-        if pace.l1:
+        update(params.rule, weights, slopes, first, second, params.rate, params.number, 0.0, params.weight_decay)
+        if params.l1:
             for j in range(count):
-                weights[j] = soft_threshold(weights[j], pace.rate * pace.l1 * damped_gain(pace, gain[j]))
-        if pace.share:
-            blend(state[AVERAGE, output, :count], weights, pace.share)
+                weights[j] = soft_threshold(weights[j], params.rate * params.l1 * damped_gain(params, gain[j]))
+        if params.share:
+            blend(state[AVERAGE, output, :count], weights, params.share)
 
 
-class State(NamedTuple):
+class Buffers(NamedTuple):
+    """The state of each group of columns."""
+
     intercept: Array
     eager: Array
     lazy: Array  # a cell for every column; its weights alone, unless lazy columns have moments or an average
 
     @staticmethod
-    def zeros(n_outputs: int, n_columns: int, n_eager: int, lazy_layers: int) -> "State":
+    def zeros(n_outputs: int, n_columns: int, n_eager: int, lazy_layers: int) -> "Buffers":
         """Sparse rows reach for columns at random, so all of a lazy column's cells lie together."""
         lazy = np.zeros((lazy_layers, n_outputs, n_columns), order="F" if n_eager < n_columns else "C")
-        return State(np.zeros((LAYERS, n_outputs, 1)), np.zeros((LAYERS, n_outputs, n_eager)), lazy)
+        return Buffers(np.zeros((LAYERS, n_outputs, 1)), np.zeros((LAYERS, n_outputs, n_eager)), lazy)
 
 
 @kernel(borrow=True)
-def settle(table: Array, j: Index, owed: float, paid: Array) -> None:
+def apply_missed_l1(table: Array, j: Index, owed: float, paid: Array) -> None:
     """Apply the L1 thresholds that a column has missed. `owed` is their total over all steps so far."""
     for output in range(len(table)):
         table[output, j] = soft_threshold(table[output, j], owed - paid[j])
     paid[j] = owed
 
 
-class History(NamedTuple):
+class MissedSteps(NamedTuple):
     """The maps of one kernel call's steps, and room for the columns that its current batch holds."""
 
     seen: Array  # the step that each column has reached
@@ -128,14 +130,14 @@ class History(NamedTuple):
     gradient: Array
 
     @staticmethod
-    def blank(lazy: Array, scaling: Scaling, n_steps: int) -> "History":
+    def blank(lazy: Array, scaling: Scaling, n_steps: int) -> "MissedSteps":
         _, n_outputs, n_columns = lazy.shape
         seen, room = np.zeros(n_columns, np.int32), max(n_columns, len(_LINEAR))  # pages left unused cost nothing
         seen[scaling.eager] = _EAGER
         maps, ends = np.empty((n_steps, 3, 3)), np.arange(1, n_steps + 1)
         state, gradient = np.empty((LAYERS, n_outputs, room)), np.empty((n_outputs, room))
         touched, missed = np.empty(room, np.uint64), np.empty(room, np.int64)
-        return History(seen, maps, ends, touched, missed, state, np.full(room, scaling.lazy_gain), gradient)
+        return MissedSteps(seen, maps, ends, touched, missed, state, np.full(room, scaling.lazy_gain), gradient)
 
 
 @kernel(inline=True, borrow=True)
@@ -163,34 +165,38 @@ def _catch_up(maps: Array, ends: Array, lazy: Array, j: int, t: int, now: int) -
 
 
 @kernel(borrow=True)
-def _coast(pace: Pace, gain: float, lazy: Array, j: int, missed: int) -> None:
+def _catch_up_adam(params: StepParams, gain: float, lazy: Array, j: int, missed: int) -> None:
     """Adam's missed steps: the first moment plays out, then the penalty pulls, each with the divisor held fixed."""
-    if pace.rule.kind != ADAM or missed == 0 or missed == pace.number:
+    if params.rule.kind != ADAM or missed == 0 or missed == params.number:
         return
-    _, beta_1, beta_2, epsilon = pace.rule
-    then, fade_1, fade_2 = np.float64(pace.number - missed), beta_1 ** np.float64(missed), beta_2 ** np.float64(missed)
+    _, beta_1, beta_2, epsilon = params.rule
+    then, fade_1, fade_2 = (
+        np.float64(params.number - missed),
+        beta_1 ** np.float64(missed),
+        beta_2 ** np.float64(missed),
+    )
     soon = min(1 / (1 - beta_1), (missed + 1) / 2)  # when the typical part of the first moment is spent
-    travel = pace.rate * beta_1 * (1 - fade_1) / (1 - beta_1) / (1 - beta_1 ** (then + soon))
+    travel = params.rate * beta_1 * (1 - fade_1) / (1 - beta_1) / (1 - beta_1 ** (then + soon))
     early, late = 1 / (1 - beta_2 ** (then + soon)), np.sqrt(fade_2) / (1 - beta_2 ** (then + missed / 2))
     for k in range(lazy.shape[1]):
         lazy[WEIGHTS, k, j] -= travel * lazy[FIRST, k, j] / (np.sqrt(early * lazy[SECOND, k, j]) + epsilon)
-        pull = missed * pace.rate * pace.l2 * gain * gain / (np.sqrt(late * lazy[SECOND, k, j]) + epsilon)
-        lazy[WEIGHTS, k, j] *= np.exp(-pull)
+        decay = missed * params.rate * params.l2 * gain * gain / (np.sqrt(late * lazy[SECOND, k, j]) + epsilon)
+        lazy[WEIGHTS, k, j] *= np.exp(-decay)
         lazy[FIRST, k, j] *= fade_1
         lazy[SECOND, k, j] *= fade_2
 
 
 @kernel(borrow=True)
-def catch_up_all(pace: Pace, history: History, lazy: Array, now: int) -> None:
+def catch_up_all(params: StepParams, history: MissedSteps, lazy: Array, now: int) -> None:
     seen, maps, ends, _, _, _, gain, _ = history
     for j, t in enumerate(seen):
         if t != _EAGER:
             _catch_up(maps, ends, lazy, j, t, now)
-            _coast(pace, gain[0], lazy, j, now - t)
+            _catch_up_adam(params, gain[0], lazy, j, now - t)
 
 
 @kernel(borrow=True)
-def recall(pace: Pace, rows: Rows, batch: Array, history: History, lazy: Array, now: int) -> int:
+def gather_touched(params: StepParams, rows: RowView, batch: Array, history: MissedSteps, lazy: Array, now: int) -> int:
     """Bring the batch's lazy columns up to date, copy them into `history`, and count them."""
     seen, maps, ends, touched, missed, state, gain, _ = history
     count = 0
@@ -203,7 +209,7 @@ def recall(pace: Pace, rows: Rows, batch: Array, history: History, lazy: Array, 
                 count += 1
     for slot in range(count):
         _catch_up(maps, ends, lazy, touched[slot], now - missed[slot], now)
-        _coast(pace, gain[0], lazy, touched[slot], missed[slot])
+        _catch_up_adam(params, gain[0], lazy, touched[slot], missed[slot])
         for output in range(lazy.shape[1]):
             for layer in range(LAYERS):
                 state[layer, output, slot] = lazy[layer, output, touched[slot]]
@@ -211,28 +217,28 @@ def recall(pace: Pace, rows: Rows, batch: Array, history: History, lazy: Array, 
 
 
 @kernel(borrow=True)
-def step_recalled(pace: Pace, history: History, lazy: Array, count: int, now: int) -> None:
-    """Step the recalled columns, by `history.gradient`, and note what the step would have done to the others."""
+def step_touched(params: StepParams, history: MissedSteps, lazy: Array, count: int, now: int) -> None:
+    """Step the gathered columns, by `history.gradient`, and note what the step would have done to the others."""
     _, _, _, touched, _, state, gain, gradient = history
-    step_group(pace, state, gain, gradient, count)
+    step_group(params, state, gain, gradient, count)
     for slot in range(count):
         for output in range(lazy.shape[1]):
             for layer in range(LAYERS):
                 lazy[layer, output, touched[slot]] = state[layer, output, slot]
-    _record_map(pace, history, now)
+    _record_map(params, history, now)
 
 
 @kernel(borrow=True)
-def _record_map(pace: Pace, history: History, now: int) -> None:
+def _record_map(params: StepParams, history: MissedSteps, now: int) -> None:
     """Learn the map by stepping three unit states that have no gradient."""
-    if pace.rule.kind == ADAM:
+    if params.rule.kind == ADAM:
         idle = Rule(PLAIN, 0.0, 0.0, 0.0)
-        pace = Pace(idle, pace.number, pace.rate, 0.0, 0.0, pace.weight_decay, 0.0, pace.share)
+        params = StepParams(idle, params.number, params.rate, 0.0, 0.0, params.weight_decay, 0.0, params.share)
     for c in range(3):
         history.gradient[0, c] = 0.0
         for r in range(3):
             history.state[_LINEAR[r], 0, c] = r == c
-    step_group(pace, history.state, history.gain, history.gradient, len(history.maps[now]))
+    step_group(params, history.state, history.gain, history.gradient, len(history.maps[now]))
     for r in range(3):
         for c in range(3):
             history.maps[now, r, c] = history.state[_LINEAR[r], 0, c]

@@ -55,24 +55,24 @@ def update(
     real = weights.dtype.type
     tiny = real(10 * np.finfo(weights.dtype).tiny)
     floor = real(100 * np.sqrt(tiny))  # its square, even when damped, is a normal number
-    pull, keep, size, memory = real(l2), real(1 - rate * weight_decay), real(rate), real(rule.momentum)
+    penalty, keep, size, beta_1 = real(l2), real(1 - rate * weight_decay), real(rate), real(rule.momentum)
     if rule.kind == PLAIN:
         for i in range(len(weights)):
-            weights[i] = _flushed(keep * weights[i] - size * (gradient[i] + pull * weights[i]), floor)
+            weights[i] = _flushed(keep * weights[i] - size * (gradient[i] + penalty * weights[i]), floor)
     elif rule.kind == ADAM:
         size = real(rate / (1 - rule.momentum ** (step + 1.0)))
         unbias, epsilon = real(1 / (1 - rule.beta_2 ** (step + 1.0))), real(rule.epsilon)
-        news, long_memory, long_news = real(1 - rule.momentum), real(rule.beta_2), real(1 - rule.beta_2)
+        share_1, beta_2, share_2 = real(1 - rule.momentum), real(rule.beta_2), real(1 - rule.beta_2)
         for i in range(len(weights)):
-            slope = _flushed(gradient[i] + pull * weights[i], floor)
-            first[i] = mean = _flushed(memory * first[i] + news * slope, floor)
-            second[i] = square = _flushed(long_memory * second[i] + long_news * slope * slope, tiny)
+            slope = _flushed(gradient[i] + penalty * weights[i], floor)
+            first[i] = mean = _flushed(beta_1 * first[i] + share_1 * slope, floor)
+            second[i] = square = _flushed(beta_2 * second[i] + share_2 * slope * slope, tiny)
             weights[i] = _flushed(keep * weights[i] - size * mean / (np.sqrt(unbias * square) + epsilon), floor)
     else:
         for i in range(len(weights)):
-            push = size * (gradient[i] + pull * weights[i])
-            first[i] = velocity = _flushed(memory * first[i] - push, floor)
-            move = memory * velocity - push if rule.kind == NESTEROV else velocity
+            push = size * (gradient[i] + penalty * weights[i])
+            first[i] = velocity = _flushed(beta_1 * first[i] - push, floor)
+            move = beta_1 * velocity - push if rule.kind == NESTEROV else velocity
             weights[i] = _flushed(keep * weights[i] + move, floor)
 
 

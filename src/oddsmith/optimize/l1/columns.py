@@ -11,7 +11,7 @@ from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.shards.shards import Layout, LocalShards, Shard
 from oddsmith.native.jit import kernel
 from oddsmith.optimize import cost_model as costs
-from oddsmith.optimize.descent.rows import Rows, add, column, rows_of, span
+from oddsmith.optimize.descent.rows import RowView, add, column, rows_of, span
 from oddsmith.optimize.descent.schedules import epoch_order
 from oddsmith.optimize.factor import Centring
 from oddsmith.optimize.l1.subproblem import EXACT, StoredHessian, Subproblem, solve_subproblem, step_coordinate
@@ -130,7 +130,7 @@ class _ImplicitHessian:
 
 
 @kernel(reorder=True)
-def _diagonal(columns: Rows, places: Array, outputs: Array, curving: _Curving) -> tuple[Array, Array]:
+def _diagonal(columns: RowView, places: Array, outputs: Array, curving: _Curving) -> tuple[Array, Array]:
     """H's diagonal, and the typical size of the values that make it up."""
     masses, shares = curving
     diagonal, typical = np.empty(len(places)), np.empty(len(places))
@@ -148,7 +148,7 @@ def _diagonal(columns: Rows, places: Array, outputs: Array, curving: _Curving) -
 
 @kernel
 def _sweep(
-    columns: Rows,
+    columns: RowView,
     places: Array,
     order: Array,
     curving: _Curving,
@@ -170,7 +170,7 @@ def _sweep(
 
 
 @kernel(reorder=True, inline=True)
-def _bend(columns: Rows, place: int, output: np.uint64, masses: Array, changes: Array) -> float:
+def _bend(columns: RowView, place: int, output: np.uint64, masses: Array, changes: Array) -> float:
     start, stop = span(columns, place)
     total = 0.0
     for entry in range(start, stop):

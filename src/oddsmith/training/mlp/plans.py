@@ -8,7 +8,7 @@ import numpy as np
 
 from oddsmith.core.losses import Loss
 from oddsmith.learners.mlp.batches import count_batches
-from oddsmith.learners.mlp.training import Settings
+from oddsmith.learners.mlp.training import NetworkSettings
 from oddsmith.optimize.descent.schedules import Schedule
 from oddsmith.optimize.descent.updates import Rule
 from oddsmith.support.types import CSR, Array
@@ -44,12 +44,14 @@ class Plan(NamedTuple):
         """They repay more steps, but need fewer epochs."""
         return self._replace(epochs=int(np.ceil(self.epochs / np.sqrt(factor))))
 
-    def settings(self, options: Options, loss: Loss, n_rows: int) -> Settings:
+    def settings(self, options: Options, loss: Loss, n_rows: int) -> NetworkSettings:
         (rule, usual_rate), name = SOLVERS[options.solver], options.schedule or "cosine"
         steps = self.epochs * count_batches(n_rows, self.batch_size)
         schedule = Schedule.of(name, self.rate, HORIZONS[name] * steps)
         decay = SHRINK * min(self.batch_size, BATCH) / usual_rate
-        return Settings(loss, Rule.of(rule), schedule, self.batch_size, 0.0, decay, self.dropout, seed=options.seed)
+        return NetworkSettings(
+            loss, Rule.of(rule), schedule, self.batch_size, 0.0, decay, self.dropout, seed=options.seed
+        )
 
 
 def plans(X: Array | CSR, n_outputs: int, options: Options) -> Iterator[Plan]:

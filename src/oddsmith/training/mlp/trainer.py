@@ -10,8 +10,8 @@ from oddsmith.core.inputs import WeightedRows
 from oddsmith.data.notes import Notes
 from oddsmith.features.features import Features
 from oddsmith.learners.mlp.network import Network
-from oddsmith.learners.mlp.scaling import Origin
-from oddsmith.learners.mlp.training import Descent, Limits, Run
+from oddsmith.learners.mlp.scaling import NetworkScaling
+from oddsmith.learners.mlp.training import Descent, Limits, NetworkRun
 from oddsmith.model.predictors.network import Inputs, NetworkPredictor
 from oddsmith.model.summary import Curve, Fitting
 from oddsmith.optimize.descent.curves import has_stalled
@@ -46,8 +46,8 @@ def train(problem: Problem) -> Trained:
     rows = WeightedRows(inputs.of(terms), problem.targets, problem.weights / problem.weights.mean())
     dense = isinstance(terms, np.ndarray)
     del terms
-    origin = Origin.of(rows, len(problem.classes))
-    trainer = _Trainer(problem, origin.standardised(rows), origin)
+    scaling = NetworkScaling.of(rows, len(problem.classes))
+    trainer = _Trainer(problem, scaling.standardised(rows), scaling)
     best = trainer.choose()
     with progress.stage("Fitting all rows"):
         if problem.population:
@@ -55,18 +55,18 @@ def train(problem: Problem) -> Trained:
             descent = trainer.fit_population(best.plan, problem.population, features, dense, inputs)
         else:
             descent = trainer.fit(best.plan, rows.weights)
-    predictor = NetworkPredictor(features, inputs, descent.network, best.temperature * origin.scale, origin.shift)
+    predictor = NetworkPredictor(features, inputs, descent.network, best.temperature * scaling.scale, scaling.shift)
     dropped = f"The network reads the {len(inputs.terms):,} commonest of {features.n_terms:,} terms."
     notes = (dropped,) if len(inputs.terms) < features.n_terms else ()
     return Trained(
-        predictor, best.held_out, bool((problem.folds >= 0).any()), _account(best.plan, descent, origin), notes
+        predictor, best.held_out, bool((problem.folds >= 0).any()), _account(best.plan, descent, scaling), notes
     )
 
 
 class _Trainer(NamedTuple):
     problem: Problem
     rows: WeightedRows
-    origin: Origin
+    scaling: NetworkScaling
 
     def choose(self) -> _Trial:
         problem = self.problem
@@ -88,7 +88,7 @@ class _Trainer(NamedTuple):
 
         def score_fold(fold: int) -> None:
             network = self.fit(plan, rows.weights * (folds != fold)).network
-            scores[folds == fold] = self.origin.scale * network.scores(rows.X[folds == fold]) + self.origin.shift
+            scores[folds == fold] = self.scaling.scale * network.scores(rows.X[folds == fold]) + self.scaling.shift
 
         with progress.stage(f"Trying {plan.epochs} epochs"):
             parallel_map(score_fold, range(folds.max() + 1))
@@ -106,7 +106,7 @@ class _Trainer(NamedTuple):
     ) -> Descent:
         def rows_of(terms: Array | CSR, targets: Array, weights: Array) -> WeightedRows:
             unit = population.weight / population.n_rows
-            return self.origin.standardised(WeightedRows(inputs.of(terms), targets, weights / unit))
+            return self.scaling.standardised(WeightedRows(inputs.of(terms), targets, weights / unit))
 
         shards = population.shuffled(features, dense, rows_of)
         checkpoint = population.checkpoint(features.n_terms, plan)
@@ -127,7 +127,9 @@ class _Trainer(NamedTuple):
             if checkpoint:
                 epochs = checkpoint.following(epochs, descent)
             try:
-                Run(descent).advance(epochs, None, Limits(plan.epochs - descent.n_epochs, 0.0, plan.epochs), "--rate")
+                NetworkRun(descent).advance(
+                    epochs, None, Limits(plan.epochs - descent.n_epochs, 0.0, plan.epochs), "--rate"
+                )
                 return descent
             except DivergenceError:
                 if options.rate or plan.rate < _LEAST_RATE:
@@ -136,11 +138,11 @@ class _Trainer(NamedTuple):
 
     def _begin(self, plan: Plan, n_rows: int) -> Descent:
         options, n_inputs = self.problem.options, self.rows.X.shape[1]
-        network = Network.random(n_inputs, plan.hidden, self.origin.scores, "relu", np.float32, options.seed)
+        network = Network.random(n_inputs, plan.hidden, self.scaling.scores, "relu", np.float32, options.seed)
         return Descent(network, plan.settings(options, self.problem.loss, n_rows))
 
 
-def _account(plan: Plan, descent: Descent, origin: Origin) -> Fitting:
+def _account(plan: Plan, descent: Descent, scaling: NetworkScaling) -> Fitting:
     settings: dict[str, float | int | str] = {
         "hidden": ",".join(map(str, plan.hidden)),
         "epochs": plan.epochs,
@@ -148,5 +150,5 @@ def _account(plan: Plan, descent: Descent, origin: Origin) -> Fitting:
         "rate": descent.settings.schedule.rate,
         "dropout": plan.dropout,
     }
-    curve = Curve("epoch", "training loss", np.arange(len(descent.curve)), origin.scale**2 * np.array(descent.curve))
+    curve = Curve("epoch", "training loss", np.arange(len(descent.curve)), scaling.scale**2 * np.array(descent.curve))
     return Fitting("neural network", settings, curve=curve)
