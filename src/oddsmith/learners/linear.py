@@ -7,7 +7,7 @@ import numpy as np
 
 from oddsmith.core.inputs import is_sparse, require_finite
 from oddsmith.core.matrix.matrix import Matrix
-from oddsmith.learners.protocol import Estimator, Regressor, ScoringClassifier
+from oddsmith.learners.protocol import BaseRegressor, Estimator, ScoringClassifier
 from oddsmith.optimize.solve import Fit
 from oddsmith.support.errors import ConvergenceWarning, DataError, not_fitted
 from oddsmith.support.types import Array
@@ -60,7 +60,7 @@ class LinearClassifier(LinearModel, ScoringClassifier):
         return self
 
 
-class LinearRegressor(LinearModel, Regressor):
+class LinearRegressor(LinearModel, BaseRegressor):
     def predict(self, X: Any) -> Array:
         return self._scores(X)[:, 0]
 

@@ -20,17 +20,21 @@ class Perceptron(IncrementalClassifier):
 
     With more than two classes, a mistake raises the right class's score and lowers the highest wrong one.
 
-    Parameters
-    ----------
-    average : predict with the mean of the weights over all rows seen, which is far steadier where classes overlap.
-    eta0 : the size of a correction. It scales the weights and changes no prediction.
-    max_iter : the most epochs.
-    tol, n_iter_no_change : give up when that many epochs have cut the mistakes by no more than the share `tol`. By
-        default the epochs are at least 5, and a million rows in all. `tol=None` never gives up.
+    Args:
+        average: Predict with the mean of the weights over all rows seen, which is far steadier where classes overlap.
+        eta0: The size of a correction. It scales the weights and changes no prediction.
+        fit_intercept: Whether there is an intercept.
+        max_iter: The most epochs.
+        tol: The relative fall in the number of mistakes that counts as progress. None never gives up.
+        n_iter_no_change: Give up after this many epochs without progress; by default 5, or a million rows if longer.
+        shuffle: Take the rows in a fresh order in each epoch.
+        class_weight: "balanced", or a weight for each label. A row's weight scales its corrections.
+        warm_start: `fit` resumes the last run.
+        random_state: Seeds the order of the rows.
 
-    Attributes
-    ----------
-    mistakes_ : their count in each epoch.
+    Attributes:
+        mistakes_: Their count in each epoch.
+        separated_: Whether the last epoch made none.
     """
 
     _run_: PerceptronRun

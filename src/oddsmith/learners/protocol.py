@@ -178,7 +178,7 @@ class Estimator:
         return self._request("score", requests)
 
 
-class Classifier(Estimator):
+class BaseClassifier(Estimator):
     classes_: Array
 
     def predict(self, X: Any) -> Array:
@@ -204,7 +204,7 @@ class Classifier(Estimator):
         return tags
 
 
-class Regressor(Estimator):
+class BaseRegressor(Estimator):
     def predict(self, X: Any) -> Array:
         raise NotImplementedError
 
@@ -222,7 +222,7 @@ class Regressor(Estimator):
         return tags
 
 
-class ScoringClassifier(Classifier):
+class ScoringClassifier(BaseClassifier):
     """Predicts from raw scores, whatever model makes them."""
 
     def _scores(self, X: Any) -> Array:

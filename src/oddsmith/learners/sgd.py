@@ -39,30 +39,39 @@ _ADVICE = {
 class _Descent(IncrementalModel):
     """Minimises the weighted mean loss plus `alpha` times the penalty.
 
-    Parameters
-    ----------
-    penalty, alpha, l1_ratio : "l2", "l1", "elasticnet" or None, as in scikit-learn.
-    solver : "sgd" for plain steps, "momentum", "nesterov" or "adam".
-    batch_size : the rows in a step; None for all of them.
-    eta0 : the rate of textbook steps on the raw columns. None searches for one, on scaled columns.
-    learning_rate : "constant", "step", "inverse_time" or "cosine". "auto" is constant if `eta0` is given.
-    horizon : the schedule's length in epochs; by default 10, or 1000 steps if that is longer.
-    momentum : 0.9 by default. It is also Adam's β1.
-    weight_decay : each step shrinks the weights by this times the rate, apart from the gradient.
-    average : True for the mean of the weights over all steps, or the number of rows to see first. "auto" favours
-        late steps, and applies if the rate is searched for and the steps are noisy.
-    shuffle, replace : a fresh order in each epoch, or rows drawn with replacement.
-    max_iter, tol, n_iter_no_change : stop at `max_iter` epochs, or once `n_iter_no_change` of them have lowered the
-        objective by no more than the share `tol`. "auto" is 1e-14 for exact steps. For noisy ones it is 1e-4, and
-        at a searched rate it waits for at least 300 steps.
-    warm_start : `fit` resumes the last run.
+    Args:
+        loss: "squared_error". A classifier also takes "log_loss" (its default), "hinge", "perceptron" and
+            "squared_sigmoid".
+        penalty: "l2", "l1", "elasticnet" or None.
+        alpha: The penalty's strength: 1 / (C × the sum of the rows' weights).
+        l1_ratio: The share of an "elasticnet" penalty that is L1.
+        fit_intercept: Whether there is an intercept.
+        solver: "sgd" for plain steps, "momentum", "nesterov" or "adam".
+        batch_size: The rows in a step; None for all of them.
+        eta0: The rate of textbook steps on the raw columns. None searches for one, on scaled columns.
+        learning_rate: "constant", "step", "inverse_time" or "cosine". "auto" is constant if `eta0` is given.
+        horizon: The schedule's length in epochs; by default 10, or 1000 steps if that is longer.
+        momentum: 0.9 by default. It is also Adam's β1.
+        weight_decay: Each step shrinks the weights by this times the rate, apart from the gradient.
+        average: True for the mean of the weights over all steps, or the number of rows to see first. "auto" favours
+            late steps, and applies if the rate is searched for and the steps are noisy.
+        shuffle: Take the rows in a fresh order in each epoch.
+        replace: Draw the rows with replacement.
+        max_iter: The most epochs.
+        tol: The relative fall in the objective that counts as progress; None runs every epoch. "auto" is 1e-14 for
+            exact steps. For noisy ones it is 1e-4, and at a searched rate it waits for at least 300 steps.
+        n_iter_no_change: Stop after this many epochs without progress.
+        warm_start: `fit` resumes the last run.
+        random_state: Seeds the order of the rows.
+        class_weight: For a classifier: "balanced", or a weight for each label.
 
-    Attributes
-    ----------
-    loss_curve_ : the objective before training and after each epoch.
-    diagnosis_ : "converged", "too slow", "oscillating" or "diverging".
-    eta0_, rate_search_ : the rate that the steps start from, and the search that found it, if any.
-    n_iter_, t_ : the epochs of the last call, and the steps of the whole run.
+    Attributes:
+        loss_curve_: The objective before training and after each epoch.
+        diagnosis_: "converged", "too slow", "oscillating" or "diverging".
+        eta0_: The rate that the steps start from.
+        rate_search_: The search that found it, if any.
+        n_iter_: The epochs of the last call.
+        t_: The steps of the whole run.
     """
 
     _LOSSES: ClassVar[Mapping[str, Loss]]
@@ -232,8 +241,8 @@ class SGDRegressor(_Descent, LinearRegressor):
 class SGDClassifier(_Descent, IncrementalClassifier, ProbabilisticClassifier):
     __doc__ = f"""A linear classifier by gradient descent.
 
-    `loss` is "log_loss", "hinge", "perceptron", "squared_error" or "squared_sigmoid". With more than two classes,
-    "log_loss" is softmax and the others set each class against the rest. {_Descent.__doc__}"""
+    With more than two classes, "log_loss" is softmax and the other losses set each class against the rest.
+    {_Descent.__doc__}"""
 
     _LOSSES: ClassVar[Mapping[str, Loss]] = {
         "log_loss": Logistic(),

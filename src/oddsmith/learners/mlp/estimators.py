@@ -22,9 +22,9 @@ from oddsmith.learners.mlp.network import Network
 from oddsmith.learners.mlp.scaling import NetworkScaling
 from oddsmith.learners.mlp.training import Descent, Limits, NetworkRun, NetworkSettings
 from oddsmith.learners.protocol import (
+    BaseRegressor,
     Estimator,
     ProbabilisticClassifier,
-    Regressor,
     unchanged_on_error,
     with_settings_of,
 )
@@ -41,6 +41,42 @@ _JUST_POSITIVE = 1e-15  # a score that moves a probability off ½
 
 
 class MLP(Estimator):
+    """If some column of X is large, the network trains on a standardised copy. `coefs_` are in X's own units.
+
+    Args:
+        hidden_layer_sizes: The units in each hidden layer. `()` gives a linear model.
+        activation: "relu", "tanh", "sigmoid" (or "logistic"), or "linear" (or "identity").
+        solver: "adam" or "sgd".
+        alpha: Each batch's summed loss gains this times half the squared weights.
+        weight_decay: Each step shrinks the weights by this times the rate, as in AdamW.
+        dropout: The share of hidden units that are silenced for each training row.
+        batch_size: The most rows in a step; "auto" is 200 and None is all.
+        learning_rate: The schedule: "constant", "step", "inverse_time" or "cosine".
+        learning_rate_init: The first step's rate.
+        horizon: The schedule's length in epochs.
+        max_iter: The most epochs.
+        shuffle: Take the rows in a fresh order in each epoch.
+        random_state: Seeds the starting weights, the order of the rows and dropout.
+        tol: The relative fall in the loss that counts as progress.
+        warm_start: `fit` resumes the last run.
+        momentum: That of "sgd".
+        nesterovs_momentum: Whether "sgd" uses Nesterov's form of it.
+        early_stopping: Hold rows out, stop on their loss, and keep the best epoch's weights.
+        validation_fraction: The share of rows to hold out.
+        beta_1: The decay of Adam's first moment.
+        beta_2: The decay of Adam's second moment.
+        epsilon: Added to the divisor of Adam's step.
+        n_iter_no_change: Stop after this many epochs without progress; "auto" is 10, or 50 steps if that is longer.
+        class_weight: For a classifier: "balanced", or a weight for each label.
+
+    Attributes:
+        coefs_: Each layer's weights, as (inputs, units).
+        intercepts_: Each layer's intercepts.
+        loss_curve_: Each epoch's mean training loss, with the penalty.
+        validation_losses_: Each epoch's loss on the validation rows, if there are any.
+        diagnosis_: "converged", "too slow", "oscillating" or "diverging".
+    """
+
     coefs_: list[Array]
     intercepts_: list[Array]
     _run_: NetworkRun
@@ -287,7 +323,9 @@ class MLP(Estimator):
 
 
 class MLPClassifier(MLP, ProbabilisticClassifier):
-    """A network whose output is a sigmoid for two classes and a softmax for more, trained on the log loss."""
+    __doc__ = f"""A network whose output is a sigmoid for two classes and a softmax for more, trained on the log loss.
+
+    {MLP.__doc__}"""
 
     @with_settings_of(MLP)
     def __init__(self, *layers: Any, class_weight: Any = None, **settings: Any) -> None:
@@ -325,8 +363,10 @@ class MLPClassifier(MLP, ProbabilisticClassifier):
         return scores
 
 
-class MLPRegressor(MLP, Regressor):
-    """A network with a linear output, trained on half the squared error of the standardised targets."""
+class MLPRegressor(MLP, BaseRegressor):
+    __doc__ = f"""A network with a linear output, trained on half the squared error of the standardised targets.
+
+    {MLP.__doc__}"""
 
     @classmethod
     def from_weights(cls, coefs: Sequence[Any], intercepts: Sequence[Any], activation: str = "threshold") -> Self:

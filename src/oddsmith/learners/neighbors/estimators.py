@@ -9,12 +9,27 @@ import numpy as np
 from oddsmith.core.inputs import as_classes, as_measurements
 from oddsmith.learners.neighbors.index import Index, Neighbors
 from oddsmith.learners.neighbors.votes import elect, shares_of, tally
-from oddsmith.learners.protocol import Classifier, Estimator, Regressor, unchanged_on_error
+from oddsmith.learners.protocol import BaseClassifier, BaseRegressor, Estimator, unchanged_on_error
 from oddsmith.support.errors import OptionError, not_fitted
 from oddsmith.support.types import CSR, Array
 
 
 class _KNeighbors(Estimator):
+    """Rows that tie for the last place share it.
+
+    `algorithm`, `leaf_size`, `n_jobs` and an empty `metric_params` are accepted and do nothing.
+
+    Args:
+        n_neighbors: A number, or "auto" for the one with the lowest leave-one-out error.
+        weights: "uniform", "distance" for 1 / distance, or a function of the distances.
+        metric: "minkowski", "euclidean", "manhattan", "chebyshev", "cosine" or "hamming".
+        p: The power of "minkowski".
+
+    Attributes:
+        n_neighbors_: The number that was used.
+        loo_errors_: After "auto", the error rate or the mean squared error of each k, at `k - 1`.
+    """
+
     _targets: Array
 
     def __init__(
@@ -127,13 +142,10 @@ class _KNeighbors(Estimator):
         return csr_array((values, rows.ravel(), starts), shape=(len(rows), self.n_samples_fit_))
 
 
-class KNeighborsClassifier(_KNeighbors, Classifier):
-    """Predict by a vote of the nearest training rows, found exactly.
+class KNeighborsClassifier(_KNeighbors, BaseClassifier):
+    __doc__ = f"""Predict by a vote of the nearest training rows, found exactly.
 
-    Rows that tie for the last place share it, and a drawn vote goes to the class with the nearer row.
-    `n_neighbors="auto"` sets `n_neighbors_` to the k with the lowest leave-one-out error rate, `loo_errors_[k - 1]`.
-    `algorithm`, `leaf_size` and `n_jobs` are accepted for scikit-learn's sake and do nothing.
-    """
+    A drawn vote goes to the class with the nearer row. {_KNeighbors.__doc__}"""
 
     @unchanged_on_error
     def fit(self, X: Any, y: Any) -> Self:
@@ -159,11 +171,8 @@ class KNeighborsClassifier(_KNeighbors, Classifier):
         return decided != targets
 
 
-class KNeighborsRegressor(_KNeighbors, Regressor):
-    """Predict the mean of the nearest training rows, found exactly.
-
-    The settings are those of `KNeighborsClassifier`. `loo_errors_` holds mean squared errors.
-    """
+class KNeighborsRegressor(_KNeighbors, BaseRegressor):
+    __doc__ = f"Predict the mean of the nearest training rows, found exactly. {_KNeighbors.__doc__}"
 
     @unchanged_on_error
     def fit(self, X: Any, y: Any) -> Self:
