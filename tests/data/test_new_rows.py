@@ -86,6 +86,12 @@ def test_so_is_a_class(classes, asked, target):
     assert schema.apply(read({"x": 1, "label": asked}), labelled=True).targets.tolist() == [target]
 
 
+@pytest.mark.parametrize("copies", [1, 100])
+def test_a_text_that_marks_a_null_is_empty(copies):
+    schema = trained_on(["a b", "c d"], text=("x",))
+    assert as_read(schema, ["NA", None, " None", "none", "NA b"] * copies) == ["", "", "", "none", "NA b"] * copies
+
+
 def test_truths_are_numbers_only_in_a_column_of_zeros_and_ones():
     assert as_read(trained_on([0, 1, 1]), [True, False]) == as_read(trained_on(["1", "False"]), ["TRUE", "0"]) == [1, 0]
     with pytest.raises(DataError, match="expected a number, found 'true'"):

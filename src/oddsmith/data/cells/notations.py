@@ -51,6 +51,8 @@ def find_notation(distinct: pl.Series) -> str:
         return ""
     if _share(cells, _MONTH) >= _NEARLY_ALL:
         return MONTH
+    if not _share(cells, r"[0-9]\s?[^-0-9/.,\s]"):  # most columns of numbers and dates end here
+        return ""
     if len(cells) >= _FEWEST_VALUES:
         if _is_abbreviated(cells):
             return ABBREVIATED

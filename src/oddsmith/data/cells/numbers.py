@@ -116,7 +116,8 @@ def proven_mark(columns: list[pl.Series]) -> str:
 
 def symbols(cells: pl.Series) -> pl.Series:
     """Each cell's percent sign or currency, or null. `USD` is `$`."""
-    return cells.str.extract(f"%|{CURRENCY}", 0).replace(_SIGNS)
+    found = cells.str.extract(f"%|{CURRENCY}", 0)
+    return found if _SIGNS.keys().isdisjoint(found.unique()) else found.replace(_SIGNS)
 
 
 def _choose_mark(table: Table, cells: pl.Series, readings: TwoReadings, trained: NumberFormat) -> str:
@@ -137,13 +138,16 @@ def _choose_mark(table: Table, cells: pl.Series, readings: TwoReadings, trained:
 
 def _read_formatted(table: Table, cells: pl.Series, trained: NumberFormat, missing: Collection[str]) -> Array:
     bare, times = without_notation(cells, trained.notation), np.full(len(cells), np.nan)
+    if missing and trained.notation:
+        bare = bare.set(pl.Series(missing_cells(cells, missing)), "")
     if seconds_in(trained.notation):
         times = read_times(table, bare, trained.notation, trained.span)
-        times[missing_cells(cells, missing)] = np.nan
+        if not np.isnan(times).any():
+            return times
         bare = bare.set(pl.Series(~np.isnan(times)), "")
     readings = read_both_ways(bare, missing)
     mark = _choose_mark(table, cells, readings, trained)
-    if (stray := np.isnan(readings.values[mark]) & ~readings.missing & ~missing_cells(cells, missing)).any():
+    if (stray := np.isnan(readings.values[mark]) & ~readings.missing).any():
         row = int(stray.argmax())
         if readings.readable()[row]:
             remedy = f"The decimal mark is taken to be {mark!r}. Write every number that way, or pass --decimal."

@@ -34,15 +34,12 @@ _NAMED_UNITS = {"wk": "w", "week": "w", "day": "d", "hr": "h", "hour": "h", "min
 _NAMED_UNITS |= {"sec": "s", "second": "s"}
 
 _AMOUNTS = "".join(
-    rf"(?:(?<{letter}>[0-9]+(?:\.[0-9]+)?)\s?(?:{letter}|(?i:{names})\.?)[,\s]*)?"
-    for letter, (names, _) in _UNITS.items()
+    rf"(?:([0-9]+(?:\.[0-9]+)?)\s?(?:{letter}|(?i:{names})\.?)[,\s]*)?" for letter, (names, _) in _UNITS.items()
 )
-_COLONS = (
-    r"(?<plus>\+)?(?<first>[0-9]{1,6}):(?<second>[0-5][0-9])(?::(?<third>[0-5][0-9]))?(?<fraction>[.,][0-9]+)?"
-    r"\s?(?i:(?<half>[ap])\.?m\.?)?"
-)
-_TIME = rf"^(?<minus>-)?{_AMOUNTS}(?:{_COLONS})?$"
+_WITH_UNITS = rf"^-?{_AMOUNTS}(|[+0-9].*)$"  # an amount of each unit, and any hours and minutes
+_WITH_COLONS = r"^([-+])?([0-9]{1,6}):([0-5][0-9])(?::([0-5][0-9]))?(?:[.,]([0-9]+))?\s?(?i:([ap])\.?m\.?)?$"
 _ISO_8601 = r"^(-?)p((?:[0-9.]+[wd])*)(?:t([0-9.hms]+))?$"
+_DAYS_AND_POINT = r"^(-?[0-9]+)\.([0-9]+:[0-9]+:)"  # 1.02:03:04, as .NET writes it
 _MARGIN = 3  # a reading this many times beyond the training range is ruled out; the other differs by 60 times
 
 
@@ -76,28 +73,34 @@ def common_notation(forms: set[str]) -> str:
     return SHORT_DURATION if forms <= {SHORT_CLOCK, SHORT_DURATION} else DURATION
 
 
-def _parse_written(cells: pl.Series) -> Times:
-    cells = cells.fill_null("").str.strip_chars()
-    iso = cells.str.to_lowercase().str.replace(_ISO_8601, "$1$2$3")
-    spelled = iso.zip_with(cells.str.contains("^-?P"), cells)
-    parts = spelled.str.replace(r"^(-?[0-9]+)\.([0-9]+:[0-9]+:)", "${1}d $2").str.extract_groups(_TIME).struct.unnest()
-    has = {part.name: part.is_not_null().to_numpy() for part in parts}
+def _amount(digits: pl.Series) -> Array:
+    return digits.cast(pl.Float64).fill_null(0).to_numpy()
 
-    def number(name: str) -> Array:
-        return parts[name].str.replace(",", ".", literal=True).cast(pl.Float64).fill_null(0).to_numpy()
 
-    has_amounts = np.any([has[letter] for letter in _UNITS], axis=0)
-    amounts = sum(number(letter) * length for letter, (_, length) in _UNITS.items() if has[letter].any())
-    first, afternoon = number("first"), (parts["half"].str.to_lowercase() == "p").fill_null(False).to_numpy()
-    first = np.where(has["half"], first % 12 + 12 * afternoon, first)
-    in_hours = has["third"] | has["half"] | has_amounts
-    clock = (60 * first + number("second")) * np.where(in_hours, 60, 1) + number("third") + number("fraction")
+def _parse_colons(cells: pl.Series) -> Times:
+    sign, first, second, third, fraction, half = cells.str.extract_groups(_WITH_COLONS).struct.unnest()
+    lead, in_hours = first.cast(pl.Float64).to_numpy(), (third.is_not_null() | half.is_not_null()).to_numpy()
+    if half.count():
+        lead = np.where(half.is_null(), lead, lead % 12 + 12 * half.is_in(["p", "P"]).fill_null(False).to_numpy())
+    seconds = (60 * lead + _amount(second)) * np.where(in_hours, 60, 1) + _amount(third)
+    if fraction.count():
+        seconds += _amount("0." + fraction)
+    negative = sign.eq_missing("-").to_numpy()
+    short = ~np.isnan(lead) & ~in_hours & fraction.is_null().to_numpy()
+    return Times(np.where(negative, -seconds, seconds), short, (short | in_hours) & (lead < 24) & ~negative)
+
+
+def _parse_units(cells: pl.Series) -> Array:
+    """In seconds: amounts of units, which hours and minutes may follow."""
+    cells = cells.str.to_lowercase().str.replace(_ISO_8601, "$1$2$3").zip_with(cells.str.contains("^-?P"), cells)
+    *amounts, rest = cells.str.replace(_DAYS_AND_POINT, "${1}d $2").str.extract_groups(_WITH_UNITS).struct.unnest()
+    total = sum(_amount(amount) * length for amount, (_, length) in zip(amounts, _UNITS.values(), strict=True))
+    clock = _parse_colons(rest)
+    extra = np.where(rest.eq_missing(""), 0, clock.seconds * np.where(clock.short, 60, 1))
     # Python and pandas write a negative duration as whole days back and then hours forward: "-1 day, 23:00:00".
-    forward = has["plus"] | spelled.str.contains(",", literal=True).to_numpy() & has_amounts
-    sign = np.where(has["minus"], -1, 1)
-    seconds = np.where(has_amounts | has["first"], sign * amounts + np.where(forward, 1, sign) * clock, np.nan)
-    short = has["first"] & ~in_hours & ~has["fraction"]
-    return Times(seconds, short, (short | in_hours) & (first < 24) & ~has_amounts & ~has["minus"])
+    sign, forward = np.where(cells.str.starts_with("-"), -1, 1), cells.str.contains("days?(?:,| \\+)").to_numpy()
+    has_amount = np.any([amount.is_not_null().to_numpy() for amount in amounts], axis=0)
+    return np.where(has_amount, sign * total + np.where(forward, 1, sign) * extra, np.nan)
 
 
 def parse_times(cells: pl.Series) -> Times:
@@ -107,7 +110,11 @@ def parse_times(cells: pl.Series) -> Times:
         lengths = cells.to_physical().cast(pl.Duration("ns")) if of_day else cells
         seconds = lengths.to_numpy() / np.timedelta64(1, "s")
         return Times(seconds, np.zeros(len(cells), bool), np.full(len(cells), of_day))
-    return _parse_written(cells)
+    cells = cells.fill_null("").str.strip_chars()
+    times = _parse_colons(cells)
+    if (others := np.isnan(times.seconds) & (cells != "").to_numpy()).any():
+        times.seconds[others] = _parse_units(cells.filter(others))
+    return times
 
 
 def read_times(table: Table, cells: pl.Series, notation: str, span: tuple[float, float] | None) -> Array:

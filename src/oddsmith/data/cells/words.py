@@ -12,6 +12,8 @@ import polars as pl
 from oddsmith.support.types import Array
 
 MISSING = frozenset({"", "na", "n/a", "?", "nan", "null", "none", "#n/a", "<na>", "nat", "\\n"})
+# The marks that pandas or R may turn into a null, or a null into. Letter case counts, since `none` is often a level.
+NULLS = frozenset({"", "NA", "N/A", "n/a", "?", "NaN", "nan", "NULL", "null", "None", "#N/A", "<NA>", "NaT", "\\N"})
 
 # Up to here, levels, texts and plain dates are read in Python, which unlike Polars' queries works after a fork.
 FEW_ROWS = 64
@@ -25,7 +27,6 @@ _WHOLE_WITH_POINT = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 _INVISIBLE = re.compile("[\u00ad\u034f\u061c\u180e\u200b\u200e\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff]")
 _NUMBER = re.compile(r"[-+]?(?:[0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40})(?:[eE][-+]?[0-9]{1,2})?")
 _IDLE_TIME_PARTS = re.compile(r"[T ]00:00:00(?:\.0+)?$|^0(?=[0-9]:)|(?<=:[0-9]{2}):00(?:\.0+)?$")
-_NULLS = frozenset({"", "NA", "N/A", "n/a", "?", "NaN", "nan", "NULL", "null", "None", "#N/A", "<NA>", "NaT", "\\N"})
 _TRUTHS = {"false": "0", "true": "1"}
 
 
@@ -75,7 +76,7 @@ def level_key(level: str) -> str:
 def value_key(level: str) -> str:
     """What a level keeps when a program changes its type: `True` and `1`, `02139` and `2139`, `NA` and a null."""
     level = tidy_word(level)
-    if level in _NULLS:
+    if level in NULLS:
         return ""
     level = _TRUTHS.get(level.lower(), level)
     if not _NUMBER.fullmatch(level):
@@ -153,10 +154,10 @@ def texts(cells: pl.Series, missing: Collection[str]) -> pl.Series:
     """A text column, tidied, with "" for missing. A list of strings is one text."""
     cells = cells.cast(pl.List(pl.String)).list.join(";") if is_tag_list(cells) else as_strings(cells)
     if len(cells) <= FEW_ROWS:
-        cells = pl.Series(cells.name, [tidy_text(cell) for cell in cells.to_list()], pl.String)
-    else:
-        cells = cells.fill_null("").str.strip_chars()
-        untidy = _maybe_untidy(cells)
-        if len(untidy):
-            cells = cells.scatter(untidy, [tidy_text(cell) for cell in cells.gather(untidy).to_list()])
-    return cells.replace(dict.fromkeys(missing, "")) if missing else cells
+        tidied = map(tidy_text, cells.to_list())
+        return pl.Series(cells.name, ["" if text in missing else text for text in tidied], pl.String)
+    cells = cells.fill_null("").str.strip_chars()
+    if len(untidy := _maybe_untidy(cells)):
+        cells = cells.scatter(untidy, [tidy_text(cell) for cell in cells.gather(untidy).to_list()])
+    short = (cells.str.len_bytes() <= max((len(mark.encode()) for mark in missing), default=-1)).arg_true()
+    return cells.scatter(short.filter(cells.gather(short).is_in(list(missing))), "") if len(short) else cells

@@ -237,7 +237,7 @@ class SchemaLearner:
         written = survey.number_format(self._decimal(survey) if survey.numbers else "")
         if kind not in ("number", "date") and name not in (self.time, self.weight):
             written = NumberFormat(decimal=written.decimal)
-        column = Column(name, kind, reason, option is not None, **asdict(written))
+        column = Column(name, kind, reason, option is not None, null_texts=kind == "text", **asdict(written))
         if not survey.dates:
             return column
         order = self.reading.dates or agreed(survey.orders) or self._table_order

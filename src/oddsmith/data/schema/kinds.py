@@ -93,7 +93,7 @@ def _judge_words(name: str, survey: Survey, alone: bool, reason: str = "") -> Ve
     """`reason` is why the column is no number, if it looked like one."""
     texture, is_key = survey.mean_texture, _last_word(name) in _KEY_WORDS
     is_code = _last_word(name) in _CODE_WORDS | _SERIAL_WORDS
-    unreadable = UNREADABLE * bool(texture.quantities > 0.9 and survey.distinct > 10 and not (reason or is_code))
+    unreadable = UNREADABLE * bool(texture.quantities > 0.9 and not is_code)
     if not reason and _is_text(name, survey, alone):
         return Verdict("text", "" if texture.listed > 0.5 else unreadable)
     all_differ = survey.distinct > 0.95 * survey.filled and survey.filled >= (2 if is_key else 10)

@@ -12,7 +12,7 @@ import polars as pl
 from oddsmith.data.cells.dates import DateFormat, read_dates
 from oddsmith.data.cells.notations import without_notation
 from oddsmith.data.cells.numbers import NumberFormat, proven_mark, read_numbers, read_plain
-from oddsmith.data.cells.words import FEW_ROWS, as_strings, is_scalar, is_tag_list, texts, tidy_level
+from oddsmith.data.cells.words import FEW_ROWS, NULLS, as_strings, is_scalar, is_tag_list, texts, tidy_level
 from oddsmith.data.formats.request import Expected
 from oddsmith.data.names import match_names, missing_columns
 from oddsmith.data.notes import Notes
@@ -46,6 +46,7 @@ class Column(NumberFormat, DateFormat):
     kind: str
     reason: str = ""
     declared: bool = False  # whether the user named its kind
+    null_texts: bool = False  # whether a text such as NA is empty, which in format 1 it is not
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS or self.decimal not in ("", ".", ",") or self.dates not in ("", "dmy", "mdy"):
@@ -60,7 +61,9 @@ class Column(NumberFormat, DateFormat):
             cells = without_notation(cells, self.notation) if cells.dtype == pl.String else cells
             return pl.Series(self.name, read_dates(table, cells, self, missing))
         require_small_cells(table, cells)
-        return (_levels(table, cells, missing) if self.kind == "category" else texts(cells, missing)).alias(self.name)
+        if self.kind == "category":
+            return _levels(table, cells, missing).alias(self.name)
+        return texts(cells, NULLS.union(missing) if self.null_texts else missing).alias(self.name)
 
 
 @dataclass(frozen=True, eq=False)

@@ -73,7 +73,7 @@ def _sample(cells: pl.Series) -> pl.Series:
 def _has_figures(sample: pl.Series) -> bool:
     """Whether some cells are numbers or dates. If none is, too few of the column's are to affect its kind."""
     sample = sample.filter(sample.str.contains("[0-9]"))
-    if find_notation(sample.unique()):
+    if dates.parse_iso(sample) or find_notation(sample.unique()):
         return True
     readings = numbers.read_both_ways(sample, ()), dates.read_both_ways(sample, (), first_year=0)[0]
     return any(reading.readable().any() for reading in readings)
@@ -153,7 +153,8 @@ class Survey:
     @property
     def holds_truths(self) -> bool:
         """Whether every cell is 0, 1, true, false or missing."""
-        return {value_key(level) for level in self.values} <= {"", "0", "1"} and self.number_values <= {0, 1}
+        is_binary = self.whole and self.low >= 0 and self.high <= 1
+        return is_binary and {value_key(level) for level in self.values} <= {"", "0", "1"}
 
     def number_format(self, decimal: str) -> NumberFormat:
         """How the numbers are written, given their decimal mark."""
@@ -262,7 +263,8 @@ class Survey:
         if (new := sorts == _NEW).any():
             sample = _sample(distinct.column)
             sorts[new] = self._sort(distinct.cells.filter(new), sample, missing)
-            self.texture = texture_of(sample, missing)
+            if (sorts == _WORD).any():
+                self.texture = texture_of(sample, missing)
             if few and len(self.known) < _PROBE and distinct.cells.estimated_size() < _MOST_KNOWN_BYTES:
                 self.known.update(zip(few, sorts.tolist(), strict=True))
         n_numbers, n_dates, n_missing = (int(distinct.counts @ (sorts & s > 0)) for s in (_NUMBER, _DATE, _MISSING))

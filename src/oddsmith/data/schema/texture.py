@@ -6,15 +6,20 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from oddsmith.data.cells.distinct import Distinct
 from oddsmith.data.cells.notations import CURRENCY
 from oddsmith.data.cells.words import missing_cells
+from oddsmith.support.types import Array
 
+_FEW_LEVELS = 10  # so few different cells lose nothing as a category, whatever they look like
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
-_ADDRESS = r"^(?:[a-z]+://|www\.|/\w|[\w.-]+\.[a-z]{2,}/)\S*$"
+_ADDRESS = r"^(?:[a-z]+://|www\.|/[a-z]|[a-z0-9.-]+\.[a-z]{2,}/)[^ ]*$"
 _LIST_MARK = r"\s*[;|,]\s*"
+_QUALIFIER = "about|approx|ca|under|over|up to|fy|[qh]|[ck]?w|wk|week|r[smp]|kr|zł"
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _QUANTITY = (
-    rf"^(?:[<>≤≥=~≈±+−(\[\s-]|{CURRENCY}|(?i:about|approx|ca|under|over|up to|fy|[qh]|[ck]?w|wk|week)\.?)*[0-9]"
-    r"|^\p{L}{3,}[\s.,]+\p{L}*[\s.,]*[0-9]+[^0-9]+[0-9]"  # a date that starts with a name
+    rf"^(?:[<>≤≥=~≈±+−(\[\s'-]|{CURRENCY}|[A-Z]{{3}} |(?i:{_QUALIFIER}|{_MONTH})\.?)*[0-9]"
+    r"|^\p{L}+[\s.,]+\p{L}*[\s.,]*[0-9]+[^0-9]+[0-9]"  # a date or an amount that starts with any other word
 )
 _SERIAL = r"^0[0-9]{2}|[0-9]{3}[-. )]+[0-9]{2,4}[-. ][0-9]{4}|[0-9]{5}-"  # part, telephone and postal numbers
 _MOST_UNIT_WORDS = 24  # room for the names of months and weekdays
@@ -29,12 +34,13 @@ class Texture(NamedTuple):
     quantities: float = 0.0  # the share that look like quantities or times
 
 
-def _mean_words(cells: pl.Series) -> float:
+def _count_words(cells: pl.Series) -> Array:
     """Two characters of a script that has no spaces count as a word, and so does each part of a web address."""
-    words = np.maximum(cells.str.count_matches(r"\s+") + 1, cells.str.count_matches(_UNSPACED).to_numpy() / 2)
+    spaced, unspaced = (cells.str.count_matches(pattern).to_numpy() for pattern in (r"\s+", _UNSPACED))
+    words = np.maximum(spaced + 1, unspaced / 2)
     if (addresses := cells.str.contains(_ADDRESS).to_numpy()).any():
-        words = np.where(addresses, cells.str.count_matches("[^[:punct:]]+"), words)
-    return float(np.mean(np.asarray(words)))
+        return np.where(addresses, cells.str.count_matches("[^[:punct:]]+").to_numpy(), words)
+    return words
 
 
 def _are_lists(cells: pl.Series) -> bool:
@@ -42,21 +48,27 @@ def _are_lists(cells: pl.Series) -> bool:
     if 4 * cells.str.contains("[;|,]").sum() < len(cells):
         return False
     tags = cells.str.replace_all(_LIST_MARK, ";").str.split(";").explode(empty_as_null=True)
-    return tags.n_unique() < cells.n_unique()
+    return tags.n_unique() < len(cells)
 
 
-def _share_of_quantities(cells: pl.Series) -> float:
+def _look_like_quantities(cells: pl.Series) -> Array:
     """Units and months come from a small vocabulary, unlike the letters of codes and street addresses."""
-    cells_alike = cells.filter(cells.str.contains(_QUANTITY) & ~cells.str.contains(_SERIAL))
-    if 2 * len(cells_alike) < len(cells):
-        return 0.0
-    words = cells_alike.str.extract_all(r"\p{L}+").explode(empty_as_null=True)
-    return len(cells_alike) / len(cells) if words.n_unique() <= _MOST_UNIT_WORDS else 0.0
+    if 2 * cells.str.contains("[0-9]").sum() < len(cells):
+        return np.zeros(len(cells), bool)
+    alike = cells.str.contains(_QUANTITY) & ~cells.str.contains(_SERIAL)
+    words = cells.filter(alike).str.extract_all(r"\p{L}+").explode(empty_as_null=True)
+    return alike.to_numpy() & (words.n_unique() <= _MOST_UNIT_WORDS)
 
 
 def texture_of(sample: pl.Series, missing: Collection[str]) -> Texture:
     """`sample` is trimmed, and has no nulls."""
-    if (cells := sample.filter(~missing_cells(sample, missing))).is_empty():
+    distinct = Distinct.of(sample)
+    filled = ~missing_cells(distinct.cells, missing)
+    cells, counts = distinct.cells.filter(filled), distinct.counts[filled]
+    if cells.is_empty():
         return Texture()
-    words = _mean_words(cells)
-    return Texture(words, float(words < _PROSE and _are_lists(cells)), _share_of_quantities(cells))
+    words = float(np.average(_count_words(cells), weights=counts))
+    if len(cells) <= _FEW_LEVELS:
+        return Texture(words)
+    quantities = float(np.average(_look_like_quantities(cells), weights=counts))
+    return Texture(words, float(words < _PROSE and _are_lists(cells)), quantities)
