@@ -90,6 +90,34 @@ def test_a_signal_ends_a_wait_for_input_and_leaves_no_file(shell, number):
     assert set(Path().iterdir()) == before
 
 
+def with_little_space():
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))  # as on a full disk, a write is cut short and the next fails
+
+
+@posix_only
+@pytest.mark.parametrize(
+    ("arguments", "unbuffered"),
+    [
+        ("predict", "1"),
+        ("predict", ""),
+        ("predict --json", "1"),
+        ("test", "1"),
+        ("explain", "1"),
+        *((f"predict -o out.{extension}", "") for extension in ("csv.gz", "parquet")),
+    ],
+)
+def test_a_full_disk_is_one_error_and_leaves_no_file(shell, arguments, unbuffered):
+    command = [*ODDSMITH, *arguments.split(), "churn.odds", "new-customers.csv", "--quiet"]
+    environment = os.environ | {"PYTHONUNBUFFERED": unbuffered, "PYTHONDONTWRITEBYTECODE": "1"}
+    with Path("printed").open("wb") as printed:
+        before = set(Path().iterdir())
+        run = subprocess.run(command, stdout=printed, stderr=PIPE, env=environment, preexec_fn=with_little_space)
+    assert run.returncode in (1, 2) and set(Path().iterdir()) == before
+    assert run.stderr.startswith(b"Error: Cannot write ") and run.stderr.count(b"\n") == 1
+
+
 INTERRUPTED_AWKWARDLY = """
 import signal, sys, time, weakref
 from oddsmith.cli.interrupts import Interrupted, interruptible

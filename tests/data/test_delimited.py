@@ -12,7 +12,7 @@ import pytest
 from oddsmith import DataError, OptionError
 from oddsmith.data.formats.delimited.dialect import sniff
 from oddsmith.data.formats.delimited.quoting import NO_SEPARATOR, records, split_cells
-from oddsmith.data.formats.request import Expected
+from oddsmith.data.formats.request import Expected, Request, RoundRobin
 from oddsmith.data.formats.streams import as_block
 from oddsmith.data.options import Reading
 from oddsmith.data.sources import batches, read
@@ -238,7 +238,7 @@ def test_the_sniffer_agrees_with_clevercsv(seed, separator):
     rng = random.Random(seed)
     rows = [[f"{rng.random():.2f}", rng.choice(["red", "dark blue"]), str(rng.randrange(99))] for _ in range(20)]
     text, _ = written(["size", "colour", "n"], rows, delimiter=separator)
-    dialect = sniff(as_block(text.encode(), 1), Reading(), Expected(), "sample")
+    dialect = sniff(as_block(text.encode(), 1), Request(Reading(), Expected(), 1 << 20, RoundRobin()), "sample")
     assert dialect.separator == clevercsv.Sniffer().sniff(text).delimiter == separator
 
 
@@ -271,7 +271,7 @@ def test_csv_test_data(public_data):
         elif isinstance(expected[0], dict):
             assert read(source).cells.to_dicts() == expected
         elif [""] in expected:  # blank rows parse as they should, and are then left out of the table
-            (block,) = records([as_block(source.read_bytes(), 1)], NO_SEPARATOR, 1, path.name, bare=False)
+            (block,) = records([as_block(source.read_bytes(), 1)], NO_SEPARATOR, 1, path.name, may_be_unquoted=False)
             assert [
                 [cell or ""] for (cell,) in split_cells(block.data, NO_SEPARATOR, 1, block.quoted).rows()
             ] == expected

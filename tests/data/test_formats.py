@@ -1,21 +1,28 @@
-"""LIBSVM, fastText, IDX, folders, JSON Lines, workbooks, and several files at once."""
+"""LIBSVM, fastText, IDX, folders, JSON Lines, foreign formats, limits, and several files at once."""
 
 import gzip
+import inspect
+import io
+import json
+import pickle
+import pkgutil
 import random
 import struct
-import sys
+import tarfile
 import tracemalloc
+import zipfile
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse
-import xlsxwriter
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
+import oddsmith
 from oddsmith import DataError, OptionError
-from oddsmith.data.formats import streams
+from oddsmith.data.formats import FORMATS, streams
 from oddsmith.data.formats.delimited import quoting
 from oddsmith.data.limits import MAX_COLUMNS
 from oddsmith.data.options import Reading
@@ -249,29 +256,10 @@ def test_a_bad_json_line_is_named(line, saved):
         read(saved(f'{{"x": 0}}\n{line}\n{{"x": 3}}\n', "a.jsonl"))
 
 
-def test_a_workbook_with_a_title_totals_and_another_sheet(tmp_path, learnt, contents):
-    rows = [["Survey"], [], ["code", "mass", "y"], ["007", 1e-12, "a"], [], ["07", 1 / 3, "b"], ["7", "NA", "a"]]
-    with xlsxwriter.Workbook(tmp_path / "a.XLSX") as book:
-        book.add_worksheet("Remarks").write(0, 0, "none")
-        sheet = book.add_worksheet("Data")
-        for number, row in enumerate([*rows, ["Total", 0.3]]):
-            sheet.write_row(number + 1, 2, row)
-    schema, typed = learnt(tmp_path / "a.XLSX", "y")
-    assert contents(typed) == {"code": ["007", "07", "7"], "mass": [1e-12, pytest.approx(1 / 3, abs=1e-15), None]}
-    assert read(tmp_path / "a.XLSX").place(1).endswith("a.XLSX, row 7")
-    assert all(word in " ".join(schema.notes) for word in ("'Survey'", "'Remarks'", "totals"))
-
-
-def test_a_missing_excel_extra_names_its_install_command(saved, monkeypatch):
-    monkeypatch.setitem(sys.modules, "fastexcel", None)
-    with pytest.raises(OptionError, match=r"pip install '\.\[excel\]'"):
-        read(saved(b"PK\x03\x04", "a.xlsx"))
-
-
-@pytest.mark.parametrize("name", ["a.parquet", "a.xlsx"])
+@pytest.mark.parametrize("name", ["a.parquet", "a.feather", "a.xlsx"])
 def test_a_truncated_binary_file(name, tmp_path, saved):
     frame = pl.DataFrame({"x": range(99)})
-    (frame.write_parquet if name == "a.parquet" else frame.write_excel)(tmp_path / name)
+    {"a.parquet": frame.write_parquet, "a.feather": frame.write_ipc, "a.xlsx": frame.write_excel}[name](tmp_path / name)
     with pytest.raises(DataError, match=f"{name} cannot be read as"):
         read(saved((tmp_path / name).read_bytes()[:-40], name))
 
@@ -301,20 +289,112 @@ def test_oversized_cells_and_rows(saved, learnt, monkeypatch):
             list(batches(saved("text,label\n" + "a,p\n" * 300 + rest), size=500))
 
 
-def test_a_workbooks_error_cells_are_missing_and_reported(tmp_path):
-    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
-        sheet = book.add_worksheet()
-        for number, row in enumerate([["x", "label"], [1, "a"], [2, "b"], [3, "a"]]):
-            sheet.write_row(number, 0, row)
-        sheet.write_formula(2, 0, "=1/0", None, "#DIV/0!")
-    table = read(tmp_path / "a.xlsx")
-    assert table.cells["x"].to_list() == ["1", None, "3"]
-    assert list(table.notes) == ["Took error cells such as #DIV/0! to be missing (1 row: 'row 3')."]
-
-
 def test_every_worker_names_its_columns_as_the_first_file_does(saved):
     paths = [saved("age,label\n1,a\n", "1.csv"), saved("LABEL,Age\nb,2\n", "2.csv")]
     assert [next(batches(paths, share=(worker, 2))).cells.to_dicts() for worker in (0, 1)] == [
         [{"age": "1", "label": "a"}],
         [{"age": "2", "label": "b"}],
     ]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_reader_has_the_same_signature(name):
+    reader = pkgutil.resolve_name(f"oddsmith.data.formats.{FORMATS[name].reader}")
+    assert list(inspect.signature(reader).parameters) == ["stream", "request"]
+
+
+@pytest.mark.parametrize("gapped", [False, True])
+@pytest.mark.parametrize(("trained", "given"), [(0, 1), (1, 0)])
+def test_a_libsvm_file_in_the_other_base_is_stopped(trained, given, gapped, tmp_path, learnt):
+    X = np.random.default_rng(0).random((20, 200 if gapped else 5))
+    if gapped:  # neither end shows the base
+        X[:, np.arange(200) % 5 != 2] = 0
+    for base in (0, 1):
+        dump_svmlight_file(X, np.arange(20) % 2, str(tmp_path / f"{base}.svm"), zero_based=base == 0)
+    schema, rows = learnt(tmp_path / f"{trained}.svm")
+    assert (schema.apply(read(tmp_path / f"{trained}.svm")).matrix != rows.matrix).nnz == 0
+    with pytest.raises(
+        DataError, match=f"counts its indices from {given}, but the training file counted from {trained}"
+    ):
+        schema.apply(read(tmp_path / f"{given}.svm"))
+
+
+def test_json_keys_keep_their_written_order(saved):
+    names = [f"k{number}" for number in random.Random(0).sample(range(99), 40)]
+    row = dict.fromkeys(names, 'a "b": c') | {"é": {f"n{name}": 1 for name in names}}
+    table = read(saved(f"{json.dumps(row)}\n" * 3 + '{"late": null, "a": 1}\n', "a.jsonl"))
+    assert table.cells.columns == [*names, *(f"é.n{name}" for name in names), "late", "a"]
+
+
+def test_rows_with_keys_of_their_own_are_refused_but_sparse_rows_are_not(saved):
+    for nest in (dict, lambda **keys: {"by": keys}):
+        records = [{"x": 1} | nest(**{f"id{row}": 1}) for row in range(1500)]
+        with pytest.raises(DataError, match="keys that hardly any rows share: 'id0'"):
+            read(saved("\n".join(map(json.dumps, records)), "a.jsonl"))
+    with pytest.raises(DataError, match="keys that hardly any rows share"):
+        read([{f"id{row}": 1} for row in range(1500)])
+    sparse = [{f"w{(40 * row + k) % 1100}": 1 for k in range(40)} for row in range(110)]
+    assert read(saved("\n".join(map(json.dumps, sparse)), "a.jsonl")).cells.shape == (110, 1100)
+
+
+def test_series_are_paired_by_their_index():
+    x, code = pd.Series([1.5, 2.5, 3.5], [7, 8, 9]), pd.Series([10**18 + 1, 5], [9, 6])
+    table = read({"x": x, "y": pd.Series(["c", "a", "b"], [9, 7, 8]), "code": code})
+    assert table.cells.rows() == [(1.5, "a", None), (2.5, "b", None), (3.5, "c", 10**18 + 1), (None, None, 5)]
+    assert read({"x": x, "y": list("abc")}).cells["y"].to_list() == list("abc")
+    for other in ({"y": x.reset_index(drop=True)}, {"y": x.set_axis([7, 7, 8])}, {"y": x[::-1], "z": [1, 2, 3]}):
+        with pytest.raises(DataError, match="differ in their index"):
+            read({"x": x} | other)
+
+
+def written_by(write):
+    write(file := io.BytesIO())
+    return file.getvalue()
+
+
+def archived(file, kind):
+    with tarfile.open(fileobj=file, mode="w:gz") if kind == "tar" else zipfile.ZipFile(file, "w") as archive:
+        archive.addfile(tarfile.TarInfo("a.csv")) if kind == "tar" else archive.writestr("a.csv", "x,y")
+
+
+FRAME = pd.DataFrame({"x": [1.5, 2.5], "y": ["a", "b"]})
+FOREIGN = [
+    *(("Stata", written_by(lambda file, v=version: FRAME.to_stata(file, version=v))) for version in (114, 118)),
+    *(("pickle", pickle.dumps(FRAME, protocol)) for protocol in (0, 2, 5)),
+    *((kind, written_by(lambda file, k=kind: archived(file, k))) for kind in ("tar", "zip")),
+    *(("NumPy", written_by(lambda file, s=save: s(file, np.ones(3)))) for save in (np.save, np.savez)),
+    ("SPSS", b"$FL2@(#) SPSS DATA FILE\0\0"),
+    ("SAS", bytes(12) + b"\xc2\xea\x81\x60"),
+    ("SAS", b"HEADER RECORD*******LIBRARY HEADER RECORD!!!!!!!"),
+    ("ARFF", b"% Synthetic\r\n%\r\n\r\n@RELATION a\r\n@DATA\r\n1,2\r\n"),
+    ("Arrow stream", written_by(pl.DataFrame({"x": [1]}).write_ipc_stream)),
+    ("web page", b"<!DOCTYPE html>\n<title>Sign in</title>"),
+]
+
+
+@pytest.mark.parametrize(("kind", "content"), FOREIGN, ids=[kind for kind, _ in FOREIGN])
+def test_a_foreign_format_is_named_whatever_its_extension(kind, content, saved):
+    for name in ("data", "data.csv"):
+        with pytest.raises(DataError, match=rf"{name} (is|holds) [^/]*{kind}"):
+            read(saved(content, name))
+
+
+def test_a_model_given_as_data_is_named(tmp_path):
+    oddsmith.train({"x": range(20), "label": list("ab") * 10}, plain=True, C=1).save(tmp_path / "a.odds")
+    with pytest.raises(DataError, match="is an Oddsmith model, not data"):
+        read(tmp_path / "a.odds")
+
+
+@pytest.mark.parametrize("cell", [b"a,", b'"a",', b"a\t", b"a "])
+@pytest.mark.parametrize("count", [2 * MAX_COLUMNS, 20_000_000])
+def test_a_vast_header_is_refused(cell, count, saved):
+    with pytest.raises(DataError, match=r"line 1: .*more than the limit of 100,000"):
+        read(saved(gzip.compress(cell * count + b"y\n", 1)), Reading(separator=cell[-1:].decode()))
+
+
+def test_a_gzipped_parquet_file_is_read_unless_it_expands_without_end(saved, monkeypatch):
+    monkeypatch.setattr(streams, "SMALL_UNPACKED_BYTES", 10_000)
+    content = written_by(FRAME.to_parquet)
+    assert read(saved(gzip.compress(content), "a.parquet.gz")).cells.rows() == [(1.5, "a"), (2.5, "b")]
+    with pytest.raises(DataError, match="over 100 times its size"):
+        read(saved(gzip.compress(content + bytes(10**6)), "a.parquet.gz"))

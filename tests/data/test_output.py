@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import unicodedata
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -44,6 +45,19 @@ def test_parquet_and_json_lines_hold_values_as_they_are(tmp_path):
     assert pl.read_parquet(tmp_path / "out[1].parquet", glob=False).equals(FRAME)
     assert list(map(json.loads, (tmp_path / "out.jsonl").read_bytes().splitlines())) == FRAME.to_dicts()
     assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_feather_holds_values_as_they_are(tmp_path):
+    write_twice(tmp_path / "out.feather")
+    assert pl.read_ipc(tmp_path / "out.feather").equals(FRAME)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize("extension", ["csv", "csv.gz", "jsonl", "parquet", "feather"])
+def test_a_full_disk_is_named(extension, tmp_path):
+    (path := tmp_path / f"out.{extension}").symlink_to("/dev/full")
+    with pytest.raises(OptionError, match="No space left"), open_writer(path) as write:
+        write(pl.select(x=pl.int_range(100_000).sqrt()))
 
 
 def test_csv_on_a_terminal_holds_no_control_codes(capsysbinary, monkeypatch):

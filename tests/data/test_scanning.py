@@ -11,7 +11,7 @@ from oddsmith.data.table import concatenate
 
 def scanned(tmp_path, text, **settings):
     (path := tmp_path / "rows.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return concatenate(list(batches(path, numbers=("a", "b"), **settings)))
+    return concatenate(list(batches(path, floats=("a", "b"), **settings)))
 
 
 def spellings(count):
@@ -73,7 +73,7 @@ def test_a_bad_row_is_still_named(tmp_path, row, message):
 @pytest.mark.parametrize(("last", "n_rows"), [("all,1800,2700", 900), (",1800,", 900), ("x,1800,2701", 901)])
 def test_totals_are_known_by_the_sums_of_all_batches(tmp_path, numbers, last, n_rows):
     (path := tmp_path / "rows.csv").write_text("label,a,b\n" + "x,2,3\n" * 900 + last)
-    assert sum(table.n_rows for table in batches(path, size=100, numbers=numbers)) == n_rows
+    assert sum(table.n_rows for table in batches(path, size=100, floats=numbers)) == n_rows
 
 
 def test_a_total_of_the_label_alone_is_known(tmp_path):

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,8 +9,8 @@ from typing import Any
 import click
 
 from oddsmith.cli.interrupts import Interrupted, interruptible
-from oddsmith.cli.screen import Screen
-from oddsmith.data.options import FORMATS
+from oddsmith.cli.screen import Screen, whole_output
+from oddsmith.data.formats import FORMATS
 from oddsmith.support.errors import OddsmithError
 
 FAILURE, MISTAKE = 1, 2  # exit statuses
@@ -70,7 +69,7 @@ def verb(*flags: Flag) -> Callable[[Callable[..., None]], click.Command]:
         def run(as_json: bool, quiet: bool, threads: int | None, data: tuple[str, ...], **options: Any) -> None:
             screen = Screen(as_json=as_json, quiet=quiet)
             given = {name: value for name, value in options.items() if value not in (None, ())}
-            with _explaining_failure(screen):
+            with _explaining_failure(screen), whole_output():
                 _limit_threads(threads)
                 with interruptible(), screen.listening():
                     function(screen, data=data, **given)
@@ -91,7 +90,7 @@ def _explaining_failure(screen: Screen) -> Iterator[None]:
     except Interrupted as interrupt:
         screen.fail("Interrupted.", _SIGNALLED + interrupt.args[0])
     except BrokenPipeError:  # the reader has seen enough, as with `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        pass
     except OSError as error:
         cause = error.strerror or error
         screen.fail(f"{error.filename}: {cause}." if error.filename else f"{cause}.", FAILURE)

@@ -1,13 +1,15 @@
 """Everything that is printed passes through here, so that control codes in the data never reach a terminal."""
 
+import io
 import json
 import logging
 import math
+import os
 import re
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any, NoReturn
 
 import click
@@ -15,6 +17,30 @@ import click
 from oddsmith.analysis.tables import aligned
 from oddsmith.support import progress
 from oddsmith.support.terminal import printable
+
+
+class _StandardOutput(io.FileIO):
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())  # or each later flush would fail again
+            raise OSError(error.errno, f"Cannot write standard output: {error.strerror}") from None
+
+
+@contextmanager
+def whole_output() -> Iterator[None]:
+    """Whatever is printed is written in full, or else there is one error that says so.
+
+    Under PYTHONUNBUFFERED, Python drops in silence what a short write leaves over. A buffer goes on to write it.
+    """
+    original = sys.stdout
+    if original is not sys.__stdout__ or original.isatty():
+        yield
+        return
+    buffer = io.BufferedWriter(_StandardOutput(original.fileno(), "w", closefd=False))
+    with io.TextIOWrapper(buffer, original.encoding) as output, redirect_stdout(output):
+        yield
 
 
 class Screen(logging.Handler):

@@ -33,7 +33,7 @@ def is_among(path: PathLike, sources: Iterable[PathLike]) -> bool:
             if source == STANDARD_INPUT:
                 places = [os.fstat(sys.stdin.fileno())]
             elif source.is_dir() and path.suffix != ".odds":
-                places = [entry.stat() for entry in (*source.glob("*"), *source.glob("*/*")) if entry.is_file()]
+                places = [entry.stat() for entry in source.rglob("*") if entry.is_file()]
             else:
                 places = [source.stat()]
             if any(map(partial(os.path.samestat, path.stat()), places)):

@@ -3,9 +3,9 @@
 import codecs
 from dataclasses import dataclass
 
+from oddsmith.data.formats import FORMATS
 from oddsmith.support.errors import OptionError
 
-FORMATS = ("csv", "parquet", "jsonl", "excel", "libsvm", "fasttext", "idx", "folder")
 SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "bar": "|"}
 
 
@@ -29,7 +29,7 @@ class Reading:
     def __post_init__(self) -> None:
         marks = self.missing if isinstance(self.missing, list | tuple | set) else [self.missing]
         object.__setattr__(self, "missing", tuple(str(mark).strip() for mark in marks if mark is not None))
-        _require_choice("format", self.format, FORMATS)
+        _require_choice("format", self.format, tuple(FORMATS))
         _require_choice("decimal", self.decimal, (".", ","))
         _require_choice("dates", self.dates, ("dmy", "mdy"))
         mark = self.delimiter
@@ -67,6 +67,12 @@ class Roles:
 
     def __post_init__(self) -> None:
         _require_choice("task", self.task, ("classify", "regress"))
+
+    @property
+    def mentioned(self) -> tuple[str, ...]:
+        """The columns that these name, beside the label."""
+        named = (self.weight, self.group, self.time, *self.drop, *self.number, *self.category, *self.text)
+        return tuple(filter(None, named))
 
 
 DEFAULT_READING, DEFAULT_ROLES = Reading(), Roles()

@@ -1,7 +1,7 @@
 """The way in: any source of rows, as one table or as batches of bounded size."""
 
-import glob
 import os
+import pkgutil
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -13,19 +13,14 @@ from typing import Any
 import numpy as np
 
 from oddsmith.data.cells.words import FEW_ROWS
-from oddsmith.data.files import STANDARD_INPUT, matching
+from oddsmith.data.files import STANDARD_INPUT
+from oddsmith.data.folders import Partition, expand, partitions, with_partition
 from oddsmith.data.forks import require_live_polars
-from oddsmith.data.formats.columnar import read_parquet
-from oddsmith.data.formats.delimited.reader import opening_lines, read_delimited
-from oddsmith.data.formats.detection import binary_format, named_format, text_format
+from oddsmith.data.formats import FORMATS
+from oddsmith.data.formats.detection import format_of, named_format
 from oddsmith.data.formats.frames import as_frame, from_frame
-from oddsmith.data.formats.idx import read_idx
-from oddsmith.data.formats.json_lines import read_json_lines
-from oddsmith.data.formats.non_data_rows import without_footer
-from oddsmith.data.formats.request import Expected, RoundRobin
-from oddsmith.data.formats.streams import HEAD_BYTES, Stream, TextBlock, line_blocks
-from oddsmith.data.formats.texts import read_fasttext, read_folder, visible
-from oddsmith.data.formats.workbook import read_excel
+from oddsmith.data.formats.request import Expected, Request, RoundRobin
+from oddsmith.data.formats.streams import HEAD_BYTES, Stream
 from oddsmith.data.names import match_names
 from oddsmith.data.options import DEFAULT_READING, Reading
 from oddsmith.data.schema.extra_headers import without_extra_headers
@@ -45,62 +40,15 @@ def batch_bytes(schema: Schema) -> int:
     return min(max(BATCH_BYTES, _BYTES_PER_COLUMN * len(schema.columns)), _LARGEST_BATCH)
 
 
-def _read_file(
-    path: Path, reading: Reading, expected: Expected, label: str | None, size: int, turns: RoundRobin
-) -> Iterator[Table]:
-    if path.is_dir() or reading.format == "folder":
-        yield from read_folder(path, reading.encoding, size, turns)
-        return
+def _read_file(path: Path, partition: Partition, request: Request) -> Iterator[Table]:
+    """The tables of one file, or of one folder of texts, that have any rows."""
     with ExitStack() as closing:
-        stream = Stream(path, closing)
-        kind = reading.format or binary_format(stream) or named_format(path)
-        if not stream.head:
-            return
-        if kind == "parquet":
-            yield from read_parquet(stream, size, turns)
-        elif kind == "excel":
-            yield from read_excel(stream, reading, expected, turns)
-        elif kind == "idx":
-            yield from read_idx(stream, label, size, turns)
-        else:
-            blocks = line_blocks(stream, reading.encoding, size)
-            yield from _read_lines(blocks, stream.name, kind, reading, expected, turns)
-
-
-def _read_lines(
-    blocks: Iterator[TextBlock], name: str, kind: str | None, reading: Reading, expected: Expected, turns: RoundRobin
-) -> Iterator[Table]:
-    if kind is None:
-        head = opening_lines(blocks)
-        kind, blocks = text_format(head, reading, expected, name), chain([head], blocks)
-        del head
-    if kind == "csv":
-        yield from read_delimited(blocks, name, reading, expected, turns)
-    elif kind == "jsonl":
-        yield from read_json_lines(blocks, name, expected, turns)
-    elif kind == "libsvm":
-        from oddsmith.data.formats.libsvm import read_libsvm  # the only reader that needs Numba
-
-        yield from read_libsvm(blocks, name, turns)
-    else:
-        for table in without_footer(read_fasttext(blocks, name, turns)):
-            if kind == "lines":
-                table.notes.add("No header names the model's column, so each line was read as one text")
-            yield table
-
-
-def _expand(pattern: str, reading: Reading) -> list[Path]:
-    """The files, or the folder of texts, that a name stands for."""
-    if not (paths := matching(pattern)):
-        kind = "No file matches" if glob.has_magic(pattern) else "There is no file or folder called"
-        sentence = " " in pattern and not Path(pattern).suffix[1:]
-        hint = " To classify it as a text in Python, put it in a list." * sentence
-        raise DataError(f"{kind} {pattern[:500]}. Check the spelling, and the folder that you are in.{hint}")
-    if len(paths) == 1 and paths[0].is_dir() and reading.format != "folder":  # it may hold the parts of one table
-        entries = visible(paths[0])
-        if entries and all(entry.is_file() and (reading.format or named_format(entry)) for entry in entries):
-            return entries
-    return paths
+        stream = Stream(path, closing, request.reading.encoding, request.block_bytes)
+        if stream.head or stream.is_folder:
+            reader = pkgutil.resolve_name(f"oddsmith.data.formats.{FORMATS[format_of(stream, request)].reader}")
+            for position, table in enumerate(reader(stream, request)):
+                if (table := table if position else without_extra_headers(table, request.expected)).n_rows:
+                    yield with_partition(table, partition)
 
 
 def names_of(source: Any) -> Sequence[Any]:
@@ -117,7 +65,7 @@ def paths_of(source: Any, reading: Reading) -> list[Path]:
             f"Cannot read rows from a {type(source).__name__}. Pass a path, a list of paths, a Polars or pandas "
             "frame, a dict or a list of dicts. For arrays, use an estimator such as oddsmith.LogisticRegression."
         )
-    return [path for name in names_of(source) for path in _expand(os.fspath(name), reading)]
+    return [path for name in names_of(source) for path in expand(os.fspath(name), reading)]
 
 
 def can_read_again(source: Any) -> bool:
@@ -180,16 +128,17 @@ def batches(
     schema: Schema | None = None,
     size: int = BATCH_BYTES,
     share: tuple[int, int] = (0, 1),
-    numbers: tuple[str, ...] = (),
+    mentioned: tuple[str, ...] = (),
+    floats: tuple[str, ...] = (),
+    every_row: bool = False,
 ) -> Iterator[Table]:
     """The rows of `source`, from about `size` bytes of it at a time.
 
     `label` and `schema` tell what the header should hold; for IDX, `label` is the file of labels. With `share` (k, n),
     only the k-th of n workers' part is returned: whole files if there are enough, and otherwise every n-th block.
-    The columns in `numbers` may come as floats, which is quicker than text.
+    The other settings are those of a `Request`.
     """
     expected = schema.expected if schema else Expected((label,) if label else ())
-    expected = replace(expected, numbers=numbers)
     frame = as_frame({expected.text: source} if _are_texts(source, expected) else source, expected)
     if frame is None or schema is None or frame.height > FEW_ROWS:  # a few rows are scored without Polars' threads
         require_live_polars()
@@ -199,18 +148,22 @@ def batches(
         if share[0] == 0:
             yield replace(without_extra_headers(from_frame(frame), expected), reading=reading)
         return
-    paths, turns, first = paths_of(source, reading), RoundRobin(*share), None
-    if turns.workers > 1:  # all align their files with the same one
-        openings = (_read_file(path, reading, expected, label, HEAD_BYTES, RoundRobin()) for path in paths)
-        first = next((table for table in chain.from_iterable(openings) if table.n_rows), None)
-    if len(paths) >= turns.workers:
-        paths, turns = paths[turns.worker :: turns.workers], RoundRobin()
-    for path in paths:
-        for position, table in enumerate(_read_file(path, reading, expected, label, size, turns)):
-            if (table := table if position else without_extra_headers(table, expected)).n_rows:
-                first = first or table
-                yield replace(_aligned(table, first), reading=reading)
-    if first is None and share[1] == 1:
+    request = Request(reading, expected, size, RoundRobin(*share), label, mentioned, floats, every_row)
+    yield from _read_files(paths_of(source, reading), request)
+
+
+def _read_files(paths: list[Path], request: Request) -> Iterator[Table]:
+    files, share, first = list(zip(paths, partitions(paths, request), strict=True)), request.share, None
+    if share.workers > 1:  # all align their files with the same one
+        glance = replace(request, block_bytes=HEAD_BYTES, share=RoundRobin())
+        first = next(chain.from_iterable(_read_file(*file, glance) for file in files), None)
+    if len(files) >= share.workers:
+        files, request = files[share.worker :: share.workers], replace(request, share=RoundRobin())
+    for file in files:
+        for table in _read_file(*file, request):
+            first = first or table
+            yield replace(_aligned(table, first), reading=request.reading)
+    if first is None and share.workers == 1:
         name = "Standard input" if paths == [STANDARD_INPUT] else ", ".join(map(str, paths[:3]))
         raise DataError(
             f"{name} has no rows of data: it is empty, or holds only a header. Check that it was saved whole."

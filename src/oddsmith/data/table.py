@@ -16,6 +16,8 @@ from oddsmith.support.errors import DataError
 from oddsmith.support.terminal import quoted
 from oddsmith.support.types import CSR, Array
 
+_BEYOND_CHANCE = 20  # unseen indices
+
 
 @dataclass(frozen=True)
 class Provenance:
@@ -115,6 +117,29 @@ def select_indices(matrix: CSR, present: Array, wanted: Array) -> CSR:
         matrix, places = matrix[:, known], places[known]
     moved = places.take(matrix.indices)
     return csr_array((matrix.data, moved, matrix.indptr), shape=(matrix.shape[0], len(wanted)))
+
+
+def require_same_base(table: Table, trained: Array) -> None:
+    """Refuse a LIBSVM file that counts its indices from 1 where training's counted from 0, or the other way round.
+
+    Such a file has indices that training lacked, and most of them would be known if all were moved by one.
+    """
+    present = np.asarray(table.indices)
+    unseen, if_raised, if_lowered = (np.isin(present + shift, trained, invert=True).sum() for shift in (0, 1, -1))
+    from_zero, trained_from_zero = 0 in present[:1], 0 in trained[:1]
+    too_many = unseen >= _BEYOND_CHANCE
+    if not trained_from_zero and ((from_zero and if_raised <= unseen) or (too_many and 2 * if_raised < unseen)):
+        own, other = 0, 1
+    elif not from_zero and (trained_from_zero or too_many) and 2 * if_lowered < unseen:
+        own, other = 1, 0
+    else:
+        return
+    raise DataError(
+        f"{table.name} counts its indices from {own}, but the training file counted from {other}: index "
+        f"{np.setdiff1d(present, trained)[0]} was never seen, and every value would go to the wrong column.\n"
+        f"Write it in the same base, as with dump_svmlight_file(..., zero_based={other == 0}). "
+        "If the base is the same, remove the indices that training lacked."
+    )
 
 
 def concatenate(tables: Sequence[Table]) -> Table:

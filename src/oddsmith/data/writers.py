@@ -1,6 +1,7 @@
-"""Write results batch by batch, as CSV, Parquet or JSON Lines."""
+"""Write results batch by batch, as CSV, JSON Lines, Parquet or Feather."""
 
 import gzip
+import io
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ import polars as pl
 
 from oddsmith.data.cells.words import as_strings, is_scalar
 from oddsmith.data.files import PathLike, written_aside
+from oddsmith.data.formats import FORMATS
 from oddsmith.support.errors import OptionError
 from oddsmith.support.terminal import printable
 
@@ -19,7 +21,7 @@ Write = Callable[[pl.DataFrame], None]
 
 _FORMULA = r"^(?:[\t\r]|\s*[-+=@＝＋－＠])"
 _NUMBER = r"^\s*[-+](?:[0-9]+[.,]?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?%?$|^[-+]$"
-_UNWRITTEN = (".xlsx", ".xls", ".xlsm", ".ods", ".odds")
+_SINKS = {"parquet": pl.LazyFrame.sink_parquet, "feather": pl.LazyFrame.sink_ipc}
 
 
 def neutralised(cells: pl.Series) -> pl.Series:
@@ -64,20 +66,42 @@ def _print(text: str) -> None:
     sys.stdout.flush()
 
 
+class _WatchedFile(io.BufferedWriter):
+    """Keeps the error of a failed write, which Polars would pass on as one of its own, or not at all."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            self.failure = error
+            raise
+
+
+def _sink(frames: pl.LazyFrame, path: Path, kind: str) -> None:
+    with _WatchedFile(io.FileIO(path, "w")) as file:
+        try:
+            _SINKS[kind](frames, file)
+        finally:
+            if file.failure:
+                raise file.failure from None
+
+
 @contextmanager
-def _parquet_writer(path: Path) -> Iterator[Write]:
-    """Polars cannot append to a Parquet file, so the batches wait on disk and are then streamed into one."""
-    with tempfile.TemporaryDirectory(prefix="oddsmith-") as folder:
+def _columnar_writer(path: Path, kind: str) -> Iterator[Write]:
+    """Polars cannot append to such a file, so the batches wait beside it and are then streamed into one."""
+    with tempfile.TemporaryDirectory(prefix=".oddsmith-", dir=path.parent if path.is_file() else None) as folder:
         parts: list[Path] = []
 
         def write(frame: pl.DataFrame) -> None:
+            frame.write_parquet(part := io.BytesIO(), compression="lz4", statistics=False)
             parts.append(Path(folder, f"{len(parts)}.parquet"))
-            frame.write_parquet(parts[-1], compression="lz4", statistics=False)
+            parts[-1].write_bytes(part.getbuffer())
 
         yield write
-        scans = [pl.scan_parquet(part, glob=False) for part in parts] or [pl.LazyFrame()]
-        with path.open("wb") as file:
-            pl.concat(scans, how="diagonal_relaxed", parallel=False).sink_parquet(file)
+        scans = [pl.scan_parquet(part, glob=False, hive_partitioning=False) for part in parts] or [pl.LazyFrame()]
+        _sink(pl.concat(scans, how="diagonal_relaxed", parallel=False), path, kind)
 
 
 @contextmanager
@@ -87,16 +111,18 @@ def open_writer(path: PathLike | None) -> Iterator[Write]:
         yield _csv_writer(_print, ",", sys.stdout.isatty())
         return
     name = Path(path).name.lower()
-    kind = Path(name.removesuffix(".gz")).suffix
-    if kind in _UNWRITTEN:
+    extension = Path(name.removesuffix(".gz")).suffix
+    kind = next((kind for kind, known in FORMATS.items() if extension in known.extensions), "csv")
+    if kind == "excel" or extension == ".odds":
         raise OptionError(f"Cannot write {path}: predictions are saved as .csv, .parquet or .jsonl. Use one of those.")
     with written_aside(path) as aside, ExitStack() as closing:
-        if kind in (".parquet", ".pq"):
-            yield closing.enter_context(_parquet_writer(aside))
+        if kind in _SINKS:
+            yield closing.enter_context(_columnar_writer(aside, kind))
             return
         opened: AbstractContextManager[Any] = gzip.open(aside, "wb", 6) if name.endswith(".gz") else aside.open("wb")  # noqa: SIM115
         file = closing.enter_context(opened)
-        if kind in (".jsonl", ".ndjson", ".json"):
+        if kind == "jsonl":
             yield lambda frame: file.write(frame.write_ndjson().encode())
         else:
-            yield _csv_writer(lambda text: file.write(text.encode()), "\t" if kind == ".tsv" else ",", file.isatty())
+            separator = "\t" if extension == ".tsv" else ","
+            yield _csv_writer(lambda text: file.write(text.encode()), separator, file.isatty())

@@ -151,7 +151,9 @@ class Model:
         schema = self.schema if label is None else self.schema.with_label(str(label))
         size = batch_bytes(schema) // math.ceil(self.predictor.n_outputs / _OUTPUTS_IN_A_FULL_BATCH)
         done = 0
-        for table in batches(data, Reading(**reading), label=label, schema=schema, size=size):
+        for table in batches(
+            data, Reading(**reading), label=label, schema=schema, size=size, every_row=labelled is False
+        ):
             rows = schema.apply(table, labelled=schema.has_labels(table) if labelled is None else labelled)
             notes.update(rows.notes)
             if rows.n_rows:

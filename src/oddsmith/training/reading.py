@@ -7,9 +7,8 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-import polars as pl
 
-from oddsmith.data.input_split import InputSplit, plain_numbers, stayed_numbers, written_size
+from oddsmith.data.input_split import FloatGuess, InputSplit, written_size
 from oddsmith.data.options import Reading, Roles
 from oddsmith.data.schema.inference import learn_schema
 from oddsmith.data.sources import can_read_again, stored_bytes
@@ -35,26 +34,25 @@ def read_problem(data: Any, options: Options, reading: Reading, closing: ExitSta
     return sample_problem(found, options, closing)
 
 
-def _quickest_reading(whole: InputSplit) -> tuple[Iterator[Table], tuple[str, ...]]:
-    """The batches, and the columns that come as floats in them."""
+def _quickest_reading(whole: InputSplit) -> tuple[Iterator[Table], FloatGuess]:
+    """The batches, and the guess by which they are read."""
     first = next(tables := whole.tables())
     is_long = stored_bytes(whole.source, whole.reading) > _WORTH_RESTARTING * written_size(first)
-    plain = plain_numbers(first, whole.roles) if is_long else ()
-    return whole.tables(plain) if plain else chain(drained([first]), tables), plain
+    guess = FloatGuess.of(first, whole.roles) if is_long else FloatGuess()
+    return guess.tables(whole) if guess.columns else chain(drained([first]), tables), guess
 
 
 def _read_whole(
-    whole: InputSplit, options: Options, tables: Iterator[Table], plain: tuple[str, ...]
+    whole: InputSplit, options: Options, tables: Iterator[Table], guess: FloatGuess
 ) -> Problem | InputSplit:
-    """If the rows do not fit, the portion to go on with."""
+    """If the rows do not fit, the split to go on with."""
     room = whole.budget.work if options.memory or not options.needing_memory else np.inf
     head, room = read_while_fitting(tables, room)
     if room >= 0:
         head = [table := concatenate(head)]
-        mixed = table.parsed and any(table.column(name).dtype == pl.String for name in plain)
-        if mixed or not stayed_numbers(plain, schema := learn_schema(table, whole.roles)):
+        if not guess.held(schema := learn_schema(table, whole.roles)):
             del head, table
-            return _read_whole(whole, options, whole.tables(), ())
+            return _read_whole(whole, options, whole.tables(), FloatGuess())
         if room >= score_bytes(schema) * table.n_rows:
             return problem_of(schema.apply(table, labelled=True), schema, options)
     return whole if can_read_again(whole.source) else replace(whole, begun=chain(drained(head), tables))

@@ -3,24 +3,15 @@
 import re
 from pathlib import Path
 
+from oddsmith.data.formats import FORMATS
 from oddsmith.data.formats.delimited.dialect import sniff
-from oddsmith.data.formats.idx import is_idx
-from oddsmith.data.formats.request import Expected
+from oddsmith.data.formats.foreign import refuse_foreign
+from oddsmith.data.formats.request import Request
 from oddsmith.data.formats.streams import Stream, TextBlock
 from oddsmith.data.formats.texts import LABEL_PREFIX
 from oddsmith.data.names import match_names, name_key
-from oddsmith.data.options import Reading
-from oddsmith.support.errors import DataError
 
-_EXTENSIONS = {
-    **dict.fromkeys((".csv", ".tsv", ".tab", ".psv"), "csv"),
-    **dict.fromkeys((".parquet", ".pq"), "parquet"),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
-    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "excel"),
-    **dict.fromkeys((".libsvm", ".svm", ".svmlight"), "libsvm"),
-    **dict.fromkeys((".ft", ".fasttext"), "fasttext"),
-}
-_ARCHIVES = {b"BZh91AY": "bzip2", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "Zstandard", b"7z\xbc\xaf": "7-Zip"}
+_EXTENSIONS = {extension: name for name, known in FORMATS.items() for extension in known.extensions}
 _LIBSVM_LINE = re.compile(rb"^[ \t]*(?:[^\s:#]+[ \t]+)?(?:qid:\d+[ \t]+)?\d+:[-+.\d]\S*(?:\s+\d+:|\s*$|\s+#)", re.M)
 
 
@@ -28,23 +19,21 @@ def named_format(path: Path) -> str | None:
     return _EXTENSIONS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
 
 
-def binary_format(stream: Stream) -> str | None:
-    head = stream.head
-    archive = next((kind for magic, kind in _ARCHIVES.items() if head.startswith(magic)), None)
-    if archive or (head.startswith(b"PK\x03\x04") and stream.path.suffix.lower() == ".zip"):
-        raise DataError(
-            f"{stream.name} is packed with {archive or 'zip'}. Unpack it first; only gzip is read as it is."
-        )
-    if head.startswith(b"PAR1\x15"):
-        return "parquet"
-    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return "excel"
-    return "idx" if is_idx(head) else None
+def format_of(stream: Stream, request: Request) -> str:
+    """What the user said, else what the first bytes show, else the extension, else the first lines."""
+    if stream.is_folder:
+        return "folder"
+    if request.reading.format:
+        return request.reading.format
+    refuse_foreign(stream)
+    signed = next((name for name, known in FORMATS.items() if known.starts(stream.head)), None)
+    return signed or named_format(stream.path) or _text_format(stream.opening(), request, stream.name)
 
 
-def _is_table(head: TextBlock, reading: Reading, expected: Expected, name: str) -> bool:
+def _is_table(head: TextBlock, request: Request, name: str) -> bool:
     """Whether data for a text model has its header or, as headerless data does, a class among its first cells."""
-    if (dialect := sniff(head, reading, expected, name)) is None:
+    expected = request.expected
+    if (dialect := sniff(head, request, name)) is None:
         return True
     if dialect.header:
         among_texts = len(dialect.names) == 1 and bool(dialect.titles)  # a line that just happens to be the name
@@ -55,8 +44,9 @@ def _is_table(head: TextBlock, reading: Reading, expected: Expected, name: str) 
     return len(dialect.names) in (expected.width, expected.width - 1) and (labelled or dialect.separator == "\t")
 
 
-def text_format(head: TextBlock, reading: Reading, expected: Expected, name: str) -> str:
+def _text_format(head: TextBlock, request: Request, name: str) -> str:
     """The format of a file whose name does not tell. "lines" is a text on each line, with no label."""
+    reading, expected = request.reading, request.expected
     if reading.separator or reading.header is not None or not head.data:
         return "csv"
     lines = [line.strip() for line in head.data[: 1 << 16].split(b"\n", 200)[:200]]
@@ -66,8 +56,8 @@ def text_format(head: TextBlock, reading: Reading, expected: Expected, name: str
     if any(word.startswith(LABEL_PREFIX.encode()) for line in lines[:10] for word in line.split()):
         return "fasttext"
     if expected.text:
-        return "csv" if _is_table(head, reading, expected, name) else "lines"
+        return "csv" if _is_table(head, request, name) else "lines"
     pairs = [bool(_LIBSVM_LINE.match(line)) for line in lines if len(line.split()) > 1 or b":" in line]
-    if (expected.sparse and lines and b"," not in lines[0]) or (pairs and pairs[0] and 2 * sum(pairs) > len(pairs)):
+    if (expected.sparse and b"," not in b"".join(lines[:1])) or (pairs and pairs[0] and 2 * sum(pairs) > len(pairs)):
         return "libsvm"
     return "csv"

@@ -1,7 +1,9 @@
 """Data that is already in memory: Polars and pandas frames, and dictionaries."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,10 +11,11 @@ import polars as pl
 
 from oddsmith.data.cells.words import as_strings
 from oddsmith.data.formats.request import Expected
+from oddsmith.data.limits import MAX_RARE_KEYS
 from oddsmith.data.names import tidy_names
 from oddsmith.data.table import Provenance, Table, numbered_rows
 from oddsmith.support.errors import DataError
-from oddsmith.support.terminal import printable
+from oddsmith.support.terminal import listed, printable, quoted
 
 NAME = "the data"
 _SEQUENCES = (list, tuple, range, np.ndarray, pl.Series)
@@ -112,6 +115,36 @@ def _from_columns(names: Sequence[Any], columns: Sequence[Any]) -> pl.DataFrame:
     return pl.DataFrame(series)
 
 
+def require_shared_keys(counts: Mapping[Any, int], n_rows: int, expected: Expected, name: str) -> None:
+    """Refuse rows that each bring keys of their own. As a table they would grow with the square of their number."""
+    known, seldom = set(expected.names), max(n_rows // 1000, 1)
+    rare = [str(key) for key, count in counts.items() if count <= seldom < n_rows / 10 and key not in known]
+    if len(rare) > MAX_RARE_KEYS:
+        raise DataError(
+            f"{name} has more than the limit of {MAX_RARE_KEYS:,} keys that hardly any rows share: {listed(rare, 3)}.\n"
+            "Each key is a column. Put an id in a value and not in a key, or save sparse data in LIBSVM format."
+        )
+
+
+def _from_mapping(columns: Mapping[Any, Any]) -> pl.DataFrame:
+    """pandas Series are paired by their indexes, as in a pandas frame. The rows are in the order of the first."""
+    indexes = {name: values.index for name, values in columns.items() if hasattr(values, "iloc")}
+    rows = next(iter(indexes.values()), None)
+    if rows is None or all(index.equals(rows) for index in indexes.values()):
+        return _from_columns(list(columns), list(columns.values()))
+    for name in columns:
+        if (index := indexes.get(name)) is None or not index.is_unique or not index.isin(rows).any():
+            cause = "has no index" if index is None else "has an index that repeats, or shares no row with the others"
+            raise DataError(
+                f"The Series differ in their index, and {quoted(str(name))} {cause}, so the rows cannot be paired. "
+                "Give all the same index or, to pair them by position, pass each one's .to_numpy()."
+            )
+        rows = rows.append(index[~index.isin(rows)])
+    places = (pl.Series(index.get_indexer(rows)).replace(-1, None) for index in indexes.values())
+    aligned = [_series(values).gather(own) for values, own in zip(columns.values(), places, strict=True)]
+    return _from_columns(list(columns), aligned)
+
+
 def from_records(records: Sequence[Mapping[Any, Any]]) -> pl.DataFrame:
     names = list({name: None for record in records for name in record})
     return _from_columns(names, [[record.get(name) for record in records] for name in names])
@@ -123,7 +156,7 @@ def as_frame(source: Any, expected: Expected) -> pl.DataFrame | None:
         return source.collect() if isinstance(source, pl.LazyFrame) else source
     if isinstance(source, Mapping):
         several = (isinstance(values, _SEQUENCES) or hasattr(values, "iloc") for values in source.values())
-        return _from_columns(list(source), list(source.values())) if all(several) else from_records([source])
+        return _from_mapping(source) if all(several) else from_records([source])
     if hasattr(source, "iloc") and source.ndim == 2:
         return _from_columns(list(source.columns), [column for _, column in source.items()])
     if isinstance(source, pl.Series) or hasattr(source, "iloc"):
@@ -131,6 +164,7 @@ def as_frame(source: Any, expected: Expected) -> pl.DataFrame | None:
             return _from_columns([expected.text], [source])
         return source.to_frame() if isinstance(source, pl.Series) else from_records([source.to_dict()])
     if isinstance(source, list | tuple) and all(isinstance(record, Mapping) for record in source):
+        require_shared_keys(Counter(chain.from_iterable(source)), len(source), expected, NAME.capitalize())
         return from_records(source)
     return None
 

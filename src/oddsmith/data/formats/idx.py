@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from oddsmith.data.formats.request import RoundRobin
+from oddsmith.data.formats import FORMATS
+from oddsmith.data.formats.request import Request
 from oddsmith.data.formats.streams import Stream
 from oddsmith.data.names import require_few_columns
 from oddsmith.data.table import Table, numbered_rows
@@ -20,16 +21,12 @@ from oddsmith.support.types import Array
 _TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
-def is_idx(head: bytes) -> bool:
-    return len(head) >= 4 and head[:2] == b"\0\0" and head[2] in _TYPES and head[3] > 0
-
-
 class _IdxFile:
     """Sizes in the header are believed only as far as the data bears them out."""
 
     def __init__(self, stream: Stream) -> None:
         self.stream, self.name = stream, stream.name
-        if not is_idx(stream.head):
+        if not FORMATS["idx"].starts(stream.head):
             raise DataError(f"{self.name} is not an IDX file: it lacks that format's header. Check the name.")
         _, _, code, self.dimensions = stream.read(4)
         self.count, *shape = struct.unpack(f">{self.dimensions}I", self._exactly(4 * self.dimensions))
@@ -67,13 +64,13 @@ def _open_labels(images: _IdxFile, named: str | None, closing: ExitStack) -> _Id
     return labels
 
 
-def read_idx(stream: Stream, labels_path: str | None, size: int, turns: RoundRobin) -> Iterator[Table]:
+def read_idx(stream: Stream, request: Request) -> Iterator[Table]:
     images = _IdxFile(stream)
     if images.dimensions == 1:
         raise DataError(f"{images.name} holds labels. Give the file of images as the data, and this one as --label.")
     with ExitStack() as closing:
-        labels = _open_labels(images, labels_path, closing)
-        step = max(size // (images.width * images.dtype.itemsize), 1)
+        labels = _open_labels(images, request.label, closing)
+        step = max(request.block_bytes // (images.width * images.dtype.itemsize), 1)
         for start in range(0, images.count, step):
             matrix = images.take(min(step, images.count - start))
             cells = pl.DataFrame({"label": labels.take(len(matrix))[:, 0]} if labels else {})
@@ -81,7 +78,7 @@ def read_idx(stream: Stream, labels_path: str | None, size: int, turns: RoundRob
             table = Table(cells, provenance, matrix, np.arange(1, images.width + 1))
             if matrix.dtype.kind == "f" and not (finite := np.isfinite(matrix).all(axis=1)).all():
                 raise DataError(f"{table.place(int(finite.argmin()))}: the image holds NaN or infinity. Fill those in.")
-            if turns.mine():
+            if request.share.mine():
                 yield table
         for file in filter(None, (images, labels)):
             file.finish()

@@ -1,18 +1,24 @@
 """Read JSON Lines: an object on each line."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from oddsmith.data.formats.frames import from_records, tidy_frame
-from oddsmith.data.formats.request import Expected, RoundRobin
-from oddsmith.data.formats.streams import TextBlock, decode
+from oddsmith.data.formats.frames import from_records, require_shared_keys, tidy_frame
+from oddsmith.data.formats.request import Request
+from oddsmith.data.formats.streams import Stream, TextBlock, decode
+from oddsmith.data.names import require_few_columns
 from oddsmith.data.table import Provenance, Table
 from oddsmith.support.errors import DataError
 from oddsmith.support.terminal import quoted
+from oddsmith.support.threads import pipelined
+
+_KEY = r'"(?:[^"\\]|\\.)*"\s*:'
 
 
 def _parse_objects(lines: list[str], numbers: list[int], name: str) -> list[dict[str, Any]]:
@@ -41,7 +47,28 @@ def _flattened(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return flat
 
 
-def _parse_json(block: TextBlock, name: str) -> Table:
+def _count_keys(block: TextBlock, name: str) -> dict[str, int]:
+    """How often each key occurs, at any depth, in order of first appearance. This takes linear time on any input."""
+    written = pl.Series("key", [decode(block, name)]).str.extract_all(_KEY)[0].alias("key")
+    distinct = written.to_frame().group_by("key", maintain_order=True).len()
+    require_few_columns(distinct.height, name)
+    counts: Counter[str] = Counter()
+    for key, count in distinct.iter_rows():
+        with suppress(ValueError):  # a fault is for the parser to name
+            counts[json.loads(key[:-1])] += count
+    return counts
+
+
+def _in_order(frame: pl.DataFrame, ranks: dict[str, int]) -> pl.DataFrame:
+    """Polars gives many keys in an order that changes from run to run."""
+    columns = sorted(frame, key=lambda cells: (ranks.get(cells.name, len(ranks)), cells.name))
+    for place, cells in enumerate(columns):
+        if isinstance(cells.dtype, pl.Struct) and cells.dtype.fields:
+            columns[place] = _in_order(cells.struct.unnest(), ranks).to_struct(cells.name)
+    return pl.DataFrame(columns)
+
+
+def _parse_json(block: TextBlock, ranks: dict[str, int], name: str) -> Table:
     """Polars is much the faster; Python names the line at fault, and copes with a key whose type varies."""
     text = np.frombuffer(block.data, np.uint8)
     starts = np.append(0, block.ends[:-1] + 1)
@@ -49,7 +76,7 @@ def _parse_json(block: TextBlock, name: str) -> Table:
         try:
             frame = pl.read_ndjson(block.data, infer_schema_length=None)
             if frame.height == len(starts):
-                return tidy_frame(frame, [Provenance(name, block.first + np.arange(len(starts)))])
+                return tidy_frame(_in_order(frame, ranks), [Provenance(name, block.first + np.arange(len(starts)))])
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
             pass
     filled = {block.first + n: line for n, line in enumerate(decode(block, name).split("\n")) if line.strip()}
@@ -57,14 +84,26 @@ def _parse_json(block: TextBlock, name: str) -> Table:
     return Table(frame, [Provenance(name, np.array(list(filled), int))])
 
 
-def read_json_lines(blocks: Iterator[TextBlock], name: str, expected: Expected, turns: RoundRobin) -> Iterator[Table]:
+def _checked_blocks(stream: Stream, request: Request) -> Iterator[tuple[TextBlock, dict[str, int]]]:
+    """This worker's blocks, each with the rank of every key so far."""
+    counts: Counter[str] = Counter()
+    n_rows = 0
+    for block in stream.blocks:
+        if request.share.mine():
+            counts.update(_count_keys(block, stream.name))
+            n_rows += len(block.ends)
+            require_shared_keys(counts, n_rows, request.expected, stream.name)
+            yield block, {key: rank for rank, key in enumerate(counts)}
+
+
+def read_json_lines(stream: Stream, request: Request) -> Iterator[Table]:
     """A key that a row lacks is a missing value. One that a model needs may first occur late, but occur it must."""
     keys: list[str] = []
     held = None
-    for block in blocks:
-        if turns.mine() and (table := _parse_json(block, name)).n_rows:
+    for table in pipelined(lambda checked: _parse_json(*checked, stream.name), _checked_blocks(stream, request)):
+        if table.n_rows:
             if held:
-                yield held.filled_out(expected.needed)
+                yield held.filled_out(request.expected.needed)
             held = table.filled_out(keys)
             keys = list(held.columns)
     if held:

@@ -8,8 +8,8 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from oddsmith.data.formats.decimals import TILE, as_text, read_tile, scratch
-from oddsmith.data.formats.request import RoundRobin
-from oddsmith.data.formats.streams import TextBlock, decode
+from oddsmith.data.formats.request import Request
+from oddsmith.data.formats.streams import Stream, TextBlock, decode
 from oddsmith.data.limits import MAX_INDEX
 from oddsmith.data.table import Provenance, Table
 from oddsmith.native.jit import kernel
@@ -19,6 +19,8 @@ from oddsmith.support.threads import even_ranges, parallel_map
 from oddsmith.support.types import CSR, Array
 
 _PIECE_BYTES = 1 << 19
+_LF, _SPACE, _HASH, _COLON, _ZERO, _NINE, _Q, _I, _D = b"\n #:09qid"
+_BLANK, _COMMENT = -1, -2  # in place of a line's number of pairs
 
 
 def _bad_word(place: str, word: str) -> DataError:
@@ -29,7 +31,7 @@ def _bad_word(place: str, word: str) -> DataError:
 
 
 def _words(text: Array) -> pl.Series:
-    """The words that `scan` copied out."""
+    """The words that `_scan` copied out."""
     return pl.read_lines(b"\n" + text.tobytes()).to_series().slice(1)
 
 
@@ -40,12 +42,12 @@ def _parse_piece(block: TextBlock, name: str, span: tuple[int, int]) -> tuple[Ar
     room = np.count_nonzero(text == ord(":"))
     counts, indices, starts = np.empty(span[1] - span[0], np.int64), np.empty(room, np.int64), np.empty(room, np.int32)
     labels, deferred = np.empty_like(text), np.empty_like(text)
-    bad, pairs, label_size = scan(text, counts, indices, starts, labels)
+    bad, pairs, label_size = _scan(text, counts, indices, starts, labels)
     if bad >= 0:
         word = text[bad : bad + 200].tobytes().split()[0].decode(errors="replace")
         raise _bad_word(f"{name}, line {block.line_at(start + bad)}", word)
     indices, values = indices[:pairs], np.empty(pairs)
-    if deferred_size := read_values(text, starts[:pairs], values, deferred):
+    if deferred_size := _read_values(text, starts[:pairs], values, deferred):
         waiting, words = np.flatnonzero(np.isnan(values)), _words(deferred[:deferred_size])
         values[waiting] = words.cast(pl.Float64, strict=False).to_numpy()
         if not (finite := np.isfinite(values[waiting])).all():
@@ -83,27 +85,33 @@ def _require_single(table: Table, matrix: CSR, distinct: Array) -> None:
         matrix.has_canonical_format = True
 
 
-def _parse(block: TextBlock, name: str) -> Table:
+def _parse(block: TextBlock, name: str, blanks_are_rows: bool) -> Table:
+    """Where lines have no labels, a row of zeros is written as a blank line."""
     if not block.data.isascii():
         decode(block, name)
     spans = even_ranges(len(block.ends), len(block.data) // _PIECE_BYTES)
     pieces = parallel_map(partial(_parse_piece, block, name), spans)
     counts, indices, values, labels = map(np.concatenate, zip(*pieces, strict=True))
+    labelled = len(labels) > np.count_nonzero(counts >= 0)  # a line with no label adds only its LF
+    if blanks_are_rows and not labelled:
+        counts[counts == _BLANK] = 0
     lines = np.flatnonzero(counts >= 0)
     distinct, columns = _compact(indices)
     starts = np.append(0, np.cumsum(counts[lines])).astype(np.int32)  # a block is far smaller than 2 GB
     matrix = csr_array((values, columns, starts), shape=(len(lines), len(distinct)))
-    cells = pl.DataFrame({"label": _words(labels)} if len(labels) > len(lines) else {})
+    cells = pl.DataFrame({"label": _words(labels)} if labelled else {})
     table = Table(cells, [Provenance(name, block.first + lines)], matrix, distinct)
     _require_single(table, matrix, distinct)
     return table
 
 
-def read_libsvm(blocks: Iterator[TextBlock], name: str, turns: RoundRobin) -> Iterator[Table]:
-    return (_parse(block, name) for block in blocks if turns.mine())
-
-
-_LF, _SPACE, _HASH, _COLON, _ZERO, _NINE, _Q, _I, _D = b"\n #:09qid"
+def read_libsvm(stream: Stream, request: Request) -> Iterator[Table]:
+    blanks_are_rows = request.every_row
+    for block in stream.blocks:
+        if request.share.mine():
+            table = _parse(block, stream.name, blanks_are_rows)
+            blanks_are_rows &= "label" not in table.columns
+            yield table
 
 
 @kernel(inline=True)
@@ -137,8 +145,8 @@ def _copy_word(text: Array, at: int, words: Array, size: int) -> tuple[int, int]
 
 
 @kernel
-def scan(text: Array, counts: Array, indices: Array, starts: Array, labels: Array) -> tuple[int, int, int]:
-    """Split lines that end in LF, which stops every loop. `counts` gets each line's pairs, or -1 if it is blank.
+def _scan(text: Array, counts: Array, indices: Array, starts: Array, labels: Array) -> tuple[int, int, int]:
+    """Split lines that end in LF, which stops every loop. `counts` gets each line's pairs, or _BLANK or _COMMENT.
 
     Each pair gives its index and where its value starts. Labels are copied out, one to a line.
     Returns the position of the first bad word or else -1, the number of pairs, and how much of `labels` is used.
@@ -164,10 +172,11 @@ def scan(text: Array, counts: Array, indices: Array, starts: Array, labels: Arra
             else:
                 return start, pairs, label_size
             first_word = False
+        no_row = _COMMENT if text[at] == _HASH else _BLANK
         while text[at] != _LF:
             at += 1
         at += 1
-        counts[line] = -1 if first_word else pairs - first_pair
+        counts[line] = no_row if first_word else pairs - first_pair
         if not (first_word or labelled):
             labels[label_size] = _LF
             label_size += 1
@@ -175,7 +184,7 @@ def scan(text: Array, counts: Array, indices: Array, starts: Array, labels: Arra
 
 
 @kernel
-def read_values(text: Array, starts: Array, values: Array, deferred: Array) -> int:
+def _read_values(text: Array, starts: Array, values: Array, deferred: Array) -> int:
     """Words that need a full parser give NaN, and are copied out, one to a line. Returns how much was copied."""
     room, stops, size = scratch(), np.empty(TILE, np.int32), 0
     for first in range(0, len(starts), TILE):

@@ -12,7 +12,7 @@ import polars as pl
 from oddsmith.data.cells.distinct import Distinct
 from oddsmith.data.cells.numbers import read_plain
 from oddsmith.data.cells.words import as_strings, is_missing
-from oddsmith.data.formats.request import Expected
+from oddsmith.data.formats.request import Expected, Request
 from oddsmith.data.names import USUAL_LABELS, name_key
 from oddsmith.data.notes import Notes
 from oddsmith.data.table import Table
@@ -20,8 +20,12 @@ from oddsmith.support.types import Array
 
 Row = list[str]
 
+SAMPLE_ROWS = 50  # by which the start of a table is found
+
 _FIGURE = re.compile(r"['$€£(]?[-+−]?[.,]?\d[\d.,:/ -]*(?:[eE][-+]?\d+|T[\d:.+Z-]+)?['%)]?")  # a number or a date
 _LONGEST_NAME = 200
+_TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
+_SUMMED = 2  # columns of numbers, beside the label, by which the totals of several batches are known
 
 
 class Start(NamedTuple):
@@ -96,8 +100,9 @@ def _lists_names(row: Row, expected: Expected) -> bool:
     return len(row) == len(set(row)) >= max(len(expected.names) - 1, 2) and set(row) <= set(expected.names)
 
 
-def find_start(rows: Sequence[Row], header: bool | None, expected: Expected) -> Start:
+def find_start(rows: Sequence[Row], request: Request) -> Start:
     """`rows` are the first few, with their cells trimmed. At least one is not blank."""
+    header, expected = request.reading.header, request.expected
     rows = rows[: max(position for position, row in enumerate(rows) if any(row)) + 1]
     width, _ = usual_width(rows)
     filled = max(map(_filled_width, (row for row in rows if len(row) == width)))
@@ -111,7 +116,8 @@ def find_start(rows: Sequence[Row], header: bool | None, expected: Expected) -> 
             numbered = bool(expected.names) and all(name.isdigit() for name in expected.names)
             header = evidence > 0 or (evidence == 0 and not numbered)
         if not header:  # without a header, a row of the usual width is data, however empty
-            start = next(n for n, row in enumerate(rows) if n == start or (len(row) == width and any(row)))
+            data = (n for n, row in enumerate(rows) if len(row) == width and (any(row) or request.every_row))
+            start = min(start, next(data, start))
             trailing = filled < width and width >= expected.width
             return Start(start, False, width - trailing)
     return Start(start, True, max(_filled_width(rows[start]), min(len(rows[start]), filled)))
@@ -170,10 +176,6 @@ def may_hold_non_data(numbers: Array, others: Mapping[str, Distinct]) -> bool:
     return bool(blank or (distinct.cells.str.strip_chars() == name).any())
 
 
-_TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
-_SUMMED = 2  # columns of numbers, beside the label, by which the totals of several batches are known
-
-
 def _sum(values: Array) -> float:
     with np.errstate(all="ignore"):
         return float(total if np.isfinite(total := values.sum()) else values[np.isfinite(values)].sum())
@@ -207,21 +209,24 @@ class _Sums:
         return bool(enough) and math.isclose(earlier + _sum(values[:-1]), values[-1], rel_tol=1e-5)
 
 
-def _ends_in_totals(table: Table, sums: _Sums) -> bool:
+def _ends_in_totals(table: Table, sums: _Sums, every_row: bool) -> bool:
     """Whether the last row is numbers, and at most one word that is found nowhere above it.
 
-    Either that word is like "Total", or each number is the sum of its column.
+    Either that word is like "Total", or each number is the sum of its column. Where `every_row` counts, "Total" may be
+    a level and a sum may be chance, so it takes both a word and the sums.
     """
     last = table.cells.tail(1).fill_nan(None).cast(pl.String).row(0)
     filled = {position: cell.strip() for position, cell in enumerate(last) if cell and cell.strip()}
     words = [position for position, cell in filled.items() if not is_figure(cell)]
     if len(words) > 1 or len(words) == len(filled) or sums.n_rows + table.n_rows < 3:
         return False
+    if every_row and not words:
+        return False
     for position in words:
         column = table.cells.to_series(position)
         if (column == column[-1]).sum() > 1:
             return False
-        if _TOTAL.fullmatch(filled.pop(position)) and position < min(filled):
+        if _TOTAL.fullmatch(filled.pop(position)) and position < min(filled) and not every_row:
             return True
     n_totals = 0
     for position in filled:
@@ -231,18 +236,18 @@ def _ends_in_totals(table: Table, sums: _Sums) -> bool:
     return n_totals > (len(words) + len(filled) == table.cells.width)  # in a full row, one could be chance
 
 
-def _trimmed(last: Table, sums: _Sums) -> Table:
-    if last.cells.width == 1:
+def _trimmed(last: Table, sums: _Sums, every_row: bool) -> Table:
+    if last.cells.width == 1 or last.texts:
         count = count_trailing(blank_rows(last.cells))
         last.notes.add("Skipped the blank lines at the end", count)
-    elif count := int(_ends_in_totals(last, sums)):
+    elif count := int(_ends_in_totals(last, sums, every_row)):
         last.notes.add("Skipped the row of totals at the end")
     return last.where(np.arange(last.n_rows) < last.n_rows - count)
 
 
-def without_footer(tables: Iterable[Table | None], labels: Collection[str] = ()) -> Iterator[Table]:
+def without_footer(tables: Iterable[Table | None], request: Request) -> Iterator[Table]:
     """The batches of one file, less any blank lines or totals at its end. None is another worker's batch."""
-    held, sums = None, _Sums(labels or USUAL_LABELS)
+    held, sums = None, _Sums(request.expected.names[-1:] or USUAL_LABELS)
     for table in tables:
         if table is None:
             sums.is_complete = False
@@ -253,4 +258,4 @@ def without_footer(tables: Iterable[Table | None], labels: Collection[str] = ())
             yield held
         held = table
     if held:
-        yield _trimmed(held, sums)
+        yield _trimmed(held, sums, request.every_row)

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+from oddsmith.data.names import match_names
+from oddsmith.data.options import Reading
+
 
 @dataclass(frozen=True)
 class Expected:
@@ -12,7 +15,6 @@ class Expected:
     width: int = 0  # the number of columns of a headerless training file
     text: str | None = None  # the model's only column, if that is text
     classes: tuple[str, ...] = ()
-    numbers: tuple[str, ...] = ()  # columns that need not be kept as they were written
     sparse: bool = False  # whether the model takes LIBSVM files
 
 
@@ -28,3 +30,23 @@ class RoundRobin:
         """Whether the next block is this worker's."""
         self.dealt += 1
         return (self.dealt - 1) % self.workers == self.worker
+
+
+@dataclass(frozen=True)
+class Request:
+    reading: Reading
+    expected: Expected
+    block_bytes: int  # about how much of the file makes one table
+    share: RoundRobin
+    label: str | None = None  # for IDX, the file of labels
+    mentioned: tuple[str, ...] = ()  # other columns that options name
+    floats: tuple[str, ...] = ()  # columns that may come as floats, and need not be kept as they were written
+    every_row: bool = False  # whether a row that holds nothing is a row still, as it is when predicting
+
+    def admits(self, name: str) -> bool:
+        """Whether a column that is usually left out, such as a stored index, should be read.
+
+        Training takes one only if an option names it. A model that finds its columns by name ignores the others.
+        """
+        by_name = bool(self.expected.needed) and not self.expected.width
+        return by_name or bool(match_names((*self.expected.names, *self.mentioned), [name]))

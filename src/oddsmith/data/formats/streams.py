@@ -3,8 +3,10 @@
 import codecs
 import io
 import sys
+import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
 
@@ -12,13 +14,15 @@ import numpy as np
 from isal import igzip, isal_zlib
 
 from oddsmith.data.files import STANDARD_INPUT
-from oddsmith.data.limits import MAX_ROW_BYTES
+from oddsmith.data.limits import MAX_COLUMNS, MAX_EXPANSION, MAX_ROW_BYTES, SMALL_UNPACKED_BYTES
 from oddsmith.support.errors import DataError
 from oddsmith.support.types import Array
 
 HEAD_BYTES = 1 << 16
 _CACHED_BYTES = 1 << 19  # a scan of this much stays in the processor's cache
 _GZIP_ERRORS: tuple[Any, ...] = (EOFError, isal_zlib.error, igzip.BadGzipFile)
+_OPENING_LINES, _OPENING_BYTES = 200, 1 << 24
+_PUNCTUATION, _MOST_PUNCTUATION = b',;|\t "', 1 << 24  # in one row; a cell of the largest size holds no more
 LF, CR = b"\n\r"
 
 
@@ -32,34 +36,75 @@ def explaining_failure(name: str) -> Iterator[None]:
         raise DataError(f"Cannot read {name}: {error.strerror or error}. Check the path and its permissions.") from None
 
 
-class Stream:
-    """An open file, unzipped if need be, whose first bytes can be looked at before it is read."""
+def require_modest_expansion(unpacked: int, packed: int, name: str) -> None:
+    if unpacked > max(SMALL_UNPACKED_BYTES, MAX_EXPANSION * packed):
+        raise DataError(
+            f"{name} unpacks to over {SMALL_UNPACKED_BYTES >> 20} MB and over {MAX_EXPANSION} times its size, which "
+            "is past the limit. If it is sound, save its table as CSV or as Parquet that is not gzipped."
+        )
 
-    def __init__(self, path: Path, closing: ExitStack) -> None:
+
+class Stream:
+    """An open file, unzipped if need be, whose start can be looked at before it is read. A folder has no bytes.
+
+    A reader takes it as bytes with `read`, as text with `blocks`, or as a whole with `as_file`.
+    """
+
+    def __init__(self, path: Path, closing: ExitStack, encoding: str = "utf-8", block_bytes: int = HEAD_BYTES) -> None:
         self.path = path
         self.name = "standard input" if path == STANDARD_INPUT else str(path)
+        self.is_folder = path != STANDARD_INPUT and path.is_dir()
+        self._packed: _Rewound | None = None
         with explaining_failure(self.name):
-            self._file: IO[bytes] = (
-                sys.stdin.buffer if path == STANDARD_INPUT else closing.enter_context(path.open("rb"))
-            )
+            self._file = closing.enter_context(self._open())
             self.head = self._file.read(HEAD_BYTES)
-            self.zipped = self.head.startswith(b"\x1f\x8b")
-            if self.zipped:
-                self._file = igzip.open(_Rewound(self.head, self._file))  # type: ignore[no-untyped-call]
+            if self.head.startswith(b"\x1f\x8b"):
+                self._packed = _Rewound(self.head, self._file)
+                self._file = igzip.open(self._packed)  # type: ignore[no-untyped-call]
                 self.head = self._file.read(HEAD_BYTES)
-            self._direct = not self.zipped and path != STANDARD_INPUT and path.is_file()
-            if self._direct:
+            self._seekable = not self._packed and path != STANDARD_INPUT and path.is_file()
+            if self._seekable:
                 self._file.seek(0)
             else:
                 self._file = cast(IO[bytes], _Rewound(self.head, self._file))
+        self.blocks = _text_blocks(self, encoding, block_bytes)
 
-    def read(self, size: int = -1) -> bytes:
+    def _open(self) -> AbstractContextManager[IO[bytes]]:
+        if self.path == STANDARD_INPUT:
+            return nullcontext(sys.stdin.buffer)
+        return io.BytesIO() if self.is_folder else self.path.open("rb")
+
+    def opening(self) -> "TextBlock":
+        """Enough of the first lines to judge the file by. They remain the first of `blocks`."""
+        head = next(self.blocks, as_block(b"", 1))
+        while len(head.ends) < _OPENING_LINES and len(head.data) < _OPENING_BYTES and (more := next(self.blocks, None)):
+            head = as_block(head.data + more.data, head.first)
+        if head.data:
+            self.blocks = chain(iter([head]), self.blocks)
+        return head
+
+    @contextmanager
+    def as_file(self) -> Iterator[Path]:
+        """A file of these bytes, for a library that seeks. A pipe or a gzipped file is copied to a temporary one."""
+        if self._seekable:
+            yield self.path.absolute()
+            return
+        with tempfile.TemporaryDirectory(prefix="oddsmith-") as folder:
+            copy = Path(folder, "data")
+            with explaining_failure(f"{self.name} into {folder}"), copy.open("wb") as file:
+                while chunk := self.read(1 << 22):
+                    file.write(chunk)
+                    if self._packed:
+                        require_modest_expansion(file.tell(), self._packed.n_read, self.name)
+            yield copy
+
+    def read(self, size: int) -> bytes:
         with explaining_failure(self.name):
             return self._file.read(size)
 
     def read_about(self, size: int) -> bytes:
         """Where the file can be looked ahead in, read on to a line's end, which spares the caller a copy."""
-        if self._direct:
+        if self._seekable:
             with explaining_failure(self.name):
                 start = self._file.tell()
                 self._file.seek(start + size)
@@ -73,10 +118,13 @@ class _Rewound(io.BufferedIOBase):
 
     def __init__(self, taken: bytes, rest: IO[bytes]) -> None:
         self.taken, self.rest = io.BytesIO(taken), rest
+        self.n_read = 0
 
     def read(self, size: int | None = -1) -> bytes:
         start = self.taken.read(size)
-        return start + self.rest.read(-1 if size is None or size < 0 else size - len(start))
+        data = start + self.rest.read(-1 if size is None or size < 0 else size - len(start))
+        self.n_read += len(data)
+        return data
 
 
 class TextBlock(NamedTuple):
@@ -142,9 +190,9 @@ def _mend_line_ends(data: bytes) -> bytes:
     return data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
-def line_blocks(stream: Stream, encoding: str, size: int) -> Iterator[TextBlock]:
+def _text_blocks(stream: Stream, encoding: str, size: int) -> Iterator[TextBlock]:
     """The file in blocks of about `size` bytes, without a byte-order mark."""
-    line, pending = 1, b""
+    line, pending, punctuation = 1, b"", 0
 
     def block(data: bytes) -> TextBlock:
         if line == 1:
@@ -159,9 +207,14 @@ def line_blocks(stream: Stream, encoding: str, size: int) -> Iterator[TextBlock]
             cut = max(last, chunk.rfind(b"\r", last + 1, -1)) + 1  # a CR at the very end may be half of a CRLF
             if cut:
                 lines = block(b"".join((pending, memoryview(chunk)[:cut])) if pending else chunk[:cut])
-                line, pending = line + len(lines.ends), b""
+                line, pending, punctuation = line + len(lines.ends), b"", 0
                 yield lines
-            pending += chunk[cut:]
+            pending += (rest := chunk[cut:])
+            if (punctuation := punctuation + len(rest) - len(rest.translate(None, _PUNCTUATION))) > _MOST_PUNCTUATION:
+                raise DataError(
+                    f"{stream.name}, line {line}: this row has millions of cells, more than the limit of "
+                    f"{MAX_COLUMNS:,} columns. Look there for missing line ends."
+                )
             if len(pending) > MAX_ROW_BYTES:
                 raise row_too_long(f"{stream.name}, line {line}")
     except UnicodeError as error:

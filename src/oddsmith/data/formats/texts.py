@@ -1,4 +1,4 @@
-"""Labelled texts that are not in a table: fastText's lines, and a folder for each class."""
+"""Texts that are not in a table: one on each line, with or without fastText's labels, or a folder for each class."""
 
 import os
 from collections.abc import Iterator
@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from oddsmith.data.formats.non_data_rows import without_blank_rows
-from oddsmith.data.formats.request import RoundRobin
-from oddsmith.data.formats.streams import TextBlock, decode, explaining_failure, wrong_encoding
+from oddsmith.data.formats.non_data_rows import without_blank_rows, without_footer
+from oddsmith.data.formats.request import Request
+from oddsmith.data.formats.streams import Stream, decode, explaining_failure, wrong_encoding
 from oddsmith.data.limits import MAX_CELL_BYTES
 from oddsmith.data.table import Provenance, Table
 from oddsmith.support.errors import DataError
@@ -19,12 +19,24 @@ LABEL_PREFIX = "__label__"
 _LABEL = rf"(?:^|\s){LABEL_PREFIX}(\S*)"
 
 
-def read_fasttext(blocks: Iterator[TextBlock], name: str, turns: RoundRobin) -> Iterator[Table]:
+def read_fasttext(stream: Stream, request: Request) -> Iterator[Table]:
     """One text a line. As in fastText, its label may stand anywhere in it, or be absent."""
+    return without_footer(_labelled_lines(stream, request), request)
+
+
+def read_lines(stream: Stream, request: Request) -> Iterator[Table]:
+    for table in read_fasttext(stream, request):
+        if not request.reading.format:
+            table.notes.add("No header names the model's column, so each line was read as one text")
+        yield table
+
+
+def _labelled_lines(stream: Stream, request: Request) -> Iterator[Table]:
+    name = stream.name
     any_labels = False
-    for block in blocks:
+    for block in stream.blocks:
         any_labels = any_labels or LABEL_PREFIX.encode() in block.data
-        if not turns.mine():
+        if not request.share.mine():
             continue
         lines = pl.Series("text", decode(block, name).split("\n")[:-1], pl.String).str.strip_chars()
         if len(crowded := (lines.str.count_matches(_LABEL) > 1).arg_true()):
@@ -36,7 +48,7 @@ def read_fasttext(blocks: Iterator[TextBlock], name: str, turns: RoundRobin) -> 
         labelled = [lines.str.extract(_LABEL).alias("label")] if any_labels else []
         cells = pl.DataFrame([*labelled, lines.str.replace(_LABEL, "").str.strip_chars().replace("", None)])
         table = Table(cells, [Provenance(name, np.arange(block.first, block.first + len(lines)))], texts=True)
-        yield without_blank_rows(table, (lines == "").to_numpy())
+        yield table if request.every_row else without_blank_rows(table, (lines == "").to_numpy())
 
 
 def visible(folder: Path) -> list[Path]:
@@ -72,17 +84,18 @@ def _shown(name: str) -> str:
     return name.encode(errors="replace").decode()
 
 
-def read_folder(folder: Path, encoding: str, size: int, turns: RoundRobin) -> Iterator[Table]:
+def read_folder(stream: Stream, request: Request) -> Iterator[Table]:
     """A subfolder for each class, with a file for each text. With no subfolders, the files are unlabelled texts."""
+    folder, encoding = stream.path, request.reading.encoding
     entries = visible(folder)
     classes = [path for path in entries if path.is_dir()]
     unlabelled = [path for path in classes if path.name in ("unsup", "unlabeled", "unlabelled")]
     classes = [path for path in classes if path not in unlabelled]
     files = [file for subfolder in classes for file in _class_files(subfolder)] if classes else entries
     skipped = [path.name for path in entries if classes and path not in classes]
-    step = max(size >> 12, 1)
+    step = max(request.block_bytes >> 12, 1)
     for start in range(0, len(files), step):
-        if turns.mine():
+        if request.share.mine():
             batch = files[start : start + step]
             names = [_shown(f"{file.parent.name}/{file.name}" if classes else file.name) for file in batch]
             labels = {"label": [_shown(file.parent.name) for file in batch]} if classes else {}

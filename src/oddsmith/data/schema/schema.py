@@ -18,7 +18,7 @@ from oddsmith.data.names import match_names, missing_columns
 from oddsmith.data.notes import Notes
 from oddsmith.data.schema.labels import Label
 from oddsmith.data.schema.survey import require_small_cells
-from oddsmith.data.table import Table, select_indices
+from oddsmith.data.table import Table, require_same_base, select_indices
 from oddsmith.support.errors import DataError, OptionError
 from oddsmith.support.terminal import counted, listed, quoted
 from oddsmith.support.threads import parallel_map
@@ -260,6 +260,7 @@ class Schema:
         written: CSR = table.matrix
         matrix = select_indices(written, table.indices, self.indices)
         if matrix.nnz < written.nnz:
+            require_same_base(table, self.indices)
             count = int(np.count_nonzero(np.diff(matrix.indptr) < np.diff(written.indptr)))
             notes.add(
                 "Ignored indices not seen in training", count, map(str, np.setdiff1d(table.indices, self.indices))

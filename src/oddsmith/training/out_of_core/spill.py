@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from oddsmith.data.input_split import InputSplit, plain_numbers, stayed_numbers, written_size
+from oddsmith.data.input_split import FloatGuess, InputSplit, written_size
 from oddsmith.data.schema.inference import SchemaLearner
 from oddsmith.data.schema.schema import Schema, TypedRows
 from oddsmith.data.table import Table, concatenate
@@ -19,7 +19,7 @@ from oddsmith.support.store import Saved, Store
 from oddsmith.support.threads import even_ranges, pipelined
 from oddsmith.support.types import Array
 from oddsmith.training.out_of_core.footprint import TO_ENCODE, TO_TRAIN, regrouped, score_bytes
-from oddsmith.training.out_of_core.packing import Numbers, Packed
+from oddsmith.training.out_of_core.packing import Packed
 
 Result = TypeVar("Result")
 
@@ -30,12 +30,11 @@ _LEAST_ROOM = 1e7
 class Spill:
     """A split's rows on disk."""
 
-    def __init__(self, split: InputSplit, plain: tuple[str, ...], size: int | None) -> None:
-        self.budget, self._roles, self._plain = split.budget, split.roles, set(plain)
+    def __init__(self, split: InputSplit, floats: tuple[str, ...], size: int | None) -> None:
+        self.budget, self._roles, self._guess = split.budget, split.roles, FloatGuess(floats)
         self.learner: SchemaLearner | None = None
         self.footprint, self._n_rows = 0.0, 0
-        self.mixed = False  # whether a plain column had to stay text in some batch
-        runs = regrouped(split.tables(plain, size), self.budget.batch)
+        runs = regrouped(self._guess.tables(split, size), self.budget.batch)
         self._batches: list[Saved[Packed]] = []
         for saved in pipelined(Store().save, pipelined(self._pack, runs)):
             self._batches.append(saved)
@@ -46,9 +45,10 @@ class Spill:
         self.learner = self.learner or SchemaLearner(table, self._roles)
         self.learner.add(table)
         self.footprint, self._n_rows = self.footprint + TO_TRAIN.of(table), self._n_rows + table.n_rows
-        packed = Packed.of(table, self._plain)
-        self.mixed |= not all(isinstance(packed.columns.get(name), Numbers | None) for name in self._plain)
-        return packed
+        return Packed.of(table, self._guess.numeric_in(table))
+
+    def is_faithful(self, schema: Schema) -> bool:
+        return self._guess.held(schema)
 
     def __len__(self) -> int:
         return len(self._batches)
@@ -80,19 +80,18 @@ class Spill:
 
 
 def _glance(split: InputSplit) -> tuple[tuple[str, ...], int | None]:
-    """The columns of plain numbers, and the bytes to read at once: if there are any, a whole batch is quickest."""
+    """The columns to read as floats, and the bytes to read at once: if there are any, a whole batch is quickest."""
     first = None if split.begun else next(split.tables(), None)
-    if first is None or not (plain := plain_numbers(first, split.roles)):
+    if first is None or not (floats := FloatGuess.of(first, split.roles).columns):
         return (), None
-    return plain, int(split.budget.batch * min(_FILL * written_size(first) / TO_ENCODE.of(first), _LARGEST_BLOCK))
+    return floats, int(split.budget.batch * min(_FILL * written_size(first) / TO_ENCODE.of(first), _LARGEST_BLOCK))
 
 
 def spill(splits: Parts[InputSplit]) -> tuple[Parts[Spill], Schema]:
-    plain, size = next(splits.each(_glance))
-    spills = splits.map(Spill, plain, size)
+    floats, size = next(splits.each(_glance))
+    spills = splits.map(Spill, floats, size)
     if not (learners := list(filter(None, spills.each(attrgetter("learner"))))):
         raise DataError("The data has no rows: it is empty, or holds only a header. Check that it was saved whole.")
     learner = reduce(SchemaLearner.joined, learners)
     learner.require_uniform(schema := learner.schema())
-    is_sound = stayed_numbers(plain, schema) and not any(spills.each(attrgetter("mixed")))
-    return spills if is_sound else splits.map(Spill, (), None), schema
+    return spills if all(spills.each(Spill.is_faithful, schema)) else splits.map(Spill, (), None), schema

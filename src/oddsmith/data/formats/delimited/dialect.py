@@ -6,13 +6,12 @@ from itertools import islice
 from typing import NamedTuple
 
 from oddsmith.data.formats.delimited.quoting import NO_SEPARATOR, cell_patterns, quotes_are_text, squeeze_spaces
-from oddsmith.data.formats.non_data_rows import Row, find_start, named_row, usual_width
-from oddsmith.data.formats.request import Expected
+from oddsmith.data.formats.non_data_rows import SAMPLE_ROWS, Row, find_start, named_row, usual_width
+from oddsmith.data.formats.request import Expected, Request
 from oddsmith.data.formats.streams import TextBlock, as_block, decode
+from oddsmith.data.limits import MAX_COLUMNS
 from oddsmith.data.names import require_few_columns, tidy_names
-from oddsmith.data.options import Reading
 
-SAMPLE_ROWS = 50
 _SAMPLE_LINES = 5_000  # cells may hold line breaks
 _CANDIDATES = "\t;|,"  # in order of preference: commas also occur inside numbers and sentences
 _DECLARED = re.compile(rb'"?sep=([,;|\t])"?\r?\n')  # the line with which Excel is told the separator
@@ -25,7 +24,7 @@ class Dialect(NamedTuple):
     titles: list[str]  # the rows above the table
     skipped: int  # lines above the first row of data
     padded_width: int  # the number of cells in a row, with the empty ones after any trailing separator
-    bare: bool  # whether quotes may be ordinary characters
+    may_be_unquoted: bool  # whether its quotes may be ordinary characters, as in much tab-separated text
 
 
 class _Sample(NamedTuple):
@@ -41,17 +40,23 @@ class _Sample(NamedTuple):
 
 
 def _split(data: bytes, separator: str, literal: bool) -> Iterator[tuple[list[bytes], int, bool]]:
-    """Each row's cells, the position after it, and whether any cell is quoted."""
+    """Each row's cells, the position after it, and whether any cell is quoted.
+
+    Past the limit on columns, the rest of a line is one last cell.
+    """
     quoted, bare = cell_patterns(separator)
     position = 0
     while position < len(data):
         end = data.index(b"\n", position)
         if literal or data.find(b'"', position, end) < 0:
-            yield data[position:end].split(separator.encode()), end + 1, False
+            yield data[position:end].split(separator.encode(), MAX_COLUMNS), end + 1, False
         else:
             cells: list[bytes] = []
             end, any_quoted = position - 1, False
             while not cells or data[end] == ord(separator):
+                if len(cells) == MAX_COLUMNS:
+                    cells.append(data[end + 1 : data.index(b"\n", end)])
+                    break
                 cell = quoted.match(data, end + 1) or bare.match(data, end + 1)
                 assert cell is not None  # a bare cell may be empty
                 cells.append(cell[1][1:-1].replace(b'""', b'"') if cell.re is quoted else cell[0])
@@ -96,22 +101,25 @@ def _best_sample(lines: TextBlock, expected: Expected) -> _Sample:
     return spaced if row is None and (named or spaced.agreement() > 0.7) else whole
 
 
-def sniff(lines: TextBlock, reading: Reading, expected: Expected, name: str) -> Dialect | None:
+def sniff(lines: TextBlock, request: Request, name: str) -> Dialect | None:
     """The dialect of the file that starts with `lines`, or None if they are all blank."""
+    if not lines.data:
+        return None
     declared = _DECLARED.match(lines.data)
-    separator = reading.delimiter or (declared and declared[1].decode())
+    separator = request.reading.delimiter or (declared and declared[1].decode())
     above = 1 if declared else 0
     ends = lines.ends[:_SAMPLE_LINES]
     count = max(int(ends.searchsorted(1 << 17)), min(len(ends), 12))
     head = as_block(lines.data[: ends[count - 1] + 1], lines.first).after(above)
     if not decode(head, name).strip():
         return None
-    sample = _sample(head, separator) if separator else _best_sample(head, expected)
+    sample = _sample(head, separator) if separator else _best_sample(head, request.expected)
     if not any(map(any, sample.rows)):
         return None
-    start = find_start(sample.rows, reading.header, expected)
+    start = find_start(sample.rows, request)
     place = f"{name}, line {head.first + [0, *sample.ends][start.row]}"
-    require_few_columns(start.width, place)
+    unsplit = sample.rows[start.row][-1].count(sample.separator) if start.width > MAX_COLUMNS else 0
+    require_few_columns(start.width + unsplit, place)
     names = tidy_names(sample.rows[start.row][: start.width] if start.header else [""] * start.width, place)
     return Dialect(
         sample.separator,
@@ -120,5 +128,5 @@ def sniff(lines: TextBlock, reading: Reading, expected: Expected, name: str) -> 
         titles=[" ".join(islice(filter(None, row), 10)) for row in sample.rows[: start.row] if any(row)],
         skipped=above + [0, *sample.ends][start.row + start.header],
         padded_width=max(start.width, min(usual_width(sample.rows)[0], 2 * start.width)),
-        bare=sample.separator == "\t" and not (start.header and sample.quoted[start.row]),
+        may_be_unquoted=sample.separator == "\t" and not (start.header and sample.quoted[start.row]),
     )

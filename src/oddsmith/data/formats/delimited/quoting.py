@@ -1,4 +1,4 @@
-"""Cut delimited text into records that are quoted by the book.
+"""Cut delimited text into records that are quoted as RFC 4180 says.
 
 Polars merges rows around stray quotes without a word, so it is only ever given text that has been checked here.
 """
@@ -19,7 +19,7 @@ from oddsmith.support.types import Array
 QUOTE, SPACE, TAB = b'" \t'
 NO_SEPARATOR = "\x1f"  # stands in for the separator of a file that has one column
 
-_MISTAKEN = (b"x", b"(", b"\x1f", b"\xef")  # Polars takes some such starts for compressed data, or a byte-order mark
+_MISLEADING_STARTS = (b"x", b"(", b"\x1f", b"\xef")  # to Polars, compressed data or a byte-order mark
 _FILL_SHORT_ROWS: dict[str, Any] = {} if pl.__version__.startswith("1.") else {"missing_columns": "insert"}
 REFUSALS = (pl.exceptions.ComputeError, pl.exceptions.SchemaError)
 
@@ -42,7 +42,7 @@ class Records(NamedTuple):
 
 def split_cells(data: bytes, separator: str, width: int, quoted: bool) -> pl.DataFrame:
     """`width` cells of each record. Polars refuses a longer record, and fills a shorter one with nulls."""
-    disguise = data.startswith(_MISTAKEN)
+    disguise = data.startswith(_MISLEADING_STARTS)
     return pl.read_csv(
         b"\n" + data if disguise else data,
         has_header=False,
@@ -126,8 +126,10 @@ def quotes_are_text(lines: TextBlock, width: int) -> bool:
     return not _follows_rfc_4180(lines.data, quotes, "\t") or (merges and len(np.unique(counts[filled])) == 1)
 
 
-def records(blocks: Iterable[TextBlock], separator: str, width: int, name: str, *, bare: bool) -> Iterator[Records]:
-    """Blocks of whole records. `bare` says that the file may be tab-separated text that never quotes its cells."""
+def records(
+    blocks: Iterable[TextBlock], separator: str, width: int, name: str, *, may_be_unquoted: bool
+) -> Iterator[Records]:
+    """Blocks of whole records. Tab-separated text `may_be_unquoted`: its quotes may be ordinary characters."""
     pending = as_block(b"", 0)
     for lines in blocks:
         if pending.data:
@@ -135,7 +137,7 @@ def records(blocks: Iterable[TextBlock], separator: str, width: int, name: str, 
         if separator == " ":
             lines = squeeze_spaces(lines)
         quotes = positions(lines.data, QUOTE)
-        if len(quotes) and bare and quotes_are_text(lines, width):
+        if len(quotes) and may_be_unquoted and quotes_are_text(lines, width):
             quotes = quotes[:0]
         elif not _follows_rfc_4180(lines.data, quotes, separator):
             lines = _requote(lines, separator, name)

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from oddsmith.data.cells.numbers import as_floats
-from oddsmith.data.formats.delimited.dialect import SAMPLE_ROWS, Dialect, sniff
+from oddsmith.data.formats.delimited.dialect import Dialect, sniff
 from oddsmith.data.formats.delimited.quoting import REFUSALS, Records, records, split_cells
 from oddsmith.data.formats.non_data_rows import (
     blank_rows,
@@ -18,9 +18,8 @@ from oddsmith.data.formats.non_data_rows import (
     without_footer,
     without_repeated_headers,
 )
-from oddsmith.data.formats.request import Expected, RoundRobin
-from oddsmith.data.formats.streams import TextBlock, as_block, decode
-from oddsmith.data.options import Reading
+from oddsmith.data.formats.request import Request
+from oddsmith.data.formats.streams import Stream, as_block, decode
 from oddsmith.data.table import Provenance, Table
 from oddsmith.support.errors import DataError
 from oddsmith.support.terminal import counted
@@ -41,7 +40,7 @@ def _ragged(block: Records, row: int, dialect: Dialect, name: str) -> DataError:
     )
 
 
-def _as_text(block: Records, dialect: Dialect, name: str) -> Table:
+def _as_text(block: Records, dialect: Dialect, name: str, every_row: bool) -> Table:
     width = len(dialect.names)
     try:
         cells = split_cells(block.data, dialect.separator, dialect.padded_width, block.quoted)
@@ -60,21 +59,23 @@ def _as_text(block: Records, dialect: Dialect, name: str) -> Table:
         faulty |= (block.widths(dialect.separator) < width) & ~blank
     if faulty.any():
         raise _ragged(block, int(faulty.argmax()), dialect, name)
+    if every_row and blank.any():  # with all its separators, it is a row whose values are all missing
+        blank &= block.widths(dialect.separator) < width
     cells = pl.DataFrame(cells.get_columns()[:width]) if cells.width > width else cells
     cells.columns = dialect.names
     table = Table(cells, [Provenance(name, block.lines)], headerless=not dialect.header)
     return without_repeated_headers(without_blank_rows(table, blank))
 
 
-def _parse(block: Records, dialect: Dialect, name: str, numbers: Collection[str], reading: Reading) -> Table:
-    """The scanner is tried if any columns should be `numbers`. It leaves a block with anything odd in it to Polars."""
+def _parse(block: Records, dialect: Dialect, name: str, request: Request) -> Table:
+    """The scanner is tried if any columns may be floats. It leaves a block with anything odd in it to Polars."""
     table = None
-    if numbers:
+    if request.floats:
         from oddsmith.data.formats.delimited.scanner import scan_table  # not at the top, since it needs Numba
 
-        table = scan_table(block, dialect, name, numbers, reading.missing)
-    table = table or _as_text(block, dialect, name)
-    return replace(table, semicolons=dialect.separator == ";", parsed=bool(numbers))
+        table = scan_table(block, dialect, name, set(request.floats), request.reading.missing)
+    table = table or _as_text(block, dialect, name, request.every_row)
+    return replace(table, semicolons=dialect.separator == ";", parsed=bool(request.floats))
 
 
 def _with_floats(table: Table, numbers: Collection[str], missing: Collection[str]) -> Table:
@@ -84,25 +85,13 @@ def _with_floats(table: Table, numbers: Collection[str], missing: Collection[str
     return replace(table, cells=table.cells.with_columns(floats)) if floats else table
 
 
-def opening_lines(blocks: Iterator[TextBlock]) -> TextBlock:
-    """Enough of the first blocks to judge the file by, joined."""
-    head = next(blocks, as_block(b"", 1))
-    while len(head.ends) < 4 * SAMPLE_ROWS and len(head.data) < 1 << 24 and (more := next(blocks, None)):
-        head = as_block(head.data + more.data, head.first)
-    return head
-
-
-def read_delimited(
-    blocks: Iterator[TextBlock], name: str, reading: Reading, expected: Expected, turns: RoundRobin
-) -> Iterator[Table]:
-    head = opening_lines(blocks)
-    if not head.data or (dialect := sniff(head, reading, expected, name)) is None:
+def read_delimited(stream: Stream, request: Request) -> Iterator[Table]:
+    name, floats = stream.name, set(request.floats)
+    if (dialect := sniff(stream.opening(), request, name)) is None:
         return
-    lines = chain([head.after(dialect.skipped)], blocks)
-    del head
-    cut = records(lines, dialect.separator, len(dialect.names), name, bare=dialect.bare)
-    own, numbers = (block if turns.mine() else None for block in cut), set(expected.numbers)
-    tables = pipelined(lambda block: block and _parse(block, dialect, name, numbers, reading), own)
-    for table in without_footer(tables, labels=expected.names[-1:]):
+    text = chain(iter([next(stream.blocks).after(dialect.skipped)]), stream.blocks)
+    blocks = records(text, dialect.separator, len(dialect.names), name, may_be_unquoted=dialect.may_be_unquoted)
+    own = (block if request.share.mine() else None for block in blocks)
+    for table in without_footer(pipelined(lambda block: block and _parse(block, dialect, name, request), own), request):
         note_titles(table.notes, dialect.titles)
-        yield _with_floats(table, numbers, reading.missing) if numbers else table
+        yield _with_floats(table, floats, request.reading.missing) if floats else table

@@ -1,0 +1,133 @@
+"""Ready a zipped workbook for calamine, which reads it whole and lays each sheet out as a dense grid.
+
+A small file that would need a vast amount of memory is refused. In a copy of the XML, cells far from all others are
+removed, and formulas that were never computed are marked, since calamine would take them for empty cells or zeros.
+"""
+
+import io
+import re
+import zipfile
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import polars as pl
+
+from oddsmith.data.formats.streams import require_modest_expansion
+from oddsmith.data.limits import MAX_EMPTY_CELLS
+from oddsmith.data.notes import Notes
+from oddsmith.support.errors import DataError
+from oddsmith.support.types import Array
+
+UNCOMPUTED = "\ue000uncomputed"  # stands in for a formula's value; it starts with a private-use character
+FEW_STRAYS, WIDE_GAP = 10, 50  # no more cells than this, beyond so many empty rows or columns, are not the table's
+STRAYS_NOTE = "Skipped cells that lie apart from the table"
+
+_HARMLESS_AREA = 100_000  # cells
+_FILLED_CELL = r"<(?:\w+:)?c\s[^>]*[^/]>"
+_FORMULA = re.compile(
+    rb"<(?P<ns>(?:\w+:)?)c\b(?P<attributes>[^>]*)>\s*<(?P=ns)f\b(?:[^>]*/>|[^>]*>[^<]*</(?P=ns)f>)\s*"
+    rb"(?:<(?P=ns)v\s*/>|<(?P=ns)v>(?P<value>[^<]*)</(?P=ns)v>)?\s*</(?P=ns)c>"
+)
+
+
+def prepared(path: Path, name: str, notes: Notes) -> IO[bytes]:
+    """The workbook, mended where need be."""
+    size = path.stat().st_size
+    with zipfile.ZipFile(path) as archive:
+        unpacked = sum(member.file_size for member in archive.infolist())
+        require_modest_expansion(unpacked, size, name)
+        parts = {member.filename: _unpack(archive, member) for member in archive.infolist()}
+    lengths = _shared_string_lengths(parts.get("xl/sharedStrings.xml", b""))
+    recalculates = bool(re.search(rb'fullCalcOnLoad="(?:1|true)"', parts.get("xl/workbook.xml", b"")))
+    mended = {}
+    for part in filter(re.compile(r"xl/worksheets/[^/]+\.xml").fullmatch, parts):
+        xml = pl.Series([parts[part].decode(errors="replace")])
+        unpacked += int(lengths.take(_shared_strings_used(xml), mode="clip").sum())  # each use becomes a copy
+        require_modest_expansion(unpacked, size, name)
+        if far := _far_cells(xml, name):
+            notes.add(STRAYS_NOTE, examples=far)
+        if (sheet := _mark_uncomputed(_without_cells(parts[part], far), recalculates)) != parts[part]:
+            mended[part] = sheet
+    if re.search(rb'number-rows-spanned="(?!1")', parts.get("content.xml", b"")):
+        notes.add("Gave merged cells' values to their first rows only. To fill all their rows, save the file as .xlsx")
+    return _zipped(parts | mended) if mended else io.BytesIO(path.read_bytes())
+
+
+def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+    """Naming the size stops a member that lies about it from filling memory: its checksum then fails."""
+    with archive.open(member) as file:
+        return file.read(member.file_size + 1)
+
+
+def _zipped(parts: dict[str, bytes]) -> IO[bytes]:
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for part, content in parts.items():
+            archive.writestr(part, content)
+    file.seek(0)
+    return file
+
+
+def _shared_string_lengths(xml: bytes) -> Array:
+    ends = np.fromiter((found.end() for found in re.finditer(rb"</(?:\w+:)?si>", xml)), np.int64)
+    return np.diff(ends, prepend=0, append=len(xml))
+
+
+def _shared_strings_used(xml: pl.Series) -> Array:
+    uses = xml.str.extract_all(r't="s"[^>]*>\s*<(?:\w+:)?v>[0-9]{1,9}')[0]
+    return uses.str.extract(r"[0-9]+$", 0).cast(pl.Int64).to_numpy()
+
+
+def _far_cells(xml: pl.Series, name: str) -> list[str]:
+    """If a sheet's grid would be mostly empty, the references of the few cells that make it so."""
+    references = xml.str.extract_all(_FILLED_CELL)[0].str.extract(r'\sr="([A-Z]{1,3}[0-9]{1,9})"').drop_nulls()
+    if references.is_empty():
+        return []
+    letters = references.str.strip_chars_end("0123456789")
+    numbers = {column: _column_number(column) for column in letters.unique()}
+    columns = letters.replace_strict(numbers, return_dtype=pl.Int64).to_numpy()
+    rows = references.str.slice(letters.str.len_bytes()).cast(pl.Int64).to_numpy()
+    if _area(rows, columns) < max(_HARMLESS_AREA, 2 * len(rows)):
+        return []
+    far = _beyond_gap(rows) | _beyond_gap(columns)
+    if (area := _area(rows[~far], columns[~far])) > MAX_EMPTY_CELLS + 10 * len(rows):
+        raise DataError(
+            f"{name} has a sheet whose {len(rows):,} values are scattered over {area:,} cells, which is past the "
+            "limit. Delete what is not part of the table, or save the table as CSV."
+        )
+    return references.filter(far).to_list()
+
+
+def _column_number(letters: str) -> int:
+    return sum(26**place * (ord(letter) - ord("A") + 1) for place, letter in enumerate(reversed(letters)))
+
+
+def _area(rows: Array, columns: Array) -> int:
+    return (int(np.ptp(rows)) + 1) * (int(np.ptp(columns)) + 1) if len(rows) else 0
+
+
+def _beyond_gap(places: Array) -> Array:
+    """Which of some cells' rows, or columns, are among the last few and follow a wide gap."""
+    last = np.sort(places)[-FEW_STRAYS - 1 :]
+    gaps = np.flatnonzero(np.diff(last) > WIDE_GAP)
+    return places > last[gaps[0] if len(gaps) else -1]
+
+
+def _without_cells(xml: bytes, references: list[str]) -> bytes:
+    cell = rf'(?s)<((?:\w+:)?)c\s[^>]*?\br="(?:{"|".join(references)})".*?</\1c>'
+    return re.sub(cell.encode(), b"", xml) if references else xml
+
+
+def _mark_uncomputed(xml: bytes, recalculates: bool) -> bytes:
+    """Libraries that write formulas store no values, or else store zeros and ask Excel to recalculate on opening."""
+    if b"f>" not in xml:
+        return xml
+    placeholders = recalculates and all(cell["value"] in (None, b"", b"0") for cell in _FORMULA.finditer(xml))
+
+    def mark(cell: re.Match[bytes]) -> bytes:
+        if not placeholders and (cell["value"] or b't="str"' in cell["attributes"]):  # a text may be empty
+            return cell[0]
+        ns, attributes = cell["ns"], re.sub(rb'\st="\w+"', b"", cell["attributes"])
+        return b'<%bc%b t="str"><%bv>%b</%bv></%bc>' % (ns, attributes, ns, UNCOMPUTED.encode(), ns, ns)
+
+    return _FORMULA.sub(mark, xml)
