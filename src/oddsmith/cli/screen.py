@@ -34,8 +34,8 @@ def whole_output() -> Iterator[None]:
 
     Under PYTHONUNBUFFERED, Python drops in silence what a short write leaves over. A buffer goes on to write it.
     """
-    original = sys.stdout
-    if original is not sys.__stdout__ or original.isatty():
+    original = sys.__stdout__
+    if original is None or original is not sys.stdout or original.isatty():
         yield
         return
     buffer = io.BufferedWriter(_StandardOutput(original.fileno(), "w", closefd=False))

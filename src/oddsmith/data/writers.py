@@ -21,7 +21,7 @@ Write = Callable[[pl.DataFrame], None]
 
 _FORMULA = r"^(?:[\t\r]|\s*[-+=@＝＋－＠])"
 _NUMBER = r"^\s*[-+](?:[0-9]+[.,]?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?%?$|^[-+]$"
-_SINKS = {"parquet": pl.LazyFrame.sink_parquet, "feather": pl.LazyFrame.sink_ipc}
+_SINKS: dict[str, Callable[..., object]] = {"parquet": pl.LazyFrame.sink_parquet, "feather": pl.LazyFrame.sink_ipc}
 
 
 def neutralised(cells: pl.Series) -> pl.Series:

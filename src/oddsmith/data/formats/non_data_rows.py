@@ -146,11 +146,11 @@ def without_blank_rows(table: Table, blank: Array) -> Table:
     if table.cells.width == 1:
         return table
     if not blank.all():
-        table.notes.add("Skipped blank rows", int(blank.sum()) - count_trailing(blank))
+        table.notes.add("Skipped blank rows", int(blank.sum()) - _count_trailing(blank))
     return table.where(~blank)
 
 
-def count_trailing(blank: Array) -> int:
+def _count_trailing(blank: Array) -> int:
     return len(blank) if blank.all() else int(blank[::-1].argmin())
 
 
@@ -236,17 +236,22 @@ def _ends_in_totals(table: Table, sums: _Sums, every_row: bool) -> bool:
     return n_totals > (len(words) + len(filled) == table.cells.width)  # in a full row, one could be chance
 
 
-def _trimmed(last: Table, sums: _Sums, every_row: bool) -> Table:
-    if last.cells.width == 1 or last.texts:
-        count = count_trailing(blank_rows(last.cells))
+def _trimmed(last: Table, sums: _Sums, every_row: bool, padded: bool) -> Table:
+    if last.cells.width == 1 or last.texts or (every_row and padded):
+        count = _count_trailing(blank_rows(last.cells))
         last.notes.add("Skipped the blank lines at the end", count)
-    elif count := int(_ends_in_totals(last, sums, every_row)):
+        last = last.where(np.arange(last.n_rows) < last.n_rows - count)
+    if last.cells.width > 1 and last.n_rows and not last.texts and _ends_in_totals(last, sums, every_row):
         last.notes.add("Skipped the row of totals at the end")
-    return last.where(np.arange(last.n_rows) < last.n_rows - count)
+        last = last.take(np.arange(last.n_rows - 1))
+    return last
 
 
-def without_footer(tables: Iterable[Table | None], request: Request) -> Iterator[Table]:
-    """The batches of one file, less any blank lines or totals at its end. None is another worker's batch."""
+def without_footer(tables: Iterable[Table | None], request: Request, *, padded: bool = False) -> Iterator[Table]:
+    """The batches of one file, less any blank lines or totals at its end. None is another worker's batch.
+
+    A `padded` file was laid out in a spreadsheet, so empty rows at its end are no data, even where every row counts.
+    """
     held, sums = None, _Sums(request.expected.names[-1:] or USUAL_LABELS)
     for table in tables:
         if table is None:
@@ -258,4 +263,4 @@ def without_footer(tables: Iterable[Table | None], request: Request) -> Iterator
             yield held
         held = table
     if held:
-        yield _trimmed(held, sums, request.every_row)
+        yield _trimmed(held, sums, request.every_row, padded)

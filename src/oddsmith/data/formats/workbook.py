@@ -16,9 +16,7 @@ from oddsmith.data.formats.non_data_rows import (
     SAMPLE_ROWS,
     Row,
     blank_rows,
-    count_trailing,
     find_start,
-    is_blank,
     named_row,
     note_titles,
     without_blank_rows,
@@ -138,7 +136,7 @@ def _without_stray_rows(grid: _Grid, notes: Notes) -> list[list[Any]]:
     filled = np.flatnonzero(counts)
     for gap in np.flatnonzero(np.diff(filled) > WIDE_GAP):
         beyond = filled[gap + 1 :]
-        if len(beyond) <= min(FEW_STRAYS, gap) and (counts[beyond] == 1).all():
+        if len(beyond) <= min(FEW_STRAYS, int(gap)) and (counts[beyond] == 1).all():
             notes.add(STRAYS_NOTE, examples=(f"row {grid.first + row}" for row in beyond))
             return grid.rows[: filled[gap] + 1]
     return grid.rows
@@ -159,11 +157,9 @@ def _table_columns(titles: Row, columns: list[tuple[Any, ...]], notes: Notes) ->
 
 
 def _data_rows(table: Table, request: Request) -> Iterator[Table]:
-    """A sheet has no end but its last value, so only the empty rows above that can be rows."""
-    blank = blank_rows(table.cells) if table.cells.width > 1 else is_blank(table.cells.to_series())
-    if request.every_row:
-        blank[: len(blank) - count_trailing(blank)] = False
-    return without_footer([without_repeated_headers(without_blank_rows(table, blank))], request)
+    if not request.every_row:
+        table = without_blank_rows(table, blank_rows(table.cells))
+    return without_footer([without_repeated_headers(table)], request, padded=True)
 
 
 def _require_computed(table: Table, columns: list[SheetColumn], expected: Expected) -> None:

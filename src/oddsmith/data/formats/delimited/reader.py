@@ -92,6 +92,8 @@ def read_delimited(stream: Stream, request: Request) -> Iterator[Table]:
     text = chain(iter([next(stream.blocks).after(dialect.skipped)]), stream.blocks)
     blocks = records(text, dialect.separator, len(dialect.names), name, may_be_unquoted=dialect.may_be_unquoted)
     own = (block if request.share.mine() else None for block in blocks)
-    for table in without_footer(pipelined(lambda block: block and _parse(block, dialect, name, request), own), request):
+    tables = pipelined(lambda block: block and _parse(block, dialect, name, request), own)
+    padded = bool(dialect.titles) or dialect.padded_width > len(dialect.names)
+    for table in without_footer(tables, request, padded=padded):
         note_titles(table.notes, dialect.titles)
         yield _with_floats(table, floats, request.reading.missing) if floats else table
