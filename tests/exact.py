@@ -53,3 +53,22 @@ class ExactProblem:
     def true_gap(self, model):
         parameters = _exact(np.r_[model.coef_.T, model.intercept_[None]])
         return float(1 - self.optimum(parameters) / self.value(parameters))
+
+
+def exact_loss(family, score, label):
+    """Half the unit deviance of a family of measurements, from the textbook's formula."""
+    score, y = mpmath.mpf(score), mpmath.mpf(label)
+
+    def times_log(factor, ratio_to):
+        return factor * mpmath.log(factor / ratio_to) if factor else 0
+
+    if family.name == "normal":
+        return (score - y) ** 2 / 2
+    if family.name in ("binomial", "logistic"):
+        return times_log(y, 1 / (1 + mpmath.exp(-score))) + times_log(1 - y, 1 / (1 + mpmath.exp(score)))
+    mean, p = mpmath.exp(score), mpmath.mpf(family.power)
+    if p == 1:
+        return times_log(y, mean) - y + mean
+    if p == 2:
+        return mpmath.log(mean / y) + y / mean - 1
+    return y ** (2 - p) / ((1 - p) * (2 - p)) - y * mean ** (1 - p) / (1 - p) + mean ** (2 - p) / (2 - p)

@@ -10,12 +10,13 @@ import oddsmith
 from benchmarks import datasets
 from benchmarks.harness import Figure, Race, measure
 from benchmarks.suites.logistic import NEWTON_CG, NEWTON_CHOLESKY, liblinear, race, scikit_learn
-from oddsmith.core.losses import loss_for
+from oddsmith.core.families import family_for
 from oddsmith.core.matrix.dense import Dense
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.matrix.sparse import Sparse
 from oddsmith.core.probabilities import outputs_for
-from oddsmith.optimize.task import Task
+from oddsmith.optimize.glm import GLM
+from oddsmith.optimize.objective import Objective
 from oddsmith.support.threads import even_ranges, parallel_map
 
 LBFGS = {"lbfgs": scikit_learn("lbfgs")}
@@ -91,7 +92,7 @@ def _seconds(work: Callable[[], object]) -> float:
 def _one_pass(matrix: Matrix, n_classes: int = 2) -> float:
     """The seconds that the loss and its gradient take."""
     y, n_outputs = np.arange(matrix.n_rows, dtype=float) % n_classes, outputs_for(n_classes)
-    objective = Task(matrix, y, np.ones(len(y)), loss_for(n_classes), n_outputs).objective(np.ones(matrix.n_terms))
+    objective = Objective(GLM.of(matrix, y, np.ones(len(y)), family_for(n_classes), n_outputs), np.ones(matrix.n_terms))
     return _seconds(lambda: objective.at(np.zeros((matrix.n_terms + 1, n_outputs))))
 
 

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 from oddsmith import check_gradient
-from oddsmith.core.losses import Hinge, Logistic, Softmax, Squared, SquaredSigmoid, evaluate, terms
+from oddsmith.core.families import Logistic, Softmax, Squared
+from oddsmith.core.losses import Hinge, SquaredSigmoid, evaluate, terms
 from oddsmith.core.matrix.matrix import Matrix
-from oddsmith.optimize.task import Task
+from oddsmith.optimize.glm import GLM
+from oddsmith.optimize.objective import Objective
 
 SMOOTH = [Logistic(), Squared(), SquaredSigmoid()]
 
@@ -33,6 +35,8 @@ def test_curvatures(loss, score):
 def test_a_penalised_objective(intercept):
     random = np.random.default_rng(0)
     X, y = random.standard_normal((40, 3)) + np.array([0, 30, 0]), np.arange(40) % 2.0
-    objective = Task(Matrix.of(X), y, random.random(40), Logistic(), 1, intercept).objective(np.array([2.0, 0.5, 0.0]))
+    objective = Objective(
+        GLM.of(Matrix.of(X), y, random.random(40), Logistic(), 1, intercept), np.array([2.0, 0.5, 0.0])
+    )
     point = random.standard_normal((3 + intercept, 1)) / 30
     assert check_gradient(lambda at: objective.at(at).value, objective.at(point).gradient, point).ok

@@ -2,8 +2,9 @@ import mpmath
 import numpy as np
 import pytest
 
-from oddsmith.core.curvature import bend, curvatures, dual_cost
-from oddsmith.core.losses import Logistic, Softmax, evaluate, probabilities
+from oddsmith.core.curvature import apply_hessian, curvatures, summed_fenchel_gaps
+from oddsmith.core.families import Logistic, Softmax
+from oddsmith.core.losses import evaluate, probabilities
 from oddsmith.core.probabilities import probabilities as numpy_probabilities
 from oddsmith.native.elementary import exp_negative, log1p
 
@@ -35,15 +36,15 @@ def test_curvature_and_conjugate_match_their_definitions(loss, n_outputs):
     above, below, shifts = np.empty_like(scores), np.empty_like(scores), changes.copy()
     evaluate(loss, scores + 1e-5 * changes, targets, weights, above)
     evaluate(loss, scores - 1e-5 * changes, targets, weights, below)
-    bend(curvatures(loss, scores, targets), weights, shifts)
+    apply_hessian(curvatures(loss, scores, targets), weights, shifts)
     np.testing.assert_allclose(shifts, (above - below) / 2e-5, atol=1e-10)
 
     p = probabilities(scores)
     np.testing.assert_allclose(p, numpy_probabilities(scores), rtol=1e-14)
     q = p + (np.c_[-shifts, shifts] if n_outputs == 1 else shifts) / weights[:, None]
     divergence = weights @ (q * np.log(q / p)).sum(axis=1)
-    assert divergence <= dual_cost(loss, scores, weights, shifts) <= 1.001 * divergence
-    assert dual_cost(loss, scores, weights, 100 * shifts) == np.inf
+    assert divergence <= summed_fenchel_gaps(loss, scores, targets, weights, shifts) <= 1.001 * divergence
+    assert summed_fenchel_gaps(loss, scores, targets, weights, 100 * shifts) == np.inf
 
 
 @pytest.mark.parametrize("n_rows", [8, 15, 40])

@@ -3,7 +3,7 @@ import pytest
 from scipy import sparse
 from scipy.special import expit
 
-from oddsmith.core.losses import Logistic
+from oddsmith.core.families import Logistic
 from oddsmith.core.matrix.dense import Dense
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.matrix.sparse import Sparse

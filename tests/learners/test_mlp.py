@@ -10,8 +10,8 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import oddsmith
 from oddsmith import ConvergenceWarning, DataError, DivergenceError, MLPClassifier, MLPRegressor, OptionError
+from oddsmith.core.families import Logistic
 from oddsmith.core.inputs import WeightedRows
-from oddsmith.core.losses import Logistic
 from oddsmith.learners.mlp.network import Network
 from oddsmith.learners.mlp.training import Descent, NetworkSettings
 from oddsmith.optimize.descent.schedules import Schedule

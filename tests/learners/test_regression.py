@@ -12,10 +12,11 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from benchmarks.nist import NAMES, correct_digits, read_certified
 from oddsmith import DataError, LinearRegression, OptionError, set_threads
-from oddsmith.core.losses import Squared
+from oddsmith.core.families import Squared
 from oddsmith.core.matrix.matrix import Matrix
-from oddsmith.optimize.least_squares.spectrum import probe
-from oddsmith.optimize.task import Task
+from oddsmith.optimize.glm import GLM
+from oddsmith.optimize.least_squares.probed import probe
+from oddsmith.optimize.objective import Objective
 from oddsmith.support.errors import CollinearityWarning
 
 layouts = pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray, csr_array])
@@ -309,7 +310,7 @@ def test_the_probe_never_overstates_the_least_eigenvalue(closeness):
     X, y, _ = sample(300, 30)
     X[:, 1], X[:, 3] = X[:, 0] + closeness * X[:, 1], X[:, 2]
     X /= np.linalg.norm(X, axis=0)
-    objective = Task(Matrix.of(X), y, np.ones(300), Squared(), intercept=False).objective(np.zeros(30))
+    objective = Objective(GLM.of(Matrix.of(X), y, np.ones(300), Squared(), intercept=False), np.zeros(30))
     spectrum = probe(objective, objective.at(np.zeros((30, 1))), np.copy, np.zeros(30, bool))
     assert spectrum or closeness < 1e-2
     if spectrum:
@@ -319,15 +320,13 @@ def test_the_probe_never_overstates_the_least_eigenvalue(closeness):
 
 
 @pytest.mark.parametrize("n_rows", [600, 8000])
-def test_a_broad_ridge_is_exact_and_has_standard_errors_on_request(n_rows):
+def test_a_broad_ridge_is_exact_and_has_standard_errors(n_rows):
     X, y, _ = sample(n_rows, 500)
     X = np.cumsum(X, axis=1)
     model, peer = LinearRegression(C=2).fit(X, y), Ridge(0.5).fit(X, y)
     assert model.gap_ <= 1e-12
     assert model.coef_ == pytest.approx(peer.coef_, abs=1e-5)
-    with pytest.raises(OptionError, match=r"call summary\(X, y\).*500 columns"):
-        model.summary()
-    assert model.summary(X, y).weights[1:] == pytest.approx(peer.coef_, abs=1e-7)
+    assert model.summary().weights[1:] == pytest.approx(peer.coef_, abs=1e-7)
 
 
 @pytest.mark.parametrize("difference", [0, 1e-9])

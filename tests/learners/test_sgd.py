@@ -20,7 +20,7 @@ from oddsmith import (
     SGDRegressor,
     set_threads,
 )
-from oddsmith.core.losses import Logistic
+from oddsmith.core.families import Logistic
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.shards.shards import Shard
 from oddsmith.optimize.descent.objective import MeanObjective

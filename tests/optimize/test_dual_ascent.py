@@ -7,15 +7,16 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 from sklearn.preprocessing import normalize
 
-from oddsmith.core.losses import Squared, loss_for
+from oddsmith.core.families import Squared, family_for
 from oddsmith.core.matrix.dense import Dense
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.matrix.sparse import Sparse
 from oddsmith.core.penalty import Penalty
-from oddsmith.core.shards.shards import LocalShards, Shard
+from oddsmith.core.shards.shards import Shard
+from oddsmith.optimize.glm import GLM
+from oddsmith.optimize.objective import Objective
 from oddsmith.optimize.smooth import dual_ascent
-from oddsmith.optimize.smooth.dual_ascent import DualAscent
-from oddsmith.optimize.smooth.dual_terms import EvenTerms
+from oddsmith.optimize.smooth.dual_ascent import DualAscent, RescaledTerms
 from oddsmith.optimize.solve import solve
 
 ROWS, COLUMNS = 300, 900
@@ -59,8 +60,9 @@ def optimum(n_outputs, X, *rest):
 
 
 def ascend(matrix, targets, weights, l2, n_classes, intercept=True):
-    loss, n_outputs = Squared() if n_classes == 1 else loss_for(n_classes), n_classes if n_classes > 2 else 1
-    return DualAscent.if_suited(LocalShards.split(matrix, targets, weights, n_outputs), loss, l2, n_outputs, intercept)
+    loss, n_outputs = Squared() if n_classes == 1 else family_for(n_classes), n_classes if n_classes > 2 else 1
+    glm = GLM.of(matrix, targets, weights, loss, n_outputs, intercept)
+    return DualAscent.if_suited(Objective(glm, l2), glm.rows)
 
 
 @pytest.mark.parametrize("intercept", [True, False])
@@ -95,8 +97,8 @@ def test_every_gap_bounds_the_true_one_and_falls_to_the_tolerance(n_classes, int
 def test_solve_is_certified_whether_or_not_the_ascent_stalls(n_classes, C, tol):
     X, targets, weights = problem(n_classes)
     n_outputs, l2 = n_classes if n_classes > 2 else 1, np.full(COLUMNS, 1 / C)
-    shards = LocalShards.split(Matrix.of(X), targets, weights, n_outputs)
-    fit = solve(shards, loss_for(n_classes), Penalty(l2, 0 * l2), n_outputs=n_outputs, tol=tol)
+    glm = GLM.of(Matrix.of(X), targets, weights, family_for(n_classes), n_outputs)
+    fit = solve(glm, Penalty(l2, 0 * l2), tol=tol)
     given = X.astype(np.float64), targets, weights, l2, n_classes, True
     assert fit.converged
     assert objective(np.vstack([fit.weights, fit.intercept]), *given)[0] == pytest.approx(fit.objective, rel=1e-12)
@@ -138,9 +140,9 @@ def test_an_estimated_gap_stops_near_the_optimum(n_repeated):
 def test_a_text_beside_a_table_is_not_copied():
     X, targets, weights = problem(2)
     shard = Shard(Matrix([Dense(np.ones((ROWS, 1))), Sparse(X)]), targets, weights)
-    text, _ = EvenTerms(shard, np.r_[9.0, np.ones(COLUMNS)]).parts
-    assert np.shares_memory(text.values, X.data)
-    assert np.shares_memory(text.columns, X.indices)
+    text, _ = RescaledTerms(shard, np.r_[9.0, np.ones(COLUMNS)]).parts
+    assert np.shares_memory(text.rows.values, X.data)
+    assert np.shares_memory(text.rows.columns, X.indices)
 
 
 def test_declines_what_it_would_be_slow_or_wrong_on():

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from oddsmith.core.losses import Softmax
+from oddsmith.core.families import Softmax
 from oddsmith.core.matrix.matrix import Matrix
-from oddsmith.core.shards.shards import LocalShards
+from oddsmith.optimize.glm import GLM
 from oddsmith.optimize.objective import Objective
 from oddsmith.optimize.smooth.hessian_estimate import plans_for
 
@@ -15,6 +15,6 @@ from oddsmith.optimize.smooth.hessian_estimate import plans_for
 )
 def test_a_series_of_fits_to_few_classes_begins_with_a_block_for_each(n_classes, in_series, pooled):
     X = np.zeros((20_000, 300), np.float32)
-    shards = LocalShards.split(Matrix.of(X), np.arange(len(X)) % float(n_classes), np.ones(len(X)), n_classes)
-    objective = Objective(shards, Softmax(), np.ones(300), n_classes, True)
+    glm = GLM.of(Matrix.of(X), np.arange(len(X)) % float(n_classes), np.ones(len(X)), Softmax(), n_classes)
+    objective = Objective(glm, np.ones(300))
     assert plans_for(objective, in_series)[0].pooled is pooled

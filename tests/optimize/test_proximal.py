@@ -5,10 +5,10 @@ from scipy.special import logsumexp, softmax
 from sklearn.linear_model import ElasticNet
 
 from oddsmith import LinearRegression, LogisticRegression, SeparationError
-from oddsmith.core.losses import Logistic, Softmax, Squared
+from oddsmith.core.families import Logistic, Softmax, Squared
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.penalty import Penalty
-from oddsmith.core.shards.shards import LocalShards
+from oddsmith.optimize.glm import GLM
 from oddsmith.optimize.l1 import columns, newton
 from oddsmith.optimize.solve import solve
 
@@ -46,8 +46,8 @@ class Problem:
 
     def solve(self, **settings):
         matrix = Matrix.of(sparse.csr_array(self.X) if self.is_sparse else self.X)
-        shards = LocalShards.split(matrix, self.y, self.weights)
-        return solve(shards, self.loss, self.penalty, n_outputs=self.outputs, intercept=self.intercept, **settings)
+        glm = GLM.of(matrix, self.y, self.weights, self.loss, self.outputs, self.intercept)
+        return solve(glm, self.penalty, **settings)
 
     def value_and_slopes(self, fit):
         scores = self.X @ fit.weights + fit.intercept
@@ -139,4 +139,4 @@ def test_raw_scales_are_certified_to_the_last_digits(storage, method):
 def test_an_unpenalised_term_that_separates_is_refused():
     X, y = np.c_[np.arange(6.0), np.arange(6.0) % 2], np.array([0.0, 0, 0, 1, 1, 1])
     with pytest.raises(SeparationError):
-        solve(LocalShards.split(Matrix.of(X), y, np.ones(6)), Logistic(), Penalty(np.zeros(2), np.array([0.0, 1])))
+        solve(GLM.of(Matrix.of(X), y, np.ones(6), Logistic()), Penalty(np.zeros(2), np.array([0.0, 1])))

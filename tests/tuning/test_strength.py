@@ -4,11 +4,11 @@ from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import log_loss
 
 from oddsmith import LogisticRegression
-from oddsmith.core.losses import Logistic
+from oddsmith.core.families import Logistic
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.penalty import Penalty
-from oddsmith.optimize.task import Task
-from oddsmith.tuning.held_out import LeaveOneOut
+from oddsmith.optimize.glm import GLM
+from oddsmith.tuning.held_out import ApproximateLeaveOneOut
 from oddsmith.tuning.search import search
 
 
@@ -37,10 +37,10 @@ def test_a_strength_that_makes_no_difference_costs_one_trial():
 def test_approximate_leave_one_out_matches_refitting(intercept):
     X, y = noisy(150, 4)
     X[:, 0] += 50
-    task = Task(Matrix.of(X), y.astype(float), np.ones(150), Logistic(), 1, intercept)
+    glm = GLM.of(Matrix.of(X), y.astype(float), np.ones(150), Logistic(), 1, intercept)
     model = LogisticRegression(tol=1e-12, fit_intercept=intercept)
     refitted = [model.fit(X, y, np.arange(150) != row).decision_function(X)[row] for row in range(150)]
-    approximate = LeaveOneOut(task, 1e-6).scores(Penalty.uniform(4, 1.0))[:, 0]
+    approximate = ApproximateLeaveOneOut(glm, 1e-6).scores(Penalty.uniform(4, 1.0))[:, 0]
     assert np.abs(approximate - refitted).sum() < 0.02 * np.abs(model.fit(X, y).decision_function(X) - refitted).sum()
 
 

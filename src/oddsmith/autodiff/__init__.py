@@ -5,7 +5,8 @@ from oddsmith.autodiff.gradient import grad, value_and_grad
 from oddsmith.autodiff.graph import Node, log, matmul, mean, reshape, sum, transpose
 from oddsmith.autodiff.losses import loss
 from oddsmith.autodiff.replay import Replay, trace
-from oddsmith.core.losses import Hinge, Logistic, Softmax, Squared, SquaredSigmoid
+from oddsmith.core.families import Logistic, Softmax, Squared
+from oddsmith.core.losses import Hinge, SquaredSigmoid
 
 __all__ = [
     "Hinge", "Logistic", "Node", "Replay", "Softmax", "Squared", "SquaredSigmoid", "concatenate", "exp", "grad", "log",

@@ -6,7 +6,8 @@ import numpy as np
 
 from oddsmith.autodiff.graph import Value, cast, define, missing, reshape, value_of
 from oddsmith.autodiff.layers.compiled import FIRST_ORDER_ONLY, compiled
-from oddsmith.core.losses import Loss, Softmax, Squared, evaluate
+from oddsmith.core.families import Softmax, Squared
+from oddsmith.core.losses import Loss, evaluate
 from oddsmith.core.matrix.vectors import aligned
 from oddsmith.native.jit import kernel
 from oddsmith.native.program import Job, Task, pieces

@@ -1,30 +1,30 @@
-"""The second derivative and the conjugate of the convex losses, over arrays of rows.
+"""The second derivative and the conjugate of a family's loss, over arrays of rows.
 
 A row's `curvatures` are its loss's second derivative or, for softmax, the probabilities p: that Hessian is
 diag(p) − p pᵀ.
 """
 
-import math
-
 import numpy as np
 
-from oddsmith.core.losses import Loss, ScalarLoss, Softmax, Squared, probabilities, terms
+from oddsmith.core.elementwise import divergence
+from oddsmith.core.families import Family
+from oddsmith.core.losses import fenchel_gap, probabilities, terms
 from oddsmith.native.jit import kernel
 from oddsmith.support.types import Array
 
 
-def curvatures(loss: Loss, scores: Array, targets: Array) -> Array:
-    if isinstance(loss, Softmax):
+def curvatures(family: Family, scores: Array, targets: Array) -> Array:
+    if scores.shape[1] > 1:
         return probabilities(scores)
     out = np.empty_like(scores)
-    _fill_curvatures(loss, scores.ravel(), targets, out.ravel())
+    _fill_curvatures(family, scores.ravel(), targets, out.ravel())
     return out
 
 
 @kernel
-def _fill_curvatures(loss: ScalarLoss, scores: Array, targets: Array, out: Array) -> None:
+def _fill_curvatures(family: Family, scores: Array, targets: Array, out: Array) -> None:
     for row in range(len(out)):
-        out[row] = terms(loss, scores[row], targets[row])[2]
+        out[row] = terms(family, scores[row], targets[row])[2]
 
 
 def diagonal(curvatures: Array, outputs: Array | None = None) -> Array:
@@ -46,15 +46,15 @@ def summed(curvatures: Array, weights: Array) -> Array:
 
 
 @kernel(reorder=True)
-def bend(curvatures: Array, weights: Array, changes: Array) -> float:
+def apply_hessian(curvatures: Array, weights: Array, changes: Array) -> float:
     """Turn each row's change of scores u into the change of its weighted slopes, w H u. Returns Σ w uᵀ H u."""
     total = 0.0
     if curvatures.shape[1] == 1:
         flat_curvatures, flat_changes = curvatures.reshape(-1), changes.reshape(-1)
         for row in range(len(weights)):
-            bent = weights[row] * flat_curvatures[row] * flat_changes[row]
-            total += bent * flat_changes[row]
-            flat_changes[row] = bent
+            shift = weights[row] * flat_curvatures[row] * flat_changes[row]
+            total += shift * flat_changes[row]
+            flat_changes[row] = shift
         return total
     for row in range(len(weights)):
         likeliest = mean = 0.0
@@ -70,30 +70,29 @@ def bend(curvatures: Array, weights: Array, changes: Array) -> float:
     return total
 
 
-def dual_cost(loss: Loss, scores: Array, weights: Array, shifts: Array, keep: float = 0.0) -> float:
-    """The Fenchel-Young gap between the scores and their weighted slopes plus `shifts`.
-
-    For cross-entropy that is Σ w KL(q ‖ p), with q = p + shift / w. It is infinite if any q is below `keep` × p.
-    """
-    if isinstance(loss, Squared):
-        present = weights > 0
-        return float(np.sum(shifts[present, 0] ** 2 / weights[present]) / 2)
-    return _divergence(probabilities(scores), weights, shifts * (-1.0, 1.0) if shifts.shape[1] == 1 else shifts, keep)
+def summed_fenchel_gaps(
+    family: Family, scores: Array, targets: Array, weights: Array, shifts: Array, floor: float = 0.0
+) -> float:
+    """The rows' part of the duality gap, where the dual point is their weighted slopes plus `shifts`."""
+    if scores.shape[1] > 1:
+        return _softmax_gaps(probabilities(scores), weights, shifts, floor)
+    return _row_gaps(family, scores.ravel(), targets, weights, shifts.ravel(), floor)
 
 
-@kernel
-def _divergence(probabilities: Array, weights: Array, shifts: Array, keep: float) -> float:
+@kernel(reorder=True)
+def _row_gaps(family: Family, scores: Array, targets: Array, weights: Array, shifts: Array, floor: float) -> float:
+    gaps = np.empty(len(weights))
+    for row in range(len(weights)):
+        gap = weights[row] * fenchel_gap(family, scores[row], targets[row], shifts[row] / weights[row], floor)
+        gaps[row] = 0.0 if shifts[row] == 0 else gap
+    return gaps.sum()
+
+
+@kernel(reorder=True)
+def _softmax_gaps(probabilities: Array, weights: Array, shifts: Array, floor: float) -> float:
+    """Σ w KL(q ‖ p), with q = p + shift / w."""
     total = 0.0
     for row in range(len(weights)):
         for k in range(probabilities.shape[1]):
-            if shifts[row, k] == 0:
-                continue
-            mass = weights[row] * probabilities[row, k]
-            growth = shifts[row, k] / mass
-            if not keep - 1 <= growth < np.inf:
-                return np.inf
-            if abs(growth) < 0.01 or growth == -1:  # bounds the formula below from above, and does not cancel
-                total += mass * growth * growth / 2 * (1 + max(-growth, 0.0))
-            else:
-                total += mass * ((1 + growth) * math.log1p(growth) - growth)
+            total += divergence(weights[row] * probabilities[row, k], shifts[row, k], floor)
     return total

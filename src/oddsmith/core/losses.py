@@ -1,42 +1,39 @@
-"""The losses, each defined once, on raw scores.
+"""The kernels that evaluate a loss over rows. A loss is a family's, or one of two that only gradient descent takes.
 
-Scores have a row per example and a column per output: one for two classes and for regression, one per class for
-softmax. A target is 0 or 1, the class's index, or the measurement. Losses are tuples, so that Numba can compile one
-kernel for each: tell them apart by type, not by equality.
+Losses are tuples, so that Numba can compile one kernel for each: tell them apart by type.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numba.extending import overload, register_jitable
 
-from oddsmith.native.elementary import exp_negative, log1p, log1p_unit, sigmoids
+from oddsmith.core import elementwise
+from oddsmith.core.families import Family, Softmax, Terms
+from oddsmith.core.families import Logistic as Logistic  # 0.1.0's pickles name these two here, and Softmax
+from oddsmith.core.families import Squared as Squared
+from oddsmith.native.elementary import exp_negative, log, log1p, log1p_unit, sigmoids
 from oddsmith.native.jit import kernel
 from oddsmith.support.types import Array
 
-Terms: TypeAlias = tuple[float, float, float]  # value, slope and curvature
-
 _INLINED = {"forceinline": True, "fastmath": False, "error_model": "numpy"}
 _REORDERED = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+_LARGEST_EXPONENT = elementwise.LARGEST_EXPONENT
 
 
-class Logistic(NamedTuple):
-    """Cross-entropy of the score's sigmoid."""
-
-    def terms(self, score: float, target: float) -> Terms:
-        sign = 2.0 * target - 1.0
-        margin = sign * score
-        right, wrong = sigmoids(margin)
-        value = log1p_unit(exp_negative(-abs(margin))) - min(margin, 0.0)
-        return value, -sign * wrong, right * wrong
+def _compile_as(function: Callable[..., Any], body: Callable[..., Any]) -> None:
+    """Kernels that call `function` run `body` in its place."""
+    overload(function, jit_options=_INLINED, strict=False)(lambda *_: body)
 
 
-class Squared(NamedTuple):
-    """Half the squared error of the raw score."""
-
-    def terms(self, score: float, target: float) -> Terms:
-        error = score - target
-        return 0.5 * error * error, error, 1.0
+_compile_as(elementwise.select, lambda condition, if_true, if_false: if_true if condition else if_false)
+_compile_as(elementwise.exp, lambda x: exp_negative(_LARGEST_EXPONENT if x > _LARGEST_EXPONENT else x))
+_compile_as(elementwise.log, lambda x: log(x))
+_compile_as(elementwise.sigmoids, lambda x: sigmoids(x))
+_compile_as(elementwise.softplus, lambda x: log1p_unit(exp_negative(-abs(x))) + max(x, 0.0))
+for _function in elementwise.COMPOSITE:
+    _compile_as(_function, _function)
 
 
 class SquaredSigmoid(NamedTuple):
@@ -59,19 +56,10 @@ class Hinge(NamedTuple):
         return max(shortfall, 0.0), -sign if shortfall >= 0 else 0.0, 0.0
 
 
-class Softmax(NamedTuple):
-    """Cross-entropy of the softmax of one score per class."""
+Loss: TypeAlias = Family | SquaredSigmoid | Hinge
 
 
-ScalarLoss: TypeAlias = Logistic | Squared | SquaredSigmoid | Hinge
-Loss: TypeAlias = ScalarLoss | Softmax
-
-
-def loss_for(n_classes: int) -> Logistic | Softmax:
-    return Logistic() if n_classes == 2 else Softmax()
-
-
-def terms(loss: ScalarLoss, score: float, target: float) -> Terms:
+def terms(loss: Loss, score: float, target: float) -> Terms:
     """One row's value, slope and curvature. Kernels can call this."""
     return loss.terms(score, target)
 
@@ -80,6 +68,17 @@ def terms(loss: ScalarLoss, score: float, target: float) -> Terms:
 def _compile_terms(loss: Any, score: Any, target: Any) -> Any:
     method = register_jitable(**_INLINED)(loss.instance_class.terms)
     return lambda loss, score, target: method(loss, score, target)
+
+
+def fenchel_gap(family: Family, score: float, target: float, shift: float, floor: float) -> float:
+    """One row's share of the duality gap. Kernels can call this."""
+    return family.fenchel_gap(score, target, shift, floor)
+
+
+@overload(fenchel_gap, jit_options=_INLINED, strict=False)  # type: ignore[untyped-decorator]
+def _compile_fenchel_gap(family: Any, score: Any, target: Any, shift: Any, floor: Any) -> Any:
+    method = register_jitable(**_INLINED)(family.instance_class.fenchel_gap)
+    return lambda family, score, target, shift, floor: method(family, score, target, shift, floor)
 
 
 @kernel(reorder=True)

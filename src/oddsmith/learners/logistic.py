@@ -9,16 +9,16 @@ import numpy as np
 from oddsmith.analysis.uncertainty.estimates import Estimates
 from oddsmith.analysis.uncertainty.inference import tabulate
 from oddsmith.analysis.uncertainty.posterior import MOST_WEIGHTS, Curvature, measure_curvature
+from oddsmith.core.families import Family, family_for
 from oddsmith.core.inputs import classification_rows, require_finite
-from oddsmith.core.losses import Loss, loss_for
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.penalty import Penalty
 from oddsmith.core.probabilities import outputs_for
 from oddsmith.learners.linear import CertifiedModel, LinearClassifier
 from oddsmith.learners.protocol import ProbabilisticClassifier, unchanged_on_error
 from oddsmith.optimize.descent.schedules import draw_seed
-from oddsmith.optimize.solve import Fit
-from oddsmith.optimize.task import ShardedTask, Task
+from oddsmith.optimize.glm import GLM
+from oddsmith.optimize.solve import Fit, solve
 from oddsmith.support.errors import CollinearityWarning, DataError, OptionError, SeparationError
 from oddsmith.support.types import CSR, Array
 from oddsmith.tuning.strength import tune_C
@@ -88,22 +88,21 @@ class LogisticRegression(CertifiedModel, LinearClassifier, ProbabilisticClassifi
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._check_settings()
         last = Fit(self._dense_coef().T, self.intercept_) if self.warm_start and hasattr(self, "coef_") else None
-        task: Task | ShardedTask
         if rows := self._cluster_rows(X, y, sample_weight):
-            classes, task = rows.classes, ShardedTask(rows.shards, *self._scoring(rows.classes))
+            classes, glm = rows.classes, GLM(rows.shards, *self._scoring(rows.classes))
         else:
             X = self._training_matrix(X, check_finite=False)
-            classes, task = self._task(X, y, sample_weight)
+            classes, glm = self._glm(X, y, sample_weight)
         l1_ratio = {"l1": 1.0, "l2": 0.0}.get(self.penalty or "l2", self.l1_ratio or 0.0)
-        start = last if last and last.weights.shape == (X.shape[1], task.n_outputs) else None
+        start = last if last and last.weights.shape == (X.shape[1], glm.n_outputs) else None
         try:
             if self.C == "auto" and self.penalty is not None:
-                in_hand = task if isinstance(task, Task) else self._task(*rows.sample(_TUNING_ROWS))[1]
-                C, start = tune_C(in_hand, l1_ratio, draw_seed(self.random_state))
+                in_hand = self._glm(*rows.sample(_TUNING_ROWS))[1] if rows else glm
+                C, start, _ = tune_C(in_hand, l1_ratio, draw_seed(self.random_state))
             else:
                 C = np.inf if self.penalty is None else float(self.C)
             penalty = Penalty.uniform(X.shape[1], C, l1_ratio)
-            fit = task.solve(penalty, tol=self.tol, max_iter=self.max_iter, start=start)
+            fit = solve(glm, penalty, tol=self.tol, max_iter=self.max_iter, start=start)
         except DataError:
             if not rows:
                 require_finite(X)  # the first pass noticed; this says where
@@ -113,7 +112,7 @@ class LogisticRegression(CertifiedModel, LinearClassifier, ProbabilisticClassifi
         self.classes_, self.C_ = classes, C
         self._l1_ratio, self._curvature = l1_ratio, None
         if np.inf == C and fit.converged and fit.weights.size <= MOST_WEIGHTS:
-            self._curvature = measure_curvature(task, penalty.l2, fit.weights, fit.intercept)
+            self._curvature = measure_curvature(glm, penalty.l2, fit.weights, fit.intercept)
             fit = fit._replace(weights=self._curvature.coefficients[:-1], intercept=self._curvature.coefficients[-1])
         self._adopt(fit)
         return self
@@ -139,20 +138,20 @@ class LogisticRegression(CertifiedModel, LinearClassifier, ProbabilisticClassifi
                 f"This fit is penalised (C={self.C_:g}), so summary needs its training rows again: summary(X, y). "
                 "For p-values, fit with C=np.inf, after which summary() needs nothing."
             )
-        classes, task = self._task(self._fitted_matrix(X), y, sample_weight)
+        classes, glm = self._glm(self._fitted_matrix(X), y, sample_weight)
         if np.array_equal(classes, self.classes_):
             penalty = Penalty.uniform(self.n_features_in_, self.C_)
-            curvature = measure_curvature(task, penalty.l2, weights, self.intercept_)
+            curvature = measure_curvature(glm, penalty.l2, weights, self.intercept_)
             if np.isclose(curvature.loss + penalty.value(weights), self.objective_, rtol=1e-6, atol=0):
                 return curvature
         raise DataError("These are not the rows of the fit. Pass summary the same X, y and sample_weight as fit.")
 
-    def _task(self, X: Array | CSR, y: Any, sample_weight: Any) -> tuple[Array, Task]:
+    def _glm(self, X: Array | CSR, y: Any, sample_weight: Any) -> tuple[Array, GLM]:
         classes, rows = classification_rows(X, y, sample_weight, self.class_weight)
-        return classes, Task(Matrix.of(rows.X), rows.targets, rows.weights, *self._scoring(classes))
+        return classes, GLM.of(Matrix.of(rows.X), rows.targets, rows.weights, *self._scoring(classes))
 
-    def _scoring(self, classes: Array) -> tuple[Loss, int, bool]:
-        return loss_for(len(classes)), outputs_for(len(classes)), bool(self.fit_intercept)
+    def _scoring(self, classes: Array) -> tuple[Family, int, bool]:
+        return family_for(len(classes)), outputs_for(len(classes)), bool(self.fit_intercept)
 
     def _cluster_rows(self, X: Any, y: Any, sample_weight: Any) -> Any:
         """None unless X is a Dask array and a client is open. Without one, the array is computed in memory."""

@@ -8,19 +8,19 @@ import numpy as np
 from oddsmith.analysis.uncertainty.estimates import Estimates, collinear_note
 from oddsmith.analysis.uncertainty.inference import tabulate
 from oddsmith.analysis.uncertainty.posterior import MOST_WEIGHTS, Posterior, regression_posterior
+from oddsmith.core.families import Squared
 from oddsmith.core.inputs import regression_rows, require_finite
-from oddsmith.core.losses import Squared
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.penalty import Penalty
 from oddsmith.learners.linear import CertifiedModel, LinearRegressor
 from oddsmith.learners.protocol import unchanged_on_error
 from oddsmith.optimize.descent.schedules import draw_seed
+from oddsmith.optimize.glm import GLM
 from oddsmith.optimize.least_squares.normal_equations import NormalEquations
-from oddsmith.optimize.least_squares.solve import BROAD, LeastSquares, least_squares
-from oddsmith.optimize.task import Task
+from oddsmith.optimize.solve import Fit, solve
 from oddsmith.support.errors import CollinearityWarning, DataError, OptionError, not_fitted
 from oddsmith.support.types import CSR, Array
-from oddsmith.tuning.regression import choose_C
+from oddsmith.tuning.strength import Tuned, tune_C
 
 
 class LinearRegression(CertifiedModel, LinearRegressor):
@@ -77,23 +77,25 @@ class LinearRegression(CertifiedModel, LinearRegressor):
         self._check_settings()
         self._require_number("l1_ratio", 0, 1)
         X = self._training_matrix(X, check_finite=False)
-        task, n_terms = self._task(X, y, sample_weight), X.shape[1]
+        glm, n_terms = self._glm(X, y, sample_weight), X.shape[1]
         try:
-            tuned = choose_C(task, self.l1_ratio, draw_seed(self.random_state)) if self.C == "auto" else None
-            self.C_, self.leave_one_out_ = tuned or (float(self.C), None)
+            tuned = (
+                tune_C(glm, self.l1_ratio, draw_seed(self.random_state)) if self.C == "auto" else Tuned(float(self.C))
+            )
+            self.C_, self.leave_one_out_ = tuned.C, tuned.leave_one_out
             penalty = Penalty.uniform(n_terms, self.C_, self.l1_ratio)
-            found = least_squares(task, penalty, tol=self.tol, max_iter=self.max_iter)
+            fit = solve(glm, penalty, tol=self.tol, max_iter=self.max_iter, start=tuned.start)
         except DataError:
             require_finite(X)  # the first pass noticed; this says where
             raise
-        self._adopt(found)
+        self._adopt(fit)
         return self
 
     def summary(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> Estimates:
         """Standard errors, t-tests and intervals; under ridge, intervals from the posterior.
 
         `summary(X, y)`, with the training rows, works at every size. They may be left out unless X has more columns
-        than rows, is large and sparse, or has 500 columns or more under ridge.
+        than rows, or is large and sparse.
         """
         if not hasattr(self, "coef_"):
             raise not_fitted(self)
@@ -109,19 +111,18 @@ class LinearRegression(CertifiedModel, LinearRegressor):
         if X is None:
             raise OptionError(
                 "summary needs the training rows again: call summary(X, y), with any sample_weight. To save time, fit "
-                f"skips standard errors if X has more columns than rows, is large and sparse, or has {BROAD} columns "
-                "or more under ridge."
+                "skips standard errors if X has more columns than rows, or is large and sparse."
             )
-        task, l2 = self._task(self._fitted_matrix(X), y, sample_weight), Penalty.uniform(len(self.coef_), self.C_).l2
-        equations = NormalEquations(task.shards, l2, task.intercept)
+        glm, l2 = self._glm(self._fitted_matrix(X), y, sample_weight), Penalty.uniform(len(self.coef_), self.C_).l2
+        equations = NormalEquations(glm.shards, l2, glm.intercept)
         solution = equations.solve(self.tol)
         if not np.isclose(solution.objective, self.objective_, rtol=2 * self.tol, atol=1e-12 * equations.squares):
             raise DataError("These are not the rows of the fit. Pass summary the same X, y and sample_weight as fit.")
         return regression_posterior(equations, solution)
 
-    def _task(self, X: Array | CSR, y: Any, sample_weight: Any) -> Task:
+    def _glm(self, X: Array | CSR, y: Any, sample_weight: Any) -> GLM:
         X, targets, weights = regression_rows(X, y, sample_weight)
-        return Task(Matrix.of(X), targets, weights, Squared(), intercept=bool(self.fit_intercept))
+        return GLM.of(Matrix.of(X), targets, weights, Squared(), intercept=bool(self.fit_intercept))
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -130,14 +131,13 @@ class LinearRegression(CertifiedModel, LinearRegressor):
                 f"l1_ratio={self.l1_ratio} needs a penalty, but C=inf is none. Set C to a number or 'auto'."
             )
 
-    def _adopt(self, found: LeastSquares) -> None:
-        fit = found.fit
+    def _adopt(self, fit: Fit) -> None:
         self.coef_, self.intercept_ = fit.weights[:, 0], float(fit.intercept[0])
         self.n_iter_ = max(fit.n_iter, 1)
-        self._posterior: Posterior | None = found.normal and regression_posterior(*found.normal).diagonal()
+        self._posterior: Posterior | None = fit.normal and regression_posterior(*fit.normal).diagonal()
         self._adopt_certificate(fit)
         if not fit.unique:
             names = np.array(self._term_names())
-            involved = names if found.collinear is None else names[found.collinear]
+            involved = names if fit.collinear is None else names[fit.collinear]
             message = f"{collinear_note(involved.tolist())} These are the shortest that fit best."
             warnings.warn(message, CollinearityWarning, stacklevel=4)

@@ -8,8 +8,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from oddsmith.core.families import Logistic, Softmax, Squared
 from oddsmith.core.inputs import regression_rows
-from oddsmith.core.losses import Hinge, Logistic, Loss, Softmax, Squared, SquaredSigmoid
+from oddsmith.core.losses import Hinge, Loss, SquaredSigmoid
 from oddsmith.core.shards.shards import Shard
 from oddsmith.learners.incremental import IncrementalClassifier, IncrementalModel, shard_of
 from oddsmith.learners.linear import LinearRegressor

@@ -27,7 +27,7 @@ def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
 
 @kernel(inline=True)
 def exp_negative(x: float) -> float:
-    """exp(x) for x ≤ 0."""
+    """exp(x) for x ≤ 0. It also holds up to 709, beyond which it does not overflow cleanly."""
     rounded = x * _LOG2_E + _ROUNDER
     doublings = rounded - _ROUNDER
     rest = x - doublings * _LN2_HIGH - doublings * _LN2_LOW
@@ -50,6 +50,14 @@ def log1p(x: float) -> float:
     doublings = (bits >> 52) - 1023
     fraction = np.int64(bits - (doublings << 52)).view(np.float64) - 1.0
     return log1p_unit(fraction if doublings else x) + doublings * _LN2
+
+
+@kernel(inline=True)
+def log(x: float) -> float:
+    """log(x) for a normal, positive x. Just below 1, its error is 2 ulp of log 2, not of the result."""
+    bits = np.float64(x).view(np.int64)
+    doublings = (bits >> 52) - 1023
+    return log1p_unit(np.int64(bits - (doublings << 52)).view(np.float64) - 1.0) + doublings * _LN2
 
 
 @kernel(inline=True)

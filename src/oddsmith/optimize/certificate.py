@@ -1,24 +1,33 @@
-"""The duality gap: an upper bound on objective − optimum, evaluated in float64.
+"""The certificate: an upper bound on (objective − optimum) / objective. Every solver's gap is made here, in float64.
 
-With p the model's probabilities, and any probabilities q for which the intercept's gradient Σ w (q − y) is zero,
+Write u for the rows' weighted slopes, and take any dual point θ that has one number for each score. By weak duality,
 
-    objective − optimum ≤ Σ w KL(q ‖ p) + ‖Xᵀ w (q − y) + λ weights‖² / 2λ.
+    objective − optimum ≤ Σ rows' Fenchel-Young gaps at θ + Σ terms' Fenchel-Young gaps at −Xᵀθ.
 
-Here q is what p would become, to first order, after some step. Any step gives a true bound, on all rows or on a
-sample of them, and Newton's gives a tight one. A term with λ = 0 needs its part of the residual to vanish.
+The family gives a row's gap, which is 0 at θ = u; for classes it is the divergence KL(q ‖ p) of θ's probabilities from
+the model's. With the residual r = Xᵀθ + λw, a term's gap is r² / 2λ under an L2 penalty λ. Under L1 alone it is finite
+only if |Xᵀθ| is within the strength. With no penalty, as for the intercept, r must vanish.
+
+Every θ gives a true bound, so the solvers may find it as roughly as they like. The tight one is what u would become,
+to first order, after a Newton step.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.core.losses import Squared
+from oddsmith.core.curvature import summed_fenchel_gaps
+from oddsmith.core.losses import evaluate
+from oddsmith.core.shards.shards import Shard
 from oddsmith.optimize import passes
+from oddsmith.optimize.factor import Centring
 from oddsmith.optimize.objective import Objective, State
 from oddsmith.optimize.smooth.preconditioners import JITTER, Cholesky, Preconditioner
 from oddsmith.support.types import Array
 
-EVALUATION_ERROR = 1e-15  # of the objective
+EPSILON = float(np.finfo(np.float64).eps)
+_EVALUATION_ERROR = 1e-15  # of the objective
+_EXACT_FIT = 1e-26  # of the best constant's objective
 
 
 class Goal(NamedTuple):
@@ -35,56 +44,127 @@ class Goal(NamedTuple):
         return min(max(1e-6 * self.tol, 1e-16), 1e-12) if exact else 1e-12 * JITTER
 
 
-def intercept_rounding(objective: Objective, state: State) -> float:
-    """What the relative gap may gain when a centred model's intercept is rounded to suit the raw columns."""
-    centre = objective.shards.layout.centre
-    if centre is None or state.value == 0:
-        return 0.0
-    shift = np.finfo(float).eps * (np.abs(centre) @ np.abs(state.model.weights)).max()
-    slope = np.abs(state.gradient[-1]).sum() if objective.intercept else 0.0
-    if isinstance(objective.loss, Squared):
-        bend = objective.shards.sum(passes.target_totals, 1)[1]
-    else:
-        bend = 4 * state.value * np.exp(2 * shift)  # cross-entropy bounds its own curvature
-    return float(shift * (slope + shift * bend / 2) / state.value)
+class DualPoint(NamedTuple):
+    """All that the gap needs of θ."""
+
+    row_gaps: float  # summed; infinite if θ is not feasible
+    residual: Array  # Xᵀθ + λw, in the shape of a point
 
 
-def certify(
-    objective: Objective,
-    state: State,
-    step: Array | None = None,
-    preconditioner: Preconditioner | None = None,
-    *,
-    keep: float = 0.0,
-    negligible: float = 0.0,
-    exact: bool = False,
-) -> float:
-    """The relative gap from the dual point that `step` suggests, or infinity if that point is not feasible.
+def dual_point(
+    objective: Objective, state: State, step: Array | None = None, *, floor: float = 0.0, exact: bool = False
+) -> DualPoint:
+    """The slopes after `step`, corrected so that the intercept's residual vanishes. An `exact` Newton step does that.
 
-    Unpenalised terms need the `preconditioner`, to judge whether their residual is `negligible`. Each q must be at
-    least `keep` × p. An `exact` Newton step needs no correction for the intercept.
+    `floor` is as for `Family.fenchel_gap`.
     """
-    shards, loss = objective.shards, objective.loss
-    change = objective.lift(np.zeros_like(state.point) if step is None else step)
+    shards, family = objective.shards, objective.family
+    change = objective.to_stored(objective.zero() if step is None else step)
     correction, imbalance = np.zeros(objective.n_outputs), np.abs(state.gradient[-1]).sum()
     if objective.intercept and not exact:
-        pull, hessian = shards.sum(passes.intercept_system, loss, state.model, change)
-        correction = -Cholesky(hessian).solve(objective.balanced(state.gradient[-1:] + pull)[0])
+        gained, hessian = shards.sum(passes.intercept_system, family, state.model, change)
+        correction = -Cholesky(hessian).solve(objective.sum_to_zero(state.gradient[-1:] + gained)[0])
         if objective.n_outputs > 1:  # softmax ignores a shared shift, so leave the most curved class alone
             correction -= correction[hessian.diagonal().argmax()]
-        imbalance += np.abs(pull).sum()
-    cost, sums, totals = shards.sum(passes.dual_point, loss, state.model, change, correction, keep)
-    residual = state.gradient + objective.balanced(objective.lower(sums, totals))
-    if objective.intercept and not np.abs(residual[-1]).sum() <= 1e-9 * imbalance + 1e-13 * state.value:
-        return np.inf
+        imbalance += np.abs(gained).sum()
+    row_gaps, sums, totals = shards.sum(passes.dual_point, family, state.model, change, correction, floor)
+    residual = state.gradient + objective.sum_to_zero(objective.from_stored(sums, totals))
+    balanced = not objective.intercept or np.abs(residual[-1]).sum() <= 1e-9 * imbalance + 1e-13 * state.value
+    return DualPoint(row_gaps if balanced else np.inf, residual)
+
+
+def l2_gaps(objective: Objective, residual: Array) -> float:
+    """Σ r² / 2λ over the penalised terms."""
+    return float(np.vdot(residual * objective.inverse_l2, residual) / 2)
+
+
+def smooth_gap(
+    objective: Objective,
+    state: State,
+    dual: DualPoint,
+    preconditioner: Preconditioner | None = None,
+    negligible: float = 0.0,
+) -> float:
+    """Under an L2 penalty or none. Unpenalised terms need the `preconditioner`, to tell a `negligible` residual."""
+    row_gaps = dual.row_gaps
     if len(free := objective.unpenalised):
         if preconditioner is None:
             return np.inf
-        unmet = np.zeros_like(residual)
-        unmet[free] = residual[free]
-        leftover = abs(np.vdot(unmet, preconditioner(unmet)))
+        unmet = np.zeros_like(dual.residual)
+        unmet[free] = dual.residual[free]
+        leftover = abs(np.vdot(unmet, preconditioner(unmet)))  # twice what removing it would add to the rows' gaps
         if not leftover <= negligible * state.value:
             return np.inf
-        cost = (np.sqrt(cost) + np.sqrt(leftover)) ** 2
-    gap = (cost + objective.residual_cost(residual)) / state.value + EVALUATION_ERROR
-    return float(gap) if gap >= 0 else np.inf
+        row_gaps = (np.sqrt(row_gaps) + np.sqrt(leftover)) ** 2
+    return _relative(row_gaps + l2_gaps(objective, dual.residual), state.value)
+
+
+def gap_at_slopes(
+    objective: Objective, rows: Shard, weights: Array, intercept: Array, dual: Array
+) -> tuple[float, float]:
+    """The objective and its gap, where θ is given outright. Every term has an L2 penalty."""
+    scores, l2 = rows.scores(weights, intercept), objective.term_l2
+    slopes = np.empty_like(scores)
+    value = evaluate(objective.family, scores, rows.targets, rows.weights, slopes)
+    value += float(l2 @ np.einsum("jk,jk->j", weights, weights)) / 2
+    if objective.intercept and not np.abs(dual.sum(axis=0)).sum() <= 1e-11 * np.abs(dual).sum():
+        return value, np.inf
+    shifts = np.subtract(dual, slopes, out=slopes)
+    row_gaps = summed_fenchel_gaps(objective.family, scores, rows.targets, rows.weights, shifts)
+    residual = rows.matrix.transposed_product(dual)  # in place from here on: it may have many millions of entries
+    residual *= objective.inverse_l2[: len(l2)]
+    residual += weights
+    return value, _relative(row_gaps + l2 @ np.einsum("jk,jk->j", residual, residual) / 2, value)
+
+
+def quadratic_gap(excess: float, value: float, scale: float, tol: float) -> float:
+    """For squared error, whose gap at the Newton step is its `excess` over the optimum, gᵀH⁻¹g / 2.
+
+    `scale` is the size of what cancels in the residuals. An exact fit leaves only its rounding, of which no share can
+    be certified, so that gap is 0.
+    """
+    if excess > tol * value and excess <= (8 * EPSILON * scale) ** 2:
+        return 0.0
+    return excess / value if excess < value else float(excess > 0)
+
+
+def quadratic_gap_with_rounding(objective: Objective, weights: Array, value: float, gap: float) -> float:
+    """Like `with_intercept_rounding`, for a `quadratic_gap`. The square roots of the two excesses add."""
+    if objective.layout.centre is None or gap == 0:
+        return gap
+    shift = EPSILON * np.abs(Centring.of(objective).centres) @ np.abs(weights)
+    rounding = objective.shards.sum(passes.total_weight) * shift**2 / 2
+    return 0.0 if value <= rounding else min(float(np.sqrt(gap) + np.sqrt(rounding / value)) ** 2, 1.0)
+
+
+def rounding_floor(objective: Objective, constant: State) -> float:
+    """An objective this low is an exact fit, whose gap is 0: all that is left is the rounding of the scores.
+
+    `constant` is the state of the best model that has no terms.
+    """
+    family = objective.family
+    if family.has_classes:
+        return 0.0
+    score = constant.model.intercept[0]
+    mean = family.inverse_link(score)
+    error = 4 * EPSILON * abs(score) + abs(family.link(mean * (1 - 4 * EPSILON)) - family.link(mean))
+    of_scores = objective.shards.sum(passes.total_weight) * family.terms(score, mean)[2] * error**2 / 2
+    return float(max(_EXACT_FIT * constant.value, of_scores))
+
+
+def with_intercept_rounding(objective: Objective, state: State, gap: float) -> float:
+    """A gap is found on the centred columns. This adds what rounding the intercept of the raw ones can cost."""
+    centre, family = objective.layout.centre, objective.family
+    if centre is not None and gap > 0 and state.value > 0:
+        shift = EPSILON * (np.abs(centre) @ np.abs(state.model.weights)).max()
+        slope = np.abs(state.gradient[-1]).sum() if objective.intercept else 0.0
+        curvature = objective.shards.sum(passes.total_curvature, family, state.model)
+        if not family.is_quadratic:  # no family's curvature grows faster, and the 4 allows for softmax's cross terms
+            curvature *= 4 * np.exp(2 * shift)
+        gap += float(shift * (slope + shift * curvature / 2) / state.value)
+    return gap if gap < 1 else 1.0  # as no optimum is negative
+
+
+def _relative(gap: float, value: float) -> float:
+    share = gap / value + _EVALUATION_ERROR
+    return float(share) if share >= 0 else np.inf

@@ -4,23 +4,24 @@ from functools import cached_property
 
 import numpy as np
 
-from oddsmith.core.losses import Squared
+from oddsmith.core.families import Family
+from oddsmith.core.shards.shards import Shard
 from oddsmith.optimize.objective import Objective
 from oddsmith.optimize.smooth.preconditioners import exact_hessian
 from oddsmith.support.errors import SeparationError
 from oddsmith.support.threads import linalg
 from oddsmith.support.types import Array
 
-VANISHING = 1e-6  # an objective that falls to this share of its start suggests separable classes
+VANISHING = 1e-6  # an objective that falls to this share of its start suggests separation
 _DEPENDENT = 1e-10  # the share of a column's variance that others may leave unexplained
 
 
 class Existence:
-    """A dual point well inside the simplex proves an optimum. The slow linear programme is the last resort."""
+    """A dual point well inside its domain proves an optimum. The slow linear programme is the last resort."""
 
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
-        self.proven = len(objective.unpenalised) == 0 or isinstance(objective.loss, Squared)
+        self.proven = len(objective.unpenalised) == 0 or not objective.shards.sum(_count_edges, objective.family)
         self.unique = True
 
     def confirm(self, hessian: Array | None) -> None:
@@ -41,20 +42,19 @@ class Existence:
         from oddsmith.optimize.separation import separating_columns
 
         objective, whole = self._objective, self._objective.shards.gather()
-        centre, rows = objective.shards.layout.centre, np.flatnonzero(whole.weights)
+        centre, (rows, codes) = objective.layout.centre, _as_classes(whole, objective.family)
         matrix = whole.matrix if centre is None or objective.intercept else whole.matrix.centred(-centre)
         X = matrix.take(rows).explicit()[:, objective.unpenalised]
-        codes, n_classes = whole.targets[rows].astype(np.intp), max(objective.n_outputs, 2)
-        if found := separating_columns(X, codes, n_classes, intercept=objective.intercept):
+        if found := separating_columns(X, codes, max(objective.n_outputs, 2), intercept=objective.intercept):
             columns = objective.unpenalised[list(found)].tolist()
-            raise SeparationError(f"No optimum exists: the classes are separated by terms {columns}.", columns)
+            raise SeparationError(f"No optimum exists: {separated(objective.family)} by terms {columns}.", columns)
         self.proven = True
 
     @cached_property
     def _inherent_deficiency(self) -> int:
         """At zero weights every row counts alike, so only collinear columns lower the rank."""
         objective = self._objective
-        origin = objective.at(np.zeros((len(objective.l2), objective.n_outputs)))
+        origin = objective.at(objective.zero())
         return self._deficiency(exact_hessian(objective, origin))
 
     def _deficiency(self, hessian: Array) -> int:
@@ -64,3 +64,28 @@ class Existence:
         block = hessian[np.ix_(free, free)]
         scale = 1 / np.sqrt(np.where(block.diagonal() > 0, block.diagonal(), 1.0))
         return len(block) - linalg().lapack.dpstrf(block * scale * scale[:, None], tol=_DEPENDENT)[2]
+
+
+def separated(family: Family) -> str:
+    """Says what is wrong where there is no optimum. It goes on "by such and such columns"."""
+    if family.has_classes:
+        return "the classes are separated"
+    extremes = " or ".join(str(label) for label in (0, 1) if family.edges(np.array([label])).any())
+    return f"rows whose labels are all {extremes} are set apart"
+
+
+def _count_edges(shard: Shard, family: Family) -> int:
+    return int(np.count_nonzero(family.edges(shard.targets)[shard.weights > 0]))
+
+
+def _as_classes(shard: Shard, family: Family) -> tuple[Array, Array]:
+    """Rows, and classes for them that are separated exactly if the fit has no optimum.
+
+    A row whose loss has a minimum, such as a positive count, lets its score go neither way. So it is in both classes.
+    """
+    rows = np.flatnonzero(shard.weights)
+    if family.has_classes:
+        return rows, shard.targets[rows].astype(np.intp)
+    edges = family.edges(shard.targets[rows])
+    falling, rising = rows[edges <= 0], rows[edges >= 0]
+    return np.r_[falling, rising], np.repeat([0, 1], [len(falling), len(rising)])

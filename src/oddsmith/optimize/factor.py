@@ -76,8 +76,8 @@ class Centring(NamedTuple):
     @staticmethod
     def of(objective: Objective) -> "Centring":
         centres = np.zeros(objective.n_terms)
-        if (stored := objective.shards.layout.centre) is not None:
-            centres = objective.lower(stored[:, None], np.zeros(1))[: objective.n_terms, 0]
+        if (stored := objective.layout.centre) is not None:
+            centres = objective.from_stored(stored[:, None], np.zeros(1))[: objective.n_terms, 0]
         return Centring(centres, objective.intercept)
 
     def undo(self, points: Array) -> Array:

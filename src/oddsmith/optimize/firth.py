@@ -12,10 +12,11 @@ import numpy as np
 
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.probabilities import log_probabilities
-from oddsmith.core.shards.shards import LocalShards, add_up
+from oddsmith.core.shards.shards import LocalShards, Shard, add_up
 from oddsmith.optimize.driver import Result, minimise
 from oddsmith.optimize.factor import Factor
-from oddsmith.optimize.least_squares.normal_equations import NormalEquations, scores_of
+from oddsmith.optimize.least_squares.normal_equations import NormalEquations
+from oddsmith.optimize.passes import product
 from oddsmith.optimize.solve import Fit
 from oddsmith.support.errors import OptionError
 from oddsmith.support.threads import even_ranges, linalg, parallel_map, serial_blas
@@ -44,7 +45,7 @@ class Step(NamedTuple):
     change: Array  # the next step
 
 
-class _Rows(NamedTuple):
+class _Block(NamedTuple):
     """Some rows. They run along the last axis of every array, where NumPy is quickest."""
 
     columns: Array
@@ -70,8 +71,8 @@ class _Rows(NamedTuple):
         blocks = inverse.reshape(len(chances), -1, len(chances), len(self.columns)).swapaxes(1, 2)
         covariances = np.array([np.einsum("jtn,tn->jn", line @ self.columns, self.columns) for line in blocks])
         # The log determinant's derivative in a row's scores is that of trace(covariance · variance).
-        pulls = np.einsum("iin->in", covariances) - 2 * np.einsum("ijn,jn->in", covariances, chances)
-        slopes = chances - self.chosen[1:] - np.einsum("ijn,jn->in", variances, pulls) / 2
+        derivatives = np.einsum("iin->in", covariances) - 2 * np.einsum("ijn,jn->in", covariances, chances)
+        slopes = chances - self.chosen[1:] - np.einsum("ijn,jn->in", variances, derivatives) / 2
         inflated = self.weights * (1 + np.einsum("ijn,ijn->n", covariances, variances))  # by the leverage
         return ((slopes * self.weights) @ self.columns.T).ravel(), self.summed(variances * inflated)
 
@@ -86,19 +87,19 @@ class Firth:
                 f"Firth's method is for small models, and this one has {matrix.n_terms:,} terms and "
                 f"{matrix.n_rows:,} rows. Drop the columns with many levels or words, or use a penalty instead."
             )
-        shards = LocalShards.split(matrix, targets, weights)
+        shards = LocalShards(Shard(matrix, targets, weights))
         equations = NormalEquations(shards, np.zeros(matrix.n_terms), intercept)
         root = equations.shortest(equations.factor.root)
         self.combinations = Factor(equations.centring.undo(root), equations.centring.undo_null(equations.factor.null))
         self.class_weights = np.bincount(targets.astype(np.intp), weights, self.n_free + 1)
-        model, centred = equations.objective.lift(root), shards.gather().matrix
+        model, centred = equations.objective.to_stored(root), shards.gather()
         present = np.flatnonzero(weights)
         self.n_rows = len(present)
 
-        def part(span: tuple[int, int]) -> _Rows:
+        def part(span: tuple[int, int]) -> _Block:
             rows = present[slice(*span)]
             chosen = targets[rows] == np.arange(self.n_free + 1.0)[:, None]
-            return _Rows(scores_of(centred.take(rows), model).T.copy(), chosen.astype(float), weights[rows])
+            return _Block(product(centred.take(rows), model).T.copy(), chosen.astype(float), weights[rows])
 
         size = self.n_free * root.shape[1]
         count = min(self.n_rows * size // _CACHED_ENTRIES, self.n_rows // (8 * size + 1))  # each part sums size² terms
@@ -107,7 +108,7 @@ class Firth:
     def at(self, parameters: Array) -> Point | None:
         """None so far out that the information is singular."""
 
-        def measure(part: _Rows) -> tuple[tuple[float, Array], Callable[[Array], tuple[Array, Array]]]:
+        def measure(part: _Block) -> tuple[tuple[float, Array], Callable[[Array], tuple[Array, Array]]]:
             loss, chances, variances = part.likelihood(parameters.reshape(self.n_free, -1))
             return (loss, part.summed(variances * part.weights)), partial(part.slopes, chances, variances)
 
@@ -160,4 +161,4 @@ def firth(matrix: Matrix, targets: Array, weights: Array, *, n_outputs: int, int
         coefficients = np.c_[np.zeros(len(coefficients)), coefficients]
         coefficients -= coefficients.mean(axis=1, keepdims=True)
     fit = Fit(coefficients[:-1], coefficients[-1], found.state.value, gap=np.nan, unique=null.size == 0)
-    return fit._replace(converged=found.converged, n_iter=found.n_iter, curve=found.curve)
+    return fit._replace(converged=found.converged, n_iter=found.n_iter, curve=found.curve, method="Firth")

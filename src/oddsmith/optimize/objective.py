@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.core.losses import Loss, Softmax
 from oddsmith.core.matrix.sparse import Sparse
 from oddsmith.core.shards.shards import Shards
 from oddsmith.optimize import passes
+from oddsmith.optimize.glm import GLM
 from oddsmith.optimize.passes import Linear
 from oddsmith.support.types import CSR, Array
 
@@ -31,8 +31,10 @@ class Objective:
     The intercept in a point is that of the shards' centred columns; `point_of` and `weights_of` convert.
     """
 
-    def __init__(self, shards: Shards, loss: Loss, l2: Array, n_outputs: int, intercept: bool) -> None:
-        self.shards, self.loss, self.n_outputs, self.intercept = shards, loss, n_outputs, intercept
+    def __init__(self, glm: GLM, l2: Array) -> None:
+        shards, n_outputs, intercept = glm.shards, glm.n_outputs, glm.intercept
+        self.shards, self.family, self.n_outputs, self.intercept = shards, glm.family, n_outputs, intercept
+        self.layout = shards.layout
         self.term_l2, self.n_terms = l2, len(l2)
         self._averaging = np.full((n_outputs, 1), 1 / n_outputs)  # a product with it is quicker than `mean`
         self.l2 = np.concatenate([l2, [0.0] * intercept])[:, None]
@@ -44,7 +46,7 @@ class Objective:
     def over(self, shards: Shards) -> "Objective":
         """The same objective on other rows."""
         other = copy(self)
-        other.shards = shards
+        other.shards, other.layout = shards, shards.layout
         return other
 
     def _stored(self, weights: Array) -> Array:
@@ -59,82 +61,97 @@ class Objective:
         return np.zeros(stored.shape[1]) if self._centre is None else self._centre @ stored
 
     def point_of(self, weights: Array, intercept: Array) -> Array:
-        weights = self.balanced(np.array(weights, dtype=np.float64))
+        weights = self.sum_to_zero(np.array(weights, dtype=np.float64))
         return np.vstack([weights, intercept + self._shift(self._stored(weights))]) if self.intercept else weights
 
     def weights_of(self, point: Array) -> tuple[Array, Array]:
         """The weights and the intercept."""
-        model = self.lift(point)
-        return point[: self.n_terms], model.offset - self._shift(model.weights)
+        model = self.to_stored(point)
+        return point[: self.n_terms], model.intercept - self._shift(model.weights)
 
-    def lift(self, point: Array) -> Linear:
+    def to_stored(self, point: Array) -> Linear:
         """From parameters to the shards' stored, centred columns."""
         stored = self._stored(point[: self.n_terms])
         return Linear((_PROCESS, next(_serials)), stored, point[-1] if self.intercept else self._shift(stored))
 
-    def lift_form(self, form: Array) -> Array:
-        """Like `lift`, on both sides of a symmetric matrix. The last row and column are for a column of ones."""
+    def form_to_stored(self, form: Array) -> Array:
+        """Like `to_stored`, on both sides of a symmetric matrix. The last row and column are for a column of ones."""
 
-        def lift_rows(matrix: Array) -> Array:
-            lifted = self.lift(matrix)
-            return np.vstack([lifted.weights, lifted.offset])
+        def rows_to_stored(matrix: Array) -> Array:
+            stored = self.to_stored(matrix)
+            return np.vstack([stored.weights, stored.intercept])
 
-        return lift_rows(lift_rows(form).T)
+        return rows_to_stored(rows_to_stored(form).T)
 
-    def lower(self, sums: Array, totals: Array) -> Array:
-        """From sums over the stored columns, and over a column of ones, to parameters: the transpose of `lift`."""
+    def from_stored(self, sums: Array, totals: Array) -> Array:
+        """From sums over the stored columns, and over a column of ones, to parameters: the transpose of `to_stored`."""
         if not self.intercept and self._centre is not None:
             sums = sums + np.outer(self._centre, totals)
         if self._basis is None:
             return np.concatenate([sums, totals[None]]) if self.intercept else sums
-        lowered = np.zeros((len(self.l2), len(totals)))
-        self._basis.add_transposed_product(np.ascontiguousarray(sums, np.float64), lowered[: self.n_terms])
-        lowered[self.n_terms :] = totals
-        return lowered
+        parameters = np.zeros((len(self.l2), len(totals)))
+        self._basis.add_transposed_product(np.ascontiguousarray(sums, np.float64), parameters[: self.n_terms])
+        parameters[self.n_terms :] = totals
+        return parameters
 
     def projection(self, terms: Array) -> CSR:
         """From the stored columns to some of the terms."""
-        if (basis := self.shards.layout.basis) is not None:
+        if (basis := self.layout.basis) is not None:
             return basis[:, terms]
         from scipy.sparse import csr_array
 
         return csr_array((np.ones(len(terms)), (terms, np.arange(len(terms)))), shape=(self.n_terms, len(terms)))
 
-    def lower_gram(self, gram: Array, terms: Array | None = None) -> Array:
-        """Like `lower`, on both sides of a matrix over the stored columns, or over some `terms`, and the ones."""
+    def gram_from_stored(self, gram: Array, terms: Array | None = None) -> Array:
+        """Like `from_stored`, on both sides of a matrix over the stored columns, or over some `terms`, and the ones."""
         if self.intercept and (self._basis is None or terms is not None):
             return gram
         if terms is None:
-            half = self.lower(gram[:-1], gram[-1]).T
-            return self.lower(half[:-1], half[-1])
-        centre = self.lower(np.zeros((self.shards.layout.n_columns, 1)), np.ones(1))[terms]
+            half = self.from_stored(gram[:-1], gram[-1]).T
+            return self.from_stored(half[:-1], half[-1])
+        centre = self.from_stored(np.zeros((self.layout.n_columns, 1)), np.ones(1))[terms]
         half = (gram[:-1] + centre * gram[-1]).T
         return half[:-1] + centre * half[-1]
 
-    def balanced(self, vector: Array) -> Array:
+    def sum_to_zero(self, vector: Array) -> Array:
         """Softmax ignores what all classes share, so its optimum sums to zero over them. Makes `vector` do so."""
-        if isinstance(self.loss, Softmax):
+        if self.n_outputs > 1:
             vector -= vector.dot(self._averaging)
         return vector
 
+    def zero(self) -> Array:
+        return np.zeros((len(self.l2), self.n_outputs))
+
+    def best_constant(self) -> Array:
+        """The point that has only an intercept, if that, and fits best."""
+        point = self.zero()
+        if self.intercept:
+            point[-1] = self.family.constant_from(self.shards.sum(passes.label_sums, self.family, self.n_outputs))
+        return point
+
     def at(self, point: Array) -> State:
-        self.balanced(point[: self.n_terms])  # or else rounding adds up where no step can undo it
-        model = self.lift(point)
-        value, sums, totals = self.shards.sum(passes.value_and_gradient, self.loss, model)
-        return self.penalised(State(point, model, value, self.balanced(self.lower(sums, totals))))
+        self.sum_to_zero(point[: self.n_terms])  # or else rounding adds up where no step can undo it
+        model = self.to_stored(point)
+        value, sums, totals = self.shards.sum(passes.value_and_gradient, self.family, model)
+        return self.penalised(State(point, model, value, self.sum_to_zero(self.from_stored(sums, totals))))
 
     def penalised(self, state: State, undo: bool = False) -> State:
         """Add the penalty to a state of the loss alone or, with `undo`, take it away."""
-        pull = state.point * (-self.l2 if undo else self.l2)
-        value = float(state.value + np.vdot(pull, state.point) / 2)
-        pull += state.gradient
-        return State(state.point, state.model, value, pull)
+        gradient = state.point * (-self.l2 if undo else self.l2)
+        value = float(state.value + np.vdot(gradient, state.point) / 2)
+        gradient += state.gradient
+        return State(state.point, state.model, value, gradient)
 
     def hessian_product(self, state: State, direction: Array) -> Array:
-        product = self.lower(*self.shards.sum(passes.hessian_product, self.loss, state.model, self.lift(direction)))
+        product = self.from_stored(
+            *self.shards.sum(passes.hessian_product, self.family, state.model, self.to_stored(direction))
+        )
         product += self.l2 * direction
-        return self.balanced(product)
+        return self.sum_to_zero(product)
 
-    def residual_cost(self, residual: Array) -> float:
-        """‖residual‖² / 2λ over the penalised terms: their part of the duality gap."""
-        return float(np.vdot(residual * self.inverse_l2, residual) / 2)
+
+class SmoothPart(Objective):
+    """An objective less its L1 penalty. With L1, softmax weights no longer sum to zero over the classes."""
+
+    def sum_to_zero(self, vector: Array) -> Array:
+        return vector

@@ -1,4 +1,4 @@
-"""Minimise a convex loss plus a penalty, by the method that suits the matrix, and certify the answer."""
+"""Minimise a family's loss plus a penalty. The whole choice of method is made here, and the fit records it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
@@ -6,16 +6,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.core.losses import Logistic, Loss, Softmax, Squared
+from oddsmith.core.families import Family
 from oddsmith.core.penalty import Penalty
-from oddsmith.core.shards.shards import Layout, LocalShards, Shards
+from oddsmith.core.shards.shards import Layout, Shard
+from oddsmith.optimize import certificate
 from oddsmith.optimize import cost_model as costs
-from oddsmith.optimize import passes
-from oddsmith.optimize.certificate import Goal, certify, intercept_rounding
+from oddsmith.optimize.certificate import Goal
 from oddsmith.optimize.driver import Result, minimise
 from oddsmith.optimize.existence import Existence
-from oddsmith.optimize.l1.newton import ProximalNewton, SmoothPart
-from oddsmith.optimize.objective import Objective, State
+from oddsmith.optimize.glm import GLM
+from oddsmith.optimize.l1.newton import ProximalNewton
+from oddsmith.optimize.least_squares.dual_equations import CentredRows, DualEquations
+from oddsmith.optimize.least_squares.normal_equations import (
+    LARGEST_SYSTEM,
+    NormalEquations,
+    Solution,
+    require_finite_products,
+)
+from oddsmith.optimize.least_squares.probed import solve_by_probe
+from oddsmith.optimize.objective import Objective, SmoothPart, State
 from oddsmith.optimize.smooth.dual_ascent import DualAscent
 from oddsmith.optimize.smooth.hessian_estimate import HessianEstimate, plans_for
 from oddsmith.optimize.smooth.newton import Newton
@@ -25,9 +34,10 @@ from oddsmith.support.errors import DataError
 from oddsmith.support.threads import serial_blas
 from oddsmith.support.types import Array
 
-_ABSENT = -1000.0  # an intercept that makes a class's probability exactly 0
 _FEW_PRODUCTS = 20_000  # BLAS wakes no threads for so few, and holding it takes longer
-_EXACT_FIT = 1e-26  # of the objective at the start: what rounding leaves where the optimum is 0
+_FLOPS_PER_ENTRY = 6000  # about what conjugate gradients cost on a ridge problem
+_NEGLIGIBLE_FLOPS = 3e8
+_NARROW = 100  # so few columns are solved by the normal equations however few the rows
 
 
 class Fit(NamedTuple):
@@ -38,144 +48,222 @@ class Fit(NamedTuple):
     converged: bool = False
     n_iter: int = 0
     curve: Sequence[float] = ()
+    method: str = ""  # that finished the fit
     unique: bool = True  # False where collinear, unpenalised terms leave many optima
+    collinear: Array | None = None  # which terms are, if that is known
+    normal: tuple[NormalEquations, Solution] | None = None  # if they were solved; standard errors follow from them
     hessian: HessianEstimate | None = None  # a warm start reuses it
     reached: tuple[Layout, State] | None = None  # while tuning: the last state, less its penalty, and on which rows
 
 
 def solve(
-    shards: Shards,
-    loss: Loss,
+    glm: GLM,
     penalty: Penalty,
     *,
-    n_outputs: int = 1,
-    intercept: bool = True,
     tol: float = 1e-6,
     max_iter: int = 1000,
     start: Fit | None = None,
     certified: bool = True,
 ) -> Fit:
     """Raises `SeparationError` where no optimum exists. Unless `certified`, the gap is only an estimate."""
-    goal = Goal(tol, certified, max_iter)
-    tiny = shards.layout.n_entries * n_outputs + (shards.layout.n_columns * n_outputs) ** 2 < _FEW_PRODUCTS
+    goal, layout = Goal(tol, certified, max_iter), glm.shards.layout
+    tiny = layout.n_entries * glm.n_outputs + (layout.n_columns * glm.n_outputs) ** 2 < _FEW_PRODUCTS
     with nullcontext() if tiny else serial_blas(), np.errstate(all="ignore"):
+        if certified and not (glm.family.has_classes or glm.family.is_quadratic):
+            _require_labels(glm)
         starts = [start, None] if start and certified else [start]  # far out, no curvature is left to steer by
         if penalty.l1.any():
-            return _solve_with_l1(SmoothPart(shards, loss, penalty.l2, n_outputs, intercept), starts, penalty, goal)
-        objective = Objective(shards, loss, penalty.l2, n_outputs, intercept)
-        if fit := _by_dual_ascent(objective, goal) or _in_row_space(objective, goal, start):
+            return _by_proximal_newton(glm, penalty, goal, starts)
+        objective = Objective(glm, penalty.l2)
+        if _suits_least_squares(objective, goal, start) and (fit := _by_least_squares(objective, tol)):
+            return fit
+        if layout.in_memory and (fit := _on_wide_rows(objective, glm.shards.gather(), goal, start)):
             if fit.converged:
                 return fit
             if np.isfinite(fit.objective):
                 starts.append(fit)
-        first = min((_first_state(objective, each, goal) for each in starts), key=lambda state: state.value)
-        return _solve_smooth(objective, first, goal, start and start.hessian)
+        return _by_newton(objective, goal, starts)
 
 
-def _by_dual_ascent(objective: Objective, goal: Goal) -> Fit | None:
-    problem = objective.shards, objective.loss, objective.term_l2, objective.n_outputs, objective.intercept
-    if not (ascent := DualAscent.if_suited(*problem)):
+def smaller_system(layout: Layout, n_terms: int) -> type[NormalEquations | DualEquations] | None:
+    """For least squares: the system of columns × columns or of rows × rows, if solving it is quicker than iterating."""
+    wide = _is_wide(layout, n_terms)
+    size = layout.n_rows if wide else layout.n_columns
+    if size > LARGEST_SYSTEM or size**3 > _FLOPS_PER_ENTRY * layout.n_entries + _NEGLIGIBLE_FLOPS:
         return None
-    swept = minimise(ascent.states(goal.tol, goal.certified), tol=goal.tol, max_iter=goal.max_iter, unit="sweep")
-    return Fit(*ascent.model(), *swept.state, swept.converged, swept.n_iter + 1, swept.curve)
+    return DualEquations if wide else NormalEquations
 
 
-def _in_row_space(wide: Objective, goal: Goal, start: Fit | None) -> Fit | None:
+def _is_wide(layout: Layout, n_terms: int) -> bool:
+    return layout.in_memory and n_terms > max(layout.n_rows, _NARROW)
+
+
+def _suits_least_squares(objective: Objective, goal: Goal, start: Fit | None) -> bool:
+    """Those methods take squared error with one strength of penalty, and gain nothing from a start."""
+    l2 = objective.term_l2
+    is_cold_ridge = start is None and objective.layout.in_memory and (l2 == l2[:1]).all()
+    return bool(objective.family.is_quadratic and goal.certified and (is_cold_ridge or not l2.any()))
+
+
+def _by_least_squares(objective: Objective, tol: float) -> Fit | None:
+    """None leaves it to Newton's method. With no penalty that comes last, as its weights may not be the shortest."""
+    shards, layout, n_terms = objective.shards, objective.layout, objective.n_terms
+    l2, wide = objective.term_l2.max(initial=0.0), _is_wide(layout, n_terms)
+    if smaller_system(layout, n_terms) is None:
+        if l2:
+            return None
+        if wide and (solution := CentredRows(objective, shards.gather()).iterate(tol)).gap <= tol:
+            return _from_solution(objective, solution, tol, "LSQR")
+        if not wide and (probed := solve_by_probe(objective, tol)):
+            return _from_solution(objective, probed, tol, "conjugate gradients")
+    if wide and layout.n_rows <= LARGEST_SYSTEM:
+        if dual := DualEquations(objective, shards.gather()).solve(l2, tol):
+            return _from_solution(objective, dual, tol, "dual equations")
+        if l2:
+            return None
+    if layout.n_columns > LARGEST_SYSTEM:
+        return None
+    equations = NormalEquations(shards, objective.term_l2, objective.intercept)
+    solution = equations.solve(tol)
+    return _from_solution(objective, solution, tol, "normal equations")._replace(normal=(equations, solution))
+
+
+def _from_solution(objective: Objective, solution: Solution, tol: float, method: str) -> Fit:
+    weights, intercept, value = solution.coefficients[:-1], solution.coefficients[-1:], solution.objective
+    gap = certificate.quadratic_gap_with_rounding(objective, weights, value, solution.gap)
+    unique = not (_is_underdetermined(objective) if solution.collinear is None else solution.collinear.any())
+    fit = Fit(weights[:, None], intercept, value, gap, gap <= tol, solution.n_iter, [value], method)
+    return fit._replace(unique=unique, collinear=solution.collinear)
+
+
+def _is_underdetermined(objective: Objective) -> bool:
+    return len(objective.unpenalised) > objective.layout.n_rows
+
+
+def _on_wide_rows(objective: Objective, whole: Shard, goal: Goal, start: Fit | None) -> Fit | None:
+    """The methods for more columns than rows, if one suits. What they leave unfinished is a start for Newton's."""
+    if ascent := DualAscent.if_suited(objective, whole):
+        swept = minimise(ascent.states(goal.tol, goal.certified), tol=goal.tol, max_iter=goal.max_iter, unit="sweep")
+        (weights, intercept), last = ascent.model(), swept.state
+        return Fit(
+            weights, intercept, last.value, last.gap, swept.converged, len(swept.curve), swept.curve, "dual ascent"
+        )
+    return _in_row_space(objective, whole, goal, start) if RowSpace.suits(objective) else None
+
+
+def _in_row_space(wide: Objective, whole: Shard, goal: Goal, start: Fit | None) -> Fit | None:
     """The square problem's rounding is unknown, so only the wide one can certify the fit."""
-    if not (isinstance(wide.shards, LocalShards) and RowSpace.suits(wide.shards.layout, wide.term_l2, wide.intercept)):
-        return None
-    whole = wide.shards.gather()
     space = whole.recall("row space", wide.n_outputs, lambda: RowSpace(whole, wide.n_outputs))  # for every penalty
     if not space.usable:
         return None
-    square = Objective(space.shards, wide.loss, wide.term_l2[: space.n_terms], wide.n_outputs, wide.intercept)
+    square = Objective(GLM(space.shards, wide.family, wide.n_outputs, wide.intercept), wide.term_l2[: space.n_terms])
     last = start and whole.peek("square fit", wide.n_outputs)
-    finer = goal._replace(tol=goal.tol / 2)
-    fit = _solve_smooth(square, _first_state(square, last, goal), finer, last and last.hessian)
+    fit = _by_newton(square, goal._replace(tol=goal.tol / 2), [last])
     whole.remember("square fit", wide.n_outputs, fit)
     point = space.widen(fit.weights)
     weights, intercept = wide.weights_of(np.vstack([point, fit.intercept]) if wide.intercept else point)
-    return Fit(weights, intercept, fit.objective, fit.gap, fit.converged and not goal.certified, fit.n_iter, fit.curve)
+    converged = fit.converged and not goal.certified
+    return Fit(weights, intercept, fit.objective, fit.gap, converged, fit.n_iter, fit.curve, "row space")
 
 
-def _solve_smooth(objective: Objective, first: State, goal: Goal, hessian: HessianEstimate | None) -> Fit:
-    run = _Run(objective, goal, hessian)
-    result = minimise(run.states(first), tol=goal.tol, max_iter=goal.max_iter)
+def _by_newton(objective: Objective, goal: Goal, starts: list[Fit | None]) -> Fit:
+    """`starts[0]` is the caller's own, whose estimate of the Hessian is reused."""
+    firsts = _first_states(objective, starts, goal)
+    run = _NewtonRun(objective, goal, starts[0] and starts[0].hessian)
+    constants = (first for first, start in zip(firsts, starts, strict=True) if start is None)
+    floor = max((certificate.rounding_floor(objective, constant) for constant in constants), default=0.0)
+    result = minimise(
+        run.states(min(firsts, key=lambda state: state.value), floor), tol=goal.tol, max_iter=goal.max_iter
+    )
     state, gap = result.state, result.state.gap
     if not result.converged:
         run.existence.require()
-        gap = min(gap, certify(objective, state))
-    reached = None if goal.certified else (objective.shards.layout, objective.penalised(state, undo=True))
-    fit = _fit(objective, result, gap, goal)
-    return fit._replace(unique=run.existence.unique, hessian=run.hessian, reached=reached)
+        gap = min(gap, certificate.smooth_gap(objective, state, certificate.dual_point(objective, state)))
+    return _from_result(objective, result, gap, goal, run.method)._replace(
+        unique=run.existence.unique and not _is_underdetermined(objective),
+        hessian=run.hessian,
+        reached=None if goal.certified else (objective.layout, objective.penalised(state, undo=True)),
+    )
 
 
-def _solve_with_l1(objective: Objective, starts: list[Fit | None], penalty: Penalty, goal: Goal) -> Fit:
-    firsts = [_first_state(objective, start, goal) for start in starts]
-    either = penalty.l1 + penalty.l2  # keeps a term from running off
-    Existence(Objective(objective.shards, objective.loss, either, objective.n_outputs, objective.intercept)).require()
-    method = ProximalNewton(objective, penalty.l1, goal.tol)
-    result = minimise(method.states(firsts), tol=goal.tol, max_iter=goal.max_iter)
-    return _fit(objective, result, result.state.gap if result.converged else method.gap.certify(result.state), goal)
-
-
-def _fit(objective: Objective, result: Result[State], gap: float, goal: Goal) -> Fit:
-    state = result.state
-    if gap > 0:  # 0 marks an exact fit
-        gap = min(gap + intercept_rounding(objective, state), 1.0)  # as no optimum is negative
-    return Fit(*objective.weights_of(state.point), state.value, gap, gap <= goal.tol, result.n_iter, result.curve)
-
-
-def _first_state(objective: Objective, start: Fit | None, goal: Goal) -> State:
-    if start is None:
-        point = np.zeros((len(objective.l2), objective.n_outputs))
-        if objective.intercept:
-            point[-1] = _best_constant(objective)
-        state = objective.at(point)
-    elif start.reached and start.reached[0] is objective.shards.layout and not goal.certified:
-        state = objective.penalised(start.reached[1])
-    else:
-        state = objective.at(objective.point_of(start.weights, start.intercept))
-    if not np.isfinite(state.value + np.vdot(state.gradient, state.gradient)):
-        raise DataError("The data holds NaN or infinity, or values too large to square. Mend or rescale them.")
-    return state
-
-
-def _best_constant(objective: Objective) -> Array:
-    logistic = isinstance(objective.loss, Logistic)
-    totals, whole = objective.shards.sum(passes.target_totals, 2 if logistic else objective.n_outputs)
-    if isinstance(objective.loss, Softmax):
-        return np.maximum(np.log(totals / whole), _ABSENT)
-    if logistic:
-        return np.array([min(max(np.log(totals[1] / totals[0]), _ABSENT), -_ABSENT)])
-    return totals / whole
-
-
-class _Run:
-    """Chains the methods, each taking over where the last stops."""
+class _NewtonRun:
+    """L-BFGS on a sampled Hessian if the problem is large, and then Newton's method for whatever that leaves."""
 
     def __init__(self, objective: Objective, goal: Goal, hessian: HessianEstimate | None) -> None:
         self._objective, self._goal = objective, goal
-        self.existence = Existence(objective)
+        self.existence, self.method = Existence(objective), "Newton"
         self.hessian = hessian if hessian and hessian.suits(objective) else None
 
-    def states(self, first: State) -> Iterator[State]:
-        if first.value == 0:
-            self.existence.require()  # the loss of separable classes can underflow
-            yield first._replace(gap=0.0)
-        for state in self._methods(first):
-            exact_fit = isinstance(self._objective.loss, Squared) and state.value <= _EXACT_FIT * first.value
-            yield state._replace(gap=0.0) if exact_fit else state
+    def states(self, first: State, exact_fit: float) -> Iterator[State]:
+        """A state whose value is at most `exact_fit` has a gap of 0."""
+        for state in [first] if first.value <= exact_fit else self._steps(first):
+            if state.value <= exact_fit:
+                self.existence.require()  # the loss of separated labels can underflow
+                yield state._replace(gap=0.0)
+            else:
+                yield state
 
-    def _methods(self, state: State) -> Iterator[State]:
+    def _steps(self, state: State) -> Iterator[State]:
         objective, inherited = self._objective, None
-        pass_cost = costs.of_pass(objective)
-        small = costs.of_exact_hessian(objective) <= costs.NEGLIGIBLE + pass_cost
+        pass_cost = costs.of_pass(objective.layout, objective.n_outputs)
+        small = costs.of_exact_hessian(objective.layout, objective.n_outputs) <= costs.NEGLIGIBLE + pass_cost
         in_series = self.hessian is not None or not self._goal.certified
         if not small and pass_cost > 16 * state.point.size and (plans := plans_for(objective, in_series)):
-            method = QuasiNewton(objective, state, self._goal, plans, self.hessian)
-            for state in method:
-                self.hessian = method.estimate
+            self.method, quasi_newton = "L-BFGS", QuasiNewton(objective, state, self._goal, plans, self.hessian)
+            for state in quasi_newton:
+                self.hessian = quasi_newton.estimate
                 yield state
-            state, inherited = method.state, method.inverse
+            self.method, state, inherited = "Newton", quasi_newton.state, quasi_newton.inverse
         yield from Newton(objective, self._goal, self.existence, inherited).states(state)
+
+
+def _by_proximal_newton(glm: GLM, penalty: Penalty, goal: Goal, starts: list[Fit | None]) -> Fit:
+    objective = SmoothPart(glm, penalty.l2)
+    firsts = _first_states(objective, starts, goal)
+    Existence(Objective(glm, penalty.l1 + penalty.l2)).require()  # either penalty keeps a term from running off
+    method = ProximalNewton(objective, penalty.l1, goal.tol)
+    result = minimise(method.states(firsts), tol=goal.tol, max_iter=goal.max_iter)
+    gap = result.state.gap if result.converged else method.gap.certify(result.state)
+    return _from_result(objective, result, gap, goal, "proximal Newton")
+
+
+def _from_result(objective: Objective, result: Result[State], gap: float, goal: Goal, method: str) -> Fit:
+    state = result.state
+    gap = certificate.with_intercept_rounding(objective, state, gap)
+    weights, intercept = objective.weights_of(state.point)
+    return Fit(weights, intercept, state.value, gap, gap <= goal.tol, result.n_iter, result.curve, method)
+
+
+def _first_states(objective: Objective, starts: list[Fit | None], goal: Goal) -> list[State]:
+    """A start of None is the best constant."""
+
+    def state_of(start: Fit | None) -> State:
+        if start is None:
+            return objective.at(objective.best_constant())
+        if start.reached and start.reached[0] is objective.layout and not goal.certified:
+            return objective.penalised(start.reached[1])
+        return objective.at(objective.point_of(start.weights, start.intercept))
+
+    states = [state_of(start) for start in starts]
+    best = min(states, key=lambda state: state.value)
+    require_finite_products(best.value + np.vdot(best.gradient, best.gradient))
+    return states
+
+
+def _require_labels(glm: GLM) -> None:
+    family = glm.family
+    n_outside, n_rows, n_low, n_high = glm.shards.sum(_count_labels, family)
+    if n_outside:
+        raise DataError(
+            f"The {family.name} family needs labels that are {family.domain}, and {n_outside:,} are not. "
+            "Mend them, or choose another family."
+        )
+    if glm.intercept and n_rows in (n_low, n_high):
+        raise DataError(f"Every label is {int(n_high > 0)}, so the {family.name} family has nothing to learn from.")
+
+
+def _count_labels(shard: Shard, family: Family) -> Array:
+    """Of the rows that have weight: those outside the domain, all, and those at its lower and its upper edge."""
+    present, edges = shard.weights > 0, family.edges(shard.targets)
+    kinds = ~family.allows(shard.targets), present, edges < 0, edges > 0
+    return np.array([np.count_nonzero(kind & present) for kind in kinds])

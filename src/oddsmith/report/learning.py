@@ -8,15 +8,16 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from oddsmith.autodiff.layers.units import ACTIVATIONS, activate
+from oddsmith.core.families import Logistic, Squared
 from oddsmith.core.inputs import as_classes, as_matrix
-from oddsmith.core.losses import Hinge, Logistic, ScalarLoss, Squared, SquaredSigmoid, evaluate
+from oddsmith.core.losses import Hinge, Loss, SquaredSigmoid, evaluate
 from oddsmith.optimize.descent.schedules import epoch_order
 from oddsmith.optimize.descent.updates import Rule, update
 from oddsmith.report.style import FAINT, INK, add_legend, colour, prepare
 from oddsmith.support.errors import DataError, OptionError
 from oddsmith.support.types import Array
 
-LOSSES: dict[str, ScalarLoss] = {
+LOSSES: dict[str, Loss] = {
     "log_loss": Logistic(),
     "hinge": Hinge(),
     "perceptron": Hinge(0.0),

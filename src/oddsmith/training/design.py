@@ -20,7 +20,7 @@ from oddsmith.features.table.pairs import Pair
 from oddsmith.features.text.corpus import MIXES, Corpus
 from oddsmith.features.text.encoder import Mix
 from oddsmith.features.words import Words
-from oddsmith.optimize.task import ShardedTask, Task
+from oddsmith.optimize.glm import GLM
 from oddsmith.support import progress
 from oddsmith.support.errors import OptionError
 from oddsmith.training.problem import Problem
@@ -30,9 +30,9 @@ class Encoded(NamedTuple):
     features: Features
     matrix: Matrix
 
-    def task(self, problem: Problem) -> Task:
+    def task(self, problem: Problem) -> GLM:
         intercept = not problem.options.no_intercept
-        return Task(self.matrix, problem.targets, problem.weights, problem.loss, problem.n_outputs, intercept)
+        return GLM.of(self.matrix, problem.targets, problem.weights, problem.loss, problem.n_outputs, intercept)
 
 
 class Streamed(NamedTuple):
@@ -41,8 +41,8 @@ class Streamed(NamedTuple):
     features: Features
     shards: Shards
 
-    def task(self, problem: Problem) -> ShardedTask:
-        return ShardedTask(self.shards, problem.loss, problem.n_outputs, not problem.options.no_intercept)
+    def task(self, problem: Problem) -> GLM:
+        return GLM(self.shards, problem.loss, problem.n_outputs, not problem.options.no_intercept)
 
 
 class Design:

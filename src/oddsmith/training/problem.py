@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from oddsmith.analysis.evaluation.metrics import Outcomes
+from oddsmith.core.families import Family, Squared, family_for
 from oddsmith.core.probabilities import outputs_for
 from oddsmith.data.schema.schema import Schema
 from oddsmith.model.predictors.predictor import Predictor
@@ -15,7 +16,6 @@ from oddsmith.support.types import Array
 from oddsmith.training.options import Options
 
 if TYPE_CHECKING:
-    from oddsmith.core.losses import Loss
     from oddsmith.training.linear.uncertainty import Inferred
     from oddsmith.training.out_of_core.population import Population
 
@@ -45,10 +45,8 @@ class Problem:
         return outputs_for(len(self.classes))
 
     @property
-    def loss(self) -> "Loss":
-        from oddsmith.core.losses import Squared, loss_for  # here, so that predicting need not import Numba
-
-        return loss_for(len(self.classes)) if self.classes else Squared()
+    def loss(self) -> Family:
+        return family_for(len(self.classes)) if self.classes else Squared()
 
     @cached_property
     def base_rates(self) -> Array:

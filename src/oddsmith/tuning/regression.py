@@ -1,33 +1,24 @@
-"""Choose a regression's penalty. For ridge, one decomposition gives the exact leave-one-out error of every strength."""
+"""Ridge's exact leave-one-out error at every strength of penalty, from one decomposition."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.core.penalty import Penalty
 from oddsmith.core.shards.shards import Shard
+from oddsmith.optimize.certificate import EPSILON
+from oddsmith.optimize.glm import GLM
 from oddsmith.optimize.least_squares.dual_equations import DualEquations
-from oddsmith.optimize.least_squares.normal_equations import (
-    EPSILON,
-    NormalEquations,
-    chunks,
-    require_finite_products,
-    scores_of,
-)
-from oddsmith.optimize.least_squares.solve import direct_method
-from oddsmith.optimize.passes import Linear
-from oddsmith.optimize.task import Task
+from oddsmith.optimize.least_squares.normal_equations import NormalEquations, chunks, net_targets
+from oddsmith.optimize.objective import Objective
+from oddsmith.optimize.passes import Linear, product
+from oddsmith.optimize.solve import smaller_system
 from oddsmith.support.threads import serial_blas
 from oddsmith.support.types import Array
-from oddsmith.tuning.held_out import Folds
-from oddsmith.tuning.search import search
-from oddsmith.tuning.splits import make_folds
 
 _REACH = 1e4  # this far past the extreme eigenvalues, the penalty does nothing or leaves nothing
 _COARSE, _FINE = 32, 16
 _CACHED_ROWS = 512
-_TOL = 1e-4
 
 
 class LeaveOneOut(NamedTuple):
@@ -35,44 +26,16 @@ class LeaveOneOut(NamedTuple):
     errors: Array  # the weighted mean of each row's squared error, were it left out
 
 
-def choose_C(task: Task, l1_ratio: float, seed: int) -> tuple[float, LeaveOneOut | None]:
-    n_terms = task.matrix.n_terms
-    method = None if l1_ratio else direct_method(task.shards.layout, n_terms)
-    if method is None:
-        return 1 / _strength_by_folds(task, l1_ratio, seed), None
-    with serial_blas():
-        if method is DualEquations:
-            curve = _leave_one_out(DualEquations(task.shards, task.intercept))
-        else:
-            curve = _leave_one_out(NormalEquations(task.shards, np.zeros(n_terms), task.intercept))
-    return 1 / float(curve.strengths[curve.errors.argmin()]), curve
-
-
-def _strength_by_folds(task: Task, l1_ratio: float, seed: int) -> float:
-    matrix, weights = task.matrix, task.weights[:, None]
-    with np.errstate(all="ignore"):
-        if l1_ratio:  # a tenth of what would leave every weight at 0
-            deviations = task.targets - (np.average(task.targets, weights=task.weights) if task.intercept else 0.0)
-            first = np.abs(matrix.transposed_product(weights * deviations[:, None])).max() / l1_ratio / 10
-        else:
-            first = matrix.column_sums(weights, squared=True).mean()
-    require_finite_products(first)
-    first = float(first) or 1.0
-    present, folds = np.flatnonzero(task.weights), np.full(matrix.n_rows, -1)
-    folds[present] = make_folds(len(present), seed=seed)
-    if folds.max() < 0:
-        return first
-    validation = Folds([task] * (folds.max() + 1), folds, _TOL)
-
-    def error_at(strengths: tuple[float, ...]) -> float:
-        return validation.loss(Penalty.uniform(matrix.n_terms, 1 / strengths[0], l1_ratio))
-
-    return search(error_at, (first,), factor=2.0).best[0]
-
-
-def _leave_one_out(equations: NormalEquations | DualEquations) -> LeaveOneOut:
-    """Try strengths across the whole range in which they matter, then more finely around the best."""
-    eigenvalues, errors_at = _by_rows(equations) if isinstance(equations, DualEquations) else _by_columns(equations)
+@serial_blas()
+def ridge_leave_one_out(glm: GLM) -> LeaveOneOut | None:
+    """Over the whole range in which strengths matter, and more finely around the best. None if that would be slow."""
+    no_penalty = np.zeros(glm.rows.matrix.n_terms)
+    if (system := smaller_system(glm.shards.layout, len(no_penalty))) is None:
+        return None
+    if system is DualEquations:
+        eigenvalues, errors_at = _by_rows(DualEquations(Objective(glm, no_penalty), glm.shards.gather()))
+    else:
+        eigenvalues, errors_at = _by_columns(NormalEquations(glm.shards, no_penalty, glm.intercept))
     low, high = (eigenvalues.min(), eigenvalues.max()) if len(eigenvalues) else (1.0, 1.0)
     coarse = np.geomspace(low / _REACH, high * _REACH, _COARSE)
     errors = errors_at(coarse)
@@ -90,22 +53,22 @@ def _by_columns(equations: NormalEquations) -> tuple[Array, Callable[[Array], Ar
     _, lengths, turn = np.linalg.svd(root * penalised[:, None], full_matrices=False)
     lengths[len(lengths) - objective.intercept :] = 0.0
     directions = root @ turn.T
-    stored, unshrunk = objective.lift(directions), directions.T @ equations.moments
+    stored, unshrunk = objective.to_stored(directions), directions.T @ equations.moments
 
     def errors_at(strengths: Array) -> Array:
         kept = 1 / (1 + np.outer(lengths**2, strengths))
-        squares = equations.shards.sum(_left_out_squares, stored, kept, kept * unshrunk, equations.offset)
+        squares = equations.shards.sum(_left_out_squares, stored, kept, kept * unshrunk, equations.mean)
         return squares / equations.total_weight
 
     return lengths[lengths > 0] ** -2, errors_at
 
 
-def _left_out_squares(shard: Shard, directions: Linear, kept: Array, shrunk: Array, offset: float) -> Array:
+def _left_out_squares(shard: Shard, directions: Linear, kept: Array, shrunk: Array, mean: float) -> Array:
     total = np.zeros(kept.shape[1])
-    for matrix, targets, weights in chunks(shard, _CACHED_ROWS):
-        along = scores_of(matrix, directions)
+    for part in chunks(shard, _CACHED_ROWS):
+        along, weights = product(part, directions), part.weights
         misses = along @ shrunk
-        misses -= (targets - offset)[:, None]
+        misses -= (net_targets(part) - mean)[:, None]
         leverages = np.square(along, out=along) @ kept
         misses /= np.maximum(1 - leverages * weights[:, None], EPSILON)
         total += weights @ np.square(misses, out=misses)

@@ -1,11 +1,18 @@
-"""Choose C for a classifier on a given matrix, by validation log loss."""
+"""Choose C for a model of any family on a given matrix, by its loss on rows that it did not see."""
+
+from typing import NamedTuple
 
 import numpy as np
 
+from oddsmith.core.curvature import curvatures
 from oddsmith.core.penalty import Penalty
+from oddsmith.optimize.glm import GLM
+from oddsmith.optimize.least_squares.normal_equations import require_finite_products
+from oddsmith.optimize.objective import SmoothPart
 from oddsmith.optimize.solve import Fit
-from oddsmith.optimize.task import Task
-from oddsmith.tuning.held_out import Folds, LeaveOneOut
+from oddsmith.support.types import Array
+from oddsmith.tuning.held_out import ApproximateLeaveOneOut, Folds, mean_loss
+from oddsmith.tuning.regression import LeaveOneOut, ridge_leave_one_out
 from oddsmith.tuning.search import Search, search
 from oddsmith.tuning.splits import folds_needed, make_folds
 
@@ -15,26 +22,27 @@ _FACTOR = 3.0
 _TOL = 1e-4
 
 
-def tune_C(task: Task, l1_ratio: float, seed: int) -> tuple[float, Fit | None]:
-    """The best C, and a fit from which to start the last one."""
-    first, classes = _first_guess(task), task.targets.astype(np.intp)
+class Tuned(NamedTuple):
+    C: float
+    start: Fit | None = None  # for the fit on all rows
+    leave_one_out: LeaveOneOut | None = None  # where the errors are exact
+
+
+@np.errstate(all="ignore")
+def tune_C(glm: GLM, l1_ratio: float, seed: int) -> Tuned:
+    """The rows must be in memory."""
+    family, rows = glm.family, glm.rows
+    if family.is_quadratic and not l1_ratio and (curve := ridge_leave_one_out(glm)):
+        return Tuned(1 / float(curve.strengths[curve.errors.argmin()]), leave_one_out=curve)
 
     def penalty(C: float) -> Penalty:
-        return Penalty.uniform(task.matrix.n_terms, C, l1_ratio)
+        return Penalty.uniform(rows.matrix.n_terms, C, l1_ratio)
 
-    validation: Folds | LeaveOneOut
-    if LeaveOneOut.suits(task, penalty(first), _N_FOLDS):
-        validation = LeaveOneOut(task, _TOL)
-    else:
-        present = np.flatnonzero(task.weights)
-        folds = np.full(len(classes), -1)
-        folds[present] = make_folds(len(present), classes=classes[present], seed=seed, n_folds=_N_FOLDS)
-        if folds.max() < 0:
-            return first, None
-        validation = Folds([task] * folds_needed(folds[present], classes[present], _ENOUGH_ROWS), folds, _TOL)
-
-    shares = np.bincount(classes, task.weights) / task.weights.sum()
-    guessing = -float(shares @ np.log(np.where(shares > 0, shares, 1.0)))
+    constant = family.best_constant(rows.targets, rows.weights, rows.offsets, glm.n_outputs)
+    constant_scores = np.zeros((len(rows.targets), 1)) + constant + (0.0 if rows.offsets is None else rows.offsets)
+    first = l1_ratio / _first_l1(glm) if l1_ratio else 1 / _first_l2(glm, constant_scores)
+    if (validation := _validation(glm, penalty(first), seed)) is None:
+        return Tuned(first)
     tried: dict[float, tuple[float, Fit]] = {}
 
     def loss_at(C: float) -> float:
@@ -43,22 +51,44 @@ def tune_C(task: Task, l1_ratio: float, seed: int) -> tuple[float, Fit | None]:
         return tried[C][0]
 
     # Under a penalty that flattens the model, the loss has no slope to follow.
+    guessing = mean_loss(family, constant_scores, np.ascontiguousarray(rows.targets), rows.weights)
     probes = [first * _FACTOR ** (3 * step) for step in range(4)]
     start = next((C for C in probes if loss_at(C) < 0.99 * guessing), None) or min(probes, key=loss_at)
-    # On separable data the loss falls for ever, so gains are weighed against the loss of guessing too.
-    found = search(lambda C: loss_at(C[0]) + guessing, (start,), _FACTOR)
-    return _between_steps(found), tried[found.best[0]][1]
+    # On separable classes the loss falls for ever, so gains are weighed against the loss of guessing too.
+    found = search(lambda C: loss_at(C[0]) + guessing * family.has_classes, (start,), _FACTOR)
+    return Tuned(_between_steps(found), tried[found.best[0]][1])
 
 
-def _first_guess(task: Task) -> float:
-    """A typical entry, of weight 1, starts under a penalty of 10."""
-    rows = np.linspace(0, task.matrix.n_rows - 1, 64).astype(np.intp)
-    matrix = task.shards.gather().matrix if task.intercept else task.matrix  # an intercept absorbs far offsets
-    sample = matrix.take(rows).explicit()
+def _validation(glm: GLM, penalty: Penalty, seed: int) -> Folds | ApproximateLeaveOneOut | None:
+    """None if the rows are too few. Folds are stratified by class or, for counts, by which are 0."""
+    if ApproximateLeaveOneOut.suits(glm, penalty, _N_FOLDS):
+        return ApproximateLeaveOneOut(glm, _TOL)
+    present, folds = np.flatnonzero(glm.rows.weights), np.full(len(glm.rows.weights), -1)
+    targets = glm.rows.targets[present]
+    strata = (targets if glm.family.has_classes else glm.family.edges(targets) != 0).astype(np.intp)
+    folds[present] = make_folds(len(present), classes=strata, seed=seed, n_folds=_N_FOLDS)
+    return Folds([glm] * folds_needed(folds[present], strata, _ENOUGH_ROWS), folds, _TOL) if folds.max() >= 0 else None
+
+
+def _first_l1(glm: GLM) -> float:
+    """A tenth of the strength that leaves every weight at 0, unless only a few columns in huge units need so much."""
+    objective = SmoothPart(glm, np.zeros(glm.rows.matrix.n_terms))
+    sizes = np.abs(objective.at(objective.best_constant()).gradient[: objective.n_terms]).max(axis=1)
+    require_finite_products(sizes @ sizes)
+    return float(min(sizes.max() / 10, 30 * np.median(sizes[sizes > 0]))) if sizes.any() else 1.0
+
+
+def _first_l2(glm: GLM, constant_scores: Array) -> float:
+    """About what ten typical entries add to the Hessian's diagonal."""
+    rows = glm.shards.gather() if glm.intercept else glm.rows  # an intercept absorbs the centres of far columns
+    sample = rows.matrix.take(np.linspace(0, rows.matrix.n_rows - 1, 64).astype(np.intp)).explicit()
     entries = np.abs(sample if isinstance(sample, np.ndarray) else sample.data)
     entries = entries[(entries > 0) & np.isfinite(entries)]
     typical = float(np.clip(np.median(entries), 1e-50, 1e50)) if len(entries) else 1.0
-    return 0.1 / typical**2 / float(task.weights.sum() / np.count_nonzero(task.weights))
+    weights = rows.weights
+    if not glm.family.has_classes:  # these curvatures have the labels' units
+        weights = weights * curvatures(glm.family, constant_scores, rows.targets)[:, 0]
+    return 10 * typical**2 * float(weights.sum() / np.count_nonzero(rows.weights)) or 1.0
 
 
 def _between_steps(found: Search) -> float:

@@ -90,11 +90,13 @@ class Estimates:
             notes.append(f"{collinear_note(self.collinear)} They get no standard errors.")
         if math.isnan(self.fit.get("residual_sd", 0.0)):
             notes.append("There are no standard errors, as the rows' weights sum to no more than the terms' count.")
+        if math.isnan(self.fit.get("dispersion", 0.0)):
+            notes.append("There are no standard errors, as the rows are no more than the terms.")
         return tuple(notes)
 
     def __repr__(self) -> str:
         lines = METHODS[self.method], describe_fit(self.fit)
-        return as_text(term_sections(list(self), self.against, lines), self.notes)
+        return as_text(term_sections(list(self), self.against, lines, self.method), self.notes)
 
 
 def collinear_note(names: Sequence[str]) -> str:
@@ -114,8 +116,10 @@ def _digits(title: str, value: float | None) -> int:
     return 7 if title in ("weight", "std. error") else 4
 
 
-def term_sections(terms: Iterable[Term], against: str | None, footer: Sequence[str] = ()) -> list[Section]:
-    """A table for each output, without the columns that would be empty."""
+def term_sections(
+    terms: Iterable[Term], against: str | None, footer: Sequence[str] = (), method: str = "student"
+) -> list[Section]:
+    """A table for each output, without the columns that would be empty. `method` names a regression's statistic."""
     by_output: dict[str, list[Term]] = {}
     for term in terms:
         by_output.setdefault(term.output, []).append(term)
@@ -125,7 +129,7 @@ def term_sections(terms: Iterable[Term], against: str | None, footer: Sequence[s
             "weight": [term.weight for term in group],
             "odds ratio": [term.odds_ratio for term in group],
             "std. error": [term.std_error for term in group],
-            "z" if output else "t": [term.statistic for term in group],
+            "z" if output or method == "wald" else "t": [term.statistic for term in group],
             "p": [term.p_value for term in group],
             "2.5%": [term.low for term in group],
             "97.5%": [term.high for term in group],

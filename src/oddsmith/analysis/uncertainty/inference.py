@@ -45,7 +45,7 @@ def tabulate(
     weights, errors = posterior.coefficients[order].T.ravel(), posterior.std_errors[order].T.ravel()
     with np.errstate(divide="ignore", invalid="ignore"):
         ratios = weights / errors
-    if classes or posterior.penalised:
+    if posterior.penalised or posterior.degrees == np.inf:
         method = "laplace" if posterior.penalised else "wald"
         p_values, reach = _normal_tails(ratios), NORMAL_REACH
     else:

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from oddsmith.core.shards.shards import Shard
+from oddsmith.optimize import passes
 from oddsmith.optimize.factor import Centring, Factor, net, require_squares_kept
+from oddsmith.optimize.glm import GLM
 from oddsmith.optimize.least_squares.normal_equations import NormalEquations, Solution
 from oddsmith.optimize.objective import Objective, State
-from oddsmith.optimize.passes import target_totals
 from oddsmith.optimize.smooth.preconditioners import exact_hessian
-from oddsmith.optimize.task import ShardedTask, Task
+from oddsmith.optimize.solve import Fit
 from oddsmith.support.threads import serial_blas
 from oddsmith.support.types import Array
 
@@ -71,6 +73,57 @@ def likelihood_statistics(loss: float, rows: float, n_parameters: int) -> dict[s
     }
 
 
+@serial_blas()
+def posterior_of(glm: GLM, l2: Array, fit: Fit, tol: float = 1e-6) -> Posterior:
+    """At a certified fit of any family, with no L1 penalty."""
+    if glm.family.has_classes:
+        return measure_curvature(glm, l2, fit.weights, fit.intercept).posterior()
+    if not glm.family.is_quadratic:
+        return _dispersed_posterior(glm, l2, fit)
+    if fit.normal:
+        return regression_posterior(*fit.normal)
+    equations = NormalEquations(glm.shards, l2, glm.intercept)
+    return regression_posterior(equations, equations.solve(tol))
+
+
+@serial_blas()
+def unit_covariance_root(glm: GLM, l2: Array, fit: Fit) -> Array:
+    """A `Posterior`'s root, were the dispersion 1."""
+    objective = Objective(glm, l2)
+    state = objective.at(objective.point_of(fit.weights, fit.intercept))
+    return _covariance(_information(objective, state), l2, Centring.of(objective), max(glm.n_outputs - 1, 1)).root
+
+
+def _dispersed_posterior(glm: GLM, l2: Array, fit: Fit) -> Posterior:
+    """Fisher's information, scaled by Pearson's estimate of the dispersion.
+
+    A row's weight is its precision, as an exposure or a number of trials is. So the degrees of freedom count rows.
+    """
+    objective, penalised = Objective(glm, np.zeros_like(l2)), bool(l2.any())
+    point, centring = objective.point_of(fit.weights, fit.intercept), Centring.of(objective)
+    state = objective.at(point if penalised else _polish(objective, objective.at(point)).point)
+    root, null = _covariance(_information(objective, state), l2, centring, 1)
+    pearson, rows = glm.shards.sum(passes.pearson_sums, glm.family, state.model)
+    degrees = rows - root.shape[2] + float(l2 @ np.square(root[:-1, 0]).sum(axis=1))
+    dispersion = pearson / degrees if degrees > 1e-9 * rows else np.nan
+    statistics = {"rows": float(rows), "deviance": 2 * state.value, "null_deviance": 2 * _null_loss(objective)}
+    statistics |= {"dispersion": dispersion, "residual_df": degrees}
+    return Posterior(centring.undo(state.point), np.sqrt(dispersion) * root, null, statistics, penalised)
+
+
+def _null_loss(objective: Objective) -> float:
+    """Of the best constant. Offsets under a logit link leave it no closed form, so Newton's method finishes it."""
+    state = objective.at(objective.best_constant())
+    for _ in range(_MOST_STEPS if objective.intercept else 0):
+        step = state.gradient[-1, 0] / objective.shards.sum(passes.total_curvature, objective.family, state.model)
+        if abs(step) < 1e-9:
+            break
+        point = state.point.copy()
+        point[-1] -= np.clip(step, -1.0, 1.0)
+        state = objective.at(point)
+    return state.value
+
+
 def regression_posterior(equations: NormalEquations, solution: Solution) -> Posterior:
     """A row's weight counts as that many copies of it."""
     assert solution.factor is not None
@@ -124,34 +177,55 @@ class Curvature(NamedTuple):
 
     def posterior(self) -> Posterior:
         n_free, intercept = len(self.class_weights) - 1, self.centring.intercept
-        spread = from_contrasts(np.eye(n_free))
-        root, null = _factor(self.hessian + np.kron(spread @ spread.T, np.diag(np.append(self.l2, [0.0] * intercept))))
-        statistics = deviance_statistics(self.loss, self.class_weights, root.shape[1], intercept)
+        root, null = _covariance(self.hessian, self.l2, self.centring, n_free)
+        statistics = deviance_statistics(self.loss, self.class_weights, root.shape[2], intercept)
         if penalised := bool(self.l2.any()):
             statistics = {name: statistics[name] for name in ("rows", "deviance", "null_deviance")}
-        root, null = by_class(root, n_free, self.centring.undo), by_class(null, n_free, self.centring.undo_null)
         return Posterior(self.coefficients, root, null, statistics, penalised)
 
 
-def measure_curvature(task: Task | ShardedTask, l2: Array, weights: Array, intercept: Array) -> Curvature:
-    """At a certified fit. With no penalty it is polished first: its gap may still allow most of a standard error."""
-    objective = task.objective(np.zeros_like(l2))
+def measure_curvature(glm: GLM, l2: Array, weights: Array, intercept: Array) -> Curvature:
+    """At a classifier's fit. With no penalty it is polished first: its gap may still allow most of a standard error."""
+    objective = Objective(glm, np.zeros_like(l2))
     with serial_blas():
         state = objective.at(objective.point_of(weights, intercept))
-        found = (state.point, state.value, _hessian(objective, state)) if l2.any() else _polish(objective, state)
-    return Curvature(*found, l2, Centring.of(objective), task.shards.sum(target_totals, max(task.n_outputs, 2))[0])
+        at = _Polished(state.point, state.value, _hessian(objective, state)) if l2.any() else _polish(objective, state)
+    class_weights = glm.shards.sum(_class_weights, max(glm.n_outputs, 2))
+    return Curvature(at.point, at.loss, at.hessian, l2, Centring.of(objective), class_weights)
+
+
+def _class_weights(shard: Shard, n_classes: int) -> Array:
+    return np.bincount(shard.targets.astype(np.intp), shard.weights, n_classes)
 
 
 def _hessian(objective: Objective, state: State) -> Array:
+    """For softmax, in each class's lead over the first."""
     first = len(state.point) * (objective.n_outputs > 1)
     return exact_hessian(objective, state)[first:, first:]
 
 
-def _factor(hessian: Array) -> Factor:
-    return Factor.of_hessian(hessian, _LEAST_PIVOT).tidied(np.sqrt(np.abs(hessian.diagonal())))
+def _information(objective: Objective, state: State) -> Array:
+    """Fisher's. For classes it equals the Hessian."""
+    return (
+        _hessian(objective, state) if objective.family.has_classes else exact_hessian(objective, state, expected=True)
+    )
 
 
-def _polish(objective: Objective, state: State) -> tuple[Array, float, Array]:
+def _covariance(information: Array, l2: Array, centring: Centring, n_free: int) -> Factor:
+    """The inverse of the information plus the penalty, in the shape of a `Posterior`'s arrays."""
+    spread = from_contrasts(np.eye(n_free))
+    precision = information + np.kron(spread @ spread.T, np.diag(np.append(l2, [0.0] * centring.intercept)))
+    root, null = Factor.of_hessian(precision, _LEAST_PIVOT).tidied(np.sqrt(np.abs(precision.diagonal())))
+    return Factor(by_class(root, n_free, centring.undo), by_class(null, n_free, centring.undo_null))
+
+
+class _Polished(NamedTuple):
+    point: Array
+    loss: float
+    hessian: Array
+
+
+def _polish(objective: Objective, state: State) -> _Polished:
     """Exact Newton steps, halved if they overshoot. The last is too small to change the Hessian."""
     n_free = max(objective.n_outputs - 1, 1)
     for steps in range(_MOST_STEPS + 1):
@@ -164,6 +238,6 @@ def _polish(objective: Objective, state: State) -> tuple[Array, float, Array]:
             break
         trials = (objective.at(state.point - step / 2**halvings) for halvings in range(_MOST_STEPS))
         if (lower := next((trial for trial in trials if trial.value <= state.value * (1 + 1e-10)), None)) is None:
-            return state.point, state.value, hessian  # rounding hides whatever is left to gain
+            return _Polished(state.point, state.value, hessian)  # rounding hides whatever is left to gain
         state = lower
-    return state.point - step, state.value - decrement / 2, hessian
+    return _Polished(state.point - step, state.value - decrement / 2, hessian)

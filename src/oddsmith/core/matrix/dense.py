@@ -4,7 +4,6 @@ from functools import cached_property
 
 import numpy as np
 
-from oddsmith.core.matrix.gram import narrow_gram, suits_narrow_gram
 from oddsmith.core.matrix.matvec import Lines, add_product, add_transposed_product
 from oddsmith.core.matrix.vectors import read_only
 from oddsmith.native.jit import kernel
@@ -87,8 +86,6 @@ class Dense:
         """Σ weight · x xᵀ over `rows`, where x is a row with a 1 appended."""
         values, weights = read_only(self.values), read_only(weights)
         centre = read_only(np.zeros(self.n_columns) if self.centre is None else self.centre)
-        if dtype is np.float64 and suits_narrow_gram(self.n_columns):
-            return narrow_gram(values, centre, rows, weights)
         total: Array = np.zeros((self.n_columns + 1,) * 2, dtype)
         buffer: Array = np.empty((min(len(rows), _GRAM_ROWS), self.n_columns + 1), dtype)
         for start in range(0, len(rows), _GRAM_ROWS):

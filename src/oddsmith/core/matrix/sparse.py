@@ -1,5 +1,7 @@
 """A block of compressed sparse rows: words, category levels, hats. Indices are unsigned, which spares a sign test."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from oddsmith.core.matrix.vectors import aligned, read_only
@@ -9,6 +11,14 @@ from oddsmith.support.types import CSR, Array
 
 _TILE_ENTRIES = 2**18
 _REVISITS = 16  # of each column, that repay padding its sums: a part of a vector is slow to read back once stored
+
+
+class CSRView(NamedTuple):
+    """Compressed sparse rows, as kernels read them. Row i's entries are from `starts[i]` up to `starts[i + 1]`."""
+
+    starts: Array  # uint64
+    columns: Array  # uint32
+    values: Array
 
 
 class Sparse:
@@ -27,6 +37,10 @@ class Sparse:
     @property
     def n_entries(self) -> int:
         return int(self.starts[-1] - self.starts[0])
+
+    @property
+    def view(self) -> CSRView:
+        return CSRView(self.starts, self.columns, self.values)
 
     @property
     def _stored(self) -> slice:
@@ -65,88 +79,109 @@ class Sparse:
     def tile_rows(self, n_outputs: int) -> int:
         return _TILE_ENTRIES * self.n_rows // max(self.n_entries, 1) + 1
 
+    def _squared(self) -> CSRView:
+        """With each entry squared. It copies the values, so it is for a tile."""
+        squares = read_only(np.square(self.values[self._stored], dtype=np.float64))
+        return CSRView(self.starts - self.starts[0], self.columns[self._stored], squares)
+
     def add_product(self, weights: Array, scores: Array, squared: bool = False) -> None:
+        rows = self._squared() if squared else self.view
         if weights.shape[1] == 1:
-            _add_dots(self.starts, self.columns, self.values, weights.ravel(), scores.ravel(), squared)
+            _add_dots(rows, weights.ravel(), scores.ravel())
         else:
-            _add_product(self.starts, self.columns, self.values, weights, scores, squared)
+            _add_product(rows, weights, scores)
 
     def add_transposed_product(self, slopes: Array, sums: Array, squared: bool = False) -> None:
+        rows = self._squared() if squared else self.view
         if slopes.shape[1] == 1:
-            _add_rows(self.starts, self.columns, self.values, slopes.ravel(), sums.ravel(), squared)
+            _add_rows(rows, slopes.ravel(), sums.ravel())
         elif self.n_entries > _REVISITS * self.n_columns:
             padded = aligned((self.n_columns, -(-slopes.shape[1] // LANES) * LANES), np.float64, np.zeros)
-            _add_transposed_product(self.starts, self.columns, self.values, slopes, padded, squared)
+            _add_transposed_product(rows, slopes, padded)
             sums += padded[:, : slopes.shape[1]]
         else:
-            _add_transposed_product(self.starts, self.columns, self.values, slopes, sums, squared)
+            _add_transposed_product(rows, slopes, sums)
 
     def add_projection(self, rows: Array, projection: CSR, span: slice, out: Array) -> None:
         """out += X[rows] projection[span]."""
         other = Sparse(projection).rows(span.start, span.stop)
-        _add_projection(self.starts, self.columns, self.values, rows, other.starts, other.columns, other.values, out)
+        _add_projection(self.view, rows, other.view, out)
 
     def quadratic_forms(self, form: Array) -> Array:
         """xᵀ form x for each row, for a symmetric form."""
-        return _quadratic_forms(self.starts, self.columns, self.values, form)
+        return _quadratic_forms(self.view, form)
 
     def gram(self, rows: Array, weights: Array, dtype: type) -> Array:
         """Σ weight · x xᵀ over `rows`, where x is a row with a 1 appended. Always in float64, which costs no more."""
         half = np.zeros((self.n_columns + 1,) * 2)
-        _add_half_gram(self.starts, self.columns, self.values, rows, weights, half)
+        _add_half_gram(self.view, rows, weights, half)
         return half + half.T
 
 
-_ONE = np.uint64(1)
+_ONE, _TWO, _THREE, _FOUR = map(np.uint64, range(1, 5))
 
 
-@kernel(inline=True)
-def _entry(values: Array, at: int, squared: bool) -> float:
-    value = np.float64(values[at])
-    return value * value if squared else value
+@kernel(inline=True, borrow=True)
+def row_dot(rows: CSRView, row: int, vector: Array) -> Any:
+    """The row times `vector`. It is summed in float32 only if both are float32."""
+    starts, columns, values = rows
+    at, stop = starts[row], starts[row + 1]
+    a = b = c = d = np.float32(0)  # four sums, so that none waits for its last addition; vector gathers are slower
+    while at + _THREE < stop:
+        a += values[at] * vector[columns[at]]
+        b += values[at + _ONE] * vector[columns[at + _ONE]]
+        c += values[at + _TWO] * vector[columns[at + _TWO]]
+        d += values[at + _THREE] * vector[columns[at + _THREE]]
+        at += _FOUR
+    for entry in range(at, stop):
+        a += values[entry] * vector[columns[entry]]
+    return (a + b) + (c + d)
 
 
-@kernel
-def _add_dots(starts: Array, columns: Array, values: Array, weights: Array, scores: Array, squared: bool) -> None:
+@kernel(inline=True, borrow=True)
+def add_row(rows: CSRView, row: int, factor: float, vector: Array) -> None:
+    """vector += factor × the row."""
+    starts, columns, values = rows
+    for at in range(starts[row], starts[row + 1]):
+        vector[columns[at]] += factor * values[at]
+
+
+@kernel(borrow=True)
+def _add_dots(rows: CSRView, weights: Array, scores: Array) -> None:
     for row in range(len(scores)):
-        total = 0.0  # summed in order, as vector gathers would be slower
-        for at in range(starts[row], starts[row + 1]):
-            total += _entry(values, at, squared) * weights[columns[at]]
-        scores[row] += total
+        scores[row] += row_dot(rows, row, weights)
 
 
-@kernel
-def _add_rows(starts: Array, columns: Array, values: Array, slopes: Array, sums: Array, squared: bool) -> None:
+@kernel(borrow=True)
+def _add_rows(rows: CSRView, slopes: Array, sums: Array) -> None:
     for row in range(len(slopes)):
-        slope = slopes[row]
-        if slope != 0:
-            for at in range(starts[row], starts[row + 1]):
-                sums[columns[at]] += slope * _entry(values, at, squared)
+        if slopes[row] != 0:
+            add_row(rows, row, slopes[row], sums)
 
 
 @kernel
-def _add_product(starts: Array, columns: Array, values: Array, weights: Array, scores: Array, squared: bool) -> None:
+def _add_product(rows: CSRView, weights: Array, scores: Array) -> None:
+    starts, columns, values = rows
     width = scores.shape[1]
     for row in range(len(scores)):
         for k in range(0, width, LANES):
             sums = spread(0.0)
             for at in range(starts[row], starts[row + 1]):
-                sums += spread(_entry(values, at, squared)) * load(weights, columns[at] * width + k, width - k)
+                sums += spread(np.float64(values[at])) * load(weights, columns[at] * width + k, width - k)
             add_to(scores, row * width + k, width - k, sums)
 
 
 @kernel
-def _add_transposed_product(
-    starts: Array, columns: Array, values: Array, slopes: Array, sums: Array, squared: bool
-) -> None:
+def _add_transposed_product(rows: CSRView, slopes: Array, sums: Array) -> None:
     """`sums` may be wider than `slopes`."""
+    starts, columns, values = rows
     width, padded = slopes.shape[1], sums.shape[1]
     for row in range(len(slopes)):
         if slopes[row, 0] != 0 or slopes[row].any():
             for k in range(0, width, LANES):
                 own = load(slopes, row * width + k, width - k)
                 for at in range(starts[row], starts[row + 1]):
-                    add_to(sums, columns[at] * padded + k, padded - k, spread(_entry(values, at, squared)) * own)
+                    add_to(sums, columns[at] * padded + k, padded - k, spread(np.float64(values[at])) * own)
 
 
 @kernel
@@ -164,8 +199,9 @@ def _take(firsts: Array, stops: Array, columns: Array, values: Array) -> tuple[A
 
 
 @kernel
-def _add_half_gram(starts: Array, columns: Array, values: Array, rows: Array, weights: Array, half: Array) -> None:
+def _add_half_gram(view: CSRView, rows: Array, weights: Array, half: Array) -> None:
     """Add each pair of a row's entries once, so that half + halfᵀ is the whole."""
+    starts, columns, values = view
     for position in range(len(rows)):
         row, weight = rows[position], weights[position]
         stop = starts[row + 1]
@@ -179,7 +215,8 @@ def _add_half_gram(starts: Array, columns: Array, values: Array, rows: Array, we
 
 
 @kernel
-def _quadratic_forms(starts: Array, columns: Array, values: Array, form: Array) -> Array:
+def _quadratic_forms(rows: CSRView, form: Array) -> Array:
+    starts, columns, values = rows
     out = np.zeros(len(starts) - 1)
     for row in range(len(out)):
         for first in range(starts[row], starts[row + 1]):
@@ -191,11 +228,10 @@ def _quadratic_forms(starts: Array, columns: Array, values: Array, form: Array) 
     return out
 
 
-@kernel
-def _add_projection(
-    starts: Array, columns: Array, values: Array, rows: Array, begins: Array, targets: Array, shares: Array, out: Array
-) -> None:
+@kernel(borrow=True)
+def _add_projection(view: CSRView, rows: Array, projection: CSRView, out: Array) -> None:
+    starts, columns, values = view
     for position in range(len(rows)):
+        projected = out[position]
         for at in range(starts[rows[position]], starts[rows[position] + 1]):
-            for target in range(begins[columns[at]], begins[columns[at] + _ONE]):
-                out[position, targets[target]] += values[at] * shares[target]
+            add_row(projection, columns[at], values[at], projected)

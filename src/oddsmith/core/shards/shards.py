@@ -15,11 +15,38 @@ Cache = dict[str, tuple[Hashable, Any]]
 
 
 class Shard:
-    """Some rows, and a cache of what was last worked out from them. A row of weight 0 is as if absent."""
+    """Some rows, and a cache of what was last worked out from them. A row of weight 0 is as if absent.
 
-    def __init__(self, matrix: Matrix, targets: Array, weights: Array) -> None:
+    `offsets` are a fixed part of the rows' scores. There is one for each row, or for each row and output.
+    """
+
+    def __init__(self, matrix: Matrix, targets: Array, weights: Array, offsets: Array | None = None) -> None:
         self.matrix, self.targets, self.weights = matrix, targets, weights
+        self.offsets = offsets[:, None] if offsets is not None and offsets.ndim == 1 else offsets
         self.cache: Cache = {}
+
+    def with_matrix(self, matrix: Matrix) -> "Shard":
+        """The same rows, in other columns."""
+        return Shard(matrix, self.targets, self.weights, self.offsets)
+
+    def with_weights(self, weights: Array) -> "Shard":
+        return Shard(self.matrix, self.targets, weights, self.offsets)
+
+    def rows(self, start: int, stop: int) -> "Shard":
+        return self._part(self.matrix.rows(start, stop), slice(start, stop))
+
+    def take(self, rows: Array) -> "Shard":
+        return self._part(self.matrix.take(rows), rows)
+
+    def _part(self, matrix: Matrix, rows: Array | slice) -> "Shard":
+        offsets = None if self.offsets is None else self.offsets[rows]
+        return Shard(matrix, self.targets[rows], self.weights[rows], offsets)
+
+    def scores(self, weights: Array, intercept: Array) -> Array:
+        """Of a linear model on the matrix's terms, on all threads."""
+        scores = self.matrix.product(weights)
+        scores += intercept if self.offsets is None else intercept + self.offsets
+        return scores
 
     def remember(self, name: str, key: Hashable, value: Value) -> Value:
         self.cache[name] = key, value
@@ -45,6 +72,7 @@ class Layout(NamedTuple):
     basis: CSR | None = None
     centre: Array | None = None  # already subtracted from the shards' columns
     most_numbers: float = 4e7  # that there is room for in the Hessians held at once
+    in_memory: bool = True  # whether the shards can be gathered
 
     @staticmethod
     def of(matrix: Matrix, centre: Array | None = None) -> "Layout":
@@ -58,7 +86,7 @@ class Shards(Protocol):
         """Add up `function(shard, *arguments)` over the shards, always in the same order."""
 
     def gather(self) -> Shard:
-        """All the rows as one shard in this process, centred as the shards are."""
+        """All the rows as one shard in this process, centred as the shards are. Raises `GatherError` if streamed."""
 
 
 def add_up(results: Iterable[Any]) -> Any:
@@ -80,15 +108,13 @@ def _add(total: Any, more: Any) -> Any:
 class LocalShards:
     """Shards in this process's memory, worked on by the thread pool."""
 
-    def __init__(self, whole: Shard, parts: list[Shard], layout: Layout) -> None:
-        self._whole, self.parts, self.layout = whole, parts, layout
-
-    @staticmethod
-    def split(matrix: Matrix, targets: Array, weights: Array, n_outputs: int = 1) -> "LocalShards":
-        centre = matrix.far_centre(weights)
-        matrix, targets = matrix.centred(centre), np.ascontiguousarray(targets)
-        parts = [Shard(matrix.rows(a, b), targets[a:b], weights[a:b]) for a, b in matrix.pieces(n_outputs)]
-        return LocalShards(Shard(matrix, targets, weights), parts, Layout.of(matrix, centre))
+    def __init__(self, rows: Shard, n_outputs: int = 1, *, centred: bool = True) -> None:
+        """Cuts `rows` into a piece for each thread's turn. If `centred`, columns that lie far from 0 are shifted."""
+        centre = rows.matrix.far_centre(rows.weights) if centred else None
+        matrix, targets = rows.matrix.centred(centre), np.ascontiguousarray(rows.targets)
+        self.as_given, self._whole = rows, Shard(matrix, targets, rows.weights, rows.offsets)
+        self.parts = [self._whole.rows(*piece) for piece in matrix.pieces(n_outputs)]
+        self.layout = Layout.of(matrix, centre)
 
     def sum(self, function: Callable[..., Sums], *arguments: Any) -> Sums:
         if len(self.parts) == 1:

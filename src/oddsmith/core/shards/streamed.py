@@ -53,7 +53,7 @@ class StreamedShards:
         self._groups = groups
         layouts = [layout for own in groups.each(attrgetter("layouts")) for layout in own]
         n_rows, n_entries = add_up((layout.n_rows, layout.n_entries) for layout in layouts)
-        self.layout: Layout = layouts[0]._replace(n_rows=n_rows, n_entries=n_entries, **known)
+        self.layout: Layout = layouts[0]._replace(n_rows=n_rows, n_entries=n_entries, in_memory=False, **known)
 
     def sum(self, function: Callable[..., Sums], *arguments: Any) -> Sums:
         return add_up(total for own in self._groups.each(ShardGroup.sum, function, arguments) for total in own)
@@ -61,5 +61,5 @@ class StreamedShards:
     def gather(self) -> Shard:
         raise GatherError(
             "This fit needs all the rows in memory at once, as one does with L1 on thousands of terms, or without a "
-            "penalty on classes that seem to be separated. Use an L2 penalty, or fit in memory."
+            "penalty on labels that seem to be separated. Use an L2 penalty, or fit in memory."
         )

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from oddsmith.autodiff.layers.units import ACTIVATIONS, THRESHOLD
+from oddsmith.core.families import Squared, family_for
 from oddsmith.core.inputs import (
     WeightedRows,
     classification_rows,
@@ -15,7 +16,6 @@ from oddsmith.core.inputs import (
     require_finite,
     rows_among,
 )
-from oddsmith.core.losses import Squared, loss_for
 from oddsmith.learners.incremental import stream_classes
 from oddsmith.learners.mlp.batches import count_batches
 from oddsmith.learners.mlp.network import Network
@@ -231,7 +231,7 @@ class MLP(Estimator):
             rule = Rule.of("adam", self.beta_1, self.beta_2, self.epsilon)
         else:
             rule = Rule.of("nesterov" if self.nesterovs_momentum else "momentum", self.momentum)
-        loss = loss_for(self._n_classes) if self._n_classes else Squared()
+        loss = family_for(self._n_classes) if self._n_classes else Squared()
         return NetworkSettings(
             loss, rule, schedule, size, self.alpha, self.weight_decay, self.dropout, self.shuffle, seed
         )

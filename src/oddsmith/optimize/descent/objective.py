@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.core.losses import Hinge, Loss, Softmax, evaluate
+from oddsmith.core.families import Softmax
+from oddsmith.core.losses import Hinge, Loss, evaluate
 from oddsmith.core.shards.shards import Shard, add_up
 from oddsmith.support.types import Array
 

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.core.losses import Hinge, Logistic, Softmax, Squared
+from oddsmith.core.families import Logistic, Softmax, Squared
+from oddsmith.core.losses import Hinge
 from oddsmith.core.shards.shards import Shard, add_up
 from oddsmith.optimize.descent.curves import Diagnosis, diagnose, divergence_error, has_stalled, is_diverging, smoothed
 from oddsmith.optimize.descent.objective import Coefficients, Epoch, MeanObjective

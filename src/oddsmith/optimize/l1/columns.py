@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from oddsmith.core.curvature import bend, curvatures
-from oddsmith.core.losses import Loss, Squared
+from oddsmith.core.curvature import apply_hessian, curvatures
+from oddsmith.core.families import Family
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.shards.shards import Layout, LocalShards, Shard
 from oddsmith.native.jit import kernel
@@ -14,8 +14,9 @@ from oddsmith.optimize import cost_model as costs
 from oddsmith.optimize.descent.rows import RowView, add, column, rows_of, span
 from oddsmith.optimize.descent.schedules import epoch_order
 from oddsmith.optimize.factor import Centring
+from oddsmith.optimize.glm import GLM
 from oddsmith.optimize.l1.subproblem import EXACT, StoredHessian, Subproblem, solve_subproblem, step_coordinate
-from oddsmith.optimize.objective import Objective, State
+from oddsmith.optimize.objective import Objective, SmoothPart, State
 from oddsmith.optimize.smooth.newton import conjugate_gradients
 from oddsmith.optimize.smooth.preconditioners import exact_hessian
 from oddsmith.support.types import CSR, Array
@@ -51,25 +52,20 @@ class Columns:
         """Passes over the columns are cheap but may be many. Once they have cost as much as Hessians, use those."""
         terms, places = np.unique(problem.terms, return_inverse=True)
         block, whole = self._by_term[terms], self._whole
-        outline = self._restricted(block, [])
-        if self._spent > _HESSIANS_PER_FIT * costs.of_exact_hessian(outline):
+        outline = Layout(block.shape[1], len(terms), block.size, isinstance(block, np.ndarray))
+        n_outputs = self._objective.n_outputs
+        if self._spent > _HESSIANS_PER_FIT * costs.of_exact_hessian(outline, n_outputs):
             matrix = Matrix.of(block.T if isinstance(block, np.ndarray) else block.T.tocsr())
-            parts = [Shard(matrix.rows(a, b), whole.targets[a:b], whole.weights[a:b]) for a, b in matrix.pieces()]
-            restricted = self._restricted(block, parts)
+            shards = LocalShards(whole.with_matrix(matrix), centred=False)
+            restricted = SmoothPart(GLM(shards, self._objective.family, n_outputs, False), np.zeros(len(terms)))
             hessian = exact_hessian(restricted, restricted.at(state.point[terms]))
             return solve_subproblem(problem, StoredHessian(hessian, problem.outputs * len(terms) + places), EXACT)
-        implicit = _ImplicitHessian(block, places, problem.outputs, self._objective.loss, whole, state.point[terms])
-        if not isinstance(self._objective.loss, Squared):
+        implicit = _ImplicitHessian(block, places, problem.outputs, self._objective.family, whole, state.point[terms])
+        if not self._objective.family.is_quadratic:
             problem = problem.cautious(implicit.typical)
         weights = solve_subproblem(problem, implicit, accuracy)
-        self._spent += implicit.n_passes * costs.of_pass(outline)
+        self._spent += implicit.n_passes * costs.of_pass(outline, n_outputs)
         return weights
-
-    def _restricted(self, block: Array | CSR, parts: list[Shard]) -> Objective:
-        """The loss on the terms in `block` alone. Its costs can be told without any `parts`."""
-        n_terms, n_rows = block.shape
-        shards = LocalShards(self._whole, parts, Layout(n_rows, n_terms, block.size, isinstance(block, np.ndarray)))
-        return Objective(shards, self._objective.loss, np.zeros(n_terms), self._objective.n_outputs, intercept=False)
 
 
 def _transposed_with_ones(X: CSR) -> CSR:
@@ -86,11 +82,12 @@ class _ImplicitHessian:
     first_damping = 1e-3
 
     def __init__(
-        self, block: Array | CSR, places: Array, outputs: Array, loss: Loss, rows: Shard, point: Array
+        self, block: Array | CSR, places: Array, outputs: Array, family: Family, rows: Shard, point: Array
     ) -> None:
         self._matrix, self._columns = Matrix.of(block), rows_of(block)
         self._places, self._outputs, self._shape, self._row_weights = places, outputs, point.shape, rows.weights
-        self._curvatures = curvatures(loss, self._matrix.transposed_product(point), rows.targets)
+        scores = self._matrix.transposed_product(point) + (0.0 if rows.offsets is None else rows.offsets)
+        self._curvatures = curvatures(family, scores, rows.targets)
         shares = np.ascontiguousarray(self._curvatures.T)
         self._curving = _Curving(shares * rows.weights, shares)
         self.diagonal, self.typical = _diagonal(self._columns, places, outputs, self._curving)
@@ -105,7 +102,7 @@ class _ImplicitHessian:
     def _bent(self, changes: Array) -> Array:
         """H times the move that makes these `changes`."""
         self.n_passes += 1
-        bend(self._curvatures, self._row_weights, changes)
+        apply_hessian(self._curvatures, self._row_weights, changes)
         return self._matrix.product(changes)[self._places, self._outputs]
 
     def sweep(self, problem: Subproblem, weights: Array) -> Array:

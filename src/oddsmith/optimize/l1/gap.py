@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 
 from oddsmith.optimize import passes
-from oddsmith.optimize.certificate import EVALUATION_ERROR
+from oddsmith.optimize.certificate import _EVALUATION_ERROR
 from oddsmith.optimize.factor import Factor
 from oddsmith.optimize.objective import Objective, State
 from oddsmith.support.types import Array
@@ -39,9 +39,14 @@ class Gap:
         root = Factor.of_hessian(hessian, 1e-13).root
         step[free] = -(root @ (root.T @ state.gradient[free].ravel())).reshape(len(free), -1)
         cost, sums, totals = objective.shards.sum(
-            passes.dual_point, objective.loss, state.model, objective.lift(step), np.zeros(objective.n_outputs), 0.0
+            passes.dual_point,
+            objective.family,
+            state.model,
+            objective.to_stored(step),
+            np.zeros(objective.n_outputs),
+            0.0,
         )
-        gradient = state.gradient + objective.lower(sums, totals)
+        gradient = state.gradient + objective.from_stored(sums, totals)
         if not (gradient[free].ravel() ** 2 <= _VANISHED * state.value * hessian.diagonal()).all():
             return np.inf
         return self._relative(state, gradient, cost)
@@ -69,5 +74,5 @@ class Gap:
             return scale * shift_cost + (1 - scale) * loss + np.sum(l1 * np.abs(weights) - held * weights + unheld)
 
         needed, whole = room[l2[:, 0] == 0].min(initial=1.0), room.min(initial=1.0)  # the second suits a faint L2
-        gap = min(gap_at(needed), gap_at(whole)) / state.value + EVALUATION_ERROR
+        gap = min(gap_at(needed), gap_at(whole)) / state.value + _EVALUATION_ERROR
         return float(gap) if gap >= 0 else np.inf

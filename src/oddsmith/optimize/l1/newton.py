@@ -5,8 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from oddsmith.core.losses import Squared
-from oddsmith.core.shards.shards import LocalShards
 from oddsmith.optimize import cost_model as costs
 from oddsmith.optimize.l1.columns import Columns
 from oddsmith.optimize.l1.gap import Gap
@@ -22,13 +20,6 @@ _PATIENCE = 4  # steps that improve neither the objective nor its gap
 _NOISE = 4e-15  # of the objective
 
 
-class SmoothPart(Objective):
-    """The objective less its L1 penalty. With L1, softmax weights no longer sum to zero over the classes."""
-
-    def balanced(self, vector: Array) -> Array:
-        return vector
-
-
 class ProximalNewton:
     """`l1` is each term's L1 strength. The states' values include it; their gradients are of the `SmoothPart`."""
 
@@ -36,9 +27,11 @@ class ProximalNewton:
         self._objective, self._tol = objective, tol
         self._l1 = np.append(l1, [0.0] * objective.intercept)[:, None]
         self.gap = Gap(objective, self._l1)
-        budget = costs.NEGLIGIBLE + _MOST_PASSES_PER_HESSIAN * costs.of_pass(objective)
-        in_hand = isinstance(objective.shards, LocalShards)  # as the other method needs the rows to be
-        self._has_hessian = costs.of_exact_hessian(objective) < (budget if in_hand else np.inf)
+        budget = costs.NEGLIGIBLE + _MOST_PASSES_PER_HESSIAN * costs.of_pass(objective.layout, objective.n_outputs)
+        in_hand = objective.layout.in_memory  # as the other method needs the rows to be
+        self._has_hessian = costs.of_exact_hessian(objective.layout, objective.n_outputs) < (
+            budget if in_hand else np.inf
+        )
         self._hessian: Array | None = None
 
     def states(self, firsts: list[State]) -> Iterator[State]:
@@ -53,7 +46,7 @@ class ProximalNewton:
             estimate = self.gap.estimate(state)
             yield state._replace(gap=self.gap.certify(state) if estimate <= self._tol else np.inf)
             still_works = estimate <= best_estimate / 10 and best_estimate <= 0.5
-            if not (still_works or isinstance(self._objective.loss, Squared)):
+            if not (still_works or self._objective.family.is_quadratic):
                 self._hessian = None
             improved = state.value < best_value * (1 - _NOISE) or estimate < 0.9 * best_estimate
             idle = 0 if improved else idle + 1

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from oddsmith.core.losses import Squared
-from oddsmith.core.shards.shards import Shards
+from oddsmith.core.shards.shards import Shard
+from oddsmith.optimize.certificate import quadratic_gap
 from oddsmith.optimize.factor import COLLINEAR, Centring, Factor
-from oddsmith.optimize.least_squares.normal_equations import Solution, relative_gap, require_finite_products
+from oddsmith.optimize.least_squares.normal_equations import Solution, net_targets, require_finite_products
 from oddsmith.optimize.objective import Objective
 from oddsmith.optimize.smooth.row_space import row_products
 from oddsmith.support.threads import linalg
@@ -23,15 +23,15 @@ Inverse = Callable[[Array], Array]
 class CentredRows:
     """The rows that have weight, scaled by its square root, with the intercept's direction taken out."""
 
-    def __init__(self, shards: Shards, intercept: bool) -> None:
-        whole = shards.gather()
+    def __init__(self, objective: Objective, whole: Shard) -> None:
+        intercept = objective.intercept
         present = np.flatnonzero(whole.weights)
         self.matrix = whole.matrix if len(present) == len(whole.weights) else whole.matrix.take(present)
         self.rows = self.matrix.explicit().astype(np.float64, copy=False)
-        self.centring = Centring.of(Objective(shards, Squared(), np.zeros(self.matrix.n_terms), 1, intercept))
+        self.centring = Centring.of(objective)
         self.restored = self.centring.centres * (not intercept)  # no intercept takes up the shards' centring
         self.roots = np.sqrt(whole.weights[present])
-        self.targets = whole.targets[present]
+        self.targets = net_targets(whole)[present]
         self.constant = self.roots / np.linalg.norm(self.roots) * intercept
 
     def centred(self, values: Array) -> Array:
@@ -68,20 +68,22 @@ class CentredRows:
         targets = self.centred(self.roots * self.targets)
         with np.errstate(all="ignore"):
             require_finite_products(np.square(self.combined(targets)).sum())
-        found = lsqr(operator, targets, atol=_ITERATED_TO, btol=_ITERATED_TO, iter_lim=_MOST_ITERATIONS)
-        weights, operator_norm, scores = found[0], found[5], self.scores(found[0])
+        weights, _, _, _, _, operator_norm, *_ = lsqr(
+            operator, targets, atol=_ITERATED_TO, btol=_ITERATED_TO, iter_lim=_MOST_ITERATIONS
+        )
+        scores = self.scores(weights)
         misses = targets - self.centred(self.roots * scores)
         objective = float(misses @ misses) / 2
         scale = np.linalg.norm(self.roots * self.targets) + operator_norm * np.linalg.norm(weights)
-        gap = 0.0 if self._is_unreachable(misses) else relative_gap(objective, objective, scale, tol)
+        gap = 0.0 if self._is_unreachable(misses) else quadratic_gap(objective, objective, scale, tol)
         return Solution(self.coefficients(weights, scores), objective, gap)
 
 
 class DualEquations(CentredRows):
     """(K + λ) a = t, where K holds the rows' products and t the targets."""
 
-    def __init__(self, shards: Shards, intercept: bool) -> None:
-        super().__init__(shards, intercept)
+    def __init__(self, objective: Objective, whole: Shard) -> None:
+        super().__init__(objective, whole)
         with np.errstate(all="ignore"):
             self.kernel = self._kernel()
         require_finite_products(self.kernel.trace())
@@ -129,7 +131,7 @@ class DualEquations(CentredRows):
             mismatch = residuals - unavoidable - l2 * dual  # half its square is the duality gap
             objective = float(residuals @ residuals + l2 * weights @ weights) / 2
             scale = np.linalg.norm(self.roots * self.targets) + np.sqrt(self.kernel.trace()) * np.linalg.norm(weights)
-            gap = relative_gap(float(mismatch @ mismatch) / 2, objective, scale, tol)
+            gap = quadratic_gap(float(mismatch @ mismatch) / 2, objective, scale, tol)
             if gap <= tol and self._is_unreachable(unavoidable):
                 return Solution(self.coefficients(weights, scores), objective, gap)
         return None

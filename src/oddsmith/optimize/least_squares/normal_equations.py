@@ -10,17 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.core.losses import Squared
+from oddsmith.core.families import Squared
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.shards.shards import Shard, Shards, add_up
+from oddsmith.native.jit import kernel
+from oddsmith.optimize.certificate import EPSILON, quadratic_gap
 from oddsmith.optimize.factor import COLLINEAR, Centring, Factor, require_squares_kept
-from oddsmith.optimize.least_squares.compensated import add_exact_sums
+from oddsmith.optimize.glm import GLM
 from oddsmith.optimize.objective import Objective
-from oddsmith.optimize.passes import Linear, target_totals
+from oddsmith.optimize.passes import Linear, label_sums, product
 from oddsmith.support.errors import DataError
 from oddsmith.support.types import Array
 
-EPSILON = float(np.finfo(np.float64).eps)
 LARGEST_SYSTEM = 6000  # parameters
 _CHOLESKY_CONDITION = 1e8  # the Hessian's, with a unit diagonal; beyond it standard errors would keep under 8 digits
 _ONE_PASS_LOSS = 1e6  # the factor by which cancellation may magnify rounding before refinement is called for
@@ -34,13 +35,8 @@ class Solution(NamedTuple):
     objective: float
     gap: float
     factor: Factor | None = None  # of the Hessian in `coefficients`
-
-
-def relative_gap(excess: float, objective: float, scale: float, tol: float) -> float:
-    """An exact fit leaves only rounding, of which no share can be certified; its gap is 0."""
-    if excess > tol * objective and excess <= (8 * EPSILON * scale) ** 2:
-        return 0.0
-    return excess / objective if excess < objective else float(excess > 0)
+    collinear: Array | None = None  # which terms are, if that is known
+    n_iter: int = 1
 
 
 def require_finite_products(total: float) -> None:
@@ -49,21 +45,21 @@ def require_finite_products(total: float) -> None:
 
 
 class NormalEquations:
-    """H θ = `moments`, for the targets less `offset`."""
+    """H θ = `moments`, for the targets less their `mean`."""
 
     def __init__(self, shards: Shards, l2: Array, intercept: bool) -> None:
         self.shards = shards
-        self.objective = Objective(shards, Squared(), l2, 1, intercept)
+        self.objective = Objective(GLM(shards, Squared(), 1, intercept), l2)
         self.l2 = self.objective.l2[:, 0]
         self.centring = Centring.of(self.objective)
         with np.errstate(all="ignore"):
-            (total,), self.total_weight = shards.sum(target_totals, 1)
-            self.offset = total / self.total_weight if intercept else 0.0
-            gram, sums, totals, self.squares = shards.sum(_moments, self.offset)
+            total, self.total_weight = shards.sum(label_sums, Squared(), 1)
+            self.mean = total / self.total_weight if intercept else 0.0
+            gram, sums, totals, self.squares = shards.sum(_moments, self.mean)
         require_finite_products(gram.trace() + self.squares)
-        self.hessian = self.objective.lower_gram(gram)
+        self.hessian = self.objective.gram_from_stored(gram)
         self.hessian.flat[:: len(self.l2) + 1] += self.l2
-        self.moments = self.objective.lower(sums, totals)
+        self.moments = self.objective.from_stored(sums, totals)
         require_squares_kept(np.append(self.hessian.diagonal(), self.squares), np.append(self.moments, abs(sums).max()))
         self.norms = np.sqrt(np.maximum(self.hessian.diagonal(), 0.0))
         self.factor, self.condition = self._factorise()
@@ -77,7 +73,7 @@ class NormalEquations:
         condition = float(np.vecdot(factor.root, factor.root) @ sizes**2)
         if condition > _CHOLESKY_CONDITION or not self._is_flat(factor.null, sizes):
             columns = self.shards.sum(_reduce).rows.T
-            rows = self.objective.lower(columns[:-1], columns[-1]).T
+            rows = self.objective.from_stored(columns[:-1], columns[-1]).T
             factor, condition = Factor.of_rows(np.vstack([rows, np.diag(np.sqrt(self.l2))]), sizes), np.inf
         return (factor.tidied(sizes) if factor.null.size else factor), condition
 
@@ -86,7 +82,7 @@ class NormalEquations:
         directions = directions[:, directions[self.norms > 0].any(axis=0)]
         if directions.size == 0:
             return True
-        lengths = self.shards.sum(_squared_scores, self.objective.lift(directions)) + self.l2 @ directions**2
+        lengths = self.shards.sum(_squared_scores, self.objective.to_stored(directions)) + self.l2 @ directions**2
         return bool((lengths <= COLLINEAR**2 * (sizes**2 @ directions**2)).all())
 
     def solve(self, tol: float) -> Solution:
@@ -95,14 +91,14 @@ class NormalEquations:
         parameters = self.shortest(root @ (root.T @ self.moments))
         objective, excess = self._bound(parameters)
         if self.objective.intercept:
-            parameters[-1] += self.offset
+            parameters[-1] += self.mean
         layout = self.shards.layout
         few = layout.n_rows * layout.n_columns <= _FEW_ENTRIES
         if few or not excess < tol * objective:
             parameters, objective, excess = self._refine(parameters, tol, exact=few or self.condition == np.inf)
-        gap = relative_gap(excess, objective, self._scale(parameters), tol)
+        gap = quadratic_gap(excess, objective, self._scale(parameters), tol)
         factor = Factor(self.centring.undo(root), self.centring.undo_null(null))
-        return Solution(self.centring.undo(parameters)[:, 0], objective, gap, factor)
+        return Solution(self.centring.undo(parameters)[:, 0], objective, gap, factor, self.collinear)
 
     def shortest(self, parameters: Array) -> Array:
         """The parameters that give the same scores with the shortest weights."""
@@ -135,7 +131,7 @@ class NormalEquations:
         """Newton steps until one gains nothing. The excess is ½ gᵀH⁻¹g; twice that allows for H's rounding."""
         root, before = self.factor.root, np.inf
         for steps in range(_MOST_REFINEMENTS + 1):
-            value, gradient = self._exactly_at(parameters) if exact else self.objective.at(parameters)[2:4]
+            value, gradient = self._exactly_at(parameters) if exact else self._at(parameters)
             whitened = root.T @ gradient
             excess = float(np.vdot(whitened, whitened))
             refined = parameters - root @ whitened
@@ -146,48 +142,53 @@ class NormalEquations:
             parameters, before = refined, excess
         return parameters, value, excess
 
+    def _at(self, parameters: Array) -> tuple[float, Array]:
+        state = self.objective.at(parameters)
+        return state.value, state.gradient
+
     def _exactly_at(self, parameters: Array) -> tuple[float, Array]:
-        squares, sums = self.shards.sum(_exact_sums, self.objective.lift(parameters))
-        pull = self.objective.l2 * parameters
-        return float(squares + np.vdot(pull, parameters)) / 2, self.objective.lower(sums[:-1], sums[-1]) + pull
+        squares, sums = self.shards.sum(_exact_sums, self.objective.to_stored(parameters))
+        penalty_gradient = self.objective.l2 * parameters
+        return float(squares + np.vdot(penalty_gradient, parameters)) / 2, self.objective.from_stored(
+            sums[:-1], sums[-1]
+        ) + penalty_gradient
 
 
-def chunks(shard: Shard, height: int) -> Iterator[tuple[Matrix, Array, Array]]:
-    for start in range(0, shard.matrix.n_rows, height):
-        stop = start + height
-        yield shard.matrix.rows(start, stop), shard.targets[start:stop], shard.weights[start:stop]
+def net_targets(shard: Shard) -> Array:
+    """Under squared error, an offset is the same as a smaller target."""
+    return shard.targets if shard.offsets is None else shard.targets - shard.offsets[:, 0]
+
+
+def chunks(shard: Shard, height: int) -> Iterator[Shard]:
+    return (shard.rows(start, start + height) for start in range(0, shard.matrix.n_rows, height))
 
 
 def _dense_chunks(shard: Shard) -> Iterator[tuple[Array, Array, Array]]:
     """The stored columns and a constant, the targets and the weights, a few rows at a time."""
     width = shard.matrix.n_columns + 1
-    for matrix, targets, weights in chunks(shard, max(2 * width, _CACHED_ROWS)):
-        values = Matrix(matrix.blocks).explicit()
-        rows = np.ones((len(targets), width))
+    for part in chunks(shard, max(2 * width, _CACHED_ROWS)):
+        values = Matrix(part.matrix.blocks).explicit()
+        rows = np.ones((part.matrix.n_rows, width))
         rows[:, :-1] = values if isinstance(values, np.ndarray) else values.toarray()
-        yield rows, targets, weights
+        yield rows, net_targets(part), part.weights
 
 
-def _moments(shard: Shard, offset: float) -> tuple[Array, Array, Array, float]:
-    matrix, deviations = shard.matrix, shard.targets - offset
+def _moments(shard: Shard, mean: float) -> tuple[Array, Array, Array, float]:
+    matrix, deviations = shard.matrix, net_targets(shard) - mean
     slopes = shard.weights * deviations
     with np.errstate(all="ignore"):
         gram = matrix.gram(np.arange(matrix.n_rows), shard.weights)
         return gram, matrix.column_sums(slopes[:, None]), slopes.sum(keepdims=True), float(slopes @ deviations)
 
 
-def scores_of(matrix: Matrix, model: Linear) -> Array:
-    return matrix.add_product(model.weights, np.full((matrix.n_rows, model.weights.shape[1]), model.offset))
-
-
 def _squared_scores(shard: Shard, model: Linear) -> Array:
-    return add_up(weights @ scores_of(matrix, model) ** 2 for matrix, _, weights in chunks(shard, 4 * _CACHED_ROWS))
+    return add_up(part.weights @ product(part, model) ** 2 for part in chunks(shard, 4 * _CACHED_ROWS))
 
 
 def _exact_sums(shard: Shard, model: Linear) -> tuple[float, Array]:
-    coefficients = np.append(model.weights, model.offset)
+    coefficients = np.append(model.weights, model.intercept)
     sums = np.zeros((2, len(coefficients)))
-    squares = sum(add_exact_sums(rows, y.copy(), w.copy(), coefficients, sums) for rows, y, w in _dense_chunks(shard))
+    squares = sum(_add_exact_sums(rows, y.copy(), w.copy(), coefficients, sums) for rows, y, w in _dense_chunks(shard))
     return squares, sums.sum(axis=0)[:, None]
 
 
@@ -204,3 +205,41 @@ class _Reduced:
 def _reduce(shard: Shard) -> _Reduced:
     parts = (_Reduced(rows * np.sqrt(weights)[:, None]) for rows, _, weights in _dense_chunks(shard))
     return sum(parts, _Reduced(np.empty((0, shard.matrix.n_columns + 1))))
+
+
+@kernel(inline=True)
+def _halves(value: float) -> tuple[float, float]:
+    """Veltkamp's split into two numbers of 26 bits, whose products are exact."""
+    spread = (2.0**27 + 1) * value
+    high = spread - (spread - value)
+    return high, value - high
+
+
+@kernel(inline=True)
+def _add_product(high: float, low: float, a: float, b: float) -> tuple[float, float]:
+    """(high + low) + a b, with the roundings of the product (Dekker) and the sum (Knuth) collected in the low part."""
+    product = a * b
+    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+    lost = ((a_high * b_high - product) + a_high * b_low + a_low * b_high) + a_low * b_low
+    total = high + product
+    taken = total - high
+    return total, low + (lost + ((high - (total - taken)) + (product - taken)))
+
+
+@kernel
+def _add_exact_sums(rows: Array, targets: Array, weights: Array, coefficients: Array, sums: Array) -> float:
+    """With r = rows · coefficients − targets, add rowsᵀ W r into sums[0] + sums[1], and return rᵀ W r."""
+    high, low = -targets, np.zeros(len(targets))
+    for column in range(len(coefficients)):
+        for row in range(len(targets)):
+            high[row], low[row] = _add_product(high[row], low[row], rows[row, column], coefficients[column])
+    squares = 0.0
+    highs, lows = sums[0], sums[1]
+    for row in range(len(targets)):
+        rounded, rest = _add_product(high[row], 0.0, low[row], 1.0)
+        slope, slope_rest = _add_product(0.0, rest * weights[row], rounded, weights[row])
+        squares += slope * rounded
+        for column in range(len(coefficients)):
+            value = rows[row, column]
+            highs[column], lows[column] = _add_product(highs[column], lows[column] + value * slope_rest, value, slope)
+    return squares

@@ -1,34 +1,42 @@
 """Dual coordinate ascent, for wide sparse rows such as texts.
 
-Each row keeps a guess q of what the model will predict for it, and the weights are Σ w (y − q) x / λ. A visit moves
-one row's q to the best it can be, given the rest. Rows that share little barely disturb each other, so a few sweeps
-do the work of dozens of Newton's passes. Where they share much, progress stalls, and Newton's method takes over.
+Each row has a dual variable q, which tends to the model's prediction for it. The weights are Σ w (y − q) x / λ. A visit
+moves one row's q to the best it can be, given the rest. Rows that share little barely disturb each other, so a few
+sweeps do the work of dozens of Newton's passes. Where they share much, progress stalls, and Newton's method takes over.
 """
 
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.sparse import csr_array, eye_array
 
 from oddsmith.core import curvature
-from oddsmith.core.losses import Loss, Squared, evaluate
-from oddsmith.core.shards.shards import LocalShards, Shard, Shards
-from oddsmith.optimize.smooth.dual_sweep import Duals, Rows, padded_width, sweep
-from oddsmith.optimize.smooth.dual_terms import EvenTerms
+from oddsmith.core.families import Logistic, Softmax, Squared
+from oddsmith.core.matrix.matrix import Matrix
+from oddsmith.core.matrix.sparse import CSRView, Sparse
+from oddsmith.core.matrix.vectors import read_only
+from oddsmith.core.shards.shards import Shard
+from oddsmith.optimize.certificate import gap_at_slopes
+from oddsmith.optimize.objective import Objective
+from oddsmith.optimize.smooth.dual_sweep import DualProblem, Duals, Part, padded_width, squared_norms, sweep
 from oddsmith.support.types import Array
 
 _LEAST_ENTRIES = 100_000  # Newton's method is quick enough on less; each 8 outputs count an entry again
-_INTERCEPT_PULL = 0.03  # the square of the intercept's constant column, against a row's mean squared norm
-_CLASSES_PER_PULL = 150  # with more, few rows move each class's intercept, so each must move it further
-_SHARED_PULL = 0.1  # against its norm in shared columns, which would otherwise stand in for the intercept
-_SHARED_STIFFNESS = 0.6  # other rows undo a move in shared columns, so it counts for less; above 0.5, each still gains
+# The augmented Lagrangian's weight is a share of a row's mean squared norm: in the columns that few rows have, and in
+# those that all share. It is higher for the second kind, or else those columns would do the intercept's work.
+_AUGMENTATION_OF_OWN, _AUGMENTATION_OF_SHARED = 0.03, 0.1
+_MANY_CLASSES = 150  # with more, few rows move each class's intercept, so each must move it further
+# Later rows undo most of a move in the shared columns, so their part of the dual's diagonal is discounted. That
+# over-relaxes each step, which still gains as long as the factor is above 1/2.
+_SHARED_DISCOUNT = 0.6
+_ROWS_PER_SHARED_COLUMN = 4
 _REVISITED_SHARE = 1 / 16  # of a sweep's work, for each set of rows that is revisited
 _FEWEST_REVISITED = 8
 _STALL_SWEEPS, _STALL_RATIO = 6, 0.25  # so many sweeps must shrink the gap to this share
-_ROUNDING = 1e-15
 
 
-class State(NamedTuple):
+class SweepState(NamedTuple):
     """Until there is a certificate, `value` is summed during the sweep, so it is only near the objective."""
 
     value: float
@@ -38,63 +46,69 @@ class State(NamedTuple):
 class DualAscent:
     """The intercept makes Σ w (y − q) vanish. It is that constraint's multiplier, in an augmented Lagrangian."""
 
+    FAMILIES = Squared(), Logistic(), Softmax()  # for which the sweep can find a row's best q
+
     @classmethod
-    def if_suited(cls, shards: Shards, loss: Loss, l2: Array, n_outputs: int, intercept: bool) -> Self | None:
-        layout = shards.layout
+    def if_suited(cls, objective: Objective, shard: Shard) -> Self | None:
+        """`shard` holds all the rows."""
+        layout, n_outputs = objective.layout, objective.n_outputs
         large = layout.n_entries * max(n_outputs // 8, 1) >= _LEAST_ENTRIES
         wide = large and layout.n_columns > layout.n_rows and not layout.is_dense
-        in_hand = isinstance(shards, LocalShards) and layout.centre is None
-        if not (wide and in_hand and l2.all()):
+        accepted = objective.family in cls.FAMILIES and shard.offsets is None and layout.centre is None
+        if not (wide and accepted and objective.term_l2.all()):
             return None
-        shard = shards.gather()
-        if not isinstance(loss, Squared) and len(np.unique(shard.targets[shard.weights > 0])) < max(n_outputs, 2):
+        if objective.family.has_classes and len(np.unique(shard.targets[shard.weights > 0])) < max(n_outputs, 2):
             return None  # an absent class sends its intercept to minus infinity
-        terms = EvenTerms(shard, l2)
+        terms = RescaledTerms(shard, objective.term_l2)
         norms = (terms.own_norms + terms.shared_norms)[shard.weights > 0]
         if not norms.std() < norms.mean():  # as with raw counts, where the longest rows overlap with all others
             return None
-        return cls(shard, terms, loss, n_outputs, intercept)
+        return cls(objective, shard, terms)
 
-    def __init__(self, shard: Shard, terms: EvenTerms, loss: Loss, n_outputs: int, intercept: bool) -> None:
-        self._shard, self._terms, self._loss = shard, terms, loss
+    def __init__(self, objective: Objective, shard: Shard, terms: "RescaledTerms") -> None:
+        self._objective, self._shard, self._terms = objective, shard, terms
+        self._has_classes, n_outputs, intercept = objective.family.has_classes, objective.n_outputs, objective.intercept
         self._present = np.flatnonzero(shard.weights)
-        own_pull = _INTERCEPT_PULL * max(n_outputs / _CLASSES_PER_PULL, 1.0)
-        pulls = own_pull * terms.own_norms + _SHARED_PULL * terms.shared_norms
-        self._pull = float(pulls[self._present].mean()) if intercept else 0.0
-        reach = shard.weights / terms.l2
-        stiffness = reach * (terms.own_norms + _SHARED_STIFFNESS * (terms.shared_norms + self._pull))
-        self._rows = Rows(terms.parts, shard.targets.astype(np.float64), reach, stiffness)
-        self._lengths = np.diff([part.starts for part in terms.parts]).sum(axis=0)
+        of_own = _AUGMENTATION_OF_OWN * max(n_outputs / _MANY_CLASSES, 1.0)
+        augmentations = of_own * terms.own_norms + _AUGMENTATION_OF_SHARED * terms.shared_norms
+        self._augmentation = float(augmentations[self._present].mean()) if intercept else 0.0
+        costs = shard.weights / terms.l2
+        diagonal = costs * (terms.own_norms + _SHARED_DISCOUNT * (terms.shared_norms + self._augmentation))
+        self._problem = DualProblem(terms.parts, shard.targets.astype(np.float64), costs, diagonal)
+        self._lengths = np.diff([part.rows.starts for part in terms.parts]).sum(axis=0)
         weights = np.zeros((shard.matrix.n_terms, padded_width(n_outputs)), np.float32)
-        self._duals = Duals(self._truth(n_outputs), weights, np.zeros(n_outputs), np.zeros(len(reach)))
-        if intercept and isinstance(loss, Squared):
+        self._duals = Duals(self._truth(n_outputs), weights, np.zeros(n_outputs), np.zeros(len(costs)))
+        if intercept and not self._has_classes:
             self._duals.intercept[0] = np.average(shard.targets, weights=shard.weights)
         self._exact_weights: Array | None = None
 
-    def states(self, tol: float, certified: bool) -> Iterator[State]:
+    def states(self, tol: float, certified: bool) -> Iterator[SweepState]:
         """One for each sweep, until progress stalls. Unless `certified`, the last one's gap is only an estimate."""
-        rows, duals = self._rows, self._duals
+        problem, duals = self._problem, self._duals
         weights, intercept = duals.weights.ravel(), duals.intercept
         random = np.random.default_rng(0)
         multiplier = intercept.copy()
         gaps, last_estimate = [np.inf] * _STALL_SWEEPS, np.inf
         while True:
             self._exact_weights = None
-            value = sweep(rows, duals, random.permutation(self._present), self._pull) + float(weights @ weights) / 2
+            value = (
+                sweep(problem, duals, random.permutation(self._present), self._augmentation)
+                + float(weights @ weights) / 2
+            )
             intercept[:], multiplier = 2 * intercept - multiplier, intercept.copy()  # the multiplier catches up
             revisits = self._revisits()
             for hardest in revisits:
-                sweep(rows, duals, hardest, self._pull)
-            # Each row's gap dates from before its last visit, so the whole has probably shrunk once more since.
+                sweep(problem, duals, hardest, self._augmentation)
+            # Each row's gap was measured before its last visit, so extrapolate their sum by one sweep's progress.
             gap = duals.gaps.sum()
             estimate = gap / value
-            hopeful = certified or not revisits  # the next sweep may undo some of what revisits gain
-            expected = estimate * np.clip(estimate / last_estimate, 0.1, 1.0) if hopeful else estimate
+            extrapolate = certified or not revisits  # the next sweep may undo some of what revisits gain
+            expected = estimate * np.clip(estimate / last_estimate, 0.1, 1.0) if extrapolate else estimate
             if certified and expected <= tol / 2:
                 yield self._certified()
             else:
-                yield State(self._terms.l2 * value, np.inf if certified else expected)
-            if not gap < _STALL_RATIO * gaps[-_STALL_SWEEPS]:  # not against the value, which may fall as fast
+                yield SweepState(self._terms.l2 * value, np.inf if certified else expected)
+            if not gap < _STALL_RATIO * gaps[-_STALL_SWEEPS]:  # absolute gaps, as the value may be falling too
                 return
             gaps.append(gap)
             last_estimate = estimate
@@ -111,7 +125,7 @@ class DualAscent:
     def _truth(self, n_outputs: int) -> Array:
         """y, shaped like q."""
         targets = self._shard.targets[:, None]
-        return (targets if isinstance(self._loss, Squared) else targets == np.arange(max(n_outputs, 2))).astype(float)
+        return (targets == np.arange(max(n_outputs, 2)) if self._has_classes else targets).astype(float)
 
     def _revisits(self) -> list[Array]:
         """A few rows, such as near-duplicates, often hold most of the gap. The fewer, the more visits each gets."""
@@ -128,38 +142,66 @@ class DualAscent:
 
     def _dual_slopes(self) -> Array:
         """w (q − y), for the nearest q that meets the intercept's constraint."""
-        guesses, row_weights = self._duals.guesses, self._shard.weights
+        q, row_weights = self._duals.q, self._shard.weights
         n_outputs = len(self._duals.intercept)
-        slopes = guesses - self._truth(n_outputs)
+        slopes = q - self._truth(n_outputs)
         slopes *= row_weights[:, None]
-        if self._pull:
-            curvatures = np.ones_like(guesses) if isinstance(self._loss, Squared) else guesses
-            free = slice(min(guesses.shape[1] - 1, 1), None)  # a shift of every class alike changes nothing
+        if self._augmentation:
+            curvatures = q if self._has_classes else np.ones_like(q)
+            free = slice(min(q.shape[1] - 1, 1), None)  # a shift of every class alike changes nothing
             hessian = curvature.summed(curvatures, row_weights)[free, free]
             hessian += np.diag(1e-13 * hessian.diagonal() + 1e-300)  # never singular; the caller checks the result
-            shifts = np.zeros_like(guesses)
+            shifts = np.zeros_like(q)
             shifts[:, free] = np.linalg.solve(hessian, -slopes.sum(axis=0)[free])
-            curvature.bend(curvatures, row_weights, shifts)
+            curvature.apply_hessian(curvatures, row_weights, shifts)
             slopes += shifts
         return slopes[:, -n_outputs:]
 
-    def _certified(self) -> State:
-        """The gap of certificate.py at the rows' own q: in float64, on the matrix as it was given."""
-        matrix, targets, row_weights = self._shard.matrix, self._shard.targets, self._shard.weights
-        l2, scales = self._terms.l2, self._terms.scales
-        weights = self._exact_weights = self._weights(np.float64)
-        even = weights if scales is None else weights / scales  # all under the one strength `l2`
-        scores = matrix.product(weights)
-        scores += self._duals.intercept
-        slopes = np.empty_like(scores)
-        value = evaluate(self._loss, scores, targets, row_weights, slopes) + l2 * np.vdot(even, even) / 2
-        dual_slopes = self._dual_slopes()
-        if self._pull and not np.abs(dual_slopes.sum(axis=0)).sum() <= 1e-11 * np.abs(dual_slopes).sum():
-            return State(float(value))  # the constraint is not met, so these guesses bound nothing
-        cost = curvature.dual_cost(self._loss, scores, row_weights, np.subtract(dual_slopes, slopes, out=slopes))
-        residual = matrix.transposed_product(np.divide(dual_slopes, l2, out=slopes))
-        if scales is not None:
-            residual *= scales
-        residual += even
-        gap = (cost + l2 * np.vdot(residual, residual) / 2) / value + _ROUNDING
-        return State(float(value), float(gap) if gap >= 0 else np.inf)
+    def _certified(self) -> SweepState:
+        """At the rows' own q: in float64, on the matrix as it was given."""
+        self._exact_weights = self._weights(np.float64)
+        return SweepState(*gap_at_slopes(self._objective, self._shard, *self.model(), self._dual_slopes()))
+
+
+class RescaledTerms:
+    """The matrix as the sweep reads it: sparse float32 terms, rescaled so that all have the penalty `l2`.
+
+    There are two `parts`. The widest block, such as a text's, is too large to copy for each fit, so `l2` is its own
+    strength and its values are used where they lie. The other terms are copied into the second part.
+    """
+
+    def __init__(self, shard: Shard, l2: Array) -> None:
+        matrix = shard.matrix
+        main, span, others = shard.recall("main and others", None, lambda: _main_and_others(matrix))
+        self.l2 = float(l2[span.start])
+        self.scales = None if l2.min() == l2.max() else np.sqrt(self.l2 / l2)[:, None]  # of each term's values
+        self.parts = self._scaled(main, span), self._scaled(others, slice(0, None))
+        main_norms, other_norms = map(squared_norms, self.parts)
+        n_others = matrix.n_terms - (span.stop - span.start)
+        if n_others * _ROWS_PER_SHARED_COLUMN < matrix.n_rows:  # so few that all rows share them, as a table's
+            self.own_norms, self.shared_norms = main_norms, other_norms  # each row's, squared
+        else:
+            self.own_norms, self.shared_norms = main_norms + other_norms, np.zeros(matrix.n_rows)
+
+    def _scaled(self, block: Sparse, span: slice) -> Part:
+        columns, values = block.columns, block.values.astype(np.float32, copy=False)
+        if self.scales is not None and (self.scales[span] != 1).any():
+            values = values * self.scales[span].astype(np.float32).take(columns.view(np.int32))
+        return Part(CSRView(block.starts, read_only(columns), read_only(values)), span.start)
+
+
+def _main_and_others(matrix: Matrix) -> tuple[Sparse, slice, Sparse]:
+    """The widest block, if it is sparse and stores terms as they are, with their span. Then all other terms."""
+    blocks = list(matrix.blocks)
+    widths = [block.n_columns for block in blocks]
+    place = int(np.argmax(widths))
+    main, width, first = blocks[place], widths[place], sum(widths[:place])
+    blocks[place] = nothing = Sparse(csr_array((matrix.n_rows, width), dtype=np.float32))
+    as_they_are = True
+    if matrix.basis is not None:
+        own = matrix.basis[first : first + width]
+        first = int(own.indices.min(initial=matrix.n_terms - 1))
+        as_they_are = first + width <= matrix.n_terms and not (own != eye_array(*own.shape, k=first)).nnz
+    if isinstance(main, Sparse) and as_they_are:
+        return main, slice(first, first + width), Sparse(Matrix(blocks, matrix.basis).explicit())
+    return nothing, slice(0, 0), Sparse(matrix.explicit())

@@ -34,7 +34,11 @@ class Plan(NamedTuple):
     @staticmethod
     def best(objective: Objective, pooled: bool, patience: float = 1.0) -> "Plan | None":
         """The fullest estimate that is affordable. `patience` multiplies its budget."""
-        layout, pass_cost, n_terms = objective.shards.layout, costs.of_pass(objective), objective.n_terms
+        layout, pass_cost, n_terms = (
+            objective.layout,
+            costs.of_pass(objective.layout, objective.n_outputs),
+            objective.n_terms,
+        )
         n_blocks = _USUAL_POOLS if pooled else objective.n_outputs
         pooling = 2 * pass_cost if pooled else 0.0  # for the diagonal, by which classes are pooled
         while n_terms >= min(objective.n_terms, 8):
@@ -62,7 +66,7 @@ def plans_for(objective: Objective, in_series: bool) -> list[Plan]:
     separate = Plan.best(objective, pooled=False, patience=4.0)
     if not separate or separate.n_terms < pooled.n_terms:
         return [pooled]
-    affordable = separate.cost <= _WHOLE_PASSES * costs.of_pass(objective)
+    affordable = separate.cost <= _WHOLE_PASSES * costs.of_pass(objective.layout, objective.n_outputs)
     repaid = in_series and affordable and objective.n_outputs <= _FEW_CLASSES
     return [separate] if repaid or separate.cost <= 2 * pooled.cost else [pooled, separate]
 
@@ -79,9 +83,9 @@ def _sampled_blocks(
     projection = None if terms is None else objective.projection(terms)
     at_once, blocks = max(_ENTRIES_PER_PASS // (plan.n_terms + 1) ** 2, 1), []
     for first in range(0, len(outputs), at_once):
-        arguments = objective.loss, state.model, plan.share, outputs[first : first + at_once], projection
+        arguments = objective.family, state.model, plan.share, outputs[first : first + at_once], projection
         grams = objective.shards.sum(sampling.sampled_grams, *arguments)
-        blocks += parallel_map(lambda gram: objective.lower_gram(gram, terms), grams)
+        blocks += parallel_map(lambda gram: objective.gram_from_stored(gram, terms), grams)
     return blocks
 
 
@@ -96,7 +100,7 @@ class HessianEstimate(NamedTuple):
     @staticmethod
     def at(objective: Objective, state: State, plan: Plan) -> "HessianEstimate":
         partial, sampled = plan.n_terms < objective.n_terms, plan.share < 1
-        may_miss = sampled and not objective.shards.layout.is_dense and objective.term_l2.min() < _WEAK
+        may_miss = sampled and not objective.layout.is_dense and objective.term_l2.min() < _WEAK
         outputs, head = list(np.arange(objective.n_outputs)[:, None]), np.arange(objective.n_terms)
         if not (partial or plan.pooled or may_miss):
             return HessianEstimate(_sampled_blocks(objective, state, plan, outputs, None), outputs, head, None)
@@ -133,5 +137,5 @@ class HessianEstimate(NamedTuple):
             return steps.T[: len(gradient)]
 
         if self.diagonal is None:
-            return lambda gradient: objective.balanced(np.ascontiguousarray(solve(gradient)))
+            return lambda gradient: objective.sum_to_zero(np.ascontiguousarray(solve(gradient)))
         return self.diagonal.inverse(objective, _TRUST, (self.head, solve))

@@ -19,14 +19,14 @@ def is_level(state: State, slope: float, value: float, new_slope: float) -> bool
 class Line:
     def __init__(self, objective: Objective, state: State, direction: Array) -> None:
         self._objective, self._state = objective, state
-        self._change, pull = objective.lift(direction), objective.l2 * direction
+        self._change, scaled = objective.to_stored(direction), objective.l2 * direction
         self._penalty = np.vdot(objective.l2 * state.point, state.point) / 2
-        self._penalty_slope, self._penalty_bend = np.vdot(pull, state.point), np.vdot(pull, direction)
+        self._penalty_slope, self._penalty_curvature = np.vdot(scaled, state.point), np.vdot(scaled, direction)
 
     def _value_and_slope(self, length: float) -> tuple[float, float]:
         objective, model = self._objective, self._state.model
-        value, slope = objective.shards.sum(passes.value_and_slope, objective.loss, model, self._change, length)
-        rise = length * self._penalty_bend
+        value, slope = objective.shards.sum(passes.value_and_slope, objective.family, model, self._change, length)
+        rise = length * self._penalty_curvature
         return value + self._penalty + length * (self._penalty_slope + rise / 2), slope + self._penalty_slope + rise
 
     def search(self, slope: float) -> float:

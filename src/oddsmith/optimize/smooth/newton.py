@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmith.optimize import cost_model as costs
-from oddsmith.optimize.certificate import Goal, certify
+from oddsmith.optimize.certificate import Goal, dual_point, l2_gaps, smooth_gap
 from oddsmith.optimize.existence import VANISHING, Existence
 from oddsmith.optimize.objective import Objective, State
 from oddsmith.optimize.smooth.line_search import ROUNDING, Line, is_level
@@ -63,7 +63,10 @@ class Newton:
         self, objective: Objective, goal: Goal, existence: Existence, inherited: Preconditioner | None
     ) -> None:
         self._objective, self._goal, self._existence = objective, goal, existence
-        self._exact_cost, self._pass_cost = costs.of_exact_hessian(objective), costs.of_pass(objective)
+        self._exact_cost, self._pass_cost = (
+            costs.of_exact_hessian(objective.layout, objective.n_outputs),
+            costs.of_pass(objective.layout, objective.n_outputs),
+        )
         self._spent = costs.NEGLIGIBLE + self._pass_cost
         self._unpenalised = len(objective.unpenalised) > 0
         self._needs_exact = self._unpenalised and self._exact_cost < np.inf
@@ -119,7 +122,7 @@ class Newton:
             elif not goal.certified and found.unsolved < 0.01:
                 return found, found.gain / state.value
             elif not self._thorough or (found.left <= negligible / 4 if self._unpenalised else found.unsolved < 1e-9):
-                promise = 1.05 * found.gain + objective.residual_cost(found.residual)
+                promise = 1.05 * found.gain + l2_gaps(objective, found.residual)
                 if promise <= target:
                     return found, promise / state.value
                 if found.unsolved < 1e-28:
@@ -128,9 +131,10 @@ class Newton:
 
     def _certified(self, state: State, step: Array, inverse: Preconditioner, direct: bool) -> tuple[State, float]:
         exact = inverse if isinstance(inverse, Exact) else None
-        keep = 0.0 if self._existence.proven else _WELL_INSIDE
+        floor = 0.0 if self._existence.proven else _WELL_INSIDE
         negligible = self._goal.negligible(exact is not None)
-        gap = certify(self._objective, state, step, inverse, keep=keep, negligible=negligible, exact=direct)
+        dual = dual_point(self._objective, state, step, floor=floor, exact=direct)
+        gap = smooth_gap(self._objective, state, dual, inverse, negligible)
         self._thorough, self._inherited = True, None  # a broken promise means that the step was too rough
         if gap > self._goal.tol:
             return state, gap

@@ -69,14 +69,14 @@ class Diagonal(NamedTuple):
 
     @staticmethod
     def at(objective: Objective, state: State) -> "Diagonal":
-        squares, sums, totals = objective.shards.sum(passes.hessian_diagonal, objective.loss, state.model)
-        basis, centre = objective.shards.layout.basis, objective.shards.layout.centre
+        squares, sums, totals = objective.shards.sum(passes.hessian_diagonal, objective.family, state.model)
+        basis, centre = objective.layout.basis, objective.layout.centre
         if centre is not None and not objective.intercept:
             squares += centre[:, None] * (2 * sums + np.outer(centre, totals))
         squares = squares if basis is None else basis.power(2).T @ squares  # close, where stored columns rarely meet
         if not objective.intercept:
             return Diagonal(squares, None, totals)
-        squares, sums = np.vstack([squares, totals]), objective.lower(sums, totals)
+        squares, sums = np.vstack([squares, totals]), objective.from_stored(sums, totals)
         means = sums / np.maximum(totals, 1e-100)
         means[-1] = 0.0
         return Diagonal(np.maximum(squares - means * sums, 1e-3 * squares), means, totals)
@@ -99,19 +99,24 @@ class Diagonal(NamedTuple):
                 step[terms] = solve(centred[terms])
             if means is not None:
                 step[-1] -= np.einsum("jk,jk->k", means, step)
-            return objective.balanced(step)
+            return objective.sum_to_zero(step)
 
         return apply
 
 
-def exact_hessian(objective: Objective, state: State) -> Array:
-    """The loss's Hessian in float64, with its rows and columns in the order of `point.T.ravel()`."""
-    grams = objective.shards.sum(passes.grams, objective.loss, state.model)
+def exact_hessian(objective: Objective, state: State, expected: bool = False) -> Array:
+    """The loss's Hessian in float64, with its rows and columns in the order of `point.T.ravel()`.
+
+    If `expected`, it is averaged over the labels that the model would draw: Fisher's information. Not for classes.
+    """
+    grams = objective.shards.sum(passes.grams, objective.family, state.model, expected)
     outputs, size = objective.n_outputs, len(state.point)
     if outputs == 1:
-        return objective.lower_gram(grams[0])
+        return objective.gram_from_stored(grams[0])
     hessian = np.zeros((outputs, size, outputs, size))
-    for (first, second), gram in zip(combinations(range(outputs), 2), map(objective.lower_gram, grams), strict=True):
+    for (first, second), gram in zip(
+        combinations(range(outputs), 2), map(objective.gram_from_stored, grams), strict=True
+    ):
         hessian[first, :, second] = hessian[second, :, first] = -gram
         hessian[first, :, first] += gram
         hessian[second, :, second] += gram
@@ -126,4 +131,4 @@ class Exact:
         self.factor = Cholesky(self.hessian, objective.l2.T.repeat(objective.n_outputs, axis=0).ravel(), jitter)
 
     def __call__(self, gradient: Array) -> Array:
-        return self._objective.balanced(np.ascontiguousarray(self.factor.solve(gradient.T).T))
+        return self._objective.sum_to_zero(np.ascontiguousarray(self.factor.solve(gradient.T).T))

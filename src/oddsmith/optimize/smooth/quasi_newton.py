@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from oddsmith.optimize import cost_model as costs
-from oddsmith.optimize.certificate import Goal, certify
+from oddsmith.optimize.certificate import Goal, dual_point, l2_gaps, smooth_gap
 from oddsmith.optimize.existence import VANISHING
 from oddsmith.optimize.objective import Objective, State
 from oddsmith.optimize.smooth.hessian_estimate import HessianEstimate, Plan
@@ -27,17 +27,17 @@ class InverseHessian:
         self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=memory)
 
     def learn(self, step: Array, change: Array) -> None:
-        if (bend := float(np.vdot(step, change))) > 0:
-            self._pairs.append((step, change, 1 / bend))
+        if (curvature := float(np.vdot(step, change))) > 0:
+            self._pairs.append((step, change, 1 / curvature))
 
     def __call__(self, gradient: Array) -> Array:
         vector, shares = gradient.copy(), []
-        for step, change, inverse_bend in reversed(self._pairs):
-            shares.append(inverse_bend * np.vdot(step, vector))
+        for step, change, inverse_curvature in reversed(self._pairs):
+            shares.append(inverse_curvature * np.vdot(step, vector))
             vector -= shares[-1] * change
         vector = self._preconditioner(vector) * self.scale
-        for step, change, inverse_bend in self._pairs:
-            vector += (shares.pop() - inverse_bend * np.vdot(change, vector)) * step
+        for step, change, inverse_curvature in self._pairs:
+            vector += (shares.pop() - inverse_curvature * np.vdot(change, vector)) * step
         return vector
 
 
@@ -49,17 +49,17 @@ class QuasiNewton:
     ) -> None:
         self._objective, self._goal, self.state = objective, goal, state
         self._plan, *self._later_plans = plans
-        self._pass_cost = costs.of_pass(objective)
+        self._pass_cost = costs.of_pass(objective.layout, objective.n_outputs)
         self._trusted = False
         self._refresh(estimate)
 
     def __iter__(self) -> Iterator[State]:
         objective, values = self._objective, [self.state.value]
         floor = max(self._goal.tol * (1.0 if len(objective.unpenalised) else 1e-4), ROUNDING)
-        passes_per_hessian = costs.of_exact_hessian(objective) / self._pass_cost
+        passes_per_hessian = costs.of_exact_hessian(objective.layout, objective.n_outputs) / self._pass_cost
         for _ in range(30 + int(min(3 * passes_per_hessian, 500))):
             state = self.state
-            direction = objective.balanced(-self.inverse(state.gradient))
+            direction = objective.sum_to_zero(-self.inverse(state.gradient))
             slope = float(np.vdot(state.gradient, direction))
             expected = -slope / 2 / state.value
             gap = self._certify(expected) if self._goal.certified else _estimate_gap(expected, values)
@@ -84,7 +84,7 @@ class QuasiNewton:
     def _refresh(self, estimate: HessianEstimate | None = None) -> None:
         vars(self).pop("inverse", None)  # frees the old factors before the new ones are made
         self.estimate = estimate or HessianEstimate.at(self._objective, self.state, self._plan)
-        numbers = min(self._pass_cost / 4, 1.5 * self._objective.shards.layout.most_numbers)
+        numbers = min(self._pass_cost / 4, 1.5 * self._objective.layout.most_numbers)
         memory = int(min(max(numbers / self.state.point.size, 4), 20))
         self.inverse = InverseHessian(self.estimate.inverse(self._objective), memory)
         self._refreshed_at, self._age = self.state.value, 0
@@ -121,17 +121,20 @@ class QuasiNewton:
         objective, state, tol, share = self._objective, self.state, self._goal.tol, self._plan.share
         if expected > tol or len(objective.unpenalised):
             return np.inf
-        if objective.residual_cost(state.gradient) <= tol * state.value:
-            few = max(2000 / objective.shards.layout.n_rows, 0.02)  # these rows only correct for the intercept
-            return certify(self._on_sample(min(few, 1.0)), state)
-        if expected <= tol * share and costs.of_exact_hessian(objective, share) < 4 * self._pass_cost:
+        if l2_gaps(objective, state.gradient) <= tol * state.value:
+            few = max(2000 / objective.layout.n_rows, 0.02)  # these rows only correct for the intercept
+            return smooth_gap(objective, state, dual_point(self._on_sample(min(few, 1.0)), state))
+        if (
+            expected <= tol * share
+            and costs.of_exact_hessian(objective.layout, objective.n_outputs, share) < 4 * self._pass_cost
+        ):
             witness = self._on_sample(share)
-            return certify(witness, state, -Exact(witness, state)(state.gradient))
+            return smooth_gap(objective, state, dual_point(witness, state, -Exact(witness, state)(state.gradient)))
         return np.inf
 
     def _on_sample(self, share: float) -> Objective:
         objective = self._objective
-        return objective.over(Sample(objective.shards, objective.loss, self.state.model, share))
+        return objective.over(Sample(objective.shards, objective.family, self.state.model, share))
 
 
 def _estimate_gap(expected: float, values: list[float]) -> float:

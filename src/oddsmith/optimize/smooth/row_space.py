@@ -3,7 +3,8 @@
 import numpy as np
 
 from oddsmith.core.matrix.matrix import Matrix
-from oddsmith.core.shards.shards import Layout, LocalShards, Shard, add_up
+from oddsmith.core.shards.shards import LocalShards, Shard, add_up
+from oddsmith.optimize.objective import Objective
 from oddsmith.support.threads import even_ranges, linalg, parallel_map
 from oddsmith.support.types import CSR, Array
 
@@ -32,7 +33,8 @@ class RowSpace:
     """`shards` has the same rows' products as the whole, and so the same optimal scores under a uniform penalty."""
 
     @staticmethod
-    def suits(layout: Layout, l2: Array, intercept: bool) -> bool:
+    def suits(objective: Objective) -> bool:
+        layout, l2, intercept = objective.layout, objective.term_l2, objective.intercept
         wide = layout.is_dense and layout.n_rows <= min(len(l2) / 2, _MOST_ROWS) and layout.n_entries > 20_000
         return wide and l2.min() == l2.max() > 0 and (intercept or layout.centre is None)
 
@@ -43,7 +45,7 @@ class RowSpace:
         factor, pivots = np.tril(factor)[:, : self.n_terms], pivots - 1  # LAPACK counts from 1
         self._triangle, self._spanning = factor[: self.n_terms], pivots[: self.n_terms]
         self.usable = rank > 0 and bool(np.isfinite(factor).all())
-        self.shards = LocalShards.split(Matrix.of(factor[np.argsort(pivots)]), whole.targets, whole.weights, n_outputs)
+        self.shards = LocalShards(whole.with_matrix(Matrix.of(factor[np.argsort(pivots)])), n_outputs)
 
     def widen(self, weights: Array) -> Array:
         """The wide problem's weights that give the same scores."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from oddsmith.core import curvature
-from oddsmith.core.losses import Loss
+from oddsmith.core.families import Family
 from oddsmith.core.shards.shards import Shard, Shards, Sums
 from oddsmith.native.jit import kernel
 from oddsmith.optimize import passes
@@ -16,7 +16,7 @@ from oddsmith.support.types import CSR, Array
 _SCALE_ROWS = 2048
 
 
-def _oddness(shard: Shard) -> Array:
+def _leverage_proxy(shard: Shard) -> Array:
     """Each row's squared norm, with the columns on one scale. A row that holds a rare column scores high."""
     matrix = shard.matrix
     head = matrix.rows(0, max(_SCALE_ROWS, 4 * matrix.n_columns))
@@ -26,27 +26,27 @@ def _oddness(shard: Shard) -> Array:
     return np.fmin(norms, 1.0) + 1 / head.n_rows  # a row outside the head may hold a column that the head lacks
 
 
-def _draw(shard: Shard, bends: Array, share: float) -> tuple[Array, Array]:
+def _draw(shard: Shard, curvatures: Array, share: float) -> tuple[Array, Array]:
     """About `share` of the rows, and weights that make their Hessian stand for all."""
-    masses = bends * shard.weights
+    masses = curvatures * shard.weights
     if share >= 1:
         rows = np.flatnonzero(masses > 1e-12 * masses.max())
         return rows, masses[rows]
     with np.errstate(over="ignore", invalid="ignore"):
-        oddness = shard.recall("oddness", None, lambda: _oddness(shard))
-    return _systematic_sample(masses, oddness, share * len(masses), masses.sum(), masses @ oddness)
+        leverage = shard.recall("leverage", None, lambda: _leverage_proxy(shard))
+    return _systematic_sample(masses, leverage, share * len(masses), masses.sum(), masses @ leverage)
 
 
 @kernel
 def _systematic_sample(
-    masses: Array, oddness: Array, size: float, total: float, odd_total: float
+    masses: Array, leverage: Array, size: float, total: float, leverage_total: float
 ) -> tuple[Array, Array]:
-    """Half by curvature, and half by curvature × oddness: curvature alone misses the rare columns."""
+    """Half by curvature, and half by curvature × leverage: curvature alone misses the rare columns."""
     rows, weights = np.empty(int(size) + 2, np.intp), np.empty(int(size) + 2)
-    plain, odd = size / 2 / total, size / 2 / odd_total
+    by_curvature, by_leverage = size / 2 / total, size / 2 / leverage_total
     count, due = 0, 0.5
     for row in range(len(masses)):
-        chance = min(masses[row] * (plain + odd * oddness[row]), 1.0)
+        chance = min(masses[row] * (by_curvature + by_leverage * leverage[row]), 1.0)
         due += chance
         if due >= 1 and count < len(rows):
             rows[count], weights[count] = row, masses[row] / chance
@@ -55,20 +55,20 @@ def _systematic_sample(
 
 
 def sampled_grams(
-    shard: Shard, loss: Loss, model: Linear, share: float, groups: list[Array], projection: CSR | None
+    shard: Shard, family: Family, model: Linear, share: float, groups: list[Array], projection: CSR | None
 ) -> Array:
     """An estimate, in float32, of the outputs' own blocks of the Hessian, averaged within each of the `groups`."""
-    curvatures = passes.curvatures(shard, loss, model)
-    bends = (np.einsum("ik->i", curvature.diagonal(curvatures, outputs)) / len(outputs) for outputs in groups)
+    curvatures = passes.curvatures(shard, family, model)
+    averages = (np.einsum("ik->i", curvature.diagonal(curvatures, outputs)) / len(outputs) for outputs in groups)
     with np.errstate(over="ignore", invalid="ignore"):
-        return np.stack([shard.matrix.gram(*_draw(shard, own, share), np.float32, projection) for own in bends])
+        return np.stack([shard.matrix.gram(*_draw(shard, own, share), np.float32, projection) for own in averages])
 
 
 class Sample:
     """About `share` of each shard's rows, at their own weights, as shards in their own right."""
 
-    def __init__(self, shards: Shards, loss: Loss, model: Linear, share: float) -> None:
-        self._shards, self._drawing = shards, (loss, model, share)
+    def __init__(self, shards: Shards, family: Family, model: Linear, share: float) -> None:
+        self._shards, self._drawing = shards, (family, model, share)
         whole = shards.layout
         self.layout = whole._replace(n_rows=int(whole.n_rows * share), n_entries=int(whole.n_entries * share))
 
@@ -79,12 +79,12 @@ class Sample:
         return _sample(self._shards.gather(), *self._drawing)
 
 
-def _sample(shard: Shard, loss: Loss, model: Linear, share: float) -> Shard:
-    rows, _ = _draw(shard, curvature.diagonal(passes.curvatures(shard, loss, model)).sum(axis=1), share)
-    return Shard(shard.matrix.take(rows), shard.targets[rows], shard.weights[rows])
+def _sample(shard: Shard, family: Family, model: Linear, share: float) -> Shard:
+    rows, _ = _draw(shard, curvature.diagonal(passes.curvatures(shard, family, model)).sum(axis=1), share)
+    return shard.take(rows)
 
 
 def _on_sample(
-    shard: Shard, loss: Loss, model: Linear, share: float, function: Callable[..., Sums], *rest: Any
+    shard: Shard, family: Family, model: Linear, share: float, function: Callable[..., Sums], *rest: Any
 ) -> Sums:
-    return function(shard.recall("sample", (model.key, share), lambda: _sample(shard, loss, model, share)), *rest)
+    return function(shard.recall("sample", (model.key, share), lambda: _sample(shard, family, model, share)), *rest)

@@ -5,12 +5,10 @@ from typing import NamedTuple
 from oddsmith.analysis.uncertainty.estimates import Estimates
 from oddsmith.analysis.uncertainty.inference import in_own_units, tabulate
 from oddsmith.analysis.uncertainty.likelihood_profiles import Profiles
-from oddsmith.analysis.uncertainty.posterior import MOST_WEIGHTS, measure_curvature, regression_posterior
+from oddsmith.analysis.uncertainty.posterior import MOST_WEIGHTS, posterior_of
 from oddsmith.core.penalty import Penalty
 from oddsmith.optimize.firth import Firth
-from oddsmith.optimize.least_squares.normal_equations import NormalEquations
 from oddsmith.optimize.solve import Fit
-from oddsmith.optimize.task import Task
 from oddsmith.support import progress
 from oddsmith.support.threads import serial_blas
 from oddsmith.support.types import Array
@@ -40,21 +38,18 @@ def infer(problem: Problem, encoded: Encoded | Streamed, penalty: Penalty, fit: 
 
 
 def _infer_jointly(problem: Problem, encoded: Encoded | Streamed, l2: Array, fit: Fit, factor: float) -> Inferred:
-    features, task, profiles = encoded.features, encoded.task(problem), None
-    if problem.options.firth and isinstance(task, Task):
-        objective = Firth(task.matrix, task.targets, task.weights, problem.n_outputs, task.intercept)
+    features, glm, profiles = encoded.features, encoded.task(problem), None
+    if problem.options.firth and isinstance(encoded, Encoded):
+        objective = Firth(encoded.matrix, problem.targets, problem.weights, problem.n_outputs, glm.intercept)
         profiles = Profiles(objective, objective.solve(fit).state.point)
-        posterior = profiles.posterior(task.intercept)
-    elif problem.classes:
-        posterior = measure_curvature(task, l2, fit.weights, fit.intercept).posterior()
+        posterior = profiles.posterior(glm.intercept)
     else:
-        equations = NormalEquations(task.shards, l2, task.intercept)
-        posterior = regression_posterior(equations, equations.solve(problem.options.tol))
-    fit = fit._replace(weights=posterior.coefficients[:-1], intercept=posterior.coefficients[-1])
+        posterior = posterior_of(glm, l2, fit, problem.options.tol)
+    fit = fit._replace(weights=posterior.coefficients[:-1], intercept=posterior.coefficients[-1], normal=None)
     if factor != 1:  # the deviance is that of the scores before they are scaled
         posterior = posterior._replace(
             coefficients=factor * posterior.coefficients, root=factor * posterior.root, statistics={}
         )
     own = in_own_units(posterior, *features.own_units())
-    estimates = tabulate(own, features.names(), problem.classes, intercept=task.intercept, profiles=profiles)
+    estimates = tabulate(own, features.names(), problem.classes, intercept=glm.intercept, profiles=profiles)
     return Inferred(fit, effect_errors(features, posterior), estimates)

@@ -5,6 +5,7 @@ import numpy as np
 from oddsmith.core.penalty import Penalty
 from oddsmith.core.shards.streamed import GatherError
 from oddsmith.optimize.driver import observed_by
+from oddsmith.optimize.objective import Objective
 from oddsmith.optimize.solve import Fit
 from oddsmith.support.errors import OptionError
 from oddsmith.training.design import Design, Streamed
@@ -22,7 +23,7 @@ def fit_population(population: Population, design: Design, choice: Choice) -> tu
     streamed = Streamed(features, population.shards(features, narrow=bool(problem.classes and penalty.l2.all())))
     checkpoint = population.checkpoint(features.n_terms, *(float(f"{part.sum():.6g}") for part in penalty))
     if (point := checkpoint.load()) is not None:
-        weights, intercept = streamed.task(problem).objective(penalty.l2).weights_of(point)
+        weights, intercept = Objective(streamed.task(problem), penalty.l2).weights_of(point)
         start: Fit | None = Fit(weights, intercept, np.inf, np.inf, False, 0, [])
     elif choice.start and not design.corpora:  # the sample has other words
         start = choice.start._replace(hessian=None)  # which knows nothing of rare levels

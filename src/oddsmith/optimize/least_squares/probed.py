@@ -1,5 +1,6 @@
-"""Find a large Hessian's flat directions, and bound its other eigenvalues from below, with one random probe.
+"""Unpenalised least squares by conjugate gradients, for a sparse matrix whose Hessian is slow to factor.
 
+The gap needs the Hessian's flat directions, and a lower bound on its other eigenvalues. One random probe finds both.
 In units that give H a unit diagonal, conjugate gradients on H x = 0 take a Gaussian v to x = p(H) v. The polynomial p
 has p(0) = 1 and positive roots, so p(λ) ≥ 1 − s λ up to the first of them, where s = −p′(0). If x ends within δ of a
 flat direction, a positive eigenvalue below 1 / 2s needs v's part along its eigenvector to be under 2δ. That happens
@@ -7,21 +8,23 @@ in a share 1.6 δ of draws.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from oddsmith.core.matrix.matrix import Matrix
-from oddsmith.core.shards.shards import Layout, LocalShards, Shard
-from oddsmith.optimize.factor import Centring
-from oddsmith.optimize.least_squares.normal_equations import LARGEST_SYSTEM, NormalEquations
+from oddsmith.core.shards.shards import LocalShards
+from oddsmith.optimize.certificate import quadratic_gap
+from oddsmith.optimize.factor import Centring, require_squares_kept
+from oddsmith.optimize.least_squares.normal_equations import LARGEST_SYSTEM, NormalEquations, Solution
 from oddsmith.optimize.objective import Objective, State
 from oddsmith.optimize.smooth.newton import conjugate_gradients
-from oddsmith.optimize.smooth.preconditioners import Preconditioner
-from oddsmith.support.threads import parallel_map
+from oddsmith.optimize.smooth.preconditioners import Diagonal, Preconditioner
 from oddsmith.support.types import Array
 
 _DELTA = 5e-7
+_MOST_RESTARTS = 3
 _ALIKE = 2e-9  # entries of x that differ by less are taken to be equal
 
 
@@ -31,6 +34,34 @@ class Spectrum(NamedTuple):
     shortest: Callable[[Array], Array]  # of the points that give the same scores
 
 
+def solve_by_probe(objective: Objective, tol: float) -> Solution | None:
+    """With no penalty, objective − optimum ≤ ‖gradient‖² / 2μ, where μ is the least positive eigenvalue."""
+    first = objective.at(objective.zero())
+    diagonal = Diagonal.at(objective, first)
+    require_squares_kept(diagonal.squares, first.gradient)
+    multiply, precondition = partial(objective.hessian_product, first), diagonal.inverse(objective)
+    spectrum = probe(objective, first, precondition, empty=diagonal.squares[: objective.n_terms, 0] == 0)
+    if spectrum is None:
+        return None
+
+    def gap_at(gradient: Array, value: float) -> float:
+        excess = float(np.vdot(gradient, precondition(gradient))) / (2 * spectrum.least)
+        scale = np.sqrt(2 * first.value) + np.vdot(np.sqrt(diagonal.squares), np.abs(state.point))
+        return quadratic_gap(min(excess, value), value, scale, tol)
+
+    state, n_products = first, 0
+    for _ in range(_MOST_RESTARTS):  # where the fit is nearly exact, rounding hides how much is left
+        for found in conjugate_gradients(multiply, precondition, state.gradient):
+            if gap_at(found.residual, max(state.value - found.gain, 1e-13 * state.value)) <= tol / 100:
+                break
+        state = objective.at(spectrum.shortest(state.point + found.step))
+        n_products += found.n_products
+        if (gap := gap_at(state.gradient, state.value)) <= tol:
+            coefficients = Centring.of(objective).undo(state.point)[:, 0]
+            return Solution(coefficients, state.value, gap, collinear=spectrum.collinear, n_iter=n_products)
+    return None
+
+
 def probe(objective: Objective, state: State, precondition: Preconditioner, empty: Array) -> Spectrum | None:
     """None if some columns are nearly collinear, but not quite. The preconditioner is diagonal in the centred terms."""
     n_terms, padding = objective.n_terms, np.zeros((int(objective.intercept), 1))
@@ -38,16 +69,16 @@ def probe(objective: Objective, state: State, precondition: Preconditioner, empt
     draw = np.random.default_rng(0).standard_normal(n_terms) * ~empty
     start = precondition(np.vstack([(roots * draw)[:, None], padding]))
     sizes: list[float] = []  # of each residual
-    bends: list[float] = []  # along each direction
+    curvatures: list[float] = []  # along each direction
 
     def multiply(direction: Array) -> Array:
         product = objective.hessian_product(state, direction)
-        bends.append(float(np.vdot(direction, product)))
+        curvatures.append(float(np.vdot(direction, product)))
         return product
 
     for found in conjugate_gradients(multiply, precondition, objective.hessian_product(state, start)):
         left, size = (start + found.step)[:n_terms, 0], float(np.vdot(found.residual, precondition(found.residual)))
-        slope = max(float(np.square(sizes) / bends @ np.cumsum(np.reciprocal(sizes))), 1.0)
+        slope = max(float(np.square(sizes) / curvatures @ np.cumsum(np.reciprocal(sizes))), 1.0)
         if np.linalg.norm(roots * left) <= _DELTA:
             return Spectrum(0.5 / slope, empty, np.asarray)
         if slope * np.sqrt(size) <= _DELTA:
@@ -67,13 +98,13 @@ def _with_flats(objective: Objective, known: Spectrum, mix: Array, roots: Array)
     shards, n_terms = objective.shards, objective.n_terms
     terms, groups = _group(mix, roots)
     sizes = np.bincount(groups)
-    if not (isinstance(shards, LocalShards) and 0 < len(sizes) <= LARGEST_SYSTEM):
+    if not (shards.layout.in_memory and 0 < len(sizes) <= LARGEST_SYSTEM):
         return None
     basis = csr_array((sizes[groups] ** -0.5, (terms, groups)), shape=(n_terms, len(sizes)))  # orthonormal
-    parts = parallel_map(lambda s: Shard(Matrix.of(s.matrix.explicit() @ basis), s.targets, s.weights), shards.parts)
-    entries = sum(part.matrix.n_entries for part in parts)
-    layout = Layout(shards.layout.n_rows, len(sizes), entries, False, centre=Centring.of(objective).centres @ basis)
-    equations = NormalEquations(LocalShards(parts[0], parts, layout), np.zeros(len(sizes)), objective.intercept)
+    whole = shards.gather()
+    summed = LocalShards(whole.with_matrix(Matrix.of(whole.matrix.explicit() @ basis)), centred=False)
+    summed.layout = summed.layout._replace(centre=Centring.of(objective).centres @ basis)
+    equations = NormalEquations(summed, np.zeros(len(sizes)), objective.intercept)
 
     def flat_part(point: Array) -> Array:
         grouped = np.vstack([basis.T @ point[:n_terms], point[n_terms:]])
