@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from oddsmith import DataError, KNeighborsClassifier, KNeighborsRegressor, OptionError
 from oddsmith.learners.neighbors.index import Index
 from oddsmith.learners.neighbors.sketch import Sketch, useful_directions
-from oddsmith.learners.neighbors.tree import Tree
+from oddsmith.learners.neighbors.tree import KDTree
 
 METRICS = [("euclidean", 2), ("manhattan", 2), ("chebyshev", 2), ("cosine", 2), ("hamming", 2)]
 METRICS += [("minkowski", p) for p in (0.5, 1.5, 3)]
@@ -64,14 +64,22 @@ def test_sparse_rows_and_queries_are_exact(metric, p):
         assert_exact(Index(kept, metric, p).nearest(asked, 4), true_distances(Q, X, metric, p))
 
 
+@pytest.mark.parametrize("p", [1.0, 2.0, np.inf])
+@pytest.mark.parametrize("n_columns", [1, 37, 70])
+def test_the_sketch_is_exact_on_rows_that_start_at_any_alignment(n_columns, p):
+    Q, X = np.split(np.random.default_rng(16).standard_normal((1030, n_columns)), [30])
+    Q.flags.writeable = X.flags.writeable = False
+    assert_exact(Sketch(X, p).search(Q, 5, 5), cdist(Q, X, "minkowski", p=p))
+
+
 @pytest.mark.parametrize("p", [0.5, 1.0, 2.0, 3.0, np.inf])
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("n_rows", "n_columns", "k"), [(3, 2, 3), (900, 1, 1), (2000, 4, 7), (1500, 3, 300)])
 def test_the_tree_is_exact(kind, p, n_rows, n_columns, k):
     Q, X = np.split(awkward(kind, np.random.default_rng(13), 40 + n_rows, n_columns), [40])
     Q.flags.writeable = False
-    assert_exact(Tree(np.sort(X, axis=0), p).search(Q, k, k), cdist(Q, np.sort(X, axis=0), "minkowski", p=p))
-    assert_exact(Tree(X, p).search(Q, k, k), cdist(Q, X, "minkowski", p=p))
+    assert_exact(KDTree(np.sort(X, axis=0), p).search(Q, k, k), cdist(Q, np.sort(X, axis=0), "minkowski", p=p))
+    assert_exact(KDTree(X, p).search(Q, k, k), cdist(Q, X, "minkowski", p=p))
 
 
 @pytest.mark.parametrize("k", [1, 17, 400, 3000])

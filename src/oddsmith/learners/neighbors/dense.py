@@ -24,6 +24,7 @@ def power(magnitude: float, p: float) -> float:
 
 @kernel(reorder=True, inline=True, borrow=True)
 def distance_between(row: Array, query: Array, p: float) -> float:
+    """The Minkowski distance, or with p = 0 the number of columns that differ."""
     total, columns = 0.0, range(len(query))
     if p == 2.0:
         for column in columns:
@@ -50,7 +51,7 @@ def distance_between(row: Array, query: Array, p: float) -> float:
 
 @kernel
 def scan(X: Array, p: float, queries: Array, k: int, width: int) -> Nearest:
-    """Measure every row against every query."""
+    """Brute force: measure every row against every query."""
     lists = shortlists(len(queries), k, width)
     _scan(X, p, queries, lists)
     return in_order(lists)

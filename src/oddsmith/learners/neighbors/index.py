@@ -13,7 +13,7 @@ from oddsmith.learners.neighbors.dense import scan
 from oddsmith.learners.neighbors.shortlist import Nearest
 from oddsmith.learners.neighbors.sketch import Sketch, useful_directions
 from oddsmith.learners.neighbors.sparse import InvertedIndex
-from oddsmith.learners.neighbors.tree import Tree
+from oddsmith.learners.neighbors.tree import KDTree
 from oddsmith.native.jit import kernel
 from oddsmith.support.errors import DataError, OptionError
 from oddsmith.support.threads import parallel_map, thread_count
@@ -40,7 +40,7 @@ class Neighbors(NamedTuple):
 
 
 class Index:
-    """An array or CSR of rows to search. Aids to the search are built once enough queries have come to repay them."""
+    """An array or CSR of rows to search. A tree or sketch is built once enough queries have come to repay it."""
 
     def __init__(self, X: Any, metric: str = "euclidean", p: float = 2.0) -> None:
         self.metric = ALIASES.get(metric, metric) if isinstance(metric, str) else metric
@@ -54,7 +54,7 @@ class Index:
         if self.metric == "cosine":
             X = _unit_rows(X, blank_axis=0)
         self.X = X if self.sparse else np.ascontiguousarray(X)
-        self._demand = 0
+        self._demand = 0  # the queries so far
         self._built: tuple[str, Search] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -63,9 +63,8 @@ class Index:
     def nearest(self, queries: Array | CSR | None, k: int) -> Nearest:
         """The distances and numbers of each query's k nearest rows. None asks for each row's nearest other rows."""
         search, blocks = self._plan(queries, k)
-        if len(blocks) == 1:
-            return self._find(search, queries, blocks[0], k, 0)
-        distances, rows = np.empty((blocks[-1].stop, k)), np.empty((blocks[-1].stop, k), np.int64)
+        shape = self._count(queries), k
+        distances, rows = np.empty(shape), np.empty(shape, np.int64)
 
         def keep(block: slice) -> None:
             distances[block], rows[block] = self._find(search, queries, block, k, 0)
@@ -76,10 +75,10 @@ class Index:
     def answers(self, queries: Array | CSR | None, k: int, answer: Callable[[Neighbors], Array], *shape: int) -> Array:
         """What `answer` makes of each query's neighbours and their ties, as an array of (queries, *shape)."""
         copies: Array | slice = slice(None)
-        if isinstance(queries, np.ndarray) and _often_repeat(queries):  # then training rows do too, and many tie
+        if isinstance(queries, np.ndarray) and _often_repeat(queries):  # such queries tie with many rows, which is slow
             _, firsts, copies = np.unique(_as_records(queries), return_index=True, return_inverse=True)
             queries = queries[firsts]
-        results = np.empty((self.n_rows if queries is None else queries.shape[0], *shape))
+        results = np.empty((self._count(queries), *shape))
 
         def keep(found: Neighbors) -> None:
             results[found.queries] = answer(found)
@@ -95,24 +94,27 @@ class Index:
         search, blocks = self._plan(queries, k)
         others = self.n_rows - k - (queries is None)
 
-        def settle(numbers: Array, spare: int) -> None:
+        def search_with_ties(numbers: Array, spare: int) -> None:
             distances, rows = self._find(search, queries, numbers, k, min(spare, others))
             if spare < others and (full := distances[:, -1] < math.inf).any():  # more may tie: retry with more room
                 crowded = numbers[full]
                 step = BLOCK_NEIGHBORS // (k + 8 * spare) + 1
                 for start in range(0, len(crowded), step):
-                    settle(crowded[start : start + step], 8 * spare)
+                    search_with_ties(crowded[start : start + step], 8 * spare)
                 numbers, distances, rows = numbers[~full], distances[~full], rows[~full]
             if len(numbers):
                 use(Neighbors(numbers, distances, rows))
 
-        parallel_map(lambda block: settle(np.arange(block.start, block.stop), SPARE + k // 2), blocks)
+        parallel_map(lambda block: search_with_ties(np.arange(block.start, block.stop), SPARE + k // 2), blocks)
+
+    def _count(self, queries: Array | CSR | None) -> int:
+        return self.n_rows if queries is None else queries.shape[0]
 
     def _find(self, search: Search, queries: Array | CSR | None, block: slice | Array, k: int, spare: int) -> Nearest:
-        """With room for `spare` rows that tie with the kth."""
+        """The nearest rows for a block of the queries, with room for `spare` more that tie with the kth."""
         k += queries is None
         distances, rows = search(self._points(queries, block), k, k + spare)
-        if distances[distances[:, k - 1].argmax(), k - 1] == math.inf:  # quicker to call than `max`
+        if np.isinf(distances[:, k - 1]).any():
             raise DataError("The distances between rows are too large for float64. Scale the columns down.")
         if self.metric == "cosine":
             distances = distances**2 / 2
@@ -127,7 +129,7 @@ class Index:
                 f"Expected n_neighbors {'<' if queries is None else '<='} n_samples_fit, but n_neighbors = {k} "
                 f"and n_samples_fit = {self.n_rows}. Ask for fewer neighbours, or train on more rows."
             )
-        count = self.n_rows if queries is None else queries.shape[0]
+        count = self._count(queries)
         method = self._method(count)
         pieces = 8 if queries is None else thread_count()  # sums over left-out rows must not depend on the threads
         work_per_query = 1000 * (k + 5)
@@ -139,7 +141,7 @@ class Index:
         return self._search(method, k), [slice(at, min(at + size, count)) for at in range(0, count, size)]
 
     def _method(self, count: int) -> str:
-        """By measured break-even points. Every method finds the same rows."""
+        """The quickest method for `count` more queries, by measured break-even points. All find the same rows."""
         if self.sparse:
             return "inverted"
         n_rows, n_columns = self.X.shape
@@ -168,7 +170,7 @@ class Index:
             return InvertedIndex(self.X, self.p).search
         X = read_only(self.X)
         if method == "tree":
-            return Tree(X, self.p).search
+            return KDTree(X, self.p).search
         return Sketch(X, self.p, useful_directions(X, k) if method == "projected" else None).search
 
     def _points(self, queries: Array | CSR | None, block: slice | Array) -> Array | CSR:

@@ -12,7 +12,7 @@ from oddsmith.native.jit import kernel
 from oddsmith.support.types import Array
 
 TIE = 1 + 1e-12  # distances within this ratio differ only by rounding, and count as equal
-_SHORT = 16  # a span that is sorted by insertion
+_SHORT = 16  # the longest span to sort by insertion
 _FIRST: Any = np.int64(0)  # a plain 0 would compile the callees a second time
 GOLDEN = 0.6180339887498949  # its multiples spread evenly, modulo 1
 
@@ -25,24 +25,25 @@ class Shortlists(NamedTuple):
     distances: Array
     rows: Array
     lengths: Array
-    rooms: Array  # the lengths at which to prune
+    capacities: Array  # the lengths at which to prune
     limits: Array  # no farther row is wanted
 
 
 @kernel
 def shortlists(n_queries: int, k: int, width: int) -> Shortlists:
     shape = n_queries, 2 * width
-    lengths, rooms, limits = np.zeros(n_queries, np.int64), np.full(n_queries, k), np.full(n_queries, np.inf)
-    return Shortlists(k, width, np.empty(shape), np.empty(shape, np.int64), lengths, rooms, limits)
+    lengths, capacities, limits = np.zeros(n_queries, np.int64), np.full(n_queries, k), np.full(n_queries, np.inf)
+    return Shortlists(k, width, np.empty(shape), np.empty(shape, np.int64), lengths, capacities, limits)
 
 
 @kernel(inline=True, borrow=True)
 def offer(lists: Shortlists, query: int, distance: float, row: int) -> None:
+    """Add a row to a query's list, unless k nearer ones are known."""
     if distance <= lists.limits[query]:
         place = lists.lengths[query]
         lists.distances[query, place], lists.rows[query, place] = distance, row
         lists.lengths[query] = place + 1
-        if place + 1 == lists.rooms[query]:
+        if place + 1 == lists.capacities[query]:
             _prune(lists, query)
 
 
@@ -50,13 +51,13 @@ def offer(lists: Shortlists, query: int, distance: float, row: int) -> None:
 def _prune(lists: Shortlists, query: int) -> None:
     if lists.lengths[query] >= lists.k:
         length = _cut(lists.distances[query], lists.rows[query], lists.lengths[query], lists.k, lists.width)
-        lists.lengths[query], lists.rooms[query] = length, 2 * length
+        lists.lengths[query], lists.capacities[query] = length, 2 * length
         lists.limits[query] = lists.distances[query, lists.k - 1] * TIE
 
 
 @kernel
 def in_order(lists: Shortlists) -> Nearest:
-    """By quicksort, whose `stops` are the pivots to the right."""
+    """Each list, sorted by quicksort. `stops` is its stack of the spans' ends."""
     shape = len(lists.lengths), lists.width
     distances, rows = np.full(shape, np.inf), np.zeros(shape, np.int64)
     stops = np.empty(lists.width + 1, np.int64)
@@ -67,10 +68,10 @@ def in_order(lists: Shortlists) -> Nearest:
         stops[0] = lists.lengths[query]
         while depth >= 0:
             if stops[depth] - start > _SHORT:
-                stops[depth + 1] = _split(line, numbers, start, stops[depth])
+                stops[depth + 1] = _partition(line, numbers, start, stops[depth])
                 depth += 1
             else:
-                _sort_short(line, numbers, start, stops[depth])
+                _insertion_sort(line, numbers, start, stops[depth])
                 start, depth = stops[depth] + 1, depth - 1
         for place in range(lists.lengths[query]):
             distances[query, place], rows[query, place] = line[place], numbers[place]
@@ -89,17 +90,17 @@ def _cut(distances: Array, rows: Array, length: int, k: int, width: int) -> int:
 
 @kernel(inline=True, borrow=True)
 def _select(distances: Array, rows: Array, stop: int, place: int) -> None:
-    """Put at `place` the row that belongs there, with the nearer ones before it."""
+    """Quickselect: put at `place` the row that belongs there, with the nearer ones before it."""
     start = _FIRST
     while stop - start > _SHORT:
-        pivot = _split(distances, rows, start, stop)
+        pivot = _partition(distances, rows, start, stop)
         start = pivot + 1 if pivot <= place else start
         stop = pivot if pivot >= place else stop
-    _sort_short(distances, rows, start, stop)
+    _insertion_sort(distances, rows, start, stop)
 
 
 @kernel(inline=True, borrow=True)
-def _sort_short(distances: Array, rows: Array, start: int, stop: int) -> None:
+def _insertion_sort(distances: Array, rows: Array, start: int, stop: int) -> None:
     for unsorted in range(start + 1, stop):
         distance, row, place = distances[unsorted], rows[unsorted], unsorted
         while place > start and _is_ahead(distance, row, distances[place - 1], rows[place - 1]):
@@ -109,7 +110,7 @@ def _sort_short(distances: Array, rows: Array, start: int, stop: int) -> None:
 
 
 @kernel(inline=True, borrow=True)
-def _split(distances: Array, rows: Array, start: int, stop: int) -> int:
+def _partition(distances: Array, rows: Array, start: int, stop: int) -> int:
     """Partition a span around one of its rows, picked as if at random, and return where that row now is."""
     _swap(distances, rows, start + int((rows[start] + stop) * GOLDEN % 1.0 * (stop - start)), stop - 1)
     pivot = _move_ahead(distances, rows, start, stop - 1, distances[stop - 1], rows[stop - 1])

@@ -1,18 +1,20 @@
-"""Rows as 16-bit integers, whose distances bound the true ones from below.
+"""Exact search by filter and refine: only the rows that a cheap lower bound cannot rule out are measured.
 
-Each step from a row to its sketch either brings rows no further apart (centring, clipping, projecting) or moves them
-by a known amount (rounding), which `slack` covers. So a sketch can cost time, but never a neighbour.
+A row's sketch is the row quantised to 16-bit integers. Each step towards it either brings rows no further apart
+(centring, clipping, projecting) or moves them by a known amount (rounding), which `slack` covers. So a poor sketch can
+cost time, but never a neighbour.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from oddsmith.core.matrix.vectors import aligned, read_only
-from oddsmith.learners.neighbors.dense import scan
-from oddsmith.learners.neighbors.shortlist import Nearest
-from oddsmith.learners.neighbors.sieve import sift
-from oddsmith.native.distances import LANES, QUERIES
+from oddsmith.learners.neighbors.dense import distance_between, scan
+from oddsmith.learners.neighbors.shortlist import GOLDEN, Nearest, Shortlists, in_order, offer, shortlists
+from oddsmith.native.distances import LANES, QUERIES, compare
+from oddsmith.native.intrinsics import trailing_zeros
 from oddsmith.native.jit import kernel
 from oddsmith.support.threads import even_ranges, parallel_map, serial_blas
 from oddsmith.support.types import Array
@@ -21,6 +23,11 @@ RADIUS = 16_000  # differences fit 16 bits, and squared distances 31
 CHUNK = 1024  # rows encoded at a time
 MOST_DIRECTIONS = 192
 MEASURING_COST = 60  # of a coordinate in a row fetched from memory, against one in a sketch
+_NO_LIMIT = 2**31 - 1
+
+# The rows' and the queries' sketches; then a p-norm, a stretch and a slack. Two rows at distance d have sketches
+# within d * stretch + slack of each other, by that norm.
+Sketches = tuple[Array, Array, float, float, float]
 
 
 class Sketch:
@@ -31,7 +38,7 @@ class Sketch:
         n_columns = X.shape[1]
         self.width = n_columns if directions is None else directions.shape[1]
         nearest_norm = 2.0 if p >= 2 else 1.0
-        self.norm = p if p in (0, math.inf) else nearest_norm  # the four that a tile can compare by
+        self.norm = p if p in (0, math.inf) else nearest_norm  # the four that `compare` offers
         self.radius = float(min(RADIUS, 2**29 // n_columns) if self.norm == 1 else RADIUS)  # a sum must fit 31 bits
         self.centre, extent = _centre_and_extent(X, 2 if self.norm == 2 else math.inf)
         self.scale = self.radius / extent
@@ -47,7 +54,7 @@ class Sketch:
 
     def search(self, queries: Array, k: int, width: int) -> Nearest:
         sketches = self.panels, self._encode(queries, QUERIES), self.norm, self.stretch, self.slack
-        return sift(self.X, self.p, sketches, queries, k, width)
+        return _search(self.X, self.p, sketches, queries, k, width)
 
     def _fill_panels(self, start: int) -> None:
         codes = self._encode(self.X[start : start + CHUNK], LANES)
@@ -55,15 +62,54 @@ class Sketch:
         self.panels[start // LANES :][: len(panels)] = panels
 
     def _encode(self, rows: Array, multiple: int) -> Array:
-        """Two coordinates to a word, with rows of zeros up to a `multiple`."""
+        """The rows' sketches, two coordinates to a word, padded with rows of zeros to a `multiple` of rows."""
         codes = np.zeros((len(rows) + -len(rows) % multiple, self.width + self.width % 2), np.int16)
         if self.norm == 0:
             _hash(rows, codes)
         else:
             points = np.empty(rows.shape, np.float32)
-            _confine(rows, self.centre, self.scale, self.radius, self.norm == 2, points)
+            _clip(rows, self.centre, self.scale, self.radius, self.norm == 2, points)
             _round(points if self.directions is None else points @ self.directions, codes)
         return codes.view(np.int32)
+
+
+@kernel
+def _search(X: Array, p: float, sketches: Sketches, queries: Array, k: int, width: int) -> Nearest:
+    lists = shortlists(len(queries), k, width)
+    limits = np.full(len(sketches[1]), -1, np.int32)  # the queries that pad the last tile pass nothing
+    limits[: len(queries)] = _NO_LIMIT
+    bounds, passed = np.empty((QUERIES, LANES), np.int32), np.empty(QUERIES, np.uint64)
+    _filter_and_refine(X, p, sketches, queries, lists, (limits, bounds, passed))
+    return in_order(lists)
+
+
+@kernel(borrow=True)
+def _filter_and_refine(
+    X: Array, p: float, sketches: Sketches, queries: Array, lists: Shortlists, scratch: tuple[Array, ...]
+) -> None:
+    """Each query has a limit, which falls as nearer rows are found. A row whose bound exceeds it is too far."""
+    panels, codes, norm, stretch, slack = sketches
+    limits, bounds, passed = scratch
+    stride = int(GOLDEN * len(panels))  # taken in order, sorted rows would each be nearer than the last
+    while math.gcd(stride, len(panels)) > 1:
+        stride += 1
+    for turn in range(len(panels)):
+        panel = turn * stride % len(panels)
+        rows = panels[panel]
+        for first in range(0, len(queries), QUERIES):
+            at = np.uint64(first)  # unsigned, so that indexing checks no sign
+            if not compare(norm, rows, codes[at], codes.shape[1], limits[at:], bounds, passed):
+                continue
+            for slot in range(QUERIES):
+                query, lanes = first + slot, passed[slot]
+                while lanes:
+                    lane: Any = np.int64(trailing_zeros(lanes))
+                    lanes &= lanes - np.uint64(1)
+                    row = panel * LANES + lane
+                    if row < len(X) and bounds[slot, lane] <= limits[query]:  # the limit may have fallen since
+                        offer(lists, query, distance_between(X[row], queries[query], p), row)
+                        reach = lists.limits[query] * stretch + slack
+                        limits[query] = min(reach * reach if norm == 2.0 else reach, _NO_LIMIT)
 
 
 def _sample(X: Array, count: int, seed: int) -> Array:
@@ -81,7 +127,7 @@ def _centre_and_extent(X: Array, norm: float) -> tuple[Array, float]:
 
 
 @kernel(reorder=True)
-def _confine(rows: Array, centre: Array, scale: float, radius: float, to_ball: bool, points: Array) -> None:
+def _clip(rows: Array, centre: Array, scale: float, radius: float, to_ball: bool, points: Array) -> None:
     """Centre and scale each row, then move it to the nearest point of the ball, or cube, of this radius."""
     for row in range(len(rows)):
         factor, squares = scale, 0.0
@@ -95,7 +141,10 @@ def _confine(rows: Array, centre: Array, scale: float, radius: float, to_ball: b
 
 @kernel
 def _round(points: Array, codes: Array) -> None:
-    """Not by `np.rint`: without AVX, LLVM 22 rounds float32 to int32 by an instruction that faults unless aligned."""
+    """Round to the nearest integer.
+
+    `np.rint` would crash without AVX: LLVM 22 turns it, from float32 to int32, into a load that must be aligned.
+    """
     for row in range(points.shape[0]):
         for column in range(points.shape[1]):
             value = points[row, column]
@@ -119,17 +168,17 @@ def useful_directions(X: Array, k: int) -> Array | None:
     centre, extent = _centre_and_extent(X, 2)
 
     def points(rows: Array) -> Array:
-        confined = np.empty(rows.shape, np.float32)
-        _confine(read_only(rows), centre, 1 / extent, 1.0, True, confined)
-        return confined
+        clipped = np.empty(rows.shape, np.float32)
+        _clip(read_only(rows), centre, 1 / extent, 1.0, True, clipped)
+        return clipped
 
     probes = read_only(_sample(X, 16, seed=1).astype(np.float64))
-    reach = _kth_distances(X, probes, min(k + 1, len(X))) / extent
+    radii = _kth_distances(X, probes, min(k + 1, len(X))) / extent
     with serial_blas():
         directions = _principal_directions(points(_sample(X, 2048, seed=2)), min(X.shape[1] // 2, MOST_DIRECTIONS))
         others = points(_sample(X, 4096, seed=3)) @ directions
         passing = np.zeros(directions.shape[1])
-        for probe, limit in zip(points(probes) @ directions, reach, strict=True):
+        for probe, limit in zip(points(probes) @ directions, radii, strict=True):
             passing += (np.cumsum((others - probe) ** 2, axis=1) <= limit**2).mean(axis=0) / len(probes)
     costs = np.arange(1, len(passing) + 1) + passing * MEASURING_COST * X.shape[1]
     return np.ascontiguousarray(directions[:, : costs.argmin() + 1]) if costs.min() < 0.8 * X.shape[1] else None
@@ -141,7 +190,7 @@ def _kth_distances(X: Array, probes: Array, k: int) -> Array:
 
 
 def _principal_directions(sample: Array, count: int) -> Array:
-    """Nearly the leading ones, from a randomised range finder. They are orthonormal in float64 before rounding."""
+    """Approximate principal directions, by a randomised range finder. They are orthonormal before rounding."""
     sample = sample - sample.mean(axis=0)
     start = np.random.default_rng(0).standard_normal((len(sample), count), np.float32)
     basis = np.linalg.qr((sample.T @ (sample @ (sample.T @ start))).astype(np.float64)).Q

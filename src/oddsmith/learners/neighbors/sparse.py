@@ -1,4 +1,4 @@
-"""Search sparse rows. An inverted index gives every distance, and those that it may have blurred are measured."""
+"""Search sparse rows. An inverted index gives every distance; those that lose digits to cancellation are measured."""
 
 import math
 
@@ -9,38 +9,40 @@ from oddsmith.learners.neighbors.shortlist import Nearest, in_order, offer, shor
 from oddsmith.native.jit import kernel
 from oddsmith.support.types import CSR, Array
 
-Parts = tuple[Array, Array, Array]  # a compressed matrix's starts, indices and values
+Compressed = tuple[Array, Array, Array]  # a compressed matrix's starts, indices and values
 
-ROUNDING = 1e-9  # of an estimate, relative to the two rows' sizes: enough for millions of entries in a row
-CANCELLATION = 1 / 8  # an estimate above this share of the sizes has lost no digit, so it is the distance
+ROUNDING = 1e-9  # of an estimate, relative to the two rows' norms: enough for millions of entries in a row
+CANCELLATION = 1 / 8  # an estimate above this share of the norms has lost no digit, so it is the distance
 
 
 class InvertedIndex:
+    """For each column, the rows that are not zero there."""
+
     def __init__(self, X: CSR, p: float) -> None:
-        self.p, self.by_row, self.by_column = p, _parts(X), _parts(X.tocsc())
-        self.sizes = _sizes(self.by_row, p)
+        self.p, self.by_row, self.by_column = p, _compressed(X), _compressed(X.tocsc())
+        self.norms = _powered_norms(self.by_row, p)
 
     def search(self, queries: CSR, k: int, width: int) -> Nearest:
-        return _search(self.by_row, self.by_column, self.sizes, self.p, _parts(queries), k, width)
+        return _search(self.by_row, self.by_column, self.norms, self.p, _compressed(queries), k, width)
 
 
-def _parts(matrix: CSR) -> Parts:
+def _compressed(matrix: CSR) -> Compressed:
     return matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32), matrix.data.astype(np.float64)
 
 
 @kernel
-def _sizes(matrix: Parts, p: float) -> Array:
-    """Each row's distance from zero, before the root is taken."""
+def _powered_norms(matrix: Compressed, p: float) -> Array:
+    """Each row's Σ|x|ᵖ: its norm, before the root is taken."""
     starts, _, values = matrix
-    sizes = np.zeros(len(starts) - 1)
-    for row in range(len(sizes) if p < math.inf else 0):
+    norms = np.zeros(len(starts) - 1)
+    for row in range(len(norms) if p < math.inf else 0):
         for entry in range(starts[row], starts[row + 1]):
-            sizes[row] += power(abs(values[entry]), p)
-    return sizes
+            norms[row] += power(abs(values[entry]), p)
+    return norms
 
 
 @kernel
-def _distance(X: Parts, row: int, queries: Parts, query: int, p: float) -> float:
+def _distance(X: Compressed, row: int, queries: Compressed, query: int, p: float) -> float:
     starts, columns, values = X
     query_starts, query_columns, query_values = queries
     left, left_end = np.int64(starts[row]), np.int64(starts[row + 1])
@@ -57,8 +59,8 @@ def _distance(X: Parts, row: int, queries: Parts, query: int, p: float) -> float
 
 
 @kernel(inline=True)
-def _add_overlaps(by_column: Parts, column: int, value: float, p: float, overlaps: Array) -> None:
-    """The sizes count this column once for each side. Where both have it, only their difference should count."""
+def _add_overlaps(by_column: Compressed, column: int, value: float, p: float, overlaps: Array) -> None:
+    """The norms count this column once for each side. Where both have it, only their difference should count."""
     starts, rows, values = by_column
     entries = range(starts[column], starts[np.int64(column) + 1])
     if p == 2.0:
@@ -74,22 +76,24 @@ def _add_overlaps(by_column: Parts, column: int, value: float, p: float, overlap
 
 
 @kernel
-def _search(by_row: Parts, by_column: Parts, sizes: Array, p: float, queries: Parts, k: int, width: int) -> Nearest:
+def _search(
+    by_row: Compressed, by_column: Compressed, norms: Array, p: float, queries: Compressed, k: int, width: int
+) -> Nearest:
     starts, columns, values = queries
-    query_sizes = _sizes(queries, p)
-    lists = shortlists(len(query_sizes), k, width)
-    overlaps, rooted = np.empty(len(sizes)), 0.0 < p < math.inf
-    for query in range(len(query_sizes)):
+    query_norms = _powered_norms(queries, p)
+    lists = shortlists(len(query_norms), k, width)
+    overlaps, rooted = np.empty(len(norms)), 0.0 < p < math.inf
+    for query in range(len(query_norms)):
         overlaps[:] = 0.0
         for entry in range(starts[query], starts[query + 1]):
             _add_overlaps(by_column, columns[entry], values[entry], p, overlaps)
         limit = math.inf
-        for row in range(len(sizes)):
-            size = sizes[row] + query_sizes[query]
-            estimate = size - overlaps[row]
-            if estimate - ROUNDING * size > limit:
+        for row in range(len(norms)):
+            both = norms[row] + query_norms[query]
+            estimate = both - overlaps[row]
+            if estimate - ROUNDING * both > limit:
                 continue
-            if CANCELLATION * size < estimate < math.inf:
+            if CANCELLATION * both < estimate < math.inf:
                 distance = estimate ** (1.0 / p) if rooted else estimate
             else:
                 distance = _distance(by_row, row, queries, query, p)

@@ -23,7 +23,9 @@ _TOP_LEVELS = 3  # below these, whole subtrees go to the threads
 Nodes = tuple[Array, Array, Array, Array, Array]
 
 
-class Tree:
+class KDTree:
+    """The rows of `X`, arranged for search under the p-norm. Both building and searching use every thread."""
+
     def __init__(self, X: Array, p: float) -> None:
         depth = max((len(X) // _LEAF_ROWS).bit_length() - 1, _TOP_LEVELS)
         columns, thresholds = np.zeros(1 << depth, np.int64), np.zeros(1 << depth)
@@ -33,14 +35,14 @@ class Tree:
         self.nodes = X.astype(np.float64), np.arange(len(X)), spans, columns, thresholds
         for level in range(_TOP_LEVELS + 1):
             levels = 1 if level < _TOP_LEVELS else depth - level
-            parallel_map(partial(_grow, self.nodes, levels), range(1 << level, 2 << level))
+            parallel_map(partial(_build, self.nodes, levels), range(1 << level, 2 << level))
 
     def search(self, queries: Array, k: int, width: int) -> Nearest:
         return _search(self.nodes, self.p, queries, k, width)
 
 
 @kernel
-def _grow(nodes: Nodes, levels: int, root: int) -> None:
+def _build(nodes: Nodes, levels: int, root: int) -> None:
     """Split the `root` node, and the nodes under it, to this many levels."""
     points, numbers, spans, columns, thresholds = nodes
     sample = np.empty(int(math.sqrt(len(points))) + 2)
@@ -94,12 +96,12 @@ def _search(nodes: Nodes, p: float, queries: Array, k: int, width: int) -> Neare
     lists = shortlists(len(queries), k, width)
     corner, trail = np.empty(queries.shape[1]), np.empty(64)  # no tree is deeper
     for query in range(len(queries)):
-        _walk(nodes, p, queries[query], lists, query, corner, trail)
+        _traverse(nodes, p, queries[query], lists, query, corner, trail)
     return in_order(lists)
 
 
 @kernel(borrow=True)
-def _walk(nodes: Nodes, p: float, query: Array, lists: Shortlists, line: int, corner: Array, trail: Array) -> None:
+def _traverse(nodes: Nodes, p: float, query: Array, lists: Shortlists, slot: int, corner: Array, trail: Array) -> None:
     """Search the query's leaf, then climb, and cross each split whose far side may hold a neighbour.
 
     `corner` is the node's nearest point to the query, and `trail` what it held before each crossing.
@@ -112,8 +114,8 @@ def _walk(nodes: Nodes, p: float, query: Array, lists: Shortlists, line: int, co
         while node < len(columns):
             node = 2 * node + (query[columns[node]] >= thresholds[node])
         for row in range(spans[node, 0], spans[node, 1]):
-            offer(lists, line, distance_between(points[row], query, p), numbers[row])
-        limit = lists.limits[line]
+            offer(lists, slot, distance_between(points[row], query, p), numbers[row])
+        limit = lists.limits[slot]
         while node > _ROOT:
             column, threshold = columns[node // 2], thresholds[node // 2]
             if node % 2 != (query[column] >= threshold):  # both sides are done

@@ -38,7 +38,7 @@ def shares_of(distances: Array, k: int, by_distance: bool) -> Array:
 
 def tally(distances: Array, classes: Array, shares: Array, n_classes: int) -> Array:
     """Each class's share of the vote."""
-    elect(distances, classes, shares, n_classes)  # which tips any draw, in `shares`
+    elect(distances, classes, shares, n_classes)  # for its side effect: it breaks any draw in `shares`
     cells = classes + n_classes * np.arange(len(classes))[:, None]
     return np.bincount(cells.ravel(), shares.ravel(), len(classes) * n_classes).reshape(-1, n_classes)
 
