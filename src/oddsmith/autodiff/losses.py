@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from oddsmith.autodiff.graph import Value, cast, define, missing, reshape, value_of
-from oddsmith.autodiff.layers.compiled import FIRST_ORDER_ONLY, compiled
+from oddsmith.autodiff.replay import FIRST_ORDER_ONLY, compiled
 from oddsmith.core.families import Softmax, Squared
 from oddsmith.core.losses import Loss, evaluate
 from oddsmith.core.matrix.vectors import aligned

@@ -8,13 +8,42 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oddsmith.autodiff.graph import Function, Node, Operation, Tape, Value, current_tape, recording, value_of
-from oddsmith.native.program import Job, Program
+from oddsmith.autodiff.graph import (
+    Function,
+    Node,
+    Operation,
+    Tape,
+    Value,
+    current_tape,
+    define,
+    missing,
+    recording,
+    value_of,
+)
+from oddsmith.native.program import Job, Program, Task
 from oddsmith.support.errors import DataError, OddsmithError
 from oddsmith.support.threads import parallel_map
 from oddsmith.support.types import Array
 
-LARGE = 100_000  # elements from which an operation outlasts the pool's hand-off
+LARGE = 100_000  # elements from which an operation is worth handing to another thread
+FIRST_ORDER_ONLY = missing("Losses and network layers have no second derivative. Compose them from exp, log and @.")
+
+
+def compiled(
+    name: str, allocate: Callable[..., Array], jobs: Callable[..., Sequence[Job]], *derivatives: Function | None
+) -> Function:
+    """A primitive made of kernels. A graph that has only these is replayed without Python.
+
+    `allocate(*arguments)` makes the result, and `jobs(out, *arguments)` fill it, one after another.
+    """
+
+    def forward(*arguments: Any) -> Array:
+        out = allocate(*arguments)
+        for job in jobs(out, *arguments):
+            parallel_map(Task.run_alone, job)
+        return out
+
+    return define(forward, *derivatives, name=name, into=jobs)
 
 
 class Level(NamedTuple):

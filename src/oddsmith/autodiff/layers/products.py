@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oddsmith.autodiff.graph import Value
-from oddsmith.autodiff.layers.compiled import FIRST_ORDER_ONLY, compiled
-from oddsmith.autodiff.layers.tiles import product_task
+from oddsmith.autodiff.layers.matmul import product_task
+from oddsmith.autodiff.replay import FIRST_ORDER_ONLY, compiled
 from oddsmith.core.matrix.vectors import aligned
 from oddsmith.native.jit import kernel
 from oddsmith.native.program import SPEED, Job, Task, pieces
@@ -14,7 +14,6 @@ from oddsmith.support.types import CSR, Array
 
 DENSE_SPEED, SPARSE_SPEED = 100_000, 10_000  # multiplications per microsecond, roughly
 THINNEST = 256  # a thinner piece would spend too long on reading the operand that all pieces share
-FEW_ROWS = 4  # NumPy has multiplied these before the kernels would be set up
 ROW_BIAS = 2  # rows count this much more when the longest side is cut, as they give each core one run of memory
 
 
@@ -35,8 +34,6 @@ def affine(x: Value, weights: Value, bias: Value) -> Value:
     """`x @ weights + bias`."""
     if isinstance(x, SparseRows):
         return _sparse_product(weights, bias, *x)
-    if type(x) is np.ndarray and len(x) <= FEW_ROWS:
-        return x @ weights + bias
     # The sums and both gradients are cut along the same side, the longest, so each core keeps to its own numbers.
     lengths = {"row": ROW_BIAS * len(x), "input": len(weights), "unit": weights.shape[1]}
     return _affine(x, weights, bias, max(lengths, key=lengths.__getitem__))
@@ -60,11 +57,17 @@ def _product_jobs(out: Array, a: Array, b: Array, bias: Array | None, axis: int)
     if bias is None and len(partial_sums) == 0:
         return [products]
     addends = partial_sums, np.zeros_like(out[0]) if bias is None else bias[0]
-    return [products, [Task(_total, (out[rows], rows.start, *addends)) for rows in pieces(len(out), out.size / SPEED)]]
+    return [
+        products,
+        [
+            Task(_add_bias_and_partial_sums, (out[rows], rows.start, *addends))
+            for rows in pieces(len(out), out.size / SPEED)
+        ],
+    ]
 
 
 @kernel(borrow=True)
-def _total(task: Any, turn: int) -> None:
+def _add_bias_and_partial_sums(task: Any, turn: int) -> None:
     out, first_row, partial_sums, bias = task[0]
     for row in range(len(out)):
         for unit in range(len(bias)):
@@ -83,7 +86,7 @@ def _sum_rows(task: Any, turn: int) -> None:
             out[unit] += g[row, unit]
 
 
-def _product_room(a: Array, b: Array, *_: Any) -> Array:
+def _allocate_product(a: Array, b: Array, *_: Any) -> Array:
     return aligned((len(a), b.shape[1]), b.dtype)
 
 
@@ -93,10 +96,10 @@ _column_sums = compiled(
     lambda out, g: [[Task(_sum_rows, (cut.start, cut.stop, out[0], g)) for cut in pieces(out.size, g.size / SPEED)]],
     FIRST_ORDER_ONLY,
 )
-_product = compiled("affine", _product_room, _product_jobs, FIRST_ORDER_ONLY, FIRST_ORDER_ONLY)
+_product = compiled("affine", _allocate_product, _product_jobs, FIRST_ORDER_ONLY, FIRST_ORDER_ONLY)
 _affine = compiled(
     "affine",
-    _product_room,
+    _allocate_product,
     lambda out, x, weights, bias, side: _product_jobs(out, x, weights, bias, ("row", "input", "unit").index(side)),
     lambda g, out, x, weights, bias, side: _product(g, weights.T, None, ("row", "unit", "input").index(side)),
     lambda g, out, x, weights, bias, side: _product(x.T, g, None, ("input", "row", "unit").index(side)),
@@ -106,11 +109,13 @@ _affine = compiled(
 
 def _sparse_jobs(out: Array, weights: Array, bias: Array, starts: Array, columns: Array, values: Array) -> list[Job]:
     cuts = pieces(len(out), len(values) * out.shape[1] / SPARSE_SPEED, 1)
-    return [[Task(_add_rows, (out[rows], weights, bias[0], starts[rows.start :], columns, values)) for rows in cuts]]
+    return [
+        [Task(_multiply_sparse, (out[rows], weights, bias[0], starts[rows.start :], columns, values)) for rows in cuts]
+    ]
 
 
 @kernel(reorder=True)
-def _add_rows(task: Any, turn: int) -> None:
+def _multiply_sparse(task: Any, turn: int) -> None:
     out, weights, bias, starts, columns, values = task[0]
     for row in range(len(out)):
         sums = out[row]
@@ -124,11 +129,11 @@ def _add_rows(task: Any, turn: int) -> None:
 
 def _transposed_jobs(out: Array, g: Array, height: int, *rows: Array) -> list[Job]:
     cuts = pieces(height, (len(rows[-1]) + height) * out.shape[1] / SPARSE_SPEED, least=height // 8)
-    return [[Task(_scatter_rows, (out[part], part.start, g, *rows)) for part in cuts]]
+    return [[Task(_multiply_sparse_transposed, (out[part], part.start, g, *rows)) for part in cuts]]
 
 
 @kernel(reorder=True)
-def _scatter_rows(task: Any, turn: int) -> None:
+def _multiply_sparse_transposed(task: Any, turn: int) -> None:
     """Fill the rows of Xᵀg from `first` on."""
     out, first, g, starts, columns, values = task[0]
     out.reshape(-1)[:] = 0

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from oddsmith.autodiff.graph import Function, Value
-from oddsmith.autodiff.layers.compiled import FIRST_ORDER_ONLY, compiled
+from oddsmith.autodiff.replay import FIRST_ORDER_ONLY, compiled
 from oddsmith.core.matrix.vectors import aligned
 from oddsmith.native.elementary import sigmoids
 from oddsmith.native.jit import kernel
@@ -27,6 +27,7 @@ SATURATED = 40.0  # beyond this a sigmoid is flat to float64's precision, and so
 
 
 def activate(sums: Value, name: str) -> Value:
+    """Apply the activation function of this name."""
     return sums if ACTIVATIONS[name] == LINEAR else _activate(sums, ACTIVATIONS[name])
 
 
@@ -42,7 +43,7 @@ def _elementwise(function: Callable[[Any, int], None], arrays: tuple[Array, ...]
 
 
 @kernel(borrow=True)
-def _fire(task: Any, turn: int) -> None:
+def _forward(task: Any, turn: int) -> None:
     out, sums, _, kind = task[0]
     zero = out.dtype.type(0)
     if kind == RELU:
@@ -52,46 +53,46 @@ def _fire(task: Any, turn: int) -> None:
         for i in range(len(out)):
             out[i] = sums[i] >= zero
     else:
-        stretch, lowering = (2.0, 1.0) if kind == TANH else (1.0, 0.0)  # tanh(z) = 2 sigmoid(2z) − 1
+        scale, shift = (2.0, 1.0) if kind == TANH else (1.0, 0.0)  # tanh(z) = 2 sigmoid(2z) − 1
         for i in range(len(out)):
-            z = stretch * sums[i]
-            out[i] = (0.0 if z < -SATURATED else stretch * sigmoids(z)[0]) - lowering
+            z = scale * sums[i]
+            out[i] = (0.0 if z < -SATURATED else scale * sigmoids(z)[0]) - shift
 
 
 @kernel(borrow=True)
-def _pass_back(task: Any, turn: int) -> None:
-    out, g, fired, _, kind = task[0]
+def _backward(task: Any, turn: int) -> None:
+    out, g, units, _, kind = task[0]
     zero, one = out.dtype.type(0), out.dtype.type(1)
     if kind == RELU:
         for i in range(len(out)):
             slope = g[i]
-            out[i] = slope if fired[i] > zero else zero
+            out[i] = slope if units[i] > zero else zero
     elif kind == TANH:
         for i in range(len(out)):
-            out[i] = g[i] * (one - fired[i] * fired[i])
+            out[i] = g[i] * (one - units[i] * units[i])
     else:  # a threshold unit gives 0 or 1, so this is its slope too
         for i in range(len(out)):
-            out[i] = g[i] * fired[i] * (one - fired[i])
+            out[i] = g[i] * units[i] * (one - units[i])
 
 
 _activation_slope = compiled(
     "activation",
     _like_first,
-    lambda out, g, fired, kind: _elementwise(_pass_back, (out, g, fired), kind),
+    lambda out, g, units, kind: _elementwise(_backward, (out, g, units), kind),
     FIRST_ORDER_ONLY,
     FIRST_ORDER_ONLY,
 )
 _activate = compiled(
     "activation",
     _like_first,
-    lambda out, sums, kind: _elementwise(_fire, (out, sums), kind),
+    lambda out, sums, kind: _elementwise(_forward, (out, sums), kind),
     lambda g, out, sums, kind: _activation_slope(g, out, kind),
 )
 
 
 @kernel(borrow=True)
 def _drop(task: Any, turn: int) -> None:
-    """Each unit's fate is a hash of its position and the key, so the backward pass needs no stored mask."""
+    """Whether a unit is dropped is a hash of its position and the key, so the backward pass needs no stored mask."""
     out, x, position, keys, layer, share = task[0]
     cut, scale, zero = np.uint32(share * (2**32 - 1)), out.dtype.type(1 / (1 - share)), out.dtype.type(0)
     start = np.uint32(keys[layer] + position)

@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oddsmith.native import gemm as registers
+from oddsmith.native import gemm
 from oddsmith.native.gemm import BITS, HEIGHT, ROW_VECTORS, VECTOR, Tile
 from oddsmith.native.jit import kernel
 from oddsmith.native.program import Task
 from oddsmith.support.types import Array
 
-DEPTH = 512  # rows of a panel for tiles; it must fit in `registers.ROOM`
-ROW_COST, ENTRY_COST = 1.2, 9.5  # in multiplications of a register, for each column of a row and for each non-zero
+DEPTH = 512  # rows of a panel for tiles; it must fit in `gemm.ROOM`
+# What skipping zeros costs, in multiplications of a register: for each column of a row, and for each non-zero.
+ROW_COST, ENTRY_COST = 1.2, 9.5
 SAMPLE = 64  # entries by which the left operand's share of zeros is judged
 
 
@@ -44,6 +45,7 @@ def _strided(matrix: Array, rows: slice, columns: slice) -> Strided:
 
 @kernel(inline=True, borrow=True)
 def _from(matrix: Strided, row: int, column: int) -> Strided:
+    """`matrix[row:, column:]`."""
     values, down, across = matrix
     return Strided(values[np.uint64(row * down + column * across) :], down, across)
 
@@ -55,16 +57,17 @@ def _pack(packed: Array, span: int | np.int64, matrix: Strided, height: int, wid
     if matrix.across == 1:
         for i in range(height):
             for j in range(0, span, lanes):
-                registers.copy_register(packed[np.uint64(i * span + j) :], _from(matrix, i, j).values, width - j)
+                gemm.copy_register(packed[np.uint64(i * span + j) :], _from(matrix, i, j).values, width - j)
     else:
         for j in range(0, span, lanes):
             for i in range(0, height, lanes):
                 square, source = packed[np.uint64(i * span + j) :], _from(matrix, i, j).values
-                registers.transpose_square(square, span, source, matrix.across, height - i, width - j)
+                gemm.transpose_square(square, span, source, matrix.across, height - i, width - j)
 
 
 @kernel(inline=True, borrow=True)
 def _repays_skipping(a: Strided, n_rows: int, depth: int, n_columns: int) -> bool:
+    """Whether `a` seems to have so many zeros that skipping them is quicker."""
     registers_wide = -(-n_columns * a.values.itemsize // VECTOR)
     if registers_wide <= 2:
         return False
@@ -78,15 +81,17 @@ def _repays_skipping(a: Strided, n_rows: int, depth: int, n_columns: int) -> boo
 @kernel(borrow=True)
 def _multiply(task: Any, turn: int) -> None:
     out, a, b, sizes = task[0]
-    room = registers.stack_room(out.values)
+    room = gemm.stack_room(out.values)
     if _repays_skipping(a, *sizes):
-        _by_rows(out, a, b, room, *sizes)
+        _multiply_by_rows(out, a, b, room, *sizes)
     else:
-        _by_tiles(out, a, b, room, *sizes)
+        _multiply_by_tiles(out, a, b, room, *sizes)
 
 
 @kernel(inline=True, borrow=True)
-def _by_tiles(out: Strided, a: Strided, b: Strided, panel: Array, n_rows: int, n_inner: int, n_columns: int) -> None:
+def _multiply_by_tiles(
+    out: Strided, a: Strided, b: Strided, panel: Array, n_rows: int, n_inner: int, n_columns: int
+) -> None:
     span = 2 * VECTOR // panel.itemsize
     for inner in range(0, n_inner, DEPTH):
         for column in range(0, n_columns, span):
@@ -97,13 +102,15 @@ def _by_tiles(out: Strided, a: Strided, b: Strided, panel: Array, n_rows: int, n
                 out_start, a_start = row * out.down + column, row * a.down + inner * a.across
                 tile = Tile(out_start, out.down, a_start, a.down, a.across, n_rows - row, depth, width, kept)
                 if 2 * width > span:
-                    registers.full_tile(out.values, a.values, panel, tile, None)
+                    gemm.full_tile(out.values, a.values, panel, tile, None)
                 else:
-                    registers.narrow_tile(out.values, a.values, panel, tile, None)
+                    gemm.narrow_tile(out.values, a.values, panel, tile, None)
 
 
 @kernel(inline=True, borrow=True)
-def _by_rows(out: Strided, a: Strided, b: Strided, room: Array, n_rows: int, n_inner: int, n_columns: int) -> None:
+def _multiply_by_rows(
+    out: Strided, a: Strided, b: Strided, room: Array, n_rows: int, n_inner: int, n_columns: int
+) -> None:
     span = ROW_VECTORS * VECTOR // room.itemsize
     panel, band = room, room[BITS * span :]  # copies from the right operand and from the left
     band_rows = len(band) // BITS
@@ -117,5 +124,5 @@ def _by_rows(out: Strided, a: Strided, b: Strided, room: Array, n_rows: int, n_i
                 _pack(panel, span, _from(b, inner, column), depth, width)
                 for row in range(height):
                     tile = Tile((top + row) * out.down + column, out.down, row * BITS, BITS, 1, 1, depth, width, kept)
-                    steps = registers.nonzero_bits(band[np.uint64(tile.a_start) :])
-                    registers.row_tile(out.values, band, panel, tile, steps)
+                    steps = gemm.nonzero_bits(band[np.uint64(tile.a_start) :])
+                    gemm.row_tile(out.values, band, panel, tile, steps)
