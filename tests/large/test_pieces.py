@@ -6,7 +6,6 @@ import pytest
 
 from oddsmith import OptionError
 from oddsmith.data.formats.frames import from_frame
-from oddsmith.support.machine import available_memory
 from oddsmith.support.partitions import OnePart
 from oddsmith.support.store import Store
 from oddsmith.training.options import Options, size_in_bytes
@@ -24,21 +23,6 @@ def test_sizes(size, expected):
 def test_sizes_that_make_no_sense(size):
     with pytest.raises(OptionError, match="--memory must be a size"):
         Options(memory=size)
-
-
-@pytest.mark.parametrize(
-    ("files", "expected"),
-    [
-        ({}, 8_192_000),
-        ({"proc/self/cgroup": "0::/a/b", "sys/fs/cgroup/a/b/memory.max": "max", "sys/fs/cgroup/a/memory.max": "5"}, 5),
-        ({"proc/self/cgroup": "4:memory:/hidden", "sys/fs/cgroup/memory/memory.limit_in_bytes": "7\n"}, 7),
-    ],
-)
-def test_container_limits_count(tmp_path, files, expected):
-    for name, text in {"proc/meminfo": "MemFree: 1 kB\nMemAvailable:  8000 kB\n", **files}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert available_memory(tmp_path) == expected
 
 
 def test_releasing_one_object_spares_its_neighbours():

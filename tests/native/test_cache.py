@@ -39,12 +39,16 @@ def test_a_second_process_loads_the_kernel_without_the_compiler(tmp_path):
     assert run(tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache")) == ["29.0", "1", "False"]
 
 
-@pytest.mark.parametrize("n_bytes", [0, 100])
-def test_a_damaged_cache_is_replaced(tmp_path, n_bytes):
+@pytest.mark.parametrize(
+    "damage",
+    [lambda stored: b"", lambda stored: stored[:100], lambda stored: stored[:300] + bytes(200) + stored[500:]],
+    ids=["empty", "cut short", "zeros in the machine code"],
+)
+def test_a_damaged_cache_is_replaced(tmp_path, damage):
     cache = tmp_path / "cache"
     run(tmp_path, NUMBA_CACHE_DIR=str(cache))
     (damaged,) = cache.rglob("*.nbc")
-    os.truncate(damaged, n_bytes)
+    damaged.write_bytes(damage(damaged.read_bytes()))
     assert run(tmp_path, NUMBA_CACHE_DIR=str(cache))[:2] == ["29.0", "0"]
     assert run(tmp_path, NUMBA_CACHE_DIR=str(cache))[:2] == ["29.0", "1"]
 
@@ -66,22 +70,39 @@ def test_kernels_run_where_no_cache_can_be_written(tmp_path):
     assert not list(tmp_path.rglob("*.nbc"))
 
 
-def test_each_processor_has_files_of_its_own(tmp_path):
-    cache = tmp_path / "cache"
+def test_each_processor_and_compiler_setting_has_files_of_its_own(tmp_path):
+    generic = {"NUMBA_CPU_NAME": "generic"}
     for hits in "01":
-        for processor in ("generic", "x86-64"):
-            assert run(tmp_path, NUMBA_CACHE_DIR=str(cache), NUMBA_CPU_NAME=processor)[:2] == ["29.0", hits]
+        for settings in (generic, {"NUMBA_CPU_NAME": "x86-64"}, generic | {"NUMBA_OPT": "0"}):
+            assert run(tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache"), **settings)[:2] == ["29.0", hits]
 
 
-def test_a_change_in_a_file_that_a_kernel_imports_is_noticed(tmp_path):
+@pytest.mark.parametrize(("features", "widths"), [("", ["32", "16"]), ("+avx512f,+avx512bw", ["64", "64"])])
+def test_the_vector_width_follows_the_target_whatever_the_host(tmp_path, features, widths):
+    """Nothing is compiled, so the host need not have these features."""
+    (tmp_path / "script.py").write_text(
+        "from oddsmith.native import distances, gemm\nprint(gemm.VECTOR, distances.LANES)"
+    )
+    assert run(tmp_path, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES=features) == widths
+
+
+UPGRADED_WHILE_RUNNING = """
+from pathlib import Path
+from oddsmith.native.jit import kernel
+from oddsmith.support import middle
+
+scaled = kernel(lambda x: middle.FACTOR * x)
+Path(middle.__file__).with_name("far.py").write_text(f"FACTOR = {middle.FACTOR * 10}")
+print(scaled(1))
+"""
+
+
+def test_a_change_in_a_file_that_a_kernel_imports_is_noticed_even_during_a_run(tmp_path):
     package = tmp_path / "oddsmith"
     shutil.copytree(Path(oddsmith.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
-    (package / "support/middle.py").write_text("\nfrom oddsmith.support.far import FACTOR\n")
-    (tmp_path / "script.py").write_text(
-        "\nfrom oddsmith.native.jit import kernel\nfrom oddsmith.support import middle\n"
-        "print(kernel(lambda x: middle.FACTOR * x)(1))\n"
-    )
-    for factor in (2, 30):
-        (package / "support/far.py").write_text(f"FACTOR = {factor}")
-        assert run(tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache")) == [str(factor)]
+    (package / "support/middle.py").write_text("from oddsmith.support.far import FACTOR\n")
+    (package / "support/far.py").write_text("FACTOR = 2")
+    (tmp_path / "script.py").write_text(UPGRADED_WHILE_RUNNING)
+    for factor in ("2", "20"):
+        assert run(tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache")) == [factor]
     assert len(list(tmp_path.rglob("*.nbc"))) == 1
