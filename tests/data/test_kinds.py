@@ -305,6 +305,7 @@ def test_blank_rows_within_a_table_are_reported(saved):
         ([f"${n}K" for n in range(10)] + ["$1.25M", "$2 bn", "$70"], [1e3 * n for n in range(10)] + [1.25e6, 2e9, 70]),
         ([f"{n}K" for n in range(280, 300)], list(range(280, 300))),
         (["\u200e-1.5", "2\u200b"], [-1.5, 2]),
+        (["\uff11\uff12\uff0e\uff15", "3"], [12.5, 3]),
     ],
 )
 def test_amounts_units_times_and_months_keep_their_values(cells, values, saved, learnt, contents):

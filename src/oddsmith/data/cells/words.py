@@ -25,6 +25,7 @@ _NARROW = {0xFEE0 + code: code for code in range(0x21, 0x7F)}
 _WHOLE_WITH_POINT = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 # Soft hyphens, zero-width spaces and marks of direction. Joiners are not among them, since they change how text looks.
 _INVISIBLE = re.compile("[\u00ad\u034f\u061c\u180e\u200b\u200e\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff]")
+_ODD_FORM = f"{_INVISIBLE.pattern}|[\uff01-\uff5e]"
 _NUMBER = re.compile(r"[-+]?(?:[0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40})(?:[eE][-+]?[0-9]{1,2})?")
 _IDLE_TIME_PARTS = re.compile(r"[T ]00:00:00(?:\.0+)?$|^0(?=[0-9]:)|(?<=:[0-9]{2}):00(?:\.0+)?$")
 _TRUTHS = {"false": "0", "true": "1"}
@@ -36,8 +37,12 @@ def is_missing(cell: str | None, extra: Collection[str] = ()) -> bool:
 
 
 def trimmed(cells: pl.Series) -> pl.Series:
-    """Text cells without invisible characters or spaces around them, and with "" for null."""
-    return cells.fill_null("").str.replace_all(_INVISIBLE.pattern, "").str.strip_chars()
+    """Text cells without invisible characters, full-width forms or spaces around them, and with "" for null."""
+    cells = cells.fill_null("")
+    if cells.str.contains(_ODD_FORM).any():
+        cells = cells.str.replace_all(_INVISIBLE.pattern, "")
+        cells = cells.str.replace_many({chr(wide): chr(narrow) for wide, narrow in _NARROW.items()})
+    return cells.str.strip_chars()
 
 
 def missing_cells(cells: pl.Series, extra: Collection[str]) -> Array:

@@ -72,7 +72,7 @@ def _sample(cells: pl.Series) -> pl.Series:
 
 def _has_figures(sample: pl.Series) -> bool:
     """Whether some cells are numbers or dates. If none is, too few of the column's are to affect its kind."""
-    sample = sample.filter(sample.str.contains("[0-9]"))
+    sample = sample.filter(sample.str.contains(r"\d"))
     if dates.parse_iso(sample) or find_notation(sample.unique()):
         return True
     readings = numbers.read_both_ways(sample, ()), dates.read_both_ways(sample, (), first_year=0)[0]
@@ -279,10 +279,10 @@ class Survey:
         sorts = np.where(absent, _MISSING, _WORD)
         _remember(self.values, [tidy_level(cell, missing)[:200] for cell in cells.head(2 * FEW).to_list()])
         self.distinct_count = self.distinct_count.joined(DistinctCount.of(cells.filter(~absent)))
-        figures = ~absent & ((cells.str.len_bytes() < 64) & heads.str.contains("[0-9]")).fill_null(False).to_numpy()
+        figures = ~absent & ((cells.str.len_bytes() < 64) & heads.str.contains(r"\d")).fill_null(False).to_numpy()
         written = cells.filter(figures)
         if written.str.contains(_MAYBE_FIGURE).any() and (len(cells) < _PROBE or _has_figures(sample)):
-            self._find_notation(written if len(cells) < _PROBE else sample.filter(sample.str.contains("[0-9]")))
+            self._find_notation(written if len(cells) < _PROBE else sample.filter(sample.str.contains(r"\d")))
             sorts[figures] = self._sort_figures(without_notation(written, self.notation))
         strays = heads.filter(sorts & (_NUMBER | _MISSING) == 0)
         _remember(self.strays, strays.bottom_k(FEW).sort().str.strip_chars().to_list())
