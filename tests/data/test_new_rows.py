@@ -162,6 +162,8 @@ def test_a_short_time_is_read_by_the_range_of_training_or_refused():
         ([f"{n} kg" for n in range(20)], ["$5"], r"'\$5' is not in 'kg'"),
         ([f"{n} kg" for n in range(20)], ["5 g"], "found '5 g'"),
         ([f"{n} m" for n in range(20)], ["5 min"], "found '5 min'"),
+        (["0:10:00", "0:45:00"], [1800], "'1800' has no unit, and in minutes"),
+        ([dt.timedelta(hours=1), dt.timedelta(hours=9)], [0.25], "'0.25' has no unit, and in seconds"),
         (["1,5", "2,25"], ["15.125"], "with a decimal point, but 15125"),
         (["1.5", "2.25"], ["15,125"], "with a decimal point, but 15.125"),
     ],
@@ -176,6 +178,11 @@ def test_a_cell_that_agrees_with_training_is_read():
     assert as_read(trained_on(["$5", "$7.50"]), ["USD 3", "4", "$1,250"]) == [3, 4, 1250]
     assert as_read(trained_on(["1,5", "2,25"]), ["15,125"]) == as_read(trained_on(["1,5", "2"]), [15.125]) == [15.125]
     assert as_read(trained_on([f"{n} min" for n in range(20)]), ["1h 30m", "2 hours", "7"]) == [90, 120, 7]
+
+
+def test_a_bare_number_is_in_the_unit_of_its_column():
+    assert as_read(trained_on(["0:10:00", "0:45:00"]), [30]) == [30]
+    assert as_read(trained_on([dt.timedelta(hours=1), dt.timedelta(hours=9)]), ["7200"]) == [7200]
 
 
 def test_a_measured_label_keeps_its_percent_sign():

@@ -9,7 +9,7 @@ import polars as pl
 
 from oddsmith.data.cells.notations import ABBREVIATED, CURRENCY, without_notation
 from oddsmith.data.cells.readings import TwoReadings, agreed, argument, missing_remedy, stray_error
-from oddsmith.data.cells.times import is_timed, read_times, seconds_in
+from oddsmith.data.cells.times import TIME_UNITS, is_plausible, is_timed, read_times, seconds_in
 from oddsmith.data.cells.words import as_strings, is_missing, missing_cells, trimmed
 from oddsmith.data.table import Table
 from oddsmith.support.terminal import quoted
@@ -180,6 +180,17 @@ def _require_symbol(table: Table, cells: pl.Series, values: Array, trained: Numb
     raise table.fault(row, cells.name, f"{quoted(str(cells[row]))} {fault}.\n{remedy}.")
 
 
+def _require_unit_of_time(table: Table, cells: pl.Series, values: Array, trained: NumberFormat) -> None:
+    """Refuse bare numbers that are plainly in another unit, such as a spreadsheet's days or JSON's milliseconds."""
+    if trained.span is None:
+        return
+    filled = np.abs(values) > 0
+    if 2 * (strange := filled & ~is_plausible(values, trained.span)).sum() > filled.sum():
+        row, unit = int(strange.argmax()), "minutes" if TIME_UNITS.get(trained.notation) == 60 else "seconds"
+        message = f"{quoted(str(cells[row]))} has no unit, and in {unit} it would be far from all times in training."
+        raise table.fault(row, cells.name, f"{message}\nWrite it as a time, like 1:30:00.")
+
+
 def read_numbers(table: Table, cells: pl.Series, trained: NumberFormat, missing: Collection[str]) -> Array:
     """A column as finite float64 with NaN for missing. A cell that contradicts the `trained` format is refused."""
     if is_timed(cells) and seconds_in(trained.notation):
@@ -195,4 +206,6 @@ def read_numbers(table: Table, cells: pl.Series, trained: NumberFormat, missing:
         raise stray_error(table, cells, infinite, "a finite number", remedy)
     if plain is None or trained.symbol == "%":
         _require_symbol(table, cells, values, trained)
+    else:
+        _require_unit_of_time(table, cells, values, trained)
     return values

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from oddsmith.data.cells.readings import TwoReadings
+from oddsmith.data.cells.readings import TwoReadings, agreed
 from oddsmith.data.table import Table
 from oddsmith.support.terminal import quoted
 from oddsmith.support.types import Array
@@ -98,7 +98,7 @@ def _parse_units(cells: pl.Series) -> Array:
     clock = _parse_colons(rest)
     extra = np.where(rest.eq_missing(""), 0, clock.seconds * np.where(clock.short, 60, 1))
     # Python and pandas write a negative duration as whole days back and then hours forward: "-1 day, 23:00:00".
-    sign, forward = np.where(cells.str.starts_with("-"), -1, 1), cells.str.contains("days?(?:,| \\+)").to_numpy()
+    sign, forward = np.where(cells.str.starts_with("-"), -1, 1), cells.str.contains("days?(?:,| [+])").to_numpy()
     has_amount = np.any([amount.is_not_null().to_numpy() for amount in amounts], axis=0)
     return np.where(has_amount, sign * total + np.where(forward, 1, sign) * extra, np.nan)
 
@@ -117,6 +117,19 @@ def parse_times(cells: pl.Series) -> Times:
     return times
 
 
+def is_plausible(values: Array, span: tuple[float, float]) -> Array:
+    """Whether each value is in or near the range of training."""
+    low, high = span
+    return (min(low / _MARGIN, low * _MARGIN) <= values) & (values <= max(high / _MARGIN, high * _MARGIN))
+
+
+def _unlike_training(times: Times, notation: str) -> Array:
+    """Which times are short where training's were full, or the reverse, with nothing to say how they compare."""
+    if notation == SHORT_DURATION:  # 56:44 beside 1:01:04 shows that it is minutes
+        return np.full(len(times.short), not times.short.any())
+    return ~times.of_day if notation == SHORT_CLOCK else times.short
+
+
 def read_times(table: Table, cells: pl.Series, notation: str, span: tuple[float, float] | None) -> Array:
     """Times in the unit of `notation`, with NaN for any other cell. `span` is training's range, in that unit."""
     times, unit = parse_times(cells), seconds_in(notation) or 1
@@ -126,20 +139,16 @@ def read_times(table: Table, cells: pl.Series, notation: str, span: tuple[float,
     if notation == WHOLE_MINUTES:
         return np.floor(values)
     trained_short = notation in (SHORT_CLOCK, SHORT_DURATION)
-    unlike = (times.short != trained_short) & (np.abs(values) > 0) & ~(times.of_day & (notation == SHORT_CLOCK))
-    is_mixed = notation == SHORT_DURATION and times.short.any()  # 56:44 beside 1:01:04 shows that it is minutes
-    if span is None or is_mixed or not unlike.any():
+    doubtful = _unlike_training(times, notation) & (times.short != trained_short) & (np.abs(values) > 0)
+    if span is None or not doubtful.any():
         return values
-    other = values * 60 if (unit == 60) == trained_short else values / 60
-    low, high = min(span[0] / _MARGIN, span[0] * _MARGIN), max(span[1] / _MARGIN, span[1] * _MARGIN)
-    choices = {"usual": values, "other": other}
-    possible = {name: np.where(unlike & (low <= v) & (v <= high), v, np.nan) for name, v in choices.items()}
-    evidence = TwoReadings(possible, ~unlike).evidence()
-    if len(evidence) == 1:
-        return np.where(unlike, choices[evidence.pop()], values)
-    if notation == CLOCK and times.of_day[unlike].all():
+    choices = {"usual": values, "other": values * 60 if notation in (SHORT_CLOCK, DURATION) else values / 60}
+    plausible = {name: np.where(doubtful & is_plausible(v, span), v, np.nan) for name, v in choices.items()}
+    if choice := agreed(TwoReadings(plausible, ~doubtful).evidence()):
+        return np.where(doubtful, choices[choice], values)
+    if notation == CLOCK and times.of_day[doubtful].all():
         return values
-    row = int(unlike.argmax())
+    row = int(doubtful.argmax())
     doubt = "the times in training, such as 12:30, may be" if trained_short else "it may be"
     remedy = "Write it as they were written" if trained_short else "Write hours, minutes and seconds, like 0:12:30"
     message = f"cannot read {quoted(str(cells[row]))}: {doubt} hours and minutes, or minutes and seconds.\n{remedy}."
