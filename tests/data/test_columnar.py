@@ -56,6 +56,14 @@ def test_parts_are_read_in_the_order_of_their_numbers(tmp_path, saved):
     assert read(tmp_path).cells["x"].to_list() == list(map(str, range(12)))
 
 
+def test_a_stranger_among_the_parts_is_named(tmp_path, saved):
+    for name in ("y=a/0.csv", "y=b/0.csv", "README.md"):
+        saved("x,z\n1,2\n", name)
+    with pytest.raises(DataError, match=r"but also README\.md"):
+        read(tmp_path)
+    assert read(tmp_path / "**/*.csv").cells["y"].to_list() == ["a", "b"]
+
+
 def test_a_delta_table_is_not_taken_for_its_files(tmp_path, saved):
     saved("{}", "_delta_log/0.json")
     with pytest.raises(DataError, match="Delta table"):

@@ -392,6 +392,11 @@ def test_a_vast_header_is_refused(cell, count, saved):
         read(saved(gzip.compress(cell * count + b"y\n", 1)), Reading(separator=cell[-1:].decode()))
 
 
+def test_a_vast_row_that_starts_a_block_is_refused(saved):
+    with pytest.raises(DataError, match="line 302: this row has 5,000,001 cells"):
+        read(saved("x,label\n" + "1,a\n" * 300 + "a," * 5_000_000 + "b\n"))
+
+
 def test_a_gzipped_parquet_file_is_read_unless_it_expands_without_end(saved, monkeypatch):
     monkeypatch.setattr(streams, "SMALL_UNPACKED_BYTES", 10_000)
     content = written_by(FRAME.to_parquet)

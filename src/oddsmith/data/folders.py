@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -48,19 +48,28 @@ def _parts_of_table(folder: Path, reading: Reading) -> list[Path] | None:
             f"{folder} is a Delta table, whose files may hold deleted rows. "
             "Load it with polars.read_delta and pass the frame, or export it as Parquet."
         )
-    parts = []
+    entries = list(_entries(folder))
+    parts = [path for path in entries if path.is_file() and (reading.format or _is_part(path))]
+    others = sorted(set(entries) - set(parts))
+    if 0 < len(others) <= len(parts) and all(path.is_file() for path in others):
+        raise DataError(
+            f"{folder} holds the parts of a table, but also {others[0].name}. Move that away, or name the parts by "
+            f"a pattern, such as '{folder}/**/*{parts[0].suffix}'."
+        )
+    return None if others else parts
+
+
+def _entries(folder: Path) -> Iterator[Path]:
+    """What a folder holds, with its partitions opened."""
     for entry in sorted(visible(folder), key=_natural_order):
-        if _MARKER.fullmatch(entry.name):
-            continue
-        if entry.is_file() and (reading.format or named_format(entry) or _PART.fullmatch(entry.name)):
-            parts.append(entry)
-        elif entry.is_dir() and _PARTITION.fullmatch(entry.name):
-            if (inner := _parts_of_table(entry, reading)) is None:
-                return None
-            parts += inner
-        else:
-            return None
-    return parts
+        if _PARTITION.fullmatch(entry.name) and entry.is_dir():
+            yield from _entries(entry)
+        elif not _MARKER.fullmatch(entry.name):
+            yield entry
+
+
+def _is_part(path: Path) -> bool:
+    return bool(named_format(path) or _PART.fullmatch(path.name))
 
 
 def _natural_order(path: Path) -> list[str | int]:

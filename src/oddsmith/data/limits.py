@@ -8,4 +8,4 @@ MAX_ROW_BYTES = 128 * 2**20
 MAX_MODEL_BYTES = 8 * 2**30  # unpacked
 MAX_RARE_KEYS = 1_000  # of JSON objects or dicts; each would be a column that is nearly all missing
 MAX_EMPTY_CELLS = 10_000_000  # in the grid of a sheet that has few values
-MAX_EXPANSION, SMALL_UNPACKED_BYTES = 100, 128 * 2**20  # a file that is unpacked whole must keep within one of these
+MAX_EXPANSION, SMALL_UNPACKED_BYTES = 100, 64 * 2**20  # a file that is unpacked whole must keep within one of these

@@ -150,6 +150,12 @@ def without_blank_rows(table: Table, blank: Array) -> Table:
     return table.where(~blank)
 
 
+def note_empty_rows(notes: Notes, empty: Array, padded: bool) -> None:
+    """Of the rows that hold nothing and are kept."""
+    count = int(empty.sum()) - (_count_trailing(empty) if padded else 0)
+    notes.add("Took empty rows to have all their values missing", count)
+
+
 def _count_trailing(blank: Array) -> int:
     return len(blank) if blank.all() else int(blank[::-1].argmin())
 

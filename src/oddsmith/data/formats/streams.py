@@ -192,7 +192,7 @@ def _mend_line_ends(data: bytes) -> bytes:
 
 def _text_blocks(stream: Stream, encoding: str, size: int) -> Iterator[TextBlock]:
     """The file in blocks of about `size` bytes, without a byte-order mark."""
-    line, pending, punctuation = 1, b"", 0
+    line, pending, punctuation = 1, bytearray(), 0
 
     def block(data: bytes) -> TextBlock:
         if line == 1:
@@ -207,7 +207,7 @@ def _text_blocks(stream: Stream, encoding: str, size: int) -> Iterator[TextBlock
             cut = max(last, chunk.rfind(b"\r", last + 1, -1)) + 1  # a CR at the very end may be half of a CRLF
             if cut:
                 lines = block(b"".join((pending, memoryview(chunk)[:cut])) if pending else chunk[:cut])
-                line, pending, punctuation = line + len(lines.ends), b"", 0
+                line, pending, punctuation = line + len(lines.ends), bytearray(), 0
                 yield lines
             pending += (rest := chunk[cut:])
             if (punctuation := punctuation + len(rest) - len(rest.translate(None, _PUNCTUATION))) > _MOST_PUNCTUATION:
@@ -221,4 +221,4 @@ def _text_blocks(stream: Stream, encoding: str, size: int) -> Iterator[TextBlock
         before = error.object[: error.start].count(b"\n") if isinstance(error, UnicodeDecodeError) else 0
         raise wrong_encoding(f"{stream.name}, line {line + before}", encoding) from None
     if pending:
-        yield block(pending + b"\n")
+        yield block(b"".join((pending, b"\n")))

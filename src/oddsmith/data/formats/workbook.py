@@ -18,6 +18,7 @@ from oddsmith.data.formats.non_data_rows import (
     blank_rows,
     find_start,
     named_row,
+    note_empty_rows,
     note_titles,
     without_blank_rows,
     without_footer,
@@ -93,7 +94,8 @@ def _load(stream: Stream, expected: Expected, notes: Notes) -> _Grid:
         notes.add(f"Read the sheet {quoted(sheet.name)}, and not {listed(others, 5)}")
     if tells_merges:
         _fill_merged(sheet, grid.rows, notes)
-    failed = [number for number, row in enumerate(grid.rows, grid.first) if calamine.CellError in map(type, row)]
+    filled = ((number, filter(None, row)) for number, row in enumerate(grid.rows, grid.first))
+    failed = [number for number, cells in filled if calamine.CellError in map(type, cells)]
     notes.add("Took error cells such as #DIV/0! to be missing", len(failed), (f"row {number}" for number in failed))
     return grid
 
@@ -157,7 +159,9 @@ def _table_columns(titles: Row, columns: list[tuple[Any, ...]], notes: Notes) ->
 
 
 def _data_rows(table: Table, request: Request) -> Iterator[Table]:
-    if not request.every_row:
+    if request.every_row:
+        note_empty_rows(table.notes, blank_rows(table.cells), padded=True)
+    else:
         table = without_blank_rows(table, blank_rows(table.cells))
     return without_footer([without_repeated_headers(table)], request, padded=True)
 

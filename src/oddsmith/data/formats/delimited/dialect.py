@@ -26,6 +26,11 @@ class Dialect(NamedTuple):
     padded_width: int  # the number of cells in a row, with the empty ones after any trailing separator
     may_be_unquoted: bool  # whether its quotes may be ordinary characters, as in much tab-separated text
 
+    @property
+    def is_padded(self) -> bool:
+        """Whether it shows that a spreadsheet exported more than the table."""
+        return bool(self.titles) or self.padded_width > len(self.names)
+
 
 class _Sample(NamedTuple):
     separator: str

@@ -13,6 +13,7 @@ from oddsmith.data.formats.delimited.quoting import REFUSALS, Records, records, 
 from oddsmith.data.formats.non_data_rows import (
     blank_rows,
     is_blank,
+    note_empty_rows,
     note_titles,
     without_blank_rows,
     without_footer,
@@ -20,6 +21,7 @@ from oddsmith.data.formats.non_data_rows import (
 )
 from oddsmith.data.formats.request import Request
 from oddsmith.data.formats.streams import Stream, as_block, decode
+from oddsmith.data.limits import MAX_COLUMNS
 from oddsmith.data.table import Provenance, Table
 from oddsmith.support.errors import DataError
 from oddsmith.support.terminal import counted
@@ -40,16 +42,23 @@ def _ragged(block: Records, row: int, dialect: Dialect, name: str) -> DataError:
     )
 
 
+def _widest_row(block: Records, dialect: Dialect, name: str) -> int:
+    """Its number of cells, unless that is more than trailing separators would explain."""
+    widths = block.widths(dialect.separator)
+    if (excessive := widths > 2 * len(dialect.names) + 8).any():
+        raise _ragged(block, int(excessive.argmax()), dialect, name) from None
+    return int(widths.max())
+
+
 def _as_text(block: Records, dialect: Dialect, name: str, every_row: bool) -> Table:
     width = len(dialect.names)
+    if block.ends[0] > MAX_COLUMNS:  # Polars makes a column of each cell of the first row, before it counts them
+        _widest_row(block, dialect, name)
     try:
         cells = split_cells(block.data, dialect.separator, dialect.padded_width, block.quoted)
     except REFUSALS:
         decode(as_block(block.data, int(block.lines[0])), name)
-        widths = block.widths(dialect.separator)
-        if (excessive := widths > 2 * width + 8).any():
-            raise _ragged(block, int(excessive.argmax()), dialect, name) from None
-        cells = split_cells(block.data, dialect.separator, int(widths.max()), block.quoted)
+        cells = split_cells(block.data, dialect.separator, _widest_row(block, dialect, name), block.quoted)
     blank = blank_rows(cells)
     faulty = np.zeros(len(blank), bool)
     for position in range(width, cells.width):
@@ -59,11 +68,13 @@ def _as_text(block: Records, dialect: Dialect, name: str, every_row: bool) -> Ta
         faulty |= (block.widths(dialect.separator) < width) & ~blank
     if faulty.any():
         raise _ragged(block, int(faulty.argmax()), dialect, name)
-    if every_row and blank.any():  # with all its separators, it is a row whose values are all missing
-        blank &= block.widths(dialect.separator) < width
     cells = pl.DataFrame(cells.get_columns()[:width]) if cells.width > width else cells
     cells.columns = dialect.names
     table = Table(cells, [Provenance(name, block.lines)], headerless=not dialect.header)
+    if every_row and width > 1 and blank.any():
+        has_separators = block.widths(dialect.separator) >= width
+        note_empty_rows(table.notes, blank & has_separators, dialect.is_padded)
+        blank &= ~has_separators
     return without_repeated_headers(without_blank_rows(table, blank))
 
 
@@ -93,7 +104,6 @@ def read_delimited(stream: Stream, request: Request) -> Iterator[Table]:
     blocks = records(text, dialect.separator, len(dialect.names), name, may_be_unquoted=dialect.may_be_unquoted)
     own = (block if request.share.mine() else None for block in blocks)
     tables = pipelined(lambda block: block and _parse(block, dialect, name, request), own)
-    padded = bool(dialect.titles) or dialect.padded_width > len(dialect.names)
-    for table in without_footer(tables, request, padded=padded):
+    for table in without_footer(tables, request, padded=dialect.is_padded):
         note_titles(table.notes, dialect.titles)
         yield _with_floats(table, floats, request.reading.missing) if floats else table
