@@ -27,6 +27,7 @@ FEW = 32  # how many distinct values are remembered
 _NO_THOUSANDS = r"\.(?:[0-9]{1,2}|[0-9]{4,})\b|\b(?:0|[0-9]{4,})\."  # a point that, unlike in 1.234, must be decimal
 _MAYBE_FIGURE = rf"^\s*(?:[^A-Za-z]|{CURRENCY}|P[0-9T])|\d\D+\d|\d{{4}}"  # every number and date, but not "a12"
 _PROBE = 2_000  # values that are looked at where an estimate will do
+_LONGEST_FIGURE = 64  # bytes of a number or a date
 _MOST_KNOWN_BYTES = 1 << 18
 _HASHES = 4096  # the smallest of them estimate the number of distinct values, with a standard error of 1.6%
 _EXACT_FLOATS = 2.0**53  # whole numbers from here on lose digits as floats
@@ -65,14 +66,19 @@ def require_small_cells(table: Table, cells: pl.Series) -> None:
             raise table.fault(huge[0], cells.name, message)
 
 
+def _beginnings(cells: pl.Series) -> pl.Series:
+    return cells.str.head(200).str.strip_chars()
+
+
 def _sample(cells: pl.Series) -> pl.Series:
     cells = cells.drop_nulls()
-    return cells.gather_every(len(cells) // _PROBE + 1).str.head(200).str.strip_chars()
+    return _beginnings(cells.gather_every(len(cells) // _PROBE + 1))
 
 
 def _has_figures(sample: pl.Series) -> bool:
     """Whether some cells are numbers or dates. If none is, too few of the column's are to affect its kind."""
-    sample = sample.filter(sample.str.contains(r"\d"))
+    if (sample := sample.filter((sample.str.len_bytes() < _LONGEST_FIGURE) & sample.str.contains(r"\d"))).is_empty():
+        return False
     if dates.parse_iso(sample) or find_notation(sample.unique()):
         return True
     readings = numbers.read_both_ways(sample, ()), dates.read_both_ways(sample, (), first_year=0)[0]
@@ -261,10 +267,12 @@ class Survey:
         few = distinct.cells.to_list() if len(distinct.cells) < _PROBE else []
         sorts = np.array([self.known.get(cell, _NEW) for cell in few]) if few else np.full(len(distinct.cells), _NEW)
         if (new := sorts == _NEW).any():
-            sample = _sample(distinct.column)
+            sample = _beginnings(distinct.cells) if few else _sample(distinct.column)
             sorts[new] = self._sort(distinct.cells.filter(new), sample, missing)
             if (sorts == _WORD).any():
-                self.texture = texture_of(sample, missing)
+                filled = sorts != _MISSING if few else ~missing_cells(sample, missing)
+                counts = distinct.counts if few else np.ones(len(sample))
+                self.texture = texture_of(sample.filter(filled), counts[filled])
             if few and len(self.known) < _PROBE and distinct.cells.estimated_size() < _MOST_KNOWN_BYTES:
                 self.known.update(zip(few, sorts.tolist(), strict=True))
         n_numbers, n_dates, n_missing = (int(distinct.counts @ (sorts & s > 0)) for s in (_NUMBER, _DATE, _MISSING))
@@ -274,12 +282,15 @@ class Survey:
 
     def _sort(self, cells: pl.Series, sample: pl.Series, missing: Collection[str]) -> Array:
         """The sort of each of these different cells. What else they show is noted."""
-        heads = cells.str.head(64)
+        heads = cells.str.head(_LONGEST_FIGURE)
         absent = missing_cells(heads, missing)
         sorts = np.where(absent, _MISSING, _WORD)
         _remember(self.values, [tidy_level(cell, missing)[:200] for cell in cells.head(2 * FEW).to_list()])
         self.distinct_count = self.distinct_count.joined(DistinctCount.of(cells.filter(~absent)))
-        figures = ~absent & ((cells.str.len_bytes() < 64) & heads.str.contains(r"\d")).fill_null(False).to_numpy()
+        figures = (
+            ~absent
+            & ((cells.str.len_bytes() < _LONGEST_FIGURE) & heads.str.contains(r"\d")).fill_null(False).to_numpy()
+        )
         written = cells.filter(figures)
         if written.str.contains(_MAYBE_FIGURE).any() and (len(cells) < _PROBE or _has_figures(sample)):
             self._find_notation(written if len(cells) < _PROBE else sample.filter(sample.str.contains(r"\d")))

@@ -1,14 +1,11 @@
 """What a sample of a column's text cells looks like: prose, lists, web addresses, or quantities that did not parse."""
 
-from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from oddsmith.data.cells.distinct import Distinct
 from oddsmith.data.cells.notations import CURRENCY
-from oddsmith.data.cells.words import missing_cells
 from oddsmith.support.types import Array
 
 _FEW_LEVELS = 10  # so few different cells lose nothing as a category, whatever they look like
@@ -23,7 +20,7 @@ _QUANTITY = (
 )
 _SERIAL = r"^0[0-9]{2}|[0-9]{3}[-. )]+[0-9]{2,4}[-. ][0-9]{4}|[0-9]{5}-"  # part, telephone and postal numbers
 _MOST_UNIT_WORDS = 24  # room for the names of months and weekdays
-_PROSE = 3  # words in a cell
+_PHRASE, _PROSE = 3, 8  # words in a cell
 
 
 class Texture(NamedTuple):
@@ -48,7 +45,7 @@ def _are_lists(cells: pl.Series) -> bool:
     if 4 * cells.str.contains("[;|,]").sum() < len(cells):
         return False
     tags = cells.str.replace_all(_LIST_MARK, ";").str.split(";").explode(empty_as_null=True)
-    return tags.n_unique() < len(cells)
+    return tags.n_unique() < cells.n_unique()
 
 
 def _look_like_quantities(cells: pl.Series) -> Array:
@@ -60,15 +57,12 @@ def _look_like_quantities(cells: pl.Series) -> Array:
     return alike.to_numpy() & (words.n_unique() <= _MOST_UNIT_WORDS)
 
 
-def texture_of(sample: pl.Series, missing: Collection[str]) -> Texture:
-    """`sample` is trimmed, and has no nulls."""
-    distinct = Distinct.of(sample)
-    filled = ~missing_cells(distinct.cells, missing)
-    cells, counts = distinct.cells.filter(filled), distinct.counts[filled]
+def texture_of(cells: pl.Series, counts: Array) -> Texture:
+    """Of some trimmed, filled cells, which stand for `counts` rows each."""
     if cells.is_empty():
         return Texture()
     words = float(np.average(_count_words(cells), weights=counts))
-    if len(cells) <= _FEW_LEVELS:
+    if words >= _PROSE or cells.n_unique() <= _FEW_LEVELS:
         return Texture(words)
     quantities = float(np.average(_look_like_quantities(cells), weights=counts))
-    return Texture(words, float(words < _PROSE and _are_lists(cells)), quantities)
+    return Texture(words, float(words < _PHRASE and _are_lists(cells)), quantities)
