@@ -24,7 +24,10 @@ FEW_STRAYS, WIDE_GAP = 10, 50  # no more cells than this, beyond so many empty r
 STRAYS_NOTE = "Skipped cells that lie apart from the table"
 
 _HARMLESS_AREA = 100_000  # cells
-_FILLED_CELL = r"<(?:\w+:)?c\s[^>]*[^/]>"
+_SHORT_STRING = 256  # bytes, with its tags
+_FILLED_CELL = (
+    r' r="[A-Z]{1,3}[0-9]{1,9}"(?:[^>]*[^/>])?>'  # a tag with a cell's reference, which does not close itself
+)
 _FORMULA = re.compile(
     rb"<(?P<ns>(?:\w+:)?)c\b(?P<attributes>[^>]*)>\s*<(?P=ns)f\b(?:[^>]*/>|[^>]*>[^<]*</(?P=ns)f>)\s*"
     rb"(?:<(?P=ns)v\s*/>|<(?P=ns)v>(?P<value>[^<]*)</(?P=ns)v>)?\s*</(?P=ns)c>"
@@ -43,8 +46,9 @@ def prepared(path: Path, name: str, notes: Notes) -> IO[bytes]:
     mended = {}
     for part in filter(re.compile(r"xl/worksheets/[^/]+\.xml").fullmatch, parts):
         xml = pl.Series([parts[part].decode(errors="replace")])
-        unpacked += int(lengths.take(_shared_strings_used(xml), mode="clip").sum())  # each use becomes a copy
-        require_modest_expansion(unpacked, size, name)
+        if lengths.max() > _SHORT_STRING:  # each use of a shared string becomes a copy
+            unpacked += int(lengths.take(_shared_strings_used(xml), mode="clip").sum())
+            require_modest_expansion(unpacked, size, name)
         if far := _far_cells(xml, name):
             notes.add(STRAYS_NOTE, examples=far)
         if (sheet := _mark_uncomputed(_without_cells(parts[part], far), recalculates)) != parts[part]:
@@ -70,7 +74,7 @@ def _zipped(parts: dict[str, bytes]) -> IO[bytes]:
 
 def _shared_string_lengths(xml: bytes) -> Array:
     ends = np.fromiter((found.end() for found in re.finditer(rb"</(?:\w+:)?si>", xml)), np.int64)
-    return np.diff(ends, prepend=0, append=len(xml))
+    return np.diff(ends, prepend=max(xml.find(b"<si"), 0), append=len(xml))
 
 
 def _shared_strings_used(xml: pl.Series) -> Array:
@@ -80,7 +84,7 @@ def _shared_strings_used(xml: pl.Series) -> Array:
 
 def _far_cells(xml: pl.Series, name: str) -> list[str]:
     """If a sheet's grid would be mostly empty, the references of the few cells that make it so."""
-    references = xml.str.extract_all(_FILLED_CELL)[0].str.extract(r'\sr="([A-Z]{1,3}[0-9]{1,9})"').drop_nulls()
+    references = xml.str.extract_all(_FILLED_CELL)[0].str.split_exact('"', 1).struct[1]
     if references.is_empty():
         return []
     letters = references.str.strip_chars_end("0123456789")
