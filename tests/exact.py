@@ -1,4 +1,4 @@
-"""The logistic and softmax objective and its optimum in 90-digit arithmetic, independent of the package."""
+"""Objectives and their optima in 90-digit arithmetic, independent of the package."""
 
 import mpmath
 import numpy as np
@@ -72,3 +72,40 @@ def exact_loss(family, score, label):
     if p == 2:
         return mpmath.log(mean / y) + y / mean - 1
     return y ** (2 - p) / ((1 - p) * (2 - p)) - y * mean ** (1 - p) / (1 - p) + mean ** (2 - p) / (2 - p)
+
+
+class ExactGLM:
+    """A family with one output, under the elastic net. Parameters are the weights, then the intercept."""
+
+    def __init__(self, family, X, y, weights, offsets, C, l1_ratio):
+        self.X, self.weights, self.offsets = _exact(np.c_[X, np.ones(len(X))]), _exact(weights), _exact(offsets)
+        self.family, self.y = family, y
+        strengths = np.array([1 / mpmath.mpf(C)] * X.shape[1] + [0], dtype=object)
+        self.l1, self.l2 = strengths * l1_ratio, strengths * (1 - l1_ratio)
+
+    def _losses(self, scores):
+        return np.array([exact_loss(self.family, *row) for row in zip(scores, self.y, strict=True)], dtype=object)
+
+    def value(self, parameters):
+        penalty = self.l2 @ parameters**2 / 2 + self.l1 @ abs(parameters)
+        return self.weights @ self._losses(self.X @ parameters + self.offsets) + penalty
+
+    def optimum(self, fit):
+        """By Newton steps from a close `fit`, whose signs must prove to be the optimum's."""
+        parameters, h = _exact(np.append(fit.weights, fit.intercept)), mpmath.mpf("1e-25")
+        signs = np.sign(parameters)
+        free = (signs != 0) | (self.l1 == 0)
+        for _ in range(20):
+            scores = self.X @ parameters + self.offsets
+            below, at, above = (self.weights * self._losses(scores + shift) for shift in (-h, 0, h))
+            gradient = self.X.T @ (above - below) / (2 * h) + self.l2 * parameters + self.l1 * signs
+            hessian = (self.X.T * ((above - 2 * at + below) / h**2)) @ self.X + np.diag(self.l2)
+            step = np.array(list(mpmath.lu_solve(hessian[np.ix_(free, free)].tolist(), gradient[free].tolist())))
+            if gradient[free] @ step < at.sum() * mpmath.mpf("1e-25"):
+                assert (abs(gradient) <= self.l1)[~free].all() and (np.sign(parameters) == signs)[self.l1 > 0].all()
+                return self.value(parameters)
+            parameters[free] -= step
+        raise AssertionError("the reference did not converge")
+
+    def true_gap(self, fit, optimum):
+        return float(1 - optimum / self.value(_exact(np.append(fit.weights, fit.intercept))))

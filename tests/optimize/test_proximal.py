@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.optimize import linprog
 from scipy.special import logsumexp, softmax
 from sklearn.linear_model import ElasticNet
 
@@ -10,6 +11,7 @@ from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.penalty import Penalty
 from oddsmith.optimize.glm import GLM
 from oddsmith.optimize.l1 import columns, newton
+from oddsmith.optimize.l1.active_set import best_move
 from oddsmith.optimize.solve import solve
 
 LOSSES = {"squared": (Squared(), 1), "logistic": (Logistic(), 1), "softmax": (Softmax(), 3)}
@@ -140,3 +142,40 @@ def test_an_unpenalised_term_that_separates_is_refused():
     X, y = np.c_[np.arange(6.0), np.arange(6.0) % 2], np.array([0.0, 0, 0, 1, 1, 1])
     with pytest.raises(SeparationError):
         solve(GLM.of(Matrix.of(X), y, np.ones(6), Logistic()), Penalty(np.zeros(2), np.array([0.0, 1])))
+
+
+@pytest.mark.parametrize("C", [1e3, 1e6, 1e9])
+def test_a_weak_penalty_on_wide_rows_gives_the_least_l1_norm_that_fits(C):
+    random = np.random.default_rng(1)
+    X, y = random.standard_normal((80, 170)), random.standard_normal(80)
+    model = LinearRegression(C=C, l1_ratio=1, fit_intercept=False).fit(X, y)
+    interpolating = linprog(np.ones(340), A_eq=np.c_[X, -X], b_eq=y).fun / C
+    assert model.converged_ and np.count_nonzero(model.coef_) <= 80
+    assert model.objective_ * (1 - model.gap_) <= interpolating * (1 + 1e-12) <= model.objective_ * (1 + 1 / C + 1e-9)
+
+
+@pytest.mark.parametrize("kind", LOSSES)
+@pytest.mark.parametrize("unit", [1e3, 1e9], ids=["milliseconds", "nanoseconds"])
+def test_a_timestamp_raises_no_false_alarm(kind, unit, method):
+    """Its weight is so small that the penalty does not see it, so the optimum is that with the column left free."""
+    problem = Problem(kind, seed=7, rows=300)
+    problem.y *= 1e5 if kind == "squared" else 1
+    days = np.random.default_rng(0).standard_normal(300)
+    problem.X[:, 4] = unit * (1.7e9 + 1e7 * days)
+    fit = problem.solve()
+    problem.X[:, 4], problem.penalty.l1[4] = days, 0.0
+    optimum = problem.solve(tol=1e-11).objective
+    assert 1 - optimum / fit.objective - 1e-11 <= fit.gap <= 1e-6
+
+
+def test_the_active_set_method_meets_the_optimality_conditions():
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        X = random.standard_normal((12, 20)) * 10.0 ** random.integers(-3, 4, 20)
+        X[:, 1] = 2 * X[:, 0]
+        start = random.standard_normal(20) * (random.random(20) < 0.8)
+        gradient, l1 = X.T @ (X @ start - random.standard_normal(12)), random.random(20) * (np.arange(20) != 5)
+        move = best_move(X.T @ X, gradient, l1, start, np.zeros(20))
+        slope, weights = gradient + X.T @ (X @ move), start + move
+        unmet = np.where(weights == 0, np.abs(slope) - l1, np.abs(slope + l1 * np.sign(weights)))
+        assert (unmet <= 1e-9 * np.linalg.norm(X, axis=0)).all()

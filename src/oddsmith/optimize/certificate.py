@@ -27,6 +27,8 @@ from oddsmith.support.types import Array
 
 EPSILON = float(np.finfo(np.float64).eps)
 _EVALUATION_ERROR = 1e-15  # of the objective
+_MARGIN = 1e-6  # of the gap. At the best θ it equals the true excess, so its own rounding could take it below that
+_SUM_ROUNDING = 1e-13  # of the norms of a column and of θ, in their product
 _EXACT_FIT = 1e-26  # of the best constant's objective
 
 
@@ -99,6 +101,32 @@ def smooth_gap(
     return _relative(row_gaps + l2_gaps(objective, dual.residual), state.value)
 
 
+def l1_gap(objective: Objective, state: State, dual: DualPoint, l1: Array, diagonal: Array | None = None) -> float:
+    """`l1` has a row for each row of a point. The state's value includes that penalty, and its gradient does not.
+
+    θ is scaled towards 0 until no term without an L2 penalty has |Xᵀθ| above its L1 strength. The rows' gaps are convex
+    in θ, and at 0 they are at most the loss. Given the Hessian's `diagonal`, an excess that is only rounding is let be.
+    """
+    n_terms = objective.n_terms
+    terms = np.flatnonzero(((state.point != 0) | ~(np.abs(dual.residual) <= l1))[:n_terms].any(axis=1))  # others add 0
+    weights, l1, l2 = state.point[terms], l1[terms], objective.l2[terms]
+    loss = max(state.value - np.sum((l1 + l2 / 2 * np.abs(weights)) * np.abs(weights)), 0.0)
+    correlation = l2 * weights - dual.residual[terms]  # −Xᵀθ
+    rounding = 0.0 if diagonal is None else _SUM_ROUNDING * np.sqrt(diagonal[terms] * loss)
+    excused = np.clip(np.abs(correlation) - l1, 0.0, rounding)
+    correlation -= np.sign(correlation) * excused
+    room = np.divide(l1, np.abs(correlation), out=np.ones_like(weights), where=np.abs(correlation) > l1)
+
+    def gap_at(scale: float) -> float:
+        within = np.clip(scale * correlation, -l1, l1)
+        beyond = np.where(l2 > 0, np.square(scale * correlation - within - l2 * weights) / (2 * l2), 0.0)
+        term_gaps = (l1 + excused) * np.abs(weights) - within * weights + beyond
+        return scale * dual.row_gaps + (1 - scale) * loss + term_gaps.sum()
+
+    needed, for_all = room[l2[:, 0] == 0].min(initial=1.0), room.min(initial=1.0)  # the second suits a faint L2
+    return _relative(min(gap_at(needed), gap_at(for_all)), state.value)
+
+
 def gap_at_slopes(
     objective: Objective, rows: Shard, weights: Array, intercept: Array, dual: Array
 ) -> tuple[float, float]:
@@ -166,5 +194,5 @@ def with_intercept_rounding(objective: Objective, state: State, gap: float) -> f
 
 
 def _relative(gap: float, value: float) -> float:
-    share = gap / value + _EVALUATION_ERROR
+    share = gap / value * (1 + _MARGIN) + _EVALUATION_ERROR
     return float(share) if share >= 0 else np.inf

@@ -117,8 +117,8 @@ def hessian_product(shard: Shard, family: Family, model: Linear, direction: Line
 
 def hessian_diagonal(shard: Shard, family: Family, model: Linear) -> tuple[Array, Array, Array]:
     """Σ c x², Σ c x and Σ c, for each output's weighted curvature c."""
-    masses = curvature.diagonal(curvatures(shard, family, model)) * shard.weights[:, None]
-    return shard.matrix.column_sums(masses, squared=True), shard.matrix.column_sums(masses), _totals(masses)
+    weighted = curvature.diagonal(curvatures(shard, family, model)) * shard.weights[:, None]
+    return shard.matrix.column_sums(weighted, squared=True), shard.matrix.column_sums(weighted), _totals(weighted)
 
 
 def grams(shard: Shard, family: Family, model: Linear, expected: bool) -> Array:
@@ -128,9 +128,9 @@ def grams(shard: Shard, family: Family, model: Linear, expected: bool) -> Array:
         fitted = scores(shard, model)
         hessians = curvature.curvatures(family, fitted, family.inverse_link(fitted[:, 0]))
 
-    def gram(masses: Array) -> Array:
-        rows = (masses > 1e-280).nonzero()[0]  # less would only make denormals
-        return shard.matrix.gram(rows, masses[rows])
+    def gram(weighted: Array) -> Array:
+        rows = (weighted > 1e-280).nonzero()[0]  # less would only make denormals
+        return shard.matrix.gram(rows, weighted[rows])
 
     if hessians.shape[1] == 1:
         return gram(hessians[:, 0] * shard.weights)[None]

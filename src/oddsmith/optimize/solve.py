@@ -170,11 +170,8 @@ def _by_newton(objective: Objective, goal: Goal, starts: list[Fit | None]) -> Fi
     """`starts[0]` is the caller's own, whose estimate of the Hessian is reused."""
     firsts = _first_states(objective, starts, goal)
     run = _NewtonRun(objective, goal, starts[0] and starts[0].hessian)
-    constants = (first for first, start in zip(firsts, starts, strict=True) if start is None)
-    floor = max((certificate.rounding_floor(objective, constant) for constant in constants), default=0.0)
-    result = minimise(
-        run.states(min(firsts, key=lambda state: state.value), floor), tol=goal.tol, max_iter=goal.max_iter
-    )
+    best, exact_fit = min(firsts, key=lambda state: state.value), _exact_fit(objective, firsts, starts)
+    result = minimise(run.states(best, exact_fit), tol=goal.tol, max_iter=goal.max_iter)
     state, gap = result.state, result.state.gap
     if not result.converged:
         run.existence.require()
@@ -222,8 +219,10 @@ def _by_proximal_newton(glm: GLM, penalty: Penalty, goal: Goal, starts: list[Fit
     firsts = _first_states(objective, starts, goal)
     Existence(Objective(glm, penalty.l1 + penalty.l2)).require()  # either penalty keeps a term from running off
     method = ProximalNewton(objective, penalty.l1, goal.tol)
-    result = minimise(method.states(firsts), tol=goal.tol, max_iter=goal.max_iter)
-    gap = result.state.gap if result.converged else method.gap.certify(result.state)
+    result = minimise(
+        method.states(firsts, _exact_fit(objective, firsts, starts)), tol=goal.tol, max_iter=goal.max_iter
+    )
+    gap = result.state.gap if result.converged else method.certify(result.state)
     return _from_result(objective, result, gap, goal, "proximal Newton")
 
 
@@ -248,6 +247,12 @@ def _first_states(objective: Objective, starts: list[Fit | None], goal: Goal) ->
     best = min(states, key=lambda state: state.value)
     require_finite_products(best.value + np.vdot(best.gradient, best.gradient))
     return states
+
+
+def _exact_fit(objective: Objective, firsts: list[State], starts: list[Fit | None]) -> float:
+    """The objective at which only rounding is left."""
+    constants = (first for first, start in zip(firsts, starts, strict=True) if start is None)
+    return max((certificate.rounding_floor(objective, constant) for constant in constants), default=0.0)
 
 
 def _require_labels(glm: GLM) -> None:

@@ -11,11 +11,12 @@ from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.shards.shards import Layout, LocalShards, Shard
 from oddsmith.native.jit import kernel
 from oddsmith.optimize import cost_model as costs
+from oddsmith.optimize import passes
 from oddsmith.optimize.descent.rows import RowView, add, column, rows_of, span
 from oddsmith.optimize.descent.schedules import epoch_order
 from oddsmith.optimize.factor import Centring
 from oddsmith.optimize.glm import GLM
-from oddsmith.optimize.l1.subproblem import EXACT, StoredHessian, Subproblem, solve_subproblem, step_coordinate
+from oddsmith.optimize.l1.subproblem import Subproblem, solve_exactly, solve_roughly, step_coordinate
 from oddsmith.optimize.objective import Objective, SmoothPart, State
 from oddsmith.optimize.smooth.newton import conjugate_gradients
 from oddsmith.optimize.smooth.preconditioners import exact_hessian
@@ -26,18 +27,18 @@ _MOST_PRODUCTS = 30
 _HESSIANS_PER_FIT = 6
 
 
-class _Curving(NamedTuple):
-    """The rows' weighted Hessians, with a row per output: diag(masses) − masses sharesᵀ. Only softmax has shares."""
+class _RowHessians(NamedTuple):
+    """Each row's is diag(weighted) − weighted sharesᵀ, where only softmax has shares. Both have a row per output."""
 
-    masses: Array
+    weighted: Array
     shares: Array
 
 
 class Columns:
     """Each term's values over all the rows, as the objective's points see them, and then the intercept's ones."""
 
-    def __init__(self, objective: Objective) -> None:
-        self._objective, self._whole = objective, objective.shards.gather()
+    def __init__(self, objective: Objective, whole: Shard) -> None:
+        self._objective, self._whole = objective, whole
         X = self._whole.matrix.explicit()
         ones = np.ones((X.shape[0], 1), X.dtype)
         if not objective.intercept and (centres := Centring.of(objective).centres).any():
@@ -51,21 +52,27 @@ class Columns:
     def solve(self, state: State, problem: Subproblem, accuracy: float) -> Array:
         """Passes over the columns are cheap but may be many. Once they have cost as much as Hessians, use those."""
         terms, places = np.unique(problem.terms, return_inverse=True)
-        block, whole = self._by_term[terms], self._whole
-        outline = Layout(block.shape[1], len(terms), block.size, isinstance(block, np.ndarray))
-        n_outputs = self._objective.n_outputs
-        if self._spent > _HESSIANS_PER_FIT * costs.of_exact_hessian(outline, n_outputs):
-            matrix = Matrix.of(block.T if isinstance(block, np.ndarray) else block.T.tocsr())
-            shards = LocalShards(whole.with_matrix(matrix), centred=False)
-            restricted = SmoothPart(GLM(shards, self._objective.family, n_outputs, False), np.zeros(len(terms)))
-            hessian = exact_hessian(restricted, restricted.at(state.point[terms]))
-            return solve_subproblem(problem, StoredHessian(hessian, problem.outputs * len(terms) + places), EXACT)
-        implicit = _ImplicitHessian(block, places, problem.outputs, self._objective.family, whole, state.point[terms])
-        if not self._objective.family.is_quadratic:
-            problem = problem.cautious(implicit.typical)
-        weights = solve_subproblem(problem, implicit, accuracy)
-        self._spent += implicit.n_passes * costs.of_pass(outline, n_outputs)
+        block, family, n_outputs = self._by_term[terms], self._objective.family, self._objective.n_outputs
+        layout = Layout(block.shape[1], len(terms), block.size, isinstance(block, np.ndarray))
+        if self._spent > _HESSIANS_PER_FIT * costs.of_exact_hessian(layout, n_outputs):
+            return solve_exactly(problem, self.hessian(state, problem))
+        implicit = _ImplicitHessian(block, places, problem.outputs, family, self._whole, state.point[terms])
+        if not family.is_quadratic:
+            problem = problem.within_trust_region(implicit.typical)
+        weights, _ = solve_roughly(problem.damped(implicit.diagonal).with_margin(implicit.diagonal), implicit, accuracy)
+        self._spent += implicit.n_passes * costs.of_pass(layout, n_outputs)
         return weights
+
+    def hessian(self, state: State, problem: Subproblem) -> Array:
+        """The loss's, on the problem's coordinates: that of a model of those terms, offset by the state's scores."""
+        terms, places = np.unique(problem.terms, return_inverse=True)
+        block, whole = self._by_term[terms], self._whole
+        matrix = Matrix.of(block.T if isinstance(block, np.ndarray) else block.T.tocsr())
+        rows = Shard(matrix, whole.targets, whole.weights, passes.scores(whole, state.model))
+        glm = GLM(LocalShards(rows, centred=False), self._objective.family, self._objective.n_outputs, intercept=False)
+        restricted = SmoothPart(glm, np.zeros(len(terms)))
+        coordinates = problem.outputs * len(terms) + places
+        return exact_hessian(restricted, restricted.at(restricted.zero()))[np.ix_(coordinates, coordinates)]
 
 
 def _transposed_with_ones(X: CSR) -> CSR:
@@ -79,7 +86,7 @@ def _transposed_with_ones(X: CSR) -> CSR:
 class _ImplicitHessian:
     """H as passes over `block`, which has a row per term. Coordinate c is term `places[c]` of output `outputs[c]`."""
 
-    first_damping = 1e-3
+    most_rounds, first_damping = 40, 1e-3
 
     def __init__(
         self, block: Array | CSR, places: Array, outputs: Array, family: Family, rows: Shard, point: Array
@@ -89,8 +96,8 @@ class _ImplicitHessian:
         scores = self._matrix.transposed_product(point) + (0.0 if rows.offsets is None else rows.offsets)
         self._curvatures = curvatures(family, scores, rows.targets)
         shares = np.ascontiguousarray(self._curvatures.T)
-        self._curving = _Curving(shares * rows.weights, shares)
-        self.diagonal, self.typical = _diagonal(self._columns, places, outputs, self._curving)
+        self._row_hessians = _RowHessians(shares * rows.weights, shares)
+        self.diagonal, self.typical = _diagonal(self._columns, places, outputs, self._row_hessians)
         self.n_passes = 0
 
     def _changes(self, move: Array) -> Array:
@@ -99,7 +106,7 @@ class _ImplicitHessian:
         spread[self._places, self._outputs] = move
         return self._matrix.transposed_product(spread)
 
-    def _bent(self, changes: Array) -> Array:
+    def _product(self, changes: Array) -> Array:
         """H times the move that makes these `changes`."""
         self.n_passes += 1
         apply_hessian(self._curvatures, self._row_weights, changes)
@@ -113,30 +120,32 @@ class _ImplicitHessian:
         for _ in range(_SWEEPS):
             self.n_passes += 1
             order = epoch_order(len(weights), 0, self.n_passes)
-            _sweep(self._columns, self._places, order, self._curving, problem, self.diagonal, weights, changes)
-        return self._bent(changes[: self._shape[1]].T.copy())
+            _sweep(self._columns, self._places, order, self._row_hessians, problem, self.diagonal, weights, changes)
+        return self._product(changes[: self._shape[1]].T.copy())
 
     def solve(self, support: Array, extra: Array, slope: Array, accuracy: float) -> Array:
         """By conjugate gradients."""
-        stiffness = self.diagonal + extra
-        inverse = 1 / np.where(support & (stiffness > 0), stiffness, np.inf)
-        for found in conjugate_gradients(lambda v: self._bent(self._changes(v)) + extra * v, inverse.__mul__, -slope):
-            if found.unsolved <= (accuracy / 2) ** 2 or found.n_products >= _MOST_PRODUCTS:
+        diagonal = self.diagonal + extra
+        inverse = 1 / np.where(support & (diagonal > 0), diagonal, np.inf)
+        for found in conjugate_gradients(
+            lambda v: self._product(self._changes(v)) + extra * v, inverse.__mul__, -slope
+        ):
+            if found.relative_residual <= (accuracy / 2) ** 2 or found.n_products >= _MOST_PRODUCTS:
                 break
         return found.step
 
 
 @kernel(reorder=True)
-def _diagonal(columns: RowView, places: Array, outputs: Array, curving: _Curving) -> tuple[Array, Array]:
+def _diagonal(columns: RowView, places: Array, outputs: Array, row_hessians: _RowHessians) -> tuple[Array, Array]:
     """H's diagonal, and the typical size of the values that make it up."""
-    masses, shares = curving
+    weighted, shares = row_hessians
     diagonal, typical = np.empty(len(places)), np.empty(len(places))
     for c in range(len(places)):
         start, stop = span(columns, places[c])
         squares, cubes, output = 0.0, 0.0, np.uint64(outputs[c])
         for entry in range(start, stop):
             row, size = column(columns, start, entry), abs(np.float64(columns.values[entry]))
-            square = size * size * masses[output, row] * (1 - shares[output, row] if len(shares) > 1 else 1.0)
+            square = size * size * weighted[output, row] * (1 - shares[output, row] if len(shares) > 1 else 1.0)
             squares += square
             cubes += square * size
         diagonal[c], typical[c] = squares, cubes / squares if squares > 0 else 0.0
@@ -148,7 +157,7 @@ def _sweep(
     columns: RowView,
     places: Array,
     order: Array,
-    curving: _Curving,
+    row_hessians: _RowHessians,
     problem: Subproblem,
     diagonal: Array,
     weights: Array,
@@ -156,22 +165,24 @@ def _sweep(
 ) -> None:
     for c in order:
         place, output = places[c], np.uint64(problem.outputs[c])
-        move = step_coordinate(problem, diagonal, weights, c, _bend(columns, place, output, curving.masses, changes))
+        move = step_coordinate(
+            problem, diagonal, weights, c, _product_entry(columns, place, output, row_hessians.weighted, changes)
+        )
         if move != 0:
             add(columns, place, move, changes, output)
             if len(changes) > 1:
                 start, stop = span(columns, place)
                 for entry in range(start, stop):
                     row = column(columns, start, entry)
-                    changes[-1, row] += move * columns.values[entry] * curving.shares[output, row]
+                    changes[-1, row] += move * columns.values[entry] * row_hessians.shares[output, row]
 
 
 @kernel(reorder=True, inline=True)
-def _bend(columns: RowView, place: int, output: np.uint64, masses: Array, changes: Array) -> float:
+def _product_entry(columns: RowView, place: int, output: np.uint64, weighted: Array, changes: Array) -> float:
     start, stop = span(columns, place)
     total = 0.0
     for entry in range(start, stop):
         row = column(columns, start, entry)
         mean_change = changes[-1, row] if len(changes) > 1 else 0.0
-        total += columns.values[entry] * masses[output, row] * (changes[output, row] - mean_change)
+        total += columns.values[entry] * weighted[output, row] * (changes[output, row] - mean_change)
     return total

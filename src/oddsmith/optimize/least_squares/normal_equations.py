@@ -78,7 +78,7 @@ class NormalEquations:
         return (factor.tidied(sizes) if factor.null.size else factor), condition
 
     def _is_flat(self, directions: Array, sizes: Array) -> bool:
-        """The Hessian is too blunt to tell collinear from nearly so. The rows are not."""
+        """Whether the scores stay put along `directions`. The Hessian has lost too many digits to tell that."""
         directions = directions[:, directions[self.norms > 0].any(axis=0)]
         if directions.size == 0:
             return True

@@ -71,9 +71,9 @@ def plans_for(objective: Objective, in_series: bool) -> list[Plan]:
     return [separate] if repaid or separate.cost <= 2 * pooled.cost else [pooled, separate]
 
 
-def _pools(masses: Array) -> list[Array]:
+def _pools(curvatures: Array) -> list[Array]:
     """The classes, grouped by their summed curvatures."""
-    ranks = np.log(masses.max() / np.fmax(masses, 1e-6 * masses.max())) // np.log(_POOL_RATIO)
+    ranks = np.log(curvatures.max() / np.fmax(curvatures, 1e-6 * curvatures.max())) // np.log(_POOL_RATIO)
     return [np.flatnonzero(ranks == rank) for rank in np.unique(ranks)]
 
 
@@ -107,7 +107,7 @@ class HessianEstimate(NamedTuple):
         diagonal = Diagonal.at(objective, state)
         squares = diagonal.uncentred()[: objective.n_terms]
         if plan.pooled:
-            outputs = _pools(diagonal.masses + 1e-100)
+            outputs = _pools(diagonal.curvatures + 1e-100)
         if partial:
             heaviness = squares.sum(axis=1) / (objective.term_l2 + 1e-300)
             head = np.sort(np.argpartition(-heaviness, plan.n_terms)[: plan.n_terms])

@@ -11,8 +11,8 @@ _FLATNESS = 0.2
 _TRIALS = 50
 
 
-def is_level(state: State, slope: float, value: float, new_slope: float) -> bool:
-    """Whether a step from `state` went about as far as it should."""
+def meets_wolfe(state: State, slope: float, value: float, new_slope: float) -> bool:
+    """Whether a step from `state` flattened the `slope` enough, without raising the objective."""
     return abs(new_slope) <= -_FLATNESS * slope and value <= state.value * (1 + ROUNDING)
 
 
@@ -36,7 +36,7 @@ class Line:
         length = 1.0
         for _ in range(_TRIALS):
             value, new_slope = self._value_and_slope(length)
-            if is_level(self._state, slope, value, new_slope):
+            if meets_wolfe(self._state, slope, value, new_slope):
                 return length
             if new_slope < 0:
                 reach = (length - low) * new_slope / (low_slope - new_slope) if new_slope > low_slope else np.inf

@@ -10,15 +10,15 @@ from oddsmith.optimize import cost_model as costs
 from oddsmith.optimize.certificate import Goal, dual_point, l2_gaps, smooth_gap
 from oddsmith.optimize.existence import VANISHING, Existence
 from oddsmith.optimize.objective import Objective, State
-from oddsmith.optimize.smooth.line_search import ROUNDING, Line, is_level
+from oddsmith.optimize.smooth.line_search import ROUNDING, Line, meets_wolfe
 from oddsmith.optimize.smooth.preconditioners import JITTER, Diagonal, Exact, Preconditioner
 from oddsmith.support.types import Array
 
 _MOST_PRODUCTS = 500
 _NEAR = 0.03  # a step that promises less than this share of the objective seldom needs a search
-_IDLE_STEPS = 30  # in a row that gain nothing but rounding
-_BLUNT_JITTER = 1e-8
-_WELL_INSIDE = 0.1  # a dual point that keeps this share of every probability proves that an optimum exists
+_MOST_IDLE_STEPS = 30  # in a row that gain nothing but rounding
+_IDLE_STEPS_PER_DAMPED, _HEAVY_JITTER = 3, 1e-8
+_WELL_INSIDE = 0.1  # a dual point that keeps this share of every fitted mean proves that an optimum exists
 
 
 class Step(NamedTuple):
@@ -28,8 +28,8 @@ class Step(NamedTuple):
     gain: float  # the fall in the objective that the quadratic model expects
     n_products: int
     residual: Array = np.zeros(1)  # −gradient − H step
-    left: float = 0.0  # its squared, preconditioned norm
-    unsolved: float = 0.0  # the same, as a share of the gradient's
+    residual_norm: float = 0.0  # squared, and preconditioned
+    relative_residual: float = 0.0  # the same, as a share of the gradient's
 
 
 def conjugate_gradients(
@@ -43,10 +43,10 @@ def conjugate_gradients(
     for n_products in range(_MOST_PRODUCTS):
         yield Step(step, gain, n_products, residual, size, size / first_size if first_size > 0 else 0.0)
         product = multiply(direction)
-        bend = float(np.vdot(direction, product))
-        if not (size > 0 and 0 < bend < np.inf):
+        curvature = float(np.vdot(direction, product))
+        if not (size > 0 and 0 < curvature < np.inf):
             return
-        length = size / bend
+        length = size / curvature
         step += length * direction
         residual -= length * product
         gain += length * size / 2
@@ -57,35 +57,40 @@ def conjugate_gradients(
 
 
 class Newton:
-    """Uses a cheap preconditioner, which may be `inherited`, until that has cost as much as the exact Hessian would."""
+    """Steps are as cheap as will do, and become more exact when that fails.
+
+    The preconditioner is the Hessian's diagonal, or one `inherited` from L-BFGS, until the products made with it have
+    cost as much as the exact Hessian. From then on that is factored for each step, as it always is for unpenalised
+    terms, whose residual must vanish. Its steps are taken directly, unless rounding has been seen to spoil them.
+    """
 
     def __init__(
         self, objective: Objective, goal: Goal, existence: Existence, inherited: Preconditioner | None
     ) -> None:
         self._objective, self._goal, self._existence = objective, goal, existence
-        self._exact_cost, self._pass_cost = (
-            costs.of_exact_hessian(objective.layout, objective.n_outputs),
-            costs.of_pass(objective.layout, objective.n_outputs),
-        )
+        self._exact_cost = costs.of_exact_hessian(objective.layout, objective.n_outputs)
+        self._pass_cost = costs.of_pass(objective.layout, objective.n_outputs)
         self._spent = costs.NEGLIGIBLE + self._pass_cost
         self._unpenalised = len(objective.unpenalised) > 0
-        self._needs_exact = self._unpenalised and self._exact_cost < np.inf
-        self._thorough = self._unpenalised and not self._needs_exact  # whether a last step is solved to rounding
-        self._inherited = None if self._thorough else inherited
+        self._always_factor = self._unpenalised and self._exact_cost < np.inf
+        # Whether conjugate gradients solve a final step down to rounding, not just until its promised gap meets tol.
+        self._solve_fully = self._unpenalised and not self._always_factor
+        self._inherited = None if self._solve_fully else inherited
 
     def states(self, state: State) -> Iterator[State]:
-        goal, first_value, idle = self._goal, state.value, 0
-        while idle < _IDLE_STEPS:
-            blunt = self._needs_exact and idle % 3 == 2  # the gradient may be only rounding, along collinear columns
-            inverse = self._preconditioner(state, _BLUNT_JITTER if blunt else JITTER)
-            direct = isinstance(inverse, Exact) and (blunt or not self._thorough)
-            has_fallback = not blunt and (direct or self._needs_exact or inverse is self._inherited)
+        goal, first_value, idle_steps = self._goal, state.value, 0
+        while idle_steps < _MOST_IDLE_STEPS:
+            # Along collinear columns the gradient is only rounding, which a barely damped factor magnifies.
+            damped = self._always_factor and (idle_steps + 1) % _IDLE_STEPS_PER_DAMPED == 0
+            inverse = self._preconditioner(state, _HEAVY_JITTER if damped else JITTER)
+            direct = isinstance(inverse, Exact) and (damped or not self._solve_fully)
+            has_fallback = not damped and (direct or self._always_factor or inverse is self._inherited)
             found, gap = self._direct_step(state, inverse) if direct else self._iterated_step(state, inverse)
             self._spent += found.n_products * self._pass_cost
             if goal.certified and gap <= goal.tol:
                 state, gap = self._certified(state, found.step, inverse, direct)
-            stalled = gap == np.inf and found.gain <= min(goal.tol, 1e-8) * state.value
-            if stalled or state.value < VANISHING * first_value:
+            flat_but_uncertified = gap == np.inf and found.gain <= min(goal.tol, 1e-8) * state.value
+            if flat_but_uncertified or state.value < VANISHING * first_value:
                 self._existence.require()
             yield state._replace(gap=gap)
 
@@ -93,19 +98,19 @@ class Newton:
             if moved is None and not has_fallback:
                 return
             if moved is None or moved.value < 0.9 * first_value:
-                self._inherited = None  # it no longer fits
-            idle = 0 if moved and moved.value < state.value * (1 - ROUNDING) else idle + 1
-            if idle and direct:
-                self._thorough = True
+                self._inherited = None  # the Hessian has moved on from what it describes
+            idle_steps = 0 if moved and moved.value < state.value * (1 - ROUNDING) else idle_steps + 1
+            if idle_steps and direct:  # the factor's rounding spoils its steps, so let conjugate gradients refine them
+                self._solve_fully = True
             state = moved or state
 
     def _preconditioner(self, state: State, jitter: float) -> Preconditioner:
-        if self._needs_exact or self._exact_cost <= self._spent:
+        if self._always_factor or self._exact_cost <= self._spent:
             return Exact(self._objective, state, jitter)
         return self._inherited or Diagonal.at(self._objective, state).inverse(self._objective)
 
     def _direct_step(self, state: State, exact: Preconditioner) -> tuple[Step, float]:
-        """Conjugate gradients would only mend its rounding."""
+        """The step of the factored Hessian, and the gap that it promises."""
         step = -exact(state.gradient)
         gain = -float(np.vdot(state.gradient, step)) / 2
         return Step(step, gain, 1), gain / state.value if gain <= self._goal.tol * state.value else np.inf
@@ -115,17 +120,19 @@ class Newton:
         objective, goal = self._objective, self._goal
         target, negligible = goal.tol * state.value, goal.negligible(isinstance(inverse, Exact)) * state.value
         for found in conjugate_gradients(partial(objective.hessian_product, state), inverse, state.gradient):
-            if found.gain > target:  # not the last step, so it can be rough
-                roughness = max(np.sqrt(found.gain / state.value), 0.1 * target / found.gain)
-                if found.unsolved <= min(roughness, 0.1) / 4:
+            if found.gain > target:  # more steps will follow, so stop early, as in any inexact Newton method
+                forcing = max(np.sqrt(found.gain / state.value), 0.1 * target / found.gain)
+                if found.relative_residual <= min(forcing, 0.1) / 4:
                     break
-            elif not goal.certified and found.unsolved < 0.01:
+            elif not goal.certified and found.relative_residual < 0.01:
                 return found, found.gain / state.value
-            elif not self._thorough or (found.left <= negligible / 4 if self._unpenalised else found.unsolved < 1e-9):
+            elif not self._solve_fully or (
+                found.residual_norm <= negligible / 4 if self._unpenalised else found.relative_residual < 1e-9
+            ):
                 promise = 1.05 * found.gain + l2_gaps(objective, found.residual)
                 if promise <= target:
                     return found, promise / state.value
-                if found.unsolved < 1e-28:
+                if found.relative_residual < 1e-28:
                     break
         return found, np.inf
 
@@ -135,8 +142,8 @@ class Newton:
         negligible = self._goal.negligible(exact is not None)
         dual = dual_point(self._objective, state, step, floor=floor, exact=direct)
         gap = smooth_gap(self._objective, state, dual, inverse, negligible)
-        self._thorough, self._inherited = True, None  # a broken promise means that the step was too rough
-        if gap > self._goal.tol:
+        if gap > self._goal.tol:  # the step promised better, so solve later ones more exactly
+            self._solve_fully, self._inherited = True, None
             return state, gap
         self._existence.confirm(exact.hessian if exact else None)
         if exact:  # the Hessian is paid for, and one more step doubles the right digits
@@ -153,7 +160,7 @@ def _descend(objective: Objective, state: State, step: Array) -> State | None:
     if -slope < _NEAR * state.value:
         moved = objective.at(state.point + step)
         new_slope = float(np.vdot(moved.gradient, step))
-        if -slope <= ROUNDING * state.value or is_level(state, slope, moved.value, new_slope):
+        if -slope <= ROUNDING * state.value or meets_wolfe(state, slope, moved.value, new_slope):
             return moved if moved.value <= state.value * (1 + ROUNDING) else None
     moved = objective.at(state.point + Line(objective, state, step).search(slope) * step)
     return moved if moved.value <= state.value * (1 + ROUNDING) else None

@@ -27,7 +27,7 @@ class Cholesky:
         while True:
             np.fill_diagonal(matrix, diagonal * (1 + jitter))
             try:
-                self._lower = np.linalg.cholesky(matrix)
+                self.lower = np.linalg.cholesky(matrix)
                 break
             except np.linalg.LinAlgError:
                 jitter *= 100
@@ -36,11 +36,11 @@ class Cholesky:
     def solve(self, vectors: Array) -> Array:
         """For each vector of the right length that `vectors` holds, in C order."""
         solutions = np.array(vectors, order="C")
-        _substitute(self._lower, solutions.reshape(-1, len(self._lower)))
+        _substitute(self.lower, solutions.reshape(-1, len(self.lower)))
         return solutions
 
     def inverse(self) -> Array:
-        upper, _ = linalg().lapack.dpotri(self._lower.T)
+        upper, _ = linalg().lapack.dpotri(self.lower.T)
         return upper + np.triu(upper, 1).T
 
 
@@ -65,7 +65,7 @@ class Diagonal(NamedTuple):
 
     squares: Array
     means: Array | None
-    masses: Array  # each output's summed curvature
+    curvatures: Array  # each output's summed curvature
 
     @staticmethod
     def at(objective: Objective, state: State) -> "Diagonal":
@@ -87,7 +87,11 @@ class Diagonal(NamedTuple):
     def inverse(
         self, objective: Objective, trust: float = 0.1, head: tuple[Array, Preconditioner] | None = None
     ) -> Preconditioner:
-        """Less than full `trust` keeps the many eigenvalues near the penalty clustered. `head` overrides some terms."""
+        """The inverse of the diagonal plus the penalty over `trust`. `head` is another preconditioner for some terms.
+
+        Rare terms give many eigenvalues near the penalty, which suits conjugate gradients. The diagonal alone would
+        spread them out, so the penalty counts for more (Hsia, Chiang and Lin, 2018).
+        """
         blend = self.squares + objective.l2 / trust
         inverse, means = 1 / np.where(blend > 1e-100, blend, 1.0), self.means
 

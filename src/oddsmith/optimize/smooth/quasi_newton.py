@@ -42,7 +42,7 @@ class InverseHessian:
 
 
 class QuasiNewton:
-    """Iterating ends where Newton's method would do better. `estimate` can serve a later, similar fit."""
+    """Yields states until Newton's method would do better. `estimate` can serve a later, similar fit."""
 
     def __init__(
         self, objective: Objective, state: State, goal: Goal, plans: list[Plan], estimate: HessianEstimate | None = None
@@ -50,7 +50,7 @@ class QuasiNewton:
         self._objective, self._goal, self.state = objective, goal, state
         self._plan, *self._later_plans = plans
         self._pass_cost = costs.of_pass(objective.layout, objective.n_outputs)
-        self._trusted = False
+        self._unit_steps = False
         self._refresh(estimate)
 
     def __iter__(self) -> Iterator[State]:
@@ -102,16 +102,16 @@ class QuasiNewton:
         return paid_for and self.state.value < self._refreshed_at * (1 - (_DRIFT if whole else _HEAD_DRIFT))
 
     def _step(self, direction: Array, slope: float) -> State:
-        """While whole steps keep proving about right, they are taken without a search."""
+        """Steps of length 1 are taken without a line search for as long as that length keeps proving about right."""
         objective, state = self._objective, self.state
-        if self._trusted:
+        if self._unit_steps:
             trial = objective.at(state.point + direction)
             if trial.value <= state.value + 0.01 * slope:
-                self._trusted = float(np.vdot(trial.gradient, direction)) > 0.7 * slope
+                self._unit_steps = float(np.vdot(trial.gradient, direction)) > 0.7 * slope
                 return trial
         length = Line(objective, state, direction).search(slope)
-        self._trusted = 0.6 < length < 1.5
-        if not self._trusted:
+        self._unit_steps = 0.6 < length < 1.5
+        if not self._unit_steps:
             self.inverse.scale *= min(max(length, 0.1), 10.0) ** 0.5
             self._age += 1  # a search costs about as much as a pass
         return objective.at(state.point + length * direction)
@@ -128,8 +128,8 @@ class QuasiNewton:
             expected <= tol * share
             and costs.of_exact_hessian(objective.layout, objective.n_outputs, share) < 4 * self._pass_cost
         ):
-            witness = self._on_sample(share)
-            return smooth_gap(objective, state, dual_point(witness, state, -Exact(witness, state)(state.gradient)))
+            sampled = self._on_sample(share)
+            return smooth_gap(objective, state, dual_point(sampled, state, -Exact(sampled, state)(state.gradient)))
         return np.inf
 
     def _on_sample(self, share: float) -> Objective:

@@ -17,7 +17,7 @@ _SCALE_ROWS = 2048
 
 
 def _leverage_proxy(shard: Shard) -> Array:
-    """Each row's squared norm, with the columns on one scale. A row that holds a rare column scores high."""
+    """Each row's squared norm, with the columns on one scale. Like leverage, it is high for a row in a rare column."""
     matrix = shard.matrix
     head = matrix.rows(0, max(_SCALE_ROWS, 4 * matrix.n_columns))
     squares = head.column_sums(np.ones((head.n_rows, 1)), squared=True)
@@ -28,28 +28,28 @@ def _leverage_proxy(shard: Shard) -> Array:
 
 def _draw(shard: Shard, curvatures: Array, share: float) -> tuple[Array, Array]:
     """About `share` of the rows, and weights that make their Hessian stand for all."""
-    masses = curvatures * shard.weights
+    weighted = curvatures * shard.weights
     if share >= 1:
-        rows = np.flatnonzero(masses > 1e-12 * masses.max())
-        return rows, masses[rows]
+        rows = np.flatnonzero(weighted > 1e-12 * weighted.max())
+        return rows, weighted[rows]
     with np.errstate(over="ignore", invalid="ignore"):
         leverage = shard.recall("leverage", None, lambda: _leverage_proxy(shard))
-    return _systematic_sample(masses, leverage, share * len(masses), masses.sum(), masses @ leverage)
+    return _systematic_sample(weighted, leverage, share * len(weighted), weighted.sum(), weighted @ leverage)
 
 
 @kernel
 def _systematic_sample(
-    masses: Array, leverage: Array, size: float, total: float, leverage_total: float
+    weighted: Array, leverage: Array, size: float, total: float, leverage_total: float
 ) -> tuple[Array, Array]:
     """Half by curvature, and half by curvature × leverage: curvature alone misses the rare columns."""
     rows, weights = np.empty(int(size) + 2, np.intp), np.empty(int(size) + 2)
     by_curvature, by_leverage = size / 2 / total, size / 2 / leverage_total
     count, due = 0, 0.5
-    for row in range(len(masses)):
-        chance = min(masses[row] * (by_curvature + by_leverage * leverage[row]), 1.0)
+    for row in range(len(weighted)):
+        chance = min(weighted[row] * (by_curvature + by_leverage * leverage[row]), 1.0)
         due += chance
         if due >= 1 and count < len(rows):
-            rows[count], weights[count] = row, masses[row] / chance
+            rows[count], weights[count] = row, weighted[row] / chance
             count, due = count + 1, due - 1
     return rows[:count], weights[:count]
 
