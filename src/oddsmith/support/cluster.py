@@ -92,7 +92,11 @@ class _Monitor:
                     self._checked.add(address)
 
     def result(self, future: Any) -> Any:
-        return self._wait_for(self.client.gather(future, asynchronous=True))
+        try:
+            return self._wait_for(self.client.gather(future, asynchronous=True))
+        except BaseException:
+            future.release()  # which ends the gathering; cancelling that instead would print a traceback
+            raise
 
     def by_worker(self, futures: Sequence[Any]) -> dict[str, list[Any]]:
         """The futures that each worker holds, once all are ready."""
@@ -112,16 +116,13 @@ class _Monitor:
     def _wait_for(self, coroutine: Any) -> Any:
         outcome = asyncio.run_coroutine_threadsafe(coroutine, self.client.loop.asyncio_loop)
         last_seen = time.monotonic()
-        try:
-            while not wait([outcome], _POLL_SECONDS).done:
-                if workers := self.client.nthreads():
-                    self.require_same_version(workers)
-                    last_seen = time.monotonic()
-                elif time.monotonic() - last_seen > _WORKER_SECONDS:
-                    raise _no_workers(self.client)
-            return outcome.result()
-        finally:
-            outcome.cancel()
+        while not wait([outcome], _POLL_SECONDS).done:
+            if workers := self.client.nthreads():
+                self.require_same_version(workers)
+                last_seen = time.monotonic()
+            elif time.monotonic() - last_seen > _WORKER_SECONDS:
+                raise _no_workers(self.client)
+        return outcome.result()
 
 
 async def _exception_of(future: Any) -> BaseException | None:
