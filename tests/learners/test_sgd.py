@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 from scipy.special import expit, softmax
-from sklearn.datasets import load_digits, load_wine
+from sklearn.datasets import load_breast_cancer, load_digits, load_wine
 from sklearn.linear_model import ElasticNet, LogisticRegression, Ridge
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -420,3 +420,31 @@ def test_adam_keeps_up_with_plain_steps_on_rare_columns():
     labels = rows @ random.standard_normal(rows.shape[1]) * 5 + random.logistic(size=4000) > 0
     plain, adam = (SGDClassifier(solver=name, max_iter=5, tol=None).fit(rows, labels) for name in ("sgd", "adam"))
     assert adam.loss_curve_[-1] < 1.02 * plain.loss_curve_[-1]
+
+
+def correlated(n_rows):
+    """The label follows a faint difference between two columns that are nearly the same."""
+    X, _ = make(n_rows, 3)
+    return np.c_[X[:, 0], X[:, 0] + 1e-3 * X[:, 1], X[:, 2]], X[:, 1] + 2 * X[:, 2]
+
+
+@pytest.mark.parametrize("n_rows", [100, 3000])
+@pytest.mark.parametrize("loss", ["log_loss", "hinge", "squared_error", "squared_sigmoid", "regression"])
+@pytest.mark.parametrize("cuts", [[0], [-1, 1]], ids=["two", "three"])
+def test_a_curve_that_levels_off_above_the_optimum_has_not_converged(n_rows, loss, cuts):
+    X, amount = correlated(n_rows)
+    model = SGDRegressor(alpha=1e-12) if loss == "regression" else SGDClassifier(loss, alpha=1e-12)
+    with pytest.warns(ConvergenceWarning, match="too slow"):
+        model.set_params(max_iter=100).fit(X, amount if loss == "regression" else np.digitize(amount, cuts))
+    assert model.diagnosis_ == "too slow"
+
+
+@pytest.mark.filterwarnings("ignore::oddsmith.ConvergenceWarning")
+@pytest.mark.parametrize("load", [load_breast_cancer, load_digits])
+@pytest.mark.parametrize("solver", ["sgd", "momentum"])
+@pytest.mark.parametrize("rows", [slice(100), slice(0, 500, 5), slice(-100, None)], ids=str)
+def test_converged_means_near_the_optimum_on_few_nearly_separable_rows(load, solver, rows):
+    X, y = (part[rows] for part in load(return_X_y=True))
+    least = oddsmith.LogisticRegression(C=1e4 / len(y)).fit(X, y).objective_ / len(y)  # certified
+    model = SGDClassifier(solver=solver).fit(X, y)
+    assert model.diagnosis_ != "converged" or model.loss_curve_[-1] < 1.07 * least

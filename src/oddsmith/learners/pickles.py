@@ -115,8 +115,9 @@ def _from_first_release(attributes: dict[str, Any]) -> dict[str, Any]:
         requests = {method: getattr(routing, method).requests for method in ("fit", "partial_fit", "score")}
         attributes["_requests"] = {method: asked for method, asked in requests.items() if asked}
     if "_origin" in attributes:  # a network
-        attributes["_scaling"] = attributes.pop("_origin")
-        attributes["_run_"].baseline = vars(attributes["_run_"]).pop("blank")
+        run = attributes["_run_"]
+        run.baseline = vars(run).pop("blank")
+        attributes["_scaling"] = attributes.pop("_origin")._replace(family=run.descent.settings.loss)  # was a count
     return attributes
 
 

@@ -15,6 +15,7 @@ from oddsmith.core.shards.shards import Shard
 from oddsmith.learners.incremental import IncrementalClassifier, IncrementalModel, shard_of
 from oddsmith.learners.linear import LinearRegressor
 from oddsmith.learners.protocol import ProbabilisticClassifier, unchanged_on_error, with_settings_of
+from oddsmith.optimize.descent.attainable import attainable_objective
 from oddsmith.optimize.descent.curves import Diagnosis
 from oddsmith.optimize.descent.objective import Coefficients, MeanObjective
 from oddsmith.optimize.descent.rates import RateSearch
@@ -30,6 +31,7 @@ from oddsmith.support.types import CSR, Array
 _RULES = {"sgd": "plain", "momentum": "momentum", "nesterov": "nesterov", "adam": "adam"}
 _NOISY_TOL, _EXACT_TOL = 1e-4, 1e-14
 _LARGEST = 1e100
+_WORTH_CHECKING = 20  # epochs; a check against the optimum costs as much as a few
 _ADVICE = {
     "too slow": "Raise max_iter or the rate, or lower tol",
     "oscillating": "Lower the rate, or choose a falling learning_rate",
@@ -134,9 +136,16 @@ class _Descent(IncrementalModel):
         return 0.0
 
     def _check_convergence(self, rows: Shard) -> None:
-        if self.tol is not None and (diagnosis := self.diagnosis_) != "converged":
-            message = f"After {self.n_iter_} epochs at a rate of {self.eta0_:g}, the descent is {diagnosis}."
-            warnings.warn(f"{message} {_ADVICE[diagnosis]}.", ConvergenceWarning, stacklevel=4)
+        run, settings = self._run_, self._run_.settings
+        minimises = not (settings.weight_decay or settings.objective.counts_mistakes)
+        affordable = self.tol is not None or self.n_iter_ >= _WORTH_CHECKING
+        if minimises and affordable and run.diagnosis() == "converged":
+            run.attainable = attainable_objective(settings.objective, rows, run.coefficients, settings.intercept)
+        if self.tol is not None and (diagnosis := run.diagnosis()) != "converged":
+            message = f"After {self.n_iter_} epochs at a rate of {self.eta0_:g}, the descent is {diagnosis}"
+            if run.attainable < run.curve[-1]:
+                message += f": its objective is {run.curve[-1]:.4g}, and other weights reach {run.attainable:.4g}"
+            warnings.warn(f"{message}. {_ADVICE[diagnosis]}.", ConvergenceWarning, stacklevel=4)
 
     def _learn(self, shards: Sequence[Shard], n_outputs: int, resume: bool, max_iter: int) -> None:
         """A run whose settings have been changed starts afresh from the weights that it had reached."""
@@ -285,4 +294,4 @@ class SGDClassifier(_Descent, IncrementalClassifier, ProbabilisticClassifier):
     @property
     def _threshold(self) -> float:
         """Squared error fits 0 and 1, so its threshold of ½ is moved into the intercept."""
-        return 0.5 if isinstance(self._run_.settings.objective.loss, Squared) else 0.0
+        return 0.5 if self._run_.settings.objective.is_quadratic else 0.0

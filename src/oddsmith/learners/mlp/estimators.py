@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from oddsmith.autodiff.layers.units import ACTIVATIONS, THRESHOLD
-from oddsmith.core.families import Squared, family_for
+from oddsmith.core.families import Family, Squared, family_for
 from oddsmith.core.inputs import (
     WeightedRows,
     classification_rows,
@@ -16,6 +16,7 @@ from oddsmith.core.inputs import (
     require_finite,
     rows_among,
 )
+from oddsmith.core.probabilities import outputs_for
 from oddsmith.learners.incremental import stream_classes
 from oddsmith.learners.mlp.batches import count_batches
 from oddsmith.learners.mlp.network import Network
@@ -231,14 +232,13 @@ class MLP(Estimator):
             rule = Rule.of("adam", self.beta_1, self.beta_2, self.epsilon)
         else:
             rule = Rule.of("nesterov" if self.nesterovs_momentum else "momentum", self.momentum)
-        loss = family_for(self._n_classes) if self._n_classes else Squared()
         return NetworkSettings(
-            loss, rule, schedule, size, self.alpha, self.weight_decay, self.dropout, self.shuffle, seed
+            self._family, rule, schedule, size, self.alpha, self.weight_decay, self.dropout, self.shuffle, seed
         )
 
     @property
-    def _n_classes(self) -> int:
-        return len(getattr(self, "classes_", ()))
+    def _family(self) -> Family:
+        raise NotImplementedError
 
     def _prepare_run(self, rows: WeightedRows, seed: int) -> None:
         """Go on with the last run if the public weights are still its own. Else start from them, or at random."""
@@ -250,7 +250,7 @@ class MLP(Estimator):
             if self._can_continue(public, settings):
                 self._run_.descent.settings = settings
                 return
-        scaling = NetworkScaling.of(rows, self._n_classes)
+        scaling = NetworkScaling.of(rows, self._family, outputs_for(len(getattr(self, "classes_", ()))))
         if hidden:  # a linear model's penalty is on the raw columns, as in the linear estimators
             scaling = scaling.with_inputs(rows)
         if public:
@@ -270,7 +270,7 @@ class MLP(Estimator):
         """Training rows, where those held out weigh nothing, and the rows held out."""
         require_finite(rows.X)
         usable, n_folds = np.flatnonzero(rows.weights), round(1 / self.validation_fraction)
-        strata = rows.targets[usable].astype(np.intp) if self._n_classes else None
+        strata = rows.targets[usable].astype(np.intp) if self._family.has_classes else None
         held = usable[make_folds(len(usable), classes=strata, seed=seed, n_folds=n_folds) == 0]
         if len(held) == 0:
             raise DataError(f"{len(usable)} sample(s) are too few to validate on. Pass X_val, or early_stopping=False.")
@@ -348,6 +348,10 @@ class MLPClassifier(MLP, ProbabilisticClassifier):
         self.classes_ = stream_classes(classes, getattr(self, "classes_", None), self.class_weight)
         return self._train(self._rows(X, y, sample_weight), None, once=True)
 
+    @property
+    def _family(self) -> Family:
+        return family_for(len(self.classes_))
+
     def _first_rows(self, X: Any, y: Any, sample_weight: Any) -> WeightedRows:
         self.classes_, rows = classification_rows(X, y, sample_weight, self.class_weight)
         return rows
@@ -382,6 +386,10 @@ class MLPRegressor(MLP, BaseRegressor):
 
     def predict(self, X: Any) -> Array:
         return self._scores(X)[:, 0]
+
+    @property
+    def _family(self) -> Family:
+        return Squared()
 
     def _rows(self, X: Any, y: Any, sample_weight: Any) -> WeightedRows:
         return regression_rows(X, y, sample_weight)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from oddsmith.core.families import Family
 from oddsmith.core.inputs import WeightedRows, require_finite
 from oddsmith.core.matrix.moments import column_moments, require_finite_spreads
 from oddsmith.learners.mlp.batches import sample_of
@@ -73,19 +74,22 @@ class NetworkScaling(NamedTuple):
     """The network learns (target − shift) / scale, from inputs that may be standardised too."""
 
     scores: Array  # the best constant ones, from which training starts
-    n_classes: int  # 0 for a regression
+    family: Family
     scale: float = 1.0
     shift: float = 0.0
     columns: InputScaling | None = None
 
     @classmethod
-    def of(cls, rows: WeightedRows, n_classes: int) -> Self:
-        if n_classes:
-            logs = np.log(np.bincount(rows.targets.astype(np.intp), rows.weights, n_classes) + 0.5)
-            return cls(np.diff(logs) if n_classes == 2 else logs - logs.mean(), n_classes)
+    def of(cls, rows: WeightedRows, family: Family, n_outputs: int) -> Self:
+        """Only squared error is the same loss in any units, so only its targets are standardised."""
+        if family.has_classes:  # half a row is added to each, as a stream's first rows may lack a class
+            logs = np.log(np.bincount(rows.targets.astype(np.intp), rows.weights, max(n_outputs, 2)) + 0.5)
+            return cls(np.diff(logs) if n_outputs == 1 else logs - logs.mean(), family)
+        if not family.is_quadratic:
+            return cls(family.best_constant(rows.targets, rows.weights), family)
         mean = float(np.average(rows.targets, weights=rows.weights))
         spread = float(np.sqrt(np.average((rows.targets - mean) ** 2, weights=rows.weights)))
-        return cls(np.zeros(1), 0, spread if spread > 1e-12 * abs(mean) else 1.0, mean)
+        return cls(np.zeros(1), family, spread if spread > 1e-12 * abs(mean) else 1.0, mean)
 
     def with_inputs(self, rows: WeightedRows) -> Self:
         """Standardise the inputs too, if a sample shows that any is large. It costs a copy of them."""
@@ -101,9 +105,10 @@ class NetworkScaling(NamedTuple):
 
     def baseline_loss(self, rows: WeightedRows) -> float:
         """The mean loss of a network whose scores are all 0."""
-        if self.n_classes:
-            return float(np.log(self.n_classes))
-        return float(np.average(np.square((rows.targets - self.shift) / self.scale), weights=rows.weights)) / 2
+        if self.family.has_classes:
+            return float(np.log(max(len(self.scores), 2)))
+        deviances = self.family.deviance(np.zeros(len(rows.targets)), (rows.targets - self.shift) / self.scale)
+        return float(np.average(deviances, weights=rows.weights)) / 2
 
     def standardised(self, rows: WeightedRows) -> WeightedRows:
         X = rows.X

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.core.families import Softmax
-from oddsmith.core.losses import Hinge, Loss, evaluate
+from oddsmith.core.losses import Loss, evaluate
 from oddsmith.core.shards.shards import Shard, add_up
 from oddsmith.support.types import Array
 
@@ -44,14 +44,27 @@ class MeanObjective:
     l1: float
 
     @property
-    def against_rest(self) -> bool:
-        """Whether each class has a two-class loss of its own."""
-        return self.n_outputs > 1 and not isinstance(self.loss, Softmax)
+    def is_cross_entropy(self) -> bool:
+        return getattr(self.loss, "has_classes", False)  # only a family says so
 
     @property
+    def is_quadratic(self) -> bool:
+        return getattr(self.loss, "is_quadratic", False)
+
+    @property
+    def against_rest(self) -> bool:
+        """Whether each class has a two-class loss of its own."""
+        return self.n_outputs > 1 and not self.is_cross_entropy
+
+    @cached_property
+    def curvature(self) -> float:
+        """The loss's, at a score of 0. That of a piecewise linear loss is 0."""
+        return 0.25 if self.is_cross_entropy else float(self.loss.terms(0.0, 1.0)[2])
+
+    @cached_property
     def counts_mistakes(self) -> bool:
         """The perceptron's loss is least at zero weights, so its progress is measured by the 0-1 loss."""
-        return isinstance(self.loss, Hinge) and self.loss.margin == 0
+        return not self.curvature and bool(self.loss.terms(0.0, 1.0)[0] == 0)
 
     def value(self, shards: Sequence[Shard], at: Coefficients) -> float:
         loss = self._mean_loss(shards, at.scores)

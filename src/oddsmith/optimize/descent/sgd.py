@@ -11,10 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.core.families import Logistic, Softmax, Squared
-from oddsmith.core.losses import Hinge
 from oddsmith.core.shards.shards import Shard, add_up
-from oddsmith.optimize.descent.curves import Diagnosis, diagnose, divergence_error, has_stalled, is_diverging, smoothed
+from oddsmith.optimize.descent.curves import (
+    SETTLED,
+    Diagnosis,
+    diagnose,
+    divergence_error,
+    has_stalled,
+    is_diverging,
+    smoothed,
+)
 from oddsmith.optimize.descent.objective import Coefficients, Epoch, MeanObjective
 from oddsmith.optimize.descent.rates import TRIAL_STEPS, RateSearch, search_rate, trial_rows
 from oddsmith.optimize.descent.rows import ROW_WORK
@@ -32,6 +38,7 @@ _GROWTH = 1.1  # of exact steps, after one that gained
 _YOUNG_ROWS = 100
 _WORTH_THREADS = 400_000  # entries in a trial's epoch; on fewer, threads only wait for each other's Python
 _ANNEALING_STEPS, _WARMING_STEPS = 300, 1000
+_NEGLIGIBLE = 1e-6  # of the objective without weights; where the optimum is 0, no share of it can be reached
 
 
 class Totals(NamedTuple):
@@ -77,7 +84,7 @@ class SGDSettings:
     def settles_at_a_fixed_rate(self, totals: Totals) -> bool:
         """Whether the steps are exact ones on a smooth loss, so that they need neither annealing nor averaging."""
         exact = self.batch_rows(totals) == totals.n_rows and self.sampling != "replace"
-        return exact and self.rule.kind != ADAM and not isinstance(self.objective.loss, Hinge)
+        return exact and self.rule.kind != ADAM and self.objective.curvature > 0
 
     def count_eager(self, totals: Totals, n_columns: int) -> int:
         """All columns, if that costs no more than a batch's entries do; else the few that most need scaling."""
@@ -89,14 +96,16 @@ class SGDSettings:
         return min(room, max(batch_entries // 64, 256)) if self.rate is None else 0
 
     def scaler(self, totals: Totals) -> Scaler:
-        loss = self.objective.loss
-        curvature = 0.25 if isinstance(loss, Softmax) else loss.terms(0.0, 1.0)[2] or 1.0
-        caution = 1.0 if isinstance(loss, Squared) else 0.1  # with a bounded slope, an overshoot cannot grow
-        return Scaler(curvature, self.objective.l2, caution * totals.n_rows / totals.weight / self.batch_rows(totals))
+        objective = self.objective
+        caution = 1.0 if objective.is_quadratic else 0.1  # with a bounded slope, an overshoot cannot grow
+        peak_share = caution * totals.n_rows / totals.weight / self.batch_rows(totals)
+        return Scaler(objective.curvature or 1.0, objective.l2, peak_share)
 
 
 class SGDRun:
     """Everything is fixed by the first `shards`, which may be read from disk as they are indexed."""
+
+    attainable = math.inf  # an objective that other weights are known to reach on the latest rows
 
     def __init__(self, settings: SGDSettings, shards: Sequence[Shard], start: Coefficients | None = None) -> None:
         self.settings, objective = settings, settings.objective
@@ -110,7 +119,7 @@ class SGDRun:
         self._noisy_from = NEVER if settings.settles_at_a_fixed_rate(totals) else 0
 
         self._origin = Coefficients(np.zeros((n_columns, objective.n_outputs)).T, np.zeros(objective.n_outputs))
-        if self._automatic and settings.intercept and isinstance(objective.loss, Squared) and objective.n_outputs == 1:
+        if self._automatic and settings.intercept and objective.is_quadratic and objective.n_outputs == 1:
             self._origin.intercept[:] = totals.target_sum / totals.weight  # as if the targets were centred too
         if start and not settings.intercept:
             start = start._replace(intercept=self._origin.intercept)
@@ -168,7 +177,7 @@ class SGDRun:
         value = objective.value(shards, self.coefficients)
         if math.isclose(value, self.curve[-1], rel_tol=1e-13):
             return
-        self._recent, self._stretch = [value], 1.0
+        self._recent, self._stretch, self.attainable = [value], 1.0, math.inf
         self._noisy_from = min(self._noisy_from, self.steps)
         self._baseline = max(self._baseline, objective.value_without_weights(shards, self._origin.intercept))
         if self._automatic:  # the first rows may have been too few, or their values too small, to show a stable rate
@@ -181,6 +190,12 @@ class SGDRun:
                 self.rate = min(self.rate, min(1.0, self._batch_rows / trace) / self.settings.inertia)
 
     def diagnosis(self) -> Diagnosis:
+        """What the curve shows. But a level curve is too slow if it lies well above what is `attainable`."""
+        verdict = self._read_curve()
+        falls_short = self.curve[-1] > (1 + SETTLED) * self.attainable + _NEGLIGIBLE * self._baseline
+        return "too slow" if verdict == "converged" and falls_short else verdict
+
+    def _read_curve(self) -> Diagnosis:
         """A stream's curve is smoothed first, since each point is measured on other rows."""
         if len(self._recent) == len(self.curve):
             nothing_to_gain = self._automatic and math.isclose(self.curve[0], self.curve[-1], rel_tol=1e-9)
@@ -236,7 +251,7 @@ class SGDRun:
 
         Adam makes up for this by itself, and the loss on a stream's chunk says too little.
         """
-        fades = isinstance(self.settings.objective.loss, Logistic | Softmax) and self.settings.rule.kind != ADAM
+        fades = self.settings.objective.is_cross_entropy and self.settings.rule.kind != ADAM
         same_rows = len(self._recent) == len(self.curve)
         return max(self._baseline / self.curve[-1], 1.0) if fades and same_rows and self.curve[-1] > 0 else 1.0
 

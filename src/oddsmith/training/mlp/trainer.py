@@ -46,7 +46,7 @@ def train(problem: Problem) -> Trained:
     rows = WeightedRows(inputs.of(terms), problem.targets, problem.weights / problem.weights.mean())
     dense = isinstance(terms, np.ndarray)
     del terms
-    scaling = NetworkScaling.of(rows, len(problem.classes))
+    scaling = NetworkScaling.of(rows, problem.loss, problem.n_outputs)
     trainer = _Trainer(problem, scaling.standardised(rows), scaling)
     best = trainer.choose()
     with progress.stage("Fitting all rows"):
