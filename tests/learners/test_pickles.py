@@ -33,8 +33,7 @@ def assert_same(found, expected, tolerance):
             np.testing.assert_array_equal(found[key], values, err_msg=key)
 
 
-@pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize(("release", "name"), [(f.parent.name, f.stem) for f in sorted(FOLDER.glob("*/*.pickle"))])
 def test_saved_estimators_predict_and_resume_as_they_did(release, name):
     with np.load(FOLDER / release / "expected.npz") as saved:
         expected = {key.split("/")[1]: saved[key] for key in saved if key.startswith(f"{name}/")}

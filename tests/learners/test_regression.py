@@ -153,14 +153,18 @@ def test_large_sparse_ridge_is_within_its_gap():
 @intercepts
 @pytest.mark.parametrize("layout", [np.asarray, csr_array])
 @pytest.mark.parametrize("n_columns", [6, 24, 120])
-def test_leave_one_out_equals_refitting(intercept, layout, n_columns):
+@pytest.mark.parametrize("unit", [1.0, 0.7], ids=["counts", "shares"])
+def test_leave_one_out_equals_refitting(intercept, layout, n_columns, unit):
+    """Of a count, one copy is left out. Any other weight is left out whole."""
     X, y, weights = sample(16, n_columns)
+    weights *= unit
+    left_out = np.diag(np.minimum(weights, 1) if unit == 1 else weights)
     X[:, 0], X[:, 1] = X[:, 0] + 50, X[:, 2]
     model = LinearRegression(C="auto", fit_intercept=intercept).fit(layout(X), y, weights)
     strengths, errors = model.leave_one_out_
     for at in (5, errors.argmin(), -5):
         peer = Ridge(strengths[at], fit_intercept=intercept)
-        misses = [peer.fit(X, y, weights * (np.arange(16) != row)).predict(X)[row] - y[row] for row in range(16)]
+        misses = [peer.fit(X, y, weights - left_out[row]).predict(X)[row] - y[row] for row in range(16)]
         assert errors[at] == pytest.approx(np.average(np.square(misses), weights=weights), rel=1e-6)
     peer = Ridge(strengths[errors.argmin()], fit_intercept=intercept).fit(X, y, weights)
     assert model.coef_ == pytest.approx(peer.coef_, abs=1e-8)

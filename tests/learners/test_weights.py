@@ -81,6 +81,9 @@ def test_a_stream_may_hold_another_label_only_at_weight_zero(kind):
         LogisticRegression(C=np.inf, class_weight="balanced", tol=1e-12),
         LinearRegression(),
         LinearRegression(C=0.1),
+        LogisticRegression(C="auto", class_weight={0: 1.5}, tol=1e-12),
+        LinearRegression(C="auto"),
+        LinearRegression(C="auto", l1_ratio=1, tol=1e-12),
         SGDClassifier(batch_size=None, alpha=0.01),
         SGDRegressor(batch_size=None, alpha=0.01),
         MLPClassifier(4, batch_size=None, max_iter=5, alpha=1),
@@ -93,7 +96,13 @@ def test_whole_weights_are_counts_of_rows(model):
     written_out = X.repeat(COUNTS, axis=0), y.repeat(COUNTS)
     counted, repeated = clone(model).fit(X, y, COUNTS), clone(model).fit(*written_out)
     np.testing.assert_allclose(scores(counted), scores(repeated), atol=1e-5)
-    if hasattr(model, "summary"):
+    if hasattr(model, "summary") and not model.l1_ratio:
         ours, theirs = counted.summary(X, y, COUNTS), repeated.summary(*written_out)
         np.testing.assert_allclose([ours.std_errors, ours.lows], [theirs.std_errors, theirs.lows], atol=1e-6)
         assert ours.fit == pytest.approx(theirs.fit)
+
+
+def test_counts_too_large_to_write_out_still_count_in_tuning():
+    """So many rows leave a penalty nothing to do, so the tuned fit is the unpenalised one."""
+    tuned, plain = (LinearRegression(C=C).fit(X, AMOUNT, COUNTS * 10**9) for C in ("auto", np.inf))
+    np.testing.assert_allclose(tuned.coef_, plain.coef_, atol=1e-3)

@@ -5,14 +5,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from oddsmith.core.inputs import is_sparse, require_finite
+from oddsmith.core.inputs import as_weights, is_sparse, require_finite
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.learners.protocol import BaseRegressor, Estimator, ScoringClassifier
 from oddsmith.optimize.solve import Fit
 from oddsmith.support.errors import ConvergenceWarning, DataError, not_fitted
-from oddsmith.support.types import Array
+from oddsmith.support.types import CSR, Array
 
 _FEW_ENTRIES = 2**14
+_WRITTEN_ENTRIES, _LEAST_ROW_SIZE = 2**21, 16  # a narrow row still has its label, weight and scores
 _ROUNDING_REMEDY = "Rounding allows no more: raise tol, lower C, or subtract a huge offset from its column."
 
 
@@ -87,3 +88,19 @@ class CertifiedModel(LinearModel):
 
     def _term_names(self) -> list[str]:
         return list(getattr(self, "feature_names_in_", ())) or [f"x{column}" for column in range(self.n_features_in_)]
+
+
+def written_out(X: Array | CSR, y: Any, sample_weight: Any) -> tuple[Array | CSR, Any, Any] | None:
+    """X, y and weights with each count of rows as that many rows, so that validation holds out one at a time.
+
+    Where that would take too much room, each copy stands for several. None unless the weights are counts above 1.
+    """
+    counts = as_weights(sample_weight, X.shape[0])
+    if (counts != np.rint(counts)).any():
+        return None
+    row_size = max(X.size / X.shape[0], _LEAST_ROW_SIZE)
+    copies = np.ceil(counts / np.ceil(counts.sum() * row_size / _WRITTEN_ENTRIES)).astype(np.intp)
+    if copies.max() <= 1:
+        return None
+    rows = np.repeat(np.arange(len(copies)), copies)
+    return X[rows], np.ravel(y)[rows], counts[rows] / copies[rows]

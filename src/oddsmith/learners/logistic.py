@@ -14,7 +14,7 @@ from oddsmith.core.inputs import classification_rows, require_finite
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.penalty import Penalty
 from oddsmith.core.probabilities import outputs_for
-from oddsmith.learners.linear import CertifiedModel, LinearClassifier
+from oddsmith.learners.linear import CertifiedModel, LinearClassifier, written_out
 from oddsmith.learners.protocol import ProbabilisticClassifier, unchanged_on_error
 from oddsmith.optimize.descent.schedules import draw_seed
 from oddsmith.optimize.glm import GLM
@@ -97,8 +97,10 @@ class LogisticRegression(CertifiedModel, LinearClassifier, ProbabilisticClassifi
         start = last if last and last.weights.shape == (X.shape[1], glm.n_outputs) else None
         try:
             if self.C == "auto" and self.penalty is not None:
-                in_hand = self._glm(*rows.sample(_TUNING_ROWS))[1] if rows else glm
-                C, start, _ = tune_C(in_hand, l1_ratio, draw_seed(self.random_state))
+                other_rows = rows.sample(_TUNING_ROWS) if rows else written_out(X, y, sample_weight)
+                C, start, _ = tune_C(
+                    self._glm(*other_rows)[1] if other_rows else glm, l1_ratio, draw_seed(self.random_state)
+                )
             else:
                 C = np.inf if self.penalty is None else float(self.C)
             penalty = Penalty.uniform(X.shape[1], C, l1_ratio)

@@ -12,7 +12,7 @@ from oddsmith.core.families import Squared
 from oddsmith.core.inputs import regression_rows, require_finite
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.penalty import Penalty
-from oddsmith.learners.linear import CertifiedModel, LinearRegressor
+from oddsmith.learners.linear import CertifiedModel, LinearRegressor, written_out
 from oddsmith.learners.protocol import unchanged_on_error
 from oddsmith.optimize.descent.schedules import draw_seed
 from oddsmith.optimize.glm import GLM
@@ -79,9 +79,11 @@ class LinearRegression(CertifiedModel, LinearRegressor):
         X = self._training_matrix(X, check_finite=False)
         glm, n_terms = self._glm(X, y, sample_weight), X.shape[1]
         try:
-            tuned = (
-                tune_C(glm, self.l1_ratio, draw_seed(self.random_state)) if self.C == "auto" else Tuned(float(self.C))
-            )
+            if self.C == "auto":
+                copies = written_out(X, y, sample_weight)
+                tuned = tune_C(self._glm(*copies) if copies else glm, self.l1_ratio, draw_seed(self.random_state))
+            else:
+                tuned = Tuned(float(self.C))
             self.C_, self.leave_one_out_ = tuned.C, tuned.leave_one_out
             penalty = Penalty.uniform(n_terms, self.C_, self.l1_ratio)
             fit = solve(glm, penalty, tol=self.tol, max_iter=self.max_iter, start=tuned.start)

@@ -14,6 +14,7 @@ from oddsmith.support.types import CSR, Array
 
 _WEIGHT, _SUM, _SQUARES, _PEAK = range(4)  # a column's sums lie side by side, as sparse rows reach for them at random
 _PIECE_ENTRIES, _MOST_PIECES = 200_000, 8
+_BAND = 16  # rows of an array in column order that are read together
 _WIDE = 2**14  # columns whose sums outgrow the cache, so that each piece's own copy is dear
 
 
@@ -57,29 +58,35 @@ def _sums_by_piece(X: Array | CSR, weights: Array, origin: Array) -> list[Array]
     if isinstance(X, np.ndarray):
         sums_of = partial(_dense_sums, read_only(X))
     else:
-        sums_of = partial(_sparse_sums, *map(read_only, (X.indptr, X.indices, X.data)))
+        sums_of = partial(_sparse_sums, read_only(X.indptr), read_only(X.indices), read_only(X.data))
     n_pieces = min(X.size // _PIECE_ENTRIES, _MOST_PIECES if len(origin) <= _WIDE else 2)
     return parallel_map(lambda piece: sums_of(weights, origin, *piece), even_ranges(len(weights), n_pieces))
 
 
 @kernel(inline=True, borrow=True)
-def _add(sums: Array, column: int, weight: float, deviation: float) -> None:
-    if weight > 0:
-        square = weight * deviation * deviation
-        sums[column, _WEIGHT] += weight
-        sums[column, _SUM] += weight * deviation
-        sums[column, _SQUARES] += square
-        sums[column, _PEAK] = max(sums[column, _PEAK], square)
+def _add(sums: Array, column: int | np.uint32, weight: float, deviation: float) -> None:
+    square = weight * deviation * deviation
+    sums[column, _WEIGHT] += weight
+    sums[column, _SUM] += weight * deviation
+    sums[column, _SQUARES] += square
+    sums[column, _PEAK] = max(sums[column, _PEAK], square)
 
 
 @kernel
 def _dense_sums(X: Array, weights: Array, origin: Array, first: int, last: int) -> Array:
     sums = np.zeros((len(origin), 4))
-    height = 1 if X.flags.c_contiguous else 64  # rows in column order are read a run of each column at a time
-    for top in range(first, last, height):
-        for column in range(len(origin)):
-            for row in range(np.uint64(top), np.uint64(min(top + height, last))):
-                _add(sums, column, weights[row], X[row, column] - origin[column])
+    if X.flags.c_contiguous:
+        for row in range(first, last):
+            weight = weights[row]
+            if weight > 0:
+                for column in range(len(origin)):
+                    _add(sums, column, weight, X[row, column] - origin[column])
+    else:
+        for top in range(first, last, _BAND):
+            for column in range(len(origin)):
+                for row in range(top, min(top + _BAND, last)):
+                    if weights[row] > 0:
+                        _add(sums, column, weights[row], X[row, column] - origin[column])
     return sums
 
 
@@ -90,6 +97,8 @@ def _sparse_sums(
     sums = np.zeros((len(origin), 4))
     for row in range(first, last):
         weight = weights[row]
+        if weight == 0:
+            continue
         for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
             column = np.uint32(columns[entry])
             _add(sums, column, weight, values[entry] - origin[column])
