@@ -12,7 +12,8 @@ EVEN = np.array([0.5, 0.5])
 def measure(scores, targets, weights=None, rates=EVEN, costs=None, groups=None):
     scores = np.asarray(scores, float).reshape(len(targets), -1)
     weights = np.ones(len(targets)) if weights is None else weights
-    return evaluate(Outcomes.of(scores, np.asarray(targets, float), weights, rates, costs), rates, costs, groups)
+    outcomes = Outcomes.of(scores, np.asarray(targets, float), weights, rates, costs)
+    return evaluate(outcomes if groups is None else outcomes._replace(groups=groups + 1), rates, costs)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -12,7 +12,13 @@ from oddsmith.features.table.interactions import find_pairs
 from oddsmith.features.table.pairs import Pair
 from oddsmith.model.predictors.linear import LinearPredictor
 
-STYLES = [Style(), Style(extend=True), Style(plain=True), Style(plain=True, baseline=True), Style(intercept=False)]
+STYLES = [
+    Style(),
+    Style(extend=True),
+    Style(curves=False, robust=False),
+    Style(curves=False, robust=False, baseline=True),
+    Style(intercept=False),
+]
 
 
 def kinds_of(frame):
@@ -137,17 +143,17 @@ def test_beyond_the_range_a_classifier_clips_and_a_regression_extends_its_line()
     assert terms(learn(training), rows, notes)["x"] * np.sqrt(2) == pytest.approx([-2, 2, 2])
     assert list(notes) == ["Column 'x' was clipped to its training range, 0 to 4 (2 rows)."]
     extended = terms(learn(training, Style(extend=True)), rows)
-    assert extended["x"] * np.sqrt(2) == pytest.approx([-5, 2, 8])
+    assert extended["x"] * np.sqrt(2) == pytest.approx([-4, 2, 4])  # by half the range at most
     ramps = sum(values for name, values in extended.items() if ".." in name)
-    assert ramps == pytest.approx(rows["x"].to_numpy())
+    assert ramps == pytest.approx([-2, 4, 6])
 
 
-def test_rare_levels_are_pooled_only_among_many():
+def test_every_level_has_a_term_and_an_unseen_one_has_none():
     levels = [f"a{k}" for k in range(20)] * 5 + ["x", "y", ""]
     notes = Notes()
     found = terms(learn(pl.DataFrame({"c": levels})), pl.DataFrame({"c": ["x", "a0", "", "never"]}), notes)
     assert {name: values.nonzero()[0].tolist() for name, values in found.items() if values.any()} == {
-        "c rare": [0],
+        "c=x": [0],
         "c=a0": [1],
         "c missing": [2],
     }
@@ -156,7 +162,9 @@ def test_rare_levels_are_pooled_only_among_many():
 
 
 def test_the_baseline_is_the_first_level_and_an_unseen_one_gets_the_mean():
-    features = learn(pl.DataFrame({"rank": ["10", "2", "2", "1", ""]}), Style(plain=True, baseline=True))
+    features = learn(
+        pl.DataFrame({"rank": ["10", "2", "2", "1", ""]}), Style(curves=False, robust=False, baseline=True)
+    )
     found = terms(features, pl.DataFrame({"rank": ["1", "7"]}))
     assert list(found) == ["rank=2", "rank=10", "rank missing"]
     assert pytest.approx(np.array([[0, 0, 0], [0.4, 0.2, 0.2]])) == np.array([*found.values()]).T

@@ -156,7 +156,7 @@ def test_a_columns_unit_changes_only_the_unit_of_its_interval(n_classes, options
 def test_an_odds_ratio_near_one_is_not_printed_as_one():
     explanation = oddsmith.train(table(), "y", C=np.inf).explain()
     (line,) = (row for row in explanation.weight_tables()[0].rows if row[0] == "weak")
-    assert float(line[2]) - 1 == pytest.approx(float(line[1]), rel=0.05)
+    assert float(line[5]) - 1 == pytest.approx(float(line[1]), rel=0.05)
 
 
 def test_intervals_say_what_they_assume_of_weights_and_groups():

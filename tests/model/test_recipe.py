@@ -20,11 +20,12 @@ from oddsmith.features.table.pairs import Pair
 from oddsmith.features.text.corpus import MIXES
 from oddsmith.model.predictors.linear import LinearPredictor
 from oddsmith.training.design import Design
+from oddsmith.training.linear.folds import FoldFits
 from oddsmith.training.linear.pairing import choose_pairs
 from oddsmith.training.linear.penalties import given_strengths
-from oddsmith.training.linear.validation import Validation
 from oddsmith.training.options import Options
 from oddsmith.training.reading import read_problem
+from oddsmith.training.validation import Validation
 
 
 def chance(model, rows):
@@ -108,20 +109,21 @@ def test_separation_names_the_column():
     assert chance(oddsmith.train(frame, firth=True), frame).max() < 0.95
 
 
-def test_a_regression_bends_within_its_range_and_goes_straight_on_beyond():
+def test_a_regression_bends_within_its_range_and_goes_straight_on_a_little_way_beyond():
     random = np.random.default_rng(0)
     x = random.uniform(0, 10, 2000)
     model = oddsmith.train(pl.DataFrame({"x": x, "label": 3 * x + np.sin(x) + random.normal(0, 0.1, 2000)}))
     inside = np.linspace(0.5, 9.5, 19)
     assert np.asarray(model.predict({"x": inside})) == pytest.approx(3 * inside + np.sin(inside), abs=0.1)
-    assert np.diff(model.predict({"x": [20.0, 30.0, 40.0]})) == pytest.approx([30, 30], rel=0.1)
+    assert np.diff(model.predict({"x": [11.0, 12.0, 14.0]})) == pytest.approx([3, 6], rel=0.1)
+    assert np.ptp(model.predict({"x": [15.0, 1e9]})) == 0
 
 
 @pytest.mark.parametrize("l1_ratio", [0.0, 0.5])
 def test_the_unit_of_a_measured_label_makes_no_difference(l1_ratio):
     frame, truth = synthetic(0, 400)
-    small, large = (oddsmith.train(frame.with_columns(label=truth * unit), l1_ratio=l1_ratio) for unit in (1, 1e6))
-    assert np.asarray(large.predict(frame)) / 1e6 == pytest.approx(np.asarray(small.predict(frame)), abs=2e-3)
+    small, large = (oddsmith.train(frame.with_columns(label=truth * unit), l1_ratio=l1_ratio) for unit in (10, 1e7))
+    assert np.asarray(large.predict(frame)) / 1e6 == pytest.approx(np.asarray(small.predict(frame)), abs=2e-2)
 
 
 def reviews(seed, n):
@@ -177,27 +179,33 @@ def design_of(frame, **options):
 @pytest.mark.parametrize("label", ["label", "c"])
 def test_the_rows_that_are_fitted_are_the_rows_that_are_scored(label, mix):
     design = design_of(table_and_texts(600), label=label)
-    pairs = [Pair(*axes) for axes in combinations(choose_axes(design.summaries), 2)]
-    features, matrix = design.encode(pairs, design.words(0), mix)
+    pairs = [Pair(*axes) for axes in combinations(choose_axes(design.summaries(0)), 2)]
+    features, matrix = design.encode(0, pairs, design.words(0), mix)
     weights = np.random.default_rng(0).normal(size=(features.n_terms, 3))
     scores = LinearPredictor(features, weights, np.zeros(3)).scores(design.problem.rows, Notes())
     np.testing.assert_allclose(matrix.product(weights), scores, atol=1e-5)
 
 
 @pytest.mark.parametrize("label", ["label", "c"])
-def test_a_folds_labels_change_nothing_that_scores_it(label, monkeypatch):
+def test_a_folds_rows_change_nothing_that_scores_it(label, monkeypatch):
     monkeypatch.setattr("oddsmith.features.table.interactions.LEAST_GAIN", -np.inf)
-
-    def pairs_and_scores(problem):
-        design, strengths = Design(problem, Style()), given_strengths(1.0)
-        fits = Validation(problem, [design.encode()]).trial(strengths).fits
-        (pairs,) = choose_pairs(design, design.encode(), fits)
-        (fit,) = Validation(problem, [encoded := design.encode(pairs, design.words(0))]).trial(strengths).fits
-        return [pair.name for pair in pairs], encoded.matrix.product(fit.weights) + fit.intercept
-
     problem = design_of(table_and_texts(600), label=label).problem
-    flipped = replace(problem, targets=np.where(problem.folds == 0, 1 - problem.targets, problem.targets))
-    (pairs, scores), (other_pairs, other_scores) = map(pairs_and_scores, [problem, flipped])
+
+    def pairs_and_scores(changed):
+        design, strengths, validation = Design(changed, Style()), given_strengths(1.0), Validation(changed, 1)
+        fits = FoldFits(validation, [design.encode(0)]).trial(strengths).fits
+        (pairs,) = choose_pairs(design, [design.encode(0)], fits)
+        (fit,) = FoldFits(validation, [encoded := design.encode(0, pairs, design.words(0))]).trial(strengths).fits
+        predictor = LinearPredictor(encoded.features, fit.weights, fit.intercept)
+        return [pair.name for pair in pairs], predictor.scores(problem.rows, Notes())
+
+    held = pl.Series(problem.folds == 0)
+    rows = problem.rows.with_columns(
+        b=pl.when(held).then(pl.col("b").round() * 7).otherwise("b"),
+        shop=pl.when(held).then(pl.lit("s0")).otherwise("shop"),
+    )
+    changed = replace(problem, rows=rows, targets=np.where(held, 1 - problem.targets, problem.targets))
+    (pairs, scores), (other_pairs, other_scores) = map(pairs_and_scores, [problem, changed])
     assert pairs == other_pairs
     np.testing.assert_allclose(scores, other_scores, atol=1e-9)
 
@@ -221,8 +229,8 @@ def test_a_category_of_very_many_levels():
     truth = expit(random.normal(0, 1.5, 20_000)[items] * (items < 500))
     frame = pl.DataFrame({"item": [f"i{k}" for k in items], "label": (random.random(40_000) < truth).astype(int)})
     model = oddsmith.train(frame, category="item")
-    assert model.predictor.features.n_terms == 501
-    assert np.abs(chance(model, frame) - truth).mean() < 0.04
+    assert model.predictor.features.n_terms == 20_000
+    assert np.abs(chance(model, frame) - truth)[items < 500].mean() < 0.06  # the error of a share of 41 rows
 
 
 def test_text_options_need_a_text_column_and_a_readable_file(tmp_path):

@@ -11,7 +11,6 @@ from sklearn.linear_model import LogisticRegression
 import oddsmith
 from oddsmith.data.notes import Notes
 from oddsmith.data.sources import read
-from oddsmith.training.splitting import duplicate_groups
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -84,7 +83,7 @@ def test_a_class_of_one_row_is_learnt_from_and_noted():
     model = oddsmith.train(rows, number="x", tol=1e-10)
     assert model.predict_proba(rows).mean(axis=0) == pytest.approx([10 / 21, 10 / 21, 1 / 21], abs=1e-5)
     assert np.isfinite(list(model.validation.measures.values())).all()
-    assert model.validation.rows == 20
+    assert model.validation.rows == 21  # the lone row counts, as a miss
     assert any("'c' has 1 row" in note for note in model.notes)
 
 
@@ -143,16 +142,6 @@ def test_duplicates_stay_on_one_side():
     model = oddsmith.train({"text": texts * 2, "label": np.tile(random.integers(2, size=600), 2)})
     assert at_chance(model)
     assert "duplicates on one side" in model.summary.split
-
-
-def test_duplicates_are_found_in_frames_and_matrices_unless_most_rows_repeat():
-    from scipy.sparse import csr_array
-
-    rows = np.random.default_rng(0).normal(size=(4, 7))
-    for convert in (pl.DataFrame, csr_array, np.float32):
-        assert duplicate_groups(convert(rows[[2, 0, 2, 1, 0]])).tolist() == [0, 1, 0, 2, 1]
-        assert duplicate_groups(convert(rows)) is None
-        assert duplicate_groups(convert(rows[[0, 1, 0, 1, 0]])) is None
 
 
 def test_time_validates_on_the_latest_rows():

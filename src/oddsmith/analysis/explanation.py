@@ -31,7 +31,7 @@ class EffectCurve:
     """What one column adds to the scores at some of its values, against the average training row."""
 
     column: str
-    kind: str  # number, date, category, month or weekday
+    kind: str  # number, date, category, month, weekday or hour
     points: Array | tuple[str, ...]  # ascending numbers (a date's count of days), then NaN for missing; or levels
     counts: Array  # of the training rows nearest to each point
     effect: Array  # (points, outputs)
@@ -52,6 +52,11 @@ class EffectCurve:
         places = np.cumsum(self.counts) / self.counts.sum() + np.linspace(0, 1, len(self.counts))
         return np.unique(np.searchsorted(places[:-1], np.linspace(places[0], places[-1], most)))
 
+    def summary(self, most: int) -> Array:
+        """The positions of the highest and the lowest points, and of some `typical` ones."""
+        ends = [self.effect.max(axis=1).argmax(), self.effect.min(axis=1).argmin()]
+        return np.union1d(ends, self.typical(most))
+
     def to_dict(self) -> dict[str, Any]:
         return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in vars(self).items()}
 
@@ -66,6 +71,7 @@ class Explanation:
     strongest: tuple[Term, ...] = ()  # the few that stand for `terms` in print; none where `effects` read better
     effects: tuple[EffectCurve, ...] = ()  # strongest first
     phrases: tuple[Phrase, ...] = ()  # each class's, strongest first
+    baselines: dict[str, str] = field(default_factory=dict)  # the level that a category's others are compared with
     intervals: str | None = None  # how they were made
     statistics: dict[str, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
@@ -81,6 +87,7 @@ class Explanation:
             "against": self.against,
             "effects": [curve.to_dict() for curve in self.effects],
             "phrases": [dict(zip(("column", "class", "phrase", "weight"), p, strict=True)) for p in self.phrases],
+            "baselines": self.baselines,
             "intervals": self.intervals,
             **self.statistics,
         }
@@ -96,7 +103,8 @@ class Explanation:
     def weight_tables(self, *, everything: bool = False) -> list[Section]:
         few = len(self.terms) <= _MOST_TERMS and bool(self.strongest)
         terms = self.terms if everything or self.has_tests or few else self.strongest
-        return term_sections(terms, self.against, self._footer(len(terms)))
+        baselines = [f"Levels of {name} are compared with {level}." for name, level in self.baselines.items()]
+        return term_sections(terms, self.against, [*baselines, *self._footer(len(terms))])
 
     def _footer(self, n_shown: int) -> list[str]:
         more = f"`oddsmith explain --all` lists {len(self.terms):,} weights." if n_shown < len(self.terms) else ""
@@ -133,14 +141,17 @@ class Explanation:
         of_odds = len(self.outputs) == 1 and self.against is not None
         rows = []
         for curve in self.effects[:_MOST_EFFECTS]:
-            for line, at in enumerate(curve.typical(_MOST_POINTS)):
+            for line, at in enumerate(curve.summary(_MOST_POINTS)):
                 output = int(curve.effect[at].argmax())
                 effect = float(curve.effect[at, output])
                 cells = {"column": "" if line else curve.column, "value": curve.label(at)}
                 cells |= {"class": self.outputs[output]} if len(self.outputs) > 1 else {}
                 cells |= {"effect": figure(effect, 3)}
-                cells |= {} if curve.std_error is None else {"±": figure(NORMAL_REACH * curve.std_error[at, output], 2)}
-                cells |= {"odds ratio": figure(math.exp(min(effect, 700)), 3)} if of_odds else {}
+                cells |= {"odds ratio": _ratio(effect)} if of_odds else {}
+                if curve.std_error is not None:
+                    ends = effect + NORMAL_REACH * curve.std_error[at, output] * np.array([-1, 1])
+                    shown = map(_ratio, ends) if of_odds else (figure(end, 3) for end in ends)
+                    cells |= {"its 95% interval": " to ".join(shown)}
                 rows.append(cells | {"rows": f"{curve.counts[at]:,.0f}"})
         if not rows:
             return []
@@ -150,3 +161,7 @@ class Explanation:
         detail = f"on the log odds of {subject}" if of_odds else f"on {subject}"
         table = [tuple(row.get(title, "") for title in header) for row in rows]
         return [Section("Effects", f"{detail}, against the average row", header, align, table, self._footer(0))]
+
+
+def _ratio(logarithm: float) -> str:
+    return figure(math.exp(min(logarithm, 700)), 3)

@@ -78,6 +78,10 @@ class Encoder:
     def basis(self) -> Basis | None:
         return None
 
+    def baselines(self) -> list[tuple[str, str]]:
+        """Each category whose terms are measured from one of its levels, and that level."""
+        return []
+
     def own_units(self) -> tuple[Array, Array]:
         """The shift and scale of each term: it is (the column's value − shift) / scale."""
         return np.zeros(self.n_terms), np.ones(self.n_terms)

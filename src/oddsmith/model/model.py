@@ -3,8 +3,8 @@
 import logging
 import math
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,7 +23,10 @@ from oddsmith.data.sources import batch_bytes, batches
 from oddsmith.data.table import Table
 from oddsmith.model.costs import cost_rules
 from oddsmith.model.file import read_file, write_file
+from oddsmith.model.outcomes import with_dependence
 from oddsmith.model.predictors.predictor import Predictor, blank_row, inputs_of, labels_of
+from oddsmith.model.profiles import ColumnWatch
+from oddsmith.model.response import Response
 from oddsmith.model.summary import Summary
 from oddsmith.support import progress
 from oddsmith.support.errors import DataError, OptionError
@@ -51,11 +54,14 @@ class Model:
     predictor: Predictor
     costs: Array | None  # by true and predicted class
     summary: Summary
+    response: Response = field(default_factory=Response)
 
     def __post_init__(self) -> None:
         n_classes = len(self.schema.label.classes)
         if self.predictor.n_outputs != outputs_for(n_classes) or self.summary.base_rates.shape != (n_classes or 1,):
             raise ValueError("the weights do not match the classes")
+        if not {profile.name for profile in self.summary.profiles} <= set(self.schema.expected.needed):
+            raise ValueError("the profiles do not match the columns")
         if self.costs is not None and self.costs.shape != (n_classes, n_classes):
             raise ValueError("the costs do not match the classes")
 
@@ -90,7 +96,7 @@ class Model:
         """Each row's class of least expected cost, or its estimate. `cost` overrides the stored costs."""
         costs = self.costs_for(cost)
         if not len(self.classes):
-            return np.concatenate([scores[:, 0] for scores in self._scores(data, reading)])
+            return np.concatenate([self.response(scores)[:, 0] for scores in self._scores(data, reading)])
         return self.classes[np.concatenate([decide(scores, costs) for scores in self._scores(data, reading)])]
 
     def predict_proba(self, data: Any, **reading: Any) -> Array:
@@ -102,10 +108,9 @@ class Model:
     def test(self, data: Any, *, cost: Any = None, label: str | None = None, **reading: Any) -> Evaluation:
         """Measure the model on labelled rows. `label` names another column than training's, or IDX's labels file."""
         costs, notes = self.costs_for(cost), Notes()
-        rates = self.summary.base_rates
-        outcomes = RunningOutcomes(rates, costs)
-        for _, rows, scores in self.batches(data, notes, labelled=True, label=label, **reading):
-            outcomes.add(Outcomes.of(scores, *labels_of(rows), rates, costs))
+        outcomes = RunningOutcomes(self.summary.base_rates, costs)
+        for batch in self.batches(data, notes, labelled=True, label=label, **reading):
+            outcomes.add(self.outcomes(batch, costs))
         _require_known_labels(outcomes, self.schema.label, label)
         evaluation = outcomes.evaluation()
         told = (*notes, *evaluation.notes)
@@ -141,25 +146,36 @@ class Model:
             return self.costs
         return cost_matrix(rules, self.schema.label, self.summary.base_rates)
 
+    def outcomes(self, batch: Batch, costs: Array | None) -> Outcomes:
+        """How the model fared on each row of a labelled batch."""
+        found = Outcomes.of(self.response(batch.scores), *labels_of(batch.rows), self.summary.base_rates, costs)
+        return with_dependence(found, self.schema, batch.table, batch.rows)
+
     def batches(
         self, data: Any, notes: Notes, *, labelled: bool | None = False, label: str | None = None, **reading: Any
-    ) -> Iterator[Batch]:
-        """Score `data` a piece at a time. What the user should hear about it is added to `notes`.
+    ) -> Generator[Batch, None, None]:
+        """Score `data` a piece at a time. What the user should hear about it is added to `notes` at the end.
 
         With `labelled=None`, labels are read if there are any.
         """
         schema = self.schema if label is None else self.schema.with_label(str(label))
         size = batch_bytes(schema) // math.ceil(self.predictor.n_outputs / _OUTPUTS_IN_A_FULL_BATCH)
-        done = 0
-        for table in batches(
-            data, Reading(**reading), label=label, schema=schema, size=size, every_row=labelled is False
-        ):
-            rows = schema.apply(table, labelled=schema.has_labels(table) if labelled is None else labelled)
-            notes.update(rows.notes)
-            if rows.n_rows:
-                yield Batch(table, rows, self.predictor.scores(inputs_of(rows), notes))
-            done += table.n_rows
-            progress.report(f"{done:,} rows")
+        done, watch, lesser = 0, ColumnWatch(self.summary.profiles), Notes()
+        try:
+            for table in batches(
+                data, Reading(**reading), label=label, schema=schema, size=size, every_row=labelled is False
+            ):
+                rows = schema.apply(table, labelled=schema.has_labels(table) if labelled is None else labelled)
+                lesser.update(rows.notes)
+                if rows.n_rows:
+                    watch.add(rows.frame)
+                    yield Batch(table, rows, self.predictor.scores(inputs_of(rows), lesser))
+                done += table.n_rows
+                progress.report(f"{done:,} rows")
+        finally:
+            for alarm in watch.alarms():
+                notes.add(alarm)
+            notes.update(lesser)
 
     def _scores(self, data: Any, reading: dict[str, Any]) -> Iterator[Array]:
         notes = Notes()

@@ -15,7 +15,7 @@ from oddsmith.support.types import Array
 
 def prediction_column(model: Model, scores: Array, costs: Array | None) -> pl.Series:
     if not len(model.classes):
-        return pl.Series("prediction", scores[:, 0])
+        return pl.Series("prediction", model.response(scores)[:, 0])
     return pl.Series("prediction", model.classes.tolist()).gather(decide(scores, costs))
 
 

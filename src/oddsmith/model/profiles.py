@@ -1,18 +1,22 @@
 """The shape of each column in training, kept so that later data can be checked for drift."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
+from oddsmith.features.table.sources import Source
+from oddsmith.support.terminal import quoted
 from oddsmith.support.types import Array
 
 _SAMPLE_ROWS = 10_000
 _BINS = 10
 _MAX_LEVELS = 30
 _MIN_LEVEL_ROWS = 5
+_WATCHED_ROWS = 500  # of each batch
+_NEARLY_ALL, _UNLIKELY = 0.9, 1e-3
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class Profile:
     edges: Array  # bin i holds values from edges[i - 1] up to, but not including, edges[i]
     levels: tuple[str, ...]
     counts: Array
+    empty_share: float = math.nan  # these two are unknown in format 1
+    span: tuple[float, float] = (-math.inf, math.inf)  # of a number or a date
 
     def __post_init__(self) -> None:
         n_bins = len(self.levels) + 1 if self.kind == "category" else self.edges.size + 2
@@ -45,13 +51,58 @@ class Profile:
         return max(float((after - before) @ np.log(after / before) - by_chance), 0.0)
 
 
+class ColumnWatch:
+    """Looks at a sample of each batch for columns that have gone empty, or that lie mostly outside their range."""
+
+    def __init__(self, profiles: tuple[Profile, ...]) -> None:
+        self._profiles, self._n_rows = profiles, 0
+        self._empty, self._outside = [0] * len(profiles), [0] * len(profiles)
+
+    def add(self, frame: pl.DataFrame) -> None:
+        sample = frame if frame.height <= _WATCHED_ROWS else frame[sampled_rows(frame.height, _WATCHED_ROWS)]
+        self._n_rows += sample.height
+        for at, profile in enumerate(self._profiles):
+            column, (low, high) = sample.get_column(profile.name), profile.span
+            self._empty[at] += _count_empty(column)
+            if high < math.inf and column.dtype != pl.String:
+                values, slack = column.to_numpy(), 1e-7 * max(abs(low), abs(high))  # float32 rounds an end outwards
+                self._outside[at] += int(np.sum((values < low - slack) | (values > high + slack)))
+
+    def alarms(self) -> Iterator[str]:
+        """Remarks for `Notes`."""
+        for profile, empty, outside in zip(self._profiles, self._empty, self._outside, strict=True):
+            name, usual = quoted(profile.name), profile.empty_share
+            if empty >= _NEARLY_ALL * self._n_rows and usual < 0.5 and usual**empty < _UNLIKELY:
+                rows = "every row" if empty == self._n_rows else "nearly every row"
+                before = f"{usual:.1%} of the training rows" if usual else "no training row"
+                yield f"Column {name} is empty in {rows}, and was in {before}, so the predictions may be far off"
+            elif 2 * outside > self._n_rows - empty:
+                low, high = map(Source("", "day" if profile.kind == "date" else "").show, profile.span)
+                yield f"Column {name} lies mostly outside its training range, {low} to {high}, where the model guesses"
+
+
 def profile_columns(frame: pl.DataFrame, kinds: Mapping[str, str]) -> tuple[Profile, ...]:
-    return tuple(_profile(column, kinds[column.name]) for column in frame[sampled_rows(frame.height)])
+    sample = frame[sampled_rows(frame.height)]
+    return tuple(_with_limits(_profile(sample[whole.name], kinds[whole.name]), whole) for whole in frame)
 
 
-def sampled_rows(n_rows: int) -> Array:
-    """The positions of the training rows that are profiled, ascending."""
-    return np.sort(np.random.default_rng(0).choice(n_rows, min(n_rows, _SAMPLE_ROWS), replace=False))
+def _with_limits(profile: Profile, column: pl.Series) -> Profile:
+    profile = replace(profile, empty_share=_count_empty(column) / len(column))
+    if column.dtype == pl.String or profile.empty_share == 1:
+        return profile
+    values = column.to_numpy()
+    return replace(profile, span=(float(np.fmin.reduce(values)), float(np.fmax.reduce(values))))
+
+
+def _count_empty(column: pl.Series) -> int:
+    if column.dtype != pl.String:
+        return int(np.count_nonzero(np.isnan(column.to_numpy())))
+    return column.to_list().count("") if len(column) <= _WATCHED_ROWS else int((column == "").sum())
+
+
+def sampled_rows(n_rows: int, count: int = _SAMPLE_ROWS) -> Array:
+    """Some rows' positions, ascending. By default, those of the training rows that are profiled."""
+    return np.sort(np.random.default_rng(0).choice(n_rows, min(n_rows, count), replace=False))
 
 
 def _profile(column: pl.Series, kind: str) -> Profile:

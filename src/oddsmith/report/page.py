@@ -19,7 +19,7 @@ _MEASURES = {
     "auc": ("AUC", "How often a positive row ranks above a negative one."),
     "cost": ("Mean cost", "The cost of the decisions, per row."),
     "rmse": ("RMSE", "The root of the mean squared error."),
-    "mae": ("Mean error", "The average size of a miss."),
+    "mae": ("Mean absolute error", "The average size of a miss."),
     "r2": ("R²", "The share of the variance that is explained."),
 }
 

@@ -6,7 +6,6 @@ from importlib import import_module
 
 import numpy as np
 
-from oddsmith.analysis.evaluation.metrics import Sample
 from oddsmith.model.summary import Candidate
 from oddsmith.support import progress
 from oddsmith.support.types import Array
@@ -45,7 +44,7 @@ def _timed(name: str, problem: Problem) -> tuple[Trained, float]:
 
 
 def _judge(problem: Problem, rows: Array, name: str, trained: Trained, seconds: float) -> Candidate:
-    outcomes = problem.outcomes(np.where(rows[:, None], trained.held_out, np.nan))
-    sample = Sample(outcomes.weights, None if problem.groups is None else problem.groups[rows])
+    outcomes = problem.outcomes(rows, trained.held_out[rows])
+    sample = outcomes.sample()
     accuracy = sample.mean(outcomes.predicted == outcomes.targets) if problem.classes else None
     return Candidate(name, sample.mean(outcomes.losses), sample.std_error(outcomes.losses), accuracy, seconds)

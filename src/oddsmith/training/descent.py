@@ -1,14 +1,13 @@
 """The linear model by gradient descent, and the perceptron. Neither gives a certificate."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from oddsmith.analysis.evaluation.calibration import fit_temperature
 from oddsmith.data.notes import Notes
 from oddsmith.features.features import Features
 from oddsmith.learners.incremental import shard_of
@@ -20,9 +19,10 @@ from oddsmith.optimize.driver import observed_by
 from oddsmith.support import progress
 from oddsmith.support.errors import ConvergenceWarning, DivergenceError, OptionError
 from oddsmith.support.types import CSR, Array
-from oddsmith.training.design import plain_features
+from oddsmith.training.design import Design
 from oddsmith.training.options import Options
 from oddsmith.training.problem import Problem, Trained
+from oddsmith.training.validation import Calibrate, Trial, Validation
 from oddsmith.tuning.search import search
 
 if TYPE_CHECKING:
@@ -48,25 +48,25 @@ Learner = SGDClassifier | SGDRegressor | Perceptron
 def train(problem: Problem) -> Trained:
     options = problem.options
     _require_suitable(problem)
-    features = plain_features(problem)
-    terms = features.explicit(problem.rows, Notes())
-    folds = problem.affordable_folds()
-    held_out = cache(lambda C: _held_out_scores(problem, terms, folds, C))
-
-    searched = options.C is None and options.model != "perceptron" and bool((folds >= 0).any())
-    C = _tune(problem, held_out) if searched else options.C or 1.0
-    factor = _temperature(problem, held_out(C)) if searched or not _gives_probabilities(options) else 1.0
+    validation = Validation.affordable(problem)
+    (features, terms), *by_fold = Design.of_lines(problem).for_each_fold(
+        lambda own: (own, own.explicit(problem.rows, Notes())), [None, *validation.folds]
+    )
+    searched = options.C is None and options.model != "perceptron" and bool(validation.folds)
+    trial = _validate(validation, [own for _, own in by_fold], searched) if validation.folds else None
+    C, factor, shift = (trial.setting, trial.factor, trial.shift) if trial else (options.C or 1.0, 1.0, 0.0)
+    del by_fold
     with progress.stage("Fitting all rows"):
         if problem.population:
             learner = _fit_population(problem, problem.population, features, isinstance(terms, np.ndarray), C)
         else:
             learner = _fit(problem, terms, slice(None), C)
     weights, intercept = _parameters(learner)
-    predictor = LinearPredictor(features, factor * weights, factor * intercept)
+    predictor = LinearPredictor(features, factor * weights, factor * intercept + shift)
     fit = _account(learner, options, C)
     verdict = str(fit.settings.get("diagnosis"))
     notes = (f"The descent was {verdict} when it stopped. {_ADVICE[verdict]}.",) if verdict in _ADVICE else ()
-    return Trained(predictor, factor * held_out(C), searched or factor != 1.0, fit, notes)
+    return Trained(predictor, validation.held_out(trial), searched or factor != 1.0, fit, notes)
 
 
 def _require_suitable(problem: Problem) -> None:
@@ -83,30 +83,28 @@ def _gives_probabilities(options: Options) -> bool:
     return options.model == "linear" and options.loss in (None, "log_loss")
 
 
-def _temperature(problem: Problem, scores: Array) -> float:
-    """A margin has no scale of its own, so it is calibrated on however few rows there are."""
-    if not problem.classes:
-        return 1.0
-    if _gives_probabilities(problem.options):
-        return 1.0 if problem.population else fit_temperature(scores, problem.targets, problem.weights)
-    return fit_temperature(scores, problem.targets, problem.weights, min_rows=2)
+def _validate(validation: Validation, terms_by_fold: list[Array | CSR], searched: bool) -> Trial[float]:
+    """The best trial of C if it is `searched` for, or else the only one."""
+    problem = validation.problem
+    calibrate = Calibrate.TEMPERATURE if searched else Calibrate.NEVER
+    if not _gives_probabilities(problem.options):
+        calibrate = Calibrate.MARGIN
 
+    @cache
+    def trial(C: float) -> Trial[float]:
+        def score_fold(fold: int) -> Array:
+            terms = terms_by_fold[fold]
+            weights, intercept = _parameters(_fit(problem, terms, problem.folds != fold, C))
+            return terms[validation.held[fold]] @ weights + intercept
 
-def _tune(problem: Problem, held_out: Callable[[float], Array]) -> float:
-    def loss_at(strengths: tuple[float, ...]) -> float:
-        with progress.stage(f"Trying C = {strengths[0]:.3g}"):
-            scores = held_out(strengths[0])
-        return problem.validation_loss(scores * _temperature(problem, scores))
+        with progress.stage(f"Trying C = {C:.3g}"):
+            return validation.run(C, score_fold, calibrate)
 
-    return search(loss_at, (1.0,), least_gain=_LEAST_GAIN).best[0]
-
-
-def _held_out_scores(problem: Problem, terms: Array | CSR, folds: Array, C: float) -> Array:
-    scores = np.full((len(folds), problem.n_outputs), np.nan)
-    for fold in range(folds.max() + 1):
-        weights, intercept = _parameters(_fit(problem, terms, folds != fold, C))
-        scores[folds == fold] = terms[folds == fold] @ weights + intercept
-    return scores
+    if searched:
+        best = trial(search(lambda point: trial(point[0]).credible_loss, (1.0,), least_gain=_LEAST_GAIN).best[0])
+    else:
+        best = trial(problem.options.C or 1.0)
+    return validation.shrunk(best) if calibrate is Calibrate.MARGIN and problem.classes else best
 
 
 def _fit(problem: Problem, terms: Array | CSR, rows: Array | slice, C: float) -> Learner:

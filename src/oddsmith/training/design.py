@@ -1,9 +1,9 @@
 """From a problem's rows to features and their matrix."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,18 +12,22 @@ from oddsmith.core.matrix.sparse import Sparse
 from oddsmith.core.shards.shards import Shards
 from oddsmith.data.notes import Notes
 from oddsmith.features.assembly import basis_of, encode_blocks
-from oddsmith.features.encoder import Encoder
+from oddsmith.features.encoder import Encoder, as_repeats
 from oddsmith.features.features import Features
 from oddsmith.features.matrices import Scaled
-from oddsmith.features.table.choosing import Style, choose_encoders, summarise
+from oddsmith.features.table.choosing import ROWS_FOR_THREADS, Style, Summary, choose_encoders
 from oddsmith.features.table.pairs import Pair
+from oddsmith.features.table.summaries import LevelSummary, NumberSummary
 from oddsmith.features.text.corpus import MIXES, Corpus
 from oddsmith.features.text.encoder import Mix
 from oddsmith.features.words import Words
 from oddsmith.optimize.glm import GLM
 from oddsmith.support import progress
 from oddsmith.support.errors import OptionError
+from oddsmith.support.threads import parallel_map
 from oddsmith.training.problem import Problem
+
+Item = TypeVar("Item")
 
 
 class Encoded(NamedTuple):
@@ -46,46 +50,98 @@ class Streamed(NamedTuple):
 
 
 class Design:
-    """What can be learnt without labels is learnt once, from all rows. Pairs and words are added fold by fold."""
+    """Features learnt from the rows outside one fold or, where `fold` is None, from all rows.
+
+    Levels and words are listed once for all folds. One that a fold's training rows lack gets no weight there.
+    """
 
     def __init__(self, problem: Problem, style: Style, *, word_counts: bool = False) -> None:
-        self.problem, self.plain = problem, style.plain
+        self.problem, self.style = problem, style
+        self._tables: dict[int | None, tuple[Encoder, ...]] = {}
+        self._blocks: dict[int | None, list[Block]] = {}
+        self._has_numbers = any(isinstance(summary, NumberSummary) for summary in problem.summaries)
         with progress.stage("Encoding columns"):
-            kinds = {column.name: column.kind for column in problem.schema.columns}
-            self.summaries = summarise(problem.rows, kinds, problem.weights)
-            if problem.population:
-                self.summaries = problem.population.summaries(self.summaries)
-            self.fixed = _matrix_encoders(problem) or choose_encoders(self.summaries, style)
             self.corpora = _count_texts(problem, word_counts)
 
-    def words(self, without_fold: int | None = None, *, labelled: bool = True) -> list[Words]:
-        """Learnt outside one fold, or else from all rows, even if the problem holds only a sample of them."""
+    @classmethod
+    def of_lines(cls, problem: Problem, *, compress: bool = False) -> "Design":
+        """Standardised numbers, a term per level and tf-idf, for other models than the default."""
+        return cls(problem, replace(style_for(problem), curves=False, compress=compress))
+
+    def summaries(self, fold: int | None, *, recount_levels: bool = False) -> list[Summary]:
+        problem = self.problem
+        if fold is None:
+            return problem.summaries
+        training, repeats = problem.folds != fold, as_repeats(problem.weights)
+
+        def outside(summary: Summary) -> Summary:
+            if isinstance(summary, LevelSummary):
+                return summary.recounted(problem.rows, repeats * training) if recount_levels else summary
+            return NumberSummary.of_numbers(summary.source, summary.source.numbers(problem.rows)[training], own)
+
+        own = repeats[training]
+        return list((parallel_map if len(own) >= ROWS_FOR_THREADS else map)(outside, problem.summaries))
+
+    def table(self, fold: int | None) -> tuple[Encoder, ...]:
+        """The encoders of all columns but the texts."""
+        fold = fold if self._has_numbers else None
+        if fold not in self._tables:
+            self._tables[fold] = _matrix_encoders(self.problem) or choose_encoders(self.summaries(fold), self.style)
+        return self._tables[fold]
+
+    def words(self, fold: int | None, *, labelled: bool = True) -> list[Words]:
+        """With no fold, they are learnt from all rows even if the problem holds only a sample of them."""
         problem, corpora = self.problem, self.corpora.items()
-        if without_fold is None and (population := problem.population):
+        if fold is None and (population := problem.population):
             return [Words(name, population.text_encoder(name, corpus, labelled=labelled)) for name, corpus in corpora]
         targets = problem.targets if labelled else np.zeros_like(problem.targets)
-        weights = problem.weights if without_fold is None else problem.weights * (problem.folds != without_fold)
+        weights = problem.weights if fold is None else problem.weights * (problem.folds != fold)
         return [Words(name, corpus.learn(targets, weights, regression=not problem.classes)) for name, corpus in corpora]
 
-    def features(self, pairs: Sequence[Pair] = (), words: Sequence[Words] = (), mix: Mix = MIXES[0]) -> Features:
-        return Features((*self.fixed, *pairs, *(Words(own.column, own.text.mixed(mix)) for own in words)))
+    def features(
+        self, fold: int | None, pairs: Sequence[Pair] = (), words: Sequence[Words] = (), mix: Mix = MIXES[0]
+    ) -> Features:
+        return Features((*self.table(fold), *pairs, *(Words(own.column, own.text.mixed(mix)) for own in words)))
 
-    def encode(self, pairs: Sequence[Pair] = (), words: Sequence[Words] = (), mix: Mix = MIXES[0]) -> Encoded:
-        """The `features` of all rows."""
-        features = self.features(pairs, words, mix)
+    def encode(
+        self, fold: int | None, pairs: Sequence[Pair] = (), words: Sequence[Words] = (), mix: Mix = MIXES[0]
+    ) -> Encoded:
+        """The fold's `features`, and their matrix for all rows."""
+        features, rows = self.features(fold, pairs, words, mix), self.problem.rows
         texts = [self.corpora[own.column].encode(own.text) for own in features.encoders if isinstance(own, Words)]
-        blocks = [*self._fixed_blocks, *encode_blocks(pairs, self.problem.rows, Notes()), *map(Sparse, texts)]
+        key = fold if self._has_numbers else None
+        if (table := self._blocks.get(key)) is None:
+            table = self._blocks[key] = list(encode_blocks(self.table(fold), rows, Notes()))
+        blocks = [*table, *encode_blocks(pairs, rows, Notes()), *map(Sparse, texts)]
         return Encoded(features, Matrix(blocks, basis_of(features.encoders)))
 
-    @cached_property
-    def _fixed_blocks(self) -> list[Block]:
-        return list(encode_blocks(self.fixed, self.problem.rows, Notes()))
+    def forget_folds(self) -> None:
+        """Free their matrices."""
+        self._blocks = {fold: blocks for fold, blocks in self._blocks.items() if fold is None}
+
+    def for_each_fold(self, prepare: Callable[[Features], Item], folds: Iterable[int | None]) -> list[Item]:
+        """`prepare` of each fold's features, which see no label. It runs once if they are the same for all."""
+
+        def features(fold: int | None) -> Features:
+            return self.features(fold, words=self.words(fold, labelled=False))
+
+        if self._has_numbers or self.corpora:
+            return [prepare(features(fold)) for fold in folds]
+        shared = prepare(features(None))
+        return [shared for _ in folds]
 
 
-def plain_features(problem: Problem) -> Features:
-    """Standardised numbers, a term per level and tf-idf, for other models than the default. No label is seen."""
-    design = Design(problem, Style(plain=True, intercept=not problem.options.no_intercept))
-    return design.features(words=design.words(labelled=False))
+def style_for(problem: Problem) -> Style:
+    options = problem.options
+    return Style(
+        curves=not options.is_plain,
+        robust=not options.is_plain,
+        baseline=options.is_unpenalised,
+        intercept=not options.no_intercept,
+        extend=not problem.classes,
+        time=options.time,
+        n_outputs=problem.n_outputs,
+    )
 
 
 def _matrix_encoders(problem: Problem) -> tuple[Encoder, ...]:

@@ -6,7 +6,6 @@ from functools import cache, partial
 import numpy as np
 
 from oddsmith.analysis.evaluation.calibration import MIN_ROWS, fit_temperature
-from oddsmith.analysis.evaluation.metrics import Outcomes
 from oddsmith.core.probabilities import probabilities
 from oddsmith.data.notes import Notes
 from oddsmith.learners.neighbors.index import Index, Neighbors
@@ -17,8 +16,9 @@ from oddsmith.support import progress
 from oddsmith.support.errors import OptionError
 from oddsmith.support.threads import even_ranges, parallel_map
 from oddsmith.support.types import CSR, Array
-from oddsmith.training.design import plain_features
+from oddsmith.training.design import Design
 from oddsmith.training.problem import Problem, Trained
+from oddsmith.training.validation import Calibrate, Trial, Validation
 from oddsmith.tuning.search import search
 
 MOST_NEIGHBORS = 128  # that tuning tries
@@ -33,19 +33,22 @@ def train(problem: Problem) -> Trained:
     options, n_rows = problem.options, len(problem.targets)
     if options.k and options.k > n_rows:
         raise OptionError(f"{options.spelled('k')} is more than the {n_rows:,} training rows. Ask for fewer.")
-    features = plain_features(problem)
+    design, validation = Design.of_lines(problem, compress=True), Validation.affordable(problem, _ONE_HOLDOUT_FROM)
+    (features,) = design.for_each_fold(lambda own: own, [None])
     only_text = set(problem.schema.kinds().values()) - {"ignored"} == {"text"}
     metric = options.metric or ("cosine" if only_text else "euclidean")
     weights = problem.weights / problem.weights.mean()
     vote = Vote(options.k or min(int(_START[0]), n_rows), *_START[1:], problem.base_rates)
-    held_out, curve = np.full((n_rows, problem.n_outputs), np.nan), None
-    tuned = bool((problem.folds >= 0).any())
-    if tuned:
+    trial, curve = None, None
+    if validation.folds:
         with progress.stage("Finding neighbours"):
-            validation = _Validation(problem, features.explicit(problem.rows, Notes()), weights, metric)
-            vote, curve = validation.tune(vote)
-            held_out = validation.held_out(vote)
-        vote = _calibrate(problem, vote, held_out)
+            points = design.for_each_fold(lambda own: own.explicit(problem.rows, Notes()), validation.folds)
+            voters = _Voters(validation, points, weights, metric)
+            vote, curve = voters.tune(vote)
+            scores = np.concatenate([voters.scores(vote, fold) for fold in validation.folds])
+        vote = _calibrate(validation, vote, scores)
+        trial = validation.judge(vote, vote.calibrated(scores))
+    positions = None if len(problem.positions) == problem.as_read.shape[0] else problem.positions
     settings: dict[str, float | int | str] = {
         "k": vote.k,
         "metric": metric,
@@ -53,20 +56,19 @@ def train(problem: Problem) -> Trained:
         "smoothing": vote.smoothing,
     }
     return Trained(
-        NeighborsPredictor(features, keep(problem.rows), problem.targets, weights, metric, vote),
-        vote.calibrated(held_out),
-        tuned=tuned,
+        NeighborsPredictor(features, keep(problem.rows), problem.targets, weights, metric, vote, positions),
+        validation.held_out(trial),
+        tuned=trial is not None,
         fit=Fitting("nearest neighbours", settings, curve=curve),
         notes=(_HOLDS_ROWS,),
     )
 
 
-def _calibrate(problem: Problem, vote: Vote, held_out: Array) -> Vote:
-    known = ~np.isnan(held_out[:, 0])
-    n_rows = np.count_nonzero(known)
+def _calibrate(validation: Validation, vote: Vote, scores: Array) -> Vote:
+    problem, n_rows = validation.problem, len(scores)
     if not problem.classes or n_rows < MIN_ROWS:
         return vote
-    scores, classes, weights = held_out[known], problem.targets[known].astype(np.intp), problem.weights[known]
+    classes, weights = problem.targets[validation.rows].astype(np.intp), problem.weights[validation.rows]
 
     def vote_at(settings: tuple[float, ...]) -> Vote:
         temperature, root_odds = settings  # so that a step moves the noise twice as far as the temperature
@@ -84,50 +86,47 @@ def _calibrate(problem: Problem, vote: Vote, held_out: Array) -> Vote:
     return vote_at(search(loss_at, (fit_temperature(scores, classes, weights), 0.05), factor=1.2).best)
 
 
-class _Validation:
+class _Voters:
     """An index of each fold's training rows. They are shuffled, so that a list cut short among ties is a fair one."""
 
-    def __init__(self, problem: Problem, points: Array | CSR, weights: Array, metric: str) -> None:
-        self.problem, self.points, self.weights = problem, points, weights
-        folds = problem.affordable_folds(_ONE_HOLDOUT_FROM)
-        order = np.random.default_rng(problem.options.seed).permutation(len(folds))
-        splits = [(order[folds[order] != fold], order[folds[order] == fold]) for fold in np.unique(folds[folds >= 0])]
-        self.splits = [(Index(points[voters], metric), voters, asked) for voters, asked in splits]
+    def __init__(self, validation: Validation, points: list[Array | CSR], weights: Array, metric: str) -> None:
+        self.validation, self.points, self.weights = validation, points, weights
+        folds = validation.problem.folds
+        self.order = np.random.default_rng(validation.problem.options.seed).permutation(len(folds))
+        self.rows = [self.order[folds[self.order] != fold] for fold in validation.folds]
+        self.indexes = [Index(own[rows], metric) for own, rows in zip(points, self.rows, strict=True)]
+
+    def scores(self, vote: Vote, fold: int) -> Array:
+        """Of the fold's own rows."""
+        asked, voters = self.points[fold][self.validation.held[fold]], self.rows[fold]
+        return vote.score_all(self.indexes[fold], asked, self.validation.problem.targets[voters], self.weights[voters])
 
     def tune(self, start: Vote) -> tuple[Vote, Curve | None]:
-        """One search serves every setting that is tried."""
-        problem, given = self.problem, self.problem.options.k
-        most = min(given or MOST_NEIGHBORS, *(index.n_rows for index, _, _ in self.splits))
-        parts = []
-        for index, voters, asked in self.splits:
-            sample = asked[: _TUNING_ROWS // len(self.splits)]
-            distances, rows = index.nearest(self.points[sample], most)
-            parts.append((sample, distances, voters[rows]))
-        asked, distances, rows = map(np.concatenate, zip(*parts, strict=True))
-        spans = (slice(*span) for span in even_ranges(len(asked), len(asked) // _CACHED_ROWS))
-        blocks = [Neighbors(asked[span], distances[span], rows[span]) for span in spans]
-        targets, weights = problem.targets[asked], problem.weights[asked]
+        """One search for neighbours, on a sample of the validation rows, serves every setting that is tried."""
+        problem, n_folds = self.validation.problem, len(self.indexes)
+        given = problem.options.k
+        most = min(given or MOST_NEIGHBORS, *(index.n_rows for index in self.indexes))
+        sample = self.validation.sampled(self.order, _TUNING_ROWS // n_folds)
+        found = [
+            index.nearest(own[held], most)
+            for index, own, held in zip(self.indexes, self.points, sample.held, strict=True)
+        ]
+        distances = np.concatenate([own for own, _ in found])
+        rows = np.concatenate([voters[places] for voters, (_, places) in zip(self.rows, found, strict=True)])
+        spans = (slice(*span) for span in even_ranges(len(rows), len(rows) // _CACHED_ROWS))
+        blocks = [Neighbors(sample.rows[span], distances[span], rows[span]) for span in spans]
 
         def vote_at(settings: tuple[float, ...]) -> Vote:
             k, sharpness, smoothing = settings
             return Vote(given or min(max(round(k), 1), most), sharpness, smoothing, start.base_rates)
 
-        def loss_at(settings: tuple[float, ...]) -> float:
+        def trial(settings: tuple[float, ...]) -> Trial[Vote]:
             score = partial(vote_at(settings).scores, targets=problem.targets, weights=self.weights)
-            scores = np.vstack(parallel_map(score, blocks))
-            scores *= fit_temperature(scores, targets, weights) if problem.classes else 1.0
-            return float(np.average(Outcomes.of(scores, targets, weights, start.base_rates).losses, weights=weights))
+            return sample.judge(vote_at(settings), np.vstack(parallel_map(score, blocks)), Calibrate.TEMPERATURE)
 
-        best = search(loss_at, _START, factor=2.0, least_gain=_LEAST_GAIN).best
+        best = search(lambda at: sample.record(trial(at)).credible_loss, _START, 2.0, _LEAST_GAIN).best
         if given:
             return vote_at(best), None
         counts = np.unique(np.minimum(2 ** np.arange(MOST_NEIGHBORS.bit_length()), most))
-        losses = np.array(parallel_map(loss_at, [(count, *best[1:]) for count in counts]))
-        return vote_at(best), Curve("k", "validation loss", counts, losses)
-
-    def held_out(self, vote: Vote) -> Array:
-        scores = np.full((len(self.weights), vote.n_outputs), np.nan)
-        for index, voters, asked in self.splits:
-            targets = self.problem.targets[voters]
-            scores[asked] = vote.score_all(index, self.points[asked], targets, self.weights[voters])
-        return scores
+        losses = [own.loss for own in parallel_map(trial, [(count, *best[1:]) for count in counts])]
+        return vote_at(best), Curve("k", "validation loss", counts, np.array(losses))

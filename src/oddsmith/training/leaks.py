@@ -15,7 +15,8 @@ SCREENED_ROWS = 2000
 FEW_ROWS = 8
 # A column's error as a share of a constant guess's: mistakes for classes, squared error for a measurement.
 PERFECT, NEARLY_FOR_CLASSES, NEARLY_FOR_MEASUREMENTS, WORTH_A_CLOSER_LOOK = 1e-12, 0.05, 0.001, 0.25
-_KEEPING = {"number": "--number", "date": "--number", "category": "--category"}
+_KEEPING = {"number": "--number", "date": "--number", "category": "--category", "text": "--text"}
+ROWS_FOR_WORDS, ROWS_FOR_MARKER, MOST_MARKERS = 600, 8, 40
 
 
 def check_leaks(problem: Problem) -> list[str]:
@@ -29,11 +30,14 @@ def check_leaks(problem: Problem) -> list[str]:
     ranks = np.unique(problem.targets[sample], return_inverse=True)[1]  # which no outlier can dominate
     by_chance = _disorder(np.arange(len(sample)), ranks, problem)
     perfect, notes = [], []
-    for column in (column for column in columns if column.kind != "text"):
-        cells = problem.rows.get_column(column.name)
-        if _disorder(_values(cells, sample), ranks, problem) > WORTH_A_CLOSER_LOOK * by_chance:
-            continue
-        share = _error_share(cells, problem)
+    for column in columns:
+        cells, share = problem.rows.get_column(column.name), 1.0
+        if column.kind == "text" and problem.classes:
+            share = _error_share_of_words(cells, sample[:ROWS_FOR_WORDS], problem)
+        if _disorder(_values(cells, sample), ranks, problem) <= WORTH_A_CLOSER_LOOK * by_chance or _marks(
+            cells, sample, ranks
+        ):
+            share = min(share, _error_share(cells, problem))
         if share <= PERFECT and not column.declared and np.count_nonzero(_exceptions(problem)) >= LEAST_EXCEPTIONS:
             perfect.append(column)
         elif share <= nearly:
@@ -82,6 +86,40 @@ def _disorder(values: Array, ranks: Array, problem: Problem) -> float:
     return _error(ordered[:-1], ordered[1:], bool(problem.classes)) - int(ranks.max())
 
 
+def _marks(cells: pl.Series, sample: Array, ranks: Array) -> bool:
+    """Whether the commonest value, such as a blank, comes with one label only, and that label with no other value."""
+    values = _values(cells, sample)
+    distinct, counts = np.unique(values, return_counts=True)
+    marked = values == distinct[counts.argmax()]
+    return bool(np.mean(marked == (ranks == ranks[marked.argmax()])) > 1 - NEARLY_FOR_CLASSES)
+
+
+def _error_share_of_words(texts: pl.Series, sample: Array, problem: Problem) -> float:
+    """As `_error_share`, of the rule that a few words each mark one class, and that all other rows are of one more."""
+    classes = problem.targets.astype(np.intp)
+    found = _words(texts[sample]).with_columns(label=pl.col("row").replace_strict(range(len(sample)), classes[sample]))
+    found = found.filter(pl.col("label").n_unique().over("word") == 1)
+    left = np.ones(len(sample), bool)
+    markers: dict[str, int] = {}
+    while len(np.unique(classes[sample][left])) > 1:
+        counts = found.group_by("word", "label").len().sort("len", "word", descending=True)
+        if not counts.height or counts["len"][0] < ROWS_FOR_MARKER or len(markers) == MOST_MARKERS:
+            return 1.0
+        word, markers[word], _ = counts.row(0)
+        left[found.filter(word=word)["row"]] = False
+        found = found.filter(left[found["row"]])
+    guesses = np.full(len(texts), classes[sample][left.argmax()])
+    for word, label in reversed(markers.items()):
+        guesses[texts.str.to_lowercase().str.contains(rf"\b{word}\b").to_numpy()] = label
+    return _error(guesses, classes, classify=True) / max(int(_exceptions(problem).sum()), 1)
+
+
+def _words(texts: pl.Series) -> pl.DataFrame:
+    """Each `row` and each distinct `word` in it."""
+    words = texts.str.to_lowercase().str.extract_all(r"\w+").list.unique()
+    return words.alias("word").to_frame().with_row_index("row").explode("word", empty_as_null=False)
+
+
 def _error_share(cells: pl.Series, problem: Problem) -> float:
     """The column's error on validation rows, as a share of a constant guess's."""
     ordered, classify = cells.dtype.is_numeric(), bool(problem.classes)
@@ -95,7 +133,8 @@ def _error_share(cells: pl.Series, problem: Problem) -> float:
         asked, truth = values[held], targets[held]
         if not ordered:
             places = np.searchsorted(known[:-1], asked)
-            guesses = np.where(known[places] == asked, labels[places], usual)
+            rare = targets[~held][np.bincount(values[~held])[values[~held]] == 1]  # a new level is most like these
+            guesses = np.where(known[places] == asked, labels[places], _usual(rare, classify) if len(rare) else usual)
         else:
             guesses = _nearest_class(known, labels, asked, truth) if classify else _interpolate(known, labels, asked)
         error += _error(guesses, truth, classify)

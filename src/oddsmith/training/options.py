@@ -160,6 +160,15 @@ class Options:
         return "descent" if self.model == "linear" and self.solver != "auto" else self.model
 
     @property
+    def is_unpenalised(self) -> bool:
+        return self.trainer == "linear" and (self.firth or math.inf == self.C)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether each column gets one straight line, and its values are taken as they are."""
+        return self.trainer in ("linear", "descent", "perceptron") and (self.plain or self.is_unpenalised)
+
+    @property
     def needing_memory(self) -> str | None:
         """The option, if any, whose method cannot work from disk."""
         if self.model in ("knn", "best"):

@@ -10,7 +10,12 @@ from oddsmith.analysis.evaluation.metrics import Outcomes
 from oddsmith.core.families import Family, Squared, family_for
 from oddsmith.core.probabilities import outputs_for
 from oddsmith.data.schema.schema import Schema
+from oddsmith.features.encoder import as_repeats
+from oddsmith.features.table.choosing import Summary, summarise
+from oddsmith.features.table.sources import Source
+from oddsmith.features.table.summaries import NumberSummary
 from oddsmith.model.predictors.predictor import Predictor
+from oddsmith.model.response import Response
 from oddsmith.model.summary import Fitting
 from oddsmith.support.types import Array
 from oddsmith.training.options import Options
@@ -28,7 +33,12 @@ class Problem:
     weights: Array
     folds: Array  # each row's validation fold; -1 always trains
     options: Options
-    groups: Array | None = None  # rows that share a code are not independent, and share a fold
+    groups: Array  # these two say which rows are independent, as for `Sample`. A group shares a fold
+    counts: Array
+    positions: Array  # of each row among those that were read: copies are left out, and counts written out
+    stranded: Array  # see `Split`
+    as_read: Any  # the inputs before that
+    repeats: str = ""  # what was found about repeated rows, as a note
     population: "Population | None" = None  # where the rows are only a sample, all of them
 
     @cached_property
@@ -36,9 +46,21 @@ class Problem:
         """Empty for a regression."""
         return tuple(self.schema.label.classes)
 
-    def affordable_folds(self, most_rows: int = 2000) -> Array:
-        """For a costly model: every fold on fewer rows than this, or else the first alone."""
-        return self.folds if len(self.folds) < most_rows else np.where(self.folds == 0, 0, -1)
+    @cached_property
+    def summaries(self) -> list[Summary]:
+        """Of each number and category, over all rows."""
+        kinds = {column.name: column.kind for column in self.schema.columns}
+        found = summarise(self.rows, kinds, self.weights)
+        return self.population.summaries(found) if self.population else found
+
+    @cached_property
+    def label_summary(self) -> NumberSummary:
+        found = NumberSummary.of_numbers(Source(self.schema.label.name), self.targets, as_repeats(self.weights))
+        return self.population.label_summary(found) if self.population else found
+
+    @cached_property
+    def response(self) -> Response:
+        return Response() if self.classes else Response.of_labels(*self.label_summary.span)
 
     @property
     def n_outputs(self) -> int:
@@ -57,15 +79,10 @@ class Problem:
             return np.average(self.targets, weights=self.weights, keepdims=True)
         return np.bincount(self.targets.astype(np.intp), self.weights, len(self.classes)) / self.weights.sum()
 
-    def outcomes(self, held_out: Array, costs: Array | None = None) -> Outcomes:
-        """Of the rows whose scores are not NaN."""
-        rows = ~np.isnan(held_out[:, 0])
-        return Outcomes.of(held_out[rows], self.targets[rows], self.weights[rows], self.base_rates, costs)
-
-    def validation_loss(self, held_out: Array) -> float:
-        """The mean log loss, or squared error."""
-        outcomes = self.outcomes(held_out)
-        return float(np.average(outcomes.losses, weights=outcomes.weights))
+    def outcomes(self, rows: Array, scores: Array, costs: Array | None = None) -> Outcomes:
+        """How these scores of these rows fare."""
+        found = Outcomes.of(self.response(scores), self.targets[rows], self.weights[rows], self.base_rates, costs)
+        return found._replace(groups=self.groups[rows], counts=self.counts[rows])
 
 
 @dataclass(frozen=True)

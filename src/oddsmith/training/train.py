@@ -20,6 +20,7 @@ from oddsmith.support.types import Array
 from oddsmith.training.findings import study
 from oddsmith.training.leaks import check_leaks
 from oddsmith.training.options import Options
+from oddsmith.training.placeholders import check_far_values
 from oddsmith.training.problem import Problem, Trained
 from oddsmith.training.reading import read_problem
 from oddsmith.training.splitting import describe_split, note_rare_classes
@@ -45,11 +46,13 @@ def train(data: Any, label: str | None = None, **settings: Any) -> Model:
         with progress.stage("Reading"):
             problem = read_problem(data, options, reading, closing)
         costs = cost_matrix(options.cost, problem.schema.label, problem.base_rates)
-        with progress.stage("Checking for leaks"):
-            leaks = check_leaks(problem)
+        with progress.stage("Checking the columns"):
+            warnings = [*check_leaks(problem), *check_far_values(problem)]
         with progress.stage("Training"):
             trained = import_module(TRAINERS[options.trainer]).train(problem)
-    model = Model(problem.schema, trained.predictor, costs, summarise(problem, trained, costs, leaks))
+    model = Model(
+        problem.schema, trained.predictor, costs, summarise(problem, trained, costs, warnings), problem.response
+    )
     tell(model.notes)
     return model
 
@@ -66,16 +69,15 @@ def _sort_settings(settings: dict[str, Any]) -> tuple[Options, Reading]:
     )
 
 
-def summarise(problem: Problem, trained: Trained, costs: Array | None, leaks: list[str]) -> Summary:
+def summarise(problem: Problem, trained: Trained, costs: Array | None, warnings: list[str]) -> Summary:
     schema, options = problem.schema, problem.options
     validated = ~np.isnan(trained.held_out[:, 0])
     split, validation = describe_split(problem, validated), None
-    population, n_rows = problem.population, len(problem.targets)
+    population, n_rows = problem.population, problem.as_read.shape[0]
     if population and population.n_rows > n_rows:
         split += f", in a sample of {n_rows:,}"
     if validated.sum() > 1:
-        groups = None if problem.groups is None else problem.groups[validated]
-        validation = evaluate(problem.outcomes(trained.held_out, costs), problem.base_rates, costs, groups)
+        validation = _evaluate(problem, trained.held_out, costs)
     return Summary(
         rows=population.n_rows if population else n_rows,
         options=tuple(options.spelled(name) for name in options.given),
@@ -84,17 +86,28 @@ def summarise(problem: Problem, trained: Trained, costs: Array | None, leaks: li
         validation=validation,
         tuned=trained.tuned,
         fit=trained.fit,
-        profiles=profile_columns(problem.rows, schema.kinds()) if schema.layout == "table" else (),
+        profiles=profile_columns(problem.as_read, schema.kinds()) if schema.layout == "table" else (),
         findings=study(problem, trained),
         notes=(
             *schema.notes,
-            *leaks,
+            *filter(None, [problem.repeats]),
+            *warnings,
             *note_rare_classes(problem, validated),
             *trained.notes,
             *(population.finish(n_rows) if population else ()),
             *_note_verdict(validation, split),
         ),
     )
+
+
+def _evaluate(problem: Problem, held_out: Array, costs: Array | None) -> Evaluation:
+    """A row whose class no other fold could learn is a miss, as a new row of an unseen class would be."""
+    validated = ~np.isnan(held_out[:, 0])
+    missed = np.isin(problem.stranded, problem.folds[validated])
+    rows = np.flatnonzero(validated | missed)
+    outcomes = problem.outcomes(rows, np.nan_to_num(held_out[rows]), costs)
+    outcomes = outcomes._replace(targets=np.where(missed[rows], -1, outcomes.targets))
+    return evaluate(outcomes, problem.base_rates, costs, crossed=problem.folds[validated].max() > 0)
 
 
 def _note_verdict(validation: Evaluation | None, split: str) -> list[str]:

@@ -1,5 +1,7 @@
 """Seeded validation splits."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from oddsmith.support.types import Array
@@ -22,20 +24,34 @@ def make_folds(
     one fold, of the latest rows. Every class trains in every fold, so the rows of a class that would not are never
     validated. Tiny inputs get fewer folds, or none.
     """
+    return split_rows(n_rows, classes=classes, groups=groups, times=times, seed=seed, n_folds=n_folds).folds
+
+
+class Split(NamedTuple):
+    folds: Array  # as `make_folds` gives them
+    stranded: Array  # the fold that would have held each row with all the rest of its class, or `ALWAYS_TRAINS`
+
+
+def split_rows(
+    n_rows: int, *, classes: Array | None, groups: Array | None, times: Array | None, seed: int, n_folds: int = 5
+) -> Split:
+    """Like `make_folds`, but it also says which rows were kept in training for their class's sake."""
     classes = np.zeros(n_rows, np.intp) if classes is None else classes
     groups = np.arange(n_rows) if groups is None else np.unique(groups, return_inverse=True)[1]
     if times is not None:
         folds = _latest(times, groups, 1 / n_folds)
     else:
         folds = _deal(classes, groups, n_folds, np.random.default_rng(seed))
-    counts = np.bincount(classes)
+    counts, stranded = np.bincount(classes), np.full(n_rows, ALWAYS_TRAINS)
     for fold in range(n_folds):
         inside = folds == fold
-        stranded = np.bincount(classes[inside], minlength=len(counts)) == counts
-        if stranded[counts > 0].any():
-            folds[np.isin(groups, groups[inside & stranded[classes]])] = ALWAYS_TRAINS
+        whole = np.bincount(classes[inside], minlength=len(counts)) == counts
+        if whole[counts > 0].any():
+            stranded[whole[classes]] = fold
+            folds[np.isin(groups, groups[whole[classes]])] = ALWAYS_TRAINS
     used = np.bincount(folds + 1, minlength=n_folds + 1)[1:] > 0
-    return np.append(used.cumsum() - 1, ALWAYS_TRAINS)[folds]
+    numbers = np.append(np.maximum(used.cumsum() - 1, 0), ALWAYS_TRAINS)
+    return Split(numbers[folds], numbers[stranded])
 
 
 def folds_needed(folds: Array, classes: Array | None, enough: float) -> int:

@@ -10,14 +10,11 @@ import numpy as np
 from oddsmith.analysis.evaluation.calibration import Reliability
 from oddsmith.analysis.evaluation.class_curves import count_curves, grades_of
 from oddsmith.analysis.evaluation.decisions import Thresholds, decide, threshold_for
-from oddsmith.analysis.uncertainty.estimates import NORMAL_REACH
+from oddsmith.analysis.evaluation.intervals import ALONE, Interval, Sample
 from oddsmith.core.probabilities import log_probabilities, probabilities
 from oddsmith.support.types import Array
 
 MEASURES = ("accuracy", "log_loss", "auc", "cost", "calibration_error", "rmse", "mae", "r2")
-_STUDENT_SERIES = (2.372271, 2.822499, 2.555850, 1.589534)
-
-Interval = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -71,19 +68,26 @@ class Outcomes(NamedTuple):
     confidence: Array  # the second of two classes' score; among more, the likeliest's probability
     likeliest: Array
     grades: Array  # each class's probability, roughly
+    groups: Array  # these two are as for `Sample`
+    counts: Array
 
     @classmethod
     def of(cls, scores: Array, targets: Array, weights: Array, rates: Array, costs: Array | None = None) -> "Outcomes":
-        """`rates` is as for `evaluate`."""
+        """Of independent rows. `rates` is as for `evaluate`, and a regression's `scores` are its estimates."""
+        alone = np.full(len(targets), ALONE, np.uint64), np.ones(len(targets))
         if len(rates) == 1:
             estimates = scores[:, 0]
-            return cls(targets, weights, estimates, (estimates - targets) ** 2, estimates, estimates, grades_of(scores))
+            squares = row_losses(scores, targets, classify=False)
+            return cls(targets, weights, estimates, squares, estimates, estimates, grades_of(scores), *alone)
         classes, logs = targets.astype(np.intp), log_probabilities(scores)
-        losses = -np.take_along_axis(logs, classes[:, None], axis=1)[:, 0]
+        losses = _log_losses(logs, classes)
         confidence = scores[:, 0] if scores.shape[1] == 1 else np.exp(logs.max(axis=1))
         likeliest = decide(scores)
         chosen = likeliest if costs is None else decide(scores, costs)
-        return cls(classes, weights, chosen, losses, confidence, likeliest, grades_of(logs))
+        return cls(classes, weights, chosen, losses, confidence, likeliest, grades_of(logs), *alone)
+
+    def sample(self, *, crossed: bool = False) -> Sample:
+        return Sample(self.weights, self.groups, self.counts, crossed=crossed)
 
     @classmethod
     def join(cls, parts: Iterable["Outcomes"]) -> "Outcomes":
@@ -93,60 +97,28 @@ class Outcomes(NamedTuple):
         return Outcomes(*(column[rows] for column in self))
 
 
-def _student_quantile(degrees: int) -> float:
-    """Fisher's series, which is within 1% from 2 degrees of freedom on, and spares `test` the import of SciPy."""
-    return NORMAL_REACH + sum(term / degrees**power for power, term in enumerate(_STUDENT_SERIES, 1))
+def row_losses(scores: Array, targets: Array, classify: bool) -> Array:
+    """Log loss, or squared error."""
+    return _log_losses(log_probabilities(scores), targets) if classify else (scores[:, 0] - targets) ** 2
 
 
-class Sample:
-    """Means over weighted rows, and their standard errors. Rows of one group need not be independent."""
-
-    def __init__(self, weights: Array, groups: Array | None = None) -> None:
-        self.weights, self.groups = weights, groups
-        self.shares = weights / weights.sum()
-        independent = self._by_group(self.shares)
-        self.count = int(np.count_nonzero(independent))
-        self.effective_count = 1 / float(np.sum(independent**2))
-        self.reach = _student_quantile(max(self.count - 1, 1))  # standard errors to either end of an interval
-
-    def _by_group(self, values: Array) -> Array:
-        return values if self.groups is None else np.bincount(self.groups, values)
-
-    def mean(self, values: Array) -> float:
-        return float(np.sum(self.shares * values))  # BLAS would wake its threads, and round by their number
-
-    def std_error(self, values: Array) -> float:
-        deviations = self._by_group(self.shares * (values - self.mean(values)))
-        return math.sqrt(np.sum(deviations**2) * self.count / max(self.count - 1, 1))
-
-    def interval(self, values: Array, floor: float = 0.0) -> Interval:
-        mean, margin = self.mean(values), self.reach * self.std_error(values)
-        return max(mean - margin, floor), mean + margin
-
-    def share(self, happened: Array) -> tuple[float, Interval]:
-        share = float(self.weights[happened].sum() / self.weights.sum())  # exact for whole weights, unlike `mean`
-        return share, self.share_interval(share, happened, self.effective_count)
-
-    def share_interval(self, share: float, influence: Array, fallback: float) -> Interval:
-        """Wilson's interval, at the number of trials that has this standard error, or `fallback` if that is 0."""
-        spread, variance = share * (1 - share), self.std_error(influence) ** 2
-        slack = self.reach**2 * (variance / spread if min(spread, variance) > 1e-14 else 1 / fallback)
-        margin = math.sqrt(max(slack * spread, 0.0) + slack**2 / 4)
-        low, high = ((share + slack / 2 + side * margin) / (1 + slack) for side in (-1, 1))
-        return max(low, 0.0), min(high, 1.0)
+def _log_losses(logs: Array, targets: Array) -> Array:
+    return -np.take_along_axis(logs, targets.astype(np.intp)[:, None], axis=1)[:, 0]
 
 
-def evaluate(outcomes: Outcomes, rates: Array, costs: Array | None = None, groups: Array | None = None) -> Evaluation:
+def evaluate(outcomes: Outcomes, rates: Array, costs: Array | None = None, *, crossed: bool = False) -> Evaluation:
     """`rates` is all that the baseline knows: each class's share in training or, alone, a regression's mean label.
 
     A target of -1 among classes is one that the model has never seen. It counts against the accuracy, and nowhere else.
+    `crossed` is as for `Sample`.
     """
+    sample = outcomes.sample(crossed=crossed)
     if len(rates) == 1:
-        return _evaluate_measurements(outcomes, rates[0], groups)
+        return _evaluate_measurements(outcomes, sample, rates[0])
     if (known := outcomes.targets >= 0).all():
-        return _evaluate_classes(outcomes, rates, costs, groups)
-    rest = _evaluate_classes(outcomes.take(known), rates, costs, None if groups is None else groups[known])
-    sample = Sample(outcomes.weights, groups)
+        return _evaluate_classes(outcomes, sample, rates, costs)
+    of_known = outcomes.take(known)
+    rest = _evaluate_classes(of_known, of_known.sample(crossed=crossed), rates, costs)
     accuracy, interval = sample.share(outcomes.predicted == outcomes.targets)
     return replace(
         rest,
@@ -157,14 +129,15 @@ def evaluate(outcomes: Outcomes, rates: Array, costs: Array | None = None, group
     )
 
 
-def _evaluate_classes(outcomes: Outcomes, shares: Array, costs: Array | None, groups: Array | None) -> Evaluation:
-    classes, weights, predicted, losses, confidence, likeliest, grades = outcomes
-    sample, n_classes = Sample(weights, groups), len(shares)
+def _evaluate_classes(outcomes: Outcomes, sample: Sample, shares: Array, costs: Array | None) -> Evaluation:
+    classes, weights, predicted, losses, confidence, likeliest, grades, _, _ = outcomes
+    n_classes = len(shares)
     confusion = np.bincount(classes * n_classes + predicted, weights, n_classes**2).reshape(n_classes, n_classes)
     present = confusion.sum(axis=1) / confusion.sum()
     accuracy, interval = sample.share(predicted == classes)
     found: dict[str, Any] = {"accuracy": accuracy, "log_loss": sample.mean(losses)}
-    intervals = {"accuracy": interval, "log_loss": sample.interval(losses)}
+    of_a_miss = -math.log(max(-math.expm1(-found["log_loss"]), 1e-300))  # at the usual confidence
+    intervals = {"accuracy": interval, "log_loss": sample.loss_interval(losses, max(of_a_miss, found["log_loss"] + 1))}
     baseline = {"accuracy": float(present[shares.argmax()]), "log_loss": float(-present @ np.log(shares))}
     if n_classes > 2:
         reliability = Reliability.of_probabilities(confidence, likeliest == classes, weights)
@@ -203,11 +176,11 @@ def _rank(outcomes: Outcomes, sample: Sample, threshold: float | None) -> tuple[
     return auc, interval, Thresholds.count(probabilities(distinct[:, None])[:, 1], positives, negatives, threshold)
 
 
-def _evaluate_measurements(outcomes: Outcomes, usual: float, groups: Array | None) -> Evaluation:
+def _evaluate_measurements(outcomes: Outcomes, sample: Sample, usual: float) -> Evaluation:
     truth, weights, predicted, squares = outcomes[:4]
-    sample, misses = Sample(weights, groups), np.abs(predicted - truth)
+    misses = np.abs(predicted - truth)
     r2, deviations = r_squared(truth, predicted, weights), (truth - sample.mean(truth)) ** 2
-    low, high = sample.interval(squares)
+    low, high = sample.loss_interval(squares)
     intervals = {"rmse": (math.sqrt(low), math.sqrt(high)), "mae": sample.interval(misses)}
     if (variance := sample.mean(deviations)) > 0:
         margin = sample.reach * sample.std_error(squares - (1 - r2) * deviations) / variance

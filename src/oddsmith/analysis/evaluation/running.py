@@ -65,7 +65,8 @@ class RunningOutcomes:
         found = evaluate(kept._replace(weights=kept.weights / self._share), self._rates, self._costs)
         if self._share == 1:
             return found
-        means, narrowing = {name: float(mean) for name, mean in self._means().items()}, math.sqrt(self._share)
+        means = {name: float(mean) for name, mean in self._means().items()}
+        narrowing = 1.0 if kept.sample().has_groups else math.sqrt(self._share)  # more rows need not be more groups
         intervals = found.intervals.copy()
         for name in means.keys() & intervals.keys():
             low, high = (means[name] + narrowing * (end - found.measures[name]) for end in intervals[name])

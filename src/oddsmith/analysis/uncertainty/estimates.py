@@ -33,7 +33,7 @@ class Term(NamedTuple):
 
     @property
     def odds_ratio(self) -> float | None:
-        return (math.exp(self.weight) if self.weight < 709 else math.inf) if self.output else None
+        return _ratio(self.weight) if self.output else None
 
     def to_dict(self) -> dict[str, Any]:
         entries = self._asdict() | {"output": self.output or None, "odds_ratio": self.odds_ratio}
@@ -99,6 +99,10 @@ class Estimates:
         return as_text(term_sections(list(self), self.against, lines, self.method), self.notes)
 
 
+def _ratio(logarithm: float) -> float:
+    return math.exp(logarithm) if logarithm < 709 else math.inf
+
+
 def collinear_note(names: Sequence[str]) -> str:
     more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
     return f"The weights of {', '.join(map(repr, names[:_MOST_NAMED]))}{more} are not unique: they are collinear."
@@ -109,11 +113,24 @@ def describe_fit(fit: dict[str, float]) -> str:
     return ", ".join(f"{_FIT_NAMES.get(name, name.replace('_', ' '))} {value:,.7g}" for name, value in known)
 
 
-def _digits(title: str, value: float | None) -> int:
+def _show_ratio(logarithm: float) -> str:
     """An odds ratio per dollar or per day is all but 1, and still shows two digits of its difference from 1."""
-    if title == "odds ratio" and value is not None and 1e-10 < abs(value - 1) < 0.01:
-        return 2 - math.floor(math.log10(abs(value - 1)))
-    return 7 if title in ("weight", "std. error") else 4
+    value = _ratio(logarithm)
+    return figure(value, 2 - math.floor(math.log10(abs(value - 1))) if 1e-10 < abs(value - 1) < 0.01 else 4)
+
+
+def _cells(term: Term, method: str) -> dict[str, str]:
+    """An interval stands beside the figure that it is for, on the same scale."""
+    cells = {
+        "weight": figure(term.weight, 7),
+        "std. error": figure(term.std_error, 7),
+        "z" if term.output or method == "wald" else "t": figure(term.statistic),
+        "p": figure(term.p_value),
+    }
+    ends = () if term.low is None or term.high is None else (term.low, term.high)
+    if not term.output:
+        return cells | {"95% interval": " to ".join(map(figure, ends))}
+    return cells | {"odds ratio": _show_ratio(term.weight), "its 95% interval": " to ".join(map(_show_ratio, ends))}
 
 
 def term_sections(
@@ -125,20 +142,8 @@ def term_sections(
         by_output.setdefault(term.output, []).append(term)
     sections = []
     for output, group in by_output.items():
-        columns: dict[str, list[float | None]] = {
-            "weight": [term.weight for term in group],
-            "odds ratio": [term.odds_ratio for term in group],
-            "std. error": [term.std_error for term in group],
-            "z" if output or method == "wald" else "t": [term.statistic for term in group],
-            "p": [term.p_value for term in group],
-            "2.5%": [term.low for term in group],
-            "97.5%": [term.high for term in group],
-        }
-        cells = {
-            title: [figure(value, _digits(title, value)) for value in values]
-            for title, values in columns.items()
-            if any(value is not None for value in values)
-        }
+        lines = [_cells(term, method) for term in group]
+        cells = {title: [line[title] for line in lines] for title in lines[0] if any(line[title] for line in lines)}
         detail = f"for {output} against {'the mean of the classes' if against is None else against}" if output else ""
         rows = list(zip((term.term for term in group), *cells.values(), strict=True))
         sections.append(Section("Weights", detail, ("term", *cells), "<" + ">" * len(cells), rows))

@@ -68,6 +68,9 @@ class Levels(SourceEncoder):
         names = [*(level_name(self.source, level) for level in self.levels), f"{self.source.name} rare"]
         return names[self.baseline : len(self.counts)]
 
+    def baselines(self) -> list[tuple[str, str]]:
+        return [(self.source.name, self.levels[0] or "(missing)")] if self.baseline else []
+
     def basis(self) -> Basis | None:
         if not self.baseline:
             return None

@@ -1,5 +1,6 @@
 """Choose a table's encoders from its columns' summaries. No label is seen."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +19,9 @@ from oddsmith.support.types import Array
 MAX_RAMPS, MIN_RAMPS, ROWS_FOR_WEIGHT = 16, 4, 3  # a ramp has a weight for each output
 MAX_CURVES = 100  # with more number columns than this, each gets a line alone
 MAX_FLAGS, MAX_FLAGS_IN_ALL, ROWS_FOR_FLAG = 64, 256, 10
-LEVELS_BEFORE_POOLING, ROWS_FOR_LEVEL = 20, 5
+REACH, REACH_IN_TIME = 0.5, 2.0  # how far a regression's trend goes on, as a share of the range of most rows
+TAIL = 0.025  # the share of the rows at each end that the range of most rows leaves out
+HEAVY = 1.5  # how many times the tails must multiply a column's spread to be heavy
 AXIS_INTERVALS, AXIS_LEVELS = 4, 64
 ROWS_FOR_THREADS = 10_000
 
@@ -27,10 +30,13 @@ Summary = NumberSummary | LevelSummary
 
 @dataclass(frozen=True)
 class Style:
-    plain: bool = False  # no curves, flags, pooling or clipping
+    curves: bool = True  # ramps and value flags, beside each number's line
+    robust: bool = True  # far values are read as missing, and inputs are held near the training range
+    compress: bool = False  # heavy-tailed numbers are put on a logarithmic scale
     baseline: bool = False  # a category's first level has no term, as an unpenalised fit needs
     intercept: bool = True  # without one, numbers are not centred and the first category keeps every level
-    extend: bool = False  # lines go on beyond the training range, as a regression needs
+    extend: bool = False  # lines go on some way beyond the training range, as a regression needs
+    time: str | None = None  # a number column that, like a date, may be extended further
     n_outputs: int = 1
 
 
@@ -52,25 +58,30 @@ def sources_of(kinds: Mapping[str, str]) -> list[tuple[type[Summary], Source]]:
             wanted.append((LevelSummary, Source(column)))
         elif kind == "date":
             wanted.append((NumberSummary, Source(column, "day")))
-            wanted += [(LevelSummary, Source(column, "month")), (LevelSummary, Source(column, "weekday"))]
+            wanted += [(LevelSummary, Source(column, aspect)) for aspect in ("month", "weekday", "hour")]
     return wanted
 
 
 def choose_encoders(summaries: Sequence[Summary], style: Style) -> tuple[Encoder, ...]:
     """Lines come first, so that they form one dense block."""
     numbers = [summary for summary in summaries if isinstance(summary, NumberSummary)]
-    categories = [summary for summary in summaries if isinstance(summary, LevelSummary)]
-    categories = [summary for summary in categories if not summary.source.aspect or len(summary.levels) > 1]
+    numbers = [summary.without_far_values() for summary in numbers] if style.robust else numbers
+    categories = [summary for summary in summaries if isinstance(summary, LevelSummary) and _is_used(summary)]
     levels = [
-        _levels(summary, style.plain, baseline=style.baseline and (style.intercept or place > 0))
-        for place, summary in enumerate(categories)
+        Levels(own.source, tuple(own.levels), (), own.counts, style.baseline and (style.intercept or place > 0))
+        for place, own in enumerate(categories)
     ]
     return (*_number_encoders(numbers, style), *levels)
 
 
+def _is_used(summary: LevelSummary) -> bool:
+    """An aspect of a date is used only if it varies."""
+    return not summary.source.aspect or (summary.levels != "").sum() > 1
+
+
 def _number_encoders(numbers: list[NumberSummary], style: Style) -> list[Encoder]:
     wide = len(numbers) > MAX_CURVES
-    curved = not (style.plain or wide)
+    curved = style.curves and not wide
     shared = _shared_range(numbers) if wide else None
     n_rows = numbers[0].counts.sum() + numbers[0].missing if numbers else 0.0
     n_ramps = MIN_RAMPS if wide else int(np.clip(n_rows / style.n_outputs / ROWS_FOR_WEIGHT, MIN_RAMPS, MAX_RAMPS))
@@ -82,7 +93,9 @@ def _number_encoders(numbers: list[NumberSummary], style: Style) -> list[Encoder
         line = _line(summary, style, summary.landmarks(knots, flagged))
         if shared and shared[0] <= line.low and line.high <= shared[1]:
             line = replace(line, low=shared[0], high=shared[1], scale=shared[1] - shared[0])
-        if curved and len(knots) > 1:
+        elif style.compress:
+            line = _compressed(line, summary)
+        if curved and not summary.is_constant:
             others.append(Curve(line, knots, flagged, summary.missing > 0))
         else:
             lines.append(line)
@@ -92,18 +105,39 @@ def _number_encoders(numbers: list[NumberSummary], style: Style) -> list[Encoder
 
 
 def _line(summary: NumberSummary, style: Style, landmarks: dict[float, float]) -> Line:
-    centre = summary.mean if style.intercept else 0.0
+    low, high = (summary.median,) * 2 if summary.is_constant else summary.span
+    centre = min(max(summary.mean, low), high) if style.intercept else 0.0
     return Line(
         summary.source,
         fill=summary.median,
         centre=centre,
-        scale=summary.spread(centre),
-        low=summary.span[0],
-        high=summary.span[1],
-        clip=not (style.plain or style.extend),
+        scale=(abs(low - centre) or 1.0) if low == high else summary.spread(centre),
+        low=low,
+        high=high,
+        clip=(style.robust and not style.extend) or (low == high and len(summary.values) > 1),
         landmarks=tuple(landmarks),
         counts=tuple(landmarks.values()),
+        reach=_reach(summary, style) if style.robust and style.extend else math.inf,
     )
+
+
+def _reach(summary: NumberSummary, style: Style) -> float:
+    is_time = summary.source.aspect == "day" or summary.source.column == style.time
+    return (REACH_IN_TIME if is_time else REACH) * (summary.quantile(1 - 2 * TAIL) - summary.quantile(2 * TAIL))
+
+
+def _compressed(line: Line, summary: NumberSummary) -> Line:
+    """The line on the scale of asinh, if a few rows would otherwise squeeze all the others into one point."""
+    if len(summary.values) < 3 or summary.is_constant:
+        return line
+    body = summary.values.clip(summary.quantile(TAIL), summary.quantile(1 - TAIL))
+    if line.scale <= HEAVY * np.sqrt(np.cov(body, aweights=summary.counts, ddof=0)):
+        return line
+    others = summary.values != line.fill
+    distances = np.abs(summary.values[others] - line.fill)
+    knee = NumberSummary.of_numbers(summary.source, distances, summary.counts[others]).median
+    compressed = NumberSummary(summary.source, np.arcsinh((summary.values - line.fill) / knee), summary.counts, 0.0)
+    return replace(line, knee=knee, centre=compressed.mean, scale=compressed.spread(compressed.mean))
 
 
 def _shared_range(numbers: list[NumberSummary]) -> tuple[float, float] | None:
@@ -126,22 +160,14 @@ def _flags(numbers: list[NumberSummary], n_ramps: int, least_count: float) -> li
     return [np.sort(values[:limit]) for values in wanted]
 
 
-def _levels(summary: LevelSummary, plain: bool, *, baseline: bool) -> Levels:
-    pooling = not plain and len(summary.levels) > LEVELS_BEFORE_POOLING
-    rare = (summary.counts < ROWS_FOR_LEVEL) & pooling & (summary.levels != "").to_numpy()
-    counts = np.append(summary.counts[~rare], summary.counts[rare].sum()) if rare.any() else summary.counts
-    common, pooled = (tuple(summary.levels.filter(chosen).to_list()) for chosen in (~rare, rare))
-    return Levels(summary.source, common, pooled, counts, baseline)
-
-
 def choose_axes(summaries: Sequence[Summary]) -> list[Axis]:
     """The columns that vary enough to take part in a pair."""
     axes: list[Axis] = []
     for summary in summaries:
         if isinstance(summary, NumberSummary):
-            if len(summary.values) > 1:
-                axes.append(KnotAxis(summary.source, summary.knots(AXIS_INTERVALS)))
-        else:
+            if not (near := summary.without_far_values()).is_constant:
+                axes.append(KnotAxis(near.source, near.knots(AXIS_INTERVALS)))
+        elif _is_used(summary):
             common = np.argsort(-summary.counts, kind="stable")[:AXIS_LEVELS]
             common = np.sort(common[summary.counts[common] >= ROWS_FOR_FLAG])
             if len(common) > 1:

@@ -1,5 +1,6 @@
 """Encoders of a number: a straight line, or a curve through knots."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -8,7 +9,7 @@ import numpy as np
 
 from oddsmith.data.notes import Notes
 from oddsmith.features.encoder import Basis, Encoder, Entries, Rows
-from oddsmith.features.table.sources import SourceEncoder
+from oddsmith.features.table.sources import SourceEncoder, count_reached, find_values
 from oddsmith.support.types import Array
 
 _LEFT_AND_RIGHT = np.array([[0], [1]], np.int32)
@@ -26,9 +27,13 @@ class Line(SourceEncoder):
     clip: bool
     landmarks: tuple[float, ...]  # values at which to draw the column's effect; the last is NaN if it had gaps
     counts: tuple[float, ...]  # of the training rows at or near each
+    reach: float = math.inf  # how far beyond its range the line goes on, unless it clips
+    knee: float = 0.0  # if above 0, values further than this from `fill` are put on a logarithmic scale
 
     def __post_init__(self) -> None:
-        if not (self.scale > 0 and self.low <= self.high and len(self.landmarks) == len(self.counts) > 0):
+        if min(self.reach, self.knee) < 0 or not (
+            self.scale > 0 and self.low <= self.high and len(self.landmarks) == len(self.counts) > 0
+        ):
             raise ValueError("a line's scale, range or counts are wrong")
 
     def names(self) -> list[str]:
@@ -41,17 +46,20 @@ class Line(SourceEncoder):
         return self.standardise(self.usable(self.source.numbers(rows), notes))[:, None]
 
     def standardise(self, values: Array) -> Array:
-        centred = values - self.centre
+        centred = (np.arcsinh((values - self.fill) / self.knee) if self.knee else values) - self.centre
         return np.divide(centred, self.scale, out=centred)
 
     def usable(self, numbers: Array, notes: Notes) -> Array:
-        """The numbers with gaps filled, and clipped if this line is."""
+        """The numbers with gaps filled, and brought within the line's reach."""
         gaps = np.isnan(numbers)
         values = np.where(gaps, self.fill, numbers) if gaps.any() else numbers
-        if self.clip and (beyond := np.count_nonzero((values < self.low) | (values > self.high))):
+        reach = 0.0 if self.clip else self.reach
+        low, high = self.low - reach, self.high + reach
+        if reach < math.inf and (beyond := np.count_nonzero((values < low) | (values > high))):
             span = f"{self.source.show(self.low)} to {self.source.show(self.high)}"
-            notes.add(f"Column {self.name!r} was clipped to its training range, {span}", count=int(beyond))
-            return values.clip(self.low, self.high)
+            how = "clipped to" if self.clip else "held near"
+            notes.add(f"Column {self.name!r} was {how} its training range, {span}", count=int(beyond))
+            return values.clip(low, high)
         return values
 
 
@@ -70,18 +78,13 @@ class Missing(SourceEncoder):
 
 def hats(knots: Array, values: Array) -> Entries:
     """Each value as a mix of the two knots around it. Values beyond the ends count as the ends."""
-    left = _count_reached(knots[1:-1], values)
+    left = count_reached(knots[1:-1], values)
     rise = values - knots.take(left)
     rise /= (knots[1:] - knots[:-1]).take(left)
     shares = np.empty((2, len(values)), np.float32)
     rise.clip(0, 1, out=shares[1])
     np.subtract(1, shares[1], out=shares[0])
     return Entries(left.astype(np.int32) + _LEFT_AND_RIGHT, shares)
-
-
-def _count_reached(marks: Array, values: Array) -> Array:
-    """How many marks each value is at or above. With so few, this beats a binary search, whose branches mispredict."""
-    return (values >= marks[:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8).astype(np.intp)
 
 
 def require_ascending(values: Array, least: int) -> None:
@@ -173,6 +176,5 @@ class Curve(Encoder):
 
     def _own_points(self, missing: Array, values: Array) -> Array:
         """Each row's place among the points that follow the knots, or −1."""
-        places = _count_reached(self.flagged[1:], values)
-        flags = np.where(self.flagged[places] == values, places, -1) if len(self.flagged) else -1
+        flags = find_values(self.flagged, values) if len(self.flagged) else -1
         return np.where(missing & self.has_missing, len(self.flagged), flags)

@@ -1,6 +1,6 @@
 """Where an encoder's values come from: a column, or one aspect of a date."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -12,6 +12,7 @@ from oddsmith.support.types import Array
 CALENDAR = {
     "month": ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"),
     "weekday": ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"),
+    "hour": tuple(f"{hour:02}" for hour in range(24)),
 }
 EPOCH_WEEKDAY = 3  # 1970-01-01 was a Thursday
 
@@ -19,7 +20,8 @@ EPOCH_WEEKDAY = 3  # 1970-01-01 was a Thursday
 @dataclass(frozen=True)
 class Source:
     column: str
-    aspect: Literal["", "day", "month", "weekday"] = ""  # empty unless the column holds dates
+    aspect: Literal["", "day", "month", "weekday", "hour"] = ""  # empty unless the column holds dates
+    far_values: tuple[float, ...] = field(default=(), compare=False)  # read as missing, like the placeholder −999
 
     @property
     def name(self) -> str:
@@ -27,18 +29,21 @@ class Source:
 
     def numbers(self, rows: Rows) -> Array:
         """Float64, with NaN where missing. A date is its count of days since 1970."""
-        return rows.get_column(self.column).to_numpy()
+        numbers = rows.get_column(self.column).to_numpy()
+        if self.far_values:
+            return np.where(find_values(np.array(self.far_values), numbers) >= 0, np.nan, numbers)
+        return numbers
 
     def levels(self, rows: Rows) -> pl.Series:
         """Strings, empty where missing."""
         if not self.aspect:
             return rows.get_column(self.column)
         days, names = self.numbers(rows), CALENDAR[self.aspect]
-        whole = np.floor(np.nan_to_num(days)).astype(np.int64)
+        hours = np.round(np.nan_to_num(days) * 86400).astype(np.int64) // 3600
         if self.aspect == "month":
-            counted = whole.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
+            counted = hours.astype("datetime64[h]").astype("datetime64[M]").astype(np.int64)
         else:
-            counted = whole + EPOCH_WEEKDAY
+            counted = hours if self.aspect == "hour" else hours // 24 + EPOCH_WEEKDAY
         return pl.Series([*names, ""]).gather(np.where(np.isnan(days), len(names), counted % len(names)))
 
     def show(self, value: float) -> str:
@@ -46,6 +51,22 @@ class Source:
         if self.aspect == "day":
             return str(np.datetime64(round(value * 86400), "s")).removesuffix("T00:00:00")
         return f"{value:.12g}"
+
+
+def count_reached(marks: Array, values: Array) -> Array:
+    """How many marks each value is at or above. With so few, this beats a binary search, whose branches mispredict."""
+    return (values >= marks[:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8).astype(np.intp)
+
+
+def find_values(known: Array, values: Array) -> Array:
+    """Each value's place among up to 255 ascending `known` ones, or −1. A number equals its own float32 form."""
+    places = count_reached(known[:-1] / 2 + known[1:] / 2, values)
+    with np.errstate(over="ignore"):
+        narrowed, rounded = known.astype(np.float32), values.astype(np.float32)
+    inexact = (known % 1 != 0) & (narrowed != 0)  # the other numbers are the same in either precision, or far apart
+    nearest = known[places]
+    same = (nearest == values) | (inexact[places] & ((narrowed[places] == values) | (nearest == rounded)))
+    return np.where(same, places, -1)
 
 
 @dataclass(frozen=True)

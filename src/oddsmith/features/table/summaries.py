@@ -1,17 +1,21 @@
 """All that the encoders learn from: each column's distinct values and their total row weights."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from oddsmith.data.cells.words import are_codes, level_key
 from oddsmith.features.encoder import Rows
+from oddsmith.features.table.categories import LevelIndex
+from oddsmith.features.table.far_values import find_far_values
 from oddsmith.features.table.sources import CALENDAR, Source
 from oddsmith.support.types import Array
 
 _MANY_VALUES, _STANDARD_ERRORS = 1000, 6.0
+_MOST_FAR_VALUES = 32
 _NEIGHBOURS = np.array([1, 1, 1, 1, 0, 1, 1, 1, 1]) / 8
 
 
@@ -24,7 +28,10 @@ class NumberSummary:
 
     @classmethod
     def of(cls, source: Source, rows: Rows, weights: Array) -> "NumberSummary":
-        numbers = source.numbers(rows)
+        return cls.of_numbers(source, source.numbers(rows), weights)
+
+    @classmethod
+    def of_numbers(cls, source: Source, numbers: Array, weights: Array) -> "NumberSummary":
         if weights.min() == weights.max():  # a plain sort is several times quicker than one that tracks rows
             numbers = np.sort(numbers)
         else:
@@ -42,10 +49,33 @@ class NumberSummary:
         return float(self.values[0]), float(self.values[-1])
 
     @property
-    def median(self) -> float:
+    def is_constant(self) -> bool:
+        """Whether the values differ by no more than the rounding of float64 or, where they are few, of float32."""
+        low, high = self.span
+        of_float32 = len(self.values) <= 3 and bool((self.values % 1).all())
+        return high - low <= (2e-7 if of_float32 else 4e-15) * max(-low, high)
+
+    @cached_property
+    def far(self) -> Array:
+        """Whether each value lies far from all the others."""
+        return find_far_values(self.values, self.counts, is_date=self.source.aspect == "day")
+
+    def without_far_values(self) -> "NumberSummary":
+        """The summary of a source that reads them as missing."""
+        if not (far := self.far).any():
+            return self
+        commonest = self.values[far][np.argsort(-self.counts[far], kind="stable")[:_MOST_FAR_VALUES]]  # others clip
+        source = replace(self.source, far_values=tuple(np.sort(commonest).tolist()))
+        return NumberSummary(source, self.values[~far], self.counts[~far], self.missing + float(self.counts[far].sum()))
+
+    def quantile(self, share: float) -> float:
         running = self.counts.cumsum()
-        lower, upper = (self.values[running.searchsorted(running[-1] / 2, side)] for side in ("left", "right"))
+        lower, upper = (self.values[running.searchsorted(running[-1] * share, side)] for side in ("left", "right"))
         return float(lower / 2 + upper / 2)
+
+    @property
+    def median(self) -> float:
+        return self.quantile(0.5)
 
     @property
     def mean(self) -> float:
@@ -118,6 +148,11 @@ class LevelSummary:
             rank = pl.when((number.is_not_null() | (level == "")).all()).then(number)
         ordered = totals.sort(level == "", rank, level)
         return cls(source, ordered["level"], ordered["count"].to_numpy())
+
+    def recounted(self, rows: Rows, weights: Array) -> "LevelSummary":
+        """The same levels, counted in other rows."""
+        places = LevelIndex(tuple(self.levels))(self.source.levels(rows))
+        return replace(self, counts=np.bincount(places + 1, weights, len(self.levels) + 1)[1:])
 
 
 def _with_one_spelling(totals: pl.DataFrame) -> pl.DataFrame:

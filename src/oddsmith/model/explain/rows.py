@@ -139,11 +139,12 @@ def _strongest_terms(encoder: Any, rows: Any, weights: Array, outputs: Array, na
 def _neighbors(model: Model, predictor: Any, done: int, rows: Any, scores: Array) -> NeighborBatch:
     distances, positions = (part.ravel() for part in predictor.neighbors(rows, Notes()))
     targets = predictor.targets[positions]
+    numbers = positions if predictor.positions is None else predictor.positions[positions]
     labels = pl.Series(model.classes.tolist()).gather(targets.astype(np.intp)) if len(model.classes) else targets
     columns = predictor.examples.rows()[positions] if model.schema.layout == "table" else ()
     kinds = {column.name: column.kind for column in model.schema.columns}
     return NeighborBatch(
         pl.DataFrame(_numbered(model, done, scores)),
-        pl.DataFrame({"training_row": positions + 1, "distance": distances, "label": labels}),
+        pl.DataFrame({"training_row": numbers + 1, "distance": distances, "label": labels}),
         {column.name: _values(column, kinds[column.name]) for column in columns},
     )

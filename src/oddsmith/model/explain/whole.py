@@ -1,6 +1,7 @@
 """Explain a model as a whole."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from oddsmith.model.summary import Findings
 _BY_PART = "the standard deviation of their part of the score"
 _ROUGH_BANDS = "95% bands from the Laplace approximation, with rare words, levels and pairs taken as independent."
 _BY_PERMUTATION = "how far the score moves when they are shuffled"
-_KINDS = {"day": "date", "month": "month", "weekday": "weekday"}
+_KINDS = {"day": "date", "month": "month", "weekday": "weekday", "hour": "hour"}
 
 
 def outputs_of(model: Model) -> tuple[str, ...]:
@@ -42,7 +43,8 @@ def explain_model(model: Model) -> Explanation:
 def rank_on(model: Model, data: Any, **reading: Any) -> Explanation:
     """By permutation, on a sample of the first batch of `data`."""
     notes = Notes()
-    rows = next(model.batches(data, notes, **reading)).rows
+    with closing(model.batches(data, notes, **reading)) as batches:
+        rows = next(batches).rows
     tell(notes)
     importances = permutation_importances(model.predictor, model.schema, inputs_of(rows), np.ones(rows.n_rows))
     return Explanation(outputs_of(model), _ranking(importances), _BY_PERMUTATION)
@@ -71,6 +73,7 @@ def _explain_linear(model: Model, predictor: LinearPredictor) -> Explanation:
         strongest=tuple(term for term in terms if term.term in strongest),
         effects=_effect_curves(predictor, findings),
         phrases=tuple(weights.phrases),
+        baselines={name: level for encoder in predictor.features.encoders for name, level in encoder.baselines()},
         intervals=intervals,
         statistics=estimates.fit if estimates else {},
         notes=(*(estimates.notes if estimates else ()), *(_caveats(model.schema) if intervals else ())),

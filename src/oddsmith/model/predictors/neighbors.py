@@ -72,10 +72,13 @@ class NeighborsPredictor:
     weights: Array  # with a mean of 1
     metric: str
     vote: Vote
+    positions: Array | None = None  # of the examples among the rows that were read, if some were left out or repeated
 
     def __post_init__(self) -> None:
         if not self.targets.shape == self.weights.shape == (len(self.examples),) or self.vote.k < 1:
             raise ValueError("the training rows do not match their labels")
+        if self.positions is not None and self.positions.shape != self.targets.shape:
+            raise ValueError("the training rows do not match their positions")
         n_classes = len(self.vote.base_rates)
         if n_classes > 1 and not np.isin(self.targets, np.arange(n_classes)).all():
             raise ValueError("a training row has an unknown class")

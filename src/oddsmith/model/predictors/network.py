@@ -48,7 +48,7 @@ class NetworkPredictor:
     inputs: Inputs
     network: Network
     scale: float  # the temperature, or a measurement's spread
-    shift: float  # kept apart from the weights, where float32 would round a large mean
+    shift: float | Array  # kept apart from the weights, where float32 would round a large mean
 
     def __post_init__(self) -> None:
         terms, shape = self.inputs.terms, (len(self.network.weights[0]),)

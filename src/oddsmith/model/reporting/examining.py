@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from oddsmith.analysis.evaluation.metrics import Outcomes
 from oddsmith.analysis.evaluation.running import RunningOutcomes
 from oddsmith.data.notes import Notes
 from oddsmith.model.model import Model
-from oddsmith.model.predictors.predictor import labels_of
 from oddsmith.model.profiles import Profile, sampled_rows
 from oddsmith.model.reporting.columns import bin_names
 from oddsmith.model.reporting.mistakes import WorstRows
@@ -29,7 +27,7 @@ def examine(model: Model, data: Any, *, cost: Any = None, **reading: Any) -> Tri
         sources |= dict.fromkeys(Path(run.name).name for run in batch.table.provenance)
         histograms.add(batch.rows.frame, batch.rows.n_rows)
         if batch.rows.targets is not None:
-            outcomes.add(part := Outcomes.of(batch.scores, *labels_of(batch.rows), summary.base_rates, costs))
+            outcomes.add(part := model.outcomes(batch, costs))
             worst.add(batch, part)
     if not sources:
         raise DataError("No row of the data has a label. Remove the empty label column to see only the drift.")

@@ -19,14 +19,15 @@ MOST_ROWS = 100_000
 MOST_WORK = 3e8  # rows × candidate pairs × outputs
 
 
-def choose_pairs(design: Design, encoded: Encoded, fits: Sequence[Fit]) -> list[tuple[Pair, ...]]:
+def choose_pairs(design: Design, encodings: Sequence[Encoded], fits: Sequence[Fit]) -> list[tuple[Pair, ...]]:
     """For each fold, the pairs that best explain what its fit gets wrong. Nothing, if the first fold finds none."""
-    axes = choose_axes(design.summaries) if len(design.summaries) <= MAX_CURVES else []
 
     def find(fold: int) -> tuple[Pair, ...]:
-        return tuple(Pair(axes[a], axes[b]) for a, b in _find(design.problem, axes, fold, encoded, fits[fold]))
+        if len(axes := choose_axes(design.summaries(fold, recount_levels=True))) < 2:
+            return ()
+        return tuple(Pair(axes[a], axes[b]) for a, b in _find(design.problem, axes, fold, encodings[fold], fits[fold]))
 
-    first = find(0) if len(axes) > 1 else ()
+    first = find(0) if len(design.problem.summaries) <= MAX_CURVES else ()
     return [first, *parallel_map(find, range(1, len(fits)))] if first else []
 
 

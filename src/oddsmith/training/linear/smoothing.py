@@ -6,22 +6,25 @@ from oddsmith.core.curvature import curvatures, diagonal
 from oddsmith.features.table.numbers import Curve
 from oddsmith.support.types import Array
 from oddsmith.training.design import Encoded
-from oddsmith.training.linear.validation import Trial
-from oddsmith.training.problem import Problem
+from oddsmith.training.linear.penalties import Strengths
+from oddsmith.training.validation import Trial, Validation
 
 _TINY = np.finfo(float).tiny
 
 
-def noisiest_first(problem: Problem, encoded: Encoded, trial: Trial) -> list[str]:
-    features, weights = encoded.features, np.mean([fit.weights for fit in trial.fits], axis=0)
+def noisiest_first(validation: Validation, encoded: Encoded, trial: Trial[Strengths]) -> list[str]:
+    """`encoded` is the first fold's."""
+    problem, features, weights = validation.problem, encoded.features, trial.fits[0].weights
     columns = frozenset(curve.name for curve in features.encoders if isinstance(curve, Curve) and curve.n_ramps)
     if len(columns) < 2:
         return []
     bends = np.zeros((len(problem.targets), 1))  # the validation rows stand for all
-    bends[trial.rows, 0] = diagonal(curvatures(problem.loss, trial.scores, problem.targets[trial.rows])).mean(axis=1)
-    sums = encoded.matrix.column_sums(bends * problem.weights[:, None] * len(bends) / len(trial.rows))[:, 0]
+    bends[validation.rows, 0] = diagonal(curvatures(problem.loss, trial.scores, problem.targets[validation.rows])).mean(
+        axis=1
+    )
+    sums = encoded.matrix.column_sums(bends * problem.weights[:, None] * len(bends) / len(validation.rows))[:, 0]
     masses = np.split(sums, np.cumsum([encoder.n_stored for encoder in features.encoders[:-1]]))
-    weak, strong = (each.on_terms(features) for each in (trial.strengths, trial.strengths._replace(smoothed=columns)))
+    weak, strong = (each.on_terms(features) for each in (trial.setting, trial.setting._replace(smoothed=columns)))
     ratios = {
         curve.name: _signal_to_noise(curve, mass, weights[span], weak[span], strong[span])
         for (curve, span), mass in zip(features.parts(), masses, strict=True)

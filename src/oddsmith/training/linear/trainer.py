@@ -10,21 +10,20 @@ import numpy as np
 
 from oddsmith.core.penalty import Penalty
 from oddsmith.features.features import Features
-from oddsmith.features.table.choosing import Style
 from oddsmith.model.predictors.linear import LinearPredictor
 from oddsmith.model.summary import Curve, Fitting
 from oddsmith.optimize.solve import Fit
 from oddsmith.support import progress
 from oddsmith.support.errors import OptionError
 from oddsmith.support.threads import parallel_map, serial_blas
-from oddsmith.training.design import Design, Encoded, Streamed
+from oddsmith.training.design import Design, Encoded, Streamed, style_for
 from oddsmith.training.linear.final import fit_all_rows
+from oddsmith.training.linear.folds import FoldFits, carried_over, count_folds
 from oddsmith.training.linear.penalties import Strengths, first_strengths, given_strengths, groups_of, penalty_for
-from oddsmith.training.linear.tuning import Choice, Tuned, Tuner
+from oddsmith.training.linear.tuning import Choice, Tuner
 from oddsmith.training.linear.uncertainty import infer
-from oddsmith.training.linear.validation import Trial, Validation, count_folds
-from oddsmith.training.options import Options
 from oddsmith.training.problem import Problem, Trained
+from oddsmith.training.validation import Trial, Validation
 
 # Part of the rows can be separable where the whole is not, so an unpenalised model is validated at these values of C.
 ALMOST_UNPENALISED, LIKE_FIRTH = 1e5, 10.0
@@ -39,54 +38,52 @@ def train(problem: Problem) -> Trained:
         raise OptionError(
             "--firth is for classes, but the label is a measurement. Leave it out, or pass --task classify."
         )
-    unpenalised = _is_unpenalised(options)
-    plain, intercept = options.plain or unpenalised, not options.no_intercept
-    style = Style(plain, unpenalised, intercept, extend=not problem.classes, n_outputs=problem.n_outputs)
-    design = Design(problem, style, word_counts=plain)
+    design = Design(problem, style_for(problem), word_counts=options.is_plain)
+    validation = Validation(problem, count_folds(problem, bool(design.corpora)))
     with serial_blas():
-        (choice, trial, losses), (encoded, penalty, fit) = _validate_and_fit(design)
-    inferred = infer(problem, encoded, penalty, fit, trial.factor)
+        choice, trial, (encoded, penalty, fit) = _validate_and_fit(design, validation)
+    factor, shift = (trial.factor, trial.shift) if trial else (1.0, 0.0)
+    inferred = infer(problem, encoded, penalty, fit, factor)
     features, fit = encoded.features, inferred.fit
-    settings = _settings(features, choice, trial, fit)
+    settings = _settings(features, choice, factor, fit)
     gap = None if options.firth else fit.gap
-    fitting = Fitting(_method(problem), settings, gap, fit.converged, _curve(losses, fit))
+    fitting = Fitting(_method(problem), settings, gap, fit.converged, _curve(validation.losses, fit))
     precision = np.float32 if design.corpora and fit.weights.size > MANY_WEIGHTS else np.float64
-    weights = np.multiply(trial.factor, fit.weights, out=np.empty(fit.weights.shape, precision))
-    predictor = LinearPredictor(features, weights, trial.factor * fit.intercept + trial.shift)
-    return Trained(predictor, trial.held_out(problem), bool(losses), fitting, _notes(problem, fit, plain), inferred)
+    weights = np.multiply(factor, fit.weights, out=np.empty(fit.weights.shape, precision))
+    predictor = LinearPredictor(features, weights, factor * fit.intercept + shift)
+    tuned = bool(validation.losses)
+    return Trained(predictor, validation.held_out(trial), tuned, fitting, _notes(problem, fit), inferred)
 
 
-def _is_unpenalised(options: Options) -> bool:
-    return options.firth or math.inf == options.C
-
-
-def _validate_and_fit(design: Design) -> tuple[Tuned, Fitted]:
+def _validate_and_fit(design: Design, validation: Validation) -> tuple[Choice, Trial[Strengths] | None, Fitted]:
     problem, options = design.problem, design.problem.options
-    n_folds = count_folds(problem, bool(design.corpora))
-    if n_folds and options.C is None and not options.firth:
-        tuned = Tuner(design, n_folds).tune()
-        return tuned, _fit(design, tuned.choice)
+    if validation.folds and options.C is None and not options.firth:
+        choice, tuned = Tuner(design, validation).tune()
+        design.forget_folds()
+        return choice, tuned, _fit(design, choice)
     strengths = stand_in = first_strengths(problem) if options.C is None else given_strengths(options.C)
-    if _is_unpenalised(options):
+    if options.is_unpenalised:
         strengths = given_strengths(math.inf)
         stand_in = given_strengths(LIKE_FIRTH if options.firth else ALMOST_UNPENALISED)
     choice = Choice(strengths)
-    validate = partial(_validate, design, n_folds, stand_in)
-    if design.corpora and not (design.plain or options.l1_ratio or problem.population):
+    if not validation.folds:
+        return choice, None, _fit(design, choice)
+    validate = partial(_validate, design, validation, stand_in)
+    if design.corpora and not (options.is_plain or options.l1_ratio or problem.population):
         jobs: list[Callable[[], Any]] = [partial(_fit, design, choice), validate]
-        fitted, trial = parallel_map(call, jobs)  # dual ascent uses one thread, and no warm start
+        fitted, (trial, _) = parallel_map(call, jobs)  # dual ascent uses one thread, and no warm start
     else:
-        trial = validate()
-        fitted = _fit(design, choice._replace(start=trial.fits[0] if trial.fits else None))
-    return Tuned(choice, trial._replace(fits=())), fitted
+        trial, features = validate()
+        design.forget_folds()
+        fitted = _fit(design, choice._replace(start=(trial.fits[0], features)))
+    return choice, trial._replace(fits=()), fitted
 
 
-def _validate(design: Design, n_folds: int, strengths: Strengths) -> Trial:
-    if not n_folds:
-        return Trial(strengths, np.empty(0, np.intp), np.empty((0, design.problem.n_outputs)), math.nan)
+def _validate(design: Design, validation: Validation, strengths: Strengths) -> tuple[Trial[Strengths], Features]:
+    """Returns the first fold's features too."""
     with progress.stage("Validating"):
-        encodings = [design.encode(words=design.words(fold)) for fold in range(n_folds)]
-        return Validation(design.problem, encodings).trial(strengths)
+        encodings = [design.encode(fold, words=design.words(fold)) for fold in validation.folds]
+        return FoldFits(validation, encodings).trial(strengths), encodings[0].features
 
 
 def _fit(design: Design, choice: Choice) -> Fitted:
@@ -95,9 +92,10 @@ def _fit(design: Design, choice: Choice) -> Fitted:
         from oddsmith.training.out_of_core.linear import fit_population
 
         return fit_population(problem.population, design, choice)
-    encoded = design.encode(choice.pairs, design.words(), choice.mix)
+    encoded = design.encode(None, choice.pairs, design.words(None), choice.mix)
     penalty = penalty_for(problem, encoded.features, choice.strengths)
-    return encoded, penalty, fit_all_rows(problem, encoded, penalty, choice.start)
+    start = carried_over(*choice.start, encoded.features) if choice.start else None
+    return encoded, penalty, fit_all_rows(problem, encoded, penalty, start)
 
 
 def _method(problem: Problem) -> str:
@@ -107,7 +105,7 @@ def _method(problem: Problem) -> str:
     return f"Firth's {method}" if problem.options.firth else method
 
 
-def _settings(features: Features, choice: Choice, trial: Trial, fit: Fit) -> dict[str, float | int | str]:
+def _settings(features: Features, choice: Choice, factor: float, fit: Fit) -> dict[str, float | int | str]:
     """The first group's penalty is called C, and the others' after their terms."""
     settings: dict[str, float | int | str] = {}
     for group in groups_of(features):
@@ -118,8 +116,8 @@ def _settings(features: Features, choice: Choice, trial: Trial, fit: Fit) -> dic
         settings["smoothed curves"] = len(smoothed)
     if choice.pairs:
         settings["pairs"] = len(choice.pairs)
-    if trial.factor != 1:
-        settings["temperature"] = 1 / trial.factor
+    if factor != 1:
+        settings["temperature"] = 1 / factor
     return settings
 
 
@@ -130,9 +128,9 @@ def _curve(trial_losses: Sequence[float], fit: Fit) -> Curve | None:
     return Curve(*names, np.arange(1.0, len(losses) + 1), losses) if len(losses) > 1 else None
 
 
-def _notes(problem: Problem, fit: Fit, plain: bool) -> tuple[str, ...]:
+def _notes(problem: Problem, fit: Fit) -> tuple[str, ...]:
     notes = []
-    if plain and not problem.options.plain and problem.schema.layout == "table":
+    if problem.options.is_plain and not problem.options.plain and problem.schema.layout == "table":
         notes.append(
             "Curves and pairs need a penalty, so the model has one straight-line term per column, as with --plain."
         )

@@ -2,24 +2,26 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
 from functools import partial
 from operator import call
 from typing import NamedTuple
 
 import numpy as np
 
+from oddsmith.features.features import Features
 from oddsmith.features.table.pairs import Pair
 from oddsmith.features.text.corpus import MIXES
 from oddsmith.features.text.encoder import Mix
+from oddsmith.features.words import Words
 from oddsmith.optimize.solve import Fit
 from oddsmith.support import progress
 from oddsmith.support.threads import parallel_map
 from oddsmith.training.design import Design, Encoded
+from oddsmith.training.linear.folds import FoldFits
 from oddsmith.training.linear.pairing import choose_pairs
 from oddsmith.training.linear.penalties import Strengths, first_strengths, groups_of, stiff_strengths
 from oddsmith.training.linear.smoothing import noisiest_first
-from oddsmith.training.linear.validation import Trial, Validation
+from oddsmith.training.validation import Trial, Validation, best_of
 from oddsmith.tuning.search import search
 
 
@@ -39,117 +41,107 @@ class Choice(NamedTuple):
     strengths: Strengths
     pairs: tuple[Pair, ...] = ()
     mix: Mix = MIXES[0]
-    start: Fit | None = None
-
-
-class Tuned(NamedTuple):
-    choice: Choice
-    trial: Trial
-    losses: Sequence[float] = ()  # of every trial, in order
+    start: tuple[Fit, Features] | None = None  # a fold's fit
 
 
 class Tuner:
     """Each stage goes on from the best trial of the last."""
 
-    def __init__(self, design: Design, n_folds: int) -> None:
-        self._design, self._problem, self._n_folds = design, design.problem, n_folds
-        self._pairs: list[tuple[Pair, ...]] = [()] * n_folds  # each fold picks its own
+    def __init__(self, design: Design, validation: Validation) -> None:
+        self._design, self._problem, self._validation = design, design.problem, validation
+        self._pairs: list[tuple[Pair, ...]] = [() for _ in validation.folds]  # each fold picks its own
+        self._words: list[list[Words]] = [[] for _ in validation.folds]
         self._mix = MIXES[0]
-        self._losses: list[float] = []
 
-    def tune(self) -> Tuned:
+    def tune(self) -> tuple[Choice, Trial[Strengths]]:
         """A fit with text costs many without, so the other columns are settled first, by themselves."""
-        design, strengths = self._design, first_strengths(self._problem)
-        if design.fixed:
-            encoded = design.encode()
-            best = self._tune_table(encoded, strengths)
-            if not design.plain:
-                best = self._try_pairs(encoded, best)
-            strengths = best.strengths
+        design, folds, strengths = self._design, self._validation.folds, first_strengths(self._problem)
+        if design.table(0):
+            encodings = [design.encode(fold) for fold in folds]
+            best = self._tune_table(encodings, strengths)
+            if design.style.curves:
+                best = self._try_pairs(encodings, best)
+            strengths = best.setting
         if design.corpora:
             with progress.stage("Tuning the text's penalty"):
                 best = self._tune_text(strengths)
         votes = Counter(pair.name for pairs in self._pairs for pair in pairs)
-        most_agreed = max(range(self._n_folds), key=lambda fold: sum(votes[pair.name] for pair in self._pairs[fold]))
-        choice = Choice(best.strengths, self._pairs[most_agreed], self._mix, best.fits[most_agreed])
-        return Tuned(choice, best._replace(fits=()), self._losses)
+        most_agreed = max(folds, key=lambda fold: sum(votes[pair.name] for pair in self._pairs[fold]))
+        pairs = self._pairs[most_agreed]
+        start = best.fits[most_agreed], design.features(most_agreed, pairs, self._words[most_agreed])
+        return Choice(best.setting, pairs, self._mix, start), best._replace(fits=())
 
-    def _tune_table(self, encoded: Encoded, first: Strengths) -> Trial:
-        groups, stiff = groups_of(encoded.features), stiff_strengths(self._problem, encoded.features)
+    def _tune_table(self, encodings: list[Encoded], first: Strengths) -> Trial[Strengths]:
+        groups, stiff = groups_of(encodings[0].features), stiff_strengths(self._problem, encodings[0].features)
         with progress.stage("Tuning penalties"):
-            validation = Validation(self._problem, [encoded] * self._n_folds)
-            tried = [validation.trial(first)]
+            folds = FoldFits(self._validation, encodings)
+            tried = [folds.trial(first)]
             if stiff.of(groups) != first.of(groups):
-                tried.append(validation.trial(stiff, tried[0].fits))
-            best = self._search(validation, groups, tried, FOR_TABLES)
-        if len(best.rows) < ROWS_FOR_SMOOTHING or best.strengths.by_group["curve"] >= stiff.by_group["curve"]:
+                tried.append(folds.trial(stiff, tried[0].fits))
+            best = self._search(folds, groups, tried, FOR_TABLES)
+        if len(best.scores) < ROWS_FOR_SMOOTHING or best.setting.by_group["curve"] >= stiff.by_group["curve"]:
             return best
         with progress.stage("Smoothing curves"):
-            return self._smooth(validation, noisiest_first(self._problem, encoded, best), best)
+            return self._smooth(folds, noisiest_first(self._validation, encodings[0], best), best)
 
-    def _smooth(self, validation: Validation, curves: list[str], best: Trial) -> Trial:
+    def _smooth(self, folds: FoldFits, curves: list[str], best: Trial[Strengths]) -> Trial[Strengths]:
         """One jagged column can weaken the penalty that all curves share. Bisection finds how many need a stronger."""
         enough, too_many = 0, len(curves)
         while too_many - enough > 1:
             count = (enough + too_many) // 2
-            trial = validation.trial(best.strengths._replace(smoothed=frozenset(curves[:count])), best.fits)
-            self._losses.append(trial.loss)
-            if trial.loss < best.loss:
+            trial = folds.trial(best.setting._replace(smoothed=frozenset(curves[:count])), best.fits)
+            if self._validation.record(trial).credible_loss < best.credible_loss:
                 best, enough = trial, count
             else:
                 too_many = count
         return best
 
-    def _try_pairs(self, encoded: Encoded, without: Trial) -> Trial:
-        """Having stood out from chance on the training rows, they need only a little more proof."""
+    def _try_pairs(self, encodings: list[Encoded], without: Trial[Strengths]) -> Trial[Strengths]:
+        """Add the pairs that each fold's training rows suggest, and keep them if they clearly lower the loss."""
         with progress.stage("Trying pairs"):
-            if not (pairs := choose_pairs(self._design, encoded, without.fits)):
+            if not (pairs := choose_pairs(self._design, encodings, without.fits)):
                 return without
-            validation = Validation(self._problem, list(map(self._design.encode, pairs)))
-            tried = [validation.trial(without.strengths, list(map(_widened, without.fits, pairs)))]
-            best = self._search(validation, ["pair"], tried, FOR_TABLES)
-        if not best.clearly_beats(without, self._problem):
+            folds = FoldFits(self._validation, list(map(self._design.encode, self._validation.folds, pairs)))
+            tried = [folds.trial(without.setting, list(map(_widened, without.fits, pairs)))]
+            best = self._search(folds, ["pair"], tried, FOR_TABLES)
+        if not self._validation.clearly_beats(best, without):
             return without
         self._pairs = pairs
         return best
 
-    def _tune_text(self, first: Strengths) -> Trial:
+    def _tune_text(self, first: Strengths) -> Trial[Strengths]:
         """A fit to text keeps one thread busy, so trials go two at a time: the other mix beside the search."""
-        design, problem = self._design, self._problem
-        stride = FOR_BOTH if design.fixed else FOR_TEXT
-        folds = [(pairs, design.words(fold)) for fold, pairs in enumerate(self._pairs)]
+        design, validation = self._design, self._validation
+        stride = FOR_BOTH if design.table(0) else FOR_TEXT
+        self._words = [design.words(fold) for fold in validation.folds]
 
         def encode(mix: Mix) -> list[Encoded]:
-            return [design.encode(pairs, words, mix) for pairs, words in folds]
+            return [design.encode(fold, self._pairs[fold], self._words[fold], mix) for fold in validation.folds]
 
-        def with_other_mix(strengths: Strengths) -> Trial:
-            return Validation(problem, encode(MIXES[1])).trial(strengths)
+        def with_other_mix(strengths: Strengths) -> Trial[Strengths]:
+            return FoldFits(validation, encode(MIXES[1])).trial(strengths)
 
         encodings, stronger = encode(MIXES[0]), first.scaled(stride.factor, ["text"])
-        validation = Validation(problem, encodings)
-        jobs = [lambda: validation.trial(first), lambda: Validation(problem, encodings).trial(stronger)]
+        folds = FoldFits(validation, encodings)
+        jobs = [lambda: folds.trial(first), lambda: FoldFits(validation, encodings).trial(stronger)]
         tried = parallel_map(call, jobs)
-        search_on = partial(self._search, validation, ["text"], tried, stride)
+        search_on = partial(self._search, folds, ["text"], tried, stride)
         if not any(corpus.has_mix for corpus in design.corpora.values()):
             return search_on()
-        leader = min(tried, key=lambda trial: trial.loss)._replace(fits=())
-        best, remixed = parallel_map(call, [search_on, partial(with_other_mix, leader.strengths)])
-        if remixed.loss < leader.loss and best.strengths != leader.strengths:  # the search has moved on
-            remixed = with_other_mix(best.strengths)
-        self._losses.append(remixed.loss)
-        if remixed.loss < best.loss:
+        leader = best_of(tried)._replace(fits=())
+        best, remixed = parallel_map(call, [search_on, partial(with_other_mix, leader.setting)])
+        if remixed.credible_loss < leader.credible_loss and best.setting != leader.setting:  # the search has moved on
+            remixed = with_other_mix(best.setting)
+        if validation.record(remixed).credible_loss < best.credible_loss:
             best, self._mix = remixed, MIXES[1]
         return best
 
-    def _search(self, validation: Validation, groups: list[str], tried: list[Trial], stride: Stride) -> Trial:
+    def _search(
+        self, folds: FoldFits, groups: list[str], tried: list[Trial[Strengths]], stride: Stride
+    ) -> Trial[Strengths]:
         """Vary the strengths of `groups`, from the best of the trials `tried`. Empties that list, to free the fits."""
-
-        def credible_loss(trial: Trial) -> float:
-            return max(trial.loss, validation.least_loss)
-
-        best = min(tried, key=credible_loss)
-        known = [(trial.strengths.of(groups), credible_loss(trial)) for trial in tried]
-        self._losses += [trial.loss for trial in tried]
+        best = best_of([self._validation.record(trial) for trial in tried])
+        known = [(trial.setting.of(groups), trial.credible_loss) for trial in tried]
         tried.clear()
 
         def loss_at(point: tuple[float, ...]) -> float:
@@ -157,12 +149,11 @@ class Tuner:
             for other, loss in known:
                 if all(map(math.isclose, point, other)):
                     return loss
-            trial = validation.trial(best.strengths.changed(groups, point), best.fits)
-            self._losses.append(trial.loss)
-            best = min(best, trial, key=credible_loss)
-            return credible_loss(trial)
+            trial = self._validation.record(folds.trial(best.setting.changed(groups, point), best.fits))
+            best = best_of([best, trial])
+            return trial.credible_loss
 
-        search(loss_at, best.strengths.of(groups), *stride)
+        search(loss_at, best.setting.of(groups), *stride)
         return best
 
 

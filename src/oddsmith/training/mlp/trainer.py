@@ -1,11 +1,11 @@
 """Choose how long to train on validation rows, then train on all rows for that long."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from oddsmith.analysis.evaluation.calibration import fit_temperature
 from oddsmith.core.inputs import WeightedRows
 from oddsmith.data.notes import Notes
 from oddsmith.features.features import Features
@@ -19,9 +19,10 @@ from oddsmith.support import progress
 from oddsmith.support.errors import DivergenceError
 from oddsmith.support.threads import parallel_map
 from oddsmith.support.types import CSR, Array
-from oddsmith.training.design import plain_features
+from oddsmith.training.design import Design
 from oddsmith.training.mlp.plans import Plan, plans
 from oddsmith.training.problem import Problem, Trained
+from oddsmith.training.validation import Calibrate, Trial, Validation, best_of
 
 if TYPE_CHECKING:
     from oddsmith.training.out_of_core.checkpoints import Checkpoint
@@ -32,84 +33,77 @@ _LEAST_GAIN = 1e-3
 _LEAST_RATE = 1e-5  # down to which a default rate that diverges is cut
 
 
-class _Trial(NamedTuple):
-    loss: float
-    plan: Plan
-    temperature: float
-    held_out: Array
-
-
 def train(problem: Problem) -> Trained:
-    features = plain_features(problem)
-    terms = features.explicit(problem.rows, Notes())
-    inputs = Inputs.learn(terms)
-    rows = WeightedRows(inputs.of(terms), problem.targets, problem.weights / problem.weights.mean())
-    dense = isinstance(terms, np.ndarray)
-    del terms
-    scaling = NetworkScaling.of(rows, problem.loss, problem.n_outputs)
-    trainer = _Trainer(problem, scaling.standardised(rows), scaling)
-    best = trainer.choose()
+    validation, design = Validation.affordable(problem), Design.of_lines(problem, compress=True)
+    trainer, *by_fold = design.for_each_fold(partial(_Trainer.of, problem), [None, *validation.folds])
+    candidates = plans(trainer.rows.X, problem.n_outputs, problem.options)
+    best = _choose(validation, by_fold, candidates) if validation.folds else None
+    plan, factor, shift = (best.setting, best.factor, best.shift) if best else (next(candidates), 1.0, 0.0)
+    del by_fold
     with progress.stage("Fitting all rows"):
         if problem.population:
-            best = best._replace(plan=best.plan.for_more_rows(problem.population.n_rows / len(problem.targets)))
-            descent = trainer.fit_population(best.plan, problem.population, features, dense, inputs)
+            plan = plan.for_more_rows(problem.population.n_rows / len(problem.targets))
+            descent = trainer.fit_population(plan, problem.population)
         else:
-            descent = trainer.fit(best.plan, rows.weights)
-    predictor = NetworkPredictor(features, inputs, descent.network, best.temperature * scaling.scale, scaling.shift)
+            descent = trainer.fit(plan, trainer.rows.weights)
+    features, inputs, scaling = trainer.features, trainer.inputs, trainer.scaling
+    offsets = factor * scaling.shift + shift + np.zeros(problem.n_outputs)
+    predictor = NetworkPredictor(features, inputs, descent.network, factor * scaling.scale, offsets)
     dropped = f"The network reads the {len(inputs.terms):,} commonest of {features.n_terms:,} terms."
     notes = (dropped,) if len(inputs.terms) < features.n_terms else ()
-    return Trained(
-        predictor, best.held_out, bool((problem.folds >= 0).any()), _account(best.plan, descent, scaling), notes
-    )
+    return Trained(predictor, validation.held_out(best), best is not None, _account(plan, descent, scaling), notes)
+
+
+def _choose(validation: Validation, by_fold: list["_Trainer"], candidates: Iterator[Plan]) -> Trial[Plan]:
+    """Try longer and longer runs, until they overfit or gain nothing."""
+
+    def score_fold(plan: Plan, fold: int) -> Array:
+        trainer = by_fold[fold]
+        network = trainer.fit(plan, trainer.rows.weights * (validation.problem.folds != fold)).network
+        return trainer.scaling.scale * network.scores(trainer.rows.X[validation.held[fold]]) + trainer.scaling.shift
+
+    trials, losses = [], []
+    for plan in candidates:
+        with progress.stage(f"Trying {plan.epochs} epochs"):
+            trial = validation.run(plan, partial(score_fold, plan), Calibrate.TEMPERATURE, parallel_map)
+        trials.append(validation.shrunk(trial))
+        losses.append(trials[-1].credible_loss)
+        if losses[-1] > _OVERFITTING * min(losses) or has_stalled([np.inf, *losses], _LEAST_GAIN, patience=2):
+            break
+    return best_of(trials)
 
 
 class _Trainer(NamedTuple):
+    """All rows as a network reads them through one set of features."""
+
     problem: Problem
-    rows: WeightedRows
+    features: Features
+    dense: bool
+    inputs: Inputs
     scaling: NetworkScaling
+    rows: WeightedRows
 
-    def choose(self) -> _Trial:
-        problem = self.problem
-        first, *others = plans(self.rows.X, problem.n_outputs, problem.options)
-        if not (problem.folds >= 0).any():
-            return _Trial(np.nan, first, 1.0, np.full((len(problem.folds), problem.n_outputs), np.nan))
-        trials = [self._validate(first)]
-        for plan in others:
-            losses = [trial.loss for trial in trials]
-            if losses[-1] > _OVERFITTING * min(losses) or has_stalled([np.inf, *losses], _LEAST_GAIN, patience=2):
-                break
-            trials.append(self._validate(plan))
-        return min(trials, key=lambda trial: trial.loss)
-
-    def _validate(self, plan: Plan) -> _Trial:
-        problem, rows = self.problem, self.rows
-        folds = problem.affordable_folds()
-        scores = np.full((len(folds), problem.n_outputs), np.nan)
-
-        def score_fold(fold: int) -> None:
-            network = self.fit(plan, rows.weights * (folds != fold)).network
-            scores[folds == fold] = self.scaling.scale * network.scores(rows.X[folds == fold]) + self.scaling.shift
-
-        with progress.stage(f"Trying {plan.epochs} epochs"):
-            parallel_map(score_fold, range(folds.max() + 1))
-        tempered = problem.classes and not problem.population  # a sample's temperature would not suit all rows
-        temperature = fit_temperature(scores, problem.targets, problem.weights) if tempered else 1.0
-        return _Trial(problem.validation_loss(temperature * scores), plan, temperature, temperature * scores)
+    @classmethod
+    def of(cls, problem: Problem, features: Features) -> "_Trainer":
+        terms = features.explicit(problem.rows, Notes())
+        inputs, dense = Inputs.learn(terms), isinstance(terms, np.ndarray)
+        rows = WeightedRows(inputs.of(terms), problem.targets, problem.weights / problem.weights.mean())
+        del terms
+        scaling = NetworkScaling.of(rows, problem.loss, problem.n_outputs)
+        return cls(problem, features, dense, inputs, scaling, scaling.standardised(rows))
 
     def fit(self, plan: Plan, weights: Array) -> Descent:
         """Train on the rows that have weight."""
         rows = self.rows._replace(weights=weights)
         return self._descend(plan, [rows], int(np.count_nonzero(weights)), rows.mean_weight)
 
-    def fit_population(
-        self, plan: Plan, population: "Population", features: Features, dense: bool, inputs: Inputs
-    ) -> Descent:
+    def fit_population(self, plan: Plan, population: "Population") -> Descent:
         def rows_of(terms: Array | CSR, targets: Array, weights: Array) -> WeightedRows:
             unit = population.weight / population.n_rows
-            return self.scaling.standardised(WeightedRows(inputs.of(terms), targets, weights / unit))
+            return self.scaling.standardised(WeightedRows(self.inputs.of(terms), targets, weights / unit))
 
-        shards = population.shuffled(features, dense, rows_of)
-        checkpoint = population.checkpoint(features.n_terms, plan)
+        shards = population.shuffled(self.features, self.dense, rows_of)
+        checkpoint = population.checkpoint(self.features.n_terms, plan)
         return self._descend(plan, shards, population.n_rows, 1.0, checkpoint)
 
     def _descend(

@@ -10,11 +10,13 @@ import polars as pl
 
 from oddsmith.core.matrix.vectors import read_only
 from oddsmith.core.shards.shards import add_up
+from oddsmith.data.repeats import hash_rows
 from oddsmith.data.schema.schema import Schema, TypedRows
 from oddsmith.data.table import Table
 from oddsmith.features.table.choosing import sources_of
 from oddsmith.features.table.sources import Source
 from oddsmith.features.table.summaries import NumberSummary
+from oddsmith.model.outcomes import group_keys
 from oddsmith.model.predictors.predictor import inputs_of, labels_of
 from oddsmith.native.jit import kernel
 from oddsmith.support.store import Saved, Store
@@ -22,7 +24,6 @@ from oddsmith.support.threads import pipelined
 from oddsmith.support.types import Array
 from oddsmith.training.out_of_core.spill import Spill
 from oddsmith.training.out_of_core.tally import Tally
-from oddsmith.training.splitting import hash_rows
 
 CLASS_BITS = 14
 
@@ -151,9 +152,8 @@ class Census:
         if not rows.n_rows:
             return np.empty(0, np.uint64)
         contents = [hash_rows(inputs_of(rows)), *labels_of(rows)]
-        if group := self.schema.group:
-            names = group.read(table, table.column(group.name), self.schema.missing)
-            contents.append(names.hash().to_numpy()[rows.source_rows])
+        if (groups := group_keys(self.schema, table, rows)) is not None:
+            contents.append(groups)
         return pl.DataFrame(contents, orient="col").hash_rows(self._seed).to_numpy()
 
 

@@ -10,6 +10,7 @@ from oddsmith.optimize.solve import Fit
 from oddsmith.support.errors import OptionError
 from oddsmith.training.design import Design, Streamed
 from oddsmith.training.linear.final import fit_all_rows
+from oddsmith.training.linear.folds import carried_over
 from oddsmith.training.linear.penalties import penalty_for
 from oddsmith.training.linear.tuning import Choice
 from oddsmith.training.out_of_core.population import Population
@@ -18,7 +19,7 @@ from oddsmith.training.out_of_core.population import Population
 def fit_population(population: Population, design: Design, choice: Choice) -> tuple[Streamed, Penalty, Fit]:
     """A penalty is a prior, which more rows outweigh by themselves. So the sample's strengths apply unchanged."""
     problem = design.problem
-    features = design.features(choice.pairs, design.words(), choice.mix)
+    features = design.features(None, choice.pairs, design.words(None), choice.mix)
     penalty = penalty_for(problem, features, choice.strengths)
     streamed = Streamed(features, population.shards(features, narrow=bool(problem.classes and penalty.l2.all())))
     checkpoint = population.checkpoint(features.n_terms, *(float(f"{part.sum():.6g}") for part in penalty))
@@ -26,7 +27,7 @@ def fit_population(population: Population, design: Design, choice: Choice) -> tu
         weights, intercept = Objective(streamed.task(problem), penalty.l2).weights_of(point)
         start: Fit | None = Fit(weights, intercept, np.inf, np.inf, False, 0, [])
     elif choice.start and not design.corpora:  # the sample has other words
-        start = choice.start._replace(hessian=None)  # which knows nothing of rare levels
+        start = carried_over(*choice.start, features)._replace(hessian=None)  # which knows nothing of rare levels
     else:
         start = None
     try:

@@ -70,6 +70,9 @@ class Population:
             for summary in of_sample
         ]
 
+    def label_summary(self, of_sample: NumberSummary) -> NumberSummary:
+        return WholeSummary.of_sample(of_sample, self.totals.label, self._unit)
+
     def _levels(self, source: Source) -> LevelSummary:
         found, least = commonest(self.censuses, partial(_levels_of, source), 0, max(self._most_terms, _FEWEST_TERMS))
         if found is None or least:

@@ -47,7 +47,7 @@ def sample_problem(whole: InputSplit, options: Options, closing: ExitStack) -> P
     size = np.clip(min(_SAMPLE_SHARE * whole.budget.work, _LARGEST_SAMPLE) / per_row, fewest, _MOST_ROWS)
     with progress.stage("Sampling"):
         rows = draw_sample(population.censuses, schema, population.totals.class_rows, int(size))
-    return replace(problem_of(rows, schema, options), population=population)
+    return replace(problem_of(rows, schema, options, is_sample=True), population=population)
 
 
 @contextmanager
