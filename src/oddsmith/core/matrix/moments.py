@@ -14,7 +14,6 @@ from oddsmith.support.types import CSR, Array
 
 _WEIGHT, _SUM, _SQUARES, _PEAK = range(4)  # a column's sums lie side by side, as sparse rows reach for them at random
 _PIECE_ENTRIES, _MOST_PIECES = 200_000, 8
-_BAND = 16  # rows of an array in column order that are read together
 _WIDE = 2**14  # columns whose sums outgrow the cache, so that each piece's own copy is dear
 
 
@@ -75,18 +74,12 @@ def _add(sums: Array, column: int | np.uint32, weight: float, deviation: float) 
 @kernel
 def _dense_sums(X: Array, weights: Array, origin: Array, first: int, last: int) -> Array:
     sums = np.zeros((len(origin), 4))
-    if X.flags.c_contiguous:
-        for row in range(first, last):
-            weight = weights[row]
-            if weight > 0:
-                for column in range(len(origin)):
-                    _add(sums, column, weight, X[row, column] - origin[column])
-    else:
-        for top in range(first, last, _BAND):
-            for column in range(len(origin)):
-                for row in range(top, min(top + _BAND, last)):
-                    if weights[row] > 0:
-                        _add(sums, column, weights[row], X[row, column] - origin[column])
+    for row in range(first, last):
+        weight = weights[row]
+        if weight == 0:
+            continue
+        for column in range(len(origin)):
+            _add(sums, column, weight, X[row, column] - origin[column])
     return sums
 
 

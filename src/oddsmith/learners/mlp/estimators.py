@@ -9,13 +9,7 @@ import numpy as np
 
 from oddsmith.autodiff.layers.units import ACTIVATIONS, THRESHOLD
 from oddsmith.core.families import Family, Squared, family_for
-from oddsmith.core.inputs import (
-    WeightedRows,
-    classification_rows,
-    regression_rows,
-    require_finite,
-    rows_among,
-)
+from oddsmith.core.inputs import WeightedRows, classification_rows, regression_rows, require_finite, rows_among
 from oddsmith.core.probabilities import outputs_for
 from oddsmith.learners.incremental import stream_classes
 from oddsmith.learners.mlp.batches import count_batches

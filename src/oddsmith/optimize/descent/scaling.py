@@ -7,7 +7,8 @@ import numpy as np
 
 from oddsmith.core.matrix.moments import Moments, column_moments, require_finite_spreads
 from oddsmith.core.shards.shards import Shard
-from oddsmith.support.types import Array
+from oddsmith.optimize.descent.rows import Examples
+from oddsmith.support.types import CSR, Array
 
 
 class Scaling(NamedTuple):
@@ -29,7 +30,13 @@ class Scaling(NamedTuple):
 
 
 def shard_moments(shards: Sequence[Shard]) -> Moments:
-    moments = column_moments((shard.matrix.explicit(), shard.weights) for shard in shards)
+    """Dense rows are read from the row-ordered copy that the steps need anyway."""
+
+    def values_of(shard: Shard) -> Array | CSR:
+        matrix = shard.matrix
+        return Examples.of(shard).rows.values.reshape(matrix.n_rows, -1) if matrix.is_dense else matrix.explicit()
+
+    moments = column_moments((values_of(shard), shard.weights) for shard in shards)
     require_finite_spreads(moments.variance)
     return moments
 
