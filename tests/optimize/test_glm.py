@@ -49,6 +49,11 @@ def glm_of(family, X, y, weights, offsets=None):
     return GLM.of(Matrix.of(X), y, weights, family, offsets=offsets)
 
 
+def streamed(glm):
+    shards = [glm.rows.rows(start, start + 300) for start in range(0, len(glm.rows.targets), 300)]
+    return GLM(StreamedShards(OnePart(ShardGroup(shards, at_once=1, room=0))), glm.family)
+
+
 @pytest.mark.parametrize(("C", "l1_ratio"), [(np.inf, 0), (0.1, 0), (1.0, 1), (10.0, 0.5)])
 @pytest.mark.parametrize("badly_scaled", [False, True])
 @pytest.mark.parametrize("family", [*PEERS, Squared(), Logistic()], ids=repr)
@@ -82,10 +87,9 @@ def test_many_rows_are_certified_from_a_sampled_hessian(family, stored):
 @pytest.mark.parametrize("family", [*PEERS, Squared()], ids=repr)
 def test_streamed_shards_keep_their_offsets(family, C, l1_ratio):
     glm, penalty = glm_of(family, *draw(family, 900, 4)), Penalty.uniform(4, C, l1_ratio)
-    group = ShardGroup([glm.rows.rows(start, start + 300) for start in (0, 300, 600)], at_once=1, room=0)
-    streamed = solve(GLM(StreamedShards(OnePart(group)), family), penalty, tol=1e-12)
-    assert streamed.converged
-    assert streamed.objective == pytest.approx(solve(glm, penalty, tol=1e-12).objective, rel=1e-11)
+    fit = solve(streamed(glm), penalty, tol=1e-12)
+    assert fit.converged
+    assert fit.objective == pytest.approx(solve(glm, penalty, tol=1e-12).objective, rel=1e-11)
 
 
 @pytest.mark.parametrize("shape", [(30, 150), (200, 4)])
@@ -125,6 +129,17 @@ def test_a_level_whose_labels_are_all_at_an_edge_is_named(family, label, level, 
         solve(glm, Penalty.uniform(4, np.inf))
     assert raised.value.columns == named
     assert solve(glm, Penalty.uniform(4, 100.0)).converged
+
+
+@pytest.mark.parametrize("family", [Poisson(), Logistic()], ids=repr)
+@pytest.mark.parametrize("stored", [np.asarray, sparse.csr_array])
+def test_streamed_rows_name_a_level_of_zeros(family, stored):
+    X, y, weights, _ = draw(family, 900, 1)
+    levels = np.arange(900) % 4
+    glm = glm_of(family, stored(np.c_[X, np.eye(4)[levels][:, 1:]]), y * (levels != 3), weights)
+    with pytest.raises(SeparationError) as raised:
+        solve(streamed(glm), Penalty.uniform(4, np.inf))
+    assert raised.value.columns == (3,)
 
 
 @families

@@ -36,19 +36,33 @@ class Existence:
                 self.require()
 
     def require(self) -> None:
-        """Settle the question by linear programming."""
+        """Settle the question, or raise `SeparationError`."""
         if self.proven:
             return
+        if columns := self._levels_without_a_class() or self._by_linear_programme():
+            raise SeparationError(
+                f"No optimum exists: {separated(self._objective.family)} by terms {columns}.", columns
+            )
+        self.proven = True
+
+    def _levels_without_a_class(self) -> list[int]:
+        """The commonest cause, which streamed rows can show too: a column of one sign that is 0 throughout a class."""
+        objective, layout = self._objective, self._objective.layout
+        if layout.in_memory or layout.basis is not None or not (layout.centre is None or objective.intercept):
+            return []
+        sizes, positive, negative = objective.shards.sum(_count_signs, objective.family, max(objective.n_outputs, 2))
+        found = (positive.any(axis=1) != negative.any(axis=1)) & (positive + negative == 0)[:, sizes > 0].any(axis=1)
+        return objective.unpenalised[found[objective.unpenalised]].tolist()
+
+    def _by_linear_programme(self) -> list[int]:
         from oddsmith.optimize.separation import separating_columns
 
         objective, whole = self._objective, self._objective.shards.gather()
         centre, (rows, codes) = objective.layout.centre, _as_classes(whole, objective.family)
         matrix = whole.matrix if centre is None or objective.intercept else whole.matrix.centred(-centre)
         X = matrix.take(rows).explicit()[:, objective.unpenalised]
-        if found := separating_columns(X, codes, max(objective.n_outputs, 2), intercept=objective.intercept):
-            columns = objective.unpenalised[list(found)].tolist()
-            raise SeparationError(f"No optimum exists: {separated(objective.family)} by terms {columns}.", columns)
-        self.proven = True
+        found = separating_columns(X, codes, max(objective.n_outputs, 2), intercept=objective.intercept)
+        return objective.unpenalised[list(found)].tolist()
 
     @cached_property
     def _inherent_deficiency(self) -> int:
@@ -76,6 +90,15 @@ def separated(family: Family) -> str:
 
 def _count_edges(shard: Shard, family: Family) -> int:
     return int(np.count_nonzero(family.edges(shard.targets)[shard.weights > 0]))
+
+
+def _count_signs(shard: Shard, family: Family, n_classes: int) -> tuple[Array, Array, Array]:
+    """Each class's rows; and its positive and its negative entries in each column."""
+    rows, codes = _as_classes(shard, family)
+    members = np.zeros((shard.matrix.n_rows, n_classes))
+    members[rows, codes] = 1.0
+    X = shard.matrix.explicit()
+    return members.sum(axis=0), (X > 0).T @ members, (X < 0).T @ members
 
 
 def _as_classes(shard: Shard, family: Family) -> tuple[Array, Array]:

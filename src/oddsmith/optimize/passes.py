@@ -60,9 +60,13 @@ def label_sums(shard: Shard, family: Family, n_outputs: int) -> Array:
 
 
 def pearson_sums(shard: Shard, family: Family, model: Linear) -> tuple[float, int]:
+    return pearson_sums_at(shard, family, scores(shard, model))
+
+
+def pearson_sums_at(shard: Shard, family: Family, scores: Array) -> tuple[float, int]:
     """Pearson's χ², and the number of rows that have weight."""
     present = shard.weights > 0
-    means = family.inverse_link(scores(shard, model)[present, 0])
+    means = family.inverse_link(scores[present, 0])
     squares = np.square(shard.targets[present] - means) / np.maximum(family.variance(means), 1e-300)
     return float(shard.weights[present] @ squares), len(means)
 

@@ -126,16 +126,20 @@ def row_dot(rows: CSRView, row: int, vector: Array) -> Any:
     """The row times `vector`. It is summed in float32 only if both are float32."""
     starts, columns, values = rows
     at, stop = starts[row], starts[row + 1]
-    a = b = c = d = np.float32(0)  # four sums, so that none waits for its last addition; vector gathers are slower
-    while at + _THREE < stop:
-        a += values[at] * vector[columns[at]]
-        b += values[at + _ONE] * vector[columns[at + _ONE]]
-        c += values[at + _TWO] * vector[columns[at + _TWO]]
-        d += values[at + _THREE] * vector[columns[at + _THREE]]
-        at += _FOUR
-    for entry in range(at, stop):
-        a += values[entry] * vector[columns[entry]]
-    return (a + b) + (c + d)
+    total = np.float32(0)
+    if at + _THREE < stop:
+        a = b = c = d = np.float32(0)  # four sums, so that none waits for its last addition; vector gathers are slower
+        while at + _THREE < stop:
+            a += values[at] * vector[columns[at]]
+            b += values[at + _ONE] * vector[columns[at + _ONE]]
+            c += values[at + _TWO] * vector[columns[at + _TWO]]
+            d += values[at + _THREE] * vector[columns[at + _THREE]]
+            at += _FOUR
+        total = (a + b) + (c + d)
+    while at < stop:
+        total += values[at] * vector[columns[at]]
+        at += _ONE
+    return total
 
 
 @kernel(inline=True, borrow=True)

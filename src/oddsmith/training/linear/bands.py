@@ -12,6 +12,7 @@ from oddsmith.features.features import Features
 from oddsmith.features.table.numbers import Curve, Line, Missing
 from oddsmith.model.explain.shares import whole_effects
 from oddsmith.optimize.glm import GLM
+from oddsmith.optimize.passes import pearson_sums_at
 from oddsmith.optimize.solve import Fit
 from oddsmith.support.threads import even_ranges, parallel_map
 from oddsmith.support.types import CSR, Array
@@ -60,10 +61,10 @@ def approximate_effect_errors(features: Features, glm: GLM, l2: Array, fit: Fit)
     errors = np.concatenate([_errors(effect, joint, root, variances) for effect in whole_effects(features)])
     if family.has_classes:
         return errors
-    means = family.inverse_link(scores[:, 0])
-    pearson = rows.weights @ (np.square(rows.targets - means) / family.variance(means))
+    pearson, n_rows = pearson_sums_at(rows, family, scores)
+    count = rows.weights.sum() if family.is_quadratic else n_rows  # as in posterior.py
     # Many terms fit some of the noise. What the penalty holds makes up for that.
-    return errors * np.sqrt((pearson + l2 @ np.square(fit.weights[:, 0])) / rows.weights.sum())
+    return errors * np.sqrt((pearson + l2 @ np.square(fit.weights[:, 0])) / count)
 
 
 def _only(matrix: Matrix, basis: CSR) -> Matrix:

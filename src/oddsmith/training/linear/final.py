@@ -2,11 +2,11 @@
 
 import shlex
 
-from oddsmith.core.families import Family
 from oddsmith.core.penalty import Penalty
 from oddsmith.features.features import Features
 from oddsmith.optimize.existence import separated
 from oddsmith.optimize.firth import firth
+from oddsmith.optimize.glm import GLM
 from oddsmith.optimize.solve import Fit, solve
 from oddsmith.support import progress
 from oddsmith.support.errors import SeparationError
@@ -24,16 +24,17 @@ def fit_all_rows(problem: Problem, encoded: Encoded | Streamed, penalty: Penalty
         try:
             return solve(glm, penalty, tol=tol, start=start)
         except SeparationError as error:
-            raise _in_column_names(error, encoded.features, glm.family) from None
+            raise _in_column_names(error, encoded.features, glm) from None
 
 
-def _in_column_names(error: SeparationError, features: Features, family: Family) -> SeparationError:
+def _in_column_names(error: SeparationError, features: Features, glm: GLM) -> SeparationError:
     terms, owners = features.names(), [encoder.name for encoder in features.encoders for _ in range(encoder.n_terms)]
     columns = list(dict.fromkeys(owners[term] for term in sorted(error.columns)))
     named = ", ".join(repr(terms[term]) for term in error.columns[:10]) + ", ..." * (len(error.columns) > 10)
-    remedy = "Pass --firth for finite estimates, or leave out" if family.has_classes else "Leave out"
+    allows_firth = glm.family.has_classes and glm.shards.layout.in_memory
+    remedy = "Pass --firth for finite estimates, or leave out" if allows_firth else "Leave out"
     return SeparationError(
-        f"{separated(family).capitalize()} by {named}, so without a penalty there is no optimum.\n"
+        f"{separated(glm.family).capitalize()} by {named}, so without a penalty there is no optimum.\n"
         f"{remedy} --C inf, or drop the column "
         f"({' '.join(f'--drop {shlex.quote(column)}' for column in columns[:10])}).",
         error.columns,
