@@ -132,8 +132,8 @@ def _from_solution(objective: Objective, solution: Solution, tol: float, method:
     weights, intercept, value = solution.coefficients[:-1], solution.coefficients[-1:], solution.objective
     gap = certificate.quadratic_gap_with_rounding(objective, weights, value, solution.gap)
     unique = not (_is_underdetermined(objective) if solution.collinear is None else solution.collinear.any())
-    fit = Fit(weights[:, None], intercept, value, gap, gap <= tol, solution.n_iter, [value], method)
-    return fit._replace(unique=unique, collinear=solution.collinear)
+    fit = Fit(weights[:, None], intercept, objective=value, gap=gap, converged=gap <= tol, method=method)
+    return fit._replace(n_iter=solution.n_iter, curve=[value], unique=unique, collinear=solution.collinear)
 
 
 def _is_underdetermined(objective: Objective) -> bool:
@@ -144,10 +144,9 @@ def _on_wide_rows(objective: Objective, whole: Shard, goal: Goal, start: Fit | N
     """The methods for more columns than rows, if one suits. What they leave unfinished is a start for Newton's."""
     if ascent := DualAscent.if_suited(objective, whole):
         swept = minimise(ascent.states(goal.tol, goal.certified), tol=goal.tol, max_iter=goal.max_iter, unit="sweep")
-        (weights, intercept), last = ascent.model(), swept.state
-        return Fit(
-            weights, intercept, last.value, last.gap, swept.converged, len(swept.curve), swept.curve, "dual ascent"
-        )
+        weights, intercept = ascent.model()
+        fit = Fit(weights, intercept, objective=swept.state.value, gap=swept.state.gap, converged=swept.converged)
+        return fit._replace(n_iter=len(swept.curve), curve=swept.curve, method="dual ascent")
     return _in_row_space(objective, whole, goal, start) if RowSpace.suits(objective) else None
 
 
@@ -163,7 +162,9 @@ def _in_row_space(wide: Objective, whole: Shard, goal: Goal, start: Fit | None) 
     point = space.widen(fit.weights)
     weights, intercept = wide.weights_of(np.vstack([point, fit.intercept]) if wide.intercept else point)
     converged = fit.converged and not goal.certified
-    return Fit(weights, intercept, fit.objective, fit.gap, converged, fit.n_iter, fit.curve, "row space")
+    return fit._replace(
+        weights=weights, intercept=intercept, converged=converged, method="row space", hessian=None, reached=None
+    )
 
 
 def _by_newton(objective: Objective, goal: Goal, starts: list[Fit | None]) -> Fit:
@@ -230,7 +231,8 @@ def _from_result(objective: Objective, result: Result[State], gap: float, goal: 
     state = result.state
     gap = certificate.with_intercept_rounding(objective, state, gap)
     weights, intercept = objective.weights_of(state.point)
-    return Fit(weights, intercept, state.value, gap, gap <= goal.tol, result.n_iter, result.curve, method)
+    fit = Fit(weights, intercept, objective=state.value, gap=gap, converged=gap <= goal.tol, method=method)
+    return fit._replace(n_iter=result.n_iter, curve=result.curve)
 
 
 def _first_states(objective: Objective, starts: list[Fit | None], goal: Goal) -> list[State]:
