@@ -96,3 +96,33 @@ def test_whole_weights_are_judged_as_the_rows_that_they_count():
     cells, labels = np.indices((3, 4, 2)).reshape(3, -1).T[:, :2], np.arange(24) % 2
     assert verdict(frame(cells), labels, random.integers(5, 90, 24) * 1.0) == "chance"
     assert verdict(frame(random.normal(size=(24, 2))), labels, random.integers(5, 90, 24) * 1.0) == "copies"
+
+
+def passengers(random):
+    """Mostly unlike each other, but many travel alike: one ticket, no family, and an age that was not recorded."""
+    values = np.c_[random.integers(70, size=900), random.integers(300, size=900), random.integers(3, size=(900, 3))]
+    values[:250] = np.c_[np.zeros(250), np.tile(values[300:325, 1:4], (10, 1)), random.integers(6, size=250)]
+    return values, noisy(values[:, 2] - 3.0, random)
+
+
+def test_identical_inputs_whose_labels_differ_as_near_matches_do_are_independent():
+    values, labels = passengers(random := np.random.default_rng(0))
+    assert verdict(frame(values), labels) == "chance"
+    chosen = random.integers(900, size=900)
+    assert verdict(frame(values[chosen]), labels[chosen]) == "copies"
+
+
+def test_a_coarse_table_that_was_appended_to_itself_is_as_many_rows_as_before():
+    random = np.random.default_rng(0)
+    values, labels = random.integers(4, size=(500, 3)), random.integers(2, size=500) * 1.0
+    found = find_repeats(frame(np.tile(values, (3, 1))), np.tile(labels, 3), np.ones(1500))
+    assert found.are_copies
+    assert np.unique(found.keys, return_counts=True)[1].tolist() == [3] * 500
+
+
+@pytest.mark.parametrize(
+    ("name", "label", "expected"), [("titanic/titanic", "survived", "chance"), ("repeats/heart", "target", "copies")]
+)
+def test_public_files_whose_repeats_are_known(name, label, expected, public_data, learnt):
+    _, rows = learnt(public_data / f"{name}.csv", label, drop=("alive",) * (label == "survived"))
+    assert verdict(rows.frame, rows.targets) == expected
