@@ -124,19 +124,33 @@ def test_a_few_rows_do_not_make_a_model_overconfident(options):
     assert above <= 1
 
 
-@pytest.mark.parametrize("kind", ["word", "blank text", "blank level", "marked level"])
+@pytest.mark.parametrize("kind", ["word", "sign", "unspaced", "blank text", "blank level", "marked level"])
 def test_a_text_or_a_missing_mark_that_gives_the_label_away_stops_training(kind):
     rows, random = people(0, 300), np.random.default_rng(0)
     words = [" ".join(f"w{k}" for k in random.integers(300, size=8)) for _ in range(300)]
     codes = [f"r{k}" for k in random.integers(90, size=300)]
     if_true, if_false = {
         "word": ([f"{text} {'Refunded' if k % 3 else 'cancelled'}" for k, text in enumerate(words)], words),
+        "sign": ([f"{text} :(" for text in words], [f"{text} :)" for text in words]),
+        "unspaced": ([f"{text}退款了" for text in words], [f"{text}了" for text in words]),
         "blank text": (words, [""] * 300),
         "blank level": (codes, [""] * 300),
         "marked level": (codes, ["none given"] * 300),
     }[kind]
     with pytest.raises(DataError, match="'after' predicts the label perfectly"):
         oddsmith.train(rows.with_columns(after=np.where(rows["label"], if_true, if_false)))
+
+
+def test_on_few_rows_a_column_that_gives_the_label_away_gets_a_note():
+    model = oddsmith.train(people(0, 60).with_columns(after="label"))
+    assert any("'after' by itself predicts the label" in note for note in model.notes)
+
+
+def test_minus_one_is_a_placeholder_only_where_it_stands_apart():
+    ages = amounts(0, 500).with_columns(pl.col("x") + 17)
+    assert any("--missing -1" in note for note in oddsmith.train(first_changed(ages, "x", -1, 25), C=1).notes)
+    steps = ages.with_columns(x=pl.int_range(500) % 40 - 1)
+    assert not any("far from" in note for note in oddsmith.train(steps, C=1).notes)
 
 
 @each_model
@@ -165,7 +179,7 @@ def test_a_column_that_is_constant_but_for_rounding_has_no_effect(options, twin)
     assert np.ptp(model.predict({"x": [5.0] * 2, "b": [0.0] * 2, "rate": [0.3, 0.35]})) == 0
 
 
-@pytest.mark.parametrize("value", [-999, -99, 9999, 999_999])
+@pytest.mark.parametrize("value", [-999, -99, 9999, 999_999, 888, 65_535, 12_345])
 def test_a_placeholder_is_read_as_missing_or_stops_a_plain_fit(value):
     rows, fresh = first_changed(amounts(0, 500), "x", value, 25), amounts(1, 1000)
     model = oddsmith.train(rows)
@@ -177,7 +191,7 @@ def test_a_placeholder_is_read_as_missing_or_stops_a_plain_fit(value):
     assert oddsmith.train(rows, plain=True, number="x").test(fresh).rmse > 50
 
 
-@pytest.mark.parametrize(("value", "count"), [(-999, 25), (99_999, 1), (4_000_000, 1)])
+@pytest.mark.parametrize(("value", "count"), [(-999, 25), (-32_768, 25), (50_000, 25), (99_999, 1), (4_000_000, 1)])
 def test_a_far_label_stops_training_until_it_is_explained(value, count):
     rows = first_changed(amounts(0, 500), "label", value, count)
     with pytest.raises(DataError, match=rf"(?s)label 'label' holds {value} .*--missing {value} .*--task regress"):

@@ -9,13 +9,16 @@ from oddsmith.support.errors import DataError
 from oddsmith.support.types import Array
 from oddsmith.training.problem import Problem
 
-LEAST_VALIDATED = 100
+LEAST_TO_NOTE, LEAST_VALIDATED = 30, 100  # validation rows; only the latter can stop a run
 LEAST_EXCEPTIONS = 10  # a few rows outside the commonest class can line up with a column by chance
 SCREENED_ROWS = 2000
 FEW_ROWS = 8
 # A column's error as a share of a constant guess's: mistakes for classes, squared error for a measurement.
 PERFECT, NEARLY_FOR_CLASSES, NEARLY_FOR_MEASUREMENTS, WORTH_A_CLOSER_LOOK = 1e-12, 0.05, 0.001, 0.25
 _KEEPING = {"number": "--number", "date": "--number", "category": "--category", "text": "--text"}
+_WORD = (
+    r"[\w--\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]+|\S"  # a sign is one, as is a letter where no spaces are written
+)
 ROWS_FOR_WORDS, ROWS_FOR_MARKER, MOST_MARKERS = 600, 8, 40
 
 
@@ -23,12 +26,14 @@ def check_leaks(problem: Problem) -> list[str]:
     """Stop at a column that predicts the label perfectly, unless its kind was declared. Note one that nearly does."""
     columns = [column for column in problem.schema.columns if column.kind != "ignored"]
     validated = np.count_nonzero(problem.folds >= 0)
-    if len(columns) < 2 or validated < LEAST_VALIDATED:
+    if len(columns) < 2 or validated < LEAST_TO_NOTE:
         return []
     nearly = NEARLY_FOR_CLASSES if problem.classes else NEARLY_FOR_MEASUREMENTS
     sample = _screened_rows(problem)
     ranks = np.unique(problem.targets[sample], return_inverse=True)[1]  # which no outlier can dominate
     by_chance = _disorder(np.arange(len(sample)), ranks, problem)
+    n_exceptions = np.count_nonzero(_exceptions(problem))
+    is_beyond_chance = validated >= LEAST_VALIDATED and n_exceptions >= LEAST_EXCEPTIONS
     perfect, notes = [], []
     for column in columns:
         cells, share = problem.rows.get_column(column.name), 1.0
@@ -38,7 +43,7 @@ def check_leaks(problem: Problem) -> list[str]:
             cells, sample, ranks
         ):
             share = min(share, _error_share(cells, problem))
-        if share <= PERFECT and not column.declared and np.count_nonzero(_exceptions(problem)) >= LEAST_EXCEPTIONS:
+        if share <= PERFECT and is_beyond_chance and not column.declared:
             perfect.append(column)
         elif share <= nearly:
             notes.append(
@@ -109,14 +114,15 @@ def _error_share_of_words(texts: pl.Series, sample: Array, problem: Problem) -> 
         left[found.filter(word=word)["row"]] = False
         found = found.filter(left[found["row"]])
     guesses = np.full(len(texts), classes[sample][left.argmax()])
+    found = _words(texts).filter(pl.col("word").is_in(list(markers)))
     for word, label in reversed(markers.items()):
-        guesses[texts.str.to_lowercase().str.contains(rf"\b{word}\b").to_numpy()] = label
+        guesses[found.filter(word=word)["row"]] = label
     return _error(guesses, classes, classify=True) / max(int(_exceptions(problem).sum()), 1)
 
 
 def _words(texts: pl.Series) -> pl.DataFrame:
     """Each `row` and each distinct `word` in it."""
-    words = texts.str.to_lowercase().str.extract_all(r"\w+").list.unique()
+    words = texts.str.to_lowercase().str.extract_all(_WORD).list.unique()
     return words.alias("word").to_frame().with_row_index("row").explode("word", empty_as_null=False)
 
 

@@ -9,6 +9,7 @@ from oddsmith.support.terminal import counted, quoted
 from oddsmith.training.problem import Problem
 
 _SPOILING = 1.2  # how many times far values must multiply a column's spread to decide a straight line
+_RECURRING = 5  # rows, or times the weight of the rarest value
 _MOST_NAMED = 3
 
 
@@ -32,9 +33,7 @@ def check_far_values(problem: Problem) -> list[str]:
 
 
 def _check_label(summary: NumberSummary, declared: bool) -> list[str]:
-    far = summary.far
-    is_a_mode = summary.counts[far].sum() > max(summary.counts.sum() / 50, 2) or (summary.values[far] == 0).any()
-    if not far.any() or (is_a_mode and not _are_placeholders(summary)):
+    if not summary.values[summary.far].any():  # 0 is a real amount, however far from the others
         return []
     found = f"The label {_describe(summary)}"
     if _spoil(summary) and not declared:
@@ -46,8 +45,10 @@ def _check_label(summary: NumberSummary, declared: bool) -> list[str]:
 
 
 def _are_placeholders(summary: NumberSummary) -> bool:
-    is_date = summary.source.aspect == "day"
-    return any(looks_like_placeholder(value, is_date=is_date) for value in summary.values[summary.far].tolist())
+    """Whether a far value looks like one, or recurs exactly, as a real outlier would not."""
+    values, is_date = summary.values[summary.far], summary.source.aspect == "day"
+    recurs = summary.counts[summary.far][values != 0] >= _RECURRING * max(summary.counts.min(), 1)
+    return bool(recurs.any()) or any(looks_like_placeholder(value, is_date=is_date) for value in values.tolist())
 
 
 def _spoil(summary: NumberSummary) -> bool:
