@@ -37,7 +37,7 @@ def test_partition_columns_come_from_the_folders_names(pattern, tmp_path, saved)
 
 
 @pytest.mark.parametrize("name", ["part-00000-5f3a.c000.csv", "part-00000", "0.part"])
-@pytest.mark.parametrize(("header", "names"), [("x,z\n", ["x", "z", "y"]), ("", ["1", "2", "3"])])
+@pytest.mark.parametrize(("header", "names"), [("x,z\n", ["x", "z", "y"]), ("", ["1", "2", "y"])])
 def test_partitioned_text_with_or_without_a_header(name, header, names, tmp_path, saved):
     saved(f"{header}1,2\n", f"run=1/y=no/{name}")
     saved(f"{header}3,4\n", f"run=1/y=yes/{name}")
@@ -68,3 +68,14 @@ def test_a_delta_table_is_not_taken_for_its_files(tmp_path, saved):
     saved("{}", "_delta_log/0.json")
     with pytest.raises(DataError, match="Delta table"):
         read(tmp_path)
+
+
+@pytest.mark.parametrize("line", ["7.5,yes,2.5", "7.5,2.5"])
+def test_one_partition_with_no_header_keeps_its_columns(line, tmp_path, saved, learnt, contents):
+    saved("1.5,yes,2.5\n3.5,no,4.5\n", "all/city=Oslo/part-0.csv")
+    saved("5.5,yes,6.5\n0.5,no,8.5\n", "all/city=Rome/part-0.csv")
+    schema, _ = learnt(tmp_path / "all", "2")
+    rows = schema.apply(read(saved(f"{line}\n", "new/city=Rome/part-0.csv"), schema=schema))
+    assert contents(rows) == {"1": [7.5], "3": [2.5], "city": ["Rome"]}
+    with pytest.raises(DataError, match="no column 'city'"):
+        schema.apply(read(saved(f"{line}\n"), schema=schema))

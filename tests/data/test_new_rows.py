@@ -1,6 +1,7 @@
 """A model reads new rows as it read its training rows, whatever their type or spelling, or stops by name."""
 
 import datetime as dt
+import json
 from dataclasses import replace
 from zoneinfo import ZoneInfo
 
@@ -18,6 +19,7 @@ from oddsmith.data.schema.labels import UNSEEN
 from oddsmith.data.schema.schema import Column
 from oddsmith.data.sources import batches, read
 from oddsmith.features.table.categories import LevelIndex
+from oddsmith.model.profiles import ColumnWatch, profile_columns
 
 
 def with_label(cells):
@@ -280,3 +282,29 @@ def test_batches_learn_the_formats_of_the_whole(saved):
     assert learn_schema(batches(path, size=20_000)).columns == whole.columns
     lap, price, born = whole.columns
     assert (lap.notation, price.symbol, price.decimal) == ("m:ss", "€", ",") and 1910 <= born.first_year <= 1940
+
+
+@pytest.mark.parametrize("form", ["records", "one block", "a block for each row"])
+def test_a_number_beside_strings_has_no_decimal_mark(form, saved):
+    rows = [{"x": 6.096}, {"x": "NA"}, {"x": "1,5"}, {"x": 2.25}, {"x": 3.0}]
+    schema = trained_on(["1.234,5", "7,25"])
+    for n_rows in (2, 5):
+        lines = [f"{json.dumps(row)}\n" for row in rows[:n_rows]]
+        files = [saved(text, f"{n}.jsonl") for n, text in enumerate(["".join(lines)] if form == "one block" else lines)]
+        source = rows[:n_rows] if form == "records" else files
+        found = schema.apply(read(source, schema=schema)).frame["x"]
+        np.testing.assert_array_equal(found, [6.096, np.nan, 1.5, 2.25, 3][:n_rows])
+
+
+def test_a_duration_is_refused_where_training_had_bare_numbers():
+    with pytest.raises(DataError, match="row 1, column 'x': this is a time, but training had bare numbers"):
+        as_read(trained_on([0.25, 0.5, 1.75]), [None, dt.timedelta(hours=6)])
+
+
+def test_a_level_in_another_spelling_is_neither_drift_nor_a_gap():
+    trained = pl.DataFrame({"flag": ["true", "false"] * 50, "plan": ["NA", "gold", "gold", "Basic"] * 25})
+    asked = pl.DataFrame({"flag": ["1", "0"] * 50, "plan": ["", "gold", "Gold", "basic"] * 25})
+    profiles = profile_columns(trained, dict.fromkeys(trained.columns, "category"))
+    assert [own.count(asked[own.name]).tolist() for own in profiles] == [[50, 50, 0], [50, 25, 25, 0]]
+    (watch := ColumnWatch(profiles)).add(asked[:1])
+    assert not list(watch.alarms())

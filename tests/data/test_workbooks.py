@@ -160,3 +160,23 @@ def test_shared_strings_cannot_expand_without_end(used, tmp_path, monkeypatch):
             archive.writestr("xl/more.xml", "<si><t>a</t></si>" * 500_000)
     with pytest.raises(DataError, match="over 100 times its size"):
         read(path)
+
+
+@pytest.mark.parametrize("layout", ["0%", "0.0%", '0.0"%"'])
+def test_a_percentage_is_the_same_in_a_workbook_and_in_its_export(layout, book, saved, learnt):
+    sheet = book(with_labels([0.05, 0.125, 0.5]), formats=dict.fromkeys(["A2", "A3", "A4"], layout))
+    export, frame = saved("x,label\n5%,a\n12.5%,b\n50%,a\n"), {"x": [0.05, 0.125, 0.5], "label": list("aba")}
+    for trained, asked in [(sheet, frame), (frame, sheet), (sheet, export), (export, sheet)]:
+        schema, _ = learnt(trained)
+        if '"' in layout and export in (trained, asked):  # a quoted sign is decoration: 0.05 shows as 0.1%
+            with pytest.raises(DataError, match="percent sign"):
+                schema.apply(read(asked))
+        else:
+            assert schema.apply(read(asked)).frame["x"].to_list() == [0.05, 0.125, 0.5]
+
+
+@pytest.mark.parametrize("reference", ["XFD5", "ZZ5", "C900000"])
+def test_a_stray_cell_is_found_in_a_long_sheet_too(reference, book):
+    table = read(book(with_labels(range(2000)), **{reference: "note"}))
+    assert table.cells.shape == (2000, 2)
+    assert reference in str(list(table.notes))

@@ -92,12 +92,13 @@ def partitions(paths: Sequence[Path], request: Request) -> list[Partition]:
 
 
 def with_partition(table: Table, partition: Partition) -> Table:
-    """The table with a column for each key that it has no values for. With no header, they are numbered on."""
+    """The table with a column for each key that it has no values for."""
     if not partition or table.texts or table.layout != "table":
         return table
-    present, columns = match_names(partition, table.columns), []
-    for place, (key, value) in enumerate(partition.items(), table.cells.width + 1):
-        if key not in present or table.columns[present[key]].dtype == pl.Null:
-            name = str(place) if table.headerless else present.get(key, key)
-            columns.append(pl.repeat(value, table.n_rows, dtype=pl.String, eager=True).alias(name))
+    present = match_names(partition, table.columns)
+    columns = [
+        pl.repeat(value, table.n_rows, dtype=pl.String, eager=True).alias(present.get(key, key))
+        for key, value in partition.items()
+        if key not in present or table.columns[present[key]].dtype == pl.Null
+    ]
     return replace(table, cells=table.cells.with_columns(columns))

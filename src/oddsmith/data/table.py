@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import polars as pl
 
 from oddsmith.data.cells.distinct import Distinct
-from oddsmith.data.cells.words import as_strings
+from oddsmith.data.cells.words import as_strings, mixed_as_strings
 from oddsmith.data.names import match_names, missing_columns
 from oddsmith.data.notes import Notes
 from oddsmith.data.options import Reading
@@ -38,6 +39,7 @@ class Table:
     semicolons: bool = False  # the separator of those who write 1.234 for a thousand and more
     parsed: bool = False  # whether its floats are a reader's, from text with decimal points
     texts: bool = False  # whether the format itself says that the column "text" is text
+    percentages: frozenset[str] = frozenset()  # the columns that a workbook shows as 5%, and stores as 0.05
     reading: Reading = field(default_factory=Reading)
     notes: Notes = field(default_factory=Notes)
     numbers: dict[str, Array] = field(default_factory=dict)  # columns parsed so far, so that none is parsed twice
@@ -168,7 +170,11 @@ def concatenate(tables: Sequence[Table]) -> Table:
             "Give it one kind of value, or remove it."
         ) from None
     provenance = [run for table in tables for run in table.provenance]
-    written = (name for name, kind in cells.schema.items() if kind == pl.String)
+    written = [name for name, kind in cells.schema.items() if kind == pl.String]
+    for name in () if first.parsed else written:
+        if any(name in table.columns and table.columns[name].dtype == pl.Float64 for table in tables):
+            pieces = (table.columns.get(name, [None] * table.n_rows) for table in tables)
+            cells = cells.with_columns(pl.Series(name, mixed_as_strings(list(chain.from_iterable(pieces))), pl.String))
     parsed = (name for name in written if all(name in table.numbers for table in tables))
     numbers = {name: np.concatenate([table.numbers[name] for table in tables]) for name in parsed}
     joined = replace(first, cells=cells, provenance=provenance, matrix=matrix, indices=indices, notes=notes)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from oddsmith.data.cells.words import NULLS, LevelFinder, are_codes
 from oddsmith.features.table.sources import Source
 from oddsmith.support.terminal import quoted
 from oddsmith.support.types import Array
@@ -41,8 +42,12 @@ class Profile:
         if self.kind != "category":
             return _histogram(_sorted_values(column), self.edges)
         found = dict(column.alias("level").value_counts().iter_rows())
-        listed = [found.get(level, 0) for level in self.levels]
-        return np.array([*listed, len(column) - sum(listed)])
+        counts = np.array([*(found.pop(level, 0) for level in self.levels), 0])
+        if not counts[:-1].all():  # a level may have come in another spelling, such as 1 for true
+            finder = LevelFinder(self.levels, any_case=not are_codes(self.levels))
+            np.add.at(counts, np.fromiter(map(finder.place, found), int), np.fromiter(found.values(), int))
+        counts[-1] = len(column) - counts[:-1].sum()
+        return counts
 
     def drift(self, counts: Array) -> float:
         """The population stability index of `counts`, less what chance alone would give. Over 0.2 is a real shift."""
@@ -97,7 +102,9 @@ def _with_limits(profile: Profile, column: pl.Series) -> Profile:
 def _count_empty(column: pl.Series) -> int:
     if column.dtype != pl.String:
         return int(np.count_nonzero(np.isnan(column.to_numpy())))
-    return column.to_list().count("") if len(column) <= _WATCHED_ROWS else int((column == "").sum())
+    if len(column) <= _WATCHED_ROWS:
+        return sum(cell in NULLS for cell in column.to_list())
+    return int(column.is_in(list(NULLS)).sum())
 
 
 def sampled_rows(n_rows: int, count: int = _SAMPLE_ROWS) -> Array:

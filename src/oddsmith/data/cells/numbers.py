@@ -16,6 +16,7 @@ from oddsmith.support.terminal import quoted
 from oddsmith.support.types import Array
 
 PADDED = r"^\s*0[0-9]+\s*$"
+SHOWN_PERCENT = "(%)"  # the symbol of a workbook's percentages, which are 5% and 0.05 at once
 
 _SPACES = r" \u00a0\u202f\u2009"
 _EXPONENT = r"(?:[eE][-+]?[0-9]+)?"
@@ -28,7 +29,7 @@ class NumberFormat:
 
     decimal: str = ""  # the decimal mark, if they showed one
     grouped: bool = True  # whether the other mark may part thousands, as in 1,234
-    symbol: str | None = None  # "%", a currency, or "" for neither
+    symbol: str | None = None  # "%", SHOWN_PERCENT, a currency, or "" for none
     notation: str = ""  # a way of writing that they shared, such as a unit
     span: tuple[float, float] | None = None  # the range of times that were all short, like 12:30, or all full
 
@@ -163,6 +164,10 @@ def _require_symbol(table: Table, cells: pl.Series, values: Array, trained: Numb
     rows = np.flatnonzero(np.abs(values) > 0)
     found = symbols(as_strings(cells).gather(rows))
     expected, first = trained.symbol, found.drop_nulls().first()
+    if expected == SHOWN_PERCENT:
+        expected = "%" if first else ""
+    if expected == "%" and cells.name in table.percentages:
+        found = found.fill_null("%")
     if first and (expected is None or (not expected and first != "%" and trained.notation in ("", ABBREVIATED))):
         expected = str(first)
     if not len(wrong := (found != (expected or "")).fill_null(expected == "%").arg_true()):
@@ -195,6 +200,9 @@ def read_numbers(table: Table, cells: pl.Series, trained: NumberFormat, missing:
     """A column as finite float64 with NaN for missing. A cell that contradicts the `trained` format is refused."""
     if is_timed(cells) and seconds_in(trained.notation):
         return read_times(table, cells, trained.notation, trained.span)
+    if is_timed(cells) and cells.count() and trained.symbol is not None:  # format 1 read every duration in seconds
+        message = "this is a time, but training had bare numbers here, in an unknown unit.\nGive a number in that unit."
+        raise table.fault(cells.is_not_null().arg_true()[0], cells.name, message)
     mark = table.reading.decimal or trained.decimal
     doubtful = cells.dtype == pl.String and (mark == "," or (table.semicolons and not mark))
     plain = None if doubtful and cells.str.contains(".", literal=True).any() else read_plain(table, cells, missing)

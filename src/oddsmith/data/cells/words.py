@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
 from decimal import Decimal
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -29,6 +30,8 @@ _ODD_FORM = f"{_INVISIBLE.pattern}|[\uff01-\uff5e]"
 _NUMBER = re.compile(r"[-+]?(?:[0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40})(?:[eE][-+]?[0-9]{1,2})?")
 _IDLE_TIME_PARTS = re.compile(r"[T ]00:00:00(?:\.0+)?$|^0(?=[0-9]:)|(?<=:[0-9]{2}):00(?:\.0+)?$")
 _TRUTHS = {"false": "0", "true": "1"}
+_COMMA_IN_NUMBER = re.compile("[0-9],[0-9]")
+LIKE_THOUSANDS = r"^-?[1-9][0-9]{0,2}\.[0-9]{3}$"
 
 
 def is_missing(cell: str | None, extra: Collection[str] = ()) -> bool:
@@ -145,6 +148,21 @@ def as_strings(cells: pl.Series) -> pl.Series:
     if cells.dtype.is_float():
         cells = cells.fill_nan(None)
     return (cells.dt.total_seconds(fractional=True) if cells.dtype == pl.Duration else cells).cast(pl.String)
+
+
+def mixed_as_strings(cells: Sequence[Any]) -> list[str | None]:
+    """Floats among other cells, spelt so that no decimal mark can change them: 6.096 must never become 6096."""
+    has_commas = any(isinstance(cell, str) and _COMMA_IN_NUMBER.search(cell) for cell in cells)
+
+    def spelt(cell: Any) -> str:
+        text = str(cell)
+        if not (isinstance(cell, float) and "." in text and (has_commas or re.match(LIKE_THOUSANDS, text))):
+            return text
+        mantissa, _, exponent = text.partition("e")
+        whole, _, fraction = mantissa.partition(".")
+        return whole if fraction == "0" else f"{int(whole + fraction)}e{int(exponent or 0) - len(fraction)}"
+
+    return [None if cell is None else spelt(cell) for cell in cells]
 
 
 def _maybe_untidy(cells: pl.Series) -> pl.Series:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from oddsmith.data.cells.words import as_strings
+from oddsmith.data.cells.words import as_strings, mixed_as_strings
 from oddsmith.data.formats.request import Expected
 from oddsmith.data.limits import MAX_RARE_KEYS
 from oddsmith.data.names import tidy_names
@@ -69,7 +69,7 @@ def _series(values: Any) -> pl.Series:
             return cells
     except (TypeError, ValueError, OverflowError, RuntimeError, pl.exceptions.PolarsError):
         pass
-    shown = (None if value is None else str(value).encode(errors="replace").decode() for value in values)
+    shown = (text and text.encode(errors="replace").decode() for text in mixed_as_strings(values))
     return pl.Series(list(shown), dtype=pl.String)
 
 

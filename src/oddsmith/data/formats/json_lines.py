@@ -1,6 +1,7 @@
 """Read JSON Lines: an object on each line."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from oddsmith.data.cells.words import LIKE_THOUSANDS
 from oddsmith.data.formats.frames import from_records, require_shared_keys, tidy_frame
 from oddsmith.data.formats.request import Request
 from oddsmith.data.formats.streams import Stream, TextBlock, decode
@@ -19,6 +21,7 @@ from oddsmith.support.terminal import quoted
 from oddsmith.support.threads import pipelined
 
 _KEY = r'"(?:[^"\\]|\\.)*"\s*:'
+_FRACTION = r"-?[0-9]+\.[0-9]+"
 
 
 def _parse_objects(lines: list[str], numbers: list[int], name: str) -> list[dict[str, Any]]:
@@ -68,6 +71,14 @@ def _in_order(frame: pl.DataFrame, ranks: dict[str, int]) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
+def _has_fractions_as_text(table: Table, data: bytes) -> bool:
+    """Whether Polars may have made text of numbers that a decimal comma could change, as it does beside strings."""
+    texts = (cells for cells in table.columns.values() if cells.dtype == pl.String)
+    doubtful = [cells for cells in texts if cells.str.contains(rf"{LIKE_THOUSANDS}|^\W*[0-9.]+,[0-9]").any()]
+    found = sum(cells.str.contains(f"^{_FRACTION}$").sum() for cells in doubtful)
+    return bool(found) and found != len(re.findall(rf':\s*"{_FRACTION}"'.encode(), data))
+
+
 def _parse_json(block: TextBlock, ranks: dict[str, int], name: str) -> Table:
     """Polars is much the faster; Python names the line at fault, and copes with a key whose type varies."""
     text = np.frombuffer(block.data, np.uint8)
@@ -76,7 +87,9 @@ def _parse_json(block: TextBlock, ranks: dict[str, int], name: str) -> Table:
         try:
             frame = pl.read_ndjson(block.data, infer_schema_length=None)
             if frame.height == len(starts):
-                return tidy_frame(_in_order(frame, ranks), [Provenance(name, block.first + np.arange(len(starts)))])
+                table = tidy_frame(_in_order(frame, ranks), [Provenance(name, block.first + np.arange(len(starts)))])
+                if not _has_fractions_as_text(table, block.data):
+                    return table
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
             pass
     filled = {block.first + n: line for n, line in enumerate(decode(block, name).split("\n")) if line.strip()}

@@ -113,7 +113,7 @@ def find_start(rows: Sequence[Row], request: Request) -> Start:
         start = _skip_titles(rows, filled)
         if header is None:
             evidence = _header_evidence(rows[start], rows[start + 1 :])
-            numbered = bool(expected.names) and all(name.isdigit() for name in expected.names)
+            numbered = expected.width or (expected.names and all(name.isdigit() for name in expected.names))
             header = evidence > 0 or (evidence == 0 and not numbered)
         if not header:  # without a header, a row of the usual width is data, however empty
             data = (n for n, row in enumerate(rows) if len(row) == width and (any(row) or request.every_row))

@@ -3,7 +3,7 @@
 import io
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import dropwhile, islice
 from typing import Any, NamedTuple
@@ -40,6 +40,7 @@ _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeEr
 class _Grid(NamedTuple):
     rows: list[list[Any]]  # None is an empty cell
     first: int  # the number that the sheet gives the first of them
+    percentages: Collection[float] = ()  # the numbers that the workbook shows with a percent sign
 
 
 def read_workbook(stream: Stream, request: Request) -> Iterator[Table]:
@@ -67,8 +68,13 @@ def read_workbook(stream: Stream, request: Request) -> Iterator[Table]:
     for table in _data_rows(Table(cells, provenance, headerless=not start.header, notes=notes), request):
         own = [column.take(table.provenance[0].numbers - grid.first - below) for column in columns]
         _require_computed(table, own, request.expected)
-        values = pl.DataFrame([column.values(request.reading.missing) for column in own])
-        yield replace(table, cells=values, numbers={})
+        values = [column.values(text, request.reading.missing) for column, text in zip(own, table.cells, strict=True)]
+        percentages = frozenset(column.numbers.name for column in own if _are_among(column.numbers, grid.percentages))
+        yield replace(table, cells=pl.DataFrame(values), numbers={}, percentages=percentages)
+
+
+def _are_among(numbers: pl.Series, percentages: Collection[float]) -> bool:
+    return bool(percentages and numbers.is_in([0.0, *percentages]).all() and (numbers % 1 != 0).any())
 
 
 def _load(stream: Stream, expected: Expected, notes: Notes) -> _Grid:
@@ -79,7 +85,8 @@ def _load(stream: Stream, expected: Expected, notes: Notes) -> _Grid:
             f"Reading {stream.name} needs the Excel extra. In a clone of Oddsmith, run: pip install '.[excel]'"
         ) from None
     with stream.as_file() as path, explaining_damage(stream.name, "a workbook", calamine.CalamineError, *_ZIP_ERRORS):
-        file = prepared(path, stream.name, notes) if stream.head.startswith(b"PK") else io.BytesIO(path.read_bytes())
+        is_zipped = stream.head.startswith(b"PK")
+        file, percentages = prepared(path, stream.name, notes) if is_zipped else (io.BytesIO(path.read_bytes()), set())
         book = calamine.CalamineWorkbook.from_filelike(file)
         tells_merges = b"opendocument" not in stream.head
         sheets = (
@@ -89,13 +96,12 @@ def _load(stream: Stream, expected: Expected, notes: Notes) -> _Grid:
         )
         if (sheet := _main_sheet(sheets, expected)) is None:
             return _Grid([], 1)
-        grid = _Grid(sheet.to_python(preserve_errors=True, empty_as_none=True), sheet.start[0] + 1)
+        grid = _Grid(sheet.to_python(preserve_errors=True, empty_as_none=True), sheet.start[0] + 1, percentages)
     if others := [name for name in book.sheet_names if name != sheet.name]:
         notes.add(f"Read the sheet {quoted(sheet.name)}, and not {listed(others, 5)}")
     if tells_merges:
         _fill_merged(sheet, grid.rows, notes)
-    filled = ((number, filter(None, row)) for number, row in enumerate(grid.rows, grid.first))
-    failed = [number for number, cells in filled if calamine.CellError in map(type, cells)]
+    failed = [number for number, row in enumerate(grid.rows, grid.first) if calamine.CellError in map(type, row)]
     notes.add("Took error cells such as #DIV/0! to be missing", len(failed), (f"row {number}" for number in failed))
     return grid
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from oddsmith.data.cells.words import is_missing
+from oddsmith.data.cells.words import is_missing, mixed_as_strings
 from oddsmith.data.formats.xlsx import UNCOMPUTED
 from oddsmith.data.notes import Notes
 from oddsmith.support.terminal import quoted
@@ -16,7 +16,6 @@ _NUMBERS = (float, int)
 _DAY_ZERO = datetime(1899, 12, 31)
 _FIRST_REAL_DATE = datetime(1900, 3, 1)
 _TEXT_DATE = re.compile(r"\s*(\d\d?)[-/.](\d\d?)[-/.]\d{2,4}\b")
-_LIKE_THOUSANDS = r"^-?[1-9][0-9]{0,2}\.[0-9]{3}$"
 
 
 class SheetColumn(NamedTuple):
@@ -25,7 +24,12 @@ class SheetColumn(NamedTuple):
 
     @staticmethod
     def of(name: str, cells: Sequence[Any], notes: Notes) -> "SheetColumn":
-        types = set(map(type, cells))
+        types = set(map(type, cells)) - {type(None)}
+        nothing = pl.Series(name, dtype=pl.String).clear(len(cells))
+        if types <= set(_NUMBERS):
+            return SheetColumn(pl.Series(name, cells, pl.Float64), nothing)
+        if types in ({str}, {date}):
+            return SheetColumn(nothing.cast(pl.Float64), pl.Series(name, cells).cast(pl.String).replace("", None))
         if str in types and types & {date, datetime}:
             cells = _with_dates_restored(name, cells, notes)
         if time in types and types & {date, datetime}:
@@ -39,29 +43,20 @@ class SheetColumn(NamedTuple):
 
     def text(self) -> pl.Series:
         """Every cell as a CSV file would hold it."""
+        if not self.numbers.count():
+            return self.others.replace(UNCOMPUTED, "0")
         whole = self.numbers.cast(pl.Int64, strict=False)
         written = whole.cast(pl.String).zip_with((whole == self.numbers).fill_null(False), self.numbers.cast(pl.String))
         return written.fill_null(self.others.replace(UNCOMPUTED, "0"))
 
-    def values(self, missing: Collection[str]) -> pl.Series:
-        """The cells, in a form in which no decimal mark can change a number: 6.096 must never become 6096."""
-        fractional = (self.numbers != self.numbers.round()).fill_null(False)
-        if not fractional.any():
-            return self.text()
-        words = pl.Series([word for word in self.others.unique() if not is_missing(word, missing)], dtype=pl.String)
-        if words.is_empty():
+    def values(self, text: pl.Series, missing: Collection[str]) -> pl.Series:
+        """The cells, given their `text`, in a form in which no decimal mark can change a number."""
+        if (self.numbers == self.numbers.round()).all():
+            return text
+        if all(is_missing(word, missing) for word in self.others.unique()):
             return self.numbers
-        text = self.text()
-        at_risk = fractional & (text.str.contains(_LIKE_THOUSANDS) | words.str.contains("[0-9],[0-9]").any())
-        rows = at_risk.arg_true()
-        return text.scatter(rows, pl.Series(list(map(_without_point, text.gather(rows))), dtype=pl.String))
-
-
-def _without_point(number: str) -> str:
-    """6.096 as 6096e-3."""
-    mantissa, _, exponent = number.partition("e")
-    whole, _, fraction = mantissa.partition(".")
-    return f"{int(whole + fraction)}e{int(exponent or 0) - len(fraction)}"
+        pairs = zip(self.numbers, text, strict=True)
+        return pl.Series(text.name, mixed_as_strings([own if (own or 0) % 1 else word for own, word in pairs]))
 
 
 def as_text(cell: Any) -> str:

@@ -24,6 +24,9 @@ FEW_STRAYS, WIDE_GAP = 10, 50  # no more cells than this, beyond so many empty r
 STRAYS_NOTE = "Skipped cells that lie apart from the table"
 
 _HARMLESS_AREA = 100_000  # cells
+_TAIL_BYTES, _BYTES_PER_CELL = 20_000, 10  # a filled cell takes over twice that
+_FORMAT_ID = re.compile(rb'numFmtId="([0-9]+)"')
+_FORMULA_TAGS = r"<(?:\w+:)?f\b[^>]*(?:/>|>[^<]*<[^>]*>)\s*"
 _SHORT_STRING = 256  # bytes, with its tags
 _FILLED_CELL = (
     r' r="[A-Z]{1,3}[0-9]{1,9}"(?:[^>]*[^/>])?>'  # a tag with a cell's reference, which does not close itself
@@ -34,8 +37,8 @@ _FORMULA = re.compile(
 )
 
 
-def prepared(path: Path, name: str, notes: Notes) -> IO[bytes]:
-    """The workbook, mended where need be."""
+def prepared(path: Path, name: str, notes: Notes) -> tuple[IO[bytes], set[float]]:
+    """The workbook, mended where need be, and the numbers that it shows as percentages."""
     size = path.stat().st_size
     with zipfile.ZipFile(path) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())
@@ -43,19 +46,21 @@ def prepared(path: Path, name: str, notes: Notes) -> IO[bytes]:
         parts = {member.filename: _unpack(archive, member) for member in archive.infolist()}
     lengths = _shared_string_lengths(parts.get("xl/sharedStrings.xml", b""))
     recalculates = bool(re.search(rb'fullCalcOnLoad="(?:1|true)"', parts.get("xl/workbook.xml", b"")))
-    mended = {}
+    styles, percentages = "|".join(_percent_styles(parts.get("xl/styles.xml", b""))), set[float]()
     for part in filter(re.compile(r"xl/worksheets/[^/]+\.xml").fullmatch, parts):
         xml = pl.Series([parts[part].decode(errors="replace")])
         if lengths.max() > _SHORT_STRING:  # each use of a shared string becomes a copy
-            unpacked += int(lengths.take(_shared_strings_used(xml), mode="clip").sum())
+            used = _values_of('t="s"', xml).fill_nan(0).clip(0, len(lengths) - 1).cast(pl.Int64)
+            unpacked += int(lengths[used.to_numpy()].sum())
             require_modest_expansion(unpacked, size, name)
-        if far := _far_cells(xml, name):
+        if styles:
+            percentages.update(_values_of(f' s="(?:{styles})"', xml))
+        if far := [] if _is_compact(xml, parts[part]) else _far_cells(xml, name):
             notes.add(STRAYS_NOTE, examples=far)
-        if (sheet := _mark_uncomputed(_without_cells(parts[part], far), recalculates)) != parts[part]:
-            mended[part] = sheet
+        parts[part] = _mark_uncomputed(_without_cells(parts[part], far), recalculates)
     if re.search(rb'number-rows-spanned="(?!1")', parts.get("content.xml", b"")):
         notes.add("Gave merged cells' values to their first rows only. To fill all their rows, save the file as .xlsx")
-    return _zipped(parts | mended) if mended else io.BytesIO(path.read_bytes())
+    return _zipped(parts), percentages
 
 
 def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
@@ -65,6 +70,7 @@ def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
 
 
 def _zipped(parts: dict[str, bytes]) -> IO[bytes]:
+    """Not compressed, which spares calamine unpacking it a second time."""
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
         for part, content in parts.items():
             archive.writestr(part, content)
@@ -77,9 +83,32 @@ def _shared_string_lengths(xml: bytes) -> Array:
     return np.diff(ends, prepend=max(xml.find(b"<si"), 0), append=len(xml))
 
 
-def _shared_strings_used(xml: pl.Series) -> Array:
-    uses = xml.str.extract_all(r't="s"[^>]*>\s*<(?:\w+:)?v>[0-9]{1,9}')[0]
-    return uses.str.extract(r"[0-9]+$", 0).cast(pl.Int64).to_numpy()
+def _values_of(attribute: str, xml: pl.Series) -> pl.Series:
+    """The numbers stored in the cells that have an attribute."""
+    cells = xml.str.extract_all(rf"{attribute}(?:[^>]*[^/>])?>\s*(?:{_FORMULA_TAGS})?<(?:\w+:)?v>[^<]+")[0]
+    return cells.str.extract(r"[^>]+$", 0).cast(pl.Float64, strict=False).drop_nulls()
+
+
+def _percent_styles(xml: bytes) -> list[str]:
+    """The numbers of the cell styles whose format has a percent sign that is not quoted or escaped."""
+    formats = {b"9", b"10"}
+    for tag in re.findall(rb"numFmt\s[^<>]*", xml):
+        if b"%" in re.sub(rb"&quot;.*?&quot;|\\.", b"", tag):
+            formats.update(_FORMAT_ID.findall(tag))
+    styles = re.findall(rb"<(?:\w+:)?xf\b[^<>]*", xml.partition(b"cellXfs")[2].partition(b"cellXfs")[0])
+    return [str(number) for number, tag in enumerate(styles) if formats.intersection(_FORMAT_ID.findall(tag))]
+
+
+def _is_compact(xml: pl.Series, raw: bytes) -> bool:
+    """A quick look: whether the sheet is well filled up to its last cells, and has none much beyond them."""
+    if not (last := re.findall(r' r="([A-Z]{1,3})([0-9]{1,9})"', raw[-_TAIL_BYTES:].decode(errors="replace"))):
+        return False
+    column, row = max((letters for letters, _ in last), key=_column_number), last[-1][1]
+    further_right = f"[A-Z]{{{len(column) + 1}}}|[A-Z--A-{column[0]}][A-Z]{{{len(column) - 1}}}"
+    further_down = f"[0-9]{{{len(row) + 1}}}|[0-9--0-{row[0]}][0-9]{{{len(row) - 1}}}"
+    if _column_number(column) * int(row) * _BYTES_PER_CELL > len(raw):
+        return False
+    return not xml.str.contains(f' r="(?:{further_right}|[A-Z]+(?:{further_down}))')[0]
 
 
 def _far_cells(xml: pl.Series, name: str) -> list[str]:

@@ -156,7 +156,8 @@ class SchemaLearner:
             weighted = " and a weight above 0" * bool(self.weight)
             raise DataError(f"No row of {self.source} has a label{weighted}. Check column {quoted(self.label)}.")
         if self.headerless:
-            self.notes.add(f"There is no header, so the columns are named 1 to {len(self.surveys) + 1}")
+            width = sum(map(str.isdigit, (*self.surveys, self.label)))
+            self.notes.add(f"There is no header, so the columns are named 1 to {width}")
         label = self._label()
         columns = {name: self._column(name) for name in self.surveys}
         self._explain(list(columns.values()))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import filterfalse
 from pathlib import Path
 from typing import TypeVar
 
@@ -114,7 +115,7 @@ class Schema:
         ):
             raise ValueError("the indices of the columns are not in order")
         names = set(self.expected.names)
-        if len(names) <= len(self.columns) or (self.headerless and names != {str(n + 1) for n in range(len(names))}):
+        if len(names) <= len(self.columns) or not names >= {str(n + 1) for n in range(self.expected.width)}:
             raise ValueError("the names of the columns clash")
 
     def kinds(self) -> dict[str, str]:
@@ -136,10 +137,11 @@ class Schema:
     @cached_property
     def expected(self) -> Expected:
         """What a reader should look for in data for this model."""
+        names = (*(column.name for column in self.columns), self.label.name)
         return Expected(
-            names=(*(column.name for column in self.columns), self.label.name),
+            names=names,
             needed=tuple(column.name for column in self._used),
-            width=len(self.columns) + 1 if self.headerless else 0,
+            width=sum(map(str.isdigit, names)) if self.headerless else 0,
             text=self._used[0].name if [column.kind for column in self._used] == ["text"] else None,
             classes=tuple(self.label.classes),
             sparse=self.layout == "sparse",
@@ -225,16 +227,18 @@ class Schema:
         return found
 
     def _locate_by_position(self, table: Table, labelled: bool) -> dict[str, str]:
-        """Without its label, a file's later columns each move one place to the left."""
-        width, present = self.expected.width, list(table.columns)
-        if len(present) == width - 1 and not labelled:
-            return dict(zip(self.expected.names, present, strict=False))
+        """Without its label, a file's later columns each move one place to the left. A partition's key has a name."""
+        width, numbered = self.expected.width, list(filter(str.isdigit, self.expected.names))
+        keys = match_names(filterfalse(str.isdigit, self.expected.names), table.columns)
+        present = [name for name in table.columns if name.isdigit() or not (table.headerless or name in keys.values())]
+        if len(present) == width - 1 and not labelled and self.label.name in numbered:
+            return keys | dict(zip(numbered, present, strict=False))
         if len(present) < width:
             raise DataError(
                 f"{table.name} has {counted(len(present), 'column')}, but the training file had {width:,} with its "
                 f"label in column {self.label.name}. With no header, the columns must be the same, in the same order."
             )
-        return {name: present[int(name) - 1] for name in self.expected.names}
+        return keys | {name: present[int(name) - 1] for name in numbered}
 
     def _counting_rows(
         self, table: Table, found: dict[str, str], labelled: Array, notes: Notes

@@ -125,6 +125,8 @@ class Survey:
         else:
             if isinstance(cells.dtype, pl.Categorical | pl.Enum):
                 self.typed = "category"
+            if cells.name in table.percentages:
+                self.symbols.add(numbers.SHOWN_PERCENT)
             require_small_cells(table, cells)
             plain = numbers.read_plain(table, cells, missing)
             if plain is None or np.isnan(plain).all():
@@ -165,7 +167,7 @@ class Survey:
     def number_format(self, decimal: str) -> NumberFormat:
         """How the numbers are written, given their decimal mark."""
         symbol = "%" if "%" in self.symbols else min(self.symbols, default="")
-        grouped = bool(self.marks - {decimal}) or symbol not in ("", "%")  # amounts seldom have three decimals
+        grouped = bool(self.marks - {decimal}) or (symbol != "" and "%" not in symbol)  # as amounts may be
         notation, span = self.notation, None
         if self.time_forms:
             notation = times.common_notation(self.time_forms)
