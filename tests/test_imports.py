@@ -44,9 +44,8 @@ def test_only_native_uses_the_internals_of_numba():
 
 
 def test_no_modules_import_each_other_in_a_circle():
-    """Imports inside functions count too, but for `Model`'s: its methods load the explainers, which take a `Model`."""
+    """Imports inside functions count too."""
     graph = {module: imported_modules(module) for module in FILES}
-    graph["oddsmith.model.model"] = imported_modules("oddsmith.model.model", ast.FunctionDef)
     order = TopologicalSorter(graph).static_order()
     assert set(order) == FILES.keys()
 

@@ -127,7 +127,7 @@ def test_rows_read_the_same_in_json_text_and_python_over_many_batches(shell, opt
     rows.write_csv("mixed.csv")
     shell(f"train mixed.csv {options} -o m.odds")
     whole = oddsmith.load("m.odds").explain("mixed.csv")
-    monkeypatch.setattr("oddsmith.model.explain.rows._MOST_ROWS", 70)
+    monkeypatch.setattr("oddsmith.model.model._MOST_EXPLAINED", 70)
     printed = shell("explain m.odds mixed.csv --json").stdout
     in_batches = oddsmith.load("m.odds").explain("mixed.csv")
     assert printed.isascii() and "\x7f" not in printed

@@ -5,7 +5,6 @@ import polars as pl
 import pytest
 
 from oddsmith.data.notes import Notes
-from oddsmith.features.effects import effects
 from oddsmith.features.features import Features
 from oddsmith.features.table.choosing import Style, choose_axes, choose_encoders, summarise
 from oddsmith.features.table.interactions import find_pairs
@@ -80,7 +79,7 @@ def test_scoring_agrees_with_the_matrix_that_is_fitted(style):
     predictor = LinearPredictor(features, weights, np.zeros(3))
     scores = predictor.scores(rows, Notes())
     assert scores == pytest.approx(features.matrix(rows, Notes()).product(weights), abs=1e-5)
-    assert scores == pytest.approx(sum(predictor.contributions(rows, Notes()).values()))
+    assert scores == pytest.approx(sum(predictor.features.column_shares(rows, predictor.weights).values()))
     assert scores[:1] == pytest.approx(predictor.scores(rows[:1], Notes()))
     assert len(set(features.names())) == features.n_terms
 
@@ -191,11 +190,11 @@ def test_effects_are_the_scores_at_their_points_and_count_every_row(style):
     frame = mixed_table(0).select("smooth", "spiky", "colour")
     features = learn(frame, style)
     weights = np.random.default_rng(0).normal(size=(features.n_terms, 1))
-    for effect in effects(features):
+    for effect in features.effects():
         name, points = effect.source.column, effect.points
         cells = pl.Series(name, points).replace("(missing)", "") if name == "colour" else pl.Series(name, points)
         rows = frame[: len(points)].with_columns(cells)
-        expected = LinearPredictor(features, weights, np.zeros(1)).contributions(rows, Notes())[name]
+        expected = features.column_shares(rows, weights)[name]
         assert effect.design @ weights[effect.terms] == pytest.approx(expected)
         assert effect.counts.sum() == frame.height
 

@@ -180,7 +180,8 @@ def design_of(frame, **options):
 def test_the_rows_that_are_fitted_are_the_rows_that_are_scored(label, mix):
     design = design_of(table_and_texts(600), label=label)
     pairs = [Pair(*axes) for axes in combinations(choose_axes(design.summaries(0)), 2)]
-    features, matrix = design.encode(0, pairs, design.words(0), mix)
+    encoded = design.encode(0, pairs, design.words(0), mix)
+    features, matrix = encoded.features, encoded.matrix
     weights = np.random.default_rng(0).normal(size=(features.n_terms, 3))
     scores = LinearPredictor(features, weights, np.zeros(3)).scores(design.problem.rows, Notes())
     np.testing.assert_allclose(matrix.product(weights), scores, atol=1e-5)

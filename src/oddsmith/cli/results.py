@@ -10,10 +10,10 @@ from oddsmith.analysis.evaluation.decisions import threshold_for
 from oddsmith.analysis.evaluation.metrics import Evaluation
 from oddsmith.analysis.explanation import Explanation
 from oddsmith.cli.screen import Screen
+from oddsmith.data.notes import tell
 from oddsmith.data.schema.schema import KINDS, Schema
 from oddsmith.model.explain.reasons import NeighborBatch, ReasonBatch
-from oddsmith.model.model import Model, tell
-from oddsmith.model.predictors.linear import LinearPredictor
+from oddsmith.model.model import Model
 from oddsmith.model.summary import Candidate, Fitting
 from oddsmith.report import formats
 from oddsmith.support.threads import pipelined
@@ -200,7 +200,7 @@ def show_rows(screen: Screen, model: Model, batches: Iterable[ReasonBatch | Neig
     if screen.as_json:
         for rows in pipelined(lambda batch: batch.to_json(), batches):
             screen.json_items("rows", rows)
-        terms = model.explain().terms if isinstance(model.predictor, LinearPredictor) else ()
+        terms = model.explainer.terms()
         screen.json({"terms": [term.to_dict() for term in terms]})
         return
     texts = pipelined(lambda batch: (batch.heading, *batch.to_text(everything=everything)), batches, _WRITERS)

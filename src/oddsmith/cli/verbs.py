@@ -130,11 +130,10 @@ def test(screen: Screen, model_path: str, data: tuple[str, ...], **options: Any)
 def explain(screen: Screen, model_path: str, data: tuple[str, ...], everything: bool, **reading: Any) -> None:
     """Show what a model has learnt or, given DATA, each row's reasons."""
     from oddsmith.cli.results import show_explanation, show_rows
-    from oddsmith.model.explain.rows import explain_rows, explains_rows
 
     model = oddsmith.load(model_path)
-    if data and explains_rows(model):
-        show_rows(screen, model, explain_rows(model, _source(data), **reading), everything)
+    if data and model.explainer.explains_rows:
+        show_rows(screen, model, model.explain_rows(_source(data), **reading), everything)
     else:
         show_explanation(screen, model.explain(_source(data), **reading), everything)
 

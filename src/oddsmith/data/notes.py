@@ -1,5 +1,6 @@
 """Remarks on the data that add up over batches, so that a streamed run makes each of them once."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
@@ -30,3 +31,9 @@ class Notes:
 
     def __len__(self) -> int:
         return len(self._tallies)
+
+
+def tell(notes: Iterable[str]) -> None:
+    """Notes go to the `oddsmith.notes` logger, and so to standard error unless logging is set up otherwise."""
+    for note in notes:
+        logging.getLogger("oddsmith.notes").warning("%s", note)

@@ -11,7 +11,6 @@ from oddsmith.core.matrix.matrix import Block
 from oddsmith.core.matrix.sparse import Sparse
 from oddsmith.data.notes import Notes
 from oddsmith.features.encoder import Basis, Encoder, Entries, Rows
-from oddsmith.features.table.numbers import Line
 from oddsmith.native.jit import kernel
 from oddsmith.support.threads import even_ranges, parallel_map, pipelined, thread_count
 from oddsmith.support.types import CSR, Array
@@ -21,7 +20,7 @@ _TILE_ENTRIES, _LEAST_TILE_ROWS = 1 << 19, 4096
 
 def encode_blocks(encoders: Sequence[Encoder], rows: Rows, notes: Notes, dtype: type = np.float64) -> Iterator[Block]:
     """Neighbouring lines share a dense block of `dtype`, and neighbours that write `Entries` a sparse one."""
-    for (are_lines, write_entries), run in groupby(encoders, lambda e: (isinstance(e, Line), e.n_entries > 0)):
+    for (are_lines, write_entries), run in groupby(encoders, lambda e: (e.is_line, e.n_entries > 0)):
         if are_lines:
             yield Dense(_dense(list(run), rows, notes, dtype))
         elif write_entries:

@@ -4,13 +4,17 @@ An encoder writes a row as a few *stored* columns, and its `Basis` turns those i
 one, has dozens of terms, yet stores two values a row.
 """
 
+from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from oddsmith.data.notes import Notes
 from oddsmith.support.types import CSR, Array
+
+if TYPE_CHECKING:
+    from oddsmith.features.table.sources import Source
 
 Rows: TypeAlias = Any  # a Polars frame typed by the schema, or the matrix of a LIBSVM or IDX file
 
@@ -43,8 +47,30 @@ class Basis(NamedTuple):
     values: Array
 
 
+class Effect(NamedTuple):
+    """At its `points`, the source adds `design @ weights[terms]` to the scores."""
+
+    source: "Source"
+    points: Array | tuple[str, ...]  # ascending numbers, then NaN for missing; or levels
+    counts: Array  # of the training rows at or near each point
+    terms: Array
+    design: Array | CSR
+
+    def centred(self, values: Array) -> Array:
+        """Values at the points, against the average training row."""
+        return values - self.counts @ values / self.counts.sum()
+
+
+Effects: TypeAlias = Mapping["Source", Effect]
+
+
 class Encoder:
     """The defaults suit an encoder whose stored columns are its terms."""
+
+    is_line = False  # whether it writes one dense column, which can join its neighbours' block
+    is_numeric = False  # whether its terms describe a number, and so are shared by most rows
+    has_readable_weights = True  # whether a term's weight means something by itself
+    is_itemised = False  # whether a row's reasons name its terms one by one, and not its column
 
     @property
     def name(self) -> str:
@@ -81,6 +107,34 @@ class Encoder:
     def baselines(self) -> list[tuple[str, str]]:
         """Each category whose terms are measured from one of its levels, and that level."""
         return []
+
+    def names_of(self, terms: Array) -> list[str]:
+        names = self.names()
+        return [names[term] for term in terms]
+
+    def nameable(self) -> Array:
+        """Which terms mean enough to a reader to be named among a row's reasons."""
+        return np.ones(self.n_terms, bool)
+
+    def phrases(self, terms: Array) -> list[str] | None:
+        """The words that these terms stand for, if the encoder reads a text."""
+        return None
+
+    def pieces(self, text: str, weights: Array) -> list[tuple[str, float]] | None:
+        """A text cut into pieces, each with its part of the score, if the encoder reads a text."""
+        return None
+
+    def effect(self, terms: Array) -> Effect | None:
+        """What the encoder's own source adds to the scores. `terms` are the places of its terms in the model."""
+        return None
+
+    def additions(self, effects: Effects) -> dict["Source", Array]:
+        """Its part in other encoders' effects: for each source, its terms at that effect's points."""
+        return {}
+
+    def shares(self, rows: Rows, weights: Array, effects: Effects) -> dict[str, Array]:
+        """Its part of the rows' scores, by column."""
+        return {self.name: self.encode(rows, Notes()) @ self.stored_weights(weights)}
 
     def own_units(self) -> tuple[Array, Array]:
         """The shift and scale of each term: it is (the column's value − shift) / scale."""

@@ -1,5 +1,6 @@
 """All the encoders of a model, side by side."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from oddsmith.data.notes import Notes
-from oddsmith.features.encoder import Encoder, Rows
+from oddsmith.features.encoder import Effect, Effects, Encoder, Rows
 from oddsmith.support.types import CSR, Array
 
 if TYPE_CHECKING:
@@ -39,6 +40,36 @@ class Features:
         """The shift and scale of each term: it is (the column's value − shift) / scale."""
         shifts, scales = zip(*(encoder.own_units() for encoder in self.encoders), strict=True)
         return np.concatenate(shifts), np.concatenate(scales)
+
+    @cached_property
+    def _own_effects(self) -> Effects:
+        found = (encoder.effect(np.arange(span.start, span.stop)) for encoder, span in self.parts())
+        return {effect.source: effect for effect in found if effect}
+
+    def effects(self) -> list[Effect]:
+        """Each number's and category's whole effect, with a sparse design: its own terms, and its part of others'."""
+        from scipy import sparse
+
+        parts = {source: [(effect.terms, effect.design)] for source, effect in self._own_effects.items()}
+        for encoder, span in self.parts():
+            for source, design in encoder.additions(self._own_effects).items():
+                parts[source].append((np.arange(span.start, span.stop), design))
+        return [
+            effect._replace(
+                terms=np.concatenate([terms for terms, _ in parts[source]]),
+                design=sparse.hstack([sparse.csr_array(design) for _, design in parts[source]], "csr"),
+            )
+            for source, effect in self._own_effects.items()
+        ]
+
+    def column_shares(self, rows: Rows, weights: Array, leave_out: Container[str] = ()) -> dict[str, Array]:
+        """(rows, outputs) for each column. With the intercept, they sum to the scores."""
+        shares: dict[str, Array] = {}
+        for encoder, span in self.parts():
+            if encoder.name not in leave_out:
+                for column, part in encoder.shares(rows, weights[span], self._own_effects).items():
+                    shares[column] = shares.get(column, 0.0) + part
+        return shares
 
     def matrix(self, rows: Rows, notes: Notes) -> "Matrix":
         from oddsmith.core.matrix.matrix import Matrix

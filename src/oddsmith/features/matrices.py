@@ -15,13 +15,16 @@ class Scaled(Encoder):
 
     indices: Array  # the file's own number for each column
     scale: float
-    name = "values"
+    name, is_itemised = "values", True
 
     def groups(self) -> list[tuple[str, int]]:
         return [("linear", len(self.indices))]
 
     def names(self) -> list[str]:
-        return [str(index) for index in self.indices.tolist()]
+        return self.names_of(np.arange(self.n_terms))
+
+    def names_of(self, terms: Array) -> list[str]:
+        return [str(index) for index in self.indices[terms].tolist()]
 
     def own_units(self) -> tuple[Array, Array]:
         return np.zeros(self.n_terms), np.full(self.n_terms, self.scale)

@@ -14,6 +14,7 @@ from oddsmith.support.types import CSR, Array
 class Words(Encoder):
     column: str
     text: TextEncoder
+    is_itemised = True
 
     @property
     def name(self) -> str:
@@ -24,6 +25,15 @@ class Words(Encoder):
 
     def names_of(self, terms: Array) -> list[str]:
         return [f"{self.column}: {phrase}" for phrase in self.text.names(terms)]
+
+    def nameable(self) -> Array:
+        return self.text.is_phrase
+
+    def phrases(self, terms: Array) -> list[str]:
+        return self.text.names(terms)
+
+    def pieces(self, text: str, weights: Array) -> list[tuple[str, float]]:
+        return self.text.contributions(text, weights)
 
     def groups(self) -> list[tuple[str, int]]:
         return [("text", self.text.n_terms)]

@@ -43,6 +43,8 @@ class IncrementalModel(LinearModel):
         done = self._run_.n_epochs if self._has_run else 0
         self._learn(shards, n_outputs, self._has_run, self.max_iter - done)
         self.n_iter_ += done
+        if len(shards) == 1:
+            self._check_convergence(shards[0])
         return self
 
     def _shard(self, X: Array | CSR, y: Any, sample_weight: Any, resume: bool) -> Shard:

@@ -1,21 +1,22 @@
 """A trained model: all that is needed to read new rows, score them and decide."""
 
-import logging
 import math
 import os
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from oddsmith.analysis.evaluation.decisions import cost_matrix, decide
 from oddsmith.analysis.evaluation.metrics import Evaluation, Outcomes
 from oddsmith.analysis.evaluation.running import RunningOutcomes
 from oddsmith.core.probabilities import outputs_for, probabilities
-from oddsmith.data.notes import Notes
+from oddsmith.data.notes import Notes, tell
 from oddsmith.data.options import Reading
 from oddsmith.data.schema.labels import Label
 from oddsmith.data.schema.schema import Schema, TypedRows
@@ -33,6 +34,12 @@ from oddsmith.support.errors import DataError, OptionError
 from oddsmith.support.terminal import listed
 from oddsmith.support.types import Array
 
+if TYPE_CHECKING:
+    from oddsmith.model.explain.explainer import Explainer
+    from oddsmith.model.explain.reasons import NeighborBatch, ReasonBatch
+
+_MOST_EXPLAINED = 50_000  # rows at a time; a frame comes as one batch, however long
+_MOST_SHARES = 2**23  # likewise: rows × columns × classes
 _OUTPUTS_IN_A_FULL_BATCH = 20  # with more classes, the scores would outgrow the rows that they are for
 
 
@@ -123,13 +130,40 @@ class Model:
         Given `data`, a sequence of each row's `Reasons` or, for k-NN, its `Neighbors`. A network has neither, and
         ranks its columns on those rows instead.
         """
-        from oddsmith.model.explain import reasons, rows, whole
+        from oddsmith.model.explain.reasons import ExplainedRows
 
         if data is None:
-            return whole.explain_model(self)
-        if not rows.explains_rows(self):
-            return whole.rank_on(self, data, **reading)
-        return reasons.ExplainedRows(rows.explain_rows(self, data, **reading))
+            return self.explainer.whole()
+        if self.explainer.explains_rows:
+            return ExplainedRows(self.explain_rows(data, **reading))
+        notes = Notes()
+        with closing(self.batches(data, notes, **reading)) as found:
+            rows = next(found).rows
+        tell(notes)
+        return self.explainer.ranked_on(inputs_of(rows), np.ones(rows.n_rows))
+
+    @cached_property
+    def explainer(self) -> "Explainer":
+        return self.predictor.explainer(self.schema, self.summary.findings)
+
+    def explain_rows(self, data: Any, **reading: Any) -> Iterator["ReasonBatch | NeighborBatch"]:
+        """What `explain` gives for each row, a batch at a time."""
+        notes, done = Notes(), 0
+        shares_per_row = self.predictor.n_outputs * len(self.predictor.features.encoders)
+        step = min(_MOST_EXPLAINED, _MOST_SHARES // shares_per_row + 1)
+        for batch in self.batches(data, notes, **reading):
+            numbers = done + 1 + np.arange(batch.rows.n_rows)
+            heads = pl.DataFrame({"row": numbers, "prediction": self.prediction_column(batch, self.costs)})
+            for start in range(0, batch.rows.n_rows, step):
+                own = slice(start, start + step)
+                yield self.explainer.rows(heads[own], inputs_of(batch.rows)[own], batch.scores[own], self.costs)
+            done += batch.rows.n_rows
+        tell(notes)
+
+    def prediction_column(self, batch: Batch, costs: Array | None) -> pl.Series:
+        if not len(self.classes):
+            return pl.Series("prediction", self.response(batch.scores)[:, 0])
+        return pl.Series("prediction", self.classes.tolist()).gather(decide(batch.scores, costs))
 
     def report(self, path: str | os.PathLike[str], data: Any = None, **options: Any) -> None:
         """Write one HTML page about the model and, given `data`, its mistakes and drift. `options` are `test`'s."""
@@ -191,12 +225,6 @@ def _require_known_labels(outcomes: RunningOutcomes, label: Label, column: str |
             f"There is nothing to test on: no row has {known} in {column or label.name!r}. "
             "Check that the file and the model belong together, or use `predict`, which needs no labels."
         )
-
-
-def tell(notes: Iterable[str]) -> None:
-    """Notes go to the `oddsmith.notes` logger, and so to standard error unless logging is set up otherwise."""
-    for note in notes:
-        logging.getLogger("oddsmith.notes").warning("%s", note)
 
 
 def load(path: str | os.PathLike[str]) -> Model:

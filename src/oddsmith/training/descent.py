@@ -3,8 +3,8 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from oddsmith.learners.perceptron import Perceptron
 from oddsmith.learners.sgd import SGDClassifier, SGDRegressor
 from oddsmith.model.predictors.linear import LinearPredictor
 from oddsmith.model.summary import Curve, Fitting
-from oddsmith.optimize.driver import observed_by
 from oddsmith.support import progress
 from oddsmith.support.errors import ConvergenceWarning, DivergenceError, OptionError
 from oddsmith.support.types import CSR, Array
@@ -24,9 +23,6 @@ from oddsmith.training.options import Options
 from oddsmith.training.problem import Problem, Trained
 from oddsmith.training.validation import Calibrate, Trial, Validation
 from oddsmith.tuning.search import search
-
-if TYPE_CHECKING:
-    from oddsmith.training.out_of_core.population import Population
 
 _LEAST_GAIN = 1e-3  # smaller changes in validation loss are the descent's own noise
 _METHODS = {
@@ -57,10 +53,7 @@ def train(problem: Problem) -> Trained:
     C, factor, shift = (trial.setting, trial.factor, trial.shift) if trial else (options.C or 1.0, 1.0, 0.0)
     del by_fold
     with progress.stage("Fitting all rows"):
-        if problem.population:
-            learner = _fit_population(problem, problem.population, features, isinstance(terms, np.ndarray), C)
-        else:
-            learner = _fit(problem, terms, slice(None), C)
+        learner = _fit_population(problem, features, terms, C)
     weights, intercept = _parameters(learner)
     predictor = LinearPredictor(features, factor * weights, factor * intercept + shift)
     fit = _account(learner, options, C)
@@ -113,10 +106,13 @@ def _fit(problem: Problem, terms: Array | CSR, rows: Array | slice, C: float) ->
         return _learner(problem, alpha=1 / (C * weights.sum())).fit(terms[rows], problem.targets[rows], weights)
 
 
-def _fit_population(problem: Problem, population: "Population", features: Features, dense: bool, C: float) -> Learner:
-    shards, checkpoint = population.shuffled(features, dense, shard_of), population.checkpoint(features.n_terms, C)
+def _fit_population(problem: Problem, features: Features, terms: Array | CSR, C: float) -> Learner:
+    population, dense = problem.population, isinstance(terms, np.ndarray)
+    of_sample = partial(shard_of, terms, problem.targets, problem.weights)
+    shards = population.shuffled(of_sample, features, dense, lambda rows: shard_of(*rows))
+    checkpoint = population.checkpoint(features.n_terms, C)
     learner: Learner = checkpoint.load() or _learner(problem, alpha=1 / (C * population.weight))
-    with _in_option_terms(), observed_by(lambda _: checkpoint.save(learner)):
+    with _in_option_terms(), checkpoint.saving(lambda _: learner):
         return learner.fit_shards(shards, problem.n_outputs)
 
 

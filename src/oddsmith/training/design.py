@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from oddsmith.core.matrix.matrix import Block, Matrix
 from oddsmith.core.matrix.sparse import Sparse
-from oddsmith.core.shards.shards import Shards
+from oddsmith.core.shards.shards import LocalShards, Shard, Shards
 from oddsmith.data.notes import Notes
 from oddsmith.features.assembly import basis_of, encode_blocks
 from oddsmith.features.encoder import Encoder, as_repeats
@@ -31,22 +32,14 @@ Item = TypeVar("Item")
 
 
 class Encoded(NamedTuple):
-    features: Features
-    matrix: Matrix
-
-    def task(self, problem: Problem) -> GLM:
-        intercept = not problem.options.no_intercept
-        return GLM.of(self.matrix, problem.targets, problem.weights, problem.loss, problem.n_outputs, intercept)
-
-
-class Streamed(NamedTuple):
-    """Like `Encoded`, for rows that are not in memory."""
+    """Features, and the problem of fitting their terms."""
 
     features: Features
-    shards: Shards
+    glm: GLM
 
-    def task(self, problem: Problem) -> GLM:
-        return GLM(self.shards, problem.loss, problem.n_outputs, not problem.options.no_intercept)
+    @property
+    def matrix(self) -> Matrix:
+        return self.glm.rows.matrix
 
 
 class Design:
@@ -92,11 +85,16 @@ class Design:
     def words(self, fold: int | None, *, labelled: bool = True) -> list[Words]:
         """With no fold, they are learnt from all rows even if the problem holds only a sample of them."""
         problem, corpora = self.problem, self.corpora.items()
-        if fold is None and (population := problem.population):
-            return [Words(name, population.text_encoder(name, corpus, labelled=labelled)) for name, corpus in corpora]
         targets = problem.targets if labelled else np.zeros_like(problem.targets)
         weights = problem.weights if fold is None else problem.weights * (problem.folds != fold)
-        return [Words(name, corpus.learn(targets, weights, regression=not problem.classes)) for name, corpus in corpora]
+
+        def learn(name: str, corpus: Corpus) -> Words:
+            of_rows = partial(corpus.learn, targets, weights, regression=not problem.classes)
+            if fold is not None:
+                return Words(name, of_rows())
+            return Words(name, problem.population.text_encoder(of_rows, name, corpus, labelled=labelled))
+
+        return [learn(name, corpus) for name, corpus in corpora]
 
     def features(
         self, fold: int | None, pairs: Sequence[Pair] = (), words: Sequence[Words] = (), mix: Mix = MIXES[0]
@@ -106,14 +104,28 @@ class Design:
     def encode(
         self, fold: int | None, pairs: Sequence[Pair] = (), words: Sequence[Words] = (), mix: Mix = MIXES[0]
     ) -> Encoded:
-        """The fold's `features`, and their matrix for all rows."""
-        features, rows = self.features(fold, pairs, words, mix), self.problem.rows
+        """The fold's `features`, and their terms in all the problem's rows."""
+        features = self.features(fold, pairs, words, mix)
+        return self._encoded(features, self._shards(fold, features, pairs))
+
+    def encode_population(self, pairs: Sequence[Pair], mix: Mix, *, narrow: bool) -> Encoded:
+        """For the last fit. If `narrow`, streamed terms may be rounded to float32."""
+        features = self.features(None, pairs, self.words(None), mix)
+        of_sample = partial(self._shards, None, features, pairs)
+        return self._encoded(features, self.problem.population.shards(of_sample, features, narrow=narrow))
+
+    def _encoded(self, features: Features, shards: Shards) -> Encoded:
+        problem = self.problem
+        return Encoded(features, GLM(shards, problem.family, problem.n_outputs, not problem.options.no_intercept))
+
+    def _shards(self, fold: int | None, features: Features, pairs: Sequence[Pair]) -> Shards:
+        problem, key = self.problem, fold if self._has_numbers else None
         texts = [self.corpora[own.column].encode(own.text) for own in features.encoders if isinstance(own, Words)]
-        key = fold if self._has_numbers else None
         if (table := self._blocks.get(key)) is None:
-            table = self._blocks[key] = list(encode_blocks(self.table(fold), rows, Notes()))
-        blocks = [*table, *encode_blocks(pairs, rows, Notes()), *map(Sparse, texts)]
-        return Encoded(features, Matrix(blocks, basis_of(features.encoders)))
+            table = self._blocks[key] = list(encode_blocks(self.table(fold), problem.rows, Notes()))
+        blocks = [*table, *encode_blocks(pairs, problem.rows, Notes()), *map(Sparse, texts)]
+        matrix = Matrix(blocks, basis_of(features.encoders))
+        return LocalShards(Shard(matrix, problem.targets, problem.weights), problem.n_outputs)
 
     def forget_folds(self) -> None:
         """Free their matrices."""

@@ -1,8 +1,8 @@
 """What a trainer is given, and what it hands back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +16,10 @@ from oddsmith.features.table.sources import Source
 from oddsmith.features.table.summaries import NumberSummary
 from oddsmith.model.predictors.predictor import Predictor
 from oddsmith.model.response import Response
-from oddsmith.model.summary import Fitting
+from oddsmith.model.summary import Findings, Fitting
 from oddsmith.support.types import Array
 from oddsmith.training.options import Options
-
-if TYPE_CHECKING:
-    from oddsmith.training.linear.uncertainty import Inferred
-    from oddsmith.training.out_of_core.population import Population
+from oddsmith.training.population import Population
 
 
 @dataclass(frozen=True)
@@ -38,8 +35,8 @@ class Problem:
     positions: Array  # of each row among those that were read: copies are left out, and counts written out
     stranded: Array  # see `Split`
     as_read: Any  # the inputs before that
+    population: Population  # all the training rows, of which these may be a sample
     repeats: str = ""  # what was found about repeated rows, as a note
-    population: "Population | None" = None  # where the rows are only a sample, all of them
 
     @cached_property
     def classes(self) -> tuple[str, ...]:
@@ -51,12 +48,12 @@ class Problem:
         """Of each number and category, over all rows."""
         kinds = {column.name: column.kind for column in self.schema.columns}
         found = summarise(self.rows, kinds, self.weights)
-        return self.population.summaries(found) if self.population else found
+        return self.population.summaries(found)
 
     @cached_property
     def label_summary(self) -> NumberSummary:
         found = NumberSummary.of_numbers(Source(self.schema.label.name), self.targets, as_repeats(self.weights))
-        return self.population.label_summary(found) if self.population else found
+        return self.population.label_summary(found)
 
     @cached_property
     def response(self) -> Response:
@@ -67,17 +64,17 @@ class Problem:
         return outputs_for(len(self.classes))
 
     @property
-    def loss(self) -> Family:
+    def family(self) -> Family:
         return family_for(len(self.classes)) if self.classes else Squared()
 
     @cached_property
     def base_rates(self) -> Array:
         """Each class's share of the weight; for a regression, the mean label alone."""
-        if self.population:
-            return self.population.base_rates
-        if not self.classes:
-            return np.average(self.targets, weights=self.weights, keepdims=True)
-        return np.bincount(self.targets.astype(np.intp), self.weights, len(self.classes)) / self.weights.sum()
+        if self.classes:
+            found = np.bincount(self.targets.astype(np.intp), self.weights, len(self.classes)) / self.weights.sum()
+        else:
+            found = np.average(self.targets, weights=self.weights, keepdims=True)
+        return self.population.base_rates(found)
 
     def outcomes(self, rows: Array, scores: Array, costs: Array | None = None) -> Outcomes:
         """How these scores of these rows fare."""
@@ -92,4 +89,4 @@ class Trained:
     tuned: bool  # whether those rows also chose a setting, a temperature or when to stop
     fit: Fitting
     notes: tuple[str, ...] = ()
-    inferred: "Inferred | None" = None  # standard errors, if the trainer has any
+    findings: Findings = field(default_factory=Findings)  # standard errors, if the trainer has any

@@ -12,6 +12,7 @@ from oddsmith.model.predictors.predictor import inputs_of, labels_of
 from oddsmith.support.terminal import counted, listed, quoted
 from oddsmith.support.types import Array
 from oddsmith.training.options import Options
+from oddsmith.training.population import Population
 from oddsmith.training.problem import Problem
 from oddsmith.tuning.splits import ALWAYS_TRAINS, split_rows
 
@@ -31,9 +32,12 @@ class _Selection(NamedTuple):
     repeats: str = ""
 
 
-def problem_of(rows: TypedRows, schema: Schema, options: Options, *, is_sample: bool = False) -> Problem:
-    """Copies stay in the fit where the user has fixed its objective, by weights or a penalty, and in a sample."""
-    keep_copies = is_sample or rows.weights is not None or options.C is not None or options.firth
+def problem_of(rows: TypedRows, schema: Schema, options: Options, population: Population | None = None) -> Problem:
+    """With a `population`, the rows are a sample of it.
+
+    Copies stay in the fit there, and where the user has fixed the objective by weights or a penalty.
+    """
+    keep_copies = population is not None or rows.weights is not None or options.C is not None or options.firth
     chosen, as_read = _select(rows, keep_copies), inputs_of(rows)
     if not np.array_equal(chosen.positions, np.arange(rows.n_rows)):
         rows = rows.take(chosen.positions)
@@ -45,8 +49,9 @@ def problem_of(rows: TypedRows, schema: Schema, options: Options, *, is_sample: 
     folds, stranded = split_rows(rows.n_rows, classes=classes, groups=units, times=rows.times, seed=options.seed)
     if classes is not None and np.count_nonzero(np.bincount(classes[folds >= 0])) < 2:
         folds[:] = ALWAYS_TRAINS  # tuning on one class alone would reward a model for never predicting another
+    population = population or Population(as_read.shape[0], float(chosen.weights.sum()))
     fields: dict[str, Any] = chosen._asdict() | {"folds": folds, "stranded": stranded, "as_read": as_read}
-    return Problem(inputs_of(rows), schema, targets, options=options, **fields)
+    return Problem(inputs_of(rows), schema, targets, options=options, population=population, **fields)
 
 
 def _select(rows: TypedRows, keep_copies: bool) -> _Selection:

@@ -10,14 +10,14 @@ import numpy as np
 
 from oddsmith.analysis.evaluation.decisions import cost_matrix
 from oddsmith.analysis.evaluation.metrics import Evaluation, evaluate
+from oddsmith.data.notes import tell
 from oddsmith.data.options import Reading
-from oddsmith.model.model import Model, tell
+from oddsmith.model.model import Model
 from oddsmith.model.profiles import profile_columns
 from oddsmith.model.summary import Summary
 from oddsmith.support import progress
 from oddsmith.support.errors import OptionError
 from oddsmith.support.types import Array
-from oddsmith.training.findings import study
 from oddsmith.training.leaks import check_leaks
 from oddsmith.training.options import Options
 from oddsmith.training.placeholders import check_far_values
@@ -72,14 +72,11 @@ def _sort_settings(settings: dict[str, Any]) -> tuple[Options, Reading]:
 def summarise(problem: Problem, trained: Trained, costs: Array | None, warnings: list[str]) -> Summary:
     schema, options = problem.schema, problem.options
     validated = ~np.isnan(trained.held_out[:, 0])
-    split, validation = describe_split(problem, validated), None
-    population, n_rows = problem.population, problem.as_read.shape[0]
-    if population and population.n_rows > n_rows:
-        split += f", in a sample of {n_rows:,}"
+    split, validation = problem.population.describe_sample(describe_split(problem, validated)), None
     if validated.sum() > 1:
         validation = _evaluate(problem, trained.held_out, costs)
     return Summary(
-        rows=population.n_rows if population else n_rows,
+        rows=problem.population.n_rows,
         options=tuple(options.spelled(name) for name in options.given),
         base_rates=problem.base_rates,
         split=split,
@@ -87,14 +84,14 @@ def summarise(problem: Problem, trained: Trained, costs: Array | None, warnings:
         tuned=trained.tuned,
         fit=trained.fit,
         profiles=profile_columns(problem.as_read, schema.kinds()) if schema.layout == "table" else (),
-        findings=study(problem, trained),
+        findings=trained.predictor.explainer(schema, trained.findings).study(problem.rows, problem.weights),
         notes=(
             *schema.notes,
             *filter(None, [problem.repeats]),
             *warnings,
             *note_rare_classes(problem, validated),
             *trained.notes,
-            *(population.finish(n_rows) if population else ()),
+            *problem.population.finish(),
             *_note_verdict(validation, split),
         ),
     )

@@ -151,7 +151,7 @@ class Validation:
             return 1.0, 0.0
         if calibrate is Calibrate.MARGIN:
             return fit_temperature(*rows, min_rows=2), 0.0
-        if self.problem.population:  # a sample's temperature would not suit a fit on all rows
+        if self.problem.population.is_streamed:  # a sample's temperature would not suit a fit on all rows
             return 1.0, 0.0
         if calibrate is Calibrate.TEMPERATURE or self.problem.options.no_intercept:
             return fit_temperature(*rows), 0.0

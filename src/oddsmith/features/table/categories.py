@@ -8,7 +8,7 @@ import polars as pl
 
 from oddsmith.data.cells.words import FEW_ROWS, LevelFinder
 from oddsmith.data.notes import Notes
-from oddsmith.features.encoder import Basis, Entries, Rows
+from oddsmith.features.encoder import Basis, Effect, Entries, Rows
 from oddsmith.features.table.sources import Source, SourceEncoder
 from oddsmith.support.types import Array
 
@@ -70,6 +70,13 @@ class Levels(SourceEncoder):
 
     def baselines(self) -> list[tuple[str, str]]:
         return [(self.source.name, self.levels[0] or "(missing)")] if self.baseline else []
+
+    def effect(self, terms: Array) -> Effect:
+        from scipy import sparse  # here, since predicting needs none of SciPy
+
+        points = (*(level or "(missing)" for level in self.levels), "(rare)")[: len(self.counts)]
+        design = sparse.eye_array(len(points), len(terms), k=-self.baseline, format="csr")
+        return Effect(self.source, points, self.counts, terms, design)
 
     def basis(self) -> Basis | None:
         if not self.baseline:

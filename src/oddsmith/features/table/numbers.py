@@ -8,8 +8,8 @@ from itertools import pairwise
 import numpy as np
 
 from oddsmith.data.notes import Notes
-from oddsmith.features.encoder import Basis, Encoder, Entries, Rows
-from oddsmith.features.table.sources import SourceEncoder, count_reached, find_values
+from oddsmith.features.encoder import Basis, Effect, Effects, Encoder, Entries, Rows
+from oddsmith.features.table.sources import Source, SourceEncoder, count_reached, find_values
 from oddsmith.support.types import Array
 
 _LEFT_AND_RIGHT = np.array([[0], [1]], np.int32)
@@ -29,6 +29,7 @@ class Line(SourceEncoder):
     counts: tuple[float, ...]  # of the training rows at or near each
     reach: float = math.inf  # how far beyond its range the line goes on, unless it clips
     knee: float = 0.0  # if above 0, values further than this from `fill` are put on a logarithmic scale
+    is_line = is_numeric = True
 
     def __post_init__(self) -> None:
         if min(self.reach, self.knee) < 0 or not (
@@ -44,6 +45,11 @@ class Line(SourceEncoder):
 
     def encode(self, rows: Rows, notes: Notes) -> Array:
         return self.standardise(self.usable(self.source.numbers(rows), notes))[:, None]
+
+    def effect(self, terms: Array) -> Effect:
+        points = np.array(self.landmarks)
+        design = self.standardise(self.usable(points, Notes()))[:, None]
+        return Effect(self.source, points, np.array(self.counts), terms, design)
 
     def standardise(self, values: Array) -> Array:
         centred = (np.arcsinh((values - self.fill) / self.knee) if self.knee else values) - self.centre
@@ -67,13 +73,16 @@ class Line(SourceEncoder):
 class Missing(SourceEncoder):
     """The flag that goes with a `Line` whose column had gaps in training."""
 
-    n_entries = 1
+    n_entries, is_numeric = 1, True
 
     def names(self) -> list[str]:
         return [f"{self.name} missing"]
 
     def encode(self, rows: Rows, notes: Notes) -> Entries:
         return Entries.one_hot(np.where(np.isnan(self.source.numbers(rows)), np.int32(0), np.int32(-1)))
+
+    def additions(self, effects: Effects) -> dict[Source, Array]:
+        return {self.source: np.isnan(effects[self.source].points)[:, None].astype(np.float64)}
 
 
 def hats(knots: Array, values: Array) -> Entries:
@@ -105,6 +114,7 @@ class Curve(Encoder):
     knots: Array
     flagged: Array
     has_missing: bool
+    is_numeric, has_readable_weights = True, False
 
     def __post_init__(self) -> None:
         require_ascending(self.knots, 2)
@@ -159,6 +169,10 @@ class Curve(Encoder):
 
     def encode(self, rows: Rows, notes: Notes) -> Entries:
         return self.entries(self.line.source.numbers(rows), notes)
+
+    def effect(self, terms: Array) -> Effect:
+        entries = self.entries(np.array(self.line.landmarks), Notes())
+        return self.line.effect(terms)._replace(design=entries @ self.terms_at_points)
 
     def entries(self, numbers: Array, notes: Notes) -> Entries:
         values = self.line.usable(numbers, notes)

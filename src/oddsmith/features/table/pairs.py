@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from oddsmith.data.notes import Notes
-from oddsmith.features.encoder import Encoder, Entries, Rows
+from oddsmith.features.encoder import Effect, Effects, Encoder, Entries, Rows
 from oddsmith.features.table.categories import LevelIndex, level_name
 from oddsmith.features.table.numbers import hats, require_ascending
 from oddsmith.features.table.sources import Source
@@ -19,6 +19,7 @@ class KnotAxis:
 
     source: Source
     knots: Array
+    n_entries = 2
 
     def __post_init__(self) -> None:
         require_ascending(self.knots, 2)
@@ -31,7 +32,13 @@ class KnotAxis:
         return [f"{self.source.name}~{self.source.show(knot)}" for knot in self.knots]
 
     def entries(self, rows: Rows) -> Entries:
-        numbers = self.source.numbers(rows)
+        return self._entries_at(self.source.numbers(rows))
+
+    def at_points(self, effect: Effect) -> Array:
+        """(the effect's points, the axis's size)."""
+        return self._entries_at(np.asarray(effect.points)) @ np.eye(self.size)
+
+    def _entries_at(self, numbers: Array) -> Entries:
         known = ~np.isnan(numbers)
         columns, shares = hats(self.knots, np.where(known, numbers, self.knots[0]))
         return Entries(columns, shares * known)
@@ -43,6 +50,7 @@ class LevelAxis:
 
     source: Source
     levels: tuple[str, ...]
+    n_entries = 1
 
     def __post_init__(self) -> None:
         if not 0 < len(self.levels) == len(set(self.levels)):
@@ -62,13 +70,22 @@ class LevelAxis:
     def entries(self, rows: Rows) -> Entries:
         return Entries.one_hot(self._index(self.source.levels(rows)))
 
+    def at_points(self, effect: Effect) -> Array:
+        """(the effect's points, the axis's size)."""
+        levels = [level or "(missing)" for level in self.levels]
+        return np.equal.outer(np.array(effect.points, object), np.array(levels, object)).astype(np.float64)
+
 
 Axis = KnotAxis | LevelAxis
 
 
 @dataclass(frozen=True)
 class Pair(Encoder):
-    """A term for each cell of the grid of two axes, row by row."""
+    """A term for each cell of the grid of two axes, row by row.
+
+    Its terms take over much of what its two columns do alone, so reading a column's own terms would mislead. To explain
+    a model, a pair is shared out between its columns, as Shapley values would against independent columns.
+    """
 
     first: Axis
     second: Axis
@@ -79,7 +96,7 @@ class Pair(Encoder):
 
     @property
     def n_entries(self) -> int:
-        return 2 ** sum(isinstance(axis, KnotAxis) for axis in (self.first, self.second))
+        return self.first.n_entries * self.second.n_entries
 
     def names(self) -> list[str]:
         return [f"{first} × {second}" for first in self.first.names() for second in self.second.names()]
@@ -89,6 +106,29 @@ class Pair(Encoder):
 
     def encode(self, rows: Rows, notes: Notes) -> Entries:
         return crossed(self.first.entries(rows), self.second.entries(rows), self.second.size)
+
+    def additions(self, effects: Effects) -> dict[Source, Array]:
+        """Averaged over the other column: each column's partial dependence."""
+        first, second = self.first, self.second
+        return {
+            first.source: np.kron(first.at_points(effects[first.source]), _mean(second, effects)),
+            second.source: np.kron(_mean(first, effects), second.at_points(effects[second.source])),
+        }
+
+    def shares(self, rows: Rows, weights: Array, effects: Effects) -> dict[str, Array]:
+        first, second, part = self.first, self.second, self.encode(rows, Notes()) @ weights
+        grid = weights.reshape(first.size, second.size, -1)
+        lead = first.entries(rows) @ np.einsum("ijo,j->io", grid, _mean(second, effects))
+        lead -= second.entries(rows) @ np.einsum("ijo,i->jo", grid, _mean(first, effects))
+        if first.source.column == second.source.column:  # two aspects of one date
+            return {first.source.column: part}
+        return {first.source.column: (part + lead) / 2, second.source.column: (part - lead) / 2}
+
+
+def _mean(axis: Axis, effects: Effects) -> Array:
+    """Over the training rows."""
+    effect = effects[axis.source]
+    return effect.counts @ axis.at_points(effect) / effect.counts.sum()
 
 
 def crossed(first: Entries, second: Entries, second_size: int) -> Entries:

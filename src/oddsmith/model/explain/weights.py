@@ -1,19 +1,18 @@
 """A linear model's weights in the columns' own units, and its most telling phrases."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from oddsmith.analysis.explanation import Phrase
 from oddsmith.analysis.uncertainty.estimates import Term
 from oddsmith.data.schema.schema import Schema
-from oddsmith.features.table.numbers import Curve
-from oddsmith.model.predictors.linear import LinearPredictor
+from oddsmith.features.encoder import Encoder
 from oddsmith.support.types import Array
 
 if TYPE_CHECKING:
-    from oddsmith.features.words import Words  # which loads Numba
+    from oddsmith.model.predictors.linear import LinearPredictor
 
 _MOST_PHRASES, _SMALL_VOCABULARY = 50, 1000
 _STRONGEST, _FEWEST_STRONGEST = 40, 5  # over all the outputs, and for each
@@ -22,34 +21,31 @@ _STRONGEST, _FEWEST_STRONGEST = 40, 5  # over all the outputs, and for each
 class Weights:
     """Lists every term, except that a large vocabulary is cut down to its most telling phrases."""
 
-    def __init__(self, predictor: LinearPredictor, schema: Schema) -> None:
+    def __init__(self, predictor: "LinearPredictor", schema: Schema) -> None:
         self._predictor, self._label = predictor, schema.label
         self.phrases: list[Phrase] = []
         self._names: list[str] = []
         self._is_word = np.zeros(len(predictor.weights), bool)
-        positions, texts = [], schema.names("text")
+        positions = []
         for encoder, span in predictor.features.parts():
             listed = np.arange(encoder.n_terms)
-            if encoder.name in texts:
-                words = cast("Words", encoder)
-                telling = self._find_phrases(words, predictor.weights[span])
+            if encoder.phrases(listed[:0]) is not None:
+                telling = self._find_phrases(encoder, predictor.weights[span])
                 listed = telling if len(listed) > _SMALL_VOCABULARY else listed
-                self._names += words.names_of(listed)
                 self._is_word[span] = True
-            else:
-                self._names += encoder.names()
+            self._names += encoder.names_of(listed)
             positions.append(span.start + listed)
         self._positions = np.concatenate(positions)
 
-    def _find_phrases(self, words: "Words", weights: Array) -> Array:
+    def _find_phrases(self, words: Encoder, weights: Array) -> Array:
         """Add each class's phrases, and return the terms that they are."""
         outputs = self._label.classes or [f"low {self._label.name}", f"high {self._label.name}"]
-        phrases, found = np.flatnonzero(words.text.is_phrase), []
+        phrases, found = np.flatnonzero(words.nameable()), []
         towards = weights[phrases].T if len(outputs) > 2 else np.outer([-1, 1], weights[phrases, 0])
         for output, own in zip(outputs, towards, strict=True):
             chosen = _largest(own, _MOST_PHRASES)
-            named = zip(words.text.names(phrases[chosen]), own[chosen].tolist(), strict=True)
-            self.phrases += [Phrase(words.column, output, *phrase) for phrase in named]
+            named = zip(words.phrases(phrases[chosen]) or (), own[chosen].tolist(), strict=True)
+            self.phrases += [Phrase(words.name, output, *phrase) for phrase in named]
             found.append(phrases[chosen])
         return np.unique(np.concatenate(found))
 
@@ -66,7 +62,7 @@ class Weights:
     def strongest(self) -> set[str]:
         """The terms to print where there are many. Words are left to the phrases, and curves to the effects."""
         predictor = self._predictor
-        if any(isinstance(encoder, Curve) for encoder in predictor.features.encoders):
+        if not all(encoder.has_readable_weights for encoder in predictor.features.encoders):
             return set()
         sizes = np.abs(predictor.weights[self._positions]).max(axis=1) * ~self._is_word[self._positions]
         chosen = _largest(sizes, max(_STRONGEST // predictor.n_outputs, _FEWEST_STRONGEST))

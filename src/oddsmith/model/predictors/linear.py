@@ -1,15 +1,20 @@
 """The stored form of a linear model."""
 
-from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from oddsmith.data.notes import Notes
+from oddsmith.data.schema.schema import Schema
 from oddsmith.features.encoder import Encoder, Rows
 from oddsmith.features.features import Features
 from oddsmith.support.types import Array
+
+if TYPE_CHECKING:
+    from oddsmith.model.explain.explainer import Explainer
+    from oddsmith.model.summary import Findings
 
 
 @dataclass(frozen=True)
@@ -30,16 +35,13 @@ class LinearPredictor:
     def _parts(self) -> list[tuple[Encoder, Array]]:
         return [(encoder, encoder.stored_weights(self.weights[span])) for encoder, span in self.features.parts()]
 
+    def explainer(self, schema: Schema, findings: "Findings") -> "Explainer":
+        from oddsmith.model.explain.linear import LinearExplainer
+
+        return LinearExplainer(self, schema, findings)
+
     def scores(self, rows: Rows, notes: Notes) -> Array:
         total = np.zeros((rows.shape[0], self.n_outputs))
         for encoder, weights in self._parts:
             total += encoder.encode(rows, notes) @ weights
         return total + self.intercept
-
-    def contributions(self, rows: Rows, notes: Notes, leave_out: Container[str] = ()) -> dict[str, Array]:
-        """Each column's, or pair's, part of the scores. With the intercept, they sum to them."""
-        shares: dict[str, Array] = {}
-        for encoder, weights in self._parts:
-            if encoder.name not in leave_out:
-                shares[encoder.name] = shares.get(encoder.name, 0.0) + encoder.encode(rows, notes) @ weights
-        return shares

@@ -2,18 +2,23 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from oddsmith.core.probabilities import outputs_for, probabilities
 from oddsmith.data.notes import Notes
+from oddsmith.data.schema.schema import Schema
 from oddsmith.features.features import Features
 from oddsmith.learners.neighbors.index import Index, Neighbors
 from oddsmith.learners.neighbors.shortlist import TIE
 from oddsmith.learners.neighbors.votes import shares_of, tally
 from oddsmith.model.predictors.examples import Examples
 from oddsmith.support.types import CSR, Array
+
+if TYPE_CHECKING:
+    from oddsmith.model.explain.explainer import Explainer
+    from oddsmith.model.summary import Findings
 
 
 @dataclass(frozen=True)
@@ -90,6 +95,11 @@ class NeighborsPredictor:
     @cached_property
     def _index(self) -> Index:
         return Index(self.features.explicit(self.examples.rows(), Notes()), self.metric)
+
+    def explainer(self, schema: Schema, findings: "Findings") -> "Explainer":
+        from oddsmith.model.explain.neighbors import NeighborsExplainer
+
+        return NeighborsExplainer(self, schema, findings)
 
     def scores(self, rows: Any, notes: Notes) -> Array:
         return self.vote.score_all(self._index, self.features.explicit(rows, notes), self.targets, self.weights)

@@ -1,16 +1,21 @@
 """The stored form of a network."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from oddsmith.core.inputs import is_sparse
 from oddsmith.data.notes import Notes
+from oddsmith.data.schema.schema import Schema
 from oddsmith.features.features import Features
 from oddsmith.learners.mlp.network import Network
 from oddsmith.learners.mlp.scaling import input_moments, standardise
 from oddsmith.support.types import CSR, Array
+
+if TYPE_CHECKING:
+    from oddsmith.model.explain.explainer import Explainer
+    from oddsmith.model.summary import Findings
 
 MOST_SPARSE_TERMS = 50_000  # each costs a weight per unit, and every weight is updated at every step
 
@@ -60,6 +65,11 @@ class NetworkPredictor:
     @property
     def n_outputs(self) -> int:
         return self.network.biases[-1].size
+
+    def explainer(self, schema: Schema, findings: "Findings") -> "Explainer":
+        from oddsmith.model.explain.explainer import Explainer
+
+        return Explainer(self, schema, findings)
 
     def scores(self, rows: Any, notes: Notes) -> Array:
         return self.scale * self.network.scores(self.inputs.of(self.features.explicit(rows, notes))) + self.shift

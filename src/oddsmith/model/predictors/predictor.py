@@ -1,6 +1,6 @@
 """What every predictor offers, and the rows that it is given."""
 
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import polars as pl
@@ -9,6 +9,10 @@ from oddsmith.data.notes import Notes
 from oddsmith.data.schema.schema import Schema, TypedRows
 from oddsmith.features.features import Features
 from oddsmith.support.types import Array
+
+if TYPE_CHECKING:
+    from oddsmith.model.explain.explainer import Explainer
+    from oddsmith.model.summary import Findings
 
 
 class Predictor(Protocol):
@@ -19,6 +23,9 @@ class Predictor(Protocol):
 
     @property
     def n_outputs(self) -> int: ...
+
+    def explainer(self, schema: Schema, findings: "Findings") -> "Explainer":
+        """What explains the model. It is imported only now, since predicting does not need it."""
 
     def scores(self, rows: Any, notes: Notes) -> Array:
         """(rows, outputs): a logit for two classes, softmax scores for more, or the estimate of a measurement.

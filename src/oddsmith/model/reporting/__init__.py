@@ -1,10 +1,10 @@
 """Gather what a report shows from a model and, if given, some data."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oddsmith.data.files import is_among, require_writable, written_aside
-from oddsmith.model.model import Model, tell
+from oddsmith.data.notes import tell
 from oddsmith.model.reporting.columns import describe_columns
 from oddsmith.model.reporting.examining import examine
 from oddsmith.report.contents import Contents
@@ -12,8 +12,11 @@ from oddsmith.report.page import render
 from oddsmith.support import progress
 from oddsmith.support.errors import OptionError
 
+if TYPE_CHECKING:
+    from oddsmith.model.model import Model
 
-def write_report(model: Model, path: str | os.PathLike[str], data: Any = None, **options: Any) -> None:
+
+def write_report(model: "Model", path: str | os.PathLike[str], data: Any = None, **options: Any) -> None:
     """`options` are those of `Model.test`."""
     require_writable(path)
     if isinstance(data, str | os.PathLike) and is_among(path, [data]):
@@ -23,7 +26,7 @@ def write_report(model: Model, path: str | os.PathLike[str], data: Any = None, *
         temporary.write_text(page, encoding="utf-8")
 
 
-def gather(model: Model, data: Any = None, **options: Any) -> Contents:
+def gather(model: "Model", data: Any = None, **options: Any) -> Contents:
     if data is None and options.get("cost"):
         raise OptionError("--cost changes the decisions on DATA, and none was given. Add DATA, or train with --cost.")
     trial = None

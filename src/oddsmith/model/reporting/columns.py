@@ -2,23 +2,26 @@
 
 import math
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from oddsmith.data.schema.schema import Column
 from oddsmith.features.table.sources import Source
-from oddsmith.model.model import Model
 from oddsmith.model.profiles import Profile
 from oddsmith.report import formats
 from oddsmith.report.contents import ColumnLine
 from oddsmith.support.terminal import counted
 from oddsmith.support.types import Array
 
+if TYPE_CHECKING:
+    from oddsmith.model.model import Model
+
 _NAMED_LEVELS = 4
 _LEVEL_WIDTH = 40
 
 
-def describe_columns(model: Model) -> list[ColumnLine]:
+def describe_columns(model: "Model") -> list[ColumnLine]:
     schema, rates = model.schema, model.summary.base_rates
     classes = schema.label.classes
     target = _commonest(classes, rates) if classes else f"A measurement, with a mean of {formats.figure(rates[0])}"

@@ -1,13 +1,12 @@
 """One pass over some data, for its scores, its worst mistakes and its drift. It may be a stream."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from oddsmith.analysis.evaluation.running import RunningOutcomes
 from oddsmith.data.notes import Notes
-from oddsmith.model.model import Model
 from oddsmith.model.profiles import Profile, sampled_rows
 from oddsmith.model.reporting.columns import bin_names
 from oddsmith.model.reporting.mistakes import WorstRows
@@ -15,10 +14,13 @@ from oddsmith.report.contents import Drift, Trial
 from oddsmith.support.errors import DataError
 from oddsmith.support.types import Array
 
+if TYPE_CHECKING:
+    from oddsmith.model.model import Model
+
 _SAME_ROWS = "These are the training rows, so no score is taken from them. Give new rows to test the model."
 
 
-def examine(model: Model, data: Any, *, cost: Any = None, **reading: Any) -> Trial:
+def examine(model: "Model", data: Any, *, cost: Any = None, **reading: Any) -> Trial:
     summary, costs, notes = model.summary, model.costs_for(cost), Notes()
     histograms, worst = _Histograms(summary.profiles, summary.rows), WorstRows(model)
     outcomes = RunningOutcomes(summary.base_rates, costs)

@@ -1,22 +1,19 @@
 """The rows that a model gets most wrong, and what pushed it there."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from oddsmith.analysis.evaluation.metrics import Outcomes
 from oddsmith.core.probabilities import log_probabilities, probabilities
-from oddsmith.model.explain.shares import column_shares
-from oddsmith.model.model import Batch, Model
-from oddsmith.model.predictors.linear import LinearPredictor
 from oddsmith.model.reporting.columns import show_value
 from oddsmith.report import formats
 from oddsmith.report.contents import Mistake, Push
 from oddsmith.support.types import Array
 
 if TYPE_CHECKING:
-    from oddsmith.features.words import Words  # which loads Numba
+    from oddsmith.model.model import Batch, Model
 
 _MOST_MISTAKES, _MOST_COLUMNS = 8, 6
 _LONGEST_TEXT, _LONGEST_VALUE = 1200, 60  # letters
@@ -32,11 +29,11 @@ class _Row(NamedTuple):
 
 
 class WorstRows:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: "Model") -> None:
         self.model = model
         self.rows: list[_Row] = []
 
-    def add(self, batch: Batch, outcomes: Outcomes) -> None:
+    def add(self, batch: "Batch", outcomes: Outcomes) -> None:
         wrong = outcomes.predicted != outcomes.targets
         wrong = np.flatnonzero(wrong & (outcomes.targets >= 0) if len(self.model.classes) else wrong)
         if len(self.model.classes):
@@ -65,19 +62,11 @@ class WorstRows:
 
     def _pushes(self, frame: Any, towards: Array) -> list[Push]:
         """`towards` weighs the outputs, so that a positive push is one in the wrong direction."""
-        model, predictor, kinds = self.model, self.model.predictor, self.model.columns
+        model, kinds = self.model, self.model.columns
         if not frame.width:
             return []
-        sizes: dict[str, float] = {}
-        words = {name: [(frame[name][0], 0.0)] for name in model.schema.names("text")}
-        if isinstance(predictor, LinearPredictor):
-            means = model.summary.findings.means
-            shares = column_shares(predictor, frame)
-            sizes = {name: float((share[0] - means.get(name, 0.0)) @ towards) for name, share in shares.items()}
-            for encoder, span in predictor.features.parts():
-                if encoder.name in words:
-                    text, weights = cast("Words", encoder).text, predictor.weights[span] @ towards
-                    words[encoder.name] = text.contributions(frame[encoder.name][0], weights)
+        sizes, pieces = model.explainer.pushes(frame, towards)
+        words = {name: pieces.get(name, [(frame[name][0], 0.0)]) for name in model.schema.names("text")}
         strength = {name: abs(size) for name, size in sizes.items()} or model.summary.findings.importances
         others = sorted((name for name in frame.columns if name not in words), key=lambda name: -strength.get(name, 0))
         return [Push(name, "", sizes.get(name), _opening(pieces)) for name, pieces in words.items()] + [

@@ -7,10 +7,8 @@ from oddsmith.analysis.uncertainty.posterior import Posterior, unit_covariance_r
 from oddsmith.core import curvature
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.shards.shards import Shard
-from oddsmith.features.effects import Effect, effects
+from oddsmith.features.encoder import Effect
 from oddsmith.features.features import Features
-from oddsmith.features.table.numbers import Curve, Line, Missing
-from oddsmith.model.explain.shares import whole_effects
 from oddsmith.optimize.glm import GLM
 from oddsmith.optimize.passes import pearson_sums_at
 from oddsmith.optimize.solve import Fit
@@ -25,7 +23,9 @@ _ENTRIES_IN_CACHE = 300_000
 
 def effect_errors(features: Features, posterior: Posterior) -> Array:
     """At every point of every effect, one effect after another."""
-    errors = [posterior.of(e.centred(e.design.toarray()), e.terms).std_errors for e in whole_effects(features)]
+    errors = [
+        posterior.of(e.centred(sparse.csr_array(e.design).toarray()), e.terms).std_errors for e in features.effects()
+    ]
     return np.concatenate([np.empty((0, posterior.coefficients.shape[1])), *errors])
 
 
@@ -37,9 +37,9 @@ def approximate_effect_errors(features: Features, glm: GLM, l2: Array, fit: Fit)
     """
     rows, family, matrix = glm.rows, glm.family, glm.rows.matrix
     room = MOST_JOINT_WEIGHTS // glm.n_outputs
-    spans = [span for encoder, span in features.parts() if isinstance(encoder, Line | Curve | Missing)]
+    spans = [span for encoder, span in features.parts() if encoder.is_numeric]
     of_numbers = [term for span in spans for term in range(span.start, span.stop)]
-    if len(of_numbers) > room or glm.n_outputs > _MOST_CLASSES or next(effects(features), None) is None:
+    if len(of_numbers) > room or glm.n_outputs > _MOST_CLASSES or not (effects := features.effects()):
         return None
     basis = sparse.eye_array(matrix.n_terms, format="csr") if matrix.basis is None else matrix.basis
     scores = rows.scores(fit.weights, fit.intercept)
@@ -58,7 +58,7 @@ def approximate_effect_errors(features: Features, glm: GLM, l2: Array, fit: Fit)
     noisy = Shard(_only(matrix, basis[:, joint]), rows.targets, rows.weights / (1 + masses * noise)[:, 0], offsets)
     root = unit_covariance_root(glm.on(noisy), l2[joint], Fit(fit.weights[joint], fit.intercept))
     variances = alone / (l2 + evidence) * (1 - 1 / glm.n_outputs if glm.n_outputs > 1 else 1.0)
-    errors = np.concatenate([_errors(effect, joint, root, variances) for effect in whole_effects(features)])
+    errors = np.concatenate([_errors(effect, joint, root, variances) for effect in effects])
     if family.has_classes:
         return errors
     pearson, n_rows = pearson_sums_at(rows, family, scores)

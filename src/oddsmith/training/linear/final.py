@@ -1,30 +1,52 @@
 """The fit on all rows."""
 
 import shlex
+from operator import attrgetter
 
 from oddsmith.core.penalty import Penalty
+from oddsmith.core.shards.streamed import GatherError
 from oddsmith.features.features import Features
 from oddsmith.optimize.existence import separated
 from oddsmith.optimize.firth import firth
 from oddsmith.optimize.glm import GLM
+from oddsmith.optimize.objective import Objective
 from oddsmith.optimize.solve import Fit, solve
 from oddsmith.support import progress
-from oddsmith.support.errors import SeparationError
-from oddsmith.training.design import Encoded, Streamed
+from oddsmith.support.errors import OptionError, SeparationError
+from oddsmith.training.design import Encoded
 from oddsmith.training.problem import Problem
 
 
-def fit_all_rows(problem: Problem, encoded: Encoded | Streamed, penalty: Penalty, start: Fit | None) -> Fit:
-    glm, tol = encoded.task(problem), problem.options.tol
-    with progress.stage("Fitting all rows"):
-        if problem.options.firth and isinstance(encoded, Encoded):
-            return firth(
-                encoded.matrix, problem.targets, problem.weights, n_outputs=glm.n_outputs, intercept=glm.intercept
-            )
+def fit_all_rows(problem: Problem, encoded: Encoded, penalty: Penalty, start: Fit | None) -> Fit:
+    """A penalty is a prior, which more rows outweigh by themselves. So a sample's applies as it is."""
+    (features, glm), tol = encoded, problem.options.tol
+    checkpoint = problem.population.checkpoint(features.n_terms, *(float(f"{part.sum():.6g}") for part in penalty))
+    if (point := checkpoint.load()) is not None:
+        start = Fit(*Objective(glm, penalty.l2).weights_of(point))
+    elif start and not glm.shards.layout.in_memory:
+        start = start._replace(hessian=None)  # a sample's knows nothing of rare levels
+    with progress.stage("Fitting all rows"), checkpoint.saving(attrgetter("point")):
+        if problem.options.firth:
+            rows = glm.rows
+            return firth(rows.matrix, rows.targets, rows.weights, n_outputs=glm.n_outputs, intercept=glm.intercept)
         try:
             return solve(glm, penalty, tol=tol, start=start)
         except SeparationError as error:
-            raise _in_column_names(error, encoded.features, glm) from None
+            raise _in_column_names(error, features, glm) from None
+        except GatherError:
+            raise _needs_memory(penalty) from None
+
+
+def _needs_memory(penalty: Penalty) -> OptionError:
+    if penalty.l1.any():
+        return OptionError(
+            f"--l1-ratio on {len(penalty.l1):,} terms needs all the rows in one process's memory. "
+            "Leave it out, pass --solver minibatch, or train on one machine with a higher --memory."
+        )
+    return OptionError(
+        "Without a penalty there may be no optimum: the classes seem to be separated, or the terms are very many. "
+        "Settling that needs all the rows in one process's memory. Leave out --C inf, or raise --memory."
+    )
 
 
 def _in_column_names(error: SeparationError, features: Features, glm: GLM) -> SeparationError:

@@ -31,8 +31,7 @@ class FoldFits:
         self._validation, self._features = validation, [encoded.features for encoded in encodings]
         problem, has_text = validation.problem, "text" in groups_of(self._features[0])
         self._calibrate = Calibrate.TEMPERATURE_AND_SHIFT if has_text and problem.options.C is None else Calibrate.NEVER
-        tasks = [encoded.task(problem) for encoded in encodings]
-        self._folds = Folds(tasks, problem.folds, TEXT_TOL if has_text else TOL)
+        self._folds = Folds([encoded.glm for encoded in encodings], problem.folds, TEXT_TOL if has_text else TOL)
 
     def trial(self, strengths: Strengths, starts: Sequence[Fit] = ()) -> Trial[Strengths]:
         """Each fold's fit begins from its start, if any."""

@@ -36,7 +36,7 @@ def _find(problem: Problem, axes: list[Axis], fold: int, encoded: Encoded, fit: 
     affordable = min(int(2 * MOST_WORK / len(axes) ** 2 / problem.n_outputs), MOST_ROWS)
     if len(rows) > affordable:
         rows = np.sort(np.random.default_rng(problem.options.seed).choice(rows, affordable, replace=False))
-    loss, targets, weights = problem.loss, problem.targets[rows], problem.weights[rows] / problem.weights.mean()
+    loss, targets, weights = problem.family, problem.targets[rows], problem.weights[rows] / problem.weights.mean()
 
     def derivatives(scores: Array) -> tuple[Array, Array]:
         slopes = np.empty_like(scores)

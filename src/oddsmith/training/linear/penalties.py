@@ -9,7 +9,6 @@ import numpy as np
 from oddsmith.core.penalty import Penalty
 from oddsmith.features.features import Features
 from oddsmith.features.table.choosing import MAX_CURVES
-from oddsmith.features.table.numbers import Line
 from oddsmith.support.types import Array
 from oddsmith.training.problem import Problem
 
@@ -56,7 +55,7 @@ def stiff_strengths(problem: Problem, features: Features) -> Strengths:
     On many rows a weak penalty can be tripled to no effect, so a search would not find its way there.
     """
     stiff = first_strengths(problem)
-    n_lines = sum(isinstance(encoder, Line) for encoder in features.encoders)
+    n_lines = sum(encoder.is_line for encoder in features.encoders)
     if n_lines > MAX_CURVES:
         return stiff.scaled(3 ** round(math.log(n_lines / 10, 3)), ["linear"])
     return stiff.scaled(3 ** max(round(math.log(len(problem.targets) / 100, 3)), 2), ["value", "curve"])

@@ -19,9 +19,9 @@ def noisiest_first(validation: Validation, encoded: Encoded, trial: Trial[Streng
     if len(columns) < 2:
         return []
     bends = np.zeros((len(problem.targets), 1))  # the validation rows stand for all
-    bends[validation.rows, 0] = diagonal(curvatures(problem.loss, trial.scores, problem.targets[validation.rows])).mean(
-        axis=1
-    )
+    bends[validation.rows, 0] = diagonal(
+        curvatures(problem.family, trial.scores, problem.targets[validation.rows])
+    ).mean(axis=1)
     sums = encoded.matrix.column_sums(bends * problem.weights[:, None] * len(bends) / len(validation.rows))[:, 0]
     masses = np.split(sums, np.cumsum([encoder.n_stored for encoder in features.encoders[:-1]]))
     weak, strong = (each.on_terms(features) for each in (trial.setting, trial.setting._replace(smoothed=columns)))

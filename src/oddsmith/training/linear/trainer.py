@@ -11,12 +11,12 @@ import numpy as np
 from oddsmith.core.penalty import Penalty
 from oddsmith.features.features import Features
 from oddsmith.model.predictors.linear import LinearPredictor
-from oddsmith.model.summary import Curve, Fitting
+from oddsmith.model.summary import Curve, Findings, Fitting
 from oddsmith.optimize.solve import Fit
 from oddsmith.support import progress
 from oddsmith.support.errors import OptionError
 from oddsmith.support.threads import parallel_map, serial_blas
-from oddsmith.training.design import Design, Encoded, Streamed, style_for
+from oddsmith.training.design import Design, Encoded, style_for
 from oddsmith.training.linear.final import fit_all_rows
 from oddsmith.training.linear.folds import FoldFits, carried_over, count_folds
 from oddsmith.training.linear.penalties import Strengths, first_strengths, given_strengths, groups_of, penalty_for
@@ -29,7 +29,7 @@ from oddsmith.training.validation import Trial, Validation
 ALMOST_UNPENALISED, LIKE_FIRTH = 1e5, 10.0
 MANY_WEIGHTS = 1 << 19  # a text model with more keeps them in float32, as its rows are, which halves its size
 
-Fitted = tuple[Encoded | Streamed, Penalty, Fit]
+Fitted = tuple[Encoded, Penalty, Fit]
 
 
 def train(problem: Problem) -> Trained:
@@ -51,8 +51,9 @@ def train(problem: Problem) -> Trained:
     precision = np.float32 if design.corpora and fit.weights.size > MANY_WEIGHTS else np.float64
     weights = np.multiply(factor, fit.weights, out=np.empty(fit.weights.shape, precision))
     predictor = LinearPredictor(features, weights, factor * fit.intercept + shift)
+    findings = Findings(effect_errors=inferred.effect_errors, estimates=inferred.estimates)
     tuned = bool(validation.losses)
-    return Trained(predictor, validation.held_out(trial), tuned, fitting, _notes(problem, fit), inferred)
+    return Trained(predictor, validation.held_out(trial), tuned, fitting, _notes(problem, fit), findings)
 
 
 def _validate_and_fit(design: Design, validation: Validation) -> tuple[Choice, Trial[Strengths] | None, Fitted]:
@@ -69,7 +70,7 @@ def _validate_and_fit(design: Design, validation: Validation) -> tuple[Choice, T
     if not validation.folds:
         return choice, None, _fit(design, choice)
     validate = partial(_validate, design, validation, stand_in)
-    if design.corpora and not (options.is_plain or options.l1_ratio or problem.population):
+    if design.corpora and not (options.is_plain or options.l1_ratio or problem.population.is_streamed):
         jobs: list[Callable[[], Any]] = [partial(_fit, design, choice), validate]
         fitted, (trial, _) = parallel_map(call, jobs)  # dual ascent uses one thread, and no warm start
     else:
@@ -88,11 +89,8 @@ def _validate(design: Design, validation: Validation, strengths: Strengths) -> t
 
 def _fit(design: Design, choice: Choice) -> Fitted:
     problem = design.problem
-    if problem.population:
-        from oddsmith.training.out_of_core.linear import fit_population
-
-        return fit_population(problem.population, design, choice)
-    encoded = design.encode(None, choice.pairs, design.words(None), choice.mix)
+    narrow = bool(problem.classes) and not problem.options.is_unpenalised and problem.options.l1_ratio < 1
+    encoded = design.encode_population(choice.pairs, choice.mix, narrow=narrow)
     penalty = penalty_for(problem, encoded.features, choice.strengths)
     start = carried_over(*choice.start, encoded.features) if choice.start else None
     return encoded, penalty, fit_all_rows(problem, encoded, penalty, start)

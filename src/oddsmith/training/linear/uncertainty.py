@@ -12,7 +12,7 @@ from oddsmith.optimize.solve import Fit
 from oddsmith.support import progress
 from oddsmith.support.threads import serial_blas
 from oddsmith.support.types import Array
-from oddsmith.training.design import Encoded, Streamed
+from oddsmith.training.design import Encoded
 from oddsmith.training.linear.bands import MOST_JOINT_WEIGHTS, approximate_effect_errors, effect_errors
 from oddsmith.training.problem import Problem
 
@@ -23,23 +23,27 @@ class Inferred(NamedTuple):
     estimates: Estimates | None = None  # in the columns' own units
 
 
-def infer(problem: Problem, encoded: Encoded | Streamed, penalty: Penalty, fit: Fit, factor: float) -> Inferred:
+def infer(problem: Problem, encoded: Encoded, penalty: Penalty, fit: Fit, factor: float) -> Inferred:
     """`factor` is what the fit's scores will be multiplied by. Under a penalty, streamed rows get no errors."""
     penalised = penalty.l2.any()
-    if penalty.l1.any() or not (fit.converged and fit.weights.size) or (penalised and problem.population):
+    if (
+        penalty.l1.any()
+        or not (fit.converged and fit.weights.size)
+        or (penalised and not encoded.glm.shards.layout.in_memory)
+    ):
         return Inferred(fit)
     with progress.stage("Finding standard errors"), serial_blas():
         if fit.weights.size <= (MOST_JOINT_WEIGHTS if penalised else MOST_WEIGHTS):
             return _infer_jointly(problem, encoded, penalty.l2, fit, factor)
-        if not (penalised and isinstance(encoded, Encoded)):
+        if not penalised:
             return Inferred(fit)
-        errors = approximate_effect_errors(encoded.features, encoded.task(problem), penalty.l2, fit)
+        errors = approximate_effect_errors(encoded.features, encoded.glm, penalty.l2, fit)
         return Inferred(fit, None if errors is None else factor * errors)
 
 
-def _infer_jointly(problem: Problem, encoded: Encoded | Streamed, l2: Array, fit: Fit, factor: float) -> Inferred:
-    features, glm, profiles = encoded.features, encoded.task(problem), None
-    if problem.options.firth and isinstance(encoded, Encoded):
+def _infer_jointly(problem: Problem, encoded: Encoded, l2: Array, fit: Fit, factor: float) -> Inferred:
+    features, glm, profiles = encoded.features, encoded.glm, None
+    if problem.options.firth:
         objective = Firth(encoded.matrix, problem.targets, problem.weights, problem.n_outputs, glm.intercept)
         profiles = Profiles(objective, objective.solve(fit).state.point)
         posterior = profiles.posterior(glm.intercept)

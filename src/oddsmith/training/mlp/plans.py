@@ -41,8 +41,8 @@ class Plan(NamedTuple):
     dropout: float
 
     def for_more_rows(self, factor: float) -> "Plan":
-        """They repay more steps, but need fewer epochs."""
-        return self._replace(epochs=int(np.ceil(self.epochs / np.sqrt(factor))))
+        """The plan for a refit on `factor` times the rows: more steps in all, but fewer epochs."""
+        return self._replace(epochs=int(np.ceil(self.epochs / np.sqrt(factor) - 1e-6)))
 
     def settings(self, options: Options, loss: Loss, n_rows: int) -> NetworkSettings:
         (rule, usual_rate), name = SOLVERS[options.solver], options.schedule or "cosine"

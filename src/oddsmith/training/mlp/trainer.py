@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,15 +18,12 @@ from oddsmith.optimize.descent.curves import has_stalled
 from oddsmith.support import progress
 from oddsmith.support.errors import DivergenceError
 from oddsmith.support.threads import parallel_map
-from oddsmith.support.types import CSR, Array
+from oddsmith.support.types import Array
 from oddsmith.training.design import Design
 from oddsmith.training.mlp.plans import Plan, plans
+from oddsmith.training.population import Checkpoint
 from oddsmith.training.problem import Problem, Trained
 from oddsmith.training.validation import Calibrate, Trial, Validation, best_of
-
-if TYPE_CHECKING:
-    from oddsmith.training.out_of_core.checkpoints import Checkpoint
-    from oddsmith.training.out_of_core.population import Population
 
 _OVERFITTING = 1.01  # a loss this many times the best is more than noise, and longer runs would add to it
 _LEAST_GAIN = 1e-3
@@ -41,11 +38,8 @@ def train(problem: Problem) -> Trained:
     plan, factor, shift = (best.setting, best.factor, best.shift) if best else (next(candidates), 1.0, 0.0)
     del by_fold
     with progress.stage("Fitting all rows"):
-        if problem.population:
-            plan = plan.for_more_rows(problem.population.n_rows / len(problem.targets))
-            descent = trainer.fit_population(plan, problem.population)
-        else:
-            descent = trainer.fit(plan, trainer.rows.weights)
+        plan = plan.for_more_rows(problem.population.weight / problem.weights.sum())
+        descent = trainer.fit_population(plan)
     features, inputs, scaling = trainer.features, trainer.inputs, trainer.scaling
     offsets = factor * scaling.shift + shift + np.zeros(problem.n_outputs)
     predictor = NetworkPredictor(features, inputs, descent.network, factor * scaling.scale, offsets)
@@ -89,22 +83,23 @@ class _Trainer(NamedTuple):
         inputs, dense = Inputs.learn(terms), isinstance(terms, np.ndarray)
         rows = WeightedRows(inputs.of(terms), problem.targets, problem.weights / problem.weights.mean())
         del terms
-        scaling = NetworkScaling.of(rows, problem.loss, problem.n_outputs)
+        scaling = NetworkScaling.of(rows, problem.family, problem.n_outputs)
         return cls(problem, features, dense, inputs, scaling, scaling.standardised(rows))
 
     def fit(self, plan: Plan, weights: Array) -> Descent:
         """Train on the rows that have weight."""
         rows = self.rows._replace(weights=weights)
-        return self._descend(plan, [rows], int(np.count_nonzero(weights)), rows.mean_weight)
+        return self._descend(plan, [rows], int(np.count_nonzero(weights)), rows.mean_weight, Checkpoint())
 
-    def fit_population(self, plan: Plan, population: "Population") -> Descent:
-        def rows_of(terms: Array | CSR, targets: Array, weights: Array) -> WeightedRows:
-            unit = population.weight / population.n_rows
-            return self.scaling.standardised(WeightedRows(self.inputs.of(terms), targets, weights / unit))
+    def fit_population(self, plan: Plan) -> Descent:
+        population, unit = self.problem.population, self.problem.weights.mean()
 
-        shards = population.shuffled(self.features, self.dense, rows_of)
+        def prepared(rows: WeightedRows) -> WeightedRows:
+            return self.scaling.standardised(WeightedRows(self.inputs.of(rows.X), rows.targets, rows.weights / unit))
+
+        shards = population.shuffled(lambda: self.rows, self.features, self.dense, prepared)
         checkpoint = population.checkpoint(self.features.n_terms, plan)
-        return self._descend(plan, shards, population.n_rows, 1.0, checkpoint)
+        return self._descend(plan, shards, round(population.weight / unit), 1.0, checkpoint)
 
     def _descend(
         self,
@@ -112,14 +107,12 @@ class _Trainer(NamedTuple):
         shards: Sequence[WeightedRows],
         n_rows: int,
         mean_weight: float,
-        checkpoint: "Checkpoint | None" = None,
+        checkpoint: Checkpoint,
     ) -> Descent:
-        options, descent = self.problem.options, checkpoint.load() if checkpoint else None
+        options, descent = self.problem.options, checkpoint.load()
         while True:
             descent = descent or self._begin(plan, n_rows)
-            epochs = descent.epochs(shards, mean_weight)
-            if checkpoint:
-                epochs = checkpoint.following(epochs, descent)
+            epochs = checkpoint.following(descent.epochs(shards, mean_weight), descent)
             try:
                 NetworkRun(descent).advance(
                     epochs, None, Limits(plan.epochs - descent.n_epochs, 0.0, plan.epochs), "--rate"
@@ -133,7 +126,7 @@ class _Trainer(NamedTuple):
     def _begin(self, plan: Plan, n_rows: int) -> Descent:
         options, n_inputs = self.problem.options, self.rows.X.shape[1]
         network = Network.random(n_inputs, plan.hidden, self.scaling.scores, "relu", np.float32, options.seed)
-        return Descent(network, plan.settings(options, self.problem.loss, n_rows))
+        return Descent(network, plan.settings(options, self.problem.family, n_rows))
 
 
 def _account(plan: Plan, descent: Descent, scaling: NetworkScaling) -> Fitting:

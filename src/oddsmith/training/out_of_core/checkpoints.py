@@ -1,26 +1,26 @@
-"""The state of a long fit, kept so that the same command can take it up again."""
+"""Checkpoints on disk."""
 
 import hashlib
 import os
 import pickle
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from oddsmith import __version__
 from oddsmith.data.files import written_aside
 from oddsmith.learners.pickles import FORMAT
+from oddsmith.optimize.driver import observed_by
 from oddsmith.support.errors import OddsmithError
-
-Step = TypeVar("Step")
+from oddsmith.training.population import Checkpoint
 
 INTERVAL = 5.0  # seconds
 _LONGEST_KEPT = 7 * 24 * 3600
 
 
-class Checkpoint:
+class StoredCheckpoint(Checkpoint):
     """It is named by a hash of `identity`, so that other data or other options never find it."""
 
     def __init__(self, *identity: Any) -> None:
@@ -51,14 +51,11 @@ class Checkpoint:
             self.failure = str(error)
         self._due = time.monotonic() + INTERVAL
 
-    def following(self, steps: Iterable[Step], state: Any) -> Iterator[Step]:
-        """The same steps, with `state` saved after each."""
-        for step in steps:
-            yield step
-            self.save(state)
+    def saving(self, pick: Callable[[Any], Any]) -> AbstractContextManager[None]:
+        return observed_by(lambda state: self.save(pick(state)))
 
     def discard(self) -> None:
-        """Those of fits that were never taken up again go too."""
+        """Delete this checkpoint, and any others that are a week old."""
         with suppress(OSError):
             for path in self._folder.iterdir():
                 if path == self._path or path.stat().st_mtime < time.time() - _LONGEST_KEPT:

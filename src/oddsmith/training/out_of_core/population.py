@@ -1,4 +1,4 @@
-"""All the rows, of which a trainer is given a sample."""
+"""A population on disk or on workers, of which a trainer is given a sample."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy.sparse import csr_array
 
+from oddsmith.core.inputs import WeightedRows
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.probabilities import outputs_for
-from oddsmith.core.shards.shards import Layout, Shard, add_up
+from oddsmith.core.shards.shards import Layout, Shard, Shards, add_up
 from oddsmith.core.shards.streamed import ShardGroup, StreamedShards
 from oddsmith.data.notes import Notes
 from oddsmith.data.schema.schema import Schema, TypedRows
@@ -31,10 +32,11 @@ from oddsmith.support.terminal import quoted
 from oddsmith.support.types import Array
 from oddsmith.training.options import Options
 from oddsmith.training.out_of_core.census import Census, Totals, WholeSummary, split_sources
-from oddsmith.training.out_of_core.checkpoints import Checkpoint
+from oddsmith.training.out_of_core.checkpoints import StoredCheckpoint
 from oddsmith.training.out_of_core.mixing import Terms, mixed
 from oddsmith.training.out_of_core.tally import Tally, commonest
 from oddsmith.training.out_of_core.vocabularies import count_terms, learn_encoder
+from oddsmith.training.population import Checkpoint, Population
 
 Item = TypeVar("Item")
 
@@ -43,24 +45,26 @@ _FEWEST_TERMS = 200_000  # however low the limit
 _HESSIAN_COPIES = 12
 
 
-class Population:
+class StreamedPopulation(Population):
+    is_streamed = True
+
     def __init__(self, censuses: Parts[Census], schema: Schema, options: Options, budget: Budget) -> None:
         self.censuses, self._schema, self._seed, self._budget = censuses, schema, options.seed, budget
         self.totals = Totals(*add_up(totals for own in censuses.each(attrgetter("totals")) for totals in own))
-        self.n_rows, self.weight = int(self.totals.class_rows.sum()), float(self.totals.class_weights.sum())
+        super().__init__(int(self.totals.class_rows.sum()), float(self.totals.class_weights.sum()))
+        self.n_sampled = self.n_rows
         self._unit = min(self.weight / self.n_rows, 1.0)  # the weight that counts as one row
         n_weights = min(max(budget.work / _BYTES_PER_WEIGHT, _FEWEST_TERMS), MOST_WEIGHTS)
         self._most_terms = int(n_weights / outputs_for(len(schema.label.classes)))
         chosen = {name: value for name, value in options.given.items() if name != "cluster"}
         self._identity = self.n_rows, int(self.totals.digest), chosen
-        self._checkpoint: Checkpoint | None = None
+        self._checkpoint: StoredCheckpoint | None = None
         self._notes: list[str] = []
 
-    @property
-    def base_rates(self) -> Array:
+    def base_rates(self, of_sample: Array) -> Array:
         return self.totals.class_weights / self.weight if self._schema.label.classes else np.r_[self.totals.label.mean]
 
-    def summaries(self, of_sample: Sequence[Summary]) -> list[Summary]:
+    def summaries(self, of_sample: list[Summary]) -> list[Summary]:
         """The same summaries, of all rows."""
         moments = dict(zip(split_sources(self._schema)[0], self.totals.numbers, strict=True))
         return [
@@ -82,13 +86,16 @@ class Population:
             )
         return LevelSummary.of_totals(source, found.select(level="key", count=found["count"] / self._unit))
 
-    def text_encoder(self, column: str, like: Corpus, *, labelled: bool) -> TextEncoder:
+    def text_encoder(
+        self, of_sample: Callable[[], TextEncoder], column: str, like: Corpus, *, labelled: bool
+    ) -> TextEncoder:
         """What `like`, the sample's corpus, would learn from all rows."""
         least = 1 if self.totals.n_heavy or self._unit < 1 else like.least_texts  # a row may count as several
         most = self._most_terms // len(self._schema.names("text"))
         with progress.stage("Counting terms"):
             corpus, cut_below = count_terms(self.censuses, column, like, least, most)
-            cuts = np.arange(1, n_classes) - 0.5 if (n_classes := len(self._schema.label.classes)) else self.base_rates
+            n_classes = len(self._schema.label.classes)
+            cuts = np.arange(1, n_classes) - 0.5 if n_classes else np.r_[self.totals.label.mean]
             encoder = learn_encoder(
                 self.censuses, column, corpus, cuts if labelled else cuts[:0], self.weight, self._unit
             )
@@ -99,8 +106,7 @@ class Population:
             )
         return encoder
 
-    def shards(self, features: Features, *, narrow: bool) -> StreamedShards:
-        """For the certified solvers. If `narrow`, straight-line terms are stored in float32, as all others are."""
+    def shards(self, of_sample: Callable[[], Shards], features: Features, *, narrow: bool) -> StreamedShards:
         most_numbers = float(
             np.clip(self._budget.work / 8 / _HESSIAN_COPIES, 1e6, Layout._field_defaults["most_numbers"])
         )
@@ -108,23 +114,25 @@ class Population:
             groups = self.censuses.map(_encode, features, np.float32 if narrow else np.float64)
             return StreamedShards(groups, basis=basis_of(features.encoders), most_numbers=most_numbers)
 
-    def shuffled(self, features: Features, dense: bool, make: Callable[..., Item]) -> Sequence[Item]:
-        """For gradient descent: `make(terms, targets, weights)` of shards that are each like the whole."""
+    def shuffled(
+        self, of_sample: Callable[[], Item], features: Features, dense: bool, make: Callable[[WeightedRows], Item]
+    ) -> Sequence[Item]:
         with progress.stage("Shuffling all rows"):
             (shards,) = self.censuses.each(_shuffle_each, features, dense, self._seed)
             return mixed(shards, make)
 
     def checkpoint(self, *settings: Any) -> Checkpoint:
-        """For the last fit, with the `settings` that tuning chose for it."""
-        self._checkpoint = Checkpoint(self._identity, settings)
+        self._checkpoint = StoredCheckpoint(self._identity, settings)
         return self._checkpoint
 
-    def finish(self, n_sampled: int) -> list[str]:
-        """Drop the checkpoint, and say what the user should know."""
+    def describe_sample(self, split: str) -> str:
+        return f"{split}, in a sample of {self.n_sampled:,}" if self.n_sampled < self.n_rows else split
+
+    def finish(self) -> list[str]:
         notes = self._notes.copy()
-        if n_sampled < self.n_rows:
+        if self.n_sampled < self.n_rows:
             notes.append(
-                f"Tuning and validation used a sample of {n_sampled:,} rows. "
+                f"Tuning and validation used a sample of {self.n_sampled:,} rows. "
                 f"The final fit used all {self.n_rows:,}, so it should do at least as well."
             )
         if checkpoint := self._checkpoint:

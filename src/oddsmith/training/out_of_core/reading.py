@@ -18,7 +18,7 @@ from oddsmith.support.partitions import OnePart, Parts
 from oddsmith.training.options import Options, size_in_bytes
 from oddsmith.training.out_of_core.census import Census
 from oddsmith.training.out_of_core.footprint import score_bytes
-from oddsmith.training.out_of_core.population import Population
+from oddsmith.training.out_of_core.population import StreamedPopulation
 from oddsmith.training.out_of_core.sample import draw_sample
 from oddsmith.training.out_of_core.spill import spill
 from oddsmith.training.problem import Problem
@@ -41,13 +41,14 @@ def sample_problem(whole: InputSplit, options: Options, closing: ExitStack) -> P
         splits, whole = closing.enter_context(_on_cluster(whole, options))
     spills, schema = spill(splits)
     with progress.stage("Counting"):
-        population = Population(spills.map(Census, schema, options.seed), schema, options, whole.budget)
+        population = StreamedPopulation(spills.map(Census, schema, options.seed), schema, options, whole.budget)
     per_row = sum(spills.each(attrgetter("footprint"))) / population.n_rows + score_bytes(schema)
     fewest = np.clip(_SMALL_SAMPLE / per_row, *_FEWEST_ROWS)
     size = np.clip(min(_SAMPLE_SHARE * whole.budget.work, _LARGEST_SAMPLE) / per_row, fewest, _MOST_ROWS)
     with progress.stage("Sampling"):
         rows = draw_sample(population.censuses, schema, population.totals.class_rows, int(size))
-    return replace(problem_of(rows, schema, options, is_sample=True), population=population)
+    population.n_sampled = rows.n_rows
+    return problem_of(rows, schema, options, population)
 
 
 @contextmanager
