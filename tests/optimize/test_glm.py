@@ -109,7 +109,7 @@ def test_weights_and_standard_errors_match_statsmodels(family):
     X[:, 0] += 2000
     glm, kept = glm_of(family, X, y, weights, offsets), weights > 0
     fit = solve(glm, Penalty.uniform(3, np.inf))
-    ours = tabulate(posterior_of(glm, np.zeros(3), fit), [*"abc"], (), intercept=True)
+    ours = tabulate(posterior_of(glm, np.zeros(3), fit, errors="classical"), [*"abc"], (), intercept=True)
     model = sm.GLM(y[kept], sm.add_constant(X)[kept], PEERS[family], offsets[kept], var_weights=weights[kept])
     peer = model.fit(scale="X2", tol=1e-13)
     found = [ours.weights, ours.std_errors, ours.statistics, ours.lows, ours.highs]
@@ -128,6 +128,7 @@ def test_a_level_whose_labels_are_all_at_an_edge_is_named(family, label, level, 
     with pytest.raises(SeparationError, match="set apart") as raised:
         solve(glm, Penalty.uniform(4, np.inf))
     assert raised.value.columns == named
+    assert f"in {np.count_nonzero(weights[levels == level])} rows" in str(raised.value)
     assert solve(glm, Penalty.uniform(4, 100.0)).converged
 
 
@@ -139,7 +140,7 @@ def test_streamed_rows_name_a_level_of_zeros(family, stored):
     glm = glm_of(family, stored(np.c_[X, np.eye(4)[levels][:, 1:]]), y * (levels != 3), weights)
     with pytest.raises(SeparationError) as raised:
         solve(streamed(glm), Penalty.uniform(4, np.inf))
-    assert raised.value.columns == (3,)
+    assert (raised.value.columns, raised.value.n_rows) == ((3,), np.count_nonzero(weights[levels == 3]))
 
 
 @families

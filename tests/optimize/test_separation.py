@@ -3,9 +3,14 @@ import pytest
 from scipy.optimize import linprog
 from scipy.sparse import csr_array
 
-from oddsmith.optimize.separation import separating_columns
+from oddsmith.optimize.separation import find_separation
 
 layouts = pytest.mark.parametrize("layout", [np.asarray, csr_array])
+
+
+def separating_columns(*arguments, **settings):
+    found = find_separation(*arguments, **settings)
+    return found.columns if found else ()
 
 
 def has_optimum(X, codes, n_classes, intercept):
@@ -76,3 +81,19 @@ def test_a_pure_baseline_level_is_found_through_the_other_levels():
 
 def test_a_class_without_rows_is_ignored():
     assert separating_columns(np.arange(6.0)[:, None], np.array([0, 2, 0, 2, 0, 2]), 3, intercept=True) == ()
+
+
+@layouts
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_counts_the_rows_of_rare_levels_and_of_a_complete_separation(layout, n_classes):
+    random = np.random.default_rng(0)
+    X, codes = np.c_[random.standard_normal(5000), np.zeros((5000, 2))], random.integers(n_classes, size=5000)
+    X[:3, 1], X[3:10, 2], codes[:3], codes[3:10] = 1.0, 1.0, 0, 1
+    assert find_separation(layout(X), codes, n_classes, intercept=True) == ((1, 2), 10)
+    assert find_separation(layout(X[:, :1]), X[:, 0] > 0.3, 2, intercept=True) == ((0,), 5000)
+
+
+def test_a_column_cannot_separate_against_its_sign():
+    X, codes, signed = np.arange(6.0)[:, None], np.arange(6) // 3, np.array([True])
+    assert separating_columns(X, codes, 2, intercept=True, nonnegative=signed) == (0,)
+    assert separating_columns(X, 1 - codes, 2, intercept=True, nonnegative=signed) == ()

@@ -1,20 +1,27 @@
 """What linear models share: predicting from `coef_` and `intercept_`, and reporting a certificate."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
+from oddsmith.analysis.uncertainty.estimates import Estimates
+from oddsmith.analysis.uncertainty.inference import tabulate
+from oddsmith.analysis.uncertainty.posterior import MOST_WEIGHTS, Posterior, posterior_of
 from oddsmith.core.inputs import as_weights, is_sparse, require_finite
 from oddsmith.core.matrix.matrix import Matrix
+from oddsmith.core.penalty import Penalty
 from oddsmith.learners.protocol import BaseRegressor, Estimator, ScoringClassifier
+from oddsmith.optimize.existence import NoOptimum
+from oddsmith.optimize.glm import GLM
+from oddsmith.optimize.objective import Objective
 from oddsmith.optimize.solve import Fit
-from oddsmith.support.errors import ConvergenceWarning, DataError, not_fitted
+from oddsmith.support.errors import ConvergenceWarning, DataError, OptionError, SeparationError, not_fitted
 from oddsmith.support.types import CSR, Array
 
 _FEW_ENTRIES = 2**14
 _WRITTEN_ENTRIES, _LEAST_ROW_SIZE = 2**21, 16  # a narrow row still has its label, weight and scores
-_ROUNDING_REMEDY = "Rounding allows no more: raise tol, lower C, or subtract a huge offset from its column."
 
 
 class LinearModel(Estimator):
@@ -67,13 +74,13 @@ class LinearRegressor(LinearModel, BaseRegressor):
 
 
 class CertifiedModel(LinearModel):
-    C: float | str
     tol: float
     max_iter: int
+    fit_intercept: bool
+    _posterior: Posterior | None = None  # if `fit` found it
+    _strength = "C"  # the name of the setting
 
     def _check_settings(self) -> None:
-        if self.C != "auto":
-            self._require_number("C", 0, above=True)
         self._require_number("tol", 0)
         self._require_number("max_iter", 0, whole=True)
         self._require_choice("fit_intercept", (True, False))
@@ -81,13 +88,80 @@ class CertifiedModel(LinearModel):
     def _adopt_certificate(self, fit: Fit) -> None:
         self.objective_, self.gap_, self.converged_ = fit.objective, fit.gap, fit.converged
         if not fit.converged:
-            out_of_steps = fit.n_iter >= self.max_iter
-            remedy = "Raise max_iter." if out_of_steps else _ROUNDING_REMEDY
+            rounding = f"Rounding allows no more: raise tol, strengthen the penalty ({self._strength}), or subtract"
+            remedy = "Raise max_iter." if fit.n_iter >= self.max_iter else f"{rounding} a huge offset from its column."
             message = f"The fit is certified only to a gap of {fit.gap:.2g}, not to tol={self.tol:g}. {remedy}"
             warnings.warn(message, ConvergenceWarning, stacklevel=5)
 
     def _term_names(self) -> list[str]:
         return list(getattr(self, "feature_names_in_", ())) or [f"x{column}" for column in range(self.n_features_in_)]
+
+    def _named(self, error: NoOptimum) -> SeparationError:
+        names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))[list(error.columns)]
+        cause = error.cause(f"column{'s' * (len(names) > 1)} {', '.join(map(repr, names.tolist()))}")
+        return SeparationError(
+            f"No optimum exists: {cause}, so unpenalised weights would grow for ever. "
+            f"Use a penalty ({self._strength}), or drop those columns or rows.",
+            error.columns,
+        )
+
+    def _fitted_penalty(self) -> Penalty:
+        """On the sum of the rows' losses."""
+        raise NotImplementedError
+
+    def _summary(
+        self, X: Any, glm_on: Callable[[Array | CSR], tuple[GLM, Array]], errors: str | None, groups: Any
+    ) -> Estimates:
+        """`glm_on` gives the fit's problem on a matrix, and which of the matrix's rows it keeps."""
+        if not hasattr(self, "coef_"):
+            raise not_fitted(self)
+        posterior = self._posterior
+        if posterior is None or groups is not None or errors not in (None, posterior.errors):
+            posterior = self._posterior_on(X, glm_on, errors or (None if groups is None else "cluster"), groups)
+        classes = [str(label) for label in getattr(self, "classes_", ())]
+        return tabulate(posterior, self._term_names(), classes, intercept=bool(self.fit_intercept))
+
+    def _posterior_on(
+        self, X: Any, glm_on: Callable[[Array | CSR], tuple[GLM, Array]], errors: str | None, groups: Any
+    ) -> Posterior:
+        fit, penalty = Fit(np.atleast_2d(self._dense_coef()).T, np.atleast_1d(self.intercept_)), self._fitted_penalty()
+        if penalty.l1.any() or fit.weights.size > MOST_WEIGHTS or not self.converged_:
+            raise OptionError(
+                f"Standard errors need a converged fit, with no L1 penalty and at most {MOST_WEIGHTS:,} weights. "
+                "Choose fewer columns on other rows, and fit those alone."
+            )
+        if X is None:
+            raise OptionError(
+                "A fit keeps no rows, and these standard errors need them again: call summary(X, y), "
+                "with whatever else fit was given."
+            )
+        X = self._fitted_matrix(X)
+        glm, kept = glm_on(X)
+        if not self._was_fitted_on(glm, fit, penalty):
+            raise DataError("These are not the rows of the fit. Pass summary the same X, y and weights as fit.")
+        codes = None if groups is None else _group_codes(groups, X.shape[0])[kept]
+        return posterior_of(glm, penalty.l2, fit, self.tol, errors, codes)
+
+    def _was_fitted_on(self, glm: GLM, fit: Fit, penalty: Penalty) -> bool:
+        if glm.n_outputs != fit.weights.shape[1]:
+            return False
+        objective = Objective(glm, penalty.l2)
+        value = objective.at(objective.point_of(fit.weights, fit.intercept)).value
+        rounding = 1e-12 * objective.at(objective.best_constant()).value
+        return bool(np.isclose(value, self.objective_, rtol=max(2 * self.tol, 1e-6), atol=rounding))
+
+
+def _group_codes(groups: Any, n_rows: int) -> Array:
+    groups = np.asarray(groups)
+    if groups.shape != (n_rows,):
+        raise DataError(f"groups has shape {groups.shape}, but X has {n_rows} rows. Give one group per row.")
+    try:
+        distinct, codes = np.unique(groups, return_inverse=True)
+        if (distinct == distinct).all() and distinct[0] is not None:
+            return codes
+    except TypeError:
+        pass
+    raise DataError("groups has missing values, or mixes kinds of value. Give every row a group.")
 
 
 def written_out(X: Array | CSR, y: Any, sample_weight: Any) -> tuple[Array | CSR, Any, Any] | None:

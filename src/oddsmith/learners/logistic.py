@@ -7,8 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from oddsmith.analysis.uncertainty.estimates import Estimates
-from oddsmith.analysis.uncertainty.inference import tabulate
-from oddsmith.analysis.uncertainty.posterior import MOST_WEIGHTS, Curvature, measure_curvature
+from oddsmith.analysis.uncertainty.posterior import MOST_WEIGHTS, posterior_of
 from oddsmith.core.families import Family, family_for
 from oddsmith.core.inputs import classification_rows, require_finite
 from oddsmith.core.matrix.matrix import Matrix
@@ -17,9 +16,10 @@ from oddsmith.core.probabilities import outputs_for
 from oddsmith.learners.linear import CertifiedModel, LinearClassifier, written_out
 from oddsmith.learners.protocol import ProbabilisticClassifier, unchanged_on_error
 from oddsmith.optimize.descent.schedules import draw_seed
+from oddsmith.optimize.existence import NoOptimum
 from oddsmith.optimize.glm import GLM
 from oddsmith.optimize.solve import Fit, solve
-from oddsmith.support.errors import CollinearityWarning, DataError, OptionError, SeparationError
+from oddsmith.support.errors import CollinearityWarning, DataError, OptionError
 from oddsmith.support.types import CSR, Array
 from oddsmith.tuning.strength import tune_C
 
@@ -109,44 +109,36 @@ class LogisticRegression(CertifiedModel, LinearClassifier, ProbabilisticClassifi
             if not rows:
                 require_finite(X)  # the first pass noticed; this says where
             raise
-        except SeparationError as error:
+        except NoOptimum as error:
             raise self._named(error) from None
         self.classes_, self.C_ = classes, C
-        self._l1_ratio, self._curvature = l1_ratio, None
+        self._l1_ratio, self._posterior = l1_ratio, None
         if np.inf == C and fit.converged and fit.weights.size <= MOST_WEIGHTS:
-            self._curvature = measure_curvature(glm, penalty.l2, fit.weights, fit.intercept)
-            fit = fit._replace(weights=self._curvature.coefficients[:-1], intercept=self._curvature.coefficients[-1])
+            self._posterior = posterior_of(glm, penalty.l2, fit)
+            fit = fit._replace(weights=self._posterior.coefficients[:-1], intercept=self._posterior.coefficients[-1])
         self._adopt(fit)
         return self
 
-    def summary(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> Estimates:
+    def summary(
+        self, X: Any = None, y: Any = None, sample_weight: Any = None, *, errors: str | None = None, groups: Any = None
+    ) -> Estimates:
         """Standard errors, z-tests, intervals and deviance; under an L2 penalty, Laplace intervals and no tests.
 
-        A penalised fit spends no time on these and keeps no rows, so pass it its training rows again.
+        Args:
+            X: The training rows again, with `y` and `sample_weight`. The default errors of `C=np.inf` need none.
+            errors: "classical", "robust" (HC1) or "cluster". The default is "cluster" if there are `groups`, "robust"
+                if an unpenalised fit's weights are not whole numbers, and otherwise "classical".
+            groups: Each row's cluster.
         """
-        weights = self._dense_coef().T
-        if (self._l1_ratio and np.inf > self.C_) or weights.size > MOST_WEIGHTS or not self.converged_:
-            raise OptionError(
-                f"Standard errors need a converged fit, with no L1 penalty and at most {MOST_WEIGHTS:,} weights. "
-                "Choose fewer columns on other rows, and fit those alone."
-            )
-        curvature = self._curvature or self._curvature_on(weights, X, y, sample_weight)
-        classes = [str(label) for label in self.classes_]
-        return tabulate(curvature.posterior(), self._term_names(), classes, intercept=curvature.centring.intercept)
 
-    def _curvature_on(self, weights: Array, X: Any, y: Any, sample_weight: Any) -> Curvature:
-        if X is None:
-            raise OptionError(
-                f"This fit is penalised (C={self.C_:g}), so summary needs its training rows again: summary(X, y). "
-                "For p-values, fit with C=np.inf, after which summary() needs nothing."
-            )
-        classes, glm = self._glm(self._fitted_matrix(X), y, sample_weight)
-        if np.array_equal(classes, self.classes_):
-            penalty = Penalty.uniform(self.n_features_in_, self.C_)
-            curvature = measure_curvature(glm, penalty.l2, weights, self.intercept_)
-            if np.isclose(curvature.loss + penalty.value(weights), self.objective_, rtol=1e-6, atol=0):
-                return curvature
-        raise DataError("These are not the rows of the fit. Pass summary the same X, y and sample_weight as fit.")
+        def glm_on(X: Array | CSR) -> tuple[GLM, Array]:
+            _, positions = classification_rows(np.arange(X.shape[0]), y, sample_weight, self.class_weight)
+            return self._glm(X, y, sample_weight)[1], positions.X
+
+        return self._summary(X, glm_on, errors, groups)
+
+    def _fitted_penalty(self) -> Penalty:
+        return Penalty.uniform(self.n_features_in_, self.C_, self._l1_ratio)
 
     def _glm(self, X: Array | CSR, y: Any, sample_weight: Any) -> tuple[Array, GLM]:
         classes, rows = classification_rows(X, y, sample_weight, self.class_weight)
@@ -170,20 +162,13 @@ class LogisticRegression(CertifiedModel, LinearClassifier, ProbabilisticClassifi
 
     def _check_settings(self) -> None:
         super()._check_settings()
+        if self.C != "auto":
+            self._require_number("C", 0, above=True)
         if self.l1_ratio is not None:  # older scripts pass None
             self._require_number("l1_ratio", 0, 1)
         self._require_choice("penalty", ("l1", "l2", "elasticnet", None, "deprecated"))
         if self.l1_ratio and self.penalty in ("l1", "l2", None) and (self.penalty, self.l1_ratio) != ("l1", 1):
             raise OptionError(f"penalty={self.penalty!r} contradicts l1_ratio={self.l1_ratio}. Set l1_ratio alone.")
-
-    def _named(self, error: SeparationError) -> SeparationError:
-        names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))[list(error.columns)]
-        return SeparationError(
-            f"No optimum exists: the classes are separated by column{'s' * (len(names) > 1)} "
-            f"{', '.join(map(repr, names.tolist()))}, so unpenalised weights would grow for ever. "
-            "Use a finite C, or drop what separates them.",
-            error.columns,
-        )
 
     def _adopt(self, fit: Fit) -> None:
         self.coef_ = np.ascontiguousarray(fit.weights.T)

@@ -114,6 +114,8 @@ def _from_first_release(attributes: dict[str, Any]) -> dict[str, Any]:
     if routing := attributes.pop("_metadata_request", None):
         requests = {method: getattr(routing, method).requests for method in ("fit", "partial_fit", "score")}
         attributes["_requests"] = {method: asked for method, asked in requests.items() if asked}
+    if curvature := attributes.pop("_curvature", None):  # an unpenalised logistic fit
+        attributes["_posterior"] = curvature.posterior()
     if "_origin" in attributes:  # a network
         run = attributes["_run_"]
         run.baseline = vars(run).pop("blank")

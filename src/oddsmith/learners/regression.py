@@ -6,19 +6,17 @@ from typing import Any, Self
 import numpy as np
 
 from oddsmith.analysis.uncertainty.estimates import Estimates, collinear_note
-from oddsmith.analysis.uncertainty.inference import tabulate
-from oddsmith.analysis.uncertainty.posterior import MOST_WEIGHTS, Posterior, regression_posterior
+from oddsmith.analysis.uncertainty.posterior import posterior_of
 from oddsmith.core.families import Squared
-from oddsmith.core.inputs import regression_rows, require_finite
+from oddsmith.core.inputs import as_weights, regression_rows, require_finite
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.penalty import Penalty
 from oddsmith.learners.linear import CertifiedModel, LinearRegressor, written_out
 from oddsmith.learners.protocol import unchanged_on_error
 from oddsmith.optimize.descent.schedules import draw_seed
 from oddsmith.optimize.glm import GLM
-from oddsmith.optimize.least_squares.normal_equations import NormalEquations
 from oddsmith.optimize.solve import Fit, solve
-from oddsmith.support.errors import CollinearityWarning, DataError, OptionError, not_fitted
+from oddsmith.support.errors import CollinearityWarning, DataError, OptionError
 from oddsmith.support.types import CSR, Array
 from oddsmith.tuning.strength import Tuned, tune_C
 
@@ -90,37 +88,30 @@ class LinearRegression(CertifiedModel, LinearRegressor):
         except DataError:
             require_finite(X)  # the first pass noticed; this says where
             raise
+        self._posterior = fit.normal and posterior_of(glm, penalty.l2, fit).diagonal()
         self._adopt(fit)
         return self
 
-    def summary(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> Estimates:
-        """Standard errors, t-tests and intervals; under ridge, intervals from the posterior.
+    def summary(
+        self, X: Any = None, y: Any = None, sample_weight: Any = None, *, errors: str | None = None, groups: Any = None
+    ) -> Estimates:
+        """Standard errors, tests and intervals; under ridge, intervals from the posterior.
 
-        `summary(X, y)`, with the training rows, works at every size. They may be left out unless X has more columns
-        than rows, or is large and sparse.
+        Args:
+            X: The training rows again, with `y` and `sample_weight`. The default errors need none, unless X has more
+                columns than rows, or is large and sparse.
+            errors: "classical", "robust" (HC1) or "cluster". The default is "cluster" if there are `groups`, "robust"
+                if an unpenalised fit's weights are not whole numbers, and otherwise "classical".
+            groups: Each row's cluster.
         """
-        if not hasattr(self, "coef_"):
-            raise not_fitted(self)
-        posterior = self._posterior or self._posterior_on(X, y, sample_weight)
-        return tabulate(posterior, self._term_names(), (), intercept=bool(self.fit_intercept))
 
-    def _posterior_on(self, X: Any, y: Any, sample_weight: Any) -> Posterior:
-        if self.l1_ratio or self.n_features_in_ > MOST_WEIGHTS:
-            raise OptionError(
-                f"Standard errors need a fit with no L1 penalty and at most {MOST_WEIGHTS:,} columns. "
-                "Choose fewer columns on other rows, and fit those alone."
-            )
-        if X is None:
-            raise OptionError(
-                "summary needs the training rows again: call summary(X, y), with any sample_weight. To save time, fit "
-                "skips standard errors if X has more columns than rows, or is large and sparse."
-            )
-        glm, l2 = self._glm(self._fitted_matrix(X), y, sample_weight), Penalty.uniform(len(self.coef_), self.C_).l2
-        equations = NormalEquations(glm.shards, l2, glm.intercept)
-        solution = equations.solve(self.tol)
-        if not np.isclose(solution.objective, self.objective_, rtol=2 * self.tol, atol=1e-12 * equations.squares):
-            raise DataError("These are not the rows of the fit. Pass summary the same X, y and sample_weight as fit.")
-        return regression_posterior(equations, solution)
+        def glm_on(X: Array | CSR) -> tuple[GLM, Array]:
+            return self._glm(X, y, sample_weight), as_weights(sample_weight, X.shape[0]) > 0
+
+        return self._summary(X, glm_on, errors, groups)
+
+    def _fitted_penalty(self) -> Penalty:
+        return Penalty.uniform(self.n_features_in_, self.C_, self.l1_ratio)
 
     def _glm(self, X: Array | CSR, y: Any, sample_weight: Any) -> GLM:
         X, targets, weights = regression_rows(X, y, sample_weight)
@@ -128,6 +119,8 @@ class LinearRegression(CertifiedModel, LinearRegressor):
 
     def _check_settings(self) -> None:
         super()._check_settings()
+        if self.C != "auto":
+            self._require_number("C", 0, above=True)
         if self.l1_ratio and np.inf == self.C:
             raise OptionError(
                 f"l1_ratio={self.l1_ratio} needs a penalty, but C=inf is none. Set C to a number or 'auto'."
@@ -136,7 +129,6 @@ class LinearRegression(CertifiedModel, LinearRegressor):
     def _adopt(self, fit: Fit) -> None:
         self.coef_, self.intercept_ = fit.weights[:, 0], float(fit.intercept[0])
         self.n_iter_ = max(fit.n_iter, 1)
-        self._posterior: Posterior | None = fit.normal and regression_posterior(*fit.normal).diagonal()
         self._adopt_certificate(fit)
         if not fit.unique:
             names = np.array(self._term_names())

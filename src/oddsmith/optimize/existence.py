@@ -1,5 +1,6 @@
 """Whether a fit with unpenalised terms has an optimum, and whether it has only one."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from oddsmith.core.families import Family
 from oddsmith.core.shards.shards import Shard
 from oddsmith.optimize.objective import Objective
+from oddsmith.optimize.separation import Separation, find_separation
 from oddsmith.optimize.smooth.preconditioners import exact_hessian
 from oddsmith.support.errors import SeparationError
 from oddsmith.support.threads import linalg
@@ -16,11 +18,27 @@ VANISHING = 1e-6  # an objective that falls to this share of its start suggests 
 _DEPENDENT = 1e-10  # the share of a column's variance that others may leave unexplained
 
 
+class NoOptimum(SeparationError):
+    """The solver's own error. Those who know the terms' names raise it again with its `cause` and their remedy."""
+
+    def __init__(self, family: Family, columns: Sequence[int], n_rows: int | None) -> None:
+        self.family, self.n_rows = family, n_rows
+        super().__init__(f"No optimum exists: {self.cause(f'terms {list(columns)}')}.", columns)
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return type(self), (self.family, self.columns, self.n_rows)
+
+    def cause(self, terms: str) -> str:
+        count = f", in {self.n_rows:,} row{'s' * (self.n_rows > 1)}" if self.n_rows else ""
+        return f"{separated(self.family)} by {terms}{count}"
+
+
 class Existence:
     """A dual point well inside its domain proves an optimum. The slow linear programme is the last resort."""
 
-    def __init__(self, objective: Objective) -> None:
+    def __init__(self, objective: Objective, nonnegative: Array | None = None) -> None:
         self._objective = objective
+        self._nonnegative = np.zeros(objective.n_terms, bool) if nonnegative is None else nonnegative
         self.proven = len(objective.unpenalised) == 0 or not objective.shards.sum(_count_edges, objective.family)
         self.unique = True
 
@@ -39,30 +57,28 @@ class Existence:
         """Settle the question, or raise `SeparationError`."""
         if self.proven:
             return
-        if columns := self._levels_without_a_class() or self._by_linear_programme():
-            raise SeparationError(
-                f"No optimum exists: {separated(self._objective.family)} by terms {columns}.", columns
-            )
+        if found := self._levels_without_a_class() or self._by_linear_programme():
+            raise NoOptimum(self._objective.family, *found)
         self.proven = True
 
-    def _levels_without_a_class(self) -> list[int]:
+    def _levels_without_a_class(self) -> Separation | None:
         """The commonest cause, which streamed rows can show too: a column of one sign that is 0 throughout a class."""
         objective, layout = self._objective, self._objective.layout
         if layout.in_memory or layout.basis is not None or not (layout.centre is None or objective.intercept):
-            return []
+            return None
         sizes, positive, negative = objective.shards.sum(_count_signs, objective.family, max(objective.n_outputs, 2))
         found = (positive.any(axis=1) != negative.any(axis=1)) & (positive + negative == 0)[:, sizes > 0].any(axis=1)
-        return objective.unpenalised[found[objective.unpenalised]].tolist()
+        columns = objective.unpenalised[(found & ~self._nonnegative)[objective.unpenalised]]
+        return Separation(tuple(columns.tolist()), objective.shards.sum(_count_rows, columns)) if len(columns) else None
 
-    def _by_linear_programme(self) -> list[int]:
-        from oddsmith.optimize.separation import separating_columns
-
+    def _by_linear_programme(self) -> Separation | None:
         objective, whole = self._objective, self._objective.shards.gather()
         centre, (rows, codes) = objective.layout.centre, _as_classes(whole, objective.family)
         matrix = whole.matrix if centre is None or objective.intercept else whole.matrix.centred(-centre)
-        X = matrix.take(rows).explicit()[:, objective.unpenalised]
-        found = separating_columns(X, codes, max(objective.n_outputs, 2), intercept=objective.intercept)
-        return objective.unpenalised[list(found)].tolist()
+        free, n_classes = objective.unpenalised, max(objective.n_outputs, 2)
+        X, nonnegative = matrix.take(rows).explicit()[:, free], self._nonnegative[free]
+        found = find_separation(X, codes, n_classes, intercept=objective.intercept, nonnegative=nonnegative)
+        return found and found._replace(columns=tuple(free[list(found.columns)].tolist()))
 
     @cached_property
     def _inherent_deficiency(self) -> int:
@@ -99,6 +115,11 @@ def _count_signs(shard: Shard, family: Family, n_classes: int) -> tuple[Array, A
     members[rows, codes] = 1.0
     X = shard.matrix.explicit()
     return members.sum(axis=0), (X > 0).T @ members, (X < 0).T @ members
+
+
+def _count_rows(shard: Shard, columns: Array) -> int:
+    """Those that have weight, and an entry in any of `columns`."""
+    return int(np.count_nonzero((shard.matrix.explicit()[:, columns] != 0).sum(axis=1) * shard.weights))
 
 
 def _as_classes(shard: Shard, family: Family) -> tuple[Array, Array]:

@@ -5,6 +5,7 @@ make every margin positive. An unpenalised fit has no optimum if some weights ma
 """
 
 from bisect import bisect_left
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +16,17 @@ from oddsmith.support.types import CSR, Array
 
 _SLACK = 1e-9  # scaled margins this close to 0 are on the hyperplane
 _CLEAR = 1e-7  # and those above this are off it
+_NONE = np.empty(0, np.intp)
 _MOST_NAMED = 10
 _MOST_SOUGHT = 64  # if this many columns do not suffice, the fewest are not worth the search
+_MOST_PROGRAMMES = 30  # to count the separated rows
+
+
+class Separation(NamedTuple):
+    """A few columns that separate the classes, completely or with ties."""
+
+    columns: tuple[int, ...]
+    n_rows: int | None  # that they set apart; None if counting them would take long
 
 
 class Hyperplane(NamedTuple):
@@ -42,23 +52,34 @@ def hyperplane_or_overlap(X: Array | CSR, codes: Array) -> Hyperplane | Array:
     return Hyperplane(weights, float(direction[-1] - shift @ weights))
 
 
-def separating_columns(X: Array | CSR, codes: Array, n_classes: int, *, intercept: bool) -> tuple[int, ...]:
-    """A few columns that separate the classes, completely or with ties. Empty if the likelihood has a maximum."""
+def find_separation(
+    X: Array | CSR, codes: Array, n_classes: int, *, intercept: bool, nonnegative: Array | None = None
+) -> Separation | None:
+    """None if the likelihood has a maximum. With two classes, the `nonnegative` columns may only favour the second."""
     present = np.bincount(codes.astype(np.intp), minlength=n_classes) > 0
     codes, n_classes = (np.cumsum(present) - 1)[codes.astype(np.intp)], int(present.sum())
-    if len(alone := _separate_alone(X, codes, n_classes, intercept)):
-        return tuple(alone[:_MOST_NAMED].tolist())
-    scaled, *_ = _standardised(X, intercept=intercept)
-    n_columns = X.shape[1]
-    direction, _ = _maximise(_Margins(scaled, codes, n_classes), least=False)
+    signed = np.zeros(X.shape[1], bool) if nonnegative is None else nonnegative
+
+    def margins_of(columns: list[int]) -> _Margins:
+        scaled, *_ = _standardised(X[:, columns], intercept=intercept)
+        return _Margins(scaled, codes, n_classes, np.flatnonzero(signed[columns]))
+
+    alone = _separate_alone(X, codes, n_classes, intercept)
+    columns = alone[~signed[alone]][:_MOST_NAMED].tolist() or _separate_together(margins_of, X.shape[1])
+    if not columns:
+        return None
+    return Separation(tuple(columns), _count_separated(margins_of(columns)) if len(columns) < _MOST_SOUGHT else None)
+
+
+def _separate_together(margins_of: Callable[[list[int]], "_Margins"], n_columns: int) -> list[int]:
+    direction, _ = _maximise(margins_of(list(range(n_columns))), least=False)
     if direction is None:
-        return ()
+        return []
     sizes = np.abs(direction[:n_columns]).max(axis=1)
     ranked = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)].tolist()
 
     def suffice(columns: list[int]) -> bool:
-        chosen = scaled[:, columns + [n_columns] * intercept]
-        return _maximise(_Margins(chosen, codes, n_classes), least=False)[0] is not None
+        return _maximise(margins_of(columns), least=False)[0] is not None
 
     prefixes = [*(ranked[:count] for count in range(1, min(len(ranked), _MOST_SOUGHT))), ranked]
     needed = prefixes[bisect_left(prefixes, True, hi=len(prefixes) - 1, key=suffice)]
@@ -66,7 +87,16 @@ def separating_columns(X: Array | CSR, codes: Array, n_classes: int, *, intercep
         for column in needed[-2::-1]:  # the last is known to be needed
             if suffice(others := [kept for kept in needed if kept != column]):
                 needed = others
-    return tuple(sorted(needed))
+    return sorted(needed)
+
+
+def _count_separated(margins: "_Margins") -> int | None:
+    """The rows that have a margin which can be made positive. One programme may leave some at 0, so more follow."""
+    for _ in range(_MOST_PROGRAMMES):
+        if not margins.sought.any() or (direction := _maximise(margins, least=False)[0]) is None:
+            return int(np.count_nonzero(~margins.sought.reshape(margins.rivals.shape).all(axis=1))) or None
+        margins.sought &= margins.at(direction) <= _CLEAR
+    return None
 
 
 def _dense(X: Any) -> Array:
@@ -115,9 +145,10 @@ def _standardised(X: Array | CSR, *, intercept: bool) -> tuple[Array | CSR, Arra
 class _Margins:
     """Every row's margin over every other class, per unit of the row's length. Class 0 has no weights."""
 
-    def __init__(self, X: Array | CSR, codes: Array, n_classes: int) -> None:
-        self.X, self.codes = X, codes
+    def __init__(self, X: Array | CSR, codes: Array, n_classes: int, nonnegative: Array = _NONE) -> None:
+        self.X, self.codes, self.nonnegative = X, codes, nonnegative
         self.rivals = (codes[:, None] + np.arange(1, n_classes)) % n_classes
+        self.sought = np.ones(self.rivals.size, bool)  # the margins whose sum is maximised
         self.shape = X.shape[1], n_classes - 1
         self.norms = np.sqrt((X * X).sum(axis=1))
         self.norms[self.norms == 0] = 1.0
@@ -128,10 +159,11 @@ class _Margins:
         return (own - np.take_along_axis(scores, self.rivals, axis=1)).ravel()
 
     def total(self) -> Array:
-        """The coefficients of the sum of all margins."""
-        n_rivals = self.shape[1]
-        signs = np.where(self.codes[:, None] == np.arange(1, n_rivals + 1), n_rivals, -1.0)
-        return (self.X.T @ (signs / self.norms[:, None])).ravel(order="F")
+        """The coefficients of the sum of the margins that are sought."""
+        sought, signs = self.sought.reshape(self.rivals.shape), np.zeros((len(self.codes), self.shape[1] + 1))
+        np.put_along_axis(signs, self.rivals, -1.0 * sought, axis=1)
+        signs[np.arange(len(signs)), self.codes] = sought.sum(axis=1)
+        return (self.X.T @ (signs[:, 1:] / self.norms[:, None])).ravel(order="F")
 
     def coefficients(self, chosen: Array) -> CSR:
         """A row of coefficients for each chosen margin."""
@@ -151,16 +183,16 @@ def _maximise(margins: _Margins, *, least: bool) -> tuple[Array | None, Array]:
     """
     count, n_weights = margins.rivals.size, margins.shape[0] * margins.shape[1]
     multipliers = np.zeros(count)
-    if count <= n_weights and (weights := _interpolate(margins)) is not None:
+    if count <= n_weights and not len(margins.nonnegative) and (weights := _interpolate(margins)) is not None:
         return weights, multipliers
     gain = np.zeros(n_weights) if least else margins.total()
     batch = min(2 * n_weights + 50, 5000)
     chosen = _spread(np.arange(count), 2 * batch)
     while True:
-        flat, floor, multipliers[chosen] = _solve_programme(margins.coefficients(chosen), gain, least)
+        flat, floor, multipliers[chosen] = _solve_programme(margins, chosen, gain, least)
         weights = flat.reshape(margins.shape, order="F")
         found = margins.at(weights)
-        if (floor <= _SLACK / 1000) if least else (found.max() <= _CLEAR):
+        if (floor <= _SLACK / 1000) if least else (found[margins.sought].max() <= _CLEAR):
             return None, multipliers
         broken = np.setdiff1d(np.flatnonzero(found < (floor / 2 if least else -_SLACK)), chosen, assume_unique=True)
         if not len(broken):
@@ -187,17 +219,19 @@ def _spread(values: Array, count: int) -> Array:
     return values[:: len(values) // count + 1]
 
 
-def _solve_programme(coefficients: CSR, gain: Array, least: bool) -> tuple[Array, float, Array]:
+def _solve_programme(margins: _Margins, chosen: Array, gain: Array, least: bool) -> tuple[Array, float, Array]:
     """The weights, the floor under the margins (held at 0 unless `least`), and the margins' multipliers."""
     from scipy import sparse
     from scipy.optimize import linprog
 
+    coefficients = margins.coefficients(chosen)
     n_margins, n_weights = coefficients.shape
     # The variables: the weights' positive parts, their negative parts, and the floor.
     cost = np.r_[-gain, gain, -1.0] / (np.abs(gain).max() or 1.0)
     floors = sparse.hstack([-coefficients, coefficients, sparse.csr_array(np.ones((n_margins, 1)))])
     budget = sparse.csr_array(np.r_[np.ones(2 * n_weights), 0.0][None])
     bounds = np.tile([0.0, np.inf], (2 * n_weights + 1, 1))
+    bounds[n_weights + margins.nonnegative] = 0.0
     bounds[-1] = (-np.inf, np.inf) if least else 0.0
     options = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10, "presolve": False}
     limits = np.r_[np.zeros(n_margins), 1.0]

@@ -11,6 +11,8 @@ from oddsmith.support.types import Array
 NORMAL_REACH = 1.959963984540054  # a 95% interval's half-width, in standard errors
 METHODS = {
     "wald": "95% Wald intervals and z-tests.",
+    "robust": "95% Wald intervals and z-tests, from robust (HC1) standard errors.",
+    "cluster": "95% Wald intervals and z-tests, from standard errors clustered by group.",
     "student": "95% intervals and tests from Student's t.",
     "profile": "95% intervals and p-values from the profile of Firth's penalised likelihood.",
     "laplace": "95% intervals from the Laplace approximation, with the penalty as the prior; there are no p-values.",
@@ -124,7 +126,7 @@ def _cells(term: Term, method: str) -> dict[str, str]:
     cells = {
         "weight": figure(term.weight, 7),
         "std. error": figure(term.std_error, 7),
-        "z" if term.output or method == "wald" else "t": figure(term.statistic),
+        "z" if term.output or method != "student" else "t": figure(term.statistic),
         "p": figure(term.p_value),
     }
     ends = () if term.low is None or term.high is None else (term.low, term.high)

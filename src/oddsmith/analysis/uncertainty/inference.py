@@ -46,7 +46,7 @@ def tabulate(
     with np.errstate(divide="ignore", invalid="ignore"):
         ratios = weights / errors
     if posterior.penalised or posterior.degrees == np.inf:
-        method = "laplace" if posterior.penalised else "wald"
+        method = "laplace" if posterior.penalised else "wald" if posterior.errors == "classical" else posterior.errors
         p_values, reach = _normal_tails(ratios), NORMAL_REACH
     else:
         method = "student"

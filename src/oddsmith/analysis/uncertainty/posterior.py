@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from oddsmith.analysis.uncertainty.sandwich import Weighting, clustered_root, robust_root
 from oddsmith.core.shards.shards import Shard
 from oddsmith.optimize import passes
 from oddsmith.optimize.factor import Centring, Factor, net, require_squares_kept
@@ -13,9 +14,11 @@ from oddsmith.optimize.least_squares.normal_equations import NormalEquations, So
 from oddsmith.optimize.objective import Objective, State
 from oddsmith.optimize.smooth.preconditioners import exact_hessian
 from oddsmith.optimize.solve import Fit
+from oddsmith.support.errors import OptionError
 from oddsmith.support.threads import serial_blas
 from oddsmith.support.types import Array
 
+ERRORS = ("classical", "robust", "cluster")
 MOST_WEIGHTS = 5000  # their covariance must fit in memory
 _LEAST_PIVOT = 1e-12  # below this, an inverse would keep too few digits to report
 _POLISHED = 1e-13  # about the mean squared change of the scores; standard errors move by its square root
@@ -32,6 +35,7 @@ class Posterior(NamedTuple):
     statistics: dict[str, float]
     penalised: bool = False
     degrees: float = np.inf  # of freedom, for Student's t
+    errors: str = "classical"  # one of ERRORS
 
     def mapped(self, function: Callable[[Array], Array], gross: Callable[[Array], Array]) -> "Posterior":
         """That of a linear `function` of the coefficients. `gross` is the same function with every factor positive."""
@@ -74,16 +78,60 @@ def likelihood_statistics(loss: float, rows: float, n_parameters: int) -> dict[s
 
 
 @serial_blas()
-def posterior_of(glm: GLM, l2: Array, fit: Fit, tol: float = 1e-6) -> Posterior:
-    """At a certified fit of any family, with no L1 penalty."""
+def posterior_of(
+    glm: GLM, l2: Array, fit: Fit, tol: float = 1e-6, errors: str | None = None, groups: Array | None = None
+) -> Posterior:
+    """At a certified fit of any family, with no L1 penalty. `groups` has a code for each row.
+
+    By default an unpenalised fit's `errors` are clustered if there are groups, robust if some weights are not whole
+    numbers, and otherwise classical. A penalised fit's are always classical.
+    """
+    weighting, penalised = Weighting.of(glm), bool(l2.any())
+    if errors is None:
+        unclustered = "classical" if weighting.whole else "robust"
+        errors = "classical" if penalised else unclustered if groups is None else "cluster"
+    _require_possible(errors, penalised, groups, glm.shards.layout.in_memory)
+    root = None
     if glm.family.has_classes:
-        return measure_curvature(glm, l2, fit.weights, fit.intercept).posterior()
-    if not glm.family.is_quadratic:
-        return _dispersed_posterior(glm, l2, fit)
-    if fit.normal:
-        return regression_posterior(*fit.normal)
-    equations = NormalEquations(glm.shards, l2, glm.intercept)
-    return regression_posterior(equations, equations.solve(tol))
+        posterior = measure_curvature(glm, l2, fit.weights, fit.intercept).posterior()
+    elif glm.family.is_quadratic:
+        equations, solution = fit.normal or _solved(NormalEquations(glm.shards, l2, glm.intercept), tol)
+        posterior, root = _regression_posterior(equations, solution, weighting.n_rows), equations.factor.root
+    else:
+        posterior = _dispersed_posterior(glm, l2, fit, weighting.n_rows)
+    if errors == "classical":
+        return posterior
+    return _sandwiched(posterior, Objective(glm, l2), root, weighting, groups if errors == "cluster" else None)
+
+
+def _require_possible(errors: str, penalised: bool, groups: Array | None, in_memory: bool) -> None:
+    if errors not in ERRORS:
+        raise OptionError(f"errors must be one of {', '.join(map(repr, ERRORS))}, not {errors!r}.")
+    if errors != "classical" and penalised:
+        raise OptionError(f"{errors.capitalize()} errors are for a fit with no penalty. Fit again without one.")
+    if errors == "cluster" and not in_memory:
+        raise OptionError("Clustered errors need all the rows in memory. Fit in memory, or ask for robust errors.")
+    if errors == "cluster" and groups is None:
+        raise OptionError("Clustered errors need each row's group. Give the groups, or ask for robust errors.")
+
+
+def _solved(equations: NormalEquations, tol: float) -> tuple[NormalEquations, Solution]:
+    return equations, equations.solve(tol)
+
+
+def _sandwiched(
+    classical: Posterior, objective: Objective, root: Array | None, weighting: Weighting, groups: Array | None
+) -> Posterior:
+    """`root` is that of the inverse Hessian, if it is known."""
+    state = objective.at(objective.point_of(classical.coefficients[:-1], classical.coefficients[-1]))
+    if root is None:
+        root = Factor.of_hessian(_hessian(objective, state), _LEAST_PIVOT).root
+    if groups is None:
+        errors, root = "robust", robust_root(objective, state, root, weighting)
+    else:
+        errors, root = "cluster", clustered_root(objective, state, root, weighting, groups)
+    root = by_class(root, max(objective.n_outputs - 1, 1), Centring.of(objective).undo)
+    return classical._replace(root=root, degrees=np.inf, errors=errors)
 
 
 @serial_blas()
@@ -94,19 +142,16 @@ def unit_covariance_root(glm: GLM, l2: Array, fit: Fit) -> Array:
     return _covariance(_information(objective, state), l2, Centring.of(objective), max(glm.n_outputs - 1, 1)).root
 
 
-def _dispersed_posterior(glm: GLM, l2: Array, fit: Fit) -> Posterior:
-    """Fisher's information, scaled by Pearson's estimate of the dispersion.
-
-    A row's weight is its precision, as an exposure or a number of trials is. So the degrees of freedom count rows.
-    """
+def _dispersed_posterior(glm: GLM, l2: Array, fit: Fit, rows: float) -> Posterior:
+    """Fisher's information, scaled by Pearson's estimate of the dispersion."""
     objective, penalised = Objective(glm, np.zeros_like(l2)), bool(l2.any())
     point, centring = objective.point_of(fit.weights, fit.intercept), Centring.of(objective)
     state = objective.at(point if penalised else _polish(objective, objective.at(point)).point)
     root, null = _covariance(_information(objective, state), l2, centring, 1)
-    pearson, rows = glm.shards.sum(passes.pearson_sums, glm.family, state.model)
+    pearson, _ = glm.shards.sum(passes.pearson_sums, glm.family, state.model)
     degrees = rows - root.shape[2] + float(l2 @ np.square(root[:-1, 0]).sum(axis=1))
     dispersion = pearson / degrees if degrees > 1e-9 * rows else np.nan
-    statistics = {"rows": float(rows), "deviance": 2 * state.value, "null_deviance": 2 * _null_loss(objective)}
+    statistics = {"rows": rows, "deviance": 2 * state.value, "null_deviance": 2 * _null_loss(objective)}
     statistics |= {"dispersion": dispersion, "residual_df": degrees}
     return Posterior(centring.undo(state.point), np.sqrt(dispersion) * root, null, statistics, penalised)
 
@@ -124,17 +169,16 @@ def _null_loss(objective: Objective) -> float:
     return state.value
 
 
-def regression_posterior(equations: NormalEquations, solution: Solution) -> Posterior:
-    """A row's weight counts as that many copies of it."""
+def _regression_posterior(equations: NormalEquations, solution: Solution, rows: float) -> Posterior:
     assert solution.factor is not None
-    (root, null), rows = solution.factor, float(equations.total_weight)
+    root, null = solution.factor
     l2 = equations.l2[: len(root) - 1]
     squares = max(2 * solution.objective - float(np.square(np.sqrt(l2) * solution.coefficients[:-1]).sum()), 0.0)
     degrees = max(rows - root.shape[1] + float(np.square(np.sqrt(l2)[:, None] * root[:-1]).sum()), 0.0)
     deviation = float(np.sqrt(squares / degrees)) if degrees > 1e-9 * rows else np.nan
     statistics = {"rows": rows, "residual_sd": deviation, "residual_df": degrees, "deviance": squares}
     statistics["r2"] = 1 - squares / float(equations.squares) if equations.squares else 1.0
-    if not l2.any() and deviation > 0:
+    if not l2.any() and deviation > 0 and np.isclose(rows, equations.total_weight):  # true of counts, not precisions
         loss = rows / 2 * float(np.log(2 * np.pi * squares / rows) + 1)
         statistics |= likelihood_statistics(loss, rows, root.shape[1])
     coefficients = solution.coefficients[:, None]

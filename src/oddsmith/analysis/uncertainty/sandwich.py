@@ -1,0 +1,111 @@
+"""Robust and clustered covariances: H⁻¹ M H⁻¹, where M is the scatter of the rows' or the groups' gradients.
+
+They hold even where the family's variance is wrong. The corrections for small samples are those of statsmodels.
+"""
+
+from itertools import combinations_with_replacement
+from typing import NamedTuple
+
+import numpy as np
+
+from oddsmith.core.families import Family
+from oddsmith.core.losses import evaluate
+from oddsmith.core.matrix.matrix import Matrix
+from oddsmith.core.shards.shards import Shard
+from oddsmith.optimize import passes
+from oddsmith.optimize.glm import GLM
+from oddsmith.optimize.objective import Objective, State
+from oddsmith.support.errors import DataError
+from oddsmith.support.types import Array
+
+_ENTRIES_AT_ONCE = 2**20  # of the groups' gradients
+
+
+class Weighting(NamedTuple):
+    """Weights that are all whole numbers count copies of rows. Any others, and numbers of trials, are precisions."""
+
+    whole: bool
+    counts_rows: bool
+    n_rows: float  # that the degrees of freedom are counted from
+
+    @staticmethod
+    def of(glm: GLM) -> "Weighting":
+        total, n_present, n_fractional = glm.shards.sum(_tally_weights)
+        are_trials = glm.family.link_name == "logit" and not glm.family.has_classes
+        counts_rows = not (n_fractional or are_trials)
+        return Weighting(not n_fractional, counts_rows, float(total if counts_rows else n_present))
+
+
+def _tally_weights(shard: Shard) -> tuple[float, int, int]:
+    weights = shard.weights
+    return float(weights.sum()), int(np.count_nonzero(weights)), int(np.count_nonzero(weights != np.rint(weights)))
+
+
+def robust_root(objective: Objective, state: State, root: Array, weighting: Weighting) -> Array:
+    """From a `root` of H⁻¹ to one of the HC1 covariance. Only least squares is corrected for its degrees of freedom."""
+    n_free, size = max(objective.n_outputs - 1, 1), len(state.point)
+    grams = objective.shards.sum(_gradient_grams, objective.family, state.model, weighting.counts_rows)
+    scatter = np.empty((n_free, size, n_free, size))
+    for (first, second), gram in zip(combinations_with_replacement(range(n_free), 2), grams, strict=True):
+        scatter[first, :, second] = scatter[second, :, first] = objective.gram_from_stored(gram)
+    whitened = root.T @ scatter.reshape(len(root), -1) @ root
+    degrees = _degrees(weighting, root)
+    correction = (weighting.n_rows if objective.family.is_quadratic else degrees) / degrees
+    return np.sqrt(correction) * root @ _square_root(whitened)
+
+
+def clustered_root(objective: Objective, state: State, root: Array, weighting: Weighting, groups: Array) -> Array:
+    """Like `robust_root`, where only rows of different `groups` are independent. The rows must be in memory."""
+    from scipy.sparse import csr_array, issparse
+
+    whole = objective.shards.gather()
+    rows = np.flatnonzero(whole.weights)
+    distinct, codes = np.unique(groups[rows], return_inverse=True)
+    if (n_groups := len(distinct)) < 2:
+        raise DataError("Clustered errors need at least two groups, but every row is in one. Ask for robust errors.")
+    stored, slopes = Matrix(whole.matrix.blocks).explicit(), _slopes(whole, objective.family, state.model)
+    by_group = [csr_array((own[rows], (codes, rows)), shape=(n_groups, len(own))) for own in slopes.T]
+
+    def gradients(group_slopes: csr_array) -> Array:
+        sums = group_slopes @ stored
+        return objective.from_stored((sums.toarray() if issparse(sums) else sums).T, group_slopes.sum(axis=1))
+
+    whitened, height = np.zeros((root.shape[1],) * 2), _ENTRIES_AT_ONCE // len(root) + 1
+    for first in range(0, n_groups, height):
+        some = root.T @ np.vstack([gradients(own[first : first + height]) for own in by_group])
+        whitened += some @ some.T
+    correction = n_groups / (n_groups - 1) * (weighting.n_rows - 1) / _degrees(weighting, root)
+    return np.sqrt(correction) * root @ _square_root(whitened)
+
+
+def _degrees(weighting: Weighting, root: Array) -> float:
+    """Of freedom. With none, the residuals are all 0, and say nothing of the errors."""
+    return weighting.n_rows - root.shape[1] if weighting.n_rows > root.shape[1] else np.nan
+
+
+def _square_root(matrix: Array) -> Array:
+    """Few groups leave the matrix singular, which rules out Cholesky's."""
+    values, vectors = np.linalg.eigh(matrix)
+    return vectors * np.sqrt(np.maximum(values, 0.0))
+
+
+def _slopes(shard: Shard, family: Family, model: passes.Linear) -> Array:
+    """The rows' weighted slopes. Softmax's first class, which the others are set against, is left out."""
+    scores = passes.scores(shard, model)
+    slopes = np.empty_like(scores)
+    evaluate(family, scores, shard.targets, shard.weights, slopes)
+    return slopes[:, 1:] if slopes.shape[1] > 1 else slopes
+
+
+def _gradient_grams(shard: Shard, family: Family, model: passes.Linear, counts_rows: bool) -> Array:
+    """Σ sₖ sₗ x xᵀ for each pair of the rows' slopes, with a 1 appended to each row."""
+    slopes = _slopes(shard, family, model)
+    if counts_rows:  # each copy of a row has its own share of the slope
+        slopes = slopes / np.sqrt(np.maximum(shard.weights, 1.0))[:, None]
+
+    def gram_where_positive(products: Array) -> Array:
+        rows = np.flatnonzero(products > 0)
+        return shard.matrix.gram(rows, products[rows])
+
+    pairs = (first * second for first, second in combinations_with_replacement(slopes.T, 2))
+    return np.array([gram_where_positive(products) - gram_where_positive(-products) for products in pairs])
