@@ -61,13 +61,13 @@ class Problem:
             truth = np.eye(scores.shape[1])[self.y.astype(int)]
             losses = logsumexp(scores, axis=1) - (scores * truth).sum(axis=1)
             slopes = (softmax(scores, axis=1) - truth)[:, -self.outputs :]
-        l2, l1 = self.penalty
+        l2, l1, _ = self.penalty
         value = self.weights @ losses + (l2 @ fit.weights**2 / 2 + l1 @ np.abs(fit.weights)).sum()
         return value, slopes * self.weights[:, None]
 
     def assert_optimal(self, fit):
         value, slopes = self.value_and_slopes(fit)
-        l2, l1 = (strengths[:, None] for strengths in self.penalty)
+        l2, l1 = (strengths[:, None] for strengths in self.penalty[:2])
         gradient = self.X.T @ slopes + l2 * fit.weights
         unmet = np.where(fit.weights == 0, np.abs(gradient) - l1, np.abs(gradient + l1 * np.sign(fit.weights)))
         assert (unmet <= 1e-5 * np.linalg.norm(self.X, axis=0)[:, None]).all()
@@ -175,7 +175,7 @@ def test_the_active_set_method_meets_the_optimality_conditions():
         X[:, 1] = 2 * X[:, 0]
         start = random.standard_normal(20) * (random.random(20) < 0.8)
         gradient, l1 = X.T @ (X @ start - random.standard_normal(12)), random.random(20) * (np.arange(20) != 5)
-        move = best_move(X.T @ X, gradient, l1, start, np.zeros(20))
+        move = best_move(X.T @ X, gradient, l1, start, np.zeros(20), np.zeros(len(l1), bool))
         slope, weights = gradient + X.T @ (X @ move), start + move
         unmet = np.where(weights == 0, np.abs(slope) - l1, np.abs(slope + l1 * np.sign(weights)))
         assert (unmet <= 1e-9 * np.linalg.norm(X, axis=0)).all()

@@ -6,7 +6,8 @@ Write u for the rows' weighted slopes, and take any dual point θ that has one n
 
 The family gives a row's gap, which is 0 at θ = u; for classes it is the divergence KL(q ‖ p) of θ's probabilities from
 the model's. With the residual r = Xᵀθ + λw, a term's gap is r² / 2λ under an L2 penalty λ. Under L1 alone it is finite
-only if |Xᵀθ| is within the strength. With no penalty, as for the intercept, r must vanish.
+only if |Xᵀθ| is within the strength. With no penalty, as for the intercept, r must vanish. A weight that may not be
+negative has, in effect, an infinite L1 strength on that side.
 
 Every θ gives a true bound, so the solvers may find it as roughly as they like. The tight one is what u would become,
 to first order, after a Newton step.
@@ -101,8 +102,10 @@ def smooth_gap(
     return _relative(row_gaps + l2_gaps(objective, dual.residual), state.value)
 
 
-def l1_gap(objective: Objective, state: State, dual: DualPoint, l1: Array, diagonal: Array | None = None) -> float:
-    """`l1` has a row for each row of a point. The state's value includes that penalty, and its gradient does not.
+def l1_gap(
+    objective: Objective, state: State, dual: DualPoint, l1: Array, nonnegative: Array, diagonal: Array | None = None
+) -> float:
+    """`l1` and `nonnegative` have a row for each of a point's. The state's value includes L1; its gradient does not.
 
     θ is scaled towards 0 until no term without an L2 penalty has |Xᵀθ| above its L1 strength. The rows' gaps are convex
     in θ, and at 0 they are at most the loss. Given the Hessian's `diagonal`, an excess that is only rounding is let be.
@@ -113,12 +116,14 @@ def l1_gap(objective: Objective, state: State, dual: DualPoint, l1: Array, diago
     loss = max(state.value - np.sum((l1 + l2 / 2 * np.abs(weights)) * np.abs(weights)), 0.0)
     correlation = l2 * weights - dual.residual[terms]  # −Xᵀθ
     rounding = 0.0 if diagonal is None else _SUM_ROUNDING * np.sqrt(diagonal[terms] * loss)
-    excused = np.clip(np.abs(correlation) - l1, 0.0, rounding)
-    correlation -= np.sign(correlation) * excused
-    room = np.divide(l1, np.abs(correlation), out=np.ones_like(weights), where=np.abs(correlation) > l1)
+    pull = np.where(nonnegative[terms], correlation, np.abs(correlation))  # away from 0, in a way that is allowed
+    excused = np.clip(pull - l1, 0.0, rounding)
+    correlation, pull = correlation - np.sign(correlation) * excused, pull - excused
+    room = np.divide(l1, pull, out=np.ones_like(weights), where=pull > l1)
+    lowest = np.where(nonnegative[terms], -np.inf, -l1)
 
     def gap_at(scale: float) -> float:
-        within = np.clip(scale * correlation, -l1, l1)
+        within = np.clip(scale * correlation, lowest, l1)
         beyond = np.where(l2 > 0, np.square(scale * correlation - within - l2 * weights) / (2 * l2), 0.0)
         term_gaps = (l1 + excused) * np.abs(weights) - within * weights + beyond
         return scale * dual.row_gaps + (1 - scale) * loss + term_gaps.sum()

@@ -30,7 +30,7 @@ class NoOptimum(SeparationError):
 
     def cause(self, terms: str) -> str:
         count = f", in {self.n_rows:,} row{'s' * (self.n_rows > 1)}" if self.n_rows else ""
-        return f"{separated(self.family)} by {terms}{count}"
+        return f"{_separated(self.family)} by {terms}{count}"
 
 
 class Existence:
@@ -96,7 +96,7 @@ class Existence:
         return len(block) - linalg().lapack.dpstrf(block * scale * scale[:, None], tol=_DEPENDENT)[2]
 
 
-def separated(family: Family) -> str:
+def _separated(family: Family) -> str:
     """Says what is wrong where there is no optimum. It goes on "by such and such columns"."""
     if family.has_classes:
         return "the classes are separated"

@@ -13,7 +13,7 @@ from oddsmith.optimize import certificate
 from oddsmith.optimize import cost_model as costs
 from oddsmith.optimize.certificate import Goal
 from oddsmith.optimize.driver import Result, minimise
-from oddsmith.optimize.existence import Existence
+from oddsmith.optimize.existence import Existence, NoOptimum
 from oddsmith.optimize.glm import GLM
 from oddsmith.optimize.l1.newton import ProximalNewton
 from oddsmith.optimize.least_squares.dual_equations import CentredRows, DualEquations
@@ -26,11 +26,12 @@ from oddsmith.optimize.least_squares.normal_equations import (
 from oddsmith.optimize.least_squares.probed import solve_by_probe
 from oddsmith.optimize.objective import Objective, SmoothPart, State
 from oddsmith.optimize.smooth.dual_ascent import DualAscent
-from oddsmith.optimize.smooth.hessian_estimate import HessianEstimate, plans_for
+from oddsmith.optimize.smooth.hessian_estimate import HessianEstimate, Plan, plans_for
 from oddsmith.optimize.smooth.newton import Newton
+from oddsmith.optimize.smooth.projected import MOST_CONSTRAINED, ProjectedQuasiNewton
 from oddsmith.optimize.smooth.quasi_newton import QuasiNewton
 from oddsmith.optimize.smooth.row_space import RowSpace
-from oddsmith.support.errors import DataError
+from oddsmith.support.errors import DataError, OptionError
 from oddsmith.support.threads import serial_blas
 from oddsmith.support.types import Array
 
@@ -71,8 +72,10 @@ def solve(
     with nullcontext() if tiny else serial_blas(), np.errstate(all="ignore"):
         if certified and not (glm.family.has_classes or glm.family.is_quadratic):
             _require_labels(glm)
+        if constrained := penalty.constrained.any():
+            start = _within_bounds(start, glm, penalty.constrained)
         starts = [start, None] if start and certified else [start]  # far out, no curvature is left to steer by
-        if penalty.l1.any():
+        if penalty.l1.any() or constrained:
             return _by_proximal_newton(glm, penalty, goal, starts)
         objective = Objective(glm, penalty.l2)
         if _suits_least_squares(objective, goal, start) and (fit := _by_least_squares(objective, tol)):
@@ -180,7 +183,7 @@ def _by_newton(objective: Objective, goal: Goal, starts: list[Fit | None]) -> Fi
     return _from_result(objective, result, gap, goal, run.method)._replace(
         unique=run.existence.unique and not _is_underdetermined(objective),
         hessian=run.hessian,
-        reached=None if goal.certified else (objective.layout, objective.penalised(state, undo=True)),
+        reached=_reached(objective, result, goal),
     )
 
 
@@ -203,10 +206,8 @@ class _NewtonRun:
 
     def _steps(self, state: State) -> Iterator[State]:
         objective, inherited = self._objective, None
-        pass_cost = costs.of_pass(objective.layout, objective.n_outputs)
-        small = costs.of_exact_hessian(objective.layout, objective.n_outputs) <= costs.NEGLIGIBLE + pass_cost
-        in_series = self.hessian is not None or not self._goal.certified
-        if not small and pass_cost > 16 * state.point.size and (plans := plans_for(objective, in_series)):
+        worth_memory = costs.of_pass(objective.layout, objective.n_outputs) > 16 * state.point.size
+        if worth_memory and (plans := _plans(objective, self._goal, self.hessian)):
             self.method, quasi_newton = "L-BFGS", QuasiNewton(objective, state, self._goal, plans, self.hessian)
             for state in quasi_newton:
                 self.hessian = quasi_newton.estimate
@@ -215,16 +216,69 @@ class _NewtonRun:
         yield from Newton(objective, self._goal, self.existence, inherited).states(state)
 
 
+def _plans(objective: Objective, goal: Goal, hessian: HessianEstimate | None) -> list[Plan]:
+    """For L-BFGS's estimates of the Hessian. There are none where the exact one costs next to nothing."""
+    layout, n_outputs = objective.layout, objective.n_outputs
+    small = costs.of_exact_hessian(layout, n_outputs) <= costs.NEGLIGIBLE + costs.of_pass(layout, n_outputs)
+    return [] if small else plans_for(objective, in_series=hessian is not None or not goal.certified)
+
+
+def _within_bounds(start: Fit | None, glm: GLM, nonnegative: Array) -> Fit | None:
+    if glm.n_outputs > 1:
+        raise OptionError("A weight's sign can be constrained only in a regression, or with two classes.")
+    if start is None or not (outside := nonnegative[:, None] & (start.weights < 0)).any():
+        return start
+    return start._replace(weights=np.where(outside, 0.0, start.weights), reached=None)
+
+
 def _by_proximal_newton(glm: GLM, penalty: Penalty, goal: Goal, starts: list[Fit | None]) -> Fit:
     objective = SmoothPart(glm, penalty.l2)
     firsts = _first_states(objective, starts, goal)
-    Existence(Objective(glm, penalty.l1 + penalty.l2)).require()  # either penalty keeps a term from running off
-    method = ProximalNewton(objective, penalty.l1, goal.tol)
-    result = minimise(
-        method.states(firsts, _exact_fit(objective, firsts, starts)), tol=goal.tol, max_iter=goal.max_iter
-    )
-    gap = result.state.gap if result.converged else method.certify(result.state)
-    return _from_result(objective, result, gap, goal, "proximal Newton")
+    _require_optimum(glm, penalty, goal)
+    run = _ProximalRun(objective, penalty, goal, starts[0] and starts[0].hessian)
+    result = minimise(run.states(firsts, _exact_fit(objective, firsts, starts)), tol=goal.tol, max_iter=goal.max_iter)
+    gap = result.state.gap if result.converged else run.newton.certify(result.state)
+    fit = _from_result(objective, result, gap, goal, run.method)
+    return fit if penalty.l1.any() else fit._replace(hessian=run.hessian, reached=_reached(objective, result, goal))
+
+
+def _require_optimum(glm: GLM, penalty: Penalty, goal: Goal) -> None:
+    """Either penalty keeps a term from running off. A smooth fit is the quickest proof that the others stay put too."""
+    smooth = Objective(glm, penalty.l1 + penalty.l2)
+    if not (existence := Existence(smooth, penalty.constrained)).proven:
+        try:
+            _by_newton(smooth, goal._replace(certified=True), [None])
+        except NoOptimum:
+            if not penalty.constrained.any():
+                raise
+            existence.require()  # the constraints may bar the way
+
+
+class _ProximalRun:
+    """Projected L-BFGS if the problem is large and has no L1 penalty, and then proximal Newton for what that leaves."""
+
+    def __init__(self, objective: SmoothPart, penalty: Penalty, goal: Goal, hessian: HessianEstimate | None) -> None:
+        self._objective, self._penalty, self._goal = objective, penalty, goal
+        self.newton, self.method = ProximalNewton(objective, penalty, goal.tol), "proximal Newton"
+        self.hessian = hessian if hessian and hessian.suits(objective) else None
+
+    def states(self, firsts: list[State], exact_fit: float) -> Iterator[State]:
+        objective, goal, nonnegative = self._objective, self._goal, self._penalty.constrained
+        best = min(firsts, key=lambda state: state.value)
+        suited = not self._penalty.l1.any() and nonnegative.sum() <= MOST_CONSTRAINED and best.value > exact_fit
+        if suited and (plans := _plans(objective, goal, self.hessian)):
+            self.method = "projected L-BFGS"
+            for state in (
+                quasi_newton := ProjectedQuasiNewton(objective, best, goal, plans, self.hessian, nonnegative)
+            ):
+                self.hessian = quasi_newton.estimate
+                yield state
+            self.method, firsts = "proximal Newton", [quasi_newton.state]
+        yield from self.newton.states(firsts, exact_fit)
+
+
+def _reached(objective: Objective, result: Result[State], goal: Goal) -> tuple[Layout, State] | None:
+    return None if goal.certified else (objective.layout, objective.penalised(result.state, undo=True))
 
 
 def _from_result(objective: Objective, result: Result[State], gap: float, goal: Goal, method: str) -> Fit:

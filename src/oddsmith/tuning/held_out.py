@@ -80,9 +80,9 @@ class ApproximateLeaveOneOut:
         return mean_loss(self._glm.family, self.scores(penalty), rows.targets, rows.weights)
 
     def scores(self, penalty: Penalty) -> Array:
-        glm, rows, objective = self._glm, self._glm.rows, Objective(self._glm, penalty.l2)
+        glm, rows = self._glm, self._glm.rows
         fit = solve(glm, penalty, tol=self._tol, start=next(iter(self.fits), None), certified=False)
-        self.fits = [fit]
+        self.fits, objective = [fit], Objective(glm, penalty.l2_at(fit.weights))
         with serial_blas():
             state = objective.at(objective.point_of(fit.weights, fit.intercept))
             exact = Exact(objective, state)

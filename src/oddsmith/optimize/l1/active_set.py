@@ -17,21 +17,27 @@ _PIVOTS_PER_COORDINATE = 10
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def best_move(hessian: Array, gradient: Array, l1: Array, start: Array, guess: Array) -> Array:
+def best_move(hessian: Array, gradient: Array, l1: Array, start: Array, guess: Array, nonnegative: Array) -> Array:
     """The d that minimises gradient · d + dᵀ hessian d / 2 + l1 · |start + d|, from a `guess` of it.
 
-    It is kept apart from `start`, as a certificate needs digits of it that their sum would lose.
+    Where `nonnegative` is true, so is start + d. The move is kept apart from `start`, as a certificate needs digits
+    of it that their sum would lose.
     """
     scale = np.sqrt(np.where(hessian.diagonal() > 0, hessian.diagonal(), 1.0))
-    move, signs = _pivot(hessian / scale / scale[:, None], gradient / scale, l1 / scale, start * scale, guess * scale)
-    return np.where((signs == 0) & (l1 > 0), -start, move / scale)
+    scaled = hessian / scale / scale[:, None], gradient / scale, l1 / scale, start * scale, guess * scale
+    move, signs = _pivot(*scaled, nonnegative)
+    move = np.where((signs == 0) & ((l1 > 0) | nonnegative), -start, move / scale)
+    return np.where(nonnegative, np.maximum(move, -start), move)
 
 
-def _pivot(hessian: Array, gradient: Array, l1: Array, start: Array, move: Array) -> tuple[Array, Array]:
+def _pivot(
+    hessian: Array, gradient: Array, l1: Array, start: Array, move: Array, nonnegative: Array
+) -> tuple[Array, Array]:
     """The move, and the weights' signs after it. The Hessian has a unit diagonal."""
-    signs, slope = np.sign(start + move) * (l1 > 0), gradient + hessian @ move
-    active = _ActiveSet(hessian, np.flatnonzero((signs != 0) | (l1 == 0)))
-    may_enter, tolerance, last_unmet = l1 > 0, _ROUNDING * np.abs(gradient).max(initial=0.0), np.inf
+    may_enter = (l1 > 0) | nonnegative
+    signs, slope = np.sign(start + move) * may_enter, gradient + hessian @ move
+    active = _ActiveSet(hessian, np.flatnonzero((signs != 0) | ~may_enter))
+    tolerance, last_unmet = _ROUNDING * np.abs(gradient).max(initial=0.0), np.inf
     for _ in range(_PIVOTS_PER_COORDINATE * len(start) + 10):
         step = active.newton_step(slope + l1 * signs)
         to_zero = np.where(step * signs < 0, np.abs((start + move) / step), np.inf)
@@ -44,7 +50,7 @@ def _pivot(hessian: Array, gradient: Array, l1: Array, start: Array, move: Array
             may_enter[leaving] = length > 0  # one that leaves as soon as it enters would do so for ever
             active.remove(leaving)
             continue
-        excess = np.where(may_enter & (signs == 0), np.abs(slope) - l1, 0.0)
+        excess = np.where(may_enter & (signs == 0), np.where(nonnegative, -slope, np.abs(slope)) - l1, 0.0)
         unmet = np.abs(slope + l1 * signs)[active.members].max(initial=0.0)
         if excess[entering := int(excess.argmax())] > tolerance:
             signs[entering], last_unmet = -np.sign(slope[entering]), np.inf

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from oddsmith.core.penalty import Penalty
 from oddsmith.optimize import cost_model as costs
 from oddsmith.optimize.certificate import DualPoint, dual_point, l1_gap
 from oddsmith.optimize.l1.columns import Columns
@@ -22,12 +23,14 @@ _NOISE = 4e-15  # of the objective
 
 
 class ProximalNewton:
-    """`l1` is each term's L1 strength. The states' values include it; their gradients are of the `SmoothPart`."""
+    """The states' values include the L1 penalty; their gradients are of the `SmoothPart`."""
 
-    def __init__(self, objective: SmoothPart, l1: Array, tol: float) -> None:
+    def __init__(self, objective: SmoothPart, penalty: Penalty, tol: float) -> None:
         self._objective, self._tol = objective, tol
-        self._l1 = np.append(l1, [0.0] * objective.intercept)[:, None]
-        self._free = np.flatnonzero(l1 + objective.term_l2 == 0)
+        self._l1, self._nonnegative = (
+            np.pad(array, (0, int(objective.intercept)))[:, None] for array in (penalty.l1, penalty.constrained)
+        )
+        self._free = np.flatnonzero(penalty.l1 + penalty.l2 == 0)
         layout, n_outputs = objective.layout, objective.n_outputs
         budget = costs.NEGLIGIBLE + _MOST_PASSES_PER_HESSIAN * costs.of_pass(layout, n_outputs)
         # The other way, by columns, needs the rows in memory.
@@ -55,14 +58,17 @@ class ProximalNewton:
 
     def certify(self, state: State) -> float:
         """The gap at the rows' own slopes or, failing that, at those after an exact step."""
-        gap = l1_gap(self._objective, state, dual_point(self._objective, state), self._l1)
+        gap = self._gap(state, dual_point(self._objective, state))
         return gap if gap <= self._tol else min(gap, self._gap_after_step(state))
 
     def _estimate_gap(self, state: State) -> float:
         """Costs no pass, but is no bound: it takes the unpenalised terms to be at their best already."""
         residual = state.gradient.copy()
         residual[self._free] = 0.0
-        return l1_gap(self._objective, state, DualPoint(0.0, residual), self._l1)
+        return self._gap(state, DualPoint(0.0, residual))
+
+    def _gap(self, state: State, dual: DualPoint, diagonal: Array | None = None) -> float:
+        return l1_gap(self._objective, state, dual, self._l1, self._nonnegative, diagonal)
 
     def _gap_after_step(self, state: State) -> float:
         """For where no weights in float64 have a gradient within the L1 strength, as beside a column in huge units."""
@@ -76,7 +82,7 @@ class ProximalNewton:
             hessian = self._hessian(state, problem)
             step[problem.terms, problem.outputs] = problem.exact_move(hessian, np.zeros(len(hessian)))
             diagonal[problem.terms, problem.outputs] = hessian.diagonal()
-        return l1_gap(self._objective, state, dual_point(self._objective, state, step, exact=True), self._l1, diagonal)
+        return self._gap(state, dual_point(self._objective, state, step, exact=True), diagonal)
 
     def _forget_hessian(self) -> None:
         if not self._objective.family.is_quadratic:
@@ -113,14 +119,15 @@ class ProximalNewton:
     def _subproblem(self, state: State, entry: float = 1.0) -> Subproblem:
         """The weights that are non-zero or free of L1, and as many zeros again, whose gradient is over `entry` × L1."""
         staying = (state.point != 0) | (self._l1 == 0)
-        entrants = np.flatnonzero((np.abs(state.gradient) > entry * self._l1) & ~staying)
+        pull = np.where(self._nonnegative, -state.gradient, np.abs(state.gradient))
+        entrants = np.flatnonzero((pull > entry * self._l1) & ~staying)
         if len(entrants) > (room := max(int(np.count_nonzero(staying)), _FEWEST_ENTRANTS)):
-            ratios = np.abs(state.gradient.ravel()[entrants]) / self._l1[entrants // staying.shape[1], 0]
+            ratios = pull.ravel()[entrants] / self._l1[entrants // staying.shape[1], 0]
             entrants = entrants[np.argpartition(ratios, -room)[-room:]]
         staying.ravel()[entrants] = True
         terms, outputs = map(np.ascontiguousarray, np.nonzero(staying))
-        l1, l2 = self._l1[terms, 0], self._objective.l2[terms, 0]
-        return Subproblem(terms, outputs, state.point[staying], state.gradient[staying], l1, l2, state.value)
+        penalty = self._l1[terms, 0], self._objective.l2[terms, 0], self._nonnegative[terms, 0]
+        return Subproblem(terms, outputs, state.point[staying], state.gradient[staying], *penalty, state.value)
 
     def _solve(self, state: State, problem: Subproblem, gap: float) -> Array:
         if self._stores_hessian:

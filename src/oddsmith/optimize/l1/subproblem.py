@@ -23,13 +23,19 @@ class Subproblem(NamedTuple):
     gradient: Array
     l1: Array
     ridge: Array
+    nonnegative: Array  # where start + d may not be below 0
     value: float  # the objective at the start
+
+    @property
+    def kinked(self) -> Array:
+        """Which coordinates have a corner at 0."""
+        return (self.l1 > 0) | self.nonnegative
 
     def take(self, coordinates: Array) -> "Subproblem":
         """The others are held where they start."""
         arrays = self.terms, self.outputs, self.start, self.gradient, self.l1, self.ridge
         terms, outputs, start, gradient, l1, ridge = (array[coordinates] for array in arrays)
-        return Subproblem(terms, outputs, start, gradient, l1, ridge, self.value)
+        return Subproblem(terms, outputs, start, gradient, l1, ridge, self.nonnegative[coordinates], self.value)
 
     def damped(self, diagonal: Array) -> "Subproblem":
         """With more ridge on any coordinate whose step would promise to gain more than the whole objective.
@@ -53,12 +59,13 @@ class Subproblem(NamedTuple):
 
     def exact_move(self, hessian: Array, guess: Array) -> Array:
         """The best d, by the active-set method."""
-        return best_move(hessian + np.diag(self.ridge), self.gradient, self.l1, self.start, guess)
+        return best_move(hessian + np.diag(self.ridge), self.gradient, self.l1, self.start, guess, self.nonnegative)
 
     def unmet(self, weights: Array, hd: Array | float) -> Array:
         """The model's smallest subgradient at `weights`, where H d is `hd`. It is 0 at the solution."""
         slope = self.gradient + hd + self.ridge * (weights - self.start)
-        return slope + np.where(weights == 0, np.clip(-slope, -self.l1, self.l1), self.l1 * np.sign(weights))
+        lowest = np.where(self.nonnegative, -np.inf, -self.l1)
+        return slope + np.where(weights == 0, np.clip(-slope, lowest, self.l1), self.l1 * np.sign(weights))
 
     def change(self, weights: Array, hd: Array | float) -> float:
         """The model's value at `weights` less that at the start, where H d is `hd`."""
@@ -74,6 +81,8 @@ def step_coordinate(problem: Subproblem, diagonal: Array, weights: Array, c: int
     if curvature > 0:
         slope = problem.gradient[c] + hd + problem.ridge[c] * (old - problem.start[c])
         weights[c] = soft_threshold(old - slope / curvature, problem.l1[c] / curvature)
+        if problem.nonnegative[c]:
+            weights[c] = max(weights[c], 0.0)
     elif problem.l1[c] > 0:
         weights[c] = 0.0
     return weights[c] - old
@@ -112,7 +121,7 @@ def solve_roughly(problem: Subproblem, hessian: Hessian, accuracy: float) -> tup
     goal = accuracy * np.linalg.norm(scale * problem.unmet(weights, 0.0))
     hd = hessian.sweep(problem, weights)
     for _ in range(hessian.most_rounds):
-        slope, support = problem.unmet(weights, hd), (weights != 0) | (problem.l1 == 0)
+        slope, support = problem.unmet(weights, hd), (weights != 0) | ~problem.kinked
         if not (size := np.linalg.norm(scale * slope)) > goal:
             return weights, True
         step = -hessian.solve(support, problem.ridge + damping * curvatures, slope, float(goal / size))
@@ -127,10 +136,11 @@ def _step_without_crossing(
     problem: Subproblem, hessian: Hessian, weights: Array, hd: Array, step: Array
 ) -> tuple[Array, Array, float]:
     """A weight that would change sign stops at zero, and sweeps mend what that upsets. Failing that, step less far."""
-    reach = np.where((step * weights < 0) & (problem.l1 > 0), -weights / step, np.inf)
+    reach = np.where((step * weights < 0) & problem.kinked, -weights / step, np.inf)
     nearest, before = reach.min(initial=1.0), problem.change(weights, hd)
     for length in (*(length for length in 0.25 ** np.arange(4) if length > nearest), nearest):
         candidate = np.where(reach <= length, 0.0, weights + length * step)
+        candidate[problem.nonnegative & (candidate < 0)] = 0.0  # by rounding
         new_hd = hessian.sweep(problem, candidate)
         if problem.change(candidate, new_hd) < before:
             return candidate, new_hd, length

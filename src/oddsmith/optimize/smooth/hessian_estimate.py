@@ -4,6 +4,7 @@ Where the terms are too many for that, it is full on the heaviest ones, the head
 classes are many, they are pooled: those of about the same curvature share a block, each moved to its own mean.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -127,12 +128,16 @@ class HessianEstimate(NamedTuple):
         l2 = np.append(objective.term_l2[self.head] / trust, [0.0] * objective.intercept)
         jitter = 1e-6 if self.blocks[0].dtype == np.float32 else 1e-12
         factors = parallel_map(lambda block: Cholesky(block, l2, jitter), self.blocks)
+        served: Sequence[Array | slice] = self.outputs if objective.n_outputs > 1 else [slice(None)]
 
         def solve(gradient: Array) -> Array:
-            """A gradient that lacks the intercept is of centred terms, and so is its step."""
-            steps = np.zeros((objective.n_outputs, len(l2)))
+            """A gradient that lacks the intercept is of centred terms, and so is its step.
+
+            A model of one output may pass many gradients, side by side.
+            """
+            steps = np.zeros((gradient.shape[1], len(l2)))
             steps[:, : len(gradient)] = gradient.T
-            for factor, outputs in zip(factors, self.outputs, strict=True):
+            for factor, outputs in zip(factors, served, strict=True):
                 steps[outputs] = factor.solve(steps[outputs])
             return steps.T[: len(gradient)]
 

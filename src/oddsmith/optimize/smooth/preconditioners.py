@@ -15,6 +15,7 @@ from oddsmith.support.types import Array
 Preconditioner = Callable[[Array], Array]
 
 JITTER = 1e-14
+_WORTH_LAPACK, _FEW_VECTORS = 4e6, 16
 
 
 class Cholesky:
@@ -35,6 +36,8 @@ class Cholesky:
 
     def solve(self, vectors: Array) -> Array:
         """For each vector of the right length that `vectors` holds, in C order."""
+        if vectors.ndim == 2 and vectors.size * len(self.lower) > _WORTH_LAPACK and len(vectors) > _FEW_VECTORS:
+            return linalg().lapack.dpotrs(self.lower.T, vectors.T)[0].T
         solutions = np.array(vectors, order="C")
         _substitute(self.lower, solutions.reshape(-1, len(self.lower)))
         return solutions

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from oddsmith.optimize import cost_model as costs
-from oddsmith.optimize.certificate import Goal, dual_point, l2_gaps, smooth_gap
+from oddsmith.optimize.certificate import DualPoint, Goal, dual_point, smooth_gap
 from oddsmith.optimize.existence import VANISHING
 from oddsmith.optimize.objective import Objective, State
 from oddsmith.optimize.smooth.hessian_estimate import HessianEstimate, Plan
@@ -40,6 +40,10 @@ class InverseHessian:
             vector += (shares.pop() - inverse_curvature * np.vdot(change, vector)) * step
         return vector
 
+    def step(self, state: State) -> Array:
+        """To the lowest point of the quadratic model."""
+        return -self(state.gradient)
+
 
 class QuasiNewton:
     """Yields states until Newton's method would do better. `estimate` can serve a later, similar fit."""
@@ -59,7 +63,7 @@ class QuasiNewton:
         passes_per_hessian = costs.of_exact_hessian(objective.layout, objective.n_outputs) / self._pass_cost
         for _ in range(30 + int(min(3 * passes_per_hessian, 500))):
             state = self.state
-            direction = objective.sum_to_zero(-self.inverse(state.gradient))
+            direction = objective.sum_to_zero(self.inverse.step(state))
             slope = float(np.vdot(state.gradient, direction))
             expected = -slope / 2 / state.value
             gap = self._certify(expected) if self._goal.certified else _estimate_gap(expected, values)
@@ -86,8 +90,14 @@ class QuasiNewton:
         self.estimate = estimate or HessianEstimate.at(self._objective, self.state, self._plan)
         numbers = min(self._pass_cost / 4, 1.5 * self._objective.layout.most_numbers)
         memory = int(min(max(numbers / self.state.point.size, 4), 20))
-        self.inverse = InverseHessian(self.estimate.inverse(self._objective), memory)
+        self.inverse = self._inverse_from(self.estimate.inverse(self._objective), memory)
         self._refreshed_at, self._age = self.state.value, 0
+
+    def _inverse_from(self, preconditioner: Preconditioner, memory: int) -> InverseHessian:
+        return InverseHessian(preconditioner, memory)
+
+    def _gap(self, dual: DualPoint) -> float:
+        return smooth_gap(self._objective, self.state, dual)
 
     def _repays(self, plan: Plan, n_steps: int, expected: float) -> bool:
         """Whether the steps so far, and those still needed at the same rate, both cost enough to try a better plan."""
@@ -121,15 +131,15 @@ class QuasiNewton:
         objective, state, tol, share = self._objective, self.state, self._goal.tol, self._plan.share
         if expected > tol or len(objective.unpenalised):
             return np.inf
-        if l2_gaps(objective, state.gradient) <= tol * state.value:
+        if self._gap(DualPoint(0.0, state.gradient)) <= tol:
             few = max(2000 / objective.layout.n_rows, 0.02)  # these rows only correct for the intercept
-            return smooth_gap(objective, state, dual_point(self._on_sample(min(few, 1.0)), state))
+            return self._gap(dual_point(self._on_sample(min(few, 1.0)), state))
         if (
             expected <= tol * share
             and costs.of_exact_hessian(objective.layout, objective.n_outputs, share) < 4 * self._pass_cost
         ):
             sampled = self._on_sample(share)
-            return smooth_gap(objective, state, dual_point(sampled, state, -Exact(sampled, state)(state.gradient)))
+            return self._gap(dual_point(sampled, state, self._inverse_from(Exact(sampled, state), 0).step(state)))
         return np.inf
 
     def _on_sample(self, share: float) -> Objective:

@@ -6,7 +6,7 @@ from operator import attrgetter
 from oddsmith.core.penalty import Penalty
 from oddsmith.core.shards.streamed import GatherError
 from oddsmith.features.features import Features
-from oddsmith.optimize.existence import separated
+from oddsmith.optimize.existence import NoOptimum
 from oddsmith.optimize.firth import firth
 from oddsmith.optimize.glm import GLM
 from oddsmith.optimize.objective import Objective
@@ -20,7 +20,7 @@ from oddsmith.training.problem import Problem
 def fit_all_rows(problem: Problem, encoded: Encoded, penalty: Penalty, start: Fit | None) -> Fit:
     """A penalty is a prior, which more rows outweigh by themselves. So a sample's applies as it is."""
     (features, glm), tol = encoded, problem.options.tol
-    checkpoint = problem.population.checkpoint(features.n_terms, *(float(f"{part.sum():.6g}") for part in penalty))
+    checkpoint = problem.population.checkpoint(features.n_terms, *(float(f"{part.sum():.6g}") for part in penalty[:2]))
     if (point := checkpoint.load()) is not None:
         start = Fit(*Objective(glm, penalty.l2).weights_of(point))
     elif start and not glm.shards.layout.in_memory:
@@ -31,7 +31,7 @@ def fit_all_rows(problem: Problem, encoded: Encoded, penalty: Penalty, start: Fi
             return firth(rows.matrix, rows.targets, rows.weights, n_outputs=glm.n_outputs, intercept=glm.intercept)
         try:
             return solve(glm, penalty, tol=tol, start=start)
-        except SeparationError as error:
+        except NoOptimum as error:
             raise _in_column_names(error, features, glm) from None
         except GatherError:
             raise _needs_memory(penalty) from None
@@ -49,14 +49,14 @@ def _needs_memory(penalty: Penalty) -> OptionError:
     )
 
 
-def _in_column_names(error: SeparationError, features: Features, glm: GLM) -> SeparationError:
+def _in_column_names(error: NoOptimum, features: Features, glm: GLM) -> SeparationError:
     terms, owners = features.names(), [encoder.name for encoder in features.encoders for _ in range(encoder.n_terms)]
     columns = list(dict.fromkeys(owners[term] for term in sorted(error.columns)))
     named = ", ".join(repr(terms[term]) for term in error.columns[:10]) + ", ..." * (len(error.columns) > 10)
     allows_firth = glm.family.has_classes and glm.shards.layout.in_memory
     remedy = "Pass --firth for finite estimates, or leave out" if allows_firth else "Leave out"
     return SeparationError(
-        f"{separated(glm.family).capitalize()} by {named}, so without a penalty there is no optimum.\n"
+        f"Without a penalty there is no optimum: {error.cause(named)}.\n"
         f"{remedy} --C inf, or drop the column "
         f"({' '.join(f'--drop {shlex.quote(column)}' for column in columns[:10])}).",
         error.columns,
