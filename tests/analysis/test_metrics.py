@@ -90,7 +90,7 @@ def test_intervals_cover_the_truth_95_times_in_100_even_when_rows_come_in_groups
     for _ in range(300):
         classes, values = draw(300, copies)
         covered.append([low <= truth[k] <= high for k, (low, high) in (classes.intervals | values.intervals).items()])
-    assert np.mean(covered, axis=0) == pytest.approx([0.95] * 6, abs=0.04)
+    assert np.mean(covered, axis=0) == pytest.approx([0.95] * 7, abs=0.04)
 
 
 def test_an_unseen_class_is_a_mistake_but_has_no_loss():

@@ -271,3 +271,18 @@ def test_an_effects_summary_has_its_highest_and_lowest_points():
     label = random.normal(size=1540) + 5 * (shop == 10) - 5 * (shop == 11)
     printed = str(oddsmith.train({"shop": [f"s{k}" for k in shop], "x": random.random(1540), "label": label}).explain())
     assert " s10 " in printed and " s11 " in printed
+
+
+def test_whole_weights_on_fine_columns_give_the_model_of_the_rows_written_out():
+    rows, counts = people(0, 300), np.random.default_rng(0).integers(1, 6, 300)
+    model, twin = (
+        oddsmith.train(rows.with_columns(n=counts), weight="n"),
+        oddsmith.train(rows[np.arange(300).repeat(counts)]),
+    )
+    assert model.predict_proba(rows) == pytest.approx(twin.predict_proba(rows), abs=1e-9)
+    assert model.validation.intervals == twin.validation.intervals
+
+
+def test_copies_filed_under_different_groups_stay_on_one_side():
+    rows = pl.concat([people(0, 300)] * 4).with_columns(ward=np.random.default_rng(0).integers(200, size=1200))
+    assert oddsmith.train(rows, group="ward", model="knn").validation.accuracy < 0.85

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oddsmith.analysis.tables import Section, as_text, figure
-from oddsmith.analysis.uncertainty.estimates import NORMAL_REACH, Term, describe_fit, term_sections
+from oddsmith.analysis.uncertainty.estimates import NORMAL_REACH, RATIOS, Term, describe_fit, term_sections
 from oddsmith.support.types import Array
 
 _MOST_COLUMNS, _MOST_EFFECTS, _MOST_POINTS, _MOST_PHRASES, _MOST_TERMS = 20, 8, 6, 15, 60
@@ -66,6 +66,9 @@ class Explanation:
     outputs: tuple[str, ...]  # what each score is of: the second of two classes, every class, or the label
     columns: tuple[Importance, ...]  # strongest first
     ranked_by: str
+    link: str = "identity"  # as `Model.link`
+    method: str = "student"  # of the terms' tests
+    units: dict[str, str] = field(default_factory=dict)  # of columns that are not shown as they were written
     terms: tuple[Term, ...] = ()  # every one, except that a large vocabulary gives only its strongest phrases
     against: str | None = None  # the class that the terms' weights compare the others with
     strongest: tuple[Term, ...] = ()  # the few that stand for `terms` in print; none where `effects` read better
@@ -83,7 +86,8 @@ class Explanation:
         return {
             "outputs": self.outputs,
             "columns": [line._asdict() for line in self.columns],
-            "terms": [term.to_dict() for term in self.terms],
+            "terms": [term.to_dict(self.link) for term in self.terms],
+            "link": self.link,
             "against": self.against,
             "effects": [curve.to_dict() for curve in self.effects],
             "phrases": [dict(zip(("column", "class", "phrase", "weight"), p, strict=True)) for p in self.phrases],
@@ -104,11 +108,12 @@ class Explanation:
         few = len(self.terms) <= _MOST_TERMS and bool(self.strongest)
         terms = self.terms if everything or self.has_tests or few else self.strongest
         baselines = [f"Levels of {name} are compared with {level}." for name, level in self.baselines.items()]
-        return term_sections(terms, self.against, [*baselines, *self._footer(len(terms))])
+        return term_sections(terms, self.against, [*baselines, *self._footer(len(terms))], self.method, self.link)
 
     def _footer(self, n_shown: int) -> list[str]:
         more = f"`oddsmith explain --all` lists {len(self.terms):,} weights." if n_shown < len(self.terms) else ""
-        return [line for line in (self.intervals, describe_fit(self.statistics), more) if line]
+        units = [f"{name} is in {unit}." for name, unit in self.units.items() if n_shown or unit != "days"]
+        return [line for line in (*units, self.intervals, describe_fit(self.statistics), more) if line]
 
     def _ranking(self, everything: bool) -> list[Section]:
         shown = self.columns if everything else self.columns[:_MOST_COLUMNS]
@@ -138,30 +143,38 @@ class Explanation:
 
     def _effects(self) -> list[Section]:
         """With many classes, each line is for the class that the value favours most."""
-        of_odds = len(self.outputs) == 1 and self.against is not None
+        ratio = RATIOS.get(self.link) if len(self.outputs) == 1 else None
         rows = []
         for curve in self.effects[:_MOST_EFFECTS]:
-            for line, at in enumerate(curve.summary(_MOST_POINTS)):
+            for line, at in enumerate(summary := curve.summary(_MOST_POINTS)):
                 output = int(curve.effect[at].argmax())
                 effect = float(curve.effect[at, output])
                 cells = {"column": "" if line else curve.column, "value": curve.label(at)}
                 cells |= {"class": self.outputs[output]} if len(self.outputs) > 1 else {}
                 cells |= {"effect": figure(effect, 3)}
-                cells |= {"odds ratio": _ratio(effect)} if of_odds else {}
+                cells |= {ratio: _ratio(effect)} if ratio else {}
                 if curve.std_error is not None:
                     ends = effect + NORMAL_REACH * curve.std_error[at, output] * np.array([-1, 1])
-                    shown = map(_ratio, ends) if of_odds else (figure(end, 3) for end in ends)
+                    shown = map(_ratio, ends) if ratio else (figure(end, 3) for end in ends)
                     cells |= {"its 95% interval": " to ".join(shown)}
                 rows.append(cells | {"rows": f"{curve.counts[at]:,.0f}"})
+            if isinstance(curve.points, tuple) and (more := len(curve.points) - len(summary)):
+                rows.append({"value": f"and {more:,} more"})
         if not rows:
             return []
         header = tuple(rows[0])
         align = "".join("<" if title in ("column", "value", "class") else ">" for title in header)
-        subject = self.outputs[0] if len(self.outputs) == 1 else "a class's score"
-        detail = f"on the log odds of {subject}" if of_odds else f"on {subject}"
+        detail = f"on {describe_score(self.outputs, self.link)}"
         table = [tuple(row.get(title, "") for title in header) for row in rows]
         return [Section("Effects", f"{detail}, against the average row", header, align, table, self._footer(0))]
 
 
 def _ratio(logarithm: float) -> str:
     return figure(math.exp(min(logarithm, 700)), 3)
+
+
+def describe_score(outputs: tuple[str, ...], link: str) -> str:
+    """What a model's scores are, as a noun phrase."""
+    if len(outputs) > 1:
+        return "a class's score"
+    return {"logit": "the log odds of ", "log": "the logarithm of the mean "}.get(link, "") + outputs[0]

@@ -19,7 +19,17 @@ from oddsmith.report import formats
 from oddsmith.support.threads import pipelined
 from oddsmith.support.types import Array
 
-_TITLES = {"log_loss": "log loss", "auc": "AUC", "cost": "mean cost", "rmse": "RMSE", "mae": "MAE", "r2": "R2"}
+_TITLES = {
+    "log_loss": "log loss",
+    "auc": "AUC",
+    "cost": "mean cost",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R2",
+    "deviance": "mean deviance",
+    "total_ratio": "predicted / observed",
+    "coverage": "in 90% intervals",
+}
 _STYLES = {"threshold": ".3g", "flagged": ".1%", "precision": ".1%", "recall": ".1%", "lift": ".2f", "cost": ".4f"}
 _LINE = 96  # characters of names in a line
 _LINES_PER_KIND = 4
@@ -37,6 +47,7 @@ def training_json(model: Model) -> dict[str, Any]:
         "rows": summary.rows,
         "label": model.schema.label.name,
         "task": model.schema.label.task,
+        "family": None if model.schema.label.classes else model.response.family_name,
         "classes": model.schema.label.classes,
         "columns": model.columns,
         "validation": validation,
@@ -201,7 +212,7 @@ def show_rows(screen: Screen, model: Model, batches: Iterable[ReasonBatch | Neig
         for rows in pipelined(lambda batch: batch.to_json(), batches):
             screen.json_items("rows", rows)
         terms = model.explainer.terms()
-        screen.json({"terms": [term.to_dict() for term in terms]})
+        screen.json({"terms": [term.to_dict(model.link) for term in terms]})
         return
     texts = pipelined(lambda batch: (batch.heading, *batch.to_text(everything=everything)), batches, _WRITERS)
     heading, header, lines = next(texts)

@@ -75,6 +75,7 @@ def train(screen: Screen, data: tuple[str, ...], output: str = "", **options: An
 @click.argument("data", nargs=-1, required=True)
 @click.option("-o", "--output", metavar="FILE", help="A .csv, .parquet or .jsonl file. By default, standard output.")
 @click.option("--keep", multiple=True, metavar="COL", help="Copy this column of DATA into the output.")
+@click.option("--interval", type=float, metavar="LEVEL", help="Add a regression's low and high, such as at 0.9.")
 @_cost_option
 def predict(screen: Screen, model_path: str, data: tuple[str, ...], output: str = "-", **options: Any) -> None:
     """Write each row's prediction, and its probability of each class."""

@@ -57,6 +57,8 @@ class Roles:
 
     label: str | None = None
     task: str | None = None
+    family: str = "auto"
+    exposure: str | None = None
     weight: str | None = None
     group: str | None = None
     time: str | None = None
@@ -71,7 +73,16 @@ class Roles:
     @property
     def mentioned(self) -> tuple[str, ...]:
         """The columns that these name, beside the label."""
-        named = (self.weight, self.group, self.time, *self.drop, *self.number, *self.category, *self.text)
+        named = (
+            self.exposure,
+            self.weight,
+            self.group,
+            self.time,
+            *self.drop,
+            *self.number,
+            *self.category,
+            *self.text,
+        )
         return tuple(filter(None, named))
 
 

@@ -25,19 +25,21 @@ from oddsmith.data.table import Table
 from oddsmith.model.costs import cost_rules
 from oddsmith.model.file import read_file, write_file
 from oddsmith.model.outcomes import with_dependence
-from oddsmith.model.predictors.predictor import Predictor, blank_row, inputs_of, labels_of
+from oddsmith.model.predictors.predictor import Predictor, blank_row, inputs_of, labels_of, offsets_of
 from oddsmith.model.profiles import ColumnWatch
 from oddsmith.model.response import Response
+from oddsmith.model.spread import Spread
 from oddsmith.model.summary import Summary
 from oddsmith.support import progress
 from oddsmith.support.errors import DataError, OptionError
-from oddsmith.support.terminal import listed
+from oddsmith.support.terminal import listed, quoted
 from oddsmith.support.types import Array
 
 if TYPE_CHECKING:
     from oddsmith.model.explain.explainer import Explainer
     from oddsmith.model.explain.reasons import NeighborBatch, ReasonBatch
 
+USUAL_LEVEL = 0.9  # of a prediction interval, and the one whose coverage `test` measures
 _MOST_EXPLAINED = 50_000  # rows at a time; a frame comes as one batch, however long
 _MOST_SHARES = 2**23  # likewise: rows × columns × classes
 _OUTPUTS_IN_A_FULL_BATCH = 20  # with more classes, the scores would outgrow the rows that they are for
@@ -46,7 +48,12 @@ _OUTPUTS_IN_A_FULL_BATCH = 20  # with more classes, the scores would outgrow the
 class Batch(NamedTuple):
     table: Table  # as it was written
     rows: TypedRows  # as the model reads it
-    scores: Array
+    scores: Array  # the predictor's
+
+    @property
+    def whole_scores(self) -> Array:
+        """With what the rows' exposures add."""
+        return self.scores if (offsets := offsets_of(self.rows)) is None else self.scores + offsets
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -62,6 +69,7 @@ class Model:
     costs: Array | None  # by true and predicted class
     summary: Summary
     response: Response = field(default_factory=Response)
+    spread: Spread | None = None
 
     def __post_init__(self) -> None:
         n_classes = len(self.schema.label.classes)
@@ -79,6 +87,17 @@ class Model:
     def classes(self) -> Array:
         """In the order of `predict_proba`'s columns. Empty for a regression."""
         return self.schema.label.values()
+
+    @property
+    def link(self) -> str:
+        """What turns a mean label into a score: identity, log or logit. For many classes, softmax's inverse."""
+        return (
+            self.response.family.link_name
+            if not len(self.classes)
+            else "logit"
+            if len(self.classes) == 2
+            else "softmax"
+        )
 
     @property
     def columns(self) -> dict[str, str]:
@@ -103,14 +122,37 @@ class Model:
         """Each row's class of least expected cost, or its estimate. `cost` overrides the stored costs."""
         costs = self.costs_for(cost)
         if not len(self.classes):
-            return np.concatenate([self.response(scores)[:, 0] for scores in self._scores(data, reading)])
-        return self.classes[np.concatenate([decide(scores, costs) for scores in self._scores(data, reading)])]
+            return np.concatenate([self.estimates(batch) for batch in self._scored(data, reading)])
+        return self.classes[np.concatenate([decide(batch.scores, costs) for batch in self._scored(data, reading)])]
 
     def predict_proba(self, data: Any, **reading: Any) -> Array:
         """(rows, classes). Costs never change these."""
         if not len(self.classes):
             raise OptionError("A regression has no classes to give probabilities of. Use predict.")
-        return np.concatenate([probabilities(scores) for scores in self._scores(data, reading)])
+        return np.concatenate([probabilities(batch.scores) for batch in self._scored(data, reading)])
+
+    def predict_interval(self, data: Any, level: float = USUAL_LEVEL, **reading: Any) -> Array:
+        """(rows, 2): for each row of a regression, the range in which its label falls with this probability."""
+        self.require_intervals(level)
+        return np.concatenate([self.intervals(batch, level) for batch in self._scored(data, reading)])
+
+    def require_intervals(self, level: float) -> None:
+        if not 0 < level < 1:
+            raise OptionError(f"--interval must be a probability between 0 and 1, such as 0.9, not {level:g}.")
+        if len(self.classes):
+            raise OptionError("Prediction intervals are for a regression. For classes, read the probabilities.")
+        if self.spread is None:
+            raise OptionError(
+                "This model has no prediction intervals: it had too few rows to validate on, or was trained by "
+                "Oddsmith 0.1.0. Train it again."
+            )
+
+    def estimates(self, batch: Batch) -> Array:
+        return self.response(batch.whole_scores)[:, 0]
+
+    def intervals(self, batch: Batch, level: float) -> Array:
+        assert self.spread is not None
+        return self.spread.interval(inputs_of(batch.rows), self.estimates(batch), self.response, level)
 
     def test(self, data: Any, *, cost: Any = None, label: str | None = None, **reading: Any) -> Evaluation:
         """Measure the model on labelled rows. `label` names another column than training's, or IDX's labels file."""
@@ -144,7 +186,7 @@ class Model:
 
     @cached_property
     def explainer(self) -> "Explainer":
-        return self.predictor.explainer(self.schema, self.summary.findings)
+        return replace(self.predictor.explainer(self.schema, self.summary.findings), link=self.link)
 
     def explain_rows(self, data: Any, **reading: Any) -> Iterator["ReasonBatch | NeighborBatch"]:
         """What `explain` gives for each row, a batch at a time."""
@@ -162,7 +204,7 @@ class Model:
 
     def prediction_column(self, batch: Batch, costs: Array | None) -> pl.Series:
         if not len(self.classes):
-            return pl.Series("prediction", self.response(batch.scores)[:, 0])
+            return pl.Series("prediction", self.estimates(batch))
         return pl.Series("prediction", self.classes.tolist()).gather(decide(batch.scores, costs))
 
     def report(self, path: str | os.PathLike[str], data: Any = None, **options: Any) -> None:
@@ -182,7 +224,11 @@ class Model:
 
     def outcomes(self, batch: Batch, costs: Array | None) -> Outcomes:
         """How the model fared on each row of a labelled batch."""
-        found = Outcomes.of(self.response(batch.scores), *labels_of(batch.rows), self.summary.base_rates, costs)
+        rows, rates = batch.rows, self.summary.base_rates
+        found = self.response.outcomes(batch.whole_scores, offsets_of(rows), *labels_of(rows), rates, costs)
+        if self.spread:
+            low, high = self.intervals(batch, USUAL_LEVEL).T
+            found = found._replace(covered=((low <= found.targets) & (found.targets <= high)).astype(np.float64))
         return with_dependence(found, self.schema, batch.table, batch.rows)
 
     def batches(
@@ -201,6 +247,10 @@ class Model:
             ):
                 rows = schema.apply(table, labelled=schema.has_labels(table) if labelled is None else labelled)
                 lesser.update(rows.notes)
+                if labelled and schema.group and rows.groups is None:
+                    lesser.add(
+                        f"There is no column {quoted(schema.group.name)}, so the intervals take rows as independent"
+                    )
                 if rows.n_rows:
                     watch.add(rows.frame)
                     yield Batch(table, rows, self.predictor.scores(inputs_of(rows), lesser))
@@ -211,10 +261,9 @@ class Model:
                 notes.add(alarm)
             notes.update(lesser)
 
-    def _scores(self, data: Any, reading: dict[str, Any]) -> Iterator[Array]:
+    def _scored(self, data: Any, reading: dict[str, Any]) -> Iterator[Batch]:
         notes = Notes()
-        for batch in self.batches(data, notes, **reading):
-            yield batch.scores
+        yield from self.batches(data, notes, **reading)
         tell(notes)
 
 
@@ -239,3 +288,5 @@ def _rehearse(model: Model) -> None:
         raise ValueError("the terms do not match the columns")
     if model.predictor.scores(blank_row(schema), Notes()).shape != (1, model.predictor.n_outputs):
         raise ValueError("the scores do not match the classes")
+    if model.spread:
+        model.spread.interval(blank_row(schema), np.ones(1), model.response, USUAL_LEVEL)

@@ -7,7 +7,7 @@ from oddsmith.analysis.evaluation.metrics import Outcomes
 from oddsmith.data.repeats import find_repeats
 from oddsmith.data.schema.schema import Schema, TypedRows
 from oddsmith.data.table import Table
-from oddsmith.model.predictors.predictor import inputs_of, labels_of
+from oddsmith.model.predictors.predictor import compared_inputs, labels_of
 from oddsmith.support.types import Array
 
 
@@ -23,6 +23,6 @@ def with_dependence(outcomes: Outcomes, schema: Schema, table: Table, rows: Type
     """The outcomes, marked so that a group, or the copies of a row, count as one draw."""
     if (groups := group_keys(schema, table, rows)) is not None:
         return outcomes._replace(groups=groups)
-    repeats = find_repeats(inputs_of(rows), *labels_of(rows))
+    repeats = find_repeats(compared_inputs(rows), *labels_of(rows))
     groups = np.where(repeats.coincide, np.uint64(ALONE), repeats.keys)
     return outcomes._replace(groups=groups, counts=repeats.independent_counts)

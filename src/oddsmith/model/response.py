@@ -1,26 +1,51 @@
 """From a predictor's scores to a regression's estimates."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
+import numpy as np
+
+from oddsmith.analysis.evaluation.metrics import Outcomes
+from oddsmith.core.families import Family, family_named
 from oddsmith.support.types import Array
 
 
 @dataclass(frozen=True)
 class Response:
-    """Keeps estimates within the bounds that the training labels respected. The default leaves scores as they are."""
+    """A family's inverse link, and bounds that the training labels respected. The default changes nothing."""
 
     low: float = -math.inf
     high: float = math.inf
+    family_name: str = "normal"
+    settings: dict[str, float] = field(default_factory=dict)  # of the family
 
     def __post_init__(self) -> None:
-        if not self.low < self.high:
-            raise ValueError("the bounds of the predictions are not in order")
+        if not self.low < self.high or self.family.has_classes:
+            raise ValueError("the bounds or the family of the predictions are wrong")
 
-    @classmethod
-    def of_labels(cls, least: float, greatest: float) -> "Response":
-        """Labels that are never negative are taken for amounts, and those that also never pass 1 for shares."""
-        return cls(0.0, 1.0 if greatest <= 1 else math.inf) if least >= 0 else cls()
+    @cached_property
+    def family(self) -> Family:
+        return family_named(self.family_name, **self.settings)
 
     def __call__(self, scores: Array) -> Array:
-        return scores if self.low == -math.inf else scores.clip(self.low, self.high)
+        """`scores` include any offsets."""
+        means = np.asarray(self.family.inverse_link(scores))
+        return means if self.low == -math.inf else means.clip(self.low, self.high)
+
+    def deviances(self, estimates: Array, targets: Array) -> Array:
+        """NaN for a label outside the family's domain."""
+        with np.errstate(all="ignore"):
+            found = self.family.deviance(np.asarray(self.family.link(estimates)), targets)
+        return np.where(self.family.allows(targets), found, np.nan)
+
+    def outcomes(
+        self, scores: Array, offsets: Array | None, targets: Array, weights: Array, rates: Array, costs: Array | None
+    ) -> Outcomes:
+        """As `Outcomes.of`. With exposures, the baseline guesses the training rate times each."""
+        found = Outcomes.of(self(scores), targets, weights, rates, costs)
+        if len(rates) > 1 or self.family.is_quadratic:
+            return found
+        guesses = found.guesses if offsets is None else found.guesses * np.exp(offsets[:, 0])
+        deviances = [self.deviances(estimates, targets) for estimates in (found.predicted, guesses)]
+        return found._replace(guesses=guesses, deviances=deviances[0], guess_deviances=deviances[1])

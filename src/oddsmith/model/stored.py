@@ -7,6 +7,7 @@ needs a default, for the files that lack it. docs/model-file.md describes them a
 STORED = {
     "model": "oddsmith.model.model:Model",
     "response": "oddsmith.model.response:Response",
+    "spread": "oddsmith.model.spread:Spread",
     "summary": "oddsmith.model.summary:Summary",
     "fitting": "oddsmith.model.summary:Fitting",
     "training-curve": "oddsmith.model.summary:Curve",

@@ -51,21 +51,29 @@ def drift(bins: Sequence[str], before: Array, after: Array, ax: Axes | None = No
     return ax
 
 
-def effect(curve: EffectCurve, outputs: Sequence[str] = (), ax: Axes | None = None) -> Axes:
+def effect(
+    curve: EffectCurve, outputs: Sequence[str] = (), ax: Axes | None = None, *, as_factors: bool = False
+) -> Axes:
     """One of `explanation.effects`, with its 95% band and its counts of training rows.
 
-    Of many `outputs`, those that the column moves most are drawn.
+    Of many `outputs`, those that the column moves most are drawn. `as_factors` suits a log link.
     """
     moved = np.sort(np.argsort(-(curve.counts @ curve.effect**2), kind="stable")[: len(SERIES) - 2])
     margins = np.zeros_like(curve.effect) if curve.std_error is None else NORMAL_REACH * curve.std_error
     draw = _draw_levels if isinstance(curve.points[0], str) else _draw_numbers
-    ax, handles = draw(ax, curve, curve.effect[:, moved], margins[:, moved])
+    ax, handles = draw(ax, curve, curve.effect[:, moved], margins[:, moved], as_factors)
     if len(outputs) > 1:
         legend_above(ax, handles, [outputs[at] for at in moved])
     return ax
 
 
-def _draw_levels(ax: Axes | None, curve: EffectCurve, effects: Array, margins: Array) -> tuple[Axes, list[Any]]:
+def _factor(logarithm: float, _place: float = 0) -> str:
+    return f"×{np.exp(logarithm):.3g}"
+
+
+def _draw_levels(
+    ax: Axes | None, curve: EffectCurve, effects: Array, margins: Array, as_factors: bool
+) -> tuple[Axes, list[Any]]:
     shown = np.sort(np.argsort(-curve.counts, kind="stable")[:_MOST_LEVELS])
     if curve.kind == "category":  # months and weekdays keep their own order
         shown = shown[np.argsort(-effects[shown, 0], kind="stable")]
@@ -79,12 +87,16 @@ def _draw_levels(ax: Axes | None, curve: EffectCurve, effects: Array, margins: A
         handles += ax.plot(values, places, "o", color=colour(at), markersize=5 if n_outputs == 1 else 3.5)
     name_rows(ax, [curve.points[at] or "(missing)" for at in shown])
     ax.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10], min_n_ticks=3))
+    if as_factors:
+        ax.xaxis.set_major_formatter(_factor)
     for place, rows in enumerate(curve.counts[shown]):
         ax.text(1.03, place, f"{rows:,.0f}", transform=ax.get_yaxis_transform(), va="center", gid="margin", **_SMALL)
     return ax, handles
 
 
-def _draw_numbers(ax: Axes | None, curve: EffectCurve, effects: Array, margins: Array) -> tuple[Axes, list[Any]]:
+def _draw_numbers(
+    ax: Axes | None, curve: EffectCurve, effects: Array, margins: Array, as_factors: bool
+) -> tuple[Axes, list[Any]]:
     points = np.asarray(curve.points, np.float64)
     order = np.argsort(points)[: np.count_nonzero(~np.isnan(points))]
     x = _without_long_tails(points[order], curve.counts[order])
@@ -97,9 +109,15 @@ def _draw_numbers(ax: Axes | None, curve: EffectCurve, effects: Array, margins: 
         ax.fill_between(x, low, high, color=colour(at), alpha=0.16, linewidth=0)
         handles += ax.plot(x, middle, "-" if len(x) > 1 else "o", color=colour(at), linewidth=1.6)
     _draw_counts(ax, x, curve.counts[order])
+    if as_factors:
+        ax.yaxis.set_major_formatter(_factor)
     if len(order) < len(points):
         missing = np.isnan(points).argmax()
-        moves = f", effect {formats.figure(effects[missing, 0])}" if effects.shape[1] == 1 else ""
+        moves = (
+            f", effect {(_factor if as_factors else formats.figure)(effects[missing, 0])}"
+            if effects.shape[1] == 1
+            else ""
+        )
         note = f"missing in {curve.counts[missing]:,.0f}{moves}"
         ax.text(0.01, 0.99, note, transform=ax.transAxes, va="top", **_SMALL)
         ax.set_ylim(top=ax.get_ylim()[1] + 0.08 * np.ptp(ax.get_ylim()))

@@ -8,9 +8,9 @@ def measure(name: str, value: float | None) -> str:
     """One of an `Evaluation`'s measures."""
     if value is None:
         return ""
-    if name in ("rmse", "mae"):
+    if name in ("rmse", "mae", "deviance"):
         return figure(value)
-    return f"{value:.2%}" if name == "accuracy" else f"{value:z.4f}"
+    return f"{value:.2%}" if name in ("accuracy", "coverage") else f"{value:z.4f}"
 
 
 def figure(value: float) -> str:

@@ -21,6 +21,9 @@ _MEASURES = {
     "rmse": ("RMSE", "The root of the mean squared error."),
     "mae": ("Mean absolute error", "The average size of a miss."),
     "r2": ("R²", "The share of the variance that is explained."),
+    "deviance": ("Mean deviance", "The loss of the model's family. Lower is better."),
+    "total_ratio": ("Predicted ÷ observed", "The total of the predictions over the total of the labels."),
+    "coverage": ("Coverage", "The share of labels inside their 90% prediction intervals."),
 }
 
 

@@ -19,7 +19,10 @@ def train(problem: Problem) -> Trained:
     if np.count_nonzero(problem.folds == 0) < 2:
         linear, _ = _timed("linear", problem)
         return replace(linear, notes=(*linear.notes, "There are too few rows to compare models, so it is linear."))
-    runs = {name: _timed(name, problem) for name in SIMPLEST_FIRST}
+    runs = {"linear": _timed("linear", problem)}
+    problem = runs["linear"][0].problem
+    rivals = SIMPLEST_FIRST[1:] if problem.classes or problem.family.is_quadratic else ("mlp",)  # k-NN has no link
+    runs |= {name: _timed(name, problem) for name in rivals}
     shared = ~np.any([np.isnan(trained.held_out[:, 0]) for trained, _ in runs.values()], axis=0)
     candidates = tuple(_judge(problem, shared, name, *run) for name, run in runs.items())
     kept, reason = choose(candidates)

@@ -59,7 +59,7 @@ def train(problem: Problem) -> Trained:
     fit = _account(learner, options, C)
     verdict = str(fit.settings.get("diagnosis"))
     notes = (f"The descent was {verdict} when it stopped. {_ADVICE[verdict]}.",) if verdict in _ADVICE else ()
-    return Trained(predictor, validation.held_out(trial), searched or factor != 1.0, fit, notes)
+    return Trained(problem, predictor, validation.held_out(trial), searched or factor != 1.0, fit, notes)
 
 
 def _require_suitable(problem: Problem) -> None:
@@ -109,7 +109,7 @@ def _fit(problem: Problem, terms: Array | CSR, rows: Array | slice, C: float) ->
 def _fit_population(problem: Problem, features: Features, terms: Array | CSR, C: float) -> Learner:
     population, dense = problem.population, isinstance(terms, np.ndarray)
     of_sample = partial(shard_of, terms, problem.targets, problem.weights)
-    shards = population.shuffled(of_sample, features, dense, lambda rows: shard_of(*rows))
+    shards = population.shuffled(of_sample, features, dense, lambda rows: shard_of(*rows), problem.family)
     checkpoint = population.checkpoint(features.n_terms, C)
     learner: Learner = checkpoint.load() or _learner(problem, alpha=1 / (C * population.weight))
     with _in_option_terms(), checkpoint.saving(lambda _: learner):

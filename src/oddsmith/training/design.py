@@ -1,6 +1,7 @@
 """From a problem's rows to features and their matrix."""
 
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from oddsmith.core.families import Family
 from oddsmith.core.matrix.matrix import Block, Matrix
 from oddsmith.core.matrix.sparse import Sparse
 from oddsmith.core.shards.shards import LocalShards, Shard, Shards
@@ -60,6 +62,12 @@ class Design:
     def of_lines(cls, problem: Problem, *, compress: bool = False) -> "Design":
         """Standardised numbers, a term per level and tf-idf, for other models than the default."""
         return cls(problem, replace(style_for(problem), curves=False, compress=compress))
+
+    def with_family(self, family: Family) -> "Design":
+        """It shares what has been encoded so far."""
+        changed = copy(self)
+        changed.problem = self.problem.with_family(family)
+        return changed
 
     def summaries(self, fold: int | None, *, recount_levels: bool = False) -> list[Summary]:
         problem = self.problem
@@ -125,11 +133,12 @@ class Design:
             table = self._blocks[key] = list(encode_blocks(self.table(fold), problem.rows, Notes()))
         blocks = [*table, *encode_blocks(pairs, problem.rows, Notes()), *map(Sparse, texts)]
         matrix = Matrix(blocks, basis_of(features.encoders))
-        return LocalShards(Shard(matrix, problem.targets, problem.weights), problem.n_outputs)
+        return LocalShards(Shard(matrix, problem.targets, problem.weights, problem.offsets), problem.n_outputs)
 
     def forget_folds(self) -> None:
         """Free their matrices."""
-        self._blocks = {fold: blocks for fold, blocks in self._blocks.items() if fold is None}
+        for fold in self._blocks.keys() - {None}:
+            del self._blocks[fold]
 
     def for_each_fold(self, prepare: Callable[[Features], Item], folds: Iterable[int | None]) -> list[Item]:
         """`prepare` of each fold's features, which see no label. It runs once if they are the same for all."""

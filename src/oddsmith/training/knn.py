@@ -56,6 +56,7 @@ def train(problem: Problem) -> Trained:
         "smoothing": vote.smoothing,
     }
     return Trained(
+        problem,
         NeighborsPredictor(features, keep(problem.rows), problem.targets, weights, metric, vote, positions),
         validation.held_out(trial),
         tuned=trial is not None,

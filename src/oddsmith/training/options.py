@@ -12,6 +12,7 @@ from oddsmith.model.costs import cost_rules, one_or_more
 from oddsmith.support.errors import OptionError
 
 MODELS = ("linear", "mlp", "knn", "perceptron", "best")
+FAMILIES = ("auto", "normal", "poisson", "gamma", "tweedie", "binomial")
 SOLVERS = ("auto", "gd", "sgd", "minibatch", "momentum", "adam")
 LOSSES = ("log_loss", "hinge", "perceptron", "squared_error", "squared_sigmoid")
 SCHEDULES = ("constant", "step", "inverse_time", "cosine")
@@ -103,6 +104,7 @@ class Options:
     label: str | None = _option("Columns", COLUMN, None, "The column to predict. By default, label or target.")
     drop: tuple[str, ...] = _option("Columns", COLUMNS, (), "Leave this column out.")
     weight: str | None = _option("Columns", COLUMN, None, "The column of row weights.")
+    exposure: str | None = _option("Columns", COLUMN, None, "The time or size that scales each row's mean.")
     group: str | None = _option("Columns", COLUMN, None, "Keep rows that share this on one side of each split.")
     time: str | None = _option("Columns", COLUMN, None, "Validate on the latest rows by this column.")
     number: tuple[str, ...] = _option("Columns", COLUMNS, (), "Read this column as numbers.")
@@ -111,6 +113,7 @@ class Options:
 
     model: str = _option("Model", _choice(MODELS), "linear", "The last compares linear, mlp and knn.")
     task: str | None = _option("Model", _choice(("classify", "regress")), None, "By default the label decides.")
+    family: str = _option("Model", _choice(FAMILIES), "auto", "How a measurement varies. By default, validated.")
     C: float | None = _option("Model", _STRENGTH, None, "The inverse of the penalty's strength. By default, tuned.")
     l1_ratio: float = _option("Model", _SHARE, 0.0, "The share of the penalty that is L1, which zeroes weights.")
     plain: bool = _option("Model", SWITCH, False, "One straight-line term per column.")
@@ -187,11 +190,16 @@ class Options:
         return f"{flag(name)} {value:g}" if type(value) is float else f"{flag(name)} {value}"
 
     def _require_sense(self) -> None:
-        given = self.given
+        given = {name: value for name, value in self.given.items() if (name, value) != ("family", "normal")}
         for name, (trainers, remedy) in _USED_BY.items():
             if name in given and self.trainer not in trainers:
                 solver_at_fault = self.model == "linear" and not {"linear", "descent"}.isdisjoint(trainers)
                 raise self._conflict(name, "solver" if solver_at_fault else "model", f"It is for {remedy}.")
+        for name in given.keys() & {"family", "exposure"}:
+            if self.task == "classify" or self.firth:
+                raise self._conflict(name, "firth" if self.firth else "task", "It is for a measurement.")
+        if self.exposure and self.family in ("normal", "binomial"):
+            raise self._conflict("exposure", "family", "It scales a count or an amount; for trials, use --weight.")
         if self.firth and self.C not in (None, math.inf):
             raise self._conflict("firth", "C", "Firth's correction replaces the penalty, so leave out --C.")
         if self.cluster is not None and self.firth:
@@ -216,6 +224,8 @@ _USED_BY = {
     "C": (("linear", "descent", "best"), "the linear model"),
     "l1_ratio": (("linear", "descent", "best"), "the linear model"),
     "no_intercept": (("linear", "descent", "perceptron"), "--model linear or perceptron"),
+    "family": (("linear", "mlp", "best"), "the linear model with --solver auto, or --model mlp"),
+    "exposure": (("linear", "mlp", "best"), "the linear model with --solver auto, or --model mlp"),
     "firth": (("linear",), _CERTIFIED),
     "cluster": (("linear",), f"{_CERTIFIED}; gradient descent can work from disk, with --memory"),
     "tol": (("linear", "descent", "best"), "the linear model"),

@@ -16,7 +16,11 @@ _MOST_NAMED = 3
 def check_far_values(problem: Problem) -> list[str]:
     """Returns the notes. A column whose kind was declared, or a label whose task was, is taken as it is."""
     declared = {column.name for column in problem.schema.columns if column.declared}
-    notes = [] if problem.classes else _check_label(problem.label_summary, problem.options.task is not None)
+    notes = (
+        []
+        if problem.classes
+        else _check_label(problem.label_summary, problem.options.task is not None or problem.family.link_name == "log")
+    )
     for summary in problem.summaries:
         if isinstance(summary, NumberSummary) and summary.far.any():
             name, found = summary.source.column, f"Column {_describe(summary)}"

@@ -4,6 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
+import numpy as np
+
+from oddsmith.core.families import Family
 from oddsmith.core.inputs import WeightedRows
 from oddsmith.core.shards.shards import Shards
 from oddsmith.features.features import Features
@@ -67,9 +70,14 @@ class Population:
         return of_sample()
 
     def shuffled(
-        self, of_sample: Callable[[], Item], features: Features, dense: bool, make: Callable[[WeightedRows], Item]
+        self,
+        of_sample: Callable[[], Item],
+        features: Features,
+        dense: bool,
+        make: Callable[[WeightedRows], Item],
+        family: Family,
     ) -> Sequence[Item]:
-        """For gradient descent: `make` of parts of the rows that are each like the whole."""
+        """For gradient descent: `make` of parts of the rows that are each like the whole, `as_rates`."""
         return [of_sample()]
 
     def checkpoint(self, *settings: Any) -> Checkpoint:
@@ -82,3 +90,11 @@ class Population:
     def finish(self) -> list[str]:
         """Drop any checkpoint, and say what the user should know."""
         return []
+
+
+def as_rates(family: Family, targets: Array, weights: Array, offsets: Array | None) -> tuple[Array, Array]:
+    """Targets per unit of exposure, and the weights with which they have the same deviance and need no offsets."""
+    if offsets is None:
+        return targets, weights
+    exposures = np.exp(offsets[:, 0])
+    return targets / exposures, weights * exposures**2 / family.variance(exposures)

@@ -1,13 +1,14 @@
 """What a trainer is given, and what it hands back."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from oddsmith.analysis.evaluation.metrics import Outcomes
-from oddsmith.core.families import Family, Squared, family_for
+from oddsmith.core.families import Family, Gamma, Poisson, Squared, Tweedie, family_for, family_named
 from oddsmith.core.probabilities import outputs_for
 from oddsmith.data.schema.schema import Schema
 from oddsmith.features.encoder import as_repeats
@@ -21,6 +22,8 @@ from oddsmith.support.types import Array
 from oddsmith.training.options import Options
 from oddsmith.training.population import Population
 
+_HEADROOM, _HEADROOM_IN_TIME = 2.0, 20.0  # times the largest label
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -28,6 +31,8 @@ class Problem:
     schema: Schema
     targets: Array  # the class's position, or the measurement
     weights: Array
+    offsets: Array | None  # what each row's exposure adds to its score, as a column
+    family: Family
     folds: Array  # each row's validation fold; -1 always trains
     options: Options
     groups: Array  # these two say which rows are independent, as for `Sample`. A group shares a fold
@@ -37,6 +42,7 @@ class Problem:
     as_read: Any  # the inputs before that
     population: Population  # all the training rows, of which these may be a sample
     repeats: str = ""  # what was found about repeated rows, as a note
+    family_is_settled: bool = False  # whether it has been chosen on the validation rows
 
     @cached_property
     def classes(self) -> tuple[str, ...]:
@@ -57,36 +63,65 @@ class Problem:
 
     @cached_property
     def response(self) -> Response:
-        return Response() if self.classes else Response.of_labels(*self.label_summary.span)
+        """Labels that are never negative are taken for amounts, and those that also never pass 1 for shares."""
+        if self.classes or (span := self.label_summary.span)[0] < 0:
+            return Response()
+        high = 1.0 if span[1] <= 1 and (self.family.link_name != "log" or self.options.family == "auto") else math.inf
+        if self.offsets is not None:
+            high = math.inf
+        elif self.family.link_name == "log" and high > 1 and not self.options.is_plain:  # an exponential can run wild
+            high = (
+                span[1] * (_HEADROOM_IN_TIME if self.options.time or self.schema.names("date") else _HEADROOM) or high
+            )
+        return Response(0.0, high, self.family.name, self.family.settings)
 
     @property
     def n_outputs(self) -> int:
         return outputs_for(len(self.classes))
 
-    @property
-    def family(self) -> Family:
-        return family_for(len(self.classes)) if self.classes else Squared()
-
     @cached_property
     def base_rates(self) -> Array:
-        """Each class's share of the weight; for a regression, the mean label alone."""
+        """Each class's share of the weight; for a regression, the mean label alone, for each unit of any exposure."""
         if self.classes:
             found = np.bincount(self.targets.astype(np.intp), self.weights, len(self.classes)) / self.weights.sum()
         else:
             found = np.average(self.targets, weights=self.weights, keepdims=True)
-        return self.population.base_rates(found)
+        found = self.population.base_rates(found)
+        return found if self.offsets is None else found / np.average(np.exp(self.offsets[:, 0]), weights=self.weights)
+
+    def with_family(self, family: Family) -> "Problem":
+        """The summaries are kept, since they may be costly."""
+        changed = replace(self, family=family, family_is_settled=True)
+        vars(changed).update({name: vars(self)[name] for name in vars(self).keys() & {"summaries", "label_summary"}})
+        return changed
+
+    def offsets_at(self, rows: Array) -> Array | float:
+        return 0.0 if self.offsets is None else self.offsets[rows]
 
     def outcomes(self, rows: Array, scores: Array, costs: Array | None = None) -> Outcomes:
-        """How these scores of these rows fare."""
-        found = Outcomes.of(self.response(scores), self.targets[rows], self.weights[rows], self.base_rates, costs)
+        """How these scores of these rows fare. The scores include any offsets."""
+        offsets = None if self.offsets is None else self.offsets[rows]
+        found = self.response.outcomes(scores, offsets, self.targets[rows], self.weights[rows], self.base_rates, costs)
         return found._replace(groups=self.groups[rows], counts=self.counts[rows])
 
 
 @dataclass(frozen=True)
 class Trained:
+    problem: Problem  # with the family that was used
     predictor: Predictor
     held_out: Array  # each row's scores from a fit that did not see it; NaN where the row was not validated
     tuned: bool  # whether those rows also chose a setting, a temperature or when to stop
     fit: Fitting
     notes: tuple[str, ...] = ()
     findings: Findings = field(default_factory=Findings)  # standard errors, if the trainer has any
+
+
+def first_family(schema: Schema, options: Options, targets: Array) -> Family:
+    """The family that the label and the options imply, before any is tried."""
+    if schema.label.classes:
+        return family_for(len(schema.label.classes))
+    if options.family != "auto":
+        return family_named(options.family)
+    if not options.exposure:
+        return Squared()
+    return Poisson() if not (targets % 1).any() else Gamma() if targets.min() > 0 else Tweedie()

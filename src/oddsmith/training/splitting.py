@@ -8,17 +8,19 @@ import polars as pl
 from oddsmith.analysis.evaluation.intervals import ALONE
 from oddsmith.data.repeats import Repeats, find_repeats
 from oddsmith.data.schema.schema import Schema, TypedRows
-from oddsmith.model.predictors.predictor import inputs_of, labels_of
+from oddsmith.model.predictors.predictor import compared_inputs, inputs_of, labels_of, offsets_of
 from oddsmith.support.terminal import counted, listed, quoted
 from oddsmith.support.types import Array
 from oddsmith.training.options import Options
 from oddsmith.training.population import Population
-from oddsmith.training.problem import Problem
+from oddsmith.training.problem import Problem, first_family
 from oddsmith.tuning.splits import ALWAYS_TRAINS, split_rows
 
 _MOST_WRITTEN_OUT = 200_000  # rows; past this each stands for several, and validation is that of a sample
 _NAMED_CLASSES = 10
 _FEWEST_TO_VALIDATE = 5  # a row for each fold
+_FEW_COPIES = 0.2  # the share of distinct rows
+_STANDARD_ERRORS = 4
 _WORTH_A_NOTE = 0.01  # the share of rows that coincide
 
 
@@ -35,10 +37,10 @@ class _Selection(NamedTuple):
 def problem_of(rows: TypedRows, schema: Schema, options: Options, population: Population | None = None) -> Problem:
     """With a `population`, the rows are a sample of it.
 
-    Copies stay in the fit there, and where the user has fixed the objective by weights or a penalty.
+    Copies keep their whole weight there, and where the user has fixed the objective by a penalty.
     """
-    keep_copies = population is not None or rows.weights is not None or options.C is not None or options.firth
-    chosen, as_read = _select(rows, keep_copies), inputs_of(rows)
+    chosen = _select(rows, bool(schema.label.classes), population is not None or options.C is not None or options.firth)
+    as_read = inputs_of(rows)
     if not np.array_equal(chosen.positions, np.arange(rows.n_rows)):
         rows = rows.take(chosen.positions)
     targets = labels_of(rows)[0]
@@ -51,34 +53,45 @@ def problem_of(rows: TypedRows, schema: Schema, options: Options, population: Po
         folds[:] = ALWAYS_TRAINS  # tuning on one class alone would reward a model for never predicting another
     population = population or Population(as_read.shape[0], float(chosen.weights.sum()))
     fields: dict[str, Any] = chosen._asdict() | {"folds": folds, "stranded": stranded, "as_read": as_read}
-    return Problem(inputs_of(rows), schema, targets, options=options, population=population, **fields)
+    family = first_family(schema, options, targets)
+    return Problem(
+        inputs_of(rows),
+        schema,
+        targets,
+        family=family,
+        offsets=offsets_of(rows),
+        options=options,
+        population=population,
+        **fields,
+    )
 
 
-def _select(rows: TypedRows, keep_copies: bool) -> _Selection:
+def _select(rows: TypedRows, classify: bool, keep_copies: bool) -> _Selection:
     (targets, weights), n_rows = labels_of(rows), rows.n_rows
     every = _Selection(np.arange(n_rows), weights, np.full(n_rows, ALONE), np.ones(n_rows))
-    if rows.groups is not None:
-        return every._replace(groups=rows.groups + 1)
-    inputs = inputs_of(rows)
-    if rows.times is not None and isinstance(inputs, pl.DataFrame):  # the same values at another time are no copy
-        inputs = inputs.with_columns(pl.Series("\0time", rows.times))
-    repeats = find_repeats(inputs, targets, weights)
+    repeats = find_repeats(compared_inputs(rows), targets, weights)
     if not repeats.found:
-        return every
-    n_distinct = int(np.count_nonzero(_occurrence(repeats.keys, targets) == 0))
-    if not repeats.are_copies:
-        note = (
-            f"Rows repeat ({n_distinct:,} of {n_rows:,} are distinct), but no more than coarse columns do by chance, "
-            "so they count as independent."
-        )
-        return _written_out(every, repeats.counts)._replace(repeats=note * (n_distinct < (1 - _WORTH_A_NOTE) * n_rows))
+        return every if rows.groups is None else every._replace(groups=rows.groups + 1)
     _, firsts, codes = np.unique(repeats.keys, return_index=True, return_inverse=True)
+    if rows.groups is not None:  # a copy goes with its original, whatever group it is filed under
+        return every._replace(groups=np.where(repeats.coincide, rows.groups, rows.groups[firsts[codes]]) + 1)
+    before = _occurrence(repeats.keys, targets)
+    n_distinct = int(np.count_nonzero(before == 0))
+    counts = f"{n_distinct:,} of {n_rows:,} are distinct"
+    if not repeats.are_copies:
+        note = f"Rows repeat ({counts}), but no more than coarse columns do by chance, so they count as independent."
+        return _written_out(every, repeats.counts)._replace(repeats=note * (n_distinct < (1 - _WORTH_A_NOTE) * n_rows))
     groups = np.where(repeats.coincide | (np.bincount(codes)[codes] == 1), ALONE, firsts[codes] + 1)
-    found = f"Rows repeat more than chance explains ({n_distinct:,} of {n_rows:,} are distinct), so they are copies."
+    chosen, done = (
+        every._replace(groups=groups),
+        "They stay on one side of each split, and count once in its intervals.",
+    )
     if not keep_copies:
-        return _without_copies(repeats, targets, codes, groups)._replace(repeats=f"{found} Each is used once.")
-    kept = f"{found} They are all fitted, but stay on one side of each split, and count once in its intervals."
-    return every._replace(groups=groups, counts=repeats.independent_counts, repeats=kept * (n_distinct < n_rows))
+        chosen = _merged(chosen, repeats, targets, codes, before)
+        if rows.weights is None and _is_distorting(chosen.weights, targets[chosen.positions], classify):
+            chosen, done = _each_once(chosen, repeats, codes), "Each is used once."
+    note = f"Rows repeat more than chance explains ({counts}), so they are copies. {done}"
+    return chosen._replace(repeats=note * (n_distinct < n_rows))
 
 
 def _occurrence(keys: Array, targets: Array) -> Array:
@@ -96,13 +109,36 @@ def _written_out(every: _Selection, counts: Array) -> _Selection:
     return _Selection(rows, (counts / pieces)[rows], every.groups[rows], every.counts[rows])
 
 
-def _without_copies(repeats: Repeats, targets: Array, codes: Array, groups: Array) -> _Selection:
-    """One row's weight for each distinct input, shared among its labels. Common cases are only thinned in step."""
-    before = _occurrence(repeats.keys, targets)
-    kept = np.flatnonzero(np.where(repeats.coincide, before % round(repeats.usual_count), before) == 0)
-    identical = pl.DataFrame({"code": codes, "target": targets}).select(pl.len().over("code", "target")).to_series()
-    weights = np.where(repeats.coincide, 1.0, identical.to_numpy() / np.bincount(codes)[codes])[kept]
-    return _Selection(kept, weights, np.where(weights < 1, groups[kept], ALONE), np.ones(len(kept)))
+def _merged(chosen: _Selection, repeats: Repeats, targets: Array, codes: Array, before: Array) -> _Selection:
+    """One row for each set of copies, with their weight, where the usual weight is 1. Common cases are only thinned."""
+    step = round(repeats.usual_count) if repeats.counts.max() == 1 else 1
+    sets = pl.DataFrame({"code": codes, "target": targets, "part": np.where(repeats.coincide, before // step, 0)})
+    leaders = sets.with_row_index().select(pl.col("index").min().over(sets.columns)).to_series().to_numpy()
+    totals = np.bincount(leaders, chosen.weights)
+    kept = np.flatnonzero(totals)
+    groups = np.where(np.bincount(codes[kept])[codes[kept]] > 1, chosen.groups[kept], ALONE)
+    return _Selection(kept, totals[kept] / np.median(totals[kept]), groups, chosen.counts[kept])
+
+
+def _is_distorting(weights: Array, targets: Array, classify: bool) -> bool:
+    """Whether copies are better ignored than taken for weights: they are too few to be meant, or would skew the fit.
+
+    They skew it if a few rows hold much of the weight, or if some labels were copied more than others.
+    """
+    if np.mean(weights != 1) < _FEW_COPIES or weights.sum() ** 2 < len(weights) * (weights @ weights) / 2:
+        return True
+    kinds = targets.astype(np.intp) if classify else np.searchsorted(np.quantile(targets, [0.1, 0.5, 0.9]), targets)
+    sizes = np.bincount(kinds)
+    sums = np.bincount(kinds, weights - weights.mean())[sizes > 0]
+    chi_square, freedom = np.sum(sums**2 / sizes[sizes > 0]) / weights.var(), len(sums) - 1
+    return bool(chi_square > freedom + _STANDARD_ERRORS * np.sqrt(2 * freedom))
+
+
+def _each_once(merged: _Selection, repeats: Repeats, codes: Array) -> _Selection:
+    """One row's weight for each distinct input, shared among its labels."""
+    own = codes[merged.positions]
+    shares = merged.weights / np.bincount(own, merged.weights)[own]
+    return merged._replace(weights=np.where(repeats.coincide[merged.positions], 1.0, shares))
 
 
 def describe_split(problem: Problem, validated: Array) -> str:

@@ -1,7 +1,7 @@
 """From labelled rows to a model: read, split, check, fit and sum up."""
 
 from contextlib import ExitStack
-from dataclasses import fields
+from dataclasses import fields, replace
 from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
@@ -23,6 +23,7 @@ from oddsmith.training.options import Options
 from oddsmith.training.placeholders import check_far_values
 from oddsmith.training.problem import Problem, Trained
 from oddsmith.training.reading import read_problem
+from oddsmith.training.residuals import learn_spread
 from oddsmith.training.splitting import describe_split, note_rare_classes
 
 TRAINERS = {  # each of these modules has `train(problem) -> Trained`
@@ -50,8 +51,10 @@ def train(data: Any, label: str | None = None, **settings: Any) -> Model:
             warnings = [*check_leaks(problem), *check_far_values(problem)]
         with progress.stage("Training"):
             trained = import_module(TRAINERS[options.trainer]).train(problem)
+    problem = trained.problem
+    spread = learn_spread(problem, trained.held_out)
     model = Model(
-        problem.schema, trained.predictor, costs, summarise(problem, trained, costs, warnings), problem.response
+        problem.schema, trained.predictor, costs, summarise(problem, trained, costs, warnings), problem.response, spread
     )
     tell(model.notes)
     return model
@@ -82,13 +85,14 @@ def summarise(problem: Problem, trained: Trained, costs: Array | None, warnings:
         split=split,
         validation=validation,
         tuned=trained.tuned,
-        fit=trained.fit,
+        fit=replace(trained.fit, settings=problem.family.settings | trained.fit.settings),
         profiles=profile_columns(problem.as_read, schema.kinds()) if schema.layout == "table" else (),
         findings=trained.predictor.explainer(schema, trained.findings).study(problem.rows, problem.weights),
         notes=(
             *schema.notes,
             *filter(None, [problem.repeats]),
             *warnings,
+            *_note_family(problem),
             *note_rare_classes(problem, validated),
             *trained.notes,
             *problem.population.finish(),
@@ -107,10 +111,17 @@ def _evaluate(problem: Problem, held_out: Array, costs: Array | None) -> Evaluat
     return evaluate(outcomes, problem.base_rates, costs, crossed=problem.folds[validated].max() > 0)
 
 
+def _note_family(problem: Problem) -> list[str]:
+    if problem.options.family != "auto" or problem.classes or problem.family.is_quadratic:
+        return []
+    why = "the validation rows" if problem.family_is_settled else "the label and its exposure"
+    return [f"The {problem.family.name} family suits {why} best. To choose another, pass --family."]
+
+
 def _note_verdict(validation: Evaluation | None, split: str) -> list[str]:
     if validation is None:
         return [f"The model is neither tuned nor validated: {split}."]
-    loss = "rmse" if validation.log_loss is None else "log_loss"
+    loss = ("rmse" if validation.deviance is None else "deviance") if validation.log_loss is None else "log_loss"
     if validation.measures[loss] < validation.baseline[loss]:
         return []
     return ["On validation rows the model does no better than one that ignores every column."]

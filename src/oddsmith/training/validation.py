@@ -9,7 +9,6 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from oddsmith.analysis.evaluation.calibration import MIN_ROWS, fit_temperature, fit_temperature_and_shift
-from oddsmith.analysis.evaluation.metrics import row_losses
 from oddsmith.support.types import Array
 from oddsmith.training.problem import Problem
 from oddsmith.tuning.splits import ALWAYS_TRAINS
@@ -35,7 +34,7 @@ class Trial(NamedTuple, Generic[Setting]):
 
     setting: Setting
     scores: Array  # of the validation rows, times `factor`, plus `shift`
-    loss: float  # the mean log loss or squared error
+    loss: float  # the mean log loss or deviance
     credible_loss: float  # what trials are compared by
     factor: float = 1.0  # the inverse of the temperature
     shift: Array | float = 0.0
@@ -97,7 +96,8 @@ class Validation:
         trials, centre = [trial], 0.0 if self.problem.options.no_intercept else self._constant
         for share in _SHRINKAGES:
             shift = (1 - share) * centre
-            found = self.record(self.judge(trial.setting, share * trial.scores + shift))
+            offsets = (1 - share) * self.problem.offsets_at(self.rows)
+            found = self.record(self.judge(trial.setting, share * trial.scores + shift + offsets))
             trials.append(found._replace(factor=share * trial.factor, shift=share * trial.shift + shift))
         return best_of(trials)
 
@@ -128,10 +128,12 @@ class Validation:
         return np.full((n_rows, self.problem.n_outputs), value)
 
     def _row_losses(self, scores: Array) -> Array:
-        return row_losses(self.problem.response(scores), self._targets, bool(self.problem.classes))
+        if self.problem.classes:
+            return self.problem.family.deviance(scores, self._targets) / 2
+        return self.problem.response.deviances(self.problem.response(scores)[:, 0], self._targets)
 
     def _capped(self, losses: Array) -> Array:
-        """A measurement's largest misses count as the next largest, so that no stray row chooses the settings."""
+        """A measurement's largest losses count as the next largest, so that no stray row chooses the settings."""
         if self.problem.classes or len(losses) < _ROWS_TO_CAP:
             return losses
         place = len(losses) - 2 - len(losses) // _FEW_ROWS
@@ -165,6 +167,6 @@ def best_of(trials: Sequence[Trial[Setting]]) -> Trial[Setting]:
 def _constant_scores(problem: Problem) -> Array:
     """Those of the model that ignores every column."""
     if not problem.classes:
-        return problem.base_rates
+        return np.asarray(problem.family.link(problem.base_rates))
     logs = np.log(problem.base_rates)
     return np.diff(logs) if len(logs) == 2 else logs - logs.mean()

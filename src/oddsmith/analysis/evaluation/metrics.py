@@ -14,7 +14,19 @@ from oddsmith.analysis.evaluation.intervals import ALONE, Interval, Sample
 from oddsmith.core.probabilities import log_probabilities, probabilities
 from oddsmith.support.types import Array
 
-MEASURES = ("accuracy", "log_loss", "auc", "cost", "calibration_error", "rmse", "mae", "r2")
+MEASURES = (
+    "accuracy",
+    "log_loss",
+    "auc",
+    "cost",
+    "calibration_error",
+    "rmse",
+    "mae",
+    "r2",
+    "deviance",
+    "total_ratio",
+    "coverage",
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +42,9 @@ class Evaluation:
     rmse: float | None = None
     mae: float | None = None
     r2: float | None = None
+    deviance: float | None = None  # the mean, by the model's family
+    total_ratio: float | None = None  # the total predicted over the total observed
+    coverage: float | None = None  # the share of labels inside their prediction intervals
     intervals: dict[str, tuple[float, float]] = field(default_factory=dict, repr=False)
     baseline: dict[str, float] = field(default_factory=dict, repr=False)  # of a model that knows only the labels
     costs: Array | None = field(default=None, repr=False)
@@ -70,6 +85,10 @@ class Outcomes(NamedTuple):
     grades: Array  # each class's probability, roughly
     groups: Array  # these two are as for `Sample`
     counts: Array
+    guesses: Array  # the rest are for a regression. This is the baseline's estimate
+    deviances: Array
+    guess_deviances: Array
+    covered: Array  # 1 if the label is inside its prediction interval, 0 if not, and NaN if there is none
 
     @classmethod
     def of(cls, scores: Array, targets: Array, weights: Array, rates: Array, costs: Array | None = None) -> "Outcomes":
@@ -77,14 +96,26 @@ class Outcomes(NamedTuple):
         alone = np.full(len(targets), ALONE, np.uint64), np.ones(len(targets))
         if len(rates) == 1:
             estimates = scores[:, 0]
-            squares = row_losses(scores, targets, classify=False)
-            return cls(targets, weights, estimates, squares, estimates, estimates, grades_of(scores), *alone)
+            squares = (estimates - targets) ** 2
+            guesses, covered = np.full(len(targets), rates[0]), np.full(len(targets), np.nan)
+            beside = guesses, squares, (guesses - targets) ** 2, covered
+            return cls(targets, weights, estimates, squares, estimates, estimates, grades_of(scores), *alone, *beside)
         classes, logs = targets.astype(np.intp), log_probabilities(scores)
         losses = _log_losses(logs, classes)
         confidence = scores[:, 0] if scores.shape[1] == 1 else np.exp(logs.max(axis=1))
         likeliest = decide(scores)
         chosen = likeliest if costs is None else decide(scores, costs)
-        return cls(classes, weights, chosen, losses, confidence, likeliest, grades_of(logs), *alone)
+        return cls(
+            classes,
+            weights,
+            chosen,
+            losses,
+            confidence,
+            likeliest,
+            grades_of(logs),
+            *alone,
+            *np.empty((4, len(targets), 0)),
+        )
 
     def sample(self, *, crossed: bool = False) -> Sample:
         return Sample(self.weights, self.groups, self.counts, crossed=crossed)
@@ -95,11 +126,6 @@ class Outcomes(NamedTuple):
 
     def take(self, rows: Array) -> "Outcomes":
         return Outcomes(*(column[rows] for column in self))
-
-
-def row_losses(scores: Array, targets: Array, classify: bool) -> Array:
-    """Log loss, or squared error."""
-    return _log_losses(log_probabilities(scores), targets) if classify else (scores[:, 0] - targets) ** 2
 
 
 def _log_losses(logs: Array, targets: Array) -> Array:
@@ -114,7 +140,7 @@ def evaluate(outcomes: Outcomes, rates: Array, costs: Array | None = None, *, cr
     """
     sample = outcomes.sample(crossed=crossed)
     if len(rates) == 1:
-        return _evaluate_measurements(outcomes, sample, rates[0])
+        return _evaluate_measurements(outcomes, sample)
     if (known := outcomes.targets >= 0).all():
         return _evaluate_classes(outcomes, sample, rates, costs)
     of_known = outcomes.take(known)
@@ -130,7 +156,7 @@ def evaluate(outcomes: Outcomes, rates: Array, costs: Array | None = None, *, cr
 
 
 def _evaluate_classes(outcomes: Outcomes, sample: Sample, shares: Array, costs: Array | None) -> Evaluation:
-    classes, weights, predicted, losses, confidence, likeliest, grades, _, _ = outcomes
+    classes, weights, predicted, losses, confidence, likeliest, grades, *_ = outcomes
     n_classes = len(shares)
     confusion = np.bincount(classes * n_classes + predicted, weights, n_classes**2).reshape(n_classes, n_classes)
     present = confusion.sum(axis=1) / confusion.sum()
@@ -176,7 +202,7 @@ def _rank(outcomes: Outcomes, sample: Sample, threshold: float | None) -> tuple[
     return auc, interval, Thresholds.count(probabilities(distinct[:, None])[:, 1], positives, negatives, threshold)
 
 
-def _evaluate_measurements(outcomes: Outcomes, sample: Sample, usual: float) -> Evaluation:
+def _evaluate_measurements(outcomes: Outcomes, sample: Sample) -> Evaluation:
     truth, weights, predicted, squares = outcomes[:4]
     misses = np.abs(predicted - truth)
     r2, deviations = r_squared(truth, predicted, weights), (truth - sample.mean(truth)) ** 2
@@ -185,13 +211,30 @@ def _evaluate_measurements(outcomes: Outcomes, sample: Sample, usual: float) -> 
     if (variance := sample.mean(deviations)) > 0:
         margin = sample.reach * sample.std_error(squares - (1 - r2) * deviations) / variance
         intervals["r2"] = (r2 - margin, min(r2 + margin, 1.0))
+    usual = outcomes.guesses
     baseline = {
         "rmse": math.sqrt(sample.mean((truth - usual) ** 2)),
         "mae": sample.mean(np.abs(truth - usual)),
-        "r2": r_squared(truth, np.full_like(truth, usual), weights),
+        "r2": r_squared(truth, usual, weights),
     }
+    found: dict[str, Any] = {}
+    if np.isfinite(outcomes.deviances).all():
+        found["deviance"], baseline["deviance"] = sample.mean(outcomes.deviances), sample.mean(outcomes.guess_deviances)
+        intervals["deviance"] = sample.loss_interval(outcomes.deviances)
+    else:
+        found["notes"] = ("There is no deviance, since some labels lie outside the domain of the model's family.",)
+    if truth.min() >= 0 and (observed := sample.mean(truth)) > 0:
+        found["total_ratio"] = ratio = sample.mean(predicted) / observed
+        margin = sample.reach * sample.std_error(predicted - ratio * truth) / observed
+        intervals["total_ratio"], baseline["total_ratio"] = (
+            (max(ratio - margin, 0.0), ratio + margin),
+            sample.mean(usual) / observed,
+        )
+    if not np.isnan(outcomes.covered).any():
+        found["coverage"], intervals["coverage"] = sample.share(outcomes.covered == 1)
     return Evaluation(
         len(truth),
+        **found,
         rmse=math.sqrt(sample.mean(squares)),
         mae=sample.mean(misses),
         r2=r2,

@@ -20,7 +20,7 @@ class RunningOutcomes:
         self._kept: list[Outcomes] = []
         self._share, self._random = 1.0, np.random.default_rng(0)
         self._n_rows = self._n_kept = 0
-        self._sums = np.zeros(5 if len(rates) == 1 else 2)
+        self._sums = np.zeros(7 if len(rates) == 1 else 2)
         self._confusion = np.zeros((len(rates),) * 2)
 
     @property
@@ -42,7 +42,7 @@ class RunningOutcomes:
     def _count(self, part: Outcomes) -> None:
         if len(self._rates) == 1:
             offsets = part.targets - self._rates[0]  # from the training mean, which spares the variance cancellation
-            values = [part.losses, np.sqrt(part.losses), offsets, offsets**2]
+            values = [part.losses, np.sqrt(part.losses), offsets, offsets**2, part.deviances, part.predicted]
         else:
             known = part.targets >= 0
             values = [np.where(known, part.losses, 0.0)]
@@ -51,11 +51,11 @@ class RunningOutcomes:
 
     def _means(self) -> dict[str, float]:
         if len(self._rates) == 1:
-            squares, misses, offset, offset_squares = self._sums[1:] / self._sums[0]
+            squares, misses, offset, offset_squares, deviance, predicted = self._sums[1:] / self._sums[0]
             variance = offset_squares - offset**2
-            return {"rmse": math.sqrt(squares), "mae": misses} | (
-                {"r2": 1 - squares / variance} if variance > 0 else {}
-            )
+            ratio = predicted / (offset + self._rates[0] or math.nan)
+            means = {"rmse": math.sqrt(squares), "mae": misses, "deviance": deviance, "total_ratio": ratio}
+            return means | ({"r2": 1 - squares / variance} if variance > 0 else {})
         (weight, loss), known = self._sums, self._confusion.sum()
         means = {"accuracy": self._confusion.trace() / weight, "log_loss": loss / known}
         return means if self._costs is None else means | {"cost": np.vdot(self._costs, self._confusion) / known}
@@ -65,16 +65,16 @@ class RunningOutcomes:
         found = evaluate(kept._replace(weights=kept.weights / self._share), self._rates, self._costs)
         if self._share == 1:
             return found
-        means = {name: float(mean) for name, mean in self._means().items()}
+        means = {name: float(mean) for name, mean in self._means().items() if name in found.measures}
         narrowing = 1.0 if kept.sample().has_groups else math.sqrt(self._share)  # more rows need not be more groups
         intervals = found.intervals.copy()
         for name in means.keys() & intervals.keys():
             low, high = (means[name] + narrowing * (end - found.measures[name]) for end in intervals[name])
             intervals[name] = low, high
         note = (
-            f"Any AUC, calibration, curves and baselines come from a random {self._n_kept:,} of the rows. "
+            f"Any AUC, coverage, calibration, curves and baselines come from a random {self._n_kept:,} of the rows. "
             "The other measures count them all."
         )
         confusion = None if found.confusion is None else self._confusion
         exact: dict[str, Any] = means | {"intervals": intervals, "confusion": confusion}
-        return replace(found, rows=self._n_rows, notes=(note,), **exact)
+        return replace(found, rows=self._n_rows, notes=(*found.notes, note), **exact)

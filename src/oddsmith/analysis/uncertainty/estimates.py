@@ -18,6 +18,7 @@ METHODS = {
     "laplace": "95% intervals from the Laplace approximation, with the penalty as the prior; there are no p-values.",
 }
 _FIT_NAMES = {"aic": "AIC", "bic": "BIC", "r2": "R²", "log_likelihood": "log-likelihood"}
+RATIOS = {"logit": "odds ratio", "softmax": "odds ratio", "log": "factor"}  # what each link's exponential is called
 _MOST_NAMED = 20
 
 
@@ -37,8 +38,15 @@ class Term(NamedTuple):
     def odds_ratio(self) -> float | None:
         return _ratio(self.weight) if self.output else None
 
-    def to_dict(self) -> dict[str, Any]:
+    @property
+    def factor(self) -> float:
+        """Under a log link, what one unit more of the term multiplies the mean by."""
+        return _ratio(self.weight)
+
+    def to_dict(self, link: str = "") -> dict[str, Any]:
         entries = self._asdict() | {"output": self.output or None, "odds_ratio": self.odds_ratio}
+        if link in RATIOS:
+            entries[RATIOS[link].replace(" ", "_")] = self.factor
         return {("class" if key == "output" else key): value for key, value in entries.items() if value is not None}
 
 
@@ -61,6 +69,7 @@ class Estimates:
     highs: Array
     collinear: tuple[str, ...]
     fit: dict[str, float]  # deviance, AIC and the like
+    link: str = ""  # of a regression
 
     def __post_init__(self) -> None:
         shapes = {array.shape for array in self._arrays if array is not None}
@@ -98,7 +107,7 @@ class Estimates:
 
     def __repr__(self) -> str:
         lines = METHODS[self.method], describe_fit(self.fit)
-        return as_text(term_sections(list(self), self.against, lines, self.method), self.notes)
+        return as_text(term_sections(list(self), self.against, lines, self.method, self.link), self.notes)
 
 
 def _ratio(logarithm: float) -> float:
@@ -121,7 +130,7 @@ def _show_ratio(logarithm: float) -> str:
     return figure(value, 2 - math.floor(math.log10(abs(value - 1))) if 1e-10 < abs(value - 1) < 0.01 else 4)
 
 
-def _cells(term: Term, method: str) -> dict[str, str]:
+def _cells(term: Term, method: str, ratio: str | None) -> dict[str, str]:
     """An interval stands beside the figure that it is for, on the same scale."""
     cells = {
         "weight": figure(term.weight, 7),
@@ -130,13 +139,13 @@ def _cells(term: Term, method: str) -> dict[str, str]:
         "p": figure(term.p_value),
     }
     ends = () if term.low is None or term.high is None else (term.low, term.high)
-    if not term.output:
+    if not ratio:
         return cells | {"95% interval": " to ".join(map(figure, ends))}
-    return cells | {"odds ratio": _show_ratio(term.weight), "its 95% interval": " to ".join(map(_show_ratio, ends))}
+    return cells | {ratio: _show_ratio(term.weight), "its 95% interval": " to ".join(map(_show_ratio, ends))}
 
 
 def term_sections(
-    terms: Iterable[Term], against: str | None, footer: Sequence[str] = (), method: str = "student"
+    terms: Iterable[Term], against: str | None, footer: Sequence[str] = (), method: str = "student", link: str = ""
 ) -> list[Section]:
     """A table for each output, without the columns that would be empty. `method` names a regression's statistic."""
     by_output: dict[str, list[Term]] = {}
@@ -144,7 +153,7 @@ def term_sections(
         by_output.setdefault(term.output, []).append(term)
     sections = []
     for output, group in by_output.items():
-        lines = [_cells(term, method) for term in group]
+        lines = [_cells(term, method, "odds ratio" if output else RATIOS.get(link)) for term in group]
         cells = {title: [line[title] for line in lines] for title in lines[0] if any(line[title] for line in lines)}
         detail = f"for {output} against {'the mean of the classes' if against is None else against}" if output else ""
         rows = list(zip((term.term for term in group), *cells.values(), strict=True))

@@ -1,8 +1,10 @@
 """Learn a schema from the training rows, in one pass and in bounded memory."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -23,7 +25,12 @@ from oddsmith.support.errors import DataError, OptionError
 from oddsmith.support.terminal import listed, quoted
 from oddsmith.support.types import Array
 
-_SET_ASIDE = {"drop": "it was dropped", "weight": "it holds the weights", "group": "it holds the groups"}
+_SET_ASIDE = {
+    "drop": "it was dropped",
+    "weight": "it holds the weights",
+    "group": "it holds the groups",
+    "exposure": "it holds the exposures",
+}
 
 
 def _find_label(table: Table, label: str | None) -> str:
@@ -56,7 +63,7 @@ def _find_label(table: Table, label: str | None) -> str:
 def _declarations(table: Table, roles: Roles, label: str) -> dict[str, str]:
     """For each column that an option names, that option."""
     named = {"drop": roles.drop, "number": roles.number, "category": roles.category, "text": roles.text}
-    named |= {option: (name,) for option, name in (("weight", roles.weight), ("group", roles.group)) if name}
+    named |= {option: (name,) for option in ("exposure", "weight", "group") if (name := getattr(roles, option))}
     given = [option for option in named if named[option]] + ["time"] * bool(roles.time)
     if given and table.layout != "table":
         raise OptionError(f"--{given[0]} names a column of a table, but {table.name} is used as it is. Leave it out.")
@@ -77,11 +84,13 @@ class SchemaLearner:
     def __init__(self, first: Table, roles: Roles) -> None:
         self.source, self.reading = first.name, first.reading
         self.layout, self.headerless, self.semicolons = first.layout, first.headerless, first.semicolons
-        self.task = roles.task
+        self.task = roles.task or ("regress" if roles.exposure or roles.family != "auto" else None)
+        self.family = "" if roles.family == "auto" else roles.family
         self.label = _find_label(first, roles.label)
         self.declared = _declarations(first, roles, self.label)
-        self.weight, self.group, self.time = (
-            first.column(name).name if name else None for name in (roles.weight, roles.group, roles.time)
+        self.exposure, self.weight, self.group, self.time = (
+            first.column(name).name if name else None
+            for name in (roles.exposure, roles.weight, roles.group, roles.time)
         )
         self.first_column = next(iter(first.columns))
         self.n_rows, self.labels = 0, LabelSurvey()
@@ -173,6 +182,8 @@ class SchemaLearner:
             missing=list(self.reading.missing),
             headerless=self.headerless,
             semicolons=self.semicolons,
+            exposure=replace(columns[self.exposure], kind="number") if self.exposure else None,
+            family=self.family or ("poisson" if self.exposure else ""),
         )
 
     def require_uniform(self, schema: Schema) -> None:
@@ -207,7 +218,25 @@ class SchemaLearner:
             self.notes.add(
                 f"Took the numbers in {quoted(self.label)} as classes. For a measurement, pass --task regress"
             )
+        elif self.task is None and numeric and self._looks_like_counts(label):
+            self.notes.add(
+                f"Took the numbers in {quoted(self.label)} as classes. If they are counts, pass --family poisson"
+            )
         return label
+
+    def _looks_like_counts(self, label: Label) -> bool:
+        """Whole numbers from 0, which grow ever rarer."""
+        counts = Counter[int | None]()
+        for text, count in self.labels.spellings.items():
+            counts[label.position(text)] += count
+        sizes = [counts[position] for position in range(len(label.classes))]
+        from_zero = self.labels.survey.whole and len(sizes) > 2 and self.labels.survey.low == 0
+        return bool(
+            from_zero
+            and sizes[1] > sizes[-1]
+            and all(b <= a + 2 for a, b in pairwise(sizes[1:]))
+            and sizes[0] > sizes[2]
+        )
 
     def _decimal(self, survey: Survey) -> str:
         return self.reading.decimal or agreed(survey.decimals) or self._table_decimal
@@ -236,7 +265,7 @@ class SchemaLearner:
         else:
             kind, reason = judge(name, survey, first=name == self.first_column, alone=len(self._candidates) == 1)
         written = survey.number_format(self._decimal(survey) if survey.numbers else "")
-        if kind not in ("number", "date") and name not in (self.time, self.weight):
+        if kind not in ("number", "date") and name not in (self.time, self.weight, self.exposure):
             written = NumberFormat(decimal=written.decimal)
         column = Column(name, kind, reason, option is not None, null_texts=kind == "text", **asdict(written))
         if not survey.dates:

@@ -10,9 +10,11 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
+from oddsmith.core.families import family_named
 from oddsmith.data.cells.dates import DateFormat, read_dates
 from oddsmith.data.cells.notations import without_notation
 from oddsmith.data.cells.numbers import NumberFormat, proven_mark, read_numbers, read_plain
+from oddsmith.data.cells.times import TIME_UNITS
 from oddsmith.data.cells.words import FEW_ROWS, NULLS, as_strings, is_scalar, is_tag_list, texts, tidy_level
 from oddsmith.data.formats.request import Expected
 from oddsmith.data.names import match_names, missing_columns
@@ -53,6 +55,15 @@ class Column(NumberFormat, DateFormat):
         if self.kind not in KINDS or self.decimal not in ("", ".", ",") or self.dates not in ("", "dmy", "mdy"):
             raise ValueError(f"column {quoted(self.name)} is of no known kind")
 
+    @property
+    def unit(self) -> str:
+        """What the column's numbers count, where its cells do not show that."""
+        if self.kind != "number":
+            return "days" if self.kind == "date" else ""
+        if "%" in (self.symbol or ""):
+            return "shares, where 1 is 100%"
+        return {1: "seconds", 60: "minutes"}.get(TIME_UNITS.get(self.notation, 0), "")
+
     def read(self, table: Table, cells: pl.Series, missing: Sequence[str]) -> pl.Series:
         if not (is_scalar(cells) or (self.kind == "text" and is_tag_list(cells))):
             raise table.fault(0, cells.name, f"expected a {self.kind}, found nested values. Give one value per cell.")
@@ -79,6 +90,7 @@ class TypedRows:
     weights: Array | None = None
     groups: Array | None = None
     times: Array | None = None
+    exposures: Array | None = None
 
     @property
     def n_rows(self) -> int:
@@ -86,7 +98,8 @@ class TypedRows:
 
     def take(self, rows: Array) -> "TypedRows":
         by_row = {
-            name: getattr(self, name) for name in ("matrix", "source_rows", "targets", "weights", "groups", "times")
+            name: getattr(self, name)
+            for name in ("matrix", "source_rows", "targets", "weights", "groups", "times", "exposures")
         }
         taken = {name: values[rows] for name, values in by_row.items() if values is not None}
         return replace(self, frame=self.frame[rows] if self.frame.width else self.frame, **taken)
@@ -105,6 +118,8 @@ class Schema:
     missing: list[str] = field(default_factory=list)
     headerless: bool = False
     semicolons: bool | None = None  # whether they parted the training file's cells, if that is known
+    exposure: Column | None = None
+    family: str = ""  # that the user chose, or that an exposure implies, whose domain the labels must lie in
 
     def __post_init__(self) -> None:
         indices = self.indices
@@ -131,6 +146,10 @@ class Schema:
         return [column for column in self.columns if column.kind != "ignored"]
 
     @cached_property
+    def _needed(self) -> list[Column]:
+        return [*self._used, *filter(None, [self.exposure])]
+
+    @cached_property
     def _numbers(self) -> list[Column]:
         return [column for column in self.columns if column.kind == "number"]
 
@@ -140,9 +159,9 @@ class Schema:
         names = (*(column.name for column in self.columns), self.label.name)
         return Expected(
             names=names,
-            needed=tuple(column.name for column in self._used),
+            needed=tuple(column.name for column in self._needed),
             width=sum(map(str.isdigit, names)) if self.headerless else 0,
-            text=self._used[0].name if [column.kind for column in self._used] == ["text"] else None,
+            text=self._used[0].name if [column.kind for column in self._needed] == ["text"] else None,
             classes=tuple(self.label.classes),
             sparse=self.layout == "sparse",
         )
@@ -164,6 +183,7 @@ class Schema:
             targets = label.targets(table, table.columns[found[label.name]], missing, notes)
             table, rows, weights = self._counting_rows(table, found, ~np.isnan(targets), notes)
             targets = targets[rows]
+            self._require_domain(table, found, targets)
 
         def read(column: Column) -> pl.Series:
             return _with_decimal(column, decimal).read(table, table.columns[found[column.name]], missing)
@@ -174,7 +194,17 @@ class Schema:
         if labelled and self.time and self.time.name in found:
             times = read(self.time).to_numpy()
             times = np.where(np.isnan(times), -np.inf, times)  # a row of unknown time cannot be among the latest
-        return TypedRows(frame, self._matrix(table, notes), rows, notes, targets, weights, groups, times)
+        exposures = None
+        if self.exposure:
+            exposures, cells = read(self.exposure).to_numpy(), table.columns[found[self.exposure.name]]
+            _require(exposures > 0, table, cells, "an exposure must be a number above 0", "Leave out the row.")
+        return TypedRows(frame, self._matrix(table, notes), rows, notes, targets, weights, groups, times, exposures)
+
+    def _require_domain(self, table: Table, found: dict[str, str], targets: Array) -> None:
+        if self.family:
+            family, cells = family_named(self.family), table.columns[found[self.label.name]]
+            rule = f"a label of the {family.name} family must be {family.domain}"
+            _require(family.allows(targets), table, cells, rule, "Correct it, or choose another --family.")
 
     def with_label(self, name: str) -> "Schema":
         """For rows whose labels are in another column than in training."""
@@ -218,7 +248,7 @@ class Schema:
             )
         else:
             found = match_names(names, table.columns)
-        if absent := [column.name for column in self._used if column.name not in found]:
+        if absent := [column.name for column in self._needed if column.name not in found]:
             raise missing_columns(absent, table.columns, table.name)
         if labelled and self.label.name not in found:
             if table.texts or self.layout != "table":
@@ -312,11 +342,14 @@ def note_unlabelled(table: Table, labelled: Array, notes: Notes) -> None:
 
 def read_weights(table: Table, cells: pl.Series, trained: NumberFormat, notes: Notes) -> Array:
     weights = read_numbers(table, cells, trained, table.reading.missing)
-    if not (usable := weights >= 0).all():
-        row = int(usable.argmin())
-        found = quoted(str(cells[row] or ""))
-        raise table.fault(
-            row, cells.name, f"a weight must be a number from 0 up, not {found}. Write 0 to skip the row."
-        )
+    _require(weights >= 0, table, cells, "a weight must be a number from 0 up", "Write 0 to skip the row.")
     notes.add("Left out the rows of weight 0", int(np.count_nonzero(weights == 0)))
     return weights
+
+
+def _require(usable: Array, table: Table, cells: pl.Series, rule: str, remedy: str) -> None:
+    if not usable.all():
+        row = int(usable.argmin())
+        raise table.fault(
+            row, cells.name, f"{rule}, not {quoted('' if cells[row] is None else str(cells[row]))}. {remedy}"
+        )

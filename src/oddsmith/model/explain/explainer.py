@@ -34,6 +34,7 @@ class Explainer:
     predictor: "Predictor"
     schema: Schema
     findings: Findings
+    link: str = "identity"
     explains_rows = False
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from oddsmith.analysis.evaluation.decisions import decide
-from oddsmith.analysis.explanation import EffectCurve, Explanation
+from oddsmith.analysis.explanation import EffectCurve, Explanation, describe_score
 from oddsmith.analysis.uncertainty.estimates import METHODS, Term
 from oddsmith.data.notes import Notes
 from oddsmith.data.schema.schema import Schema
@@ -72,6 +72,9 @@ class LinearExplainer(Explainer):
             outputs=self.outputs,
             columns=ranking(findings.importances),
             ranked_by=_BY_PART,
+            link=self.link,
+            method=estimates.method if estimates else "student",
+            units={own.name: unit for own in self.schema.columns if (unit := own.unit)},
             terms=terms,
             against=against,
             strongest=tuple(term for term in terms if term.term in strongest),
@@ -90,9 +93,10 @@ class LinearExplainer(Explainer):
         """A table's column is measured against its mean part in training, which goes into the base."""
         predictor, n_rows = self.predictor, len(scores)
         if predictor.n_outputs > 1:
-            subject, outputs = "the predicted class", decide(scores, costs)
+            subject, outputs = "score for the predicted class", decide(scores, costs)
         else:
-            subject, outputs = self.outputs[0], np.zeros(n_rows, np.intp)
+            subject, outputs = f"score, {describe_score(self.outputs, self.link)}", np.zeros(n_rows, np.intp)
+        exposed = " for one unit of exposure" * bool(self.schema.exposure)
         picked = predictor.n_outputs * np.arange(n_rows) + outputs  # of a flattened (rows, outputs)
         itemised = [(encoder, span) for encoder, span in predictor.features.parts() if encoder.is_itemised]
         shares = predictor.features.column_shares(rows, predictor.weights, {encoder.name for encoder, _ in itemised})
@@ -114,7 +118,7 @@ class LinearExplainer(Explainer):
             "base": base[outputs],
         }
         return ReasonBatch(
-            ("Reasons", f"which, with the base, sum to each row's score for {subject}"),
+            ("Reasons", f"which, with the base, sum to each row's {subject}{exposed}"),
             heads.hstack(pl.DataFrame(fields)),
             names,
             [self.shown(rows[name]) for name in shares],

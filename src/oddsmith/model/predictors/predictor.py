@@ -56,3 +56,14 @@ def labels_of(rows: TypedRows) -> tuple[Array, Array]:
     """The targets and weights of rows that were read with their labels."""
     assert rows.targets is not None
     return rows.targets, np.ones(rows.n_rows) if rows.weights is None else rows.weights
+
+
+def offsets_of(rows: TypedRows) -> Array | None:
+    """What the rows' exposures add to their scores, as a column."""
+    return None if rows.exposures is None else np.log(rows.exposures)[:, None]
+
+
+def compared_inputs(rows: TypedRows) -> Any:
+    """All that two rows must share, beside a label, to be copies: the inputs, and any time and exposure."""
+    beside = [pl.Series(f"\0{at}", own) for at, own in enumerate((rows.times, rows.exposures)) if own is not None]
+    return rows.frame.with_columns(beside) if beside else inputs_of(rows)

@@ -44,5 +44,5 @@ def _find(problem: Problem, axes: list[Axis], fold: int, encoded: Encoded, fit: 
         return slopes, diagonal(curvatures(loss, scores, targets)) * weights[:, None]
 
     table = problem.rows[rows]
-    scores = encoded.matrix.product(fit.weights)[rows] + fit.intercept
+    scores = encoded.matrix.product(fit.weights)[rows] + fit.intercept + problem.offsets_at(rows)
     return find_pairs([axis.entries(table) for axis in axes], [axis.size for axis in axes], scores, derivatives)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from oddsmith.core.families import Terms
 from oddsmith.core.penalty import Penalty
 from oddsmith.features.features import Features
 from oddsmith.features.table.choosing import MAX_CURVES
@@ -45,8 +46,15 @@ def given_strengths(C: float) -> Strengths:
 
 
 def first_strengths(problem: Problem) -> Strengths:
-    """Where a search starts. The unit of the row weights makes no difference to it."""
-    return Strengths(FIRST_TRIED).scaled(float(problem.weights.mean()))
+    """Where a search starts. The units of the row weights and of the label make no difference to it."""
+    unit = 1.0 if problem.classes else float(np.mean(_at_constant(problem)[2]))
+    return Strengths(FIRST_TRIED).scaled(unit * float(problem.weights.mean()))
+
+
+def _at_constant(problem: Problem) -> Terms:
+    """Each row's loss, slope and curvature under the best model that has no terms."""
+    constant = problem.family.best_constant(problem.targets, problem.weights, problem.offsets)
+    return problem.family.terms(constant + (0.0 if problem.offsets is None else problem.offsets[:, 0]), problem.targets)
 
 
 def stiff_strengths(problem: Problem, features: Features) -> Strengths:
@@ -71,5 +79,6 @@ def penalty_for(problem: Problem, features: Features, strengths: Strengths) -> P
     total, share = strengths.on_terms(features), problem.options.l1_ratio
     l1 = total * share
     if share and not problem.classes and problem.options.C is None:  # so that the label's unit makes no difference
-        l1 *= np.sqrt(np.cov(problem.targets, aweights=problem.weights, ddof=0))
+        _, slopes, curvatures = _at_constant(problem)
+        l1 *= np.sqrt(np.average(np.square(slopes), weights=problem.weights)) / np.mean(curvatures)
     return Penalty(total * (1 - share), l1)

@@ -17,6 +17,7 @@ from oddsmith.support import progress
 from oddsmith.support.errors import OptionError
 from oddsmith.support.threads import parallel_map, serial_blas
 from oddsmith.training.design import Design, Encoded, style_for
+from oddsmith.training.family import choose_family
 from oddsmith.training.linear.final import fit_all_rows
 from oddsmith.training.linear.folds import FoldFits, carried_over, count_folds
 from oddsmith.training.linear.penalties import Strengths, first_strengths, given_strengths, groups_of, penalty_for
@@ -28,6 +29,7 @@ from oddsmith.training.validation import Trial, Validation
 # Part of the rows can be separable where the whole is not, so an unpenalised model is validated at these values of C.
 ALMOST_UNPENALISED, LIKE_FIRTH = 1e5, 10.0
 MANY_WEIGHTS = 1 << 19  # a text model with more keeps them in float32, as its rows are, which halves its size
+_REGRESSIONS = {"normal": "linear regression", "poisson": "Poisson regression", "tweedie": "Tweedie regression"}
 
 Fitted = tuple[Encoded, Penalty, Fit]
 
@@ -38,7 +40,8 @@ def train(problem: Problem) -> Trained:
         raise OptionError(
             "--firth is for classes, but the label is a measurement. Leave it out, or pass --task classify."
         )
-    design = Design(problem, style_for(problem), word_counts=options.is_plain)
+    design = choose_family(Design(problem, style_for(problem), word_counts=options.is_plain))
+    problem = design.problem
     validation = Validation(problem, count_folds(problem, bool(design.corpora)))
     with serial_blas():
         choice, trial, (encoded, penalty, fit) = _validate_and_fit(design, validation)
@@ -53,7 +56,7 @@ def train(problem: Problem) -> Trained:
     predictor = LinearPredictor(features, weights, factor * fit.intercept + shift)
     findings = Findings(effect_errors=inferred.effect_errors, estimates=inferred.estimates)
     tuned = bool(validation.losses)
-    return Trained(predictor, validation.held_out(trial), tuned, fitting, _notes(problem, fit), findings)
+    return Trained(problem, predictor, validation.held_out(trial), tuned, fitting, _notes(problem, fit), findings)
 
 
 def _validate_and_fit(design: Design, validation: Validation) -> tuple[Choice, Trial[Strengths] | None, Fitted]:
@@ -98,7 +101,7 @@ def _fit(design: Design, choice: Choice) -> Fitted:
 
 def _method(problem: Problem) -> str:
     if not problem.classes:
-        return "linear regression"
+        return _REGRESSIONS.get(problem.family.name, f"{problem.family.name} regression")
     method = "logistic regression" if problem.n_outputs == 1 else "softmax regression"
     return f"Firth's {method}" if problem.options.firth else method
 

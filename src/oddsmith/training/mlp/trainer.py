@@ -20,8 +20,9 @@ from oddsmith.support.errors import DivergenceError
 from oddsmith.support.threads import parallel_map
 from oddsmith.support.types import Array
 from oddsmith.training.design import Design
+from oddsmith.training.family import with_best_family
 from oddsmith.training.mlp.plans import Plan, plans
-from oddsmith.training.population import Checkpoint
+from oddsmith.training.population import Checkpoint, as_rates
 from oddsmith.training.problem import Problem, Trained
 from oddsmith.training.validation import Calibrate, Trial, Validation, best_of
 
@@ -31,6 +32,7 @@ _LEAST_RATE = 1e-5  # down to which a default rate that diverges is cut
 
 
 def train(problem: Problem) -> Trained:
+    problem = with_best_family(problem)
     validation, design = Validation.affordable(problem), Design.of_lines(problem, compress=True)
     trainer, *by_fold = design.for_each_fold(partial(_Trainer.of, problem), [None, *validation.folds])
     candidates = plans(trainer.rows.X, problem.n_outputs, problem.options)
@@ -45,7 +47,9 @@ def train(problem: Problem) -> Trained:
     predictor = NetworkPredictor(features, inputs, descent.network, factor * scaling.scale, offsets)
     dropped = f"The network reads the {len(inputs.terms):,} commonest of {features.n_terms:,} terms."
     notes = (dropped,) if len(inputs.terms) < features.n_terms else ()
-    return Trained(predictor, validation.held_out(best), best is not None, _account(plan, descent, scaling), notes)
+    return Trained(
+        problem, predictor, validation.held_out(best), best is not None, _account(plan, descent, scaling), notes
+    )
 
 
 def _choose(validation: Validation, by_fold: list["_Trainer"], candidates: Iterator[Plan]) -> Trial[Plan]:
@@ -54,7 +58,10 @@ def _choose(validation: Validation, by_fold: list["_Trainer"], candidates: Itera
     def score_fold(plan: Plan, fold: int) -> Array:
         trainer = by_fold[fold]
         network = trainer.fit(plan, trainer.rows.weights * (validation.problem.folds != fold)).network
-        return trainer.scaling.scale * network.scores(trainer.rows.X[validation.held[fold]]) + trainer.scaling.shift
+        held, scaling = validation.held[fold], trainer.scaling
+        return (
+            scaling.scale * network.scores(trainer.rows.X[held]) + scaling.shift + validation.problem.offsets_at(held)
+        )
 
     trials, losses = [], []
     for plan in candidates:
@@ -81,7 +88,8 @@ class _Trainer(NamedTuple):
     def of(cls, problem: Problem, features: Features) -> "_Trainer":
         terms = features.explicit(problem.rows, Notes())
         inputs, dense = Inputs.learn(terms), isinstance(terms, np.ndarray)
-        rows = WeightedRows(inputs.of(terms), problem.targets, problem.weights / problem.weights.mean())
+        targets, weights = as_rates(problem.family, problem.targets, problem.weights, problem.offsets)
+        rows = WeightedRows(inputs.of(terms), targets, weights / weights.mean())
         del terms
         scaling = NetworkScaling.of(rows, problem.family, problem.n_outputs)
         return cls(problem, features, dense, inputs, scaling, scaling.standardised(rows))
@@ -92,14 +100,15 @@ class _Trainer(NamedTuple):
         return self._descend(plan, [rows], int(np.count_nonzero(weights)), rows.mean_weight, Checkpoint())
 
     def fit_population(self, plan: Plan) -> Descent:
-        population, unit = self.problem.population, self.problem.weights.mean()
+        problem, population = self.problem, self.problem.population
+        unit = as_rates(problem.family, problem.targets, problem.weights, problem.offsets)[1].mean()
 
         def prepared(rows: WeightedRows) -> WeightedRows:
             return self.scaling.standardised(WeightedRows(self.inputs.of(rows.X), rows.targets, rows.weights / unit))
 
-        shards = population.shuffled(lambda: self.rows, self.features, self.dense, prepared)
+        shards = population.shuffled(lambda: self.rows, self.features, self.dense, prepared, problem.family)
         checkpoint = population.checkpoint(self.features.n_terms, plan)
-        return self._descend(plan, shards, round(population.weight / unit), 1.0, checkpoint)
+        return self._descend(plan, shards, round(population.weight / problem.weights.mean()), 1.0, checkpoint)
 
     def _descend(
         self,

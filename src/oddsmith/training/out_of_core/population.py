@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy.sparse import csr_array
 
+from oddsmith.core.families import Family
 from oddsmith.core.inputs import WeightedRows
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.probabilities import outputs_for
@@ -22,7 +23,7 @@ from oddsmith.features.table.sources import Source
 from oddsmith.features.table.summaries import LevelSummary, NumberSummary
 from oddsmith.features.text.corpus import MOST_WEIGHTS, Corpus
 from oddsmith.features.text.encoder import TextEncoder
-from oddsmith.model.predictors.predictor import inputs_of, labels_of
+from oddsmith.model.predictors.predictor import inputs_of, labels_of, offsets_of
 from oddsmith.support import progress
 from oddsmith.support.errors import OptionError
 from oddsmith.support.memory import Budget
@@ -36,7 +37,7 @@ from oddsmith.training.out_of_core.checkpoints import StoredCheckpoint
 from oddsmith.training.out_of_core.mixing import Terms, mixed
 from oddsmith.training.out_of_core.tally import Tally, commonest
 from oddsmith.training.out_of_core.vocabularies import count_terms, learn_encoder
-from oddsmith.training.population import Checkpoint, Population
+from oddsmith.training.population import Checkpoint, Population, as_rates
 
 Item = TypeVar("Item")
 
@@ -115,10 +116,15 @@ class StreamedPopulation(Population):
             return StreamedShards(groups, basis=basis_of(features.encoders), most_numbers=most_numbers)
 
     def shuffled(
-        self, of_sample: Callable[[], Item], features: Features, dense: bool, make: Callable[[WeightedRows], Item]
+        self,
+        of_sample: Callable[[], Item],
+        features: Features,
+        dense: bool,
+        make: Callable[[WeightedRows], Item],
+        family: Family,
     ) -> Sequence[Item]:
         with progress.stage("Shuffling all rows"):
-            (shards,) = self.censuses.each(_shuffle_each, features, dense, self._seed)
+            (shards,) = self.censuses.each(_shuffle_each, features, dense, family, self._seed)
             return mixed(shards, make)
 
     def checkpoint(self, *settings: Any) -> Checkpoint:
@@ -151,18 +157,20 @@ def _encode(census: Census, features: Features, dtype: type) -> ShardGroup:
 
     def encode(rows: TypedRows) -> Saved[Shard]:
         blocks = list(encode_blocks(features.encoders, inputs_of(rows), Notes(), dtype))
-        return store.save(Shard(Matrix(blocks), *map(np.array, labels_of(rows))))
+        targets, weights = map(np.array, labels_of(rows))
+        return store.save(Shard(Matrix(blocks), targets, weights, offsets_of(rows)))
 
     return ShardGroup(
         Shelf(list(census.spill.visit(census.schema, encode, last=True))), budget.batches_at_once, budget.work / 4
     )
 
 
-def _shuffle_each(census: Census, features: Features, dense: bool, seed: int) -> list[Saved[Terms]]:
+def _shuffle_each(census: Census, features: Features, dense: bool, family: Family, seed: int) -> list[Saved[Terms]]:
     store = Store()
 
     def shuffle(rows: TypedRows) -> Saved[Terms]:
-        order, (targets, weights) = np.random.default_rng(seed).permutation(rows.n_rows), labels_of(rows)
+        order = np.random.default_rng(seed).permutation(rows.n_rows)
+        targets, weights = as_rates(family, *labels_of(rows), offsets_of(rows))
         terms: Any = features.explicit(inputs_of(rows), Notes())
         if dense != isinstance(terms, np.ndarray):  # a batch may differ from the whole
             terms = terms.toarray() if dense else csr_array(terms)
