@@ -35,6 +35,7 @@ def _flag_for(option: Field[Any]) -> Flag:
         option.metadata["section"],
         is_flag=kind is SWITCH or None,  # False would make the value optional
         multiple=option.default == (),
+        nargs=max(len(kind.metavar.split()), 1),
         metavar=kind.metavar or None,
         help=option.metadata["help"],
     )

@@ -4,7 +4,7 @@ import math
 import os
 import re
 import reprlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ FAMILIES = ("auto", "normal", "poisson", "gamma", "tweedie", "binomial")
 SOLVERS = ("auto", "gd", "sgd", "minibatch", "momentum", "adam")
 LOSSES = ("log_loss", "hinge", "perceptron", "squared_error", "squared_sigmoid")
 SCHEDULES = ("constant", "step", "inverse_time", "cosine")
+ERRORS = ("classical", "robust", "cluster")
 METRICS = ("euclidean", "manhattan", "chebyshev", "cosine", "hamming")
 
 
@@ -76,13 +77,31 @@ def _parse_size(given: Any) -> str:
     return str(given)
 
 
+def _parse_pairs(given: Any) -> tuple[tuple[str, str], ...]:
+    """One pair of names, or several."""
+    pairs = one_or_more(given)
+    pairs = (pairs,) if pairs and isinstance(pairs[0], str) else pairs
+    return tuple((str(first), str(second)) for first, second in map(one_or_more, pairs))
+
+
+def _parse_baselines(given: Any) -> tuple[str, ...]:
+    if isinstance(given, Mapping):
+        return tuple(f"{column}={level}" for column, level in given.items())
+    if not all("=" in rule for rule in one_or_more(given)):
+        raise ValueError
+    return one_or_more(given)
+
+
 COLUMN = Kind("COL", "a column's name", _parse_name)
 COLUMNS = Kind("COL", "columns' names", lambda given: tuple(map(str, one_or_more(given))))
 SWITCH = Kind("", "True or False", _parse_switch)
 COUNT = _number("a whole number, at least 1", lambda value: value >= 1, whole=True)
 POSITIVE = _number("a number above 0", lambda value: 0 < value < math.inf)
 _SHARE = _number("a number from 0 to 1", lambda value: 0 <= value <= 1)
-_SEED = _number("a whole number, at least 0", lambda value: value >= 0, whole=True)
+_PAIRS = Kind("COL COL", "pairs of columns' names", _parse_pairs)
+_BASELINES = Kind("COL=LEVEL", "a column and one of its levels, as in plan=basic", _parse_baselines)
+_CLASS = Kind("CLASS", "one of the label's classes", _parse_name)
+_FROM_ZERO = _number("a whole number, at least 0", lambda value: value >= 0, whole=True)
 _STRENGTH = Kind("auto|NUMBER|inf", "auto, a number above 0, or inf", _parse_strength)
 _WIDTHS = Kind("N,N", "the widths of the layers, such as 256,128", _parse_widths)
 _COSTS = Kind("RULE", "balanced, or TRUE:PREDICTED=NUMBER", cost_rules)
@@ -125,6 +144,15 @@ class Options:
     k: int | None = _option("Model", COUNT, None, "The number of neighbours. By default, tuned.")
     metric: str | None = _option("Model", _choice(METRICS), None, "The distance between neighbours.")
 
+    increasing: tuple[str, ...] = _option("Shape", COLUMNS, (), "The prediction never falls as this column rises.")
+    decreasing: tuple[str, ...] = _option("Shape", COLUMNS, (), "The prediction never rises as this column rises.")
+    pair: tuple[tuple[str, str], ...] = _option("Shape", _PAIRS, (), "Add the interaction of these two columns.")
+    max_pairs: int | None = _option("Shape", _FROM_ZERO, None, "Find at most this many more. 0 is an additive model.")
+
+    positive: str | None = _option("Inference", _CLASS, None, "Of two classes, the one that scores and odds are for.")
+    baseline: tuple[str, ...] = _option("Inference", _BASELINES, (), "With --C inf, the level to compare others with.")
+    errors: str | None = _option("Inference", _choice(ERRORS), None, "With --C inf, the kind of standard errors.")
+
     solver: str = _option("Solver", _choice(SOLVERS), "auto", "All but the first are gradient descent.")
     loss: str | None = _option("Solver", _choice(LOSSES), None, "What gradient descent minimises.")
     rate: float | None = _option("Solver", POSITIVE, None, "The learning rate. By default, searched for.")
@@ -132,7 +160,7 @@ class Options:
     batch_size: int | None = _option("Solver", COUNT, None, "Rows per step.")
     epochs: int | None = _option("Solver", COUNT, None, "The most passes over the rows.")
     tol: float = _option("Solver", POSITIVE, 1e-6, "The relative gap to the optimum at which to stop.")
-    seed: int = _option("Solver", _SEED, 0, "Seeds the validation split and every shuffle.")
+    seed: int = _option("Solver", _FROM_ZERO, 0, "Seeds the validation split and every shuffle.")
 
     cost: tuple[str, ...] = _option(
         "Decision", _COSTS, (), "balanced, or TRUE:PREDICTED=NUMBER, repeated. Other mistakes cost 1."
@@ -178,7 +206,7 @@ class Options:
             return "model"
         if (self.model, self.solver) == ("mlp", "gd"):
             return "solver"
-        return "firth" if self.firth else None
+        return "firth" if self.firth else "errors" if self.errors == "cluster" else None
 
     def spelled(self, name: str) -> str:
         """An option and its value, as on a command line."""
@@ -186,7 +214,7 @@ class Options:
         if value is True or (name == "cluster" and not isinstance(value, str)):
             return flag(name)
         if isinstance(value, tuple):
-            value = ",".join(map(str, value))
+            value = ",".join(" ".join(each) if isinstance(each, tuple) else str(each) for each in value)
         return f"{flag(name)} {value:g}" if type(value) is float else f"{flag(name)} {value}"
 
     def _require_sense(self) -> None:
@@ -200,6 +228,7 @@ class Options:
                 raise self._conflict(name, "firth" if self.firth else "task", "It is for a measurement.")
         if self.exposure and self.family in ("normal", "binomial"):
             raise self._conflict("exposure", "family", "It scales a count or an amount; for trials, use --weight.")
+        self._require_sensible_shape()
         if self.firth and self.C not in (None, math.inf):
             raise self._conflict("firth", "C", "Firth's correction replaces the penalty, so leave out --C.")
         if self.cluster is not None and self.firth:
@@ -212,6 +241,22 @@ class Options:
             )
         if self.batch_size and (self.solver == "gd" or (self.solver == "sgd" and self.batch_size > 1)):
             raise self._conflict("batch_size", "solver", "That solver fixes the batch; use --solver minibatch.")
+
+    def _require_sensible_shape(self) -> None:
+        if both := sorted(set(self.increasing) & set(self.decreasing)):
+            raise OptionError(f"Column {both[0]!r} is named by both --increasing and --decreasing. Choose one.")
+        for name in self.given.keys() & {"increasing", "decreasing"}:
+            if self.firth:
+                raise self._conflict(name, "firth", "Firth's method takes no constraints.")
+        if self.errors in ("robust", "cluster"):
+            if math.inf != self.C or self.firth:
+                raise OptionError(
+                    f"{self.spelled('errors')} is for a fit with no penalty. Add --C inf, without --firth."
+                )
+            if self.errors == "cluster" and not self.group:
+                raise OptionError("--errors cluster needs the column that names each row's cluster. Add --group COL.")
+        if self.baseline and not self.is_unpenalised:
+            raise OptionError("Under a penalty every level has a term, so there is no --baseline. Add --C inf.")
 
     def _conflict(self, first: str, second: str, remedy: str) -> OptionError:
         return OptionError(f"{self.spelled(first)} does not go with {self.spelled(second)}. {remedy}")
@@ -226,6 +271,8 @@ _USED_BY = {
     "no_intercept": (("linear", "descent", "perceptron"), "--model linear or perceptron"),
     "family": (("linear", "mlp", "best"), "the linear model with --solver auto, or --model mlp"),
     "exposure": (("linear", "mlp", "best"), "the linear model with --solver auto, or --model mlp"),
+    **dict.fromkeys(("increasing", "decreasing", "baseline", "errors"), (("linear",), _CERTIFIED)),
+    **dict.fromkeys(("pair", "max_pairs"), (("linear", "best"), _CERTIFIED)),
     "firth": (("linear",), _CERTIFIED),
     "cluster": (("linear",), f"{_CERTIFIED}; gradient descent can work from disk, with --memory"),
     "tol": (("linear", "descent", "best"), "the linear model"),

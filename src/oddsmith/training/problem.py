@@ -19,6 +19,7 @@ from oddsmith.model.predictors.predictor import Predictor
 from oddsmith.model.response import Response
 from oddsmith.model.summary import Findings, Fitting
 from oddsmith.support.types import Array
+from oddsmith.training.columns import with_levels_in_order
 from oddsmith.training.options import Options
 from oddsmith.training.population import Population
 
@@ -41,6 +42,7 @@ class Problem:
     stranded: Array  # see `Split`
     as_read: Any  # the inputs before that
     population: Population  # all the training rows, of which these may be a sample
+    clusters: Array | None  # each row's `--group`, as a code
     repeats: str = ""  # what was found about repeated rows, as a note
     family_is_settled: bool = False  # whether it has been chosen on the validation rows
 
@@ -54,7 +56,7 @@ class Problem:
         """Of each number and category, over all rows."""
         kinds = {column.name: column.kind for column in self.schema.columns}
         found = summarise(self.rows, kinds, self.weights)
-        return self.population.summaries(found)
+        return with_levels_in_order(self.population.summaries(found), self.options, self.schema)
 
     @cached_property
     def label_summary(self) -> NumberSummary:

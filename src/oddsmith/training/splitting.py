@@ -1,5 +1,6 @@
 """Which rows train and which validate: copies count once, groups stay on one side, and time runs forward."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from oddsmith.data.schema.schema import Schema, TypedRows
 from oddsmith.model.predictors.predictor import compared_inputs, inputs_of, labels_of, offsets_of
 from oddsmith.support.terminal import counted, listed, quoted
 from oddsmith.support.types import Array
+from oddsmith.training.columns import with_own_names
 from oddsmith.training.options import Options
 from oddsmith.training.population import Population
 from oddsmith.training.problem import Problem, first_family
@@ -39,7 +41,14 @@ def problem_of(rows: TypedRows, schema: Schema, options: Options, population: Po
 
     Copies keep their whole weight there, and where the user has fixed the objective by a penalty.
     """
-    chosen = _select(rows, bool(schema.label.classes), population is not None or options.C is not None or options.firth)
+    options = with_own_names(options, schema)
+    keep_copies = population is not None or options.C is not None or options.firth
+    are_trials = options.family == "binomial" and rows.weights is not None
+    chosen = _select(
+        replace(rows, weights=None) if are_trials else rows, bool(schema.label.classes), keep_copies or are_trials
+    )
+    if are_trials:
+        chosen = chosen._replace(weights=labels_of(rows)[1])
     as_read = inputs_of(rows)
     if not np.array_equal(chosen.positions, np.arange(rows.n_rows)):
         rows = rows.take(chosen.positions)
@@ -52,7 +61,12 @@ def problem_of(rows: TypedRows, schema: Schema, options: Options, population: Po
     if classes is not None and np.count_nonzero(np.bincount(classes[folds >= 0])) < 2:
         folds[:] = ALWAYS_TRAINS  # tuning on one class alone would reward a model for never predicting another
     population = population or Population(as_read.shape[0], float(chosen.weights.sum()))
-    fields: dict[str, Any] = chosen._asdict() | {"folds": folds, "stranded": stranded, "as_read": as_read}
+    fields: dict[str, Any] = chosen._asdict() | {
+        "folds": folds,
+        "stranded": stranded,
+        "as_read": as_read,
+        "clusters": rows.groups,
+    }
     family = first_family(schema, options, targets)
     return Problem(
         inputs_of(rows),
@@ -84,7 +98,7 @@ def _select(rows: TypedRows, classify: bool, keep_copies: bool) -> _Selection:
     groups = np.where(repeats.coincide | (np.bincount(codes)[codes] == 1), ALONE, firsts[codes] + 1)
     chosen, done = (
         every._replace(groups=groups),
-        "They stay on one side of each split, and count once in its intervals.",
+        "They stay on one side of each split, and count once in its scores' intervals.",
     )
     if not keep_copies:
         chosen = _merged(chosen, repeats, targets, codes, before)
@@ -106,7 +120,9 @@ def _written_out(every: _Selection, counts: Array) -> _Selection:
         return every
     pieces = np.ceil(counts * min(_MOST_WRITTEN_OUT / counts.sum(), 1.0)).astype(np.intp)
     rows = every.positions.repeat(pieces)
-    return _Selection(rows, (counts / pieces)[rows], every.groups[rows], every.counts[rows])
+    places = np.arange(len(rows)) - (pieces.cumsum() - pieces)[rows]
+    weights = (counts[rows] + places) // pieces[rows]  # whole numbers, as even as they can be
+    return _Selection(rows, weights, every.groups[rows], every.counts[rows])
 
 
 def _merged(chosen: _Selection, repeats: Repeats, targets: Array, codes: Array, before: Array) -> _Selection:

@@ -96,7 +96,9 @@ def _from_pandas(column: Any) -> pl.Series:
     dtype = column.dtype
     if dtype.name == "category":
         names = as_strings(_series(column.cat.categories.to_series())).append(pl.Series([None], dtype=pl.String))
-        return names.gather(column.cat.codes.to_numpy().astype(np.int64)).cast(pl.Categorical)
+        return names.gather(column.cat.codes.to_numpy().astype(np.int64)).cast(
+            pl.Enum(names.drop_nulls().unique(maintain_order=True))
+        )
     if getattr(dtype, "tz", None):
         return _zoned(column)
     if isinstance(dtype, np.dtype):

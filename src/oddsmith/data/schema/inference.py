@@ -84,6 +84,7 @@ class SchemaLearner:
     def __init__(self, first: Table, roles: Roles) -> None:
         self.source, self.reading = first.name, first.reading
         self.layout, self.headerless, self.semicolons = first.layout, first.headerless, first.semicolons
+        self.positive = roles.positive
         self.task = roles.task or ("regress" if roles.exposure or roles.family != "auto" else None)
         self.family = "" if roles.family == "auto" else roles.family
         self.label = _find_label(first, roles.label)
@@ -168,6 +169,8 @@ class SchemaLearner:
             width = sum(map(str.isdigit, (*self.surveys, self.label)))
             self.notes.add(f"There is no header, so the columns are named 1 to {width}")
         label = self._label()
+        if self.positive is not None:
+            label = label.with_positive(self.positive)
         columns = {name: self._column(name) for name in self.surveys}
         self._explain(list(columns.values()))
         return Schema(
@@ -222,7 +225,7 @@ class SchemaLearner:
             self.notes.add(
                 f"Took the numbers in {quoted(self.label)} as classes. If they are counts, pass --family poisson"
             )
-        return label
+        return label.in_order(self.labels.survey.order)
 
     def _looks_like_counts(self, label: Label) -> bool:
         """Whole numbers from 0, which grow ever rarer."""
@@ -231,12 +234,8 @@ class SchemaLearner:
             counts[label.position(text)] += count
         sizes = [counts[position] for position in range(len(label.classes))]
         from_zero = self.labels.survey.whole and len(sizes) > 2 and self.labels.survey.low == 0
-        return bool(
-            from_zero
-            and sizes[1] > sizes[-1]
-            and all(b <= a + 2 for a, b in pairwise(sizes[1:]))
-            and sizes[0] > sizes[2]
-        )
+        after_peak = sizes[int(np.argmax(sizes[:2])) :]
+        return bool(from_zero and 3 * sizes[-1] < max(sizes) and all(b <= a + 2 for a, b in pairwise(after_peak)))
 
     def _decimal(self, survey: Survey) -> str:
         return self.reading.decimal or agreed(survey.decimals) or self._table_decimal
@@ -267,7 +266,15 @@ class SchemaLearner:
         written = survey.number_format(self._decimal(survey) if survey.numbers else "")
         if kind not in ("number", "date") and name not in (self.time, self.weight, self.exposure):
             written = NumberFormat(decimal=written.decimal)
-        column = Column(name, kind, reason, option is not None, null_texts=kind == "text", **asdict(written))
+        column = Column(
+            name,
+            kind,
+            reason,
+            option is not None,
+            null_texts=kind == "text",
+            order=survey.order if kind == "category" else (),
+            **asdict(written),
+        )
         if not survey.dates:
             return column
         order = self.reading.dates or agreed(survey.orders) or self._table_order

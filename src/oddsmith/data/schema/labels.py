@@ -3,8 +3,8 @@
 import re
 import statistics
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 
@@ -18,7 +18,7 @@ from oddsmith.data.notes import Notes
 from oddsmith.data.schema.kinds import name_words
 from oddsmith.data.schema.survey import Survey
 from oddsmith.data.table import Table
-from oddsmith.support.errors import DataError
+from oddsmith.support.errors import DataError, OptionError
 from oddsmith.support.terminal import listed, quoted
 from oddsmith.support.types import Array
 
@@ -85,6 +85,25 @@ class Label(NumberFormat):
     def _finder(self) -> LevelFinder:
         return LevelFinder(self.classes, any_case=False)
 
+    def in_order(self, order: Sequence[str]) -> "Label":
+        """With the classes in this order, where it names them."""
+        ranks = {self.position(text): rank for rank, text in enumerate(order)}
+        places = sorted(range(len(self.classes)), key=lambda place: ranks.get(place, len(order)))
+        return replace(self, classes=[self.classes[place] for place in places])
+
+    def with_positive(self, text: str) -> "Label":
+        """With this one of two classes second, which makes it the one that scores are for."""
+        if len(self.classes) != 2:
+            found = f"has {len(self.classes):,}" if self.classes else "is a measurement"
+            raise OptionError(
+                f"--positive is for a label of two classes, but {quoted(self.name)} {found}. Leave it out."
+            )
+        if (place := self.position(text)) is None:
+            raise OptionError(
+                f"--positive: {quoted(self.name)} has no class {quoted(text)}. It has {listed(self.classes)}."
+            )
+        return replace(self, classes=[self.classes[1 - place], self.classes[place]])
+
     def position(self, text: str) -> int | None:
         """The class that `text` spells, or that a program would write it as, such as 1 for 01."""
         text = tidy_word(text)
@@ -97,8 +116,8 @@ class Label(NumberFormat):
         """The classes as integers or Booleans if that is what they all spell, and otherwise as strings."""
         if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in self.classes):
             return np.array([int(name) for name in self.classes])
-        if [name.lower() for name in self.classes] == list(_TRUTHS):
-            return np.array([False, True])
+        if sorted(name.lower() for name in self.classes) == list(_TRUTHS):
+            return np.array([name.lower() == "true" for name in self.classes])
         return np.array(self.classes)
 
     def targets(self, table: Table, cells: pl.Series, missing: Collection[str], notes: Notes) -> Array:

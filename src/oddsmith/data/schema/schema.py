@@ -50,6 +50,7 @@ class Column(NumberFormat, DateFormat):
     reason: str = ""
     declared: bool = False  # whether the user named its kind
     null_texts: bool = False  # whether a text such as NA is empty, which in format 1 it is not
+    order: tuple[str, ...] = ()  # of a category's levels, if a frame's own type gave one
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS or self.decimal not in ("", ".", ",") or self.dates not in ("", "dmy", "mdy"):

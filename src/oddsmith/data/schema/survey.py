@@ -104,6 +104,7 @@ class Survey:
     long: str = ""  # a whole number that has too many digits for a float
     notation: str = ""  # DURATION stands for times of every form
     typed: str = ""  # "category", "text" or "nested", if a frame's own type says so
+    order: tuple[str, ...] = ()  # of the levels, if a frame's own type gives one
     values: set[str] = field(default_factory=set)  # some levels, with those that mark a missing value
     number_values: set[float] = field(default_factory=set)
     strays: set[str] = field(default_factory=set)  # some cells that are not numbers
@@ -125,6 +126,8 @@ class Survey:
         else:
             if isinstance(cells.dtype, pl.Categorical | pl.Enum):
                 self.typed = "category"
+            if isinstance(cells.dtype, pl.Enum) and not self.order:
+                self.order = tuple(map(tidy_level, cells.dtype.categories))
             if cells.name in table.percentages:
                 self.symbols.add(numbers.SHOWN_PERCENT)
             require_small_cells(table, cells)
@@ -143,7 +146,7 @@ class Survey:
         self.texture_totals = self.texture_totals + other.texture_totals
         self.low, self.high = min(self.low, other.low), max(self.high, other.high)
         self.whole, self.rising = self.whole and other.whole, self.rising and other.rising
-        for name in ("padded", "long", "notation", "typed"):
+        for name in ("padded", "long", "notation", "typed", "order"):
             setattr(self, name, getattr(self, name) or getattr(other, name))
         for name in ("values", "number_values", "strays"):
             _remember(getattr(self, name), sorted(getattr(other, name)))

@@ -83,7 +83,10 @@ class LinearExplainer(Explainer):
             baselines={name: level for encoder in predictor.features.encoders for name, level in encoder.baselines()},
             intervals=intervals,
             statistics=estimates.fit if estimates else {},
-            notes=(*(estimates.notes if estimates else ()), *(_caveats(self.schema) if intervals else ())),
+            notes=(
+                *(estimates.notes if estimates else ()),
+                *(_caveats(self.schema, estimates.method if estimates else "") if intervals else ()),
+            ),
         )
 
     def terms(self) -> tuple[Term, ...]:
@@ -156,10 +159,10 @@ def _effect_curves(predictor: "LinearPredictor", findings: Findings) -> tuple[Ef
     return tuple(curve for _, curve in sorted(curves, key=lambda pair: pair[0]))
 
 
-def _caveats(schema: Schema) -> Iterator[str]:
-    if schema.weight:
+def _caveats(schema: Schema, method: str) -> Iterator[str]:
+    if schema.weight and method not in ("robust", "cluster"):
         yield f"Intervals take {schema.weight.name!r} as a count of identical rows, and do not suit sampling weights."
-    if schema.group:
+    if schema.group and method != "cluster":
         yield f"Intervals take rows as independent, and are too narrow if those of one {schema.group.name!r} are alike."
 
 

@@ -16,6 +16,8 @@ from oddsmith.support.errors import OptionError, SeparationError
 from oddsmith.training.design import Encoded
 from oddsmith.training.problem import Problem
 
+_FEW_ROWS = 0.02  # as a share of all
+
 
 def fit_all_rows(problem: Problem, encoded: Encoded, penalty: Penalty, start: Fit | None) -> Fit:
     """A penalty is a prior, which more rows outweigh by themselves. So a sample's applies as it is."""
@@ -55,8 +57,10 @@ def _in_column_names(error: NoOptimum, features: Features, glm: GLM) -> Separati
     named = ", ".join(repr(terms[term]) for term in error.columns[:10]) + ", ..." * (len(error.columns) > 10)
     allows_firth = glm.family.has_classes and glm.shards.layout.in_memory
     remedy = "Pass --firth for finite estimates, or leave out" if allows_firth else "Leave out"
+    are_few = error.n_rows is not None and error.n_rows <= _FEW_ROWS * glm.shards.layout.n_rows
+    by_hand = "To keep this model, remove those rows from the data, or give them a commoner level.\n" * are_few
     return SeparationError(
-        f"Without a penalty there is no optimum: {error.cause(named)}.\n"
+        f"Without a penalty there is no optimum: {error.cause(named)}.\n{by_hand}"
         f"{remedy} --C inf, or drop the column "
         f"({' '.join(f'--drop {shlex.quote(column)}' for column in columns[:10])}).",
         error.columns,

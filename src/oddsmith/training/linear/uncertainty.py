@@ -48,7 +48,7 @@ def _infer_jointly(problem: Problem, encoded: Encoded, l2: Array, fit: Fit, fact
         profiles = Profiles(objective, objective.solve(fit).state.point)
         posterior = profiles.posterior(glm.intercept)
     else:
-        posterior = posterior_of(glm, l2, fit, problem.options.tol)
+        posterior = posterior_of(glm, l2, fit, problem.options.tol, _errors(problem, l2), problem.clusters)
     fit = fit._replace(weights=posterior.coefficients[:-1], intercept=posterior.coefficients[-1], normal=None)
     if factor != 1:  # the deviance is that of the scores before they are scaled
         posterior = posterior._replace(
@@ -57,3 +57,9 @@ def _infer_jointly(problem: Problem, encoded: Encoded, l2: Array, fit: Fit, fact
     own = in_own_units(posterior, *features.own_units())
     estimates = tabulate(own, features.names(), problem.classes, intercept=glm.intercept, profiles=profiles)
     return Inferred(fit, effect_errors(features, posterior), estimates)
+
+
+def _errors(problem: Problem, l2: Array) -> str | None:
+    """Streamed rows keep no groups, so robust errors are the nearest default there."""
+    lacks_groups = problem.clusters is not None and problem.population.is_streamed and not l2.any()
+    return problem.options.errors or ("robust" if lacks_groups else None)
