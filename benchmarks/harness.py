@@ -34,7 +34,7 @@ with open(sys.argv[1], "w") as out:
 @dataclass
 class Race:
     work: str
-    ours: Contender
+    ours: "Contender | Cost"
     peers: dict[str, "Contender | Cost"]  # a Cost stands for a long run that the case has just measured
     target: float | None = None  # the ratio to reach against the fastest peer
     calls: int = 1  # per timing, for work that takes microseconds
