@@ -16,6 +16,7 @@ from oddsmith.learners.mlp.network import Network
 from oddsmith.learners.mlp.training import Descent, NetworkSettings
 from oddsmith.optimize.descent.schedules import Schedule
 from oddsmith.optimize.descent.updates import Rule
+from tests.optimize.test_glm import PEERS, draw
 
 pytestmark = pytest.mark.filterwarnings("ignore::oddsmith.ConvergenceWarning")  # most fits here are short on purpose
 
@@ -252,3 +253,15 @@ def test_a_stream_of_single_rows_is_not_taken_for_divergence():
     for row in np.tile(k, 5):
         model.partial_fit(X[[row]], targets[[row]])
     assert model.score(X, targets) > 0.1
+
+
+@pytest.mark.parametrize("family", PEERS, ids=repr)
+def test_a_network_learns_every_family_as_well_as_the_true_scores(family):
+    class OfFamily(MLPRegressor):
+        _family = family
+
+    X, labels, _, offsets = draw(family, 2000, 2)
+    X, true_scores = np.c_[X, offsets], X.sum(axis=1) / 2 + offsets
+    true_scores += family.best_constant(labels, np.ones(2000), true_scores)
+    scores = OfFamily(8, learning_rate_init=0.01, batch_size=100, max_iter=30).fit(X, labels).predict(X)
+    assert family.deviance(scores, labels).mean() < 1.03 * family.deviance(true_scores, labels).mean()

@@ -6,7 +6,7 @@ import numpy as np
 
 from oddsmith.autodiff.graph import Value, cast, define, missing, reshape, value_of
 from oddsmith.autodiff.replay import FIRST_ORDER_ONLY, compiled
-from oddsmith.core.families import Softmax, Squared
+from oddsmith.core.families import Family, Logistic, Softmax
 from oddsmith.core.losses import Loss, evaluate
 from oddsmith.core.matrix.vectors import aligned
 from oddsmith.native.jit import kernel
@@ -23,7 +23,7 @@ def loss(kind: Loss, scores: Value, targets: Value, weights: Value = None) -> Va
         raise OptionError(f"loss takes one of autodiff's losses first, such as Logistic(), not {kind!r}.")
     shape, rows = np.shape(value_of(scores)), np.shape(value_of(targets))
     weights = np.ones(rows) if weights is None else weights
-    fits = len(shape) == 2 if isinstance(kind, Softmax) else shape[1:] in ((), (1,))
+    fits = len(shape) == 2 and shape[1] > 1 if isinstance(kind, Softmax) else shape[1:] in ((), (1,))
     if not fits or len(rows) != 1 or shape[:1] != rows or np.shape(value_of(weights)) != rows:
         raise DataError(
             f"{type(kind).__name__} loss cannot take scores of shape {shape}, targets of shape {rows} and weights of "
@@ -36,9 +36,11 @@ def loss(kind: Loss, scores: Value, targets: Value, weights: Value = None) -> Va
 def _check_targets(targets: Any, kind: Loss, outputs: int) -> Array:
     """A step of the graph, so that a replay checks each new batch: the kernel uses a target as an index."""
     values = np.array(targets, np.float64)
-    classes = outputs if isinstance(kind, Softmax) else 2
-    if not isinstance(kind, Squared) and not np.isin(values, np.arange(classes)).all():
-        raise DataError(f"The targets of {type(kind).__name__} loss must be whole numbers from 0 to {classes - 1}.")
+    family = kind if isinstance(kind, Family) else Logistic()  # the other losses are for two classes
+    classes = max(outputs, 2) if family.has_classes else np.inf
+    if not (family.allows(values) & (values < classes)).all():
+        domain = f"whole numbers from 0 to {classes - 1}" if family.has_classes else family.domain
+        raise DataError(f"The targets of {type(kind).__name__} loss must be {domain}.")
     return values
 
 
