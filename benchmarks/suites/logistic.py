@@ -4,7 +4,7 @@ import ctypes
 import logging
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 from scipy import sparse
@@ -78,13 +78,16 @@ NEWTON_CG = {"newton-cg": scikit_learn("newton-cg"), "intelex": intelex}
 DENSE = NEWTON_CHOLESKY | {"glum": glum, "intelex": intelex}
 
 
-def race(work: str, X, y, C: float, peers: dict, target: float, loosest: float = 1e-3) -> Race:
-    """A peer drops out once a run that misses the optimum is slower than another peer's that reaches it."""
-    best = oddsmith.LogisticRegression(C=C, tol=1e-10).fit(X, y)
-    optimum = objective(X, y, C, best.coef_, best.intercept_)
+def peers_at_optimum(
+    work: str, fitters: Iterable[tuple[str, Fitter]], gap_of: Callable[..., float], loosest: float = 1e-3
+) -> tuple[dict, float, str]:
+    """The peers that reach the optimum, the quickest one's seconds, and a note of the others.
+
+    A peer drops out once a run that misses the optimum is slower than another peer's that reaches it.
+    """
     reached, missed, quickest = {}, [], np.inf
-    for name, prepare in peers.items():
-        fit, found = prepare(X, y, C), []
+    for name, fit in fitters:
+        found = []
         for tol in loosest * 10.0 ** (-np.arange(16) / 2):
 
             def attempt(fit=fit, tol=tol, found=found) -> None:
@@ -94,7 +97,7 @@ def race(work: str, X, y, C: float, peers: dict, target: float, loosest: float =
             cost = measure(attempt)
             if quickest < cost.seconds < LONG_RUN / 4:  # a first run may be slow for reasons that do not last
                 cost = min(cost, measure(attempt))
-            gap = objective(X, y, C, *found) / optimum - 1
+            gap = gap_of(*found)
             print(f"{work}: {name} at tol {tol:.0e}: {cost}, gap {gap:.1e}", file=sys.stderr)
             if gap <= GAP or cost.seconds > 1.2 * quickest:
                 break
@@ -103,7 +106,16 @@ def race(work: str, X, y, C: float, peers: dict, target: float, loosest: float =
             quickest = min(quickest, cost.seconds)
         else:
             missed.append(name)
-    note = f"slower, and short of the optimum: {', '.join(missed)}" * bool(missed)
+    return reached, quickest, f"slower, and short of the optimum: {', '.join(missed)}" * bool(missed)
+
+
+def race(work: str, X, y, C: float, peers: dict, target: float, loosest: float = 1e-3) -> Race:
+    best = oddsmith.LogisticRegression(C=C, tol=1e-10).fit(X, y)
+    optimum = objective(X, y, C, best.coef_, best.intercept_)
+    fitters = ((name, prepare(X, y, C)) for name, prepare in peers.items())
+    reached, quickest, note = peers_at_optimum(
+        work, fitters, lambda *found: objective(X, y, C, *found) / optimum - 1, loosest
+    )
     return Race(
         work,
         lambda: oddsmith.LogisticRegression(C=C).fit(X, y),

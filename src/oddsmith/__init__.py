@@ -25,6 +25,7 @@ _HOMES = {
     ),
     "support.threads": ("set_threads",),
     "learners.bag_of_words": ("BagOfWords",),
+    "learners.glm": ("GammaRegressor", "PoissonRegressor", "TweedieRegressor"),
     "learners.logistic": ("LogisticRegression",),
     "learners.mlp": ("MLPClassifier", "MLPRegressor"),
     "learners.neighbors": ("KNeighborsClassifier", "KNeighborsRegressor"),
@@ -42,6 +43,9 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers; "as" marks t
     from oddsmith import autodiff as autodiff
     from oddsmith import plot as plot
     from oddsmith.learners.bag_of_words import BagOfWords as BagOfWords
+    from oddsmith.learners.glm import GammaRegressor as GammaRegressor
+    from oddsmith.learners.glm import PoissonRegressor as PoissonRegressor
+    from oddsmith.learners.glm import TweedieRegressor as TweedieRegressor
     from oddsmith.learners.logistic import LogisticRegression as LogisticRegression
     from oddsmith.learners.mlp import MLPClassifier as MLPClassifier
     from oddsmith.learners.mlp import MLPRegressor as MLPRegressor

@@ -13,6 +13,8 @@ from oddsmith.optimize.solve import solve
 from tests.analysis.test_inference import flat, sample
 from tests.optimize.test_glm import PEERS, draw, glm_of, streamed
 
+pytestmark = pytest.mark.filterwarnings("ignore:cov_type not fully supported")
+
 GROUPS = np.random.default_rng(1).integers(25, size=300)
 kinds = pytest.mark.parametrize("errors", ["robust", "cluster"])
 
@@ -38,7 +40,6 @@ def test_whole_weights_match_statsmodels_on_repeated_rows(errors, layout, interc
 
 
 @kinds
-@pytest.mark.filterwarnings("ignore:cov_type not fully supported")
 @pytest.mark.parametrize("family", [*PEERS, Logistic()], ids=repr)
 def test_other_weights_are_precisions(errors, family):
     X, y, weights, offsets = draw(family, 300, 3)
@@ -85,3 +86,12 @@ def test_what_cannot_be_given_is_refused(C, asked, error, message):
     X, y, _ = sample()
     with pytest.raises(error, match=message):
         LogisticRegression(C=C).fit(X, y).summary(X, y, **asked)
+
+
+@kinds
+def test_a_class_weight_is_a_precision_and_leaves_counts_as_counts(errors):
+    X, y, counts = sample()
+    rows, model = np.repeat(np.arange(300), counts), LogisticRegression(C=np.inf, class_weight={0: 0.7, 1: 2.1})
+    summary = model.fit(X, y, counts).summary(X, y, counts, errors=errors, groups=GROUPS)
+    peer = sm.GLM(y[rows], sm.add_constant(X)[rows], PEERS[Binomial()], var_weights=np.array([0.7, 2.1])[y[rows]])
+    assert summary.std_errors == pytest.approx(peer.fit(tol=1e-13, **asked_of_peer(errors, rows)).bse, rel=1e-6)

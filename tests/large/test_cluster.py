@@ -91,6 +91,16 @@ def test_labels_beside_a_dask_array_may_be_words(client, kind):
     assert ours.predict(X).tolist() == oddsmith.LogisticRegression().fit(X, y).predict(X).tolist()
 
 
+def test_filtered_arrays_have_their_chunks_measured(client):
+    X = np.random.default_rng(0).standard_normal((300, 3))
+    y, spread = X[:, 1] + X[::-1, 2] > 0, da.from_array(X, (70, 2))
+    with client.as_current():
+        ours = oddsmith.LogisticRegression().fit(spread[spread[:, 0] > 0], da.from_array(y, 70)[spread[:, 0] > 0])
+    assert ours.objective_ == pytest.approx(
+        oddsmith.LogisticRegression().fit(X[X[:, 0] > 0], y[X[:, 0] > 0]).objective_
+    )
+
+
 def test_sparse_blocks_are_tuned_and_never_gathered(client, monkeypatch):
     X = np.random.default_rng(0).poisson(0.3, (2000, 30)).astype(float)
     y = X[:, 0] + np.random.default_rng(1).logistic(size=2000) > 0.5

@@ -75,6 +75,13 @@ def test_losing_every_worker_ends_the_run_and_a_newcomer_is_checked(client, monk
         list(parts.each(neg))
 
 
+def test_an_array_of_unknown_length_does_not_wait_for_ever_without_workers(client, monkeypatch):
+    monkeypatch.setattr(cluster, "_WORKER_SECONDS", 0.3)
+    X = pytest.importorskip("dask.array").arange(40.0, chunks=10).reshape(20, 2)
+    with pytest.raises(OddsmithError, match="has had no workers"):
+        oddsmith.LogisticRegression().fit(X[X[:, 0] > 5], [0, 1] * 8 + [0])
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs process groups")
 def test_ctrl_c_while_local_workers_start_prints_one_line(write, tmp_path):
     command = [sys.executable, "-m", "oddsmith", "train", write(), "--cluster", "local", "-o", tmp_path / "m.odds"]

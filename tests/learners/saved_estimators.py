@@ -39,6 +39,9 @@ CASES = {  # the class, its settings, X and y
     "linear": ("LinearRegression", {}, NAMED, AMOUNT),
     "linear-auto": ("LinearRegression", {"C": "auto"}, DENSE, AMOUNT),
     "linear-lasso": ("LinearRegression", {"C": 1, "l1_ratio": 1}, WIDE, AMOUNT),
+    "poisson": ("PoissonRegressor", {"alpha": 0}, NAMED, THREE),
+    "gamma": ("GammaRegressor", {"alpha": "auto"}, DENSE, np.exp(AMOUNT)),
+    "tweedie": ("TweedieRegressor", {"power": 1.5, "warm_start": True}, WIDE, AMOUNT.clip(0)),
     "sgd": ("SGDClassifier", {"batch_size": 8, **_FEW}, RAW, TWO),
     "sgd-sparse": ("SGDClassifier", {"solver": "momentum", "batch_size": 4, **_FEW}, WIDE, THREE),
     "sgd-hinge": ("SGDClassifier", {"loss": "hinge", "penalty": "l1", "eta0": 0.1, **_FEW}, NAMED, TWO),
@@ -71,6 +74,10 @@ def fitted(name):
     return model
 
 
+def _is_penalised(model):
+    return model.alpha_ > 0 if hasattr(model, "alpha_") else np.isfinite(model.C_)
+
+
 def observed(name, model):
     """What the estimator says, and then what it says after more training, if it can train on."""
     _, settings, X, y = CASES[name]
@@ -79,7 +86,7 @@ def observed(name, model):
     method = next(each for each in ("decision_function", "predict_proba", "predict") if hasattr(model, each))
     found = {"scores": getattr(model, method)(X), "predicted": model.predict(X)}
     if hasattr(model, "summary") and not settings.get("l1_ratio"):
-        found["errors"] = (model.summary() if np.isinf(model.C_) else model.summary(X, y)).std_errors
+        found["errors"] = (model.summary(X, y) if _is_penalised(model) else model.summary()).std_errors
     if getattr(model, "leave_one_out_", None):
         found["left_out"] = model.leave_one_out_.errors
     if getattr(model, "rate_search_", None):

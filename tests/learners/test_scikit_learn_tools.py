@@ -20,7 +20,7 @@ from sklearn import (
     neural_network,
     semi_supervised,
 )
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 from sklearn.exceptions import UnsetMetadataPassedError
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
@@ -62,6 +62,17 @@ REGRESSORS = {
     "neighbors regressor": (oddsmith.KNeighborsRegressor(), neighbors.KNeighborsRegressor(), EXACT),
 }
 TWINS = CLASSIFIERS | REGRESSORS
+POSITIVE_REGRESSORS = {
+    kind: (getattr(oddsmith, kind)(tol=1e-12, **own), getattr(linear_model, kind)(tol=1e-8, **own), EXACT)
+    for kind, own in {"PoissonRegressor": {}, "GammaRegressor": {}, "TweedieRegressor": {"power": 1.5}}.items()
+}
+
+
+class Unseeding(np.random.RandomState):
+    """Draws the same rows whether or not it is first asked to seed a model, as it is for ours but not all twins."""
+
+    def randint(self, *_):
+        return 0
 
 
 def scored(*names):
@@ -155,7 +166,7 @@ FOR_REGRESSORS = {
     "scorers": scored("r2", "neg_mean_absolute_error", "explained_variance"),
     "errors": displayed(metrics.PredictionErrorDisplay, lambda drawn: drawn.y_pred.std()),
     "bagging": wrapped(lambda model: ensemble.BaggingRegressor(model, 3, random_state=0)),
-    "boosting": wrapped(lambda model: ensemble.AdaBoostRegressor(model, n_estimators=1, random_state=0)),
+    "boosting": wrapped(lambda model: ensemble.AdaBoostRegressor(model, n_estimators=1, random_state=Unseeding(0))),
     "voting": wrapped(lambda model: ensemble.VotingRegressor([("only", model)])),
     "stacking": wrapped(lambda model: ensemble.StackingRegressor([("only", model)], cv=2)),
     "ransac": wrapped(lambda model: linear_model.RANSACRegressor(model, min_samples=60, max_trials=2, random_state=0)),
@@ -163,16 +174,19 @@ FOR_REGRESSORS = {
     "outputs": lambda model, y: multioutput.MultiOutputRegressor(model).fit(X, np.c_[y, -y]).score(X, np.c_[y, -y]),
 }
 CASES = [
-    pytest.param(*twins, tool, id=f"{name}, {tool_name}")
-    for group, tools in ((CLASSIFIERS, FOR_CLASSIFIERS), (REGRESSORS, FOR_REGRESSORS))
+    pytest.param(*twins, tool, y, id=f"{name}, {tool_name}")
+    for group, tools, y in (
+        (CLASSIFIERS, FOR_CLASSIFIERS, TWO),
+        (REGRESSORS, FOR_REGRESSORS, AMOUNT),
+        (POSITIVE_REGRESSORS, FOR_REGRESSORS, np.exp(AMOUNT / 3)),
+    )
     for name, twins in group.items()
     for tool_name, tool in (FOR_ALL | tools).items()
 ]
 
 
-@pytest.mark.parametrize(("ours", "twin", "tolerance", "tool"), CASES)
-def test_a_tool_gives_what_it_gives_for_the_twin(ours, twin, tolerance, tool):
-    y = TWO if is_classifier(twin) else AMOUNT
+@pytest.mark.parametrize(("ours", "twin", "tolerance", "tool", "y"), CASES)
+def test_a_tool_gives_what_it_gives_for_the_twin(ours, twin, tolerance, tool, y):
     try:
         expected = np.asarray(tool(clone(twin), y), float)
     except (AttributeError, ValueError):  # the twin lacks what the tool needs, such as probabilities

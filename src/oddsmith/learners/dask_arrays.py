@@ -27,7 +27,7 @@ class _Block(NamedTuple):
 class ClusterRows:
     def __init__(self, client: Any, X: Any, y: Any, sample_weight: Any, class_weight: Any) -> None:
         with explaining_failure():
-            held = by_worker(client, client.compute(_row_blocks(X, y, sample_weight)))
+            held = by_worker(client, client.compute(_row_blocks(client, X, y, sample_weight)))
         self._blocks = ClusterParts.placed(client, held).map(_checked)
         if not (found := [block for own in self._blocks.each(_describe) for block in own]):
             raise DataError("There is nothing to learn from: X has no rows, or every sample weight is zero.")
@@ -37,6 +37,7 @@ class ClusterRows:
         weighed = weigh_classes(totals, class_weight, classes, np.arange(len(totals)))
         self.classes, targets = present_classes(classes, weighed)
         factors = np.divide(weighed, totals, out=np.ones_like(totals), where=totals > 0)
+        self.class_factors = None if class_weight is None else factors[weighed > 0]
         groups = self._blocks.map(_shards, classes, targets, factors, centres[0])
         self.shards = StreamedShards(groups, centre=centres[0])
 
@@ -47,15 +48,15 @@ class ClusterRows:
         return (sparse.vstack if is_sparse(X[0]) else np.vstack)(X), np.concatenate(y), np.concatenate(weights)
 
 
-def _row_blocks(X: Any, y: Any, sample_weight: Any) -> list[Any]:
+def _row_blocks(client: Any, X: Any, y: Any, sample_weight: Any) -> list[Any]:
     """Delayed tuples of X, y and the weights, in X's own chunks of rows."""
     if X.ndim != 2:
         raise DataError(f"X must have two dimensions, rows and columns, not {X.ndim}. Reshape your data.")
-    X = _sized(X).rechunk({1: -1})
+    X = _sized(client, X).rechunk({1: -1})
     columns = [X]
     for name, given in (("y", y), ("sample_weight", 1.0 if sample_weight is None else sample_weight)):
         if dask.is_dask_collection(given):
-            vector = _sized(dask.array.asarray(given))
+            vector = _sized(client, dask.array.asarray(given))
         elif np.isscalar(given):
             vector = dask.array.full(len(X), given)
         else:
@@ -66,8 +67,17 @@ def _row_blocks(X: Any, y: Any, sample_weight: Any) -> list[Any]:
     return [dask.delayed(tuple)(list(row)) for row in zip(*(c.to_delayed().ravel() for c in columns), strict=True)]
 
 
-def _sized(array: Any) -> Any:
-    return array.copy().compute_chunk_sizes() if np.isnan(array.size) else array
+def _sized(client: Any, array: Any) -> Any:
+    """With its chunks' sizes known. Dask's own `compute_chunk_sizes` would wait for ever if the workers were lost."""
+    if not np.isnan(array.size):
+        return array
+    futures = client.compute([dask.delayed(np.shape)(block) for block in array.to_delayed().ravel()])
+    by_worker(client, futures)
+    shapes = np.reshape(client.gather(futures), (*array.numblocks, array.ndim))
+    chunks = (
+        np.moveaxis(shapes[..., axis], axis, -1).reshape(-1)[:count] for axis, count in enumerate(array.numblocks)
+    )
+    return dask.array.Array(array.dask, array.name, tuple(tuple(sizes.tolist()) for sizes in chunks), meta=array)
 
 
 def _checked(blocks: list[tuple[Any, Array, Array]]) -> list[_Block]:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -73,11 +73,18 @@ class LinearRegressor(LinearModel, BaseRegressor):
         return self._scores(X)[:, 0]
 
 
+class FitRows(NamedTuple):
+    glm: GLM
+    kept: Array  # which of the given rows it has: those that have weight
+    class_factors: Array | None = None  # on their weights
+
+
 class CertifiedModel(LinearModel):
     tol: float
     max_iter: int
     fit_intercept: bool
     _posterior: Posterior | None = None  # if `fit` found it
+    _total_weight = 1.0  # by which `objective_` is divided, if it is a mean
     _strength = "C"  # the name of the setting
 
     def _check_settings(self) -> None:
@@ -86,7 +93,7 @@ class CertifiedModel(LinearModel):
         self._require_choice("fit_intercept", (True, False))
 
     def _adopt_certificate(self, fit: Fit) -> None:
-        self.objective_, self.gap_, self.converged_ = fit.objective, fit.gap, fit.converged
+        self.objective_, self.gap_, self.converged_ = fit.objective / self._total_weight, fit.gap, fit.converged
         if not fit.converged:
             rounding = f"Rounding allows no more: raise tol, strengthen the penalty ({self._strength}), or subtract"
             remedy = "Raise max_iter." if fit.n_iter >= self.max_iter else f"{rounding} a huge offset from its column."
@@ -109,10 +116,8 @@ class CertifiedModel(LinearModel):
         """On the sum of the rows' losses."""
         raise NotImplementedError
 
-    def _summary(
-        self, X: Any, glm_on: Callable[[Array | CSR], tuple[GLM, Array]], errors: str | None, groups: Any
-    ) -> Estimates:
-        """`glm_on` gives the fit's problem on a matrix, and which of the matrix's rows it keeps."""
+    def _summary(self, X: Any, glm_on: Callable[[Array | CSR], FitRows], errors: str | None, groups: Any) -> Estimates:
+        """`glm_on` gives the fit's problem on a matrix."""
         if not hasattr(self, "coef_"):
             raise not_fitted(self)
         posterior = self._posterior
@@ -122,7 +127,7 @@ class CertifiedModel(LinearModel):
         return tabulate(posterior, self._term_names(), classes, intercept=bool(self.fit_intercept))
 
     def _posterior_on(
-        self, X: Any, glm_on: Callable[[Array | CSR], tuple[GLM, Array]], errors: str | None, groups: Any
+        self, X: Any, glm_on: Callable[[Array | CSR], FitRows], errors: str | None, groups: Any
     ) -> Posterior:
         fit, penalty = Fit(np.atleast_2d(self._dense_coef()).T, np.atleast_1d(self.intercept_)), self._fitted_penalty()
         if penalty.l1.any() or fit.weights.size > MOST_WEIGHTS or not self.converged_:
@@ -136,11 +141,11 @@ class CertifiedModel(LinearModel):
                 "with whatever else fit was given."
             )
         X = self._fitted_matrix(X)
-        glm, kept = glm_on(X)
+        glm, kept, class_factors = glm_on(X)
         if not self._was_fitted_on(glm, fit, penalty):
-            raise DataError("These are not the rows of the fit. Pass summary the same X, y and weights as fit.")
+            raise DataError("These are not the rows of the fit. Pass summary all that fit was given.")
         codes = None if groups is None else _group_codes(groups, X.shape[0])[kept]
-        return posterior_of(glm, penalty.l2, fit, self.tol, errors, codes)
+        return posterior_of(glm, penalty.l2, fit, self.tol, errors, codes, class_factors)
 
     def _was_fitted_on(self, glm: GLM, fit: Fit, penalty: Penalty) -> bool:
         if glm.n_outputs != fit.weights.shape[1]:
@@ -148,7 +153,9 @@ class CertifiedModel(LinearModel):
         objective = Objective(glm, penalty.l2)
         value = objective.at(objective.point_of(fit.weights, fit.intercept)).value
         rounding = 1e-12 * objective.at(objective.best_constant()).value
-        return bool(np.isclose(value, self.objective_, rtol=max(2 * self.tol, 1e-6), atol=rounding))
+        return bool(
+            np.isclose(value, self.objective_ * self._total_weight, rtol=max(2 * self.tol, 1e-6), atol=rounding)
+        )
 
 
 def _group_codes(groups: Any, n_rows: int) -> Array:

@@ -9,11 +9,11 @@ import numpy as np
 from oddsmith.analysis.uncertainty.estimates import Estimates
 from oddsmith.analysis.uncertainty.posterior import MOST_WEIGHTS, posterior_of
 from oddsmith.core.families import Family, family_for
-from oddsmith.core.inputs import classification_rows, require_finite
+from oddsmith.core.inputs import as_weights, classification_rows, require_finite
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.penalty import Penalty
 from oddsmith.core.probabilities import outputs_for
-from oddsmith.learners.linear import CertifiedModel, LinearClassifier, written_out
+from oddsmith.learners.linear import CertifiedModel, FitRows, LinearClassifier, written_out
 from oddsmith.learners.protocol import ProbabilisticClassifier, unchanged_on_error
 from oddsmith.optimize.descent.schedules import draw_seed
 from oddsmith.optimize.existence import NoOptimum
@@ -89,17 +89,18 @@ class LogisticRegression(CertifiedModel, LinearClassifier, ProbabilisticClassifi
         self._check_settings()
         last = Fit(self._dense_coef().T, self.intercept_) if self.warm_start and hasattr(self, "coef_") else None
         if rows := self._cluster_rows(X, y, sample_weight):
-            classes, glm = rows.classes, GLM(rows.shards, *self._scoring(rows.classes))
+            classes, class_factors = rows.classes, rows.class_factors
+            glm = GLM(rows.shards, *self._scoring(classes))
         else:
             X = self._training_matrix(X, check_finite=False)
-            classes, glm = self._glm(X, y, sample_weight)
+            classes, (glm, _, class_factors) = self._glm(X, y, sample_weight)
         l1_ratio = {"l1": 1.0, "l2": 0.0}.get(self.penalty or "l2", self.l1_ratio or 0.0)
         start = last if last and last.weights.shape == (X.shape[1], glm.n_outputs) else None
         try:
             if self.C == "auto" and self.penalty is not None:
                 other_rows = rows.sample(_TUNING_ROWS) if rows else written_out(X, y, sample_weight)
                 C, start, _ = tune_C(
-                    self._glm(*other_rows)[1] if other_rows else glm, l1_ratio, draw_seed(self.random_state)
+                    self._glm(*other_rows)[1].glm if other_rows else glm, l1_ratio, draw_seed(self.random_state)
                 )
             else:
                 C = np.inf if self.penalty is None else float(self.C)
@@ -114,7 +115,7 @@ class LogisticRegression(CertifiedModel, LinearClassifier, ProbabilisticClassifi
         self.classes_, self.C_ = classes, C
         self._l1_ratio, self._posterior = l1_ratio, None
         if np.inf == C and fit.converged and fit.weights.size <= MOST_WEIGHTS:
-            self._posterior = posterior_of(glm, penalty.l2, fit)
+            self._posterior = posterior_of(glm, penalty.l2, fit, class_factors=class_factors)
             fit = fit._replace(weights=self._posterior.coefficients[:-1], intercept=self._posterior.coefficients[-1])
         self._adopt(fit)
         return self
@@ -130,19 +131,21 @@ class LogisticRegression(CertifiedModel, LinearClassifier, ProbabilisticClassifi
                 if an unpenalised fit's weights are not whole numbers, and otherwise "classical".
             groups: Each row's cluster.
         """
-
-        def glm_on(X: Array | CSR) -> tuple[GLM, Array]:
-            _, positions = classification_rows(np.arange(X.shape[0]), y, sample_weight, self.class_weight)
-            return self._glm(X, y, sample_weight)[1], positions.X
-
-        return self._summary(X, glm_on, errors, groups)
+        return self._summary(X, lambda X: self._glm(X, y, sample_weight)[1], errors, groups)
 
     def _fitted_penalty(self) -> Penalty:
         return Penalty.uniform(self.n_features_in_, self.C_, self._l1_ratio)
 
-    def _glm(self, X: Array | CSR, y: Any, sample_weight: Any) -> tuple[Array, GLM]:
-        classes, rows = classification_rows(X, y, sample_weight, self.class_weight)
-        return classes, GLM.of(Matrix.of(rows.X), rows.targets, rows.weights, *self._scoring(classes))
+    def _glm(self, X: Array | CSR, y: Any, sample_weight: Any) -> tuple[Array, FitRows]:
+        classes, (kept, targets, weights) = classification_rows(
+            np.arange(X.shape[0]), y, sample_weight, self.class_weight
+        )
+        glm = GLM.of(Matrix.of(X if len(kept) == X.shape[0] else X[kept]), targets, weights, *self._scoring(classes))
+        if self.class_weight is None:
+            return classes, FitRows(glm, kept)
+        factors = np.empty(len(classes))
+        factors[targets.astype(np.intp)] = weights / as_weights(sample_weight, X.shape[0])[kept]
+        return classes, FitRows(glm, kept, factors)
 
     def _scoring(self, classes: Array) -> tuple[Family, int, bool]:
         return family_for(len(classes)), outputs_for(len(classes)), bool(self.fit_intercept)

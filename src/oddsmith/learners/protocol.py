@@ -156,7 +156,7 @@ class Estimator:
         from sklearn.utils.metadata_routing import MetadataRequest
 
         routing = MetadataRequest(owner=type(self).__name__)
-        for method in ("fit", "partial_fit", "score"):
+        for method in ("fit", "partial_fit", "predict", "score"):
             for name in self._routable(method):
                 getattr(routing, method).add_request(param=name, alias=self._requests.get(method, {}).get(name))
         return routing

@@ -11,7 +11,7 @@ from oddsmith.core.families import Squared
 from oddsmith.core.inputs import as_weights, regression_rows, require_finite
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.penalty import Penalty
-from oddsmith.learners.linear import CertifiedModel, LinearRegressor, written_out
+from oddsmith.learners.linear import CertifiedModel, FitRows, LinearRegressor, written_out
 from oddsmith.learners.protocol import unchanged_on_error
 from oddsmith.optimize.descent.schedules import draw_seed
 from oddsmith.optimize.glm import GLM
@@ -105,8 +105,8 @@ class LinearRegression(CertifiedModel, LinearRegressor):
             groups: Each row's cluster.
         """
 
-        def glm_on(X: Array | CSR) -> tuple[GLM, Array]:
-            return self._glm(X, y, sample_weight), as_weights(sample_weight, X.shape[0]) > 0
+        def glm_on(X: Array | CSR) -> FitRows:
+            return FitRows(self._glm(X, y, sample_weight), as_weights(sample_weight, X.shape[0]) > 0)
 
         return self._summary(X, glm_on, errors, groups)
 

@@ -79,14 +79,21 @@ def likelihood_statistics(loss: float, rows: float, n_parameters: int) -> dict[s
 
 @serial_blas()
 def posterior_of(
-    glm: GLM, l2: Array, fit: Fit, tol: float = 1e-6, errors: str | None = None, groups: Array | None = None
+    glm: GLM,
+    l2: Array,
+    fit: Fit,
+    tol: float = 1e-6,
+    errors: str | None = None,
+    groups: Array | None = None,
+    class_factors: Array | None = None,
 ) -> Posterior:
     """At a certified fit of any family, with no L1 penalty. `groups` has a code for each row.
 
     By default an unpenalised fit's `errors` are clustered if there are groups, robust if some weights are not whole
-    numbers, and otherwise classical. A penalised fit's are always classical.
+    numbers, and otherwise classical. A penalised fit's are always classical. `class_factors` are what each class's
+    weights have been multiplied by, if anything, so that counts of rows are still known for what they are.
     """
-    weighting, penalised = Weighting.of(glm), bool(l2.any())
+    weighting, penalised = Weighting.of(glm, class_factors), bool(l2.any())
     if errors is None:
         unclustered = "classical" if weighting.whole else "robust"
         errors = "classical" if penalised else unclustered if groups is None else "cluster"

@@ -25,26 +25,35 @@ class Weighting(NamedTuple):
     """Weights that are all whole numbers count copies of rows. Any others, and numbers of trials, are precisions."""
 
     whole: bool
-    counts_rows: bool
+    counts_rows: bool  # once any class's factor is taken out
     n_rows: float  # that the degrees of freedom are counted from
+    class_factors: Array | None  # by which the rows' own weights were multiplied
 
     @staticmethod
-    def of(glm: GLM) -> "Weighting":
-        total, n_present, n_fractional = glm.shards.sum(_tally_weights)
+    def of(glm: GLM, class_factors: Array | None = None) -> "Weighting":
+        total, n_present, n_fractional, n_uncounted = glm.shards.sum(_tally_weights, class_factors)
         are_trials = glm.family.link_name == "logit" and not glm.family.has_classes
-        counts_rows = not (n_fractional or are_trials)
-        return Weighting(not n_fractional, counts_rows, float(total if counts_rows else n_present))
+        counts_rows = not (n_uncounted or are_trials)
+        return Weighting(not n_fractional, counts_rows, float(total if counts_rows else n_present), class_factors)
 
 
-def _tally_weights(shard: Shard) -> tuple[float, int, int]:
-    weights = shard.weights
-    return float(weights.sum()), int(np.count_nonzero(weights)), int(np.count_nonzero(weights != np.rint(weights)))
+def _own_weights(shard: Shard, class_factors: Array | None) -> Array:
+    """Rounding undoes the error of the factor's product and quotient."""
+    if class_factors is None:
+        return shard.weights
+    own = shard.weights / class_factors[shard.targets.astype(np.intp)]
+    return np.where(np.isclose(own, np.rint(own), rtol=1e-9, atol=0), np.rint(own), own)
+
+
+def _tally_weights(shard: Shard, class_factors: Array | None) -> Array:
+    weights, own = shard.weights, _own_weights(shard, class_factors)
+    return np.array([own.sum(), *map(np.count_nonzero, (own > 0, weights != np.rint(weights), own != np.rint(own)))])
 
 
 def robust_root(objective: Objective, state: State, root: Array, weighting: Weighting) -> Array:
     """From a `root` of H⁻¹ to one of the HC1 covariance. Only least squares is corrected for its degrees of freedom."""
     n_free, size = max(objective.n_outputs - 1, 1), len(state.point)
-    grams = objective.shards.sum(_gradient_grams, objective.family, state.model, weighting.counts_rows)
+    grams = objective.shards.sum(_gradient_grams, objective.family, state.model, weighting)
     scatter = np.empty((n_free, size, n_free, size))
     for (first, second), gram in zip(combinations_with_replacement(range(n_free), 2), grams, strict=True):
         scatter[first, :, second] = scatter[second, :, first] = objective.gram_from_stored(gram)
@@ -97,11 +106,11 @@ def _slopes(shard: Shard, family: Family, model: passes.Linear) -> Array:
     return slopes[:, 1:] if slopes.shape[1] > 1 else slopes
 
 
-def _gradient_grams(shard: Shard, family: Family, model: passes.Linear, counts_rows: bool) -> Array:
+def _gradient_grams(shard: Shard, family: Family, model: passes.Linear, weighting: Weighting) -> Array:
     """Σ sₖ sₗ x xᵀ for each pair of the rows' slopes, with a 1 appended to each row."""
     slopes = _slopes(shard, family, model)
-    if counts_rows:  # each copy of a row has its own share of the slope
-        slopes = slopes / np.sqrt(np.maximum(shard.weights, 1.0))[:, None]
+    if weighting.counts_rows:  # each copy of a row has its own share of the slope
+        slopes = slopes / np.sqrt(np.maximum(_own_weights(shard, weighting.class_factors), 1.0))[:, None]
 
     def gram_where_positive(products: Array) -> Array:
         rows = np.flatnonzero(products > 0)
