@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from oddsmith.core.matrix.vectors import read_only
+from oddsmith.core.matrix.moments import column_moments
 from oddsmith.core.shards.shards import add_up
 from oddsmith.data.repeats import hash_rows
 from oddsmith.data.schema.schema import Schema, TypedRows
@@ -18,7 +18,6 @@ from oddsmith.features.table.sources import Source
 from oddsmith.features.table.summaries import NumberSummary
 from oddsmith.model.outcomes import group_keys
 from oddsmith.model.predictors.predictor import inputs_of, labels_of
-from oddsmith.native.jit import kernel
 from oddsmith.support.store import Saved, Store
 from oddsmith.support.threads import pipelined
 from oddsmith.support.types import Array
@@ -29,8 +28,8 @@ CLASS_BITS = 14
 
 
 @dataclass(frozen=True)
-class Moments:
-    """Of the values that are present, by weight."""
+class RunningMoments:
+    """Of the values that are present, by weight. Those of two batches add up."""
 
     weight: float = 0.0
     mean: float = 0.0
@@ -39,43 +38,33 @@ class Moments:
     high: float = -math.inf
     missing: float = 0.0
 
-    def __add__(self, other: "Moments") -> "Moments":
+    def __add__(self, other: "RunningMoments") -> "RunningMoments":
         weight, apart = self.weight + other.weight, other.mean - self.mean
-        pull = apart * other.weight / weight if weight else 0.0
-        squares = self.squares + other.squares + self.weight * pull * apart
+        shift = apart * other.weight / weight if weight else 0.0
+        squares = self.squares + other.squares + self.weight * shift * apart
         span = min(self.low, other.low), max(self.high, other.high)
-        return Moments(weight, self.mean + pull, squares, *span, self.missing + other.missing)
+        return RunningMoments(weight, self.mean + shift, squares, *span, self.missing + other.missing)
 
 
-@kernel(reorder=True)
-def _moments(values: Array, weights: Array) -> tuple[float, float, float, float]:
-    weight = total = squares = missing = 0.0
-    for row in range(len(values)):
-        present = values[row] == values[row]
-        weight += weights[row] if present else 0.0
-        missing += 0.0 if present else weights[row]
-        total += weights[row] * values[row] if present else 0.0
-    mean = total / weight if weight else 0.0
-    for row in range(len(values)):
-        squares += weights[row] * (values[row] - mean) ** 2 if values[row] == values[row] else 0.0
-    return weight, mean, squares, missing
-
-
-def moments_of(values: Array, weights: Array) -> Moments:
-    weight, mean, squares, missing = _moments(*(read_only(np.ascontiguousarray(each)) for each in (values, weights)))
-    span = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
-    return Moments(weight, mean, squares, *span, missing)
+def moments_of(values: Array, weights: Array) -> RunningMoments:
+    present = np.where(np.isnan(values), 0.0, weights)
+    weight, missing = float(present.sum()), float((weights - present).sum())
+    if not weight:
+        return RunningMoments(missing=missing)
+    found = column_moments([(np.ascontiguousarray(values)[:, None], present)])
+    span = np.fmin.reduce(values), np.fmax.reduce(values)
+    return RunningMoments(weight, found.mean[0], weight * found.variance[0], *span, missing)
 
 
 @dataclass(frozen=True)
 class WholeSummary(NumberSummary):
     """A column's exact range, mean, spread and gaps. Its quantiles and common values are those of a sample."""
 
-    moments: Moments
+    moments: RunningMoments
     inflation: float  # the rows that each sampled one stands for
 
     @staticmethod
-    def of_sample(sample: NumberSummary, moments: Moments, unit: float) -> NumberSummary:
+    def of_sample(sample: NumberSummary, moments: RunningMoments, unit: float) -> NumberSummary:
         """`unit` is the row weight that counts as one row."""
         if not moments.weight:
             return sample
@@ -102,8 +91,8 @@ class Totals(NamedTuple):
 
     class_rows: Array  # a regression has one class
     class_weights: Array
-    label: Moments
-    numbers: Array  # of `Moments`, one for each number column
+    label: RunningMoments
+    numbers: Array  # of `RunningMoments`, one for each number column
     digest: int  # the same for the same rows, in any order
     n_heavy: int  # rows whose weight stands for several
 
