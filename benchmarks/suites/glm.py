@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn import linear_model
 from sklearn.metrics import mean_tweedie_deviance
 from sklearn.preprocessing import OneHotEncoder
+from threadpoolctl import threadpool_limits
 
 import oddsmith
 from benchmarks.datasets import gaussian
@@ -42,7 +43,8 @@ def race(work: str, X, power: float, alpha: float, solvers: tuple[str, ...], for
     def scikit_learn(solver: str, tol: float):
         kind = {1: linear_model.PoissonRegressor, 2: linear_model.GammaRegressor}.get(power)
         kind = kind or partial(linear_model.TweedieRegressor, power=power)
-        return learnt(kind(alpha=alpha, solver=solver, tol=tol, max_iter=1000), X)
+        with threadpool_limits(1 if solver == "lbfgs" else None, "blas"):  # NumPy's and SciPy's threads would contend
+            return learnt(kind(alpha=alpha, solver=solver, tol=tol, max_iter=1000), X)
 
     def glum(tol: float):
         family = {1: "poisson", 2: "gamma"}.get(power, TweedieDistribution(power))
@@ -52,7 +54,7 @@ def race(work: str, X, power: float, alpha: float, solvers: tuple[str, ...], for
     optimum, work = objective(*learnt(ours(tol=1e-10), X)), f"{NAMES[power]}, {work}"
     fitters = {} if for_glum is None else {"glum": glum}
     fitters |= {f"scikit-learn {solver}": partial(scikit_learn, solver) for solver in solvers}
-    reached, _, note = peers_at_optimum(work, fitters.items(), lambda *found: objective(*found) / optimum - 1)
+    reached, _, note = peers_at_optimum(work, fitters.items(), lambda *found: objective(*found) / optimum - 1, 0.1)
     return Race(work, partial(learnt, ours(), X), reached, target=4, note=lambda: note)
 
 

@@ -6,6 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmith.analysis.uncertainty.sandwich import Weighting, clustered_root, robust_root
+from oddsmith.core.curvature import curvatures
+from oddsmith.core.families import Family
+from oddsmith.core.losses import evaluate
 from oddsmith.core.shards.shards import Shard
 from oddsmith.optimize import passes
 from oddsmith.optimize.factor import Centring, Factor, net, require_squares_kept
@@ -152,9 +155,12 @@ def unit_covariance_root(glm: GLM, l2: Array, fit: Fit) -> Array:
 def _dispersed_posterior(glm: GLM, l2: Array, fit: Fit, rows: float) -> Posterior:
     """Fisher's information, scaled by Pearson's estimate of the dispersion."""
     objective, penalised = Objective(glm, np.zeros_like(l2)), bool(l2.any())
-    point, centring = objective.point_of(fit.weights, fit.intercept), Centring.of(objective)
-    state = objective.at(point if penalised else _polish(objective, objective.at(point)).point)
-    root, null = _covariance(_information(objective, state), l2, centring, 1)
+    state, centring = objective.at(objective.point_of(fit.weights, fit.intercept)), Centring.of(objective)
+    information = _information(objective, state)
+    if not (penalised or _is_polished(state, information)):
+        state = objective.at(_polish(objective, state).point)
+        information = _information(objective, state)
+    root, null = _covariance(information, l2, centring, 1)
     pearson, _ = glm.shards.sum(passes.pearson_sums, glm.family, state.model)
     degrees = rows - root.shape[2] + float(l2 @ np.square(root[:-1, 0]).sum(axis=1))
     dispersion = pearson / degrees if degrees > 1e-9 * rows else np.nan
@@ -163,17 +169,29 @@ def _dispersed_posterior(glm: GLM, l2: Array, fit: Fit, rows: float) -> Posterio
     return Posterior(centring.undo(state.point), np.sqrt(dispersion) * root, null, statistics, penalised)
 
 
+def _is_polished(state: State, information: Array) -> bool:
+    require_squares_kept(information.diagonal(), state.gradient[:, 0])
+    whitened = Factor.of_hessian(information, _LEAST_PIVOT).root.T @ state.gradient[:, 0]
+    return bool(whitened @ whitened <= _POLISHED * state.value)
+
+
 def _null_loss(objective: Objective) -> float:
     """Of the best constant. Offsets under a logit link leave it no closed form, so Newton's method finishes it."""
-    state = objective.at(objective.best_constant())
-    for _ in range(_MOST_STEPS if objective.intercept else 0):
-        step = state.gradient[-1, 0] / objective.shards.sum(passes.total_curvature, objective.family, state.model)
-        if abs(step) < 1e-9:
+    constant = objective.best_constant()[-1, 0]
+    for _ in range(_MOST_STEPS):
+        value, slope, curvature = objective.shards.sum(_at_constant, objective.family, constant)
+        if not objective.intercept or abs(slope) < 1e-9 * curvature:
             break
-        point = state.point.copy()
-        point[-1] -= np.clip(step, -1.0, 1.0)
-        state = objective.at(point)
-    return state.value
+        constant -= np.clip(slope / curvature, -1.0, 1.0)
+    return float(value)
+
+
+def _at_constant(shard: Shard, family: Family, constant: float) -> Array:
+    """The loss, its slope and its curvature, without reading the matrix."""
+    scores = np.full((len(shard.targets), 1), constant) + (0.0 if shard.offsets is None else shard.offsets)
+    slopes = np.empty_like(scores)
+    value = evaluate(family, scores, shard.targets, shard.weights, slopes)
+    return np.array([value, slopes.sum(), shard.weights @ curvatures(family, scores, shard.targets)[:, 0]])
 
 
 def _regression_posterior(equations: NormalEquations, solution: Solution, rows: float) -> Posterior:
