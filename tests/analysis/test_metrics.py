@@ -41,6 +41,7 @@ def test_many_classes_and_their_baseline():
     assert found.accuracy == (scores.argmax(axis=1) == y).mean()
     assert found.auc is None
     always = {"accuracy": (y == 2).mean(), "log_loss": metrics.log_loss(y, np.tile(rates, (200, 1)))}
+    always |= {"top_3_accuracy": (y > 0).mean(), "macro_f1": metrics.f1_score(y, np.full(200, 2), average="macro")}
     assert found.baseline == pytest.approx(always)
 
 
@@ -90,7 +91,7 @@ def test_intervals_cover_the_truth_95_times_in_100_even_when_rows_come_in_groups
     for _ in range(300):
         classes, values = draw(300, copies)
         covered.append([low <= truth[k] <= high for k, (low, high) in (classes.intervals | values.intervals).items()])
-    assert np.mean(covered, axis=0) == pytest.approx([0.95] * 7, abs=0.04)
+    assert np.mean(covered, axis=0) == pytest.approx([0.95] * 8, abs=0.04)
 
 
 def test_an_unseen_class_is_a_mistake_but_has_no_loss():

@@ -20,6 +20,9 @@ from oddsmith.support.threads import pipelined
 from oddsmith.support.types import Array
 
 _TITLES = {
+    "top_3_accuracy": "top-3 accuracy",
+    "micro_f1": "micro F1",
+    "macro_f1": "macro F1",
     "log_loss": "log loss",
     "auc": "AUC",
     "cost": "mean cost",
@@ -67,7 +70,7 @@ def show_training(screen: Screen, model: Model) -> None:
         _show_comparison(screen, summary.fit.compared)
     if summary.validation:
         screen.heading("Validated", f"on {summary.validation.rows:,} held-out rows: {summary.split}")
-        _show_measures(screen, summary.validation)
+        _show_measures(screen, summary.validation, brief=True)
         screen.line(
             "These rows also tuned the model, so `oddsmith test` on new rows has the last word."
             if summary.tuned
@@ -131,16 +134,21 @@ def _describe_decision(costs: Array, classes: Sequence[str]) -> str:
 
 def show_test(screen: Screen, evaluation: Evaluation, classes: Sequence[str]) -> None:
     screen.heading("Tested", f"on {evaluation.rows:,} rows")
-    _show_measures(screen, evaluation)
+    _show_measures(screen, evaluation, brief=False)
     if evaluation.confusion is not None:
         show = _show_confusion if len(classes) <= _LARGEST_CONFUSION else _show_classes
         show(screen, evaluation.confusion, classes)
+    if evaluation.by_confidence is not None:
+        screen.heading("Confidence", "if rows are kept only where the likeliest class reaches this probability")
+        lines = [[f"{least:g}", f"{kept:.1%}", f"{right:.1%}"] for least, kept, right in evaluation.by_confidence]
+        screen.table(lines, ">>>", ["confidence", "rows kept", "accuracy"])
     if evaluation.thresholds is not None:
         screen.heading("Thresholds", f"on the probability of {classes[1]}")
         _show_thresholds(screen, evaluation.thresholds.table(evaluation.costs), threshold_for(evaluation.costs))
 
 
-def _show_measures(screen: Screen, evaluation: Evaluation) -> None:
+def _show_measures(screen: Screen, evaluation: Evaluation, *, brief: bool) -> None:
+    hidden = ("calibration_error", *(("top_3_accuracy", "macro_f1") if brief else ()))
     lines = [
         [
             _TITLES.get(name, name),
@@ -149,7 +157,7 @@ def _show_measures(screen: Screen, evaluation: Evaluation) -> None:
             formats.measure(name, evaluation.baseline.get(name)),
         ]
         for name, value in evaluation.measures.items()
-        if name != "calibration_error"
+        if name not in hidden
     ]
     guess = "always the mean" if evaluation.accuracy is None else "always guessing"
     screen.table(lines, "<>>>", ["", "model", "95% interval", guess])

@@ -55,6 +55,8 @@ def train(screen: Screen, data: tuple[str, ...], output: str = "", **options: An
     if output == "-":
         raise OptionError("A model is saved to a file, not to standard output. Name one, as in: -o model.odds")
     _require_output(output, [*data, options.get("label"), options.get("vocabulary")])
+    if "held_out" in options and Path(options["held_out"]).resolve() == Path(output).resolve():
+        raise OptionError(f"--held-out and the model would both be written to {output}. Choose another name.")
 
     from oddsmith.cli.results import show_training, training_json
     from oddsmith.model.file import require_replaceable
@@ -76,6 +78,7 @@ def train(screen: Screen, data: tuple[str, ...], output: str = "", **options: An
 @click.argument("data", nargs=-1, required=True)
 @click.option("-o", "--output", metavar="FILE", help="A .csv, .parquet or .jsonl file. By default, standard output.")
 @click.option("--keep", multiple=True, metavar="COL", help="Copy this column of DATA into the output.")
+@click.option("--top", type=int, metavar="K", help="Give only the K likeliest classes and their probabilities.")
 @click.option("--interval", type=float, metavar="LEVEL", help="Add a regression's low and high, such as at 0.9.")
 @_cost_option
 def predict(screen: Screen, model_path: str, data: tuple[str, ...], output: str = "-", **options: Any) -> None:

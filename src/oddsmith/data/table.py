@@ -28,6 +28,13 @@ class Provenance:
     numbers: Array  # for each row, its line or row number there, or the name of its file
     unit: str = "line"
 
+    def places(self) -> pl.DataFrame:
+        name, numbers = pl.lit(self.name.encode(errors="replace").decode()), pl.col("numbers")
+        frame = pl.DataFrame({"numbers": self.numbers})
+        if self.unit == "file":
+            return frame.select(file=name + "/" + numbers.cast(pl.String), line=pl.lit(None, pl.Int64))
+        return frame.select(file=name, line=numbers.cast(pl.Int64))
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
@@ -80,6 +87,10 @@ class Table:
                 return f"{run.name}, {run.unit} {run.numbers[row]}"
             row -= len(run.numbers)
         raise IndexError(row)
+
+    def places(self) -> pl.DataFrame:
+        """Each row's `file` and `line`. Without lines, that is the row's number. A folder's texts have none."""
+        return pl.concat([run.places() for run in self.provenance])
 
     def fault(self, row: int, column: str, message: str) -> DataError:
         return DataError(f"{self.place(row)}, column {quoted(column)}: {message}")

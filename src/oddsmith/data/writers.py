@@ -104,17 +104,24 @@ def _columnar_writer(path: Path, kind: str) -> Iterator[Write]:
         _sink(pl.concat(scans, how="diagonal_relaxed", parallel=False), path, kind)
 
 
+def _extension(path: PathLike) -> str:
+    return Path(Path(path).name.lower().removesuffix(".gz")).suffix
+
+
+def require_table_name(path: PathLike) -> None:
+    if _extension(path) in (*FORMATS["excel"].extensions, ".odds"):
+        raise OptionError(f"Cannot write {path}: predictions are saved as .csv, .parquet or .jsonl. Use one of those.")
+
+
 @contextmanager
 def open_writer(path: PathLike | None) -> Iterator[Write]:
     """A function that appends a frame to `path`, which appears only once the block has ended well."""
     if path is None or str(path) == "-":
         yield _csv_writer(_print, ",", sys.stdout.isatty())
         return
-    name = Path(path).name.lower()
-    extension = Path(name.removesuffix(".gz")).suffix
+    require_table_name(path)
+    name, extension = Path(path).name.lower(), _extension(path)
     kind = next((kind for kind, known in FORMATS.items() if extension in known.extensions), "csv")
-    if kind == "excel" or extension == ".odds":
-        raise OptionError(f"Cannot write {path}: predictions are saved as .csv, .parquet or .jsonl. Use one of those.")
     with written_aside(path) as aside, ExitStack() as closing:
         if kind in _SINKS:
             yield closing.enter_context(_columnar_writer(aside, kind))

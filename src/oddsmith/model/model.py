@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from oddsmith.analysis.evaluation.decisions import cost_matrix, decide
+from oddsmith.analysis.evaluation.decisions import cost_matrix, decide, likeliest
 from oddsmith.analysis.evaluation.metrics import Evaluation, Outcomes
 from oddsmith.analysis.evaluation.running import RunningOutcomes
 from oddsmith.core.probabilities import outputs_for, probabilities
@@ -56,6 +56,18 @@ class Batch(NamedTuple):
         return self.scores if (offsets := offsets_of(self.rows)) is None else self.scores + offsets
 
 
+@dataclass(frozen=True, eq=False)
+class HeldOutRows:
+    """The validation rows of highest loss, for a report on the training table. None of their cells is kept."""
+
+    positions: Array  # among the training rows
+    scores: Array  # from the fits that did not see them, with any offsets
+
+    def __post_init__(self) -> None:
+        if self.positions.dtype.kind != "i" or self.scores.ndim != 2 or self.positions.shape != self.scores.shape[:1]:
+            raise ValueError("the held-out scores do not match their rows")
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Model:
     """Made by `oddsmith.train` or `oddsmith.load`.
@@ -70,6 +82,7 @@ class Model:
     summary: Summary
     response: Response = field(default_factory=Response)
     spread: Spread | None = None
+    worst_held_out: HeldOutRows | None = None
 
     def __post_init__(self) -> None:
         n_classes = len(self.schema.label.classes)
@@ -118,18 +131,41 @@ class Model:
     def notes(self) -> tuple[str, ...]:
         return self.summary.notes
 
-    def predict(self, data: Any, *, cost: Any = None, **reading: Any) -> Array:
-        """Each row's class of least expected cost, or its estimate. `cost` overrides the stored costs."""
+    def predict(self, data: Any, *, cost: Any = None, top: int | None = None, **reading: Any) -> Array:
+        """Each row's class of least expected cost, or its estimate. `cost` overrides the stored costs.
+
+        With `top`, it is (rows, top): that many of the likeliest classes, in order, whatever the costs.
+        """
         costs = self.costs_for(cost)
+        if top is not None:
+            self.require_top(top)
+            return self.classes[np.concatenate([self.top(own.scores, top)[0] for own in self._scored(data, reading)])]
         if not len(self.classes):
             return np.concatenate([self.estimates(batch) for batch in self._scored(data, reading)])
         return self.classes[np.concatenate([decide(batch.scores, costs) for batch in self._scored(data, reading)])]
 
-    def predict_proba(self, data: Any, **reading: Any) -> Array:
-        """(rows, classes). Costs never change these."""
+    def predict_proba(self, data: Any, *, top: int | None = None, **reading: Any) -> Array:
+        """(rows, classes) or, with `top`, those of the classes that `predict` then gives. Costs never change these."""
         if not len(self.classes):
             raise OptionError("A regression has no classes to give probabilities of. Use predict.")
-        return np.concatenate([probabilities(batch.scores) for batch in self._scored(data, reading)])
+        if top is not None:
+            self.require_top(top)
+            return np.concatenate([self.top(batch.scores, top)[1] for batch in self._scored(data, reading)])
+        return np.concatenate([self.probabilities(batch.scores) for batch in self._scored(data, reading)])
+
+    def probabilities(self, scores: Array) -> Array:
+        return probabilities(scores)
+
+    def top(self, scores: Array, count: int) -> tuple[Array, Array]:
+        """The positions of each row's `count` likeliest classes, or of all if there are fewer; their probabilities."""
+        positions = likeliest(scores, count)
+        return positions, np.take_along_axis(self.probabilities(scores), positions, axis=1)
+
+    def require_top(self, count: int) -> None:
+        if not len(self.classes):
+            raise OptionError("--top lists the likeliest classes, but this is a regression. Leave it out.")
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise OptionError(f"--top must be a whole number, at least 1, not {count!r}.")
 
     def predict_interval(self, data: Any, level: float = USUAL_LEVEL, **reading: Any) -> Array:
         """(rows, 2): for each row of a regression, the range in which its label falls with this probability."""
@@ -195,17 +231,18 @@ class Model:
         step = min(_MOST_EXPLAINED, _MOST_SHARES // shares_per_row + 1)
         for batch in self.batches(data, notes, **reading):
             numbers = done + 1 + np.arange(batch.rows.n_rows)
-            heads = pl.DataFrame({"row": numbers, "prediction": self.prediction_column(batch, self.costs)})
+            heads = pl.DataFrame({"row": numbers, "prediction": self.prediction_column(batch.whole_scores, self.costs)})
             for start in range(0, batch.rows.n_rows, step):
                 own = slice(start, start + step)
                 yield self.explainer.rows(heads[own], inputs_of(batch.rows)[own], batch.scores[own], self.costs)
             done += batch.rows.n_rows
         tell(notes)
 
-    def prediction_column(self, batch: Batch, costs: Array | None) -> pl.Series:
+    def prediction_column(self, scores: Array, costs: Array | None) -> pl.Series:
+        """`scores` include any offsets."""
         if not len(self.classes):
-            return pl.Series("prediction", self.estimates(batch))
-        return pl.Series("prediction", self.classes.tolist()).gather(decide(batch.scores, costs))
+            return pl.Series("prediction", self.response(scores)[:, 0])
+        return pl.Series("prediction", self.classes.tolist()).gather(decide(scores, costs))
 
     def report(self, path: str | os.PathLike[str], data: Any = None, **options: Any) -> None:
         """Write one HTML page about the model and, given `data`, its mistakes and drift. `options` are `test`'s."""

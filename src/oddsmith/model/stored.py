@@ -6,6 +6,7 @@ needs a default, for the files that lack it. docs/model-file.md describes them a
 
 STORED = {
     "model": "oddsmith.model.model:Model",
+    "held-out-rows": "oddsmith.model.model:HeldOutRows",
     "response": "oddsmith.model.response:Response",
     "spread": "oddsmith.model.spread:Spread",
     "summary": "oddsmith.model.summary:Summary",

@@ -50,6 +50,7 @@ class Trial:
     drifts: Sequence[Drift]  # of every column that was compared, the largest first
     notes: Sequence[str]
     is_training_data: bool
+    mistakes_are_held_out: bool = False  # whether they are those of the folds' fits, which had not seen the rows
 
 
 @dataclass(frozen=True)

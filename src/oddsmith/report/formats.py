@@ -10,7 +10,7 @@ def measure(name: str, value: float | None) -> str:
         return ""
     if name in ("rmse", "mae", "deviance"):
         return figure(value)
-    return f"{value:.2%}" if name in ("accuracy", "coverage") else f"{value:z.4f}"
+    return f"{value:.2%}" if name in ("accuracy", "top_3_accuracy", "coverage") else f"{value:z.4f}"
 
 
 def figure(value: float) -> str:

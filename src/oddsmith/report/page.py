@@ -15,6 +15,9 @@ from oddsmith.support.terminal import counted, printable
 
 _MEASURES = {
     "accuracy": ("Accuracy", "The share of rows classed rightly."),
+    "top_3_accuracy": ("Top-3 accuracy", "The share of labels among the three likeliest classes."),
+    "micro_f1": ("Micro F1", "Precision and recall in one, over all tags together."),
+    "macro_f1": ("Macro F1", "Precision and recall in one, where a rare label counts as much as a common one."),
     "log_loss": ("Log loss", "How far off the probabilities are. Lower is better."),
     "auc": ("AUC", "How often a positive row ranks above a negative one."),
     "cost": ("Mean cost", "The cost of the decisions, per row."),

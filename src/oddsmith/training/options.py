@@ -166,6 +166,8 @@ class Options:
         "Decision", _COSTS, (), "balanced, or TRUE:PREDICTED=NUMBER, repeated. Other mistakes cost 1."
     )
 
+    held_out: str | None = _option("Output", _FILE, None, "Write each row's out-of-fold prediction and loss here.")
+
     memory: str | None = _option(
         "Scale", _SIZE, None, "Stay within this much, such as 2GB. By default, 60% of what is free."
     )
@@ -206,6 +208,8 @@ class Options:
             return "model"
         if (self.model, self.solver) == ("mlp", "gd"):
             return "solver"
+        if self.held_out:
+            return "held_out"
         return "firth" if self.firth else "errors" if self.errors == "cluster" else None
 
     def spelled(self, name: str) -> str:
@@ -233,6 +237,8 @@ class Options:
             raise self._conflict("firth", "C", "Firth's correction replaces the penalty, so leave out --C.")
         if self.cluster is not None and self.firth:
             raise self._conflict("cluster", "firth", "Firth's method needs all the rows in one place.")
+        if self.cluster is not None and self.held_out:
+            raise self._conflict("cluster", "held_out", "Validating every row needs them all in one place.")
         if self.l1_ratio and (self.firth or math.inf == self.C):
             raise self._conflict("l1_ratio", "firth" if self.firth else "C", "There is no penalty to divide.")
         if self.l1_ratio and self.solver in ("momentum", "adam"):

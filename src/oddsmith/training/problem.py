@@ -3,9 +3,10 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from oddsmith.analysis.evaluation.metrics import Outcomes
 from oddsmith.core.families import Family, Gamma, Poisson, Squared, Tweedie, family_for, family_named
@@ -24,6 +25,13 @@ from oddsmith.training.options import Options
 from oddsmith.training.population import Population
 
 _HEADROOM, _HEADROOM_IN_TIME = 2.0, 20.0  # times the largest label
+
+
+class Origins(NamedTuple):
+    """Of each row as it was read."""
+
+    places: pl.DataFrame  # its file and line
+    stand_ins: Array  # the problem's row that it is, or is a copy of
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,7 @@ class Problem:
     clusters: Array | None  # each row's `--group`, as a code
     repeats: str = ""  # what was found about repeated rows, as a note
     family_is_settled: bool = False  # whether it has been chosen on the validation rows
+    origins: Origins | None = None  # only with `--held-out`
 
     @cached_property
     def classes(self) -> tuple[str, ...]:
@@ -105,6 +114,17 @@ class Problem:
         offsets = None if self.offsets is None else self.offsets[rows]
         found = self.response.outcomes(scores, offsets, self.targets[rows], self.weights[rows], self.base_rates, costs)
         return found._replace(groups=self.groups[rows], counts=self.counts[rows])
+
+    def row_losses(self, rows: Array, scores: Array) -> Array:
+        """The log loss or deviance of these scores of these rows. The scores include any offsets."""
+        if self.classes:
+            return self.family.deviance(scores, self.targets[rows]) / 2
+        return self.response.deviances(self.response(scores)[:, 0], self.targets[rows])
+
+    def label_column(self, rows: Array) -> pl.Series:
+        if not self.classes:
+            return pl.Series("label", self.targets[rows])
+        return pl.Series("label", self.schema.label.values().tolist()).gather(self.targets[rows].astype(np.intp))
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from oddsmith.support.memory import Budget
 from oddsmith.training.options import Options, size_in_bytes
 from oddsmith.training.out_of_core.footprint import drained, read_while_fitting, score_bytes
 from oddsmith.training.problem import Problem
-from oddsmith.training.splitting import problem_of
+from oddsmith.training.splitting import origins_of, problem_of
 
 _WORTH_RESTARTING = 4  # times the size of the first batch
 
@@ -54,5 +54,6 @@ def _read_whole(
             del head, table
             return _read_whole(whole, options, whole.tables(), FloatGuess())
         if room >= score_bytes(schema) * table.n_rows:
-            return problem_of(schema.apply(table, labelled=True), schema, options)
+            problem = problem_of(rows := schema.apply(table, labelled=True), schema, options)
+            return replace(problem, origins=origins_of(problem, rows, table.places())) if options.held_out else problem
     return whole if can_read_again(whole.source) else replace(whole, begun=chain(drained(head), tables))

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from oddsmith.analysis.evaluation.intervals import ALONE
-from oddsmith.data.repeats import Repeats, find_repeats
+from oddsmith.data.repeats import Repeats, find_repeats, hash_rows
 from oddsmith.data.schema.schema import Schema, TypedRows
 from oddsmith.model.predictors.predictor import compared_inputs, inputs_of, labels_of, offsets_of
 from oddsmith.support.terminal import counted, listed, quoted
@@ -15,7 +15,7 @@ from oddsmith.support.types import Array
 from oddsmith.training.columns import with_own_names
 from oddsmith.training.options import Options
 from oddsmith.training.population import Population
-from oddsmith.training.problem import Problem, first_family
+from oddsmith.training.problem import Origins, Problem, first_family
 from oddsmith.tuning.splits import ALWAYS_TRAINS, split_rows
 
 _MOST_WRITTEN_OUT = 200_000  # rows; past this each stands for several, and validation is that of a sample
@@ -78,6 +78,17 @@ def problem_of(rows: TypedRows, schema: Schema, options: Options, population: Po
         population=population,
         **fields,
     )
+
+
+def origins_of(problem: Problem, rows: TypedRows, places: pl.DataFrame) -> Origins:
+    """`problem` was made from `rows`, and `places` are those of the table that they came from."""
+    stand_ins = np.full(rows.n_rows, -1)
+    stand_ins[problem.positions] = np.arange(len(problem.positions))
+    if (merged := stand_ins < 0).any():
+        keys = hash_rows(pl.DataFrame({"inputs": hash_rows(compared_inputs(rows)), "label": labels_of(rows)[0]}))
+        order = np.argsort(kept := keys[problem.positions], kind="stable")
+        stand_ins[merged] = order[np.searchsorted(kept[order], keys[merged])]
+    return Origins(places[rows.source_rows], stand_ins)
 
 
 def _select(rows: TypedRows, classify: bool, keep_copies: bool) -> _Selection:

@@ -18,6 +18,7 @@ from oddsmith.model.summary import Summary
 from oddsmith.support import progress
 from oddsmith.support.errors import OptionError
 from oddsmith.support.types import Array
+from oddsmith.training.held_out import note_rows_not_held_out, require_held_out_path, worst_held_out, write_held_out
 from oddsmith.training.leaks import check_leaks
 from oddsmith.training.options import Options
 from oddsmith.training.placeholders import check_far_values
@@ -43,6 +44,7 @@ def train(data: Any, label: str | None = None, **settings: Any) -> Model:
     `model="mlp"`, `cost="balanced"`, `separator=";"` and so on.
     """
     options, reading = _sort_settings({"label": label, **settings})
+    require_held_out_path(data, options)
     with ExitStack() as closing:
         with progress.stage("Reading"):
             problem = read_problem(data, options, reading, closing)
@@ -52,10 +54,11 @@ def train(data: Any, label: str | None = None, **settings: Any) -> Model:
         with progress.stage("Training"):
             trained = import_module(TRAINERS[options.trainer]).train(problem)
     problem = trained.problem
-    spread = learn_spread(problem, trained.held_out)
-    model = Model(
-        problem.schema, trained.predictor, costs, summarise(problem, trained, costs, warnings), problem.response, spread
-    )
+    spread, summary = learn_spread(problem, trained.held_out), summarise(problem, trained, costs, warnings)
+    worst = worst_held_out(problem, trained.held_out)
+    model = Model(problem.schema, trained.predictor, costs, summary, problem.response, spread, worst)
+    if options.held_out:
+        write_held_out(model, problem, trained.held_out)
     tell(model.notes)
     return model
 
@@ -80,7 +83,7 @@ def summarise(problem: Problem, trained: Trained, costs: Array | None, warnings:
         validation = _evaluate(problem, trained.held_out, costs)
     return Summary(
         rows=problem.population.n_rows,
-        options=tuple(options.spelled(name) for name in options.given),
+        options=tuple(options.spelled(name) for name in options.given if name != "held_out"),
         base_rates=problem.base_rates,
         split=split,
         validation=validation,
@@ -94,6 +97,7 @@ def summarise(problem: Problem, trained: Trained, costs: Array | None, warnings:
             *warnings,
             *_note_family(problem),
             *note_rare_classes(problem, validated),
+            *note_rows_not_held_out(problem, trained.held_out),
             *trained.notes,
             *problem.population.finish(),
             *_note_verdict(validation, split),

@@ -45,7 +45,8 @@ class Validation:
     """The first `n_folds` of a problem's folds, and the record of what has been tried on them."""
 
     def __init__(self, problem: Problem, n_folds: int) -> None:
-        self.problem, self.folds = problem, range(min(n_folds, problem.folds.max() + 1))
+        n_all = problem.folds.max() + 1  # `--held-out` needs every one
+        self.problem, self.folds = problem, range(n_all if problem.options.held_out else min(n_folds, n_all))
         self.held = [np.flatnonzero(problem.folds == fold) for fold in self.folds]
         self.rows = np.concatenate([np.empty(0, np.intp), *self.held])
         self.losses: list[float] = []  # of the recorded trials, in order
@@ -61,7 +62,7 @@ class Validation:
 
     def sampled(self, order: Array, most: int) -> "Validation":
         """With no more than the first `most` rows of each fold, in this `order` of all rows."""
-        if all(len(held) <= most for held in self.held):
+        if self.problem.options.held_out or all(len(held) <= most for held in self.held):
             return self
         folds = np.full_like(self.problem.folds, ALWAYS_TRAINS)
         for fold in self.folds:
@@ -128,9 +129,7 @@ class Validation:
         return np.full((n_rows, self.problem.n_outputs), value)
 
     def _row_losses(self, scores: Array) -> Array:
-        if self.problem.classes:
-            return self.problem.family.deviance(scores, self._targets) / 2
-        return self.problem.response.deviances(self.problem.response(scores)[:, 0], self._targets)
+        return self.problem.row_losses(self.rows, scores)
 
     def _capped(self, losses: Array) -> Array:
         """A measurement's largest losses count as the next largest, so that no stray row chooses the settings."""

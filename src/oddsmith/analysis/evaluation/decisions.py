@@ -76,6 +76,13 @@ def decide(scores: Array, costs: Array | None = None) -> Array:
     return (expected[:, 1] <= expected[:, 0]).astype(np.intp) if len(costs) == 2 else expected.argmin(axis=1)
 
 
+def likeliest(scores: Array, count: int) -> Array:
+    """(rows, count): each row's likeliest classes, in order. The first is the one that `decide` picks with no costs."""
+    if scores.shape[1] == 1:
+        return np.column_stack([first := decide(scores), 1 - first])[:, :count]
+    return np.argsort(-scores, axis=1, kind="stable")[:, :count]
+
+
 def threshold_for(costs: Array | None) -> float | None:
     """The probability of the second of two classes from which `decide` picks it, if the costs amount to one."""
     if costs is None:

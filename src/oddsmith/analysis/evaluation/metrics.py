@@ -1,7 +1,7 @@
 """How good predictions are, with 95% intervals."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -16,6 +16,9 @@ from oddsmith.support.types import Array
 
 MEASURES = (
     "accuracy",
+    "top_3_accuracy",
+    "micro_f1",
+    "macro_f1",
     "log_loss",
     "auc",
     "cost",
@@ -27,6 +30,7 @@ MEASURES = (
     "total_ratio",
     "coverage",
 )
+_REQUIRED_CONFIDENCES = (0.0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,9 @@ class Evaluation:
     deviance: float | None = None  # the mean, by the model's family
     total_ratio: float | None = None  # the total predicted over the total observed
     coverage: float | None = None  # the share of labels inside their prediction intervals
+    top_3_accuracy: float | None = None  # the share of labels among the three likeliest, of over three classes
+    micro_f1: float | None = None  # of tags, all counted together
+    macro_f1: float | None = None  # the mean over the classes or tags that occur or are predicted
     intervals: dict[str, tuple[float, float]] = field(default_factory=dict, repr=False)
     baseline: dict[str, float] = field(default_factory=dict, repr=False)  # of a model that knows only the labels
     costs: Array | None = field(default=None, repr=False)
@@ -52,6 +59,7 @@ class Evaluation:
     thresholds: Thresholds | None = field(default=None, repr=False)
     class_curves: Array | None = field(default=None, repr=False)  # of over two classes; see `count_curves`
     reliability: Reliability | None = field(default=None, repr=False)
+    by_confidence: Array | None = field(default=None, repr=False)  # of over two classes; see `_by_confidence`
     notes: tuple[str, ...] = field(default=(), repr=False)
 
     @property
@@ -67,6 +75,9 @@ class Evaluation:
                 plain["auc"] = self.auc
         if self.thresholds is not None:
             plain["thresholds"] = self.thresholds.table(self.costs)
+        if self.by_confidence is not None:
+            names = "confidence", "kept", "accuracy"
+            plain["by_confidence"] = [dict(zip(names, line, strict=True)) for line in self.by_confidence.tolist()]
         return plain
 
     def __getitem__(self, key: str) -> Any:
@@ -89,6 +100,7 @@ class Outcomes(NamedTuple):
     deviances: Array
     guess_deviances: Array
     covered: Array  # 1 if the label is inside its prediction interval, 0 if not, and NaN if there is none
+    ranks: Array  # for classes again: how many others are at least as likely as the true one
 
     @classmethod
     def of(cls, scores: Array, targets: Array, weights: Array, rates: Array, costs: Array | None = None) -> "Outcomes":
@@ -98,7 +110,7 @@ class Outcomes(NamedTuple):
             estimates = scores[:, 0]
             squares = (estimates - targets) ** 2
             guesses, covered = np.full(len(targets), rates[0]), np.full(len(targets), np.nan)
-            beside = guesses, squares, (guesses - targets) ** 2, covered
+            beside = guesses, squares, (guesses - targets) ** 2, covered, np.empty((len(targets), 0))
             return cls(targets, weights, estimates, squares, estimates, estimates, grades_of(scores), *alone, *beside)
         classes, logs = targets.astype(np.intp), log_probabilities(scores)
         losses = _log_losses(logs, classes)
@@ -115,6 +127,7 @@ class Outcomes(NamedTuple):
             grades_of(logs),
             *alone,
             *np.empty((4, len(targets), 0)),
+            np.count_nonzero(logs >= -losses[:, None], axis=1) - 1,
         )
 
     def sample(self, *, crossed: bool = False) -> Sample:
@@ -135,24 +148,63 @@ def _log_losses(logs: Array, targets: Array) -> Array:
 def evaluate(outcomes: Outcomes, rates: Array, costs: Array | None = None, *, crossed: bool = False) -> Evaluation:
     """`rates` is all that the baseline knows: each class's share in training or, alone, a regression's mean label.
 
-    A target of -1 among classes is one that the model has never seen. It counts against the accuracy, and nowhere else.
+    A target of -1 among classes is one that the model has never seen. It counts against the accuracies alone.
     `crossed` is as for `Sample`.
     """
     sample = outcomes.sample(crossed=crossed)
     if len(rates) == 1:
         return _evaluate_measurements(outcomes, sample)
     if (known := outcomes.targets >= 0).all():
-        return _evaluate_classes(outcomes, sample, rates, costs)
-    of_known = outcomes.take(known)
-    rest = _evaluate_classes(of_known, of_known.sample(crossed=crossed), rates, costs)
-    accuracy, interval = sample.share(outcomes.predicted == outcomes.targets)
+        rest = _evaluate_classes(outcomes, sample, rates, costs)
+    else:
+        of_known = outcomes.take(known)
+        rest = _evaluate_classes(of_known, of_known.sample(crossed=crossed), rates, costs)
+    found: dict[str, Any] = {}
+    intervals, baseline, commonest = {}, {}, np.argsort(-rates, kind="stable")
+    found["accuracy"], intervals["accuracy"] = sample.share(outcomes.predicted == outcomes.targets)
+    baseline["accuracy"] = sample.share(outcomes.targets == commonest[0])[0]
+    if len(rates) > 2:
+        found["by_confidence"] = _by_confidence(outcomes)
+    if len(rates) > 3:
+        found["top_3_accuracy"], intervals["top_3_accuracy"] = sample.share(known & (outcomes.ranks < 3))
+        baseline["top_3_accuracy"] = sample.mean(np.isin(outcomes.targets, commonest[:3]))
     return replace(
-        rest,
-        rows=len(known),
-        accuracy=accuracy,
-        intervals=rest.intervals | {"accuracy": interval},
-        baseline=rest.baseline | {"accuracy": sample.mean(outcomes.targets == rates.argmax())},
+        rest, rows=len(known), **found, intervals=intervals | rest.intervals, baseline=baseline | rest.baseline
     )
+
+
+def _by_confidence(outcomes: Outcomes) -> Array:
+    """A line for each probability that the likeliest class must reach: that, the share of rows kept, their accuracy."""
+    right, lines = outcomes.likeliest == outcomes.targets, []
+    for required in _REQUIRED_CONFIDENCES:
+        if (kept := outcomes.confidence >= required).any():
+            weight = outcomes.weights[kept].sum()
+            lines.append([required, weight / outcomes.weights.sum(), outcomes.weights[kept & right].sum() / weight])
+    return np.array(lines)
+
+
+def macro_f1(hits: Array, actual: Array, called: Array) -> float:
+    """From each class's weight of rows: rightly predicted, truly of it, and predicted to be. It skips absent ones."""
+    present = actual + called > 0
+    return float(np.mean(2 * hits[present] / (actual + called)[present]))
+
+
+def macro_f1_of(confusion: Array) -> float:
+    return macro_f1(confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0))
+
+
+def macro_f1_interval(
+    sample: Sample, counts: tuple[Array, Array, Array], summed: Callable[[Array, Array], Array]
+) -> Interval:
+    """By the delta method. `counts` are as for `macro_f1`.
+
+    Given what a hit of each class adds to the score and what each mention of it, as a label or as a prediction, takes
+    away, `summed` gives each row's part.
+    """
+    hits, mentions = counts[0], counts[1] + counts[2]
+    scale = sample.weights.sum() / np.count_nonzero(mentions) / np.where(mentions > 0, mentions, np.inf)
+    scores = 2 * hits / np.where(mentions > 0, mentions, np.inf)
+    return sample.share_interval(macro_f1(*counts), summed(2 * scale, scores * scale), sample.effective_count)
 
 
 def _evaluate_classes(outcomes: Outcomes, sample: Sample, shares: Array, costs: Array | None) -> Evaluation:
@@ -160,11 +212,18 @@ def _evaluate_classes(outcomes: Outcomes, sample: Sample, shares: Array, costs: 
     n_classes = len(shares)
     confusion = np.bincount(classes * n_classes + predicted, weights, n_classes**2).reshape(n_classes, n_classes)
     present = confusion.sum(axis=1) / confusion.sum()
-    accuracy, interval = sample.share(predicted == classes)
-    found: dict[str, Any] = {"accuracy": accuracy, "log_loss": sample.mean(losses)}
+    found: dict[str, Any] = {"macro_f1": macro_f1_of(confusion), "log_loss": sample.mean(losses)}
     of_a_miss = -math.log(max(-math.expm1(-found["log_loss"]), 1e-300))  # at the usual confidence
-    intervals = {"accuracy": interval, "log_loss": sample.loss_interval(losses, max(of_a_miss, found["log_loss"] + 1))}
-    baseline = {"accuracy": float(present[shares.argmax()]), "log_loss": float(-present @ np.log(shares))}
+    intervals = {"log_loss": sample.loss_interval(losses, max(of_a_miss, found["log_loss"] + 1))}
+    intervals["macro_f1"] = macro_f1_interval(
+        sample,
+        (confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)),
+        lambda of_hit, of_mention: (
+            of_hit[classes] * (predicted == classes) - of_mention[classes] - of_mention[predicted]
+        ),
+    )
+    guessed = np.arange(n_classes) == shares.argmax()
+    baseline = {"macro_f1": macro_f1(present * guessed, present, guessed), "log_loss": float(-present @ np.log(shares))}
     if n_classes > 2:
         reliability = Reliability.of_probabilities(confidence, likeliest == classes, weights)
         found["class_curves"] = count_curves(grades, classes, weights) if grades.size else None

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from oddsmith.analysis.evaluation.metrics import Evaluation, Outcomes, evaluate
+from oddsmith.analysis.evaluation.metrics import Evaluation, Outcomes, evaluate, macro_f1_of
 from oddsmith.support.types import Array
 
 MOST_ROWS = 2_000_000
@@ -58,6 +58,7 @@ class RunningOutcomes:
             return means | ({"r2": 1 - squares / variance} if variance > 0 else {})
         (weight, loss), known = self._sums, self._confusion.sum()
         means = {"accuracy": self._confusion.trace() / weight, "log_loss": loss / known}
+        means["macro_f1"] = macro_f1_of(self._confusion)
         return means if self._costs is None else means | {"cost": np.vdot(self._costs, self._confusion) / known}
 
     def evaluation(self) -> Evaluation:
@@ -72,8 +73,8 @@ class RunningOutcomes:
             low, high = (means[name] + narrowing * (end - found.measures[name]) for end in intervals[name])
             intervals[name] = low, high
         note = (
-            f"Any AUC, coverage, calibration, curves and baselines come from a random {self._n_kept:,} of the rows. "
-            "The other measures count them all."
+            "Any AUC, top-3 accuracy, coverage, calibration, curves and baselines come from a random "
+            f"{self._n_kept:,} of the rows. The other measures count them all."
         )
         confusion = None if found.confusion is None else self._confusion
         exact: dict[str, Any] = means | {"intervals": intervals, "confusion": confusion}

@@ -1,5 +1,6 @@
 """One pass over some data, for its scores, its worst mistakes and its drift. It may be a stream."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,22 +16,25 @@ from oddsmith.support.errors import DataError
 from oddsmith.support.types import Array
 
 if TYPE_CHECKING:
-    from oddsmith.model.model import Model
+    from oddsmith.model.model import Batch, HeldOutRows, Model
 
 _SAME_ROWS = "These are the training rows, so no score is taken from them. Give new rows to test the model."
 
 
 def examine(model: "Model", data: Any, *, cost: Any = None, **reading: Any) -> Trial:
     summary, costs, notes = model.summary, model.costs_for(cost), Notes()
-    histograms, worst = _Histograms(summary.profiles, summary.rows), WorstRows(model)
+    histograms = _Histograms(summary.profiles, summary.rows)
+    worst, worst_held_out = WorstRows(model), WorstRows(model, explained=False)
     outcomes = RunningOutcomes(summary.base_rates, costs)
     sources: dict[str, None] = {}
     for batch in model.batches(data, notes, labelled=None, **reading):
         sources |= dict.fromkeys(Path(run.name).name for run in batch.table.provenance)
-        histograms.add(batch.rows.frame, batch.rows.n_rows)
         if batch.rows.targets is not None:
-            outcomes.add(part := model.outcomes(batch, costs))
-            worst.add(batch, part)
+            outcomes.add(model.outcomes(batch, costs))
+            worst.add(batch, costs)
+            if model.worst_held_out:
+                worst_held_out.add(_as_held_out(batch, histograms.rows, model.worst_held_out), costs)
+        histograms.add(batch.rows.frame, batch.rows.n_rows)
     if not sources:
         raise DataError("No row of the data has a label. Remove the empty label column to see only the drift.")
     evaluation = outcomes.evaluation() if outcomes.knows_a_label else None
@@ -38,15 +42,25 @@ def examine(model: "Model", data: Any, *, cost: Any = None, **reading: Any) -> T
         notes.add("The data has no labels that the model knows, so no score is taken from it")
     told = [*notes, *(evaluation.notes if evaluation else ())]
     is_training_data = histograms.match_training()
+    held_out = is_training_data and model.worst_held_out is not None
     first, *others = sources
     return Trial(
         source=f"{first} and {len(others):,} more" if others else first,
         evaluation=evaluation,
-        mistakes=worst.mistakes(),
+        mistakes=(worst_held_out if held_out else worst).mistakes(),
         drifts=histograms.drifts(),
         notes=[*told, _SAME_ROWS] if is_training_data else told,
         is_training_data=is_training_data,
+        mistakes_are_held_out=held_out,
     )
+
+
+def _as_held_out(batch: "Batch", first_row: int, known: "HeldOutRows") -> "Batch":
+    """The batch's rows that had the highest losses in validation, if it is the training table, with those scores."""
+    places = known.positions - first_row
+    inside = (places >= 0) & (places < batch.rows.n_rows)
+    rows = replace(batch.rows.take(places[inside]), exposures=None)  # the scores include them
+    return batch._replace(rows=rows, scores=known.scores[inside].astype(np.float64))
 
 
 class _Histograms:

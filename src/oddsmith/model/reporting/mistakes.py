@@ -7,6 +7,7 @@ import numpy as np
 
 from oddsmith.analysis.evaluation.metrics import Outcomes
 from oddsmith.core.probabilities import log_probabilities, probabilities
+from oddsmith.model.predictors.predictor import labels_of
 from oddsmith.model.reporting.columns import show_value
 from oddsmith.report import formats
 from oddsmith.report.contents import Mistake, Push
@@ -29,11 +30,17 @@ class _Row(NamedTuple):
 
 
 class WorstRows:
-    def __init__(self, model: "Model") -> None:
-        self.model = model
+    """Unless `explained`, no column is blamed: held-out scores come from other fits than the model's."""
+
+    def __init__(self, model: "Model", *, explained: bool = True) -> None:
+        self.model, self.explained = model, explained
         self.rows: list[_Row] = []
 
-    def add(self, batch: "Batch", outcomes: Outcomes) -> None:
+    def add(self, batch: "Batch", costs: Array | None) -> None:
+        model = self.model
+        outcomes = Outcomes.of(
+            model.response(batch.whole_scores), *labels_of(batch.rows), model.summary.base_rates, costs
+        )
         wrong = outcomes.predicted != outcomes.targets
         wrong = np.flatnonzero(wrong & (outcomes.targets >= 0) if len(self.model.classes) else wrong)
         if len(self.model.classes):
@@ -65,7 +72,7 @@ class WorstRows:
         model, kinds = self.model, self.model.columns
         if not frame.width:
             return []
-        sizes, pieces = model.explainer.pushes(frame, towards)
+        sizes, pieces = model.explainer.pushes(frame, towards) if self.explained else ({}, {})
         words = {name: pieces.get(name, [(frame[name][0], 0.0)]) for name in model.schema.names("text")}
         strength = {name: abs(size) for name, size in sizes.items()} or model.summary.findings.importances
         others = sorted((name for name in frame.columns if name not in words), key=lambda name: -strength.get(name, 0))
