@@ -9,7 +9,7 @@ from oddsmith.data.formats.frames import from_frame
 from oddsmith.support.partitions import OnePart
 from oddsmith.support.store import Store
 from oddsmith.training.options import Options, size_in_bytes
-from oddsmith.training.out_of_core.census import Moments, moments_of
+from oddsmith.training.out_of_core.census import RunningMoments, moments_of
 from oddsmith.training.out_of_core.packing import Numbers, Packed
 from oddsmith.training.out_of_core.tally import Tally, commonest
 
@@ -67,7 +67,7 @@ def test_moments_merge_without_cancellation():
     random = np.random.default_rng(0)
     values, weights = 1e9 + random.normal(size=900), random.random(900)
     values[:300] = np.nan
-    merged = sum(map(moments_of, np.split(values, 3), np.split(weights, 3)), Moments())
+    merged = sum(map(moments_of, np.split(values, 3), np.split(weights, 3)), RunningMoments())
     assert merged.squares / merged.weight == pytest.approx(np.cov(values[300:], aweights=weights[300:], ddof=0), 1e-6)
     assert (merged.low, merged.high) == (np.nanmin(values), np.nanmax(values))
     assert merged.missing == pytest.approx(weights[:300].sum())
