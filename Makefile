@@ -40,8 +40,8 @@ bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 .venv-demo/ready: WANTED = --editable .
-.venv/ready: WANTED = --editable '.[dask,excel]' --group test --group lint
-.venv-bench/ready: WANTED = --editable '.[dask,excel]' --group peers
+.venv/ready: WANTED = --editable '.[dask,embed,excel]' --group test --group lint
+.venv-bench/ready: WANTED = --editable '.[dask,embed,excel]' --group peers
 
 %/ready: pyproject.toml
 	$(PYTHON) -m venv $*

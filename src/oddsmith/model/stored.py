@@ -44,5 +44,7 @@ STORED = {
     "knot-axis": "oddsmith.features.table.pairs:KnotAxis",
     "level-axis": "oddsmith.features.table.pairs:LevelAxis",
     "matrix-columns": "oddsmith.features.matrices:Scaled",
+    "meanings": "oddsmith.features.text.meanings:Meanings",
+    "sentence-encoder": "oddsmith.features.text.sentences:SentenceEncoder",
     "text-column": "oddsmith.features.words:Words",
 }

@@ -57,6 +57,7 @@ class Design:
         self._has_numbers = any(isinstance(summary, NumberSummary) for summary in problem.summaries)
         with progress.stage("Encoding columns"):
             self.corpora = _count_texts(problem, word_counts)
+            self._meaning_blocks = list(encode_blocks(problem.meanings, problem.rows, Notes()))
 
     @classmethod
     def of_lines(cls, problem: Problem, *, compress: bool = False) -> "Design":
@@ -107,7 +108,8 @@ class Design:
     def features(
         self, fold: int | None, pairs: Sequence[Pair] = (), words: Sequence[Words] = (), mix: Mix = MIXES[0]
     ) -> Features:
-        return Features((*self.table(fold), *pairs, *(Words(own.column, own.text.mixed(mix)) for own in words)))
+        texts = [Words(own.column, own.text.mixed(mix)) for own in words]
+        return Features((*self.table(fold), *pairs, *texts, *(self.problem.meanings if words else ())))
 
     def encode(
         self, fold: int | None, pairs: Sequence[Pair] = (), words: Sequence[Words] = (), mix: Mix = MIXES[0]
@@ -132,6 +134,7 @@ class Design:
         if (table := self._blocks.get(key)) is None:
             table = self._blocks[key] = list(encode_blocks(self.table(fold), problem.rows, Notes()))
         blocks = [*table, *encode_blocks(pairs, problem.rows, Notes()), *map(Sparse, texts)]
+        blocks += self._meaning_blocks if texts else []
         matrix = Matrix(blocks, basis_of(features.encoders))
         return LocalShards(Shard(matrix, problem.targets, problem.weights, problem.offsets), problem.n_outputs)
 

@@ -106,6 +106,7 @@ _STRENGTH = Kind("auto|NUMBER|inf", "auto, a number above 0, or inf", _parse_str
 _WIDTHS = Kind("N,N", "the widths of the layers, such as 256,128", _parse_widths)
 _COSTS = Kind("RULE", "balanced, or TRUE:PREDICTED=NUMBER", cost_rules)
 _FILE = Kind("FILE", "a path", os.fspath)
+_ENCODER = Kind("NAME|FOLDER", "a model's name or folder", os.fspath)
 _SIZE = Kind("SIZE", "a size of 1MB or more, such as 500MB or 2GB", _parse_size)
 _CLUSTER = Kind("ADDRESS", "an address or a Dask client", lambda given: given)
 
@@ -140,6 +141,8 @@ class Options:
     firth: bool = _option("Model", SWITCH, False, "Firth's estimates, which stay finite under separation.")
     ngrams: int | None = _option("Model", COUNT, None, "Use word n-grams up to N, and nothing else.")
     vocabulary: str | None = _option("Model", _FILE, None, "Use only these words, one a line.")
+    embed: bool = _option("Model", SWITCH, False, "Add each text's meaning, from a pretrained sentence encoder.")
+    embed_model: str | None = _option("Model", _ENCODER, None, "--embed, with this model of the hub or this folder.")
     hidden: tuple[int, ...] | None = _option("Model", _WIDTHS, None, "The widths of the network's hidden layers.")
     k: int | None = _option("Model", COUNT, None, "The number of neighbours. By default, tuned.")
     metric: str | None = _option("Model", _choice(METRICS), None, "The distance between neighbours.")
@@ -210,6 +213,8 @@ class Options:
             return "solver"
         if self.held_out:
             return "held_out"
+        if self.embed or self.embed_model:
+            return "embed" if self.embed else "embed_model"
         return "firth" if self.firth else "errors" if self.errors == "cluster" else None
 
     def spelled(self, name: str) -> str:
@@ -239,6 +244,7 @@ class Options:
             raise self._conflict("cluster", "firth", "Firth's method needs all the rows in one place.")
         if self.cluster is not None and self.held_out:
             raise self._conflict("cluster", "held_out", "Validating every row needs them all in one place.")
+        self._require_sensible_embedding()
         if self.l1_ratio and (self.firth or math.inf == self.C):
             raise self._conflict("l1_ratio", "firth" if self.firth else "C", "There is no penalty to divide.")
         if self.l1_ratio and self.solver in ("momentum", "adam"):
@@ -247,6 +253,13 @@ class Options:
             )
         if self.batch_size and (self.solver == "gd" or (self.solver == "sgd" and self.batch_size > 1)):
             raise self._conflict("batch_size", "solver", "That solver fixes the batch; use --solver minibatch.")
+
+    def _require_sensible_embedding(self) -> None:
+        for name in self.given.keys() & {"embed", "embed_model"}:
+            if self.cluster is not None:
+                raise self._conflict(name, "cluster", "Texts are embedded on one machine.")
+            if self.is_unpenalised:
+                raise self._conflict(name, "firth" if self.firth else "C", "Its hundreds of terms need a penalty.")
 
     def _require_sensible_shape(self) -> None:
         if both := sorted(set(self.increasing) & set(self.decreasing)):
@@ -279,6 +292,7 @@ _USED_BY = {
     "exposure": (("linear", "mlp", "best"), "the linear model with --solver auto, or --model mlp"),
     **dict.fromkeys(("increasing", "decreasing", "baseline", "errors"), (("linear",), _CERTIFIED)),
     **dict.fromkeys(("pair", "max_pairs"), (("linear", "best"), _CERTIFIED)),
+    **dict.fromkeys(("embed", "embed_model"), (("linear", "descent", "mlp"), "--model linear or mlp")),
     "firth": (("linear",), _CERTIFIED),
     "cluster": (("linear",), f"{_CERTIFIED}; gradient descent can work from disk, with --memory"),
     "tol": (("linear", "descent", "best"), "the linear model"),

@@ -12,7 +12,7 @@ from oddsmith.analysis.evaluation.metrics import Outcomes
 from oddsmith.core.families import Family, Gamma, Poisson, Squared, Tweedie, family_for, family_named
 from oddsmith.core.probabilities import outputs_for
 from oddsmith.data.schema.schema import Schema
-from oddsmith.features.encoder import as_repeats
+from oddsmith.features.encoder import Encoder, as_repeats
 from oddsmith.features.table.choosing import Summary, summarise
 from oddsmith.features.table.sources import Source
 from oddsmith.features.table.summaries import NumberSummary
@@ -54,6 +54,7 @@ class Problem:
     repeats: str = ""  # what was found about repeated rows, as a note
     family_is_settled: bool = False  # whether it has been chosen on the validation rows
     origins: Origins | None = None  # only with `--held-out`
+    meanings: tuple[Encoder, ...] = ()  # what `--embed` adds beside the texts' words
 
     @cached_property
     def classes(self) -> tuple[str, ...]:

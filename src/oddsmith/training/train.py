@@ -22,6 +22,7 @@ from oddsmith.training.held_out import note_rows_not_held_out, require_held_out_
 from oddsmith.training.leaks import check_leaks
 from oddsmith.training.options import Options
 from oddsmith.training.placeholders import check_far_values
+from oddsmith.training.pretrained import with_meanings
 from oddsmith.training.problem import Problem, Trained
 from oddsmith.training.reading import read_problem
 from oddsmith.training.residuals import learn_spread
@@ -51,6 +52,7 @@ def train(data: Any, label: str | None = None, **settings: Any) -> Model:
         costs = cost_matrix(options.cost, problem.schema.label, problem.base_rates)
         with progress.stage("Checking the columns"):
             warnings = [*check_leaks(problem), *check_far_values(problem)]
+        problem = with_meanings(problem)
         with progress.stage("Training"):
             trained = import_module(TRAINERS[options.trainer]).train(problem)
     problem = trained.problem

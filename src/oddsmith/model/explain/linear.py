@@ -104,7 +104,8 @@ class LinearExplainer(Explainer):
         itemised = [(encoder, span) for encoder, span in predictor.features.parts() if encoder.is_itemised]
         shares = predictor.features.column_shares(rows, predictor.weights, {encoder.name for encoder, _ in itemised})
 
-        names, base = list(shares), predictor.intercept.copy()
+        texts = self.schema.names("text")  # a text's phrases are itemised, so its share is that of its meaning
+        names, base = [f"{name}: (meaning)" if name in texts else name for name in shares], predictor.intercept.copy()
         parts = np.empty((n_rows, len(shares)))
         for at, (name, share) in enumerate(shares.items()):
             mean = np.array(self.findings.means.get(name, 0.0))
@@ -124,7 +125,7 @@ class LinearExplainer(Explainer):
             ("Reasons", f"which, with the base, sum to each row's {subject}{exposed}"),
             heads.hstack(pl.DataFrame(fields)),
             names,
-            [self.shown(rows[name]) for name in shares],
+            [self.shown(rows[name]) for name in shares if name not in texts],  # the texts come last
             terms.take(order),
             contributions.take(order),
         )

@@ -13,8 +13,15 @@ from oddsmith.features.table.choosing import MAX_CURVES
 from oddsmith.support.types import Array
 from oddsmith.training.problem import Problem
 
-AT_C_1 = {"linear": 1.0, "value": 27.0, "curve": 1.0, "pair": 9.0, "text": 1.0}  # in the order of the search
-FIRST_TRIED = AT_C_1 | {"text": 1 / 27}
+AT_C_1 = {
+    "linear": 1.0,
+    "value": 27.0,
+    "curve": 1.0,
+    "pair": 9.0,
+    "text": 1.0,
+    "meaning": 1.0,
+}  # in the order of the search
+FIRST_TRIED = AT_C_1 | {"text": 1 / 27, "meaning": 1 / 27}
 SMOOTHING = {"curve": 81.0, "value": 81.0**2}  # how much stronger a smoothed column's penalties are
 
 

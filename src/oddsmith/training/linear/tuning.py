@@ -32,6 +32,7 @@ class Stride(NamedTuple):
 
 FOR_TABLES, FOR_BOTH = Stride(3.0, 3e-4), Stride(6.0, 2e-3)
 FOR_TEXT = Stride(6.0, 1e-2)  # a temperature makes up for most of a wrong penalty
+FOR_MEANING = Stride(3.0, 2e-3)
 ROWS_FOR_SMOOTHING = 200  # to validate on; fewer cannot tell the curves apart
 
 
@@ -65,6 +66,9 @@ class Tuner:
         if design.corpora:
             with progress.stage("Tuning the text's penalty"):
                 best = self._tune_text(strengths)
+        if self._problem.meanings:
+            with progress.stage("Weighing meaning against words"):
+                best = self._tune_meaning(best)
         votes = Counter(pair.name for pairs in self._pairs for pair in pairs)
         most_agreed = max(folds, key=lambda fold: sum(votes[pair.name] for pair in self._pairs[fold]))
         pairs = self._pairs[most_agreed]
@@ -135,6 +139,14 @@ class Tuner:
         if validation.record(remixed).credible_loss < best.credible_loss:
             best, self._mix = remixed, MIXES[1]
         return best
+
+    def _tune_meaning(self, best: Trial[Strengths]) -> Trial[Strengths]:
+        """The first steps up and down are taken side by side."""
+        design, validation, stride = self._design, self._validation, FOR_MEANING
+        encodings = [design.encode(fold, self._pairs[fold], self._words[fold], self._mix) for fold in validation.folds]
+        beside = [best.setting.scaled(factor, ["meaning"]) for factor in (stride.factor, 1 / stride.factor)]
+        tried = parallel_map(lambda strengths: FoldFits(validation, encodings).trial(strengths, best.fits), beside)
+        return self._search(FoldFits(validation, encodings), ["meaning"], [best, *tried], stride)
 
     def _search(
         self, folds: FoldFits, groups: list[str], tried: list[Trial[Strengths]], stride: Stride
