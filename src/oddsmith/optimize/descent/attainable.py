@@ -6,7 +6,7 @@ import numpy as np
 
 from oddsmith.core.families import Family, Logistic
 from oddsmith.core.penalty import Penalty
-from oddsmith.core.shards.shards import Shard
+from oddsmith.core.shards.shards import LocalShards, Shard
 from oddsmith.optimize.certificate import dual_point, smooth_gap
 from oddsmith.optimize.descent.curves import SETTLED
 from oddsmith.optimize.descent.objective import Coefficients, MeanObjective
@@ -19,23 +19,27 @@ from oddsmith.support.types import Array
 
 _TOL = 0.01
 _MOST_STEPS = 100
+_CORRECTING_ROWS = 2000
 _LENGTHS = np.geomspace(0.25, 2.0, 7)
 
 
 def attainable_objective(objective: MeanObjective, rows: Shard, start: Coefficients, intercept: bool) -> float:
     """The objective at the weights that Newton-type methods reach from `start`. The optimum is at most this.
 
-    A start that is certified to be near the optimum is left as it is. The methods take no loss but a family's. For
-    another, the logistic optimum stands in, scaled to the best length.
+    It is infinite if `start` is certified to be near the optimum already. The methods take no loss but a family's.
+    For another, the logistic optimum stands in, scaled to the best length.
     """
     family, total = objective.loss if isinstance(objective.loss, Family) else Logistic(), rows.weights.sum()
     penalty = Penalty(*(np.full(rows.matrix.n_terms, total * each) for each in (objective.l2, objective.l1)))
 
+    if family is objective.loss and not (objective.l1 or objective.against_rest):
+        glm = GLM.of(rows.matrix, rows.targets, rows.weights, family, objective.n_outputs, intercept)
+        if _is_settled(Objective(glm, penalty.l2), start):
+            return math.inf
+
     def improve(targets: Array, outputs: slice) -> Fit:
         first = Fit(np.ascontiguousarray(start.weights[outputs].T), start.intercept[outputs])
         glm = GLM.of(rows.matrix, targets, rows.weights, family, len(first.intercept), intercept)
-        if family is objective.loss and not objective.l1 and _is_settled(Objective(glm, penalty.l2), first):
-            return first
         return solve(glm, penalty, tol=_TOL, max_iter=_MOST_STEPS, start=first, certified=False)
 
     try:
@@ -52,7 +56,12 @@ def attainable_objective(objective: MeanObjective, rows: Shard, start: Coefficie
 
 @serial_blas()
 @np.errstate(all="ignore")
-def _is_settled(objective: Objective, fit: Fit) -> bool:
-    """By the duality gap at the fit's own slopes, which takes only a few passes."""
-    state = objective.at(objective.point_of(fit.weights, fit.intercept))
-    return state.value == 0 or smooth_gap(objective, state, dual_point(objective, state)) <= SETTLED / (1 + SETTLED)
+def _is_settled(objective: Objective, at: Coefficients) -> bool:
+    """By the duality gap at the descent's own slopes, which takes one pass. A few rows correct for the intercept."""
+    state, whole = (
+        objective.at(objective.point_of(np.ascontiguousarray(at.weights.T), at.intercept)),
+        objective.shards.gather(),
+    )
+    few = whole.take(np.arange(0, whole.matrix.n_rows, whole.matrix.n_rows // _CORRECTING_ROWS + 1))
+    dual = dual_point(objective.over(LocalShards(few, objective.n_outputs, centred=False)), state)
+    return state.value == 0 or smooth_gap(objective, state, dual) <= SETTLED / (1 + SETTLED)

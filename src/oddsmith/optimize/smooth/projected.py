@@ -59,6 +59,8 @@ class ProjectedInverse(InverseHessian):
 class ProjectedQuasiNewton(QuasiNewton):
     """For one output, from a state in which none of the `nonnegative` terms is below 0."""
 
+    _depth = 1e-6  # proximal Newton costs more to finish with
+
     def __init__(
         self,
         objective: Objective,

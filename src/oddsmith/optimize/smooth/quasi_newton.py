@@ -48,6 +48,8 @@ class InverseHessian:
 class QuasiNewton:
     """Yields states until Newton's method would do better. `estimate` can serve a later, similar fit."""
 
+    _depth = 1e-4  # the share of `tol` that a step may promise before the certificate is left to Newton's method
+
     def __init__(
         self, objective: Objective, state: State, goal: Goal, plans: list[Plan], estimate: HessianEstimate | None = None
     ) -> None:
@@ -59,7 +61,7 @@ class QuasiNewton:
 
     def __iter__(self) -> Iterator[State]:
         objective, values = self._objective, [self.state.value]
-        floor = max(self._goal.tol * (1.0 if len(objective.unpenalised) else 1e-4), ROUNDING)
+        floor = max(self._goal.tol * (1.0 if len(objective.unpenalised) else self._depth), ROUNDING)
         passes_per_hessian = costs.of_exact_hessian(objective.layout, objective.n_outputs) / self._pass_cost
         for _ in range(30 + int(min(3 * passes_per_hessian, 500))):
             state = self.state
