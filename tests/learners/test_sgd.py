@@ -448,3 +448,10 @@ def test_converged_means_near_the_optimum_on_few_nearly_separable_rows(load, sol
     least = oddsmith.LogisticRegression(C=1e4 / len(y)).fit(X, y).objective_ / len(y)  # certified
     model = SGDClassifier(solver=solver).fit(X, y)
     assert model.diagnosis_ != "converged" or model.loss_curve_[-1] < 1.07 * least
+
+
+def test_a_descent_that_is_certified_to_be_near_its_optimum_needs_no_solver(monkeypatch):
+    monkeypatch.setattr("oddsmith.optimize.descent.attainable.solve", None)
+    random = np.random.default_rng(0)
+    rows = random.standard_normal((3000, 5))
+    assert SGDClassifier(alpha=0.01).fit(rows, rows[:, 0] + random.logistic(size=3000) > 0).diagnosis_ == "converged"
