@@ -25,7 +25,23 @@ _LARGEST_LOG = 300.0  # whose exponential can still be squared
 
 
 class FamilyRegressor(CertifiedModel, BaseRegressor):
-    """A regression on scikit-learn's objective: the mean of half the deviance, plus `alpha` times the penalty."""
+    """Minimises mean deviance / 2 + alpha · ((1 − l1_ratio) ‖w‖² / 2 + l1_ratio ‖w‖₁), as scikit-learn's does. Columns
+    need no scaling, and the intercept is never penalised. `solver` and `verbose` are accepted and do nothing.
+
+    Args:
+        alpha: The penalty's strength. 0 is maximum likelihood; "auto" tunes it on validation deviance.
+        l1_ratio: The share of the penalty that is L1.
+        fit_intercept: Whether there is an intercept.
+        tol: The fit ends when `gap_` is at most this.
+        max_iter: The most steps of the solver.
+        warm_start: Start from the last fit.
+        random_state: Seeds the folds of `alpha="auto"`.
+
+    Attributes:
+        gap_: An upper bound on (objective − optimum) / objective.
+        converged_: Whether `gap_` is at most `tol`. If not, `fit` warns.
+        alpha_: The value of alpha that was used.
+    """
 
     _strength = "alpha"
 
@@ -191,44 +207,30 @@ def _as_offsets(offset: Any, n_rows: int, needed: Array | bool = True) -> Array:
 
 
 class PoissonRegressor(FamilyRegressor):
-    """Counts and rates, with a log link. Labels are 0 or more.
+    __doc__ = f"""Counts and rates, with a log link. Labels are 0 or more.
 
-    Minimises mean deviance / 2 + alpha · ((1 − l1_ratio) ‖w‖² / 2 + l1_ratio ‖w‖₁), as scikit-learn's does. Columns
-    need no scaling, and the intercept is never penalised. `solver` and `verbose` are accepted and do nothing.
-
-    Args:
-        alpha: The penalty's strength. 0 is maximum likelihood; "auto" tunes it on validation deviance.
-        l1_ratio: The share of the penalty that is L1.
-        fit_intercept: Whether there is an intercept.
-        tol: The fit ends when `gap_` is at most this.
-        max_iter: The most steps of the solver.
-        warm_start: Start from the last fit.
-        random_state: Seeds the folds of `alpha="auto"`.
-
-    Attributes:
-        gap_: An upper bound on (objective − optimum) / objective.
-        converged_: Whether `gap_` is at most `tol`. If not, `fit` warns.
-        alpha_: The value of alpha that was used.
-    """
+    {FamilyRegressor.__doc__}"""
 
     def _family(self) -> Family:
         return Poisson()
 
 
 class GammaRegressor(FamilyRegressor):
-    """Amounts above 0, with a log link. The objective, settings and attributes are as for `PoissonRegressor`."""
+    __doc__ = f"""Amounts above 0, with a log link.
+
+    {FamilyRegressor.__doc__}"""
 
     def _family(self) -> Family:
         return Gamma()
 
 
 class TweedieRegressor(FamilyRegressor):
-    """Labels whose variance is a power of their mean. The rest is as for `PoissonRegressor`.
+    __doc__ = f"""Labels whose variance is a `power` of their mean.
 
-    Args:
-        power: 0 is least squares, 1 is Poisson and 2 is gamma. Those between 1 and 2 suit amounts that are often 0.
-        link: "auto", or the one that it stands for: "identity" at power 0, and otherwise "log".
-    """
+    A power of 0 is least squares, 1 is Poisson and 2 is gamma. Those between 1 and 2 suit amounts that are often 0.
+    `link` is "auto", or the one that it stands for: "identity" at power 0, and otherwise "log".
+
+    {FamilyRegressor.__doc__}"""
 
     @with_settings_of(FamilyRegressor)
     def __init__(self, *, power: float = 0.0, link: str = "auto", **settings: Any) -> None:
