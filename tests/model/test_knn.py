@@ -7,8 +7,6 @@ from scipy.spatial.distance import cdist
 
 import oddsmith
 from oddsmith.data.notes import Notes
-from oddsmith.model.summary import Candidate
-from oddsmith.training.best import choose
 
 
 def checkerboard(n_rows, seed=0, noise=0.0):
@@ -81,27 +79,6 @@ def test_stored_labels_that_would_index_outside_the_classes_are_refused():
     predictor = oddsmith.train(checkerboard(50), model="knn").predictor
     with pytest.raises(ValueError, match="unknown class"):
         replace(predictor, targets=predictor.targets + 1)
-
-
-@pytest.mark.parametrize(
-    ("losses", "kept"), [((0.509, 0.5, 0.5), "linear"), ((0.52, 0.509, 0.5), "mlp"), ((0.52, 0.511, 0.5), "knn")]
-)
-def test_best_keeps_the_simplest_within_one_standard_error(losses, kept):
-    names = ("linear", "mlp", "knn")
-    candidates = tuple(Candidate(name, loss, 0.01, None, 0.0) for name, loss in zip(names, losses, strict=True))
-    assert choose(candidates)[0].model == kept
-
-
-def test_best_leaves_the_line_only_when_it_must():
-    rows = checkerboard(1500)
-    model = oddsmith.train(rows, model="best")
-    linear, *others = model.summary.fit.compared
-    assert [linear.model, *(other.model for other in others)] == ["linear", "mlp", "knn"]
-    assert model.gap is None
-    assert model.test(checkerboard(500, seed=1)).accuracy > 0.85
-
-    straight = rows.with_columns(label=2 * rows["c"].to_numpy() + np.random.default_rng(1).logistic(size=1500) > 0)
-    assert oddsmith.train(straight, model="best").gap <= 1e-6
 
 
 def test_letter_reaches_95_percent(public_data):

@@ -6,7 +6,9 @@ import pytest
 from scipy import sparse
 
 import oddsmith
+from oddsmith.data.notes import Notes
 from oddsmith.model.predictors import network as predictor
+from oddsmith.model.predictors.numbers import NumberInputs
 
 QUICK = {"model": "mlp", "hidden": (32, 16)}
 
@@ -27,6 +29,58 @@ def test_it_learns_what_a_line_cannot_and_is_calibrated(tmp_path):
     model.save(tmp_path / "network.odds")
     assert (oddsmith.load(tmp_path / "network.odds").predict_proba(unseen) == model.predict_proba(unseen)).all()
     assert np.isfinite(model.predict_proba({"a": [1e300], "b": [-1e300]})).all()
+
+
+def test_numbers_enter_softly_clipped_and_as_ramps():
+    starts, ends = np.array([0.0, 0.0, 1.0]), np.array([-2.0, 1.0, 5.0])
+    numbers = NumberInputs(np.array([0, 1]), np.array([3, 0]), starts, ends, 0.5)
+    found = numbers.of(np.array([[-1.0, 4.0], [2.0, 1e300]]))
+    expected = [[-3 / 10**0.5, 2.4, 0.25, 0, 0], [6 / 13**0.5, 3, 0, 0.5, 0.125]]
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+def test_a_sharp_threshold_in_a_heavy_tail_is_found():
+    def rows(seed):
+        x = np.random.default_rng(seed).lognormal(0, 3, (1000, 3))
+        return pl.DataFrame(x).with_columns(label=(x[:, 0] > 0.2) & (x[:, 0] < 0.6))
+
+    assert oddsmith.train(rows(0), number="column_0", epochs=30, **QUICK).test(rows(1)).accuracy > 0.97
+
+
+def test_a_held_out_row_shapes_nothing_of_the_network_that_scores_it():
+    rows = checkerboard(100)
+    moved = rows.with_columns(rows["b"].clone().scatter(0, 3e-3))
+    before, after = (oddsmith.train(own, epochs=1, **QUICK).predictor.networks for own in (rows, moved))
+    same = [
+        (one.network.weights[0] == other.network.weights[0]).all() for one, other in zip(before, after, strict=True)
+    ]
+    assert len(same) == 5 and sum(same) == 1
+
+
+def test_an_ensemble_speaks_once_of_the_range_of_all_its_rows():
+    rows, notes = checkerboard(100), Notes()
+    ensemble = oddsmith.train(rows, epochs=1, **QUICK).predictor
+    ensemble.scores(rows, notes)
+    assert not list(notes)
+    ensemble.scores(rows[:3].with_columns(b=1.0), notes)
+    (note,) = notes
+    assert "clipped" in note and "3 rows" in note
+
+
+def test_many_levels_beside_a_number_are_read_alike_in_any_batch():
+    random = np.random.default_rng(0)
+    rows = pl.DataFrame({"x": random.normal(size=600), "shop": random.integers(60, size=600)})
+    rows = rows.with_columns(label=(pl.col("x").abs() > 1) | (pl.col("shop") < 10))
+    model = oddsmith.train(rows, category="shop", epochs=20, **QUICK)
+    assert model.test(rows).accuracy > 0.95
+    np.testing.assert_allclose(model.predict_proba(rows[:1]), model.predict_proba(rows)[:1], atol=1e-6)
+
+
+def test_with_a_time_one_network_is_refitted_on_the_latest_rows_too():
+    rows = checkerboard(500).with_row_index("day")
+    model = oddsmith.train(rows, time="day", epochs=40, **QUICK)
+    assert "networks" not in model.summary.fit.settings and model.predictor.inputs.numbers
+    assert model.test(checkerboard(500, seed=1).with_row_index("day")).accuracy > 0.9
 
 
 def test_noise_gets_a_short_run_and_no_confidence():
@@ -103,8 +157,13 @@ def test_too_few_rows_to_validate():
 
 
 def test_parts_that_do_not_fit_together_are_refused():
-    stored = oddsmith.train(checkerboard(100), epochs=1, **QUICK).predictor
+    stored = oddsmith.train(checkerboard(100), epochs=1, **QUICK).predictor.networks[0]
+    numbers = stored.inputs.numbers
     with pytest.raises(ValueError, match="do not match the terms"):
-        replace(stored, inputs=replace(stored.inputs, terms=stored.inputs.terms + 5))
+        replace(stored, inputs=replace(stored.inputs, numbers=replace(numbers, terms=numbers.terms + 5)))
+    with pytest.raises(ValueError, match="does not match its"):
+        replace(stored, inputs=replace(stored.inputs, numbers=None))
+    with pytest.raises(ValueError, match="no width"):
+        replace(numbers, ends=numbers.starts)
     with pytest.raises(ValueError, match="do not make a network"):
         replace(stored.network, weights=stored.network.weights[::-1])

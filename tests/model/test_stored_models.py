@@ -34,7 +34,7 @@ def test_a_stored_model_is_explained_and_reported(path, tmp_path):
     assert str(model.explain()).strip()
     model.report(tmp_path / "page.html")
     assert model.schema.label.name in (tmp_path / "page.html").read_text(encoding="utf-8")
-    if "network" not in path.stem and path.stem != "best":  # a network has no reasons for single rows
+    if "network" not in path.stem and path.stem not in ("best", "blend"):  # these have no reasons for single rows
         assert len(model.explain(FIXTURES / expected["data"])) == len(expected["predictions"])
 
 

@@ -1,7 +1,7 @@
 """How the results of the verbs read."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, astuple
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from oddsmith.data.notes import tell
 from oddsmith.data.schema.schema import KINDS, Schema
 from oddsmith.model.explain.reasons import NeighborBatch, ReasonBatch
 from oddsmith.model.model import Model
-from oddsmith.model.summary import Candidate, Fitting
+from oddsmith.model.summary import Fitting
 from oddsmith.report import formats
 from oddsmith.support.threads import pipelined
 from oddsmith.support.types import Array
@@ -67,7 +67,7 @@ def show_training(screen: Screen, model: Model) -> None:
     target = _describe_classes(label.classes, summary.base_rates) if label.classes else "a measurement, so a regression"
     screen.table([["label", f"{label.name}: {target}"], *_column_lines(model.schema)], "<<")
     if summary.fit.compared:
-        _show_comparison(screen, summary.fit.compared)
+        _show_comparison(screen, model)
     if summary.validation:
         screen.heading("Validated", f"on {summary.validation.rows:,} held-out rows: {summary.split}")
         _show_measures(screen, summary.validation, brief=True)
@@ -108,14 +108,24 @@ def _wrapped(names: Sequence[str]) -> list[str]:
     return [line + "," for line in lines[:-1]] + lines[-1:]
 
 
-def _show_comparison(screen: Screen, candidates: Sequence[Candidate]) -> None:
+def _show_comparison(screen: Screen, model: Model) -> None:
     screen.heading("Compared", "on the same validation rows")
     lines = [
-        [model, *map(formats.figure, (loss, error)), formats.measure("accuracy", right), f"{seconds:,.1f} s"]
-        for model, loss, error, right, seconds in map(astuple, candidates)
+        [
+            own.model,
+            formats.figure(own.loss),
+            formats.figure(own.std_error),
+            formats.measure("accuracy", own.accuracy),
+            "" if own.weight is None else f"{own.weight:.0%}",
+            f"{own.seconds:,.1f} s",
+        ]
+        for own in model.summary.fit.compared
     ]
-    loss, accuracy = ("squared error", "") if candidates[0].accuracy is None else ("log loss", "accuracy")
-    screen.table(lines, "<>>>>", ["", loss, "std. error", accuracy, "time"])
+    if len(model.classes):
+        loss, accuracy = "log loss", "accuracy"
+    else:
+        loss, accuracy = "squared error" if model.response.family.is_quadratic else "mean deviance", ""
+    screen.table(lines, "<>>>>>", ["", loss, "std. error", accuracy, "weight", "time"])
 
 
 def _show_fit(screen: Screen, fit: Fitting) -> None:

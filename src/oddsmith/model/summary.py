@@ -24,13 +24,14 @@ class Curve:
 
 @dataclass(frozen=True)
 class Candidate:
-    """One of the models that `--model best` compared."""
+    """One of the models that `--model best` compared, or their blend."""
 
     model: str
-    loss: float
+    loss: float  # log loss, or the mean deviance, which for the normal family is the squared error
     std_error: float
     accuracy: float | None
     seconds: float
+    weight: float | None = None  # in the blend
 
 
 @dataclass(frozen=True)

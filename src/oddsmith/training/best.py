@@ -1,53 +1,133 @@
-"""`--model best`: the simplest model that is about as good as any."""
+"""`--model best`: a blend of the linear model, the network and k-NN, with weights learnt on held-out rows."""
 
 import time
 from dataclasses import replace
 from importlib import import_module
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.model.summary import Candidate
+from oddsmith.analysis.evaluation.calibration import fit_temperature
+from oddsmith.analysis.evaluation.intervals import ALONE, Sample
+from oddsmith.model.predictors.blend import BlendPredictor, Mixture
+from oddsmith.model.summary import Candidate, Fitting
 from oddsmith.support import progress
 from oddsmith.support.types import Array
 from oddsmith.training.problem import Problem, Trained
 from oddsmith.training.train import TRAINERS
+from oddsmith.training.validation import Validation
 
-SIMPLEST_FIRST = ("linear", "mlp", "knn")  # k-NN is last because it grows with the data, and carries it along
+MEMBERS = ("linear", "mlp", "knn")
+
+_STEPS = 10  # weights are tenths; the loss is too flat near its least for finer ones to matter
+_PARTS = 5  # into which a single validation fold is cut
+# What a member must gain to be kept. The linear model costs nothing, since it is small and can be read.
+_PRICES = np.array([0.0, 1.0, 1.0])  # in units of log likelihood, as in Akaike's criterion
+_LEAST_GAIN = 1e-3  # and as a share of the loss, for each such unit
+
+
+class _Run(NamedTuple):
+    trained: Trained
+    seconds: float
 
 
 def train(problem: Problem) -> Trained:
-    if np.count_nonzero(problem.folds == 0) < 2:
-        linear, _ = _timed("linear", problem)
-        return replace(linear, notes=(*linear.notes, "There are too few rows to compare models, so it is linear."))
-    runs = {"linear": _timed("linear", problem)}
-    problem = runs["linear"][0].problem
-    rivals = SIMPLEST_FIRST[1:] if problem.classes or problem.family.is_quadratic else ("mlp",)  # k-NN has no link
-    runs |= {name: _timed(name, problem) for name in rivals}
-    shared = ~np.any([np.isnan(trained.held_out[:, 0]) for trained, _ in runs.values()], axis=0)
-    candidates = tuple(_judge(problem, shared, name, *run) for name, run in runs.items())
-    kept, reason = choose(candidates)
-    trained = runs[kept.model][0]
-    return replace(trained, tuned=True, fit=replace(trained.fit, compared=candidates), notes=(reason, *trained.notes))
+    linear = _run(MEMBERS[0], problem)
+    problem = linear.trained.problem  # the others share its family
+    if len(np.unique(_parts(problem, np.flatnonzero(problem.folds == 0)))) < 2:
+        notes = (*linear.trained.notes, "There are too few rows to compare models, so it is linear.")
+        return replace(linear.trained, notes=notes)
+    runs = [linear, *(_run(name, problem) for name in MEMBERS[1:])]
+    start = time.perf_counter()
+    with progress.stage("Blending"):
+        blender = Blender(problem, [run.trained.held_out for run in runs])
+        mixture, held_out = blender.fit(), blender.held_out()
+    compared = [
+        _judge(problem, blender.rows, name, run.trained.held_out, run.seconds, float(weight))
+        for name, run, weight in zip(MEMBERS, runs, mixture.weights, strict=True)
+    ]
+    kept = {name: run.trained for name, run, weight in zip(MEMBERS, runs, mixture.weights, strict=True) if weight}
+    if len(kept) == 1:
+        ((name, alone),) = kept.items()
+        notes = (f"Kept {name} alone, since the other models add too little to it.", *alone.notes)
+        fitting = replace(alone.fit, compared=tuple(compared))
+        return replace(alone, held_out=held_out, tuned=True, fit=fitting, notes=notes)
+    compared.append(_judge(problem, blender.rows, "blend", held_out, time.perf_counter() - start, None))
+    mixture = replace(mixture, weights=mixture.weights[mixture.weights > 0])
+    predictor = BlendPredictor(tuple(member.predictor for member in kept.values()), mixture)
+    notes = tuple(note for member in kept.values() for note in member.notes)
+    return Trained(problem, predictor, held_out, True, _account(kept, mixture, compared), notes)
 
 
-def choose(candidates: tuple[Candidate, ...]) -> tuple[Candidate, str]:
-    """The first whose loss is within one standard error of the lowest, and a sentence that says why."""
-    lowest = min(candidates, key=lambda candidate: candidate.loss)
-    kept = next(candidate for candidate in candidates if candidate.loss <= lowest.loss + lowest.std_error)
-    if kept is lowest:
-        return kept, f"Kept {kept.model}, which has the lowest validation loss."
-    return kept, f"Kept {kept.model}: it is simpler than {lowest.model}, and within one standard error of it."
+class Blender:
+    """Learns weights from the members' held-out scores, on the rows that they all validated."""
+
+    def __init__(self, problem: Problem, held_out: list[Array]) -> None:
+        shared = ~np.any([np.isnan(scores[:, 0]) for scores in held_out], axis=0)
+        validation = Validation(problem, problem.folds[shared].max() + 1)
+        self.rows, self._problem = validation.rows, problem
+        self._parts = problem.folds[self.rows] if len(validation.folds) > 1 else _parts(problem, self.rows)
+        self._scores = [scores[self.rows] for scores in held_out]
+        response = None if problem.classes else problem.response
+        steps = (own for own in product(range(_STEPS, -1, -1), repeat=len(MEMBERS)) if sum(own) == _STEPS)
+        self._mixtures = [Mixture(np.array(own) / _STEPS, response) for own in steps]
+        self._weights = problem.weights[self.rows]
+        losses = (validation.compared_losses(mixture.scores(self._scores)) for mixture in self._mixtures)
+        self._totals = np.array([np.bincount(self._parts, self._weights * own) for own in losses])  # by part
+
+    def fit(self, without: int = -1) -> Mixture:
+        """The best mixture, calibrated, on all the parts but one."""
+        problem, used = self._problem, self._parts != without
+        rows, weights = self.rows[used], self._weights[used]
+        losses = self._totals[:, np.unique(self._parts[used])].sum(axis=1) / weights.sum()
+        count = Sample(weights, problem.groups[rows], problem.counts[rows]).effective_count
+        dispersion = 1.0 if problem.classes else 2 * losses.min()  # a deviance over this is a log likelihood
+        unit = max(dispersion / count, _LEAST_GAIN * losses.min())
+        prices = [_PRICES @ (mixture.weights > 0) for mixture in self._mixtures]
+        best = self._mixtures[int(np.argmin(losses + unit * np.array(prices)))]
+        if not problem.classes or best.weights.max() == 1:  # each member is calibrated already
+            return best
+        scores = best.scores(self._scores)[used]
+        return replace(best, factor=fit_temperature(scores, problem.targets[rows], weights, by_class=False))
+
+    def held_out(self) -> Array:
+        """As for `Trained`. Each part is scored by the mixture that the other parts chose."""
+        scores = np.full((len(self._problem.targets), self._problem.n_outputs), np.nan)
+        for part in np.unique(self._parts):
+            inside = self._parts == part
+            scores[self.rows[inside]] = self.fit(without=part).scores([own[inside] for own in self._scores])
+        return scores
 
 
-def _timed(name: str, problem: Problem) -> tuple[Trained, float]:
+def _parts(problem: Problem, rows: Array) -> Array:
+    """Deal rows out, keeping each group whole."""
+    groups = problem.groups[rows]
+    units = np.where(groups == ALONE, -1 - np.arange(len(rows)), np.unique(groups, return_inverse=True)[1])
+    return np.unique(units, return_inverse=True)[1] % _PARTS
+
+
+def _run(name: str, problem: Problem) -> _Run:
     start = time.perf_counter()
     with progress.stage(name):
         trained = import_module(TRAINERS[name]).train(problem)
-    return trained, time.perf_counter() - start
+    return _Run(trained, time.perf_counter() - start)
 
 
-def _judge(problem: Problem, rows: Array, name: str, trained: Trained, seconds: float) -> Candidate:
-    outcomes = problem.outcomes(rows, trained.held_out[rows])
-    sample = outcomes.sample()
+def _judge(
+    problem: Problem, rows: Array, name: str, held_out: Array, seconds: float, weight: float | None
+) -> Candidate:
+    outcomes = problem.outcomes(rows, held_out[rows])
+    sample, losses = outcomes.sample(), outcomes.losses if problem.classes else outcomes.deviances
     accuracy = sample.mean(outcomes.predicted == outcomes.targets) if problem.classes else None
-    return Candidate(name, sample.mean(outcomes.losses), sample.std_error(outcomes.losses), accuracy, seconds)
+    return Candidate(name, sample.mean(losses), sample.std_error(losses), accuracy, seconds, weight)
+
+
+def _account(kept: dict[str, Trained], mixture: Mixture, compared: list[Candidate]) -> Fitting:
+    settings: dict[str, float | int | str] = {
+        f"weight of {name}": float(weight) for name, weight in zip(kept, mixture.weights, strict=True)
+    }
+    if mixture.factor != 1:
+        settings["temperature"] = 1 / mixture.factor
+    *others, last = (member.fit.method for member in kept.values())
+    return Fitting(f"blend of {', '.join(others)} and {last}", settings, compared=tuple(compared))

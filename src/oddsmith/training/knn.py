@@ -17,6 +17,7 @@ from oddsmith.support.errors import OptionError
 from oddsmith.support.threads import even_ranges, parallel_map
 from oddsmith.support.types import CSR, Array
 from oddsmith.training.design import Design
+from oddsmith.training.population import as_rates
 from oddsmith.training.problem import Problem, Trained
 from oddsmith.training.validation import Calibrate, Trial, Validation
 from oddsmith.tuning.search import search
@@ -37,17 +38,18 @@ def train(problem: Problem) -> Trained:
     (features,) = design.for_each_fold(lambda own: own, [None])
     only_text = set(problem.schema.kinds().values()) - {"ignored"} == {"text"}
     metric = options.metric or ("cosine" if only_text else "euclidean")
-    weights = problem.weights / problem.weights.mean()
-    vote = Vote(options.k or min(int(_START[0]), n_rows), *_START[1:], problem.base_rates)
+    targets, weights = as_rates(problem.family, problem.targets, problem.weights, problem.offsets)
+    weights, k = weights / weights.mean(), options.k or min(int(_START[0]), n_rows)
+    vote = Vote(k, *_START[1:], problem.base_rates, response=problem.response)
     trial, curve = None, None
     if validation.folds:
         with progress.stage("Finding neighbours"):
             points = design.for_each_fold(lambda own: own.explicit(problem.rows, Notes()), validation.folds)
-            voters = _Voters(validation, points, weights, metric)
+            voters = _Voters(validation, points, targets, weights, metric)
             vote, curve = voters.tune(vote)
             scores = np.concatenate([voters.scores(vote, fold) for fold in validation.folds])
         vote = _calibrate(validation, vote, scores)
-        trial = validation.judge(vote, vote.calibrated(scores))
+        trial = validation.judge(vote, vote.calibrated(scores) + problem.offsets_at(validation.rows))
     positions = None if len(problem.positions) == problem.as_read.shape[0] else problem.positions
     settings: dict[str, float | int | str] = {
         "k": vote.k,
@@ -57,7 +59,7 @@ def train(problem: Problem) -> Trained:
     }
     return Trained(
         problem,
-        NeighborsPredictor(features, keep(problem.rows), problem.targets, weights, metric, vote, positions),
+        NeighborsPredictor(features, keep(problem.rows), targets, weights, metric, vote, positions),
         validation.held_out(trial),
         tuned=trial is not None,
         fit=Fitting("nearest neighbours", settings, curve=curve),
@@ -90,8 +92,10 @@ def _calibrate(validation: Validation, vote: Vote, scores: Array) -> Vote:
 class _Voters:
     """An index of each fold's training rows. They are shuffled, so that a list cut short among ties is a fair one."""
 
-    def __init__(self, validation: Validation, points: list[Array | CSR], weights: Array, metric: str) -> None:
-        self.validation, self.points, self.weights = validation, points, weights
+    def __init__(
+        self, validation: Validation, points: list[Array | CSR], targets: Array, weights: Array, metric: str
+    ) -> None:
+        self.validation, self.points, self.targets, self.weights = validation, points, targets, weights
         folds = validation.problem.folds
         self.order = np.random.default_rng(validation.problem.options.seed).permutation(len(folds))
         self.rows = [self.order[folds[self.order] != fold] for fold in validation.folds]
@@ -100,7 +104,7 @@ class _Voters:
     def scores(self, vote: Vote, fold: int) -> Array:
         """Of the fold's own rows."""
         asked, voters = self.points[fold][self.validation.held[fold]], self.rows[fold]
-        return vote.score_all(self.indexes[fold], asked, self.validation.problem.targets[voters], self.weights[voters])
+        return vote.score_all(self.indexes[fold], asked, self.targets[voters], self.weights[voters])
 
     def tune(self, start: Vote) -> tuple[Vote, Curve | None]:
         """One search for neighbours, on a sample of the validation rows, serves every setting that is tried."""
@@ -119,11 +123,12 @@ class _Voters:
 
         def vote_at(settings: tuple[float, ...]) -> Vote:
             k, sharpness, smoothing = settings
-            return Vote(given or min(max(round(k), 1), most), sharpness, smoothing, start.base_rates)
+            return replace(start, k=given or min(max(round(k), 1), most), sharpness=sharpness, smoothing=smoothing)
 
         def trial(settings: tuple[float, ...]) -> Trial[Vote]:
-            score = partial(vote_at(settings).scores, targets=problem.targets, weights=self.weights)
-            return sample.judge(vote_at(settings), np.vstack(parallel_map(score, blocks)), Calibrate.TEMPERATURE)
+            score = partial(vote_at(settings).scores, targets=self.targets, weights=self.weights)
+            scores = np.vstack(parallel_map(score, blocks)) + problem.offsets_at(sample.rows)
+            return sample.judge(vote_at(settings), scores, Calibrate.TEMPERATURE)
 
         best = search(lambda at: sample.record(trial(at)).credible_loss, _START, 2.0, _LEAST_GAIN).best
         if given:

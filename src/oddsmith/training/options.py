@@ -131,7 +131,7 @@ class Options:
     category: tuple[str, ...] = _option("Columns", COLUMNS, (), "Read this column as a category.")
     text: tuple[str, ...] = _option("Columns", COLUMNS, (), "Read this column as text.")
 
-    model: str = _option("Model", _choice(MODELS), "linear", "The last compares linear, mlp and knn.")
+    model: str = _option("Model", _choice(MODELS), "linear", "The last blends linear, mlp and knn.")
     task: str | None = _option("Model", _choice(("classify", "regress")), None, "By default the label decides.")
     family: str = _option("Model", _choice(FAMILIES), "auto", "How a measurement varies. By default, validated.")
     C: float | None = _option("Model", _STRENGTH, None, "The inverse of the penalty's strength. By default, tuned.")

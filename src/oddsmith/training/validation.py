@@ -25,7 +25,8 @@ _SHRINKAGES = (0.75, 0.5, 0.3, 0.15, 0.02)
 class Calibrate(Enum):
     NEVER = "the penalty calibrates"
     TEMPERATURE = "a factor on the scores, given enough rows"
-    TEMPERATURE_AND_SHIFT = "and a shift of each, if the classes' totals are off"
+    SHARP_TEMPERATURE = "the same, with less doubt of small classes"
+    TEMPERATURE_AND_SHIFT = "a factor, and a shift of each score, if the classes' totals are off"
     MARGIN = "a factor on however few rows, since a margin has no scale of its own"
 
 
@@ -105,8 +106,12 @@ class Validation:
     def clearly_beats(self, trial: Trial[Any], other: Trial[Any]) -> bool:
         """Whether the loss is lower by more than chance would often make it."""
         assert self._sample is not None
-        gains = self._capped(self._row_losses(other.scores)) - self._capped(self._row_losses(trial.scores))
+        gains = self.compared_losses(other.scores) - self.compared_losses(trial.scores)
         return other.credible_loss - trial.credible_loss > _CLEARLY * self._sample.std_error(gains)
+
+    def compared_losses(self, scores: Array) -> Array:
+        """Each row's loss, as it counts when settings are compared."""
+        return self._capped(self._row_losses(scores))
 
     def held_out(self, chosen: Trial[Any] | None) -> Array:
         """Scores of all rows to report the model by: NaN in those that were not validated.
@@ -117,7 +122,7 @@ class Validation:
         if chosen is not None:
             scores[self.rows] = chosen.scores
         if len(self._recorded) > 1 and len(self.folds) > 1:
-            losses = np.array([self._capped(self._row_losses(trial.scores)) for trial in self._recorded])
+            losses = np.array([self.compared_losses(trial.scores) for trial in self._recorded])
             for fold, held in zip(self.folds, self.held, strict=True):
                 inside = self.problem.folds[self.rows] == fold
                 means = np.average(losses, axis=1, weights=self._weights * ~inside)
@@ -154,6 +159,8 @@ class Validation:
             return fit_temperature(*rows, min_rows=2), 0.0
         if self.problem.population.is_streamed:  # a sample's temperature would not suit a fit on all rows
             return 1.0, 0.0
+        if calibrate is Calibrate.SHARP_TEMPERATURE:
+            return fit_temperature(*rows, by_class=False), 0.0
         if calibrate is Calibrate.TEMPERATURE or self.problem.options.no_intercept:
             return fit_temperature(*rows), 0.0
         return fit_temperature_and_shift(*rows)

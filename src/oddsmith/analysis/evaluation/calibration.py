@@ -14,10 +14,13 @@ _MAX_STEPS = 60
 _STANDARD_ERRORS, _SHIFT_ROUNDS = 4, 5
 
 
-def fit_temperature(scores: Array, targets: Array, weights: Array, *, min_rows: int = MIN_ROWS) -> float:
+def fit_temperature(
+    scores: Array, targets: Array, weights: Array, *, min_rows: int = MIN_ROWS, by_class: bool = True
+) -> float:
     """The positive factor on held-out `scores` that minimises log loss. Rows of NaN scores are skipped.
 
-    Platt's smoothed targets keep it finite when every row is classed correctly.
+    Platt's smoothed targets keep it finite when every row is classed correctly. They add about one mistake for each
+    class or, if not `by_class`, one in all, which flattens the scores of many small classes far less.
     """
     known = ~np.isnan(scores[:, 0])
     if known.sum() < min_rows:
@@ -28,7 +31,7 @@ def fit_temperature(scores: Array, targets: Array, weights: Array, *, min_rows: 
     scores = scores - scores.max(axis=1, keepdims=True)
     own = np.take_along_axis(scores, classes[:, None], axis=1)[:, 0]
     others = (scores.sum(axis=1) - own) / (scores.shape[1] - 1)
-    doubt = 1 / (np.bincount(classes)[classes] + 2)
+    doubt = 1 / ((np.bincount(classes)[classes] if by_class else len(classes)) + 2)
     aim = np.sum(weights * (own + doubt * (others - own)))
 
     factor, low, high = 1.0, 0.0, np.inf

@@ -1,6 +1,6 @@
 """The stored form of k-NN: the training rows, and how their neighbours vote."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,8 @@ from oddsmith.learners.neighbors.index import Index, Neighbors
 from oddsmith.learners.neighbors.shortlist import TIE
 from oddsmith.learners.neighbors.votes import shares_of, tally
 from oddsmith.model.predictors.examples import Examples
+from oddsmith.model.predictors.predictor import scores_of
+from oddsmith.model.response import Response
 from oddsmith.support.types import CSR, Array
 
 if TYPE_CHECKING:
@@ -31,6 +33,7 @@ class Vote:
     base_rates: Array  # each class's share; for a regression, the mean label alone
     temperature: float = 1.0
     noise: float = 0.0  # the share of labels that no neighbour foretells
+    response: Response = field(default_factory=Response)  # its family's link makes a score of a regression's mean
 
     @property
     def n_outputs(self) -> int:
@@ -51,22 +54,20 @@ class Vote:
         else:
             local = tally(distances, targets[rows].astype(np.intp), votes / total, n_classes)
         blend = (total * local + self.smoothing * self.base_rates) / (total + self.smoothing)
-        return blend if n_classes == 1 else self.calibrated(_scores_of(np.log(blend)))
+        if n_classes == 1:
+            return np.asarray(self.response.family.link(blend))
+        return self.calibrated(scores_of(np.log(blend)))
 
     def calibrated(self, scores: Array) -> Array:
         """A temperature sharpens the vote, and the noise keeps it from certainty."""
         if not self.noise:
             return self.temperature * scores
         sharpened = probabilities(self.temperature * scores)
-        return _scores_of(np.log((1 - self.noise) * sharpened + self.noise * self.base_rates))
+        return scores_of(np.log((1 - self.noise) * sharpened + self.noise * self.base_rates))
 
     def score_all(self, index: Index, queries: Array | CSR, targets: Array, weights: Array) -> Array:
         k = min(self.k, index.n_rows)
         return index.answers(queries, k, lambda found: self.scores(found, targets, weights), self.n_outputs)
-
-
-def _scores_of(logs: Array) -> Array:
-    return logs if logs.shape[1] > 2 else np.diff(logs)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
-"""The stored form of a network."""
+"""The stored forms of a network, and of an ensemble of them."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from oddsmith.core.inputs import is_sparse
 from oddsmith.data.notes import Notes
@@ -11,6 +12,8 @@ from oddsmith.data.schema.schema import Schema
 from oddsmith.features.features import Features
 from oddsmith.learners.mlp.network import Network
 from oddsmith.learners.mlp.scaling import input_moments, standardise
+from oddsmith.model.predictors.numbers import NumberInputs
+from oddsmith.support.threads import parallel_map
 from oddsmith.support.types import CSR, Array
 
 if TYPE_CHECKING:
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
     from oddsmith.model.summary import Findings
 
 MOST_SPARSE_TERMS = 50_000  # each costs a weight per unit, and every weight is updated at every step
+_TILE_ROWS = 20_000  # that are scored together, since their inputs take far more memory than they do
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,15 @@ class Inputs:
     terms: Array
     shift: Array
     factor: Array
+    numbers: NumberInputs | None = None  # further inputs, made of other terms
+
+    @property
+    def width(self) -> int:
+        return len(self.terms) + (self.numbers.width if self.numbers else 0)
+
+    @property
+    def all_terms(self) -> Array:
+        return np.concatenate([self.terms, self.numbers.terms]) if self.numbers else self.terms
 
     @classmethod
     def learn(cls, values: Array | CSR) -> Self:
@@ -44,7 +57,16 @@ class Inputs:
     def of(self, values: Any) -> Array | CSR:
         """The network's float32 inputs, from all the terms' values."""
         chosen = values[:, self.terms] if len(self.terms) < values.shape[1] else values
-        return standardise(chosen, self.shift, self.factor, np.float32)
+        plain = standardise(chosen, self.shift, self.factor, np.float32)
+        if self.numbers is None:
+            return plain
+        numbers = values[:, self.numbers.terms]
+        encoded = self.numbers.of(numbers.toarray() if is_sparse(numbers) else numbers)
+        return (
+            sparse.hstack([plain, sparse.csr_array(encoded)], "csr")
+            if is_sparse(plain)
+            else np.hstack([plain, encoded])
+        )
 
 
 @dataclass(frozen=True)
@@ -56,10 +78,12 @@ class NetworkPredictor:
     shift: float | Array  # kept apart from the weights, where float32 would round a large mean
 
     def __post_init__(self) -> None:
-        terms, shape = self.inputs.terms, (len(self.network.weights[0]),)
-        if not terms.shape == self.inputs.shift.shape == self.inputs.factor.shape == shape or terms.dtype.kind != "i":
+        inputs, terms = self.inputs, self.inputs.all_terms
+        if not inputs.terms.shape == inputs.shift.shape == inputs.factor.shape == (inputs.terms.size,):
+            raise ValueError("the inputs' parts differ in length")
+        if inputs.width != len(self.network.weights[0]) or terms.dtype.kind != "i":
             raise ValueError("the network does not match its inputs")
-        if terms.min() < 0 or terms.max() >= self.features.n_terms or (np.diff(terms) <= 0).any():
+        if terms.min() < 0 or terms.max() >= self.features.n_terms or (np.diff(inputs.terms) <= 0).any():
             raise ValueError("the network's inputs do not match the terms")
 
     @property
@@ -73,3 +97,33 @@ class NetworkPredictor:
 
     def scores(self, rows: Any, notes: Notes) -> Array:
         return self.scale * self.network.scores(self.inputs.of(self.features.explicit(rows, notes))) + self.shift
+
+
+@dataclass(frozen=True)
+class EnsemblePredictor:
+    """The mean score of several networks, each of which reads the rows through features of its own."""
+
+    features: Features  # of all the training rows, so only these can tell what is unusual in a new one
+    networks: tuple[NetworkPredictor, ...]
+
+    def __post_init__(self) -> None:
+        if len({network.n_outputs for network in self.networks}) != 1:
+            raise ValueError("the networks' outputs differ")
+
+    @property
+    def n_outputs(self) -> int:
+        return self.networks[0].n_outputs
+
+    def explainer(self, schema: Schema, findings: "Findings") -> "Explainer":
+        from oddsmith.model.explain.explainer import Explainer
+
+        return Explainer(self, schema, findings)
+
+    def scores(self, rows: Any, notes: Notes) -> Array:
+        for encoder in self.features.encoders:
+            encoder.encode(rows, notes)
+        tiles = [rows[start : start + _TILE_ROWS] for start in range(0, len(rows), _TILE_ROWS)]
+        return np.concatenate([self._tile_scores(tile) for tile in tiles])
+
+    def _tile_scores(self, rows: Any) -> Array:
+        return np.mean(parallel_map(lambda network: network.scores(rows, Notes()), self.networks), axis=0)

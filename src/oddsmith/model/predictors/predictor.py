@@ -34,6 +34,11 @@ class Predictor(Protocol):
         """
 
 
+def scores_of(logs: Array) -> Array:
+    """The scores that give these log probabilities of the classes."""
+    return logs if logs.shape[1] > 2 else np.diff(logs)
+
+
 def inputs_of(rows: TypedRows) -> Any:
     return rows.frame if rows.matrix is None else rows.matrix
 
