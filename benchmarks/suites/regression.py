@@ -16,8 +16,7 @@ from benchmarks.harness import Figure, Race
 from benchmarks.nist import NAMES, correct_digits, read_certified
 from oddsmith import LinearRegression, LogisticRegression, train
 from oddsmith.analysis.uncertainty.estimates import Estimates
-from oddsmith.analysis.uncertainty.inference import tabulate
-from oddsmith.analysis.uncertainty.likelihood_profiles import Profiles
+from oddsmith.analysis.uncertainty.inference import Profiles, tabulate
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.optimize.firth import Firth
 from oddsmith.support.threads import serial_blas

@@ -128,7 +128,7 @@ def against_dask_ml():
 
 
 def traffic():
-    from oddsmith.core.shards.streamed import ShardGroup
+    from oddsmith.core.shards import ShardGroup
     from oddsmith.support.cluster import ClusterParts
 
     each, seen = ClusterParts.each, Counter()

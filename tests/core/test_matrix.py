@@ -7,7 +7,7 @@ from oddsmith.core.families import Logistic
 from oddsmith.core.matrix.dense import Dense
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.matrix.sparse import Sparse
-from oddsmith.core.shards.shards import Shard
+from oddsmith.core.shards import Shard
 from oddsmith.optimize.passes import Linear, value_and_gradient
 
 

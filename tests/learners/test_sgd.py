@@ -22,7 +22,7 @@ from oddsmith import (
 )
 from oddsmith.core.families import Logistic
 from oddsmith.core.matrix.matrix import Matrix
-from oddsmith.core.shards.shards import Shard
+from oddsmith.core.shards import Shard
 from oddsmith.optimize.descent.objective import MeanObjective
 from oddsmith.optimize.descent.schedules import epoch_order
 from oddsmith.optimize.descent.sgd import SGDRun, SGDSettings

@@ -12,7 +12,7 @@ from oddsmith.core.matrix.dense import Dense
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.matrix.sparse import Sparse
 from oddsmith.core.penalty import Penalty
-from oddsmith.core.shards.shards import Shard
+from oddsmith.core.shards import Shard
 from oddsmith.optimize.glm import GLM
 from oddsmith.optimize.objective import Objective
 from oddsmith.optimize.smooth import dual_ascent

@@ -11,7 +11,7 @@ from oddsmith.analysis.uncertainty.posterior import posterior_of
 from oddsmith.core.families import Binomial, Gamma, Logistic, Poisson, Squared, Tweedie
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.penalty import Penalty
-from oddsmith.core.shards.streamed import ShardGroup, StreamedShards
+from oddsmith.core.shards import ShardGroup, StreamedShards
 from oddsmith.optimize.glm import GLM
 from oddsmith.optimize.solve import solve
 from oddsmith.support.partitions import OnePart

@@ -9,8 +9,7 @@ from scipy import sparse
 
 from oddsmith.core.inputs import as_classes, as_matrix, as_weights, is_sparse, present_classes, weigh_classes
 from oddsmith.core.matrix.matrix import Matrix
-from oddsmith.core.shards.shards import Shard, add_up
-from oddsmith.core.shards.streamed import ShardGroup, StreamedShards
+from oddsmith.core.shards import Shard, ShardGroup, StreamedShards, add_up
 from oddsmith.support.cluster import ClusterParts, by_worker, explaining_failure
 from oddsmith.support.errors import DataError
 from oddsmith.support.threads import thread_count

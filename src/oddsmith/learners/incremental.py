@@ -8,7 +8,7 @@ import numpy as np
 from oddsmith.core.inputs import WeightedRows, as_classes, classification_rows, rows_among
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.probabilities import outputs_for
-from oddsmith.core.shards.shards import Shard
+from oddsmith.core.shards import Shard
 from oddsmith.learners.linear import LinearClassifier, LinearModel
 from oddsmith.learners.protocol import unchanged_on_error
 from oddsmith.optimize.descent.objective import Coefficients

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from oddsmith.core.shards.shards import Shard
+from oddsmith.core.shards import Shard
 from oddsmith.learners.incremental import IncrementalClassifier
 from oddsmith.learners.linear import all_finite
 from oddsmith.optimize.descent.objective import Coefficients

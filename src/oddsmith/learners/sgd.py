@@ -11,16 +11,15 @@ import numpy as np
 from oddsmith.core.families import Logistic, Softmax, Squared
 from oddsmith.core.inputs import regression_rows
 from oddsmith.core.losses import Hinge, Loss, SquaredSigmoid
-from oddsmith.core.shards.shards import Shard
+from oddsmith.core.shards import Shard
 from oddsmith.learners.incremental import IncrementalClassifier, IncrementalModel, shard_of
 from oddsmith.learners.linear import LinearRegressor
 from oddsmith.learners.protocol import ProbabilisticClassifier, unchanged_on_error, with_settings_of
 from oddsmith.optimize.descent.attainable import attainable_objective
 from oddsmith.optimize.descent.curves import Diagnosis
 from oddsmith.optimize.descent.objective import Coefficients, MeanObjective
-from oddsmith.optimize.descent.rates import RateSearch
 from oddsmith.optimize.descent.schedules import SCHEDULES, draw_seed
-from oddsmith.optimize.descent.sgd import SGDRun, SGDSettings
+from oddsmith.optimize.descent.sgd import RateSearch, SGDRun, SGDSettings
 from oddsmith.optimize.descent.steps import FULL_BATCH, NEVER
 from oddsmith.optimize.descent.updates import Rule
 from oddsmith.optimize.driver import minimise

@@ -10,16 +10,21 @@ public; tests/native/test_program.py checks both.
 
 import ctypes
 import struct
+import sys
 from array import array
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import from_dtype, types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
-from oddsmith.native.atomics import GIVE_WAY, call_address, claim, increase, new_counters, wait_for
+from oddsmith.native.emit import INT32, INT64, on_addresses
 from oddsmith.native.jit import kernel
+from oddsmith.support.machine import CACHE_LINE
 from oddsmith.support.threads import even_ranges, parallel_map, thread_count
 from oddsmith.support.types import Array
 
@@ -29,6 +34,12 @@ GRAIN = 100.0  # microseconds of work that a task should hold, once there are tw
 
 _Kernel = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3, ctypes.c_int64)  # result, exception, task and turn
 _FAILED = "A compiled kernel failed."
+_STRIDE = 2 * CACHE_LINE // 8  # words from one counter to the next; processors fetch cache lines in pairs
+_SPINS = 2000  # looks at a counter before a waiting thread offers its core to others
+
+_system = ctypes.CDLL("kernel32" if sys.platform == "win32" else None)
+_yield_core = _system["SwitchToThread" if sys.platform == "win32" else "sched_yield"]
+_GIVE_WAY: Any = ctypes.cast(_yield_core, ctypes.c_void_p).value
 
 
 class Task:
@@ -82,8 +93,8 @@ class Program:
         """Run once for each turn from `start` to `stop`."""
         threads = min(thread_count(), self._width)
         owners = (self._places * threads).astype(np.int64)  # each keeps to one part of an array, which stays cached
-        counters = new_counters(len(self._tasks) + 2)
-        parallel_map(partial(_work, self._calls, self._ends, owners, counters, start, stop, GIVE_WAY), range(threads))
+        counters = _new_counters(len(self._tasks) + 2)
+        parallel_map(partial(_work, self._calls, self._ends, owners, counters, start, stop, _GIVE_WAY), range(threads))
         if counters[-2, 0]:
             raise RuntimeError(_FAILED)
 
@@ -120,6 +131,56 @@ def _entry(function: Any, kind: Any) -> int:
     return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
 
 
+def _new_counters(count: int) -> Array:
+    return np.zeros((count, _STRIDE), np.int64)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _call_address(_: Any, address: Any, words: Any) -> Any:
+    """Call the C function at `address` with a tuple of integers or addresses."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        arguments = cgutils.unpack_tuple(builder, values[1])
+        prototype = ir.FunctionType(INT32, [argument.type for argument in arguments])
+        return builder.call(builder.inttoptr(values[0], prototype.as_pointer()), arguments)
+
+    return types.int32(address, words), emit
+
+
+def _atomic(operation: str) -> Any:
+    """An intrinsic that applies `operation` to `counters[row, 0]`, indivisibly, and returns what was there."""
+
+    def typed(_: Any, counters: Any, row: Any, operand: Any) -> Any:
+        def generate(builder: Any, counters: Any, row: Any, operand: Any) -> Any:
+            place = builder.gep(counters, [builder.mul(row, INT64(_STRIDE))])
+            if operation == "read":
+                return builder.load_atomic(place, "acquire", 8)
+            return builder.atomic_rmw(operation, place, operand, "acq_rel")
+
+        return types.int64(counters, types.int64, types.int64), on_addresses(generate)
+
+    return intrinsic(typed)
+
+
+_read, _increase, _raise_to = map(_atomic, ("read", "add", "max"))
+
+
+@kernel(inline=True, borrow=True)
+def _claim(counters: Array, row: int, turn: int) -> bool:
+    """True for just one of the threads that ask for this turn."""
+    return bool(_read(counters, row, 0) <= turn and _raise_to(counters, row, turn + 1) <= turn)
+
+
+@kernel(inline=True, borrow=True)
+def _wait_for(counters: Array, row: int, count: int, give_way: int) -> None:
+    """Spin until a counter reaches `count`. Pass `_GIVE_WAY`: it is an address, so cached code must not hold it."""
+    spins = 0
+    while _read(counters, row, 0) < count:
+        spins += 1
+        if spins > _SPINS:
+            _call_address(give_way, ())
+
+
 @kernel
 def _work(
     calls: Array, ends: Array, owners: Array, counters: Array, start: int, stop: int, give_way: int, thread: int
@@ -132,9 +193,9 @@ def _work(
         for end in ends:
             for stealing in range(2):
                 for task in range(first, end):
-                    if (stealing or owners[task] == thread) and claim(counters, task, lap):
-                        if call_address(calls[task, 0], (scratch, scratch + 8, calls[task, 1], start + lap)) > 0:
-                            increase(counters, failed, 1)
-                        increase(counters, done, 1)
-            wait_for(counters, done, lap * len(calls) + end, give_way)
+                    if (stealing or owners[task] == thread) and _claim(counters, task, lap):
+                        if _call_address(calls[task, 0], (scratch, scratch + 8, calls[task, 1], start + lap)) > 0:
+                            _increase(counters, failed, 1)
+                        _increase(counters, done, 1)
+            _wait_for(counters, done, lap * len(calls) + end, give_way)
             first = end

@@ -19,7 +19,7 @@ import numpy as np
 
 from oddsmith.core.curvature import summed_fenchel_gaps
 from oddsmith.core.losses import evaluate
-from oddsmith.core.shards.shards import Shard
+from oddsmith.core.shards import Shard
 from oddsmith.optimize import passes
 from oddsmith.optimize.factor import Centring
 from oddsmith.optimize.objective import Objective, State

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oddsmith.core.shards.shards import Layout
+from oddsmith.core.shards import Layout
 from oddsmith.optimize.objective import Objective
 
 NEGLIGIBLE = 400_000

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from oddsmith.core.families import Family
-from oddsmith.core.shards.shards import Shard
+from oddsmith.core.shards import Shard
 from oddsmith.optimize.objective import Objective
 from oddsmith.optimize.separation import Separation, find_separation
 from oddsmith.optimize.smooth.preconditioners import exact_hessian

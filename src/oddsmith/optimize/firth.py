@@ -12,7 +12,7 @@ import numpy as np
 
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.probabilities import log_probabilities
-from oddsmith.core.shards.shards import LocalShards, Shard, add_up
+from oddsmith.core.shards import LocalShards, Shard, add_up
 from oddsmith.optimize.driver import Result, minimise
 from oddsmith.optimize.factor import Factor
 from oddsmith.optimize.least_squares.normal_equations import NormalEquations

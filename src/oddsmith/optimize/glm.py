@@ -5,7 +5,7 @@ from typing import Self
 
 from oddsmith.core.families import Family
 from oddsmith.core.matrix.matrix import Matrix
-from oddsmith.core.shards.shards import LocalShards, Shard, Shards
+from oddsmith.core.shards import LocalShards, Shard, Shards
 from oddsmith.support.errors import OptionError
 from oddsmith.support.types import Array
 

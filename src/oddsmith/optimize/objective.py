@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmith.core.matrix.sparse import Sparse
-from oddsmith.core.shards.shards import Shards
+from oddsmith.core.shards import Shards
 from oddsmith.optimize import passes
 from oddsmith.optimize.glm import GLM
 from oddsmith.optimize.passes import Linear

@@ -9,7 +9,7 @@ import numpy as np
 from oddsmith.core import curvature
 from oddsmith.core.families import Family
 from oddsmith.core.losses import evaluate
-from oddsmith.core.shards.shards import Shard
+from oddsmith.core.shards import Shard
 from oddsmith.support.types import Array
 
 _CACHED_SCORES = 2**15

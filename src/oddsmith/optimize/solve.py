@@ -8,7 +8,7 @@ import numpy as np
 
 from oddsmith.core.families import Family
 from oddsmith.core.penalty import Penalty
-from oddsmith.core.shards.shards import Layout, Shard
+from oddsmith.core.shards import Layout, Shard
 from oddsmith.optimize import certificate
 from oddsmith.optimize import cost_model as costs
 from oddsmith.optimize.certificate import Goal

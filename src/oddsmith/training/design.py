@@ -12,7 +12,7 @@ import numpy as np
 from oddsmith.core.families import Family
 from oddsmith.core.matrix.matrix import Block, Matrix
 from oddsmith.core.matrix.sparse import Sparse
-from oddsmith.core.shards.shards import LocalShards, Shard, Shards
+from oddsmith.core.shards import LocalShards, Shard, Shards
 from oddsmith.data.notes import Notes
 from oddsmith.features.assembly import basis_of, encode_blocks
 from oddsmith.features.encoder import Encoder, as_repeats

@@ -8,7 +8,7 @@ import numpy as np
 
 from oddsmith.core.families import Family
 from oddsmith.core.inputs import WeightedRows
-from oddsmith.core.shards.shards import Shards
+from oddsmith.core.shards import Shards
 from oddsmith.features.features import Features
 from oddsmith.features.table.choosing import Summary
 from oddsmith.features.table.summaries import NumberSummary

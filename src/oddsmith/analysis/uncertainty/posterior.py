@@ -9,7 +9,7 @@ from oddsmith.analysis.uncertainty.sandwich import Weighting, clustered_root, ro
 from oddsmith.core.curvature import curvatures
 from oddsmith.core.families import Family
 from oddsmith.core.losses import evaluate
-from oddsmith.core.shards.shards import Shard
+from oddsmith.core.shards import Shard
 from oddsmith.optimize import passes
 from oddsmith.optimize.factor import Centring, Factor, net, require_squares_kept
 from oddsmith.optimize.glm import GLM

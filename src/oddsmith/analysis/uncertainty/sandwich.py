@@ -11,7 +11,7 @@ import numpy as np
 from oddsmith.core.families import Family
 from oddsmith.core.losses import evaluate
 from oddsmith.core.matrix.matrix import Matrix
-from oddsmith.core.shards.shards import Shard
+from oddsmith.core.shards import Shard
 from oddsmith.optimize import passes
 from oddsmith.optimize.glm import GLM
 from oddsmith.optimize.objective import Objective, State

@@ -7,8 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from oddsmith.core.losses import Loss, evaluate
-from oddsmith.core.matrix import matvec
-from oddsmith.core.matrix.dense import Dense
+from oddsmith.core.matrix.dense import Dense, sweep_lines
 from oddsmith.core.matrix.sparse import Sparse
 from oddsmith.support.threads import even_ranges, parallel_map
 from oddsmith.support.types import CSR, Array
@@ -63,7 +62,7 @@ class Tile:
             return value
         rest = Tile(self.rows, others)
         rest.add_product(weights, scores)
-        value = matvec.sweep(first.lines, loss, weights[columns], scores, labels, slopes, sums[columns])
+        value = sweep_lines(first.lines, loss, weights[columns], scores, labels, slopes, sums[columns])
         rest.add_transposed_product(slopes, sums)
         return value
 

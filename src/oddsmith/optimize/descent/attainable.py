@@ -6,7 +6,7 @@ import numpy as np
 
 from oddsmith.core.families import Family, Logistic
 from oddsmith.core.penalty import Penalty
-from oddsmith.core.shards.shards import LocalShards, Shard
+from oddsmith.core.shards import LocalShards, Shard
 from oddsmith.optimize.certificate import dual_point, smooth_gap
 from oddsmith.optimize.descent.curves import SETTLED
 from oddsmith.optimize.descent.objective import Coefficients, MeanObjective

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmith.core.losses import Loss, evaluate
-from oddsmith.core.shards.shards import Shard, add_up
+from oddsmith.core.shards import Shard, add_up
 from oddsmith.support.types import Array
 
 

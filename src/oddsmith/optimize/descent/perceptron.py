@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from oddsmith.core.matrix.matrix import Matrix
-from oddsmith.core.shards.shards import Shard
+from oddsmith.core.shards import Shard
 from oddsmith.native.jit import kernel
 from oddsmith.optimize.descent.curves import has_stalled
 from oddsmith.optimize.descent.objective import Coefficients, Epoch

@@ -10,7 +10,7 @@ import numpy as np
 from numba.extending import overload
 
 from oddsmith.core.matrix.vectors import read_only
-from oddsmith.core.shards.shards import Shard
+from oddsmith.core.shards import Shard
 from oddsmith.native.intrinsics import prefetch
 from oddsmith.native.jit import kernel
 from oddsmith.optimize.descent.schedules import epoch_order, shard_order

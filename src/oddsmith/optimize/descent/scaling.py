@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmith.core.matrix.moments import Moments, column_moments, require_finite_spreads
-from oddsmith.core.shards.shards import Shard
+from oddsmith.core.shards import Shard
 from oddsmith.optimize.descent.rows import Examples
 from oddsmith.support.types import CSR, Array
 

@@ -5,13 +5,13 @@ anneals and averages if its steps are noisy. It holds no rows, so it can be save
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.core.shards.shards import Shard, add_up
+from oddsmith.core.shards import Shard, add_up
 from oddsmith.optimize.descent.curves import (
     SETTLED,
     Diagnosis,
@@ -22,14 +22,14 @@ from oddsmith.optimize.descent.curves import (
     smoothed,
 )
 from oddsmith.optimize.descent.objective import Coefficients, Epoch, MeanObjective
-from oddsmith.optimize.descent.rates import TRIAL_STEPS, RateSearch, search_rate, trial_rows
 from oddsmith.optimize.descent.rows import ROW_WORK
 from oddsmith.optimize.descent.scaling import Scaler, Scaling, shard_moments
-from oddsmith.optimize.descent.schedules import Schedule
+from oddsmith.optimize.descent.schedules import Schedule, epoch_order
 from oddsmith.optimize.descent.stepper import Stepper
 from oddsmith.optimize.descent.steps import FULL_BATCH, NEVER, EpochPlan
 from oddsmith.optimize.descent.updates import ADAM, PLAIN, Rule
 from oddsmith.support.errors import DivergenceError
+from oddsmith.support.threads import parallel_map
 
 _CACHED_CELLS = 2**16
 _MOST_RETREATS = 30
@@ -39,6 +39,13 @@ _YOUNG_ROWS = 100
 _WORTH_THREADS = 400_000  # entries in a trial's epoch; on fewer, threads only wait for each other's Python
 _ANNEALING_STEPS, _WARMING_STEPS = 300, 1000
 _NEGLIGIBLE = 1e-6  # of the objective without weights; where the optimum is 0, no share of it can be reached
+_TRIAL_STEPS = 20
+_MOST_TRIALS = 80
+
+
+class RateSearch(NamedTuple):
+    rate: float
+    curves: dict[float, list[float]]  # for each rate tried, from high to low, the objective over a short run
 
 
 class Totals(NamedTuple):
@@ -297,7 +304,7 @@ class SGDRun:
     def _search(self, shards: Sequence[Shard], guess: float, highest: float) -> RateSearch:
         """Short runs from zero on a sample of the rows."""
         settings, objective = self.settings, self.settings.objective
-        sample = trial_rows(shards, self._epoch_steps * self._batch_rows, self._batch_rows, settings.seed)
+        sample = _trial_rows(shards, self._epoch_steps * self._batch_rows, self._batch_rows, settings.seed)
         steps = -(-sum(len(shard.targets) for shard in sample) // self._batch_rows)
         work = sum(shard.matrix.n_entries + ROW_WORK * len(shard.targets) for shard in sample) * objective.n_outputs
         start = objective.value_without_weights(sample, self._origin.intercept)
@@ -305,8 +312,48 @@ class SGDRun:
         def trial(rate: float) -> list[float]:
             stepper, plan, curve = self._new_stepper(self._stepper.scaling, self._origin), self._plan(rate), [start]
             with np.errstate(all="ignore"):
-                while len(curve) <= -(-TRIAL_STEPS // steps) and not is_diverging(curve):
+                while len(curve) <= -(-_TRIAL_STEPS // steps) and not is_diverging(curve):
                     curve.append(objective.value(sample, stepper.epoch(sample, plan, settings.sampling, settings.seed)))
             return curve
 
-        return search_rate(trial, guess, highest, threaded=work > _WORTH_THREADS)
+        return _search_rate(trial, guess, highest, threaded=work > _WORTH_THREADS)
+
+
+def _trial_rows(shards: Sequence[Shard], n_rows: int, batch_rows: int, seed: int) -> Sequence[Shard]:
+    """A sample that is enough for a trial's steps."""
+    share = max(_TRIAL_STEPS * batch_rows, 1000, min(n_rows // 50, 20_000)) / n_rows
+    if share > 0.5:
+        return shards
+    parts = []
+    for number, shard in enumerate(shards):
+        rows = epoch_order(len(shard.targets), seed, 0, shard=number)[: math.ceil(share * len(shard.targets))]
+        parts.append(Shard(shard.matrix.take(rows), shard.targets[rows], shard.weights[rows]))
+    return parts
+
+
+def _search_rate(trial: Callable[[float], list[float]], guess: float, highest: float, threaded: bool) -> RateSearch:
+    """Walk the ladder …, 0.3, 0.1, 0.03, … from `guess`, until the rate that ends lowest has a worse on each side."""
+    curves: dict[int, list[float]] = {}
+
+    def standing(rung: int) -> tuple[float, int]:
+        """Rates that do no better than the start are all too high, as far as can be told, so the lowest leads."""
+        start, *_, end = curves[rung]
+        return (end, -rung) if end <= start else (math.inf, rung)
+
+    top = _rung(highest)
+    best = min(_rung(guess), top)
+    while len(curves) < _MOST_TRIALS:
+        untried = [rung for rung in (best + 1, best, best - 1) if rung <= top and rung not in curves]
+        if not untried:
+            break
+        curves |= zip(untried, (parallel_map if threaded else map)(trial, map(_rate, untried)), strict=True)
+        best = min(curves, key=standing)
+    return RateSearch(_rate(best), {_rate(rung): curves[rung] for rung in sorted(curves, reverse=True)})
+
+
+def _rate(rung: int) -> float:
+    return float(f"{3 if rung % 2 else 1}e{rung // 2}")
+
+
+def _rung(rate: float) -> int:
+    return round(2 * math.log10(rate))

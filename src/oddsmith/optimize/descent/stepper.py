@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmith.core.losses import Loss, evaluate
-from oddsmith.core.shards.shards import Shard
+from oddsmith.core.shards import Shard
 from oddsmith.native.jit import kernel
 from oddsmith.optimize.descent.objective import Coefficients, MeanObjective
 from oddsmith.optimize.descent.rows import (

@@ -8,7 +8,7 @@ from scipy import sparse
 from oddsmith.core.curvature import apply_hessian, curvatures
 from oddsmith.core.families import Family
 from oddsmith.core.matrix.matrix import Matrix
-from oddsmith.core.shards.shards import Layout, LocalShards, Shard
+from oddsmith.core.shards import Layout, LocalShards, Shard
 from oddsmith.native.jit import kernel
 from oddsmith.optimize import cost_model as costs
 from oddsmith.optimize import passes

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from oddsmith.core.shards.shards import Shard
+from oddsmith.core.shards import Shard
 from oddsmith.optimize.certificate import quadratic_gap
 from oddsmith.optimize.factor import COLLINEAR, Centring, Factor
 from oddsmith.optimize.least_squares.normal_equations import Solution, net_targets, require_finite_products

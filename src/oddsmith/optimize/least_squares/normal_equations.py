@@ -12,7 +12,7 @@ import numpy as np
 
 from oddsmith.core.families import Squared
 from oddsmith.core.matrix.matrix import Matrix
-from oddsmith.core.shards.shards import Shard, Shards, add_up
+from oddsmith.core.shards import Shard, Shards, add_up
 from oddsmith.native.jit import kernel
 from oddsmith.optimize.certificate import EPSILON, quadratic_gap
 from oddsmith.optimize.factor import COLLINEAR, Centring, Factor, require_squares_kept

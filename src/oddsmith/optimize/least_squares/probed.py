@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmith.core.matrix.matrix import Matrix
-from oddsmith.core.shards.shards import LocalShards
+from oddsmith.core.shards import LocalShards
 from oddsmith.optimize.certificate import quadratic_gap
 from oddsmith.optimize.factor import Centring, require_squares_kept
 from oddsmith.optimize.least_squares.normal_equations import LARGEST_SYSTEM, NormalEquations, Solution

@@ -16,7 +16,7 @@ from oddsmith.core.families import Logistic, Softmax, Squared
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.matrix.sparse import CSRView, Sparse
 from oddsmith.core.matrix.vectors import read_only
-from oddsmith.core.shards.shards import Shard
+from oddsmith.core.shards import Shard
 from oddsmith.optimize.certificate import gap_at_slopes
 from oddsmith.optimize.objective import Objective
 from oddsmith.optimize.smooth.dual_sweep import DualProblem, Duals, Part, padded_width, squared_norms, sweep

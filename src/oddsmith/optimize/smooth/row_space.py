@@ -3,7 +3,7 @@
 import numpy as np
 
 from oddsmith.core.matrix.matrix import Matrix
-from oddsmith.core.shards.shards import LocalShards, Shard, add_up
+from oddsmith.core.shards import LocalShards, Shard, add_up
 from oddsmith.optimize.objective import Objective
 from oddsmith.support.threads import even_ranges, linalg, parallel_map
 from oddsmith.support.types import CSR, Array

@@ -7,7 +7,7 @@ import numpy as np
 
 from oddsmith.core import curvature
 from oddsmith.core.families import Family
-from oddsmith.core.shards.shards import Shard, Shards, Sums
+from oddsmith.core.shards import Shard, Shards, Sums
 from oddsmith.native.jit import kernel
 from oddsmith.optimize import passes
 from oddsmith.optimize.passes import Linear

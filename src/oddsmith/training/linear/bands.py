@@ -6,7 +6,7 @@ from scipy import sparse
 from oddsmith.analysis.uncertainty.posterior import Posterior, unit_covariance_root
 from oddsmith.core import curvature
 from oddsmith.core.matrix.matrix import Matrix
-from oddsmith.core.shards.shards import Shard
+from oddsmith.core.shards import Shard
 from oddsmith.features.encoder import Effect
 from oddsmith.features.features import Features
 from oddsmith.optimize.glm import GLM

@@ -4,7 +4,7 @@ import shlex
 from operator import attrgetter
 
 from oddsmith.core.penalty import Penalty
-from oddsmith.core.shards.streamed import GatherError
+from oddsmith.core.shards import GatherError
 from oddsmith.features.features import Features
 from oddsmith.optimize.existence import NoOptimum
 from oddsmith.optimize.firth import firth

@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 from oddsmith.analysis.uncertainty.estimates import Estimates
-from oddsmith.analysis.uncertainty.inference import in_own_units, tabulate
-from oddsmith.analysis.uncertainty.likelihood_profiles import Profiles
+from oddsmith.analysis.uncertainty.inference import Profiles, in_own_units, tabulate
 from oddsmith.analysis.uncertainty.posterior import MOST_WEIGHTS, posterior_of
 from oddsmith.core.penalty import Penalty
 from oddsmith.optimize.firth import Firth

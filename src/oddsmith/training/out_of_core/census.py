@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from oddsmith.core.matrix.moments import column_moments
-from oddsmith.core.shards.shards import add_up
+from oddsmith.core.shards import add_up
 from oddsmith.data.repeats import hash_rows
 from oddsmith.data.schema.schema import Schema, TypedRows
 from oddsmith.data.table import Table

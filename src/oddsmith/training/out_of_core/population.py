@@ -6,14 +6,13 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy import sparse
 
 from oddsmith.core.families import Family
 from oddsmith.core.inputs import WeightedRows
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.probabilities import outputs_for
-from oddsmith.core.shards.shards import Layout, Shard, Shards, add_up
-from oddsmith.core.shards.streamed import ShardGroup, StreamedShards
+from oddsmith.core.shards import Layout, Shard, ShardGroup, Shards, StreamedShards, add_up
 from oddsmith.data.notes import Notes
 from oddsmith.data.schema.schema import Schema, TypedRows
 from oddsmith.features.assembly import basis_of, encode_blocks
@@ -30,20 +29,21 @@ from oddsmith.support.memory import Budget
 from oddsmith.support.partitions import Parts
 from oddsmith.support.store import Saved, Shelf, Store
 from oddsmith.support.terminal import quoted
-from oddsmith.support.types import Array
+from oddsmith.support.types import CSR, Array
 from oddsmith.training.options import Options
 from oddsmith.training.out_of_core.census import Census, Totals, WholeSummary, split_sources
 from oddsmith.training.out_of_core.checkpoints import StoredCheckpoint
-from oddsmith.training.out_of_core.mixing import Terms, mixed
 from oddsmith.training.out_of_core.tally import Tally, commonest
 from oddsmith.training.out_of_core.vocabularies import count_terms, learn_encoder
 from oddsmith.training.population import Checkpoint, Population, as_rates
 
 Item = TypeVar("Item")
+_Encoded = tuple[Array | CSR, Array, Array]  # some rows' terms, targets and weights
 
 _BYTES_PER_WEIGHT = 1200  # a solver's vectors, the gaps that they leave in the heap, and the term's name
 _FEWEST_TERMS = 200_000  # however low the limit
 _HESSIAN_COPIES = 12
+_MOST_MIXED = 64  # shards, from evenly spaced places in the file
 
 
 class StreamedPopulation(Population):
@@ -125,7 +125,7 @@ class StreamedPopulation(Population):
     ) -> Sequence[Item]:
         with progress.stage("Shuffling all rows"):
             (shards,) = self.censuses.each(_shuffle_each, features, dense, family, self._seed)
-            return mixed(shards, make)
+            return _mixed(shards, make)
 
     def checkpoint(self, *settings: Any) -> Checkpoint:
         self._checkpoint = StoredCheckpoint(self._identity, settings)
@@ -165,15 +165,39 @@ def _encode(census: Census, features: Features, dtype: type) -> ShardGroup:
     )
 
 
-def _shuffle_each(census: Census, features: Features, dense: bool, family: Family, seed: int) -> list[Saved[Terms]]:
+def _shuffle_each(census: Census, features: Features, dense: bool, family: Family, seed: int) -> list[Saved[_Encoded]]:
     store = Store()
 
-    def shuffle(rows: TypedRows) -> Saved[Terms]:
+    def shuffle(rows: TypedRows) -> Saved[_Encoded]:
         order = np.random.default_rng(seed).permutation(rows.n_rows)
         targets, weights = as_rates(family, *labels_of(rows), offsets_of(rows))
         terms: Any = features.explicit(inputs_of(rows), Notes())
         if dense != isinstance(terms, np.ndarray):  # a batch may differ from the whole
-            terms = terms.toarray() if dense else csr_array(terms)
+            terms = terms.toarray() if dense else sparse.csr_array(terms)
         return store.save((terms[order], targets[order], weights[order]))
 
     return list(census.spill.visit(census.schema, shuffle, last=True))
+
+
+def _mixed(shards: Sequence[Saved[_Encoded]], make: Callable[[WeightedRows], Item]) -> Shelf[Item]:
+    """Shards that each hold an equal slice of many of these, whose own rows must be shuffled already.
+
+    Gradient descent takes one shard at a time, and a file may be sorted by its label.
+    """
+    store, n_groups, saved = Store(), -(-len(shards) // _MOST_MIXED), []
+    for first in range(n_groups):
+        group = shards[first::n_groups]
+        for place in range(len(group)):
+            X, targets, weights = zip(*(_slice(shard.load(), place, len(group)) for shard in group), strict=True)
+            stacked = np.concatenate(X) if isinstance(X[0], np.ndarray) else sparse.vstack(X, format="csr")
+            if stacked.shape[0]:
+                saved.append(store.save(make(WeightedRows(stacked, np.concatenate(targets), np.concatenate(weights)))))
+        for shard in group:
+            shard.release()
+    return Shelf(saved)
+
+
+def _slice(terms: _Encoded, place: int, count: int) -> tuple[Any, ...]:
+    """A copy, so that the rest of the shard need not stay in memory."""
+    n_rows = len(terms[1])
+    return tuple(part[n_rows * place // count : n_rows * (place + 1) // count].copy() for part in terms)

@@ -1,25 +1,32 @@
-"""From a source too large for memory, or one that a cluster reads, to a sample that knows its population."""
+"""From a source too large for memory, or one that a cluster reads, to a sample that knows its population.
+
+The sample is uniform, and does not depend on the order of the rows: each row's contents decide if it is drawn.
+"""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from oddsmith.data.input_split import InputSplit
+from oddsmith.data.schema.schema import Schema, TypedRows
 from oddsmith.data.sources import is_stored, names_of, paths_of
+from oddsmith.data.table import Table, concatenate
+from oddsmith.model.predictors.predictor import labels_of
 from oddsmith.support import progress
 from oddsmith.support.errors import DataError, OptionError
 from oddsmith.support.memory import Budget
 from oddsmith.support.partitions import OnePart, Parts
+from oddsmith.support.threads import pipelined
+from oddsmith.support.types import Array
 from oddsmith.training.options import Options, size_in_bytes
-from oddsmith.training.out_of_core.census import Census
+from oddsmith.training.out_of_core.census import CLASS_BITS, Census
 from oddsmith.training.out_of_core.footprint import score_bytes
 from oddsmith.training.out_of_core.population import StreamedPopulation
-from oddsmith.training.out_of_core.sample import draw_sample
 from oddsmith.training.out_of_core.spill import spill
 from oddsmith.training.problem import Problem
 from oddsmith.training.splitting import problem_of
@@ -28,6 +35,8 @@ _FEWEST_ROWS, _MOST_ROWS = (200, 2000), 100_000  # the fewest, however low the l
 _SAMPLE_SHARE = 0.7  # of the memory for work
 _SMALL_SAMPLE, _LARGEST_SAMPLE = 1e8, 1e9  # bytes
 _WORKER_SHARE = 0.6  # of a worker's limit; from 0.7 Dask starts to evict
+_LEAST_PER_CLASS = 50
+_BYTES_PER_HASH = 64  # at the peak of counting them
 
 
 def sample_problem(whole: InputSplit, options: Options, closing: ExitStack) -> Problem:
@@ -46,7 +55,7 @@ def sample_problem(whole: InputSplit, options: Options, closing: ExitStack) -> P
     fewest = np.clip(_SMALL_SAMPLE / per_row, *_FEWEST_ROWS)
     size = np.clip(min(_SAMPLE_SHARE * whole.budget.work, _LARGEST_SAMPLE) / per_row, fewest, _MOST_ROWS)
     with progress.stage("Sampling"):
-        rows = draw_sample(population.censuses, schema, population.totals.class_rows, int(size))
+        rows = _draw_sample(population.censuses, schema, population.totals.class_rows, int(size))
     population.n_sampled = rows.n_rows
     return problem_of(rows, schema, options, population)
 
@@ -95,3 +104,56 @@ def _require_same_files(addresses: list[str], views: list[list[tuple[Path, int]]
             raise DataError(f"The worker at {address} cannot see the data. {view}\n{remedy}")
         if view != views[0]:
             raise DataError(f"The workers at {addresses[0]} and {address} see different files. {remedy}")
+
+
+class _Drawn(NamedTuple):
+    table: Table
+    hashes: Array
+
+
+def _draw_sample(censuses: Parts[Census], schema: Schema, class_rows: Array, size: int) -> TypedRows:
+    """About `size` rows. A rare class gives more than its share, at a weight that makes up for it."""
+    rate = min(size / class_rows.sum(), 1.0)
+    least = max(min(_LEAST_PER_CLASS, size // len(class_rows) // 2), 5)
+    rates = np.clip(least / class_rows, rate, 1.0)
+    tables, hashes = zip(*(drawn for own in censuses.each(_draw, rates) for drawn in own), strict=True)
+    rows = schema.apply(concatenate(tables), labelled=True).take(np.argsort(np.concatenate(hashes), kind="stable"))
+    targets, weights = labels_of(rows)
+    return replace(rows, weights=weights * (rate / rates)[targets.astype(np.intp) if len(rates) > 1 else 0])
+
+
+def _wanted(census: Census, rates: Array, part: int, n_parts: int) -> tuple[Array, Array]:
+    """The hashes to draw from one part of their range, and how often.
+
+    A row that occurs m times is drawn m × rate times, rounded up or down by its hash.
+    """
+    ends = np.array([(2**64 - 1) * k // n_parts for k in (part, part + 1)], np.uint64)  # no hash is the last of all
+    slices = [(own := saved.load().hashes)[slice(*own.searchsorted(ends))].copy() for saved in census.keys]
+    hashes, counts = np.unique(np.concatenate(slices), return_counts=True)
+    expected = counts * rates.take(hashes.view(np.int64) & 2**CLASS_BITS - 1)
+    copies = (expected + (hashes >> np.uint64(CLASS_BITS)).astype(np.uint32) / 2**32).astype(np.int64)
+    return hashes[drawn := np.flatnonzero(copies)], copies[drawn]
+
+
+def _draw(census: Census, rates: Array) -> list[_Drawn]:
+    if not (n_rows := sum(totals.class_rows.sum() for totals in census.totals)):
+        return []
+    budget = census.spill.budget
+    at_once, n_parts = budget.batches_at_once, int(n_rows * _BYTES_PER_HASH // budget.batch) + 1
+    found = pipelined(lambda part: _wanted(census, rates, part, n_parts), range(n_parts), at_once)
+    wanted, copies = map(np.concatenate, zip(*found, strict=True))
+    picks: list[tuple[int, Array, Array]] = []
+    for position, saved in enumerate(census.keys):
+        if len((keys := saved.load()).hashes):
+            at = keys.hashes.searchsorted(wanted)
+            if (here := keys.hashes.take(at, mode="clip") == wanted).any():
+                drawn = np.flatnonzero(here)[np.argsort(keys.places[at[here]])]
+                drawn = drawn.repeat(copies[drawn])
+                picks.append((position, keys.places[at[drawn]].astype(np.intp), wanted[drawn]))
+                wanted, copies = wanted[~here], copies[~here]
+
+    def fetch(pick: tuple[int, Array, Array]) -> _Drawn:
+        position, places, hashes = pick
+        return _Drawn(census.spill.table(census.schema, position, places), hashes)
+
+    return list(pipelined(fetch, picks, at_once))

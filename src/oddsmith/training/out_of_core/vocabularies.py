@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from oddsmith.core.shards.shards import add_up
+from oddsmith.core.shards import add_up
 from oddsmith.data.schema.schema import TypedRows
 from oddsmith.features.text.corpus import CHARACTER_LENGTHS, MIXES, Corpus, whole_texts
 from oddsmith.features.text.encoder import TextEncoder

@@ -1,1 +1,0 @@
-"""Rows in shards: in memory, on disk or on workers."""
