@@ -37,7 +37,7 @@ def test_value_slope_and_curvature_keep_their_digits_near_and_far(family):
             value = evaluate(family, scores, targets, np.ones(1), slopes)
             compiled = value, slopes.item(), curvatures(family, scores, targets).item()
             assert compiled == pytest.approx(truth, rel=1e-9, abs=0)
-            assert family.terms(score, label) == pytest.approx(truth, rel=1e-9, abs=0)
+            assert family.value_and_derivatives(score, label) == pytest.approx(truth, rel=1e-9, abs=0)
 
 
 @families
@@ -72,7 +72,7 @@ def test_the_best_constant_leaves_no_slope(family):
     random = np.random.default_rng(0)
     labels, weights, offsets = random.random((3, 30))
     offsets *= family.link_name != "logit"
-    slopes = family.terms(family.best_constant(labels, weights, offsets) + offsets, labels)[1]
+    slopes = family.value_and_derivatives(family.best_constant(labels, weights, offsets) + offsets, labels)[1]
     assert weights @ slopes == pytest.approx(0, abs=1e-12)
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from oddsmith import check_gradient
 from oddsmith.core.families import Logistic, Softmax, Squared
-from oddsmith.core.losses import Hinge, SquaredSigmoid, evaluate, terms
+from oddsmith.core.losses import Hinge, SquaredSigmoid, evaluate, value_and_derivatives
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.optimize.glm import GLM
 from oddsmith.optimize.objective import Objective
@@ -28,7 +28,9 @@ def test_slopes(loss):
 @pytest.mark.parametrize("score", [-20.0, -1.5, 0.0, 0.3, 9.0])
 @pytest.mark.parametrize("loss", SMOOTH, ids=repr)
 def test_curvatures(loss, score):
-    assert check_gradient(lambda at: terms(loss, float(at), 1.0)[1], terms(loss, score, 1.0)[2], score).ok
+    assert check_gradient(
+        lambda at: value_and_derivatives(loss, float(at), 1.0)[1], value_and_derivatives(loss, score, 1.0)[2], score
+    ).ok
 
 
 @pytest.mark.parametrize("intercept", [True, False])

@@ -4,7 +4,7 @@ import pytest
 
 from oddsmith.core.curvature import apply_hessian, curvatures, summed_fenchel_gaps
 from oddsmith.core.families import Logistic, Softmax
-from oddsmith.core.losses import evaluate, probabilities
+from oddsmith.core.losses import compiled_probabilities, evaluate
 from oddsmith.core.probabilities import probabilities as numpy_probabilities
 from oddsmith.native.elementary import exp_negative, log1p
 
@@ -39,7 +39,7 @@ def test_curvature_and_conjugate_match_their_definitions(loss, n_outputs):
     apply_hessian(curvatures(loss, scores, targets), weights, shifts)
     np.testing.assert_allclose(shifts, (above - below) / 2e-5, atol=1e-10)
 
-    p = probabilities(scores)
+    p = compiled_probabilities(scores)
     np.testing.assert_allclose(p, numpy_probabilities(scores), rtol=1e-14)
     q = p + (np.c_[-shifts, shifts] if n_outputs == 1 else shifts) / weights[:, None]
     divergence = weights @ (q * np.log(q / p)).sum(axis=1)

@@ -34,7 +34,9 @@ def bounded_optimum(X, glm, penalty):
 
     def value_and_gradient(parts):
         up, down = parts[:width], parts[width:-1]
-        losses, slopes, _ = glm.family.terms(X @ (up - down) + parts[-1] + rows.offsets[:, 0], rows.targets)
+        losses, slopes, _ = glm.family.value_and_derivatives(
+            X @ (up - down) + parts[-1] + rows.offsets[:, 0], rows.targets
+        )
         gradient = X.T @ (rows.weights * slopes) + penalty.l2 * (up - down)
         value = rows.weights @ losses + penalty.l2 @ (up - down) ** 2 / 2 + penalty.l1 @ (up + down)
         return value, np.r_[penalty.l1 + gradient, penalty.l1 - gradient, rows.weights @ slopes]

@@ -8,14 +8,14 @@ import numpy as np
 
 from oddsmith.core.elementwise import divergence
 from oddsmith.core.families import Family
-from oddsmith.core.losses import fenchel_gap, probabilities, terms
+from oddsmith.core.losses import compiled_probabilities, fenchel_gap, value_and_derivatives
 from oddsmith.native.jit import kernel
 from oddsmith.support.types import Array
 
 
 def curvatures(family: Family, scores: Array, targets: Array) -> Array:
     if scores.shape[1] > 1:
-        return probabilities(scores)
+        return compiled_probabilities(scores)
     out = np.empty_like(scores)
     _fill_curvatures(family, scores.ravel(), targets, out.ravel())
     return out
@@ -24,7 +24,7 @@ def curvatures(family: Family, scores: Array, targets: Array) -> Array:
 @kernel
 def _fill_curvatures(family: Family, scores: Array, targets: Array, out: Array) -> None:
     for row in range(len(out)):
-        out[row] = terms(family, scores[row], targets[row])[2]
+        out[row] = value_and_derivatives(family, scores[row], targets[row])[2]
 
 
 def diagonal(curvatures: Array, outputs: Array | None = None) -> Array:
@@ -75,7 +75,7 @@ def summed_fenchel_gaps(
 ) -> float:
     """The rows' part of the duality gap, where the dual point is their weighted slopes plus `shifts`."""
     if scores.shape[1] > 1:
-        return _softmax_gaps(probabilities(scores), weights, shifts, floor)
+        return _softmax_gaps(compiled_probabilities(scores), weights, shifts, floor)
     return _row_gaps(family, scores.ravel(), targets, weights, shifts.ravel(), floor)
 
 

@@ -3,8 +3,8 @@
 Scores have a row per example and a column per output: one per class for softmax, and otherwise one. A target is the
 class's index, or the measurement. A loss is half the unit deviance, so it is convex in the score and never negative.
 
-This module imports no Numba, so that a trained model can use its family. Kernels compile `terms` and `fenchel_gap`,
-which must therefore be written in the functions of elementwise.py. To add a family, add its class to `FAMILIES`.
+This module imports no Numba, so that a trained model can use its family. Kernels compile `value_and_derivatives` and
+`fenchel_gap`, which must therefore be written in the functions of elementwise.py. List a new family in `FAMILIES`.
 """
 
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
@@ -27,7 +27,7 @@ from oddsmith.core.probabilities import log_probabilities, probabilities
 from oddsmith.support.errors import OptionError
 from oddsmith.support.types import Array
 
-Terms: TypeAlias = tuple[Real, Real, Real]  # a loss's value, slope and curvature
+Derivatives: TypeAlias = tuple[Real, Real, Real]  # a loss's value, slope and curvature
 
 _ABSENT = -1000.0  # a score whose exponential is exactly 0
 
@@ -74,7 +74,8 @@ class Family:
         """Which targets lie in the `domain`."""
         raise NotImplementedError
 
-    def terms(self, score: Real, target: Real) -> Terms:
+    def value_and_derivatives(self, score: Real, target: Real) -> Derivatives:
+        """A row's loss, slope and curvature."""
         raise NotImplementedError
 
     def fenchel_gap(self, score: Real, target: Real, shift: Real, floor: float) -> Real:
@@ -91,7 +92,7 @@ class Family:
 
     def deviance(self, scores: Array, targets: Array) -> Array:
         """Each row's unit deviance: its squared error, twice its log loss, and so on."""
-        return 2 * self.terms(np.asarray(scores, np.float64).reshape(len(targets)), targets)[0]
+        return 2 * self.value_and_derivatives(np.asarray(scores, np.float64).reshape(len(targets)), targets)[0]
 
     def edges(self, targets: Array) -> Array:
         """−1 or 1 for a row whose loss keeps falling as its score goes that way, and 0 where the loss has a minimum."""
@@ -137,7 +138,7 @@ class Squared(Family, _NoSettings):
     def allows(self, targets: Array) -> Array:
         return np.isfinite(targets)
 
-    def terms(self, score: Real, target: Real) -> Terms:
+    def value_and_derivatives(self, score: Real, target: Real) -> Derivatives:
         error = score - target
         return 0.5 * error * error, error, 1.0
 
@@ -184,7 +185,7 @@ class Poisson(_LogLink, _NoSettings):
 
     name, power = "poisson", 1.0
 
-    def terms(self, score: Real, target: Real) -> Terms:
+    def value_and_derivatives(self, score: Real, target: Real) -> Derivatives:
         value, mean = count_deviance(score, target)
         return value, mean - target, mean
 
@@ -200,7 +201,7 @@ class Gamma(_LogLink, _NoSettings):
     def allows(self, targets: Array) -> Array:
         return (targets > 0) & (targets < np.inf)
 
-    def terms(self, score: Real, target: Real) -> Terms:
+    def value_and_derivatives(self, score: Real, target: Real) -> Derivatives:
         value, ratio = exp_remainder(log(target) - score)
         return value, 1.0 - ratio, ratio
 
@@ -216,7 +217,7 @@ class Tweedie(_LogLink, _Power):
 
     name = "tweedie"
 
-    def terms(self, score: Real, target: Real) -> Terms:
+    def value_and_derivatives(self, score: Real, target: Real) -> Derivatives:
         up, down = 2.0 - self.power, self.power - 1.0
         positive, unit = positive_part(target)
         log_unit = log(unit)
@@ -249,8 +250,8 @@ class Binomial(Family, _NoSettings):
     def allows(self, targets: Array) -> Array:
         return (targets >= 0) & (targets <= 1)
 
-    def terms(self, score: Real, target: Real) -> Terms:
-        """Cross-entropy less the label's own entropy would cancel. The deviances of the two outcomes do not."""
+    def value_and_derivatives(self, score: Real, target: Real) -> Derivatives:
+        """As the sum of the two outcomes' deviances, since cross-entropy less the label's own entropy would cancel."""
         of_successes, success = count_deviance(-softplus(-score), target)
         of_failures, failure = count_deviance(-softplus(score), 1.0 - target)
         return of_successes + of_failures, success * (1.0 - target) - failure * target, success * failure
@@ -284,7 +285,7 @@ class Logistic(Binomial):
     def allows(self, targets: Array) -> Array:
         return (targets == 0) | (targets == 1)
 
-    def terms(self, score: Real, target: Real) -> Terms:
+    def value_and_derivatives(self, score: Real, target: Real) -> Derivatives:
         sign = 2.0 * target - 1.0
         margin = sign * score
         right, wrong = sigmoids(margin)
@@ -292,7 +293,7 @@ class Logistic(Binomial):
 
 
 class Softmax(Family, _NoSettings):
-    """Cross-entropy of the softmax of one score per class. In place of `terms`, it has kernels in losses.py."""
+    """Cross-entropy of the softmax of one score per class. Its value and derivatives have kernels of their own."""
 
     name, link_name, domain = "softmax", "log", "the classes' indices"
     has_classes = True

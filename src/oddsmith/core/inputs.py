@@ -138,9 +138,9 @@ def as_classes(y: Any, n_rows: int) -> tuple[Array, Array]:
         if (labels != np.rint(labels)).any():
             raise DataError(_CONTINUOUS)
     if labels.dtype.kind in "biuf" and (low := int(labels.min())) > -n_rows and int(labels.max()) < n_rows:
-        offsets = labels.astype(np.intp) - low  # counting is far quicker than sorting
-        present = np.bincount(offsets) > 0
-        codes = offsets if present.all() else (np.cumsum(present) - 1)[offsets]
+        shifted = labels.astype(np.intp) - low  # counting is far quicker than sorting
+        present = np.bincount(shifted) > 0
+        codes = shifted if present.all() else (np.cumsum(present) - 1)[shifted]
         return (present.nonzero()[0] + low).astype(labels.dtype), codes
     try:
         classes = np.unique(labels)

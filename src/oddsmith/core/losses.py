@@ -10,7 +10,7 @@ import numpy as np
 from numba.extending import overload, register_jitable
 
 from oddsmith.core import elementwise
-from oddsmith.core.families import Family, Softmax, Terms
+from oddsmith.core.families import Derivatives, Family, Softmax
 from oddsmith.core.families import Logistic as Logistic  # 0.1.0's pickles name these two here, and Softmax
 from oddsmith.core.families import Squared as Squared
 from oddsmith.native.elementary import exp_negative, log, log1p, log1p_unit, sigmoids
@@ -39,7 +39,7 @@ for _function in elementwise.COMPOSITE:
 class SquaredSigmoid(NamedTuple):
     """Half the squared error of the score's sigmoid. It is not convex, and it is flat where confidently wrong."""
 
-    def terms(self, score: float, target: float) -> Terms:
+    def value_and_derivatives(self, score: float, target: float) -> Derivatives:
         above, below = sigmoids(score)
         error, rise = above * (1.0 - target) - below * target, above * below
         return 0.5 * error * error, error * rise, rise * (rise + error * (below - above))
@@ -50,7 +50,7 @@ class Hinge(NamedTuple):
 
     margin: float = 1.0
 
-    def terms(self, score: float, target: float) -> Terms:
+    def value_and_derivatives(self, score: float, target: float) -> Derivatives:
         sign = 2.0 * target - 1.0
         shortfall = self.margin - sign * score
         return max(shortfall, 0.0), -sign if shortfall >= 0 else 0.0, 0.0
@@ -59,14 +59,14 @@ class Hinge(NamedTuple):
 Loss: TypeAlias = Family | SquaredSigmoid | Hinge
 
 
-def terms(loss: Loss, score: float, target: float) -> Terms:
+def value_and_derivatives(loss: Loss, score: float, target: float) -> Derivatives:
     """One row's value, slope and curvature. Kernels can call this."""
-    return loss.terms(score, target)
+    return loss.value_and_derivatives(score, target)
 
 
-@overload(terms, jit_options=_INLINED, strict=False)  # type: ignore[untyped-decorator]
-def _compile_terms(loss: Any, score: Any, target: Any) -> Any:
-    method = register_jitable(**_INLINED)(loss.instance_class.terms)
+@overload(value_and_derivatives, jit_options=_INLINED, strict=False)  # type: ignore[untyped-decorator]
+def _compile_value_and_derivatives(loss: Any, score: Any, target: Any) -> Any:
+    method = register_jitable(**_INLINED)(loss.instance_class.value_and_derivatives)
     return lambda loss, score, target: method(loss, score, target)
 
 
@@ -91,7 +91,7 @@ def _evaluate(loss: Any, scores: Array, targets: Array, weights: Array, slopes: 
     flat_scores, flat_slopes = scores.reshape(-1), slopes.reshape(-1)
     values, total = np.empty(len(targets)), 0.0
     for row in range(len(targets)):
-        values[row], slope, _ = terms(loss, flat_scores[row], targets[row])
+        values[row], slope, _ = value_and_derivatives(loss, flat_scores[row], targets[row])
         flat_slopes[row] = weights[row] * slope
     for row in range(len(targets)):  # a loop that also stores would add in another order where arrays lie close
         total += weights[row] * values[row]
@@ -139,7 +139,7 @@ def _exponentiate(scores: Array, out: Array) -> Array:
 
 
 @kernel(reorder=True)
-def fill_probabilities(scores: Array, out: Array) -> None:
+def _fill_probabilities(scores: Array, out: Array) -> None:
     """Fill `out`, which has a column per class, from one score per row or one per class."""
     if scores.shape[1] == 1:
         flat_scores, flat_out = scores.reshape(-1), out.reshape(-1)
@@ -156,8 +156,8 @@ def fill_probabilities(scores: Array, out: Array) -> None:
             out[row, k] *= share
 
 
-def probabilities(scores: Array) -> Array:
-    """Each class's probability."""
+def compiled_probabilities(scores: Array) -> Array:
+    """Each class's probability, as `core.probabilities` gives it, but quicker once Numba is loaded."""
     out = np.empty((len(scores), max(scores.shape[1], 2)))
-    fill_probabilities(np.ascontiguousarray(scores, dtype=np.float64), out)
+    _fill_probabilities(np.ascontiguousarray(scores, dtype=np.float64), out)
     return out

@@ -43,7 +43,7 @@ class FamilyRegressor(CertifiedModel, BaseRegressor):
         alpha_: The value of alpha that was used.
     """
 
-    _strength = "alpha"
+    _penalty_setting = "alpha"
 
     def __init__(
         self,

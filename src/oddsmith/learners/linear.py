@@ -85,7 +85,7 @@ class CertifiedModel(LinearModel):
     fit_intercept: bool
     _posterior: Posterior | None = None  # if `fit` found it
     _total_weight = 1.0  # by which `objective_` is divided, if it is a mean
-    _strength = "C"  # the name of the setting
+    _penalty_setting = "C"  # as messages name it
 
     def _check_settings(self) -> None:
         self._require_number("tol", 0)
@@ -95,7 +95,9 @@ class CertifiedModel(LinearModel):
     def _adopt_certificate(self, fit: Fit) -> None:
         self.objective_, self.gap_, self.converged_ = fit.objective / self._total_weight, fit.gap, fit.converged
         if not fit.converged:
-            rounding = f"Rounding allows no more: raise tol, strengthen the penalty ({self._strength}), or subtract"
+            rounding = (
+                f"Rounding allows no more: raise tol, strengthen the penalty ({self._penalty_setting}), or subtract"
+            )
             remedy = "Raise max_iter." if fit.n_iter >= self.max_iter else f"{rounding} a huge offset from its column."
             message = f"The fit is certified only to a gap of {fit.gap:.2g}, not to tol={self.tol:g}. {remedy}"
             warnings.warn(message, ConvergenceWarning, stacklevel=5)
@@ -108,7 +110,7 @@ class CertifiedModel(LinearModel):
         cause = error.cause(f"column{'s' * (len(names) > 1)} {', '.join(map(repr, names.tolist()))}")
         return SeparationError(
             f"No optimum exists: {cause}, so unpenalised weights would grow for ever. "
-            f"Use a penalty ({self._strength}), or drop those columns or rows.",
+            f"Use a penalty ({self._penalty_setting}), or drop those columns or rows.",
             error.columns,
         )
 

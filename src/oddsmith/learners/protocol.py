@@ -11,7 +11,7 @@ import numpy as np
 import oddsmith
 from oddsmith.analysis.evaluation.metrics import r_squared
 from oddsmith.core.inputs import as_classes, as_matrix, as_measurements, as_weights, column_names
-from oddsmith.core.losses import probabilities
+from oddsmith.core.losses import compiled_probabilities
 from oddsmith.core.probabilities import log_probabilities
 from oddsmith.learners import pickles
 from oddsmith.support.errors import DataError, OptionError, not_fitted
@@ -245,7 +245,7 @@ class ProbabilisticClassifier(ScoringClassifier):
         return self._scores(X)
 
     def predict_proba(self, X: Any) -> Array:
-        return probabilities(self._log_odds(X))
+        return compiled_probabilities(self._log_odds(X))
 
     def predict_log_proba(self, X: Any) -> Array:
         return log_probabilities(self._log_odds(X))

@@ -38,7 +38,7 @@ _ADVICE = {
 }
 
 
-class _Descent(IncrementalModel):
+class _BaseSGD(IncrementalModel):
     """Minimises the weighted mean loss plus `alpha` times the penalty.
 
     Args:
@@ -231,8 +231,8 @@ class _Descent(IncrementalModel):
                 raise OptionError(f"{one} does not go with {other}: {reason}. Change one of them.")
 
 
-class SGDRegressor(_Descent, LinearRegressor):
-    __doc__ = f"Least squares by gradient descent. {_Descent.__doc__}"
+class SGDRegressor(_BaseSGD, LinearRegressor):
+    __doc__ = f"Least squares by gradient descent. {_BaseSGD.__doc__}"
 
     _LOSSES: ClassVar[Mapping[str, Loss]] = {"squared_error": Squared()}
 
@@ -247,11 +247,11 @@ class SGDRegressor(_Descent, LinearRegressor):
         return shard_of(*regression_rows(X, y, sample_weight))
 
 
-class SGDClassifier(_Descent, IncrementalClassifier, ProbabilisticClassifier):
+class SGDClassifier(_BaseSGD, IncrementalClassifier, ProbabilisticClassifier):
     __doc__ = f"""A linear classifier by gradient descent.
 
     With more than two classes, "log_loss" is softmax and the other losses set each class against the rest.
-    {_Descent.__doc__}"""
+    {_BaseSGD.__doc__}"""
 
     _LOSSES: ClassVar[Mapping[str, Loss]] = {
         "log_loss": Logistic(),
@@ -261,7 +261,7 @@ class SGDClassifier(_Descent, IncrementalClassifier, ProbabilisticClassifier):
         "squared_sigmoid": SquaredSigmoid(),
     }
 
-    @with_settings_of(_Descent)
+    @with_settings_of(_BaseSGD)
     def __init__(self, loss: str = "log_loss", *, class_weight: Any = None, **settings: Any) -> None:
         super().__init__(loss, **settings)
         self.class_weight = class_weight

@@ -33,22 +33,24 @@ def _larger(builder: Any, left: Any, right: Any) -> Any:
     return builder.select(builder.icmp_signed(">", left, right), left, right)
 
 
-def _magnitudes(builder: Any, gaps: Any) -> Any:
-    return _larger(builder, gaps, builder.sub(_PAIRS(None), gaps))
+def _magnitudes(builder: Any, differences: Any) -> Any:
+    return _larger(builder, differences, builder.sub(_PAIRS(None), differences))
 
 
-def _add_squares(builder: Any, sums: Any, gaps: Any) -> Any:
-    wide = builder.sext(gaps, _WIDE_PAIRS)
+def _add_squares(builder: Any, sums: Any, differences: Any) -> Any:
+    wide = builder.sext(differences, _WIDE_PAIRS)
     return builder.add(sums, builder.add(*_halves(builder, builder.mul(wide, wide))))
 
 
-def _add_magnitudes(builder: Any, sums: Any, gaps: Any) -> Any:
-    return builder.add(sums, builder.add(*_halves(builder, builder.sext(_magnitudes(builder, gaps), _WIDE_PAIRS))))
+def _add_magnitudes(builder: Any, sums: Any, differences: Any) -> Any:
+    return builder.add(
+        sums, builder.add(*_halves(builder, builder.sext(_magnitudes(builder, differences), _WIDE_PAIRS)))
+    )
 
 
-def _count_mismatches(builder: Any, sums: Any, gaps: Any) -> Any:
+def _count_mismatches(builder: Any, sums: Any, differences: Any) -> Any:
     """A count that wraps around is too low, which leaves it a lower bound."""
-    mismatches = builder.zext(builder.icmp_signed("!=", gaps, _PAIRS(None)), _PAIRS)
+    mismatches = builder.zext(builder.icmp_signed("!=", differences, _PAIRS(None)), _PAIRS)
     return builder.bitcast(builder.add(builder.bitcast(sums, _PAIRS), mismatches), _SUMS)
 
 
@@ -56,8 +58,8 @@ def _both_halves(builder: Any, sums: Any) -> Any:
     return builder.add(*_halves(builder, builder.zext(builder.bitcast(sums, _PAIRS), _WIDE_PAIRS)))
 
 
-def _keep_largest(builder: Any, sums: Any, gaps: Any) -> Any:
-    return builder.bitcast(_larger(builder, builder.bitcast(sums, _PAIRS), _magnitudes(builder, gaps)), _SUMS)
+def _keep_largest(builder: Any, sums: Any, differences: Any) -> Any:
+    return builder.bitcast(_larger(builder, builder.bitcast(sums, _PAIRS), _magnitudes(builder, differences)), _SUMS)
 
 
 def _larger_half(builder: Any, sums: Any) -> Any:
@@ -83,8 +85,8 @@ def _fold_panel(builder: Any, fold: Fold, panel: Any, queries: Any, n_words: Any
         for slot, total in enumerate(totals):
             position = builder.add(builder.mul(INT64(slot), n_words), word)
             query = broadcast(builder, builder.load(builder.gep(queries, [position])), LANES)
-            gaps = builder.sub(builder.bitcast(rows, _PAIRS), builder.bitcast(query, _PAIRS))
-            builder.store(fold(builder, builder.load(total), gaps), total)
+            differences = builder.sub(builder.bitcast(rows, _PAIRS), builder.bitcast(query, _PAIRS))
+            builder.store(fold(builder, builder.load(total), differences), total)
     return [builder.load(total) for total in totals]
 
 

@@ -23,7 +23,7 @@ BITS = 64  # columns whose non-zeros are marked in one word
 ROOM = 3 * 2**15  # bytes of stack, for the copies that a product makes
 
 
-class Tile(NamedTuple):
+class RegisterTile(NamedTuple):
     """Where a tile of `out = a @ panel` lies, in elements."""
 
     out_start: int
@@ -87,14 +87,14 @@ class _Registers:
 
 
 def _micro_kernel(n_rows: int, vectors: int) -> Any:
-    """An intrinsic `(out, a, panel, tile, steps)` for a `Tile` of up to `n_rows` rows by `vectors` registers.
+    """An intrinsic `(out, a, panel, tile, steps)` for a `RegisterTile` of up to `n_rows` rows by `vectors` registers.
 
     The panel is aligned, and its rows are as wide as the tile, or two registers if that is more. The sum runs over
     the panel's first `depth` rows if `steps` is None, or else over those whose bit is set in that word.
     """
 
     def generate(dtype: Any, builder: Any, out: Any, a: Any, panel: Any, numbers: Any, steps: Any) -> None:
-        registers, tile = _Registers(builder, dtype), Tile(*cgutils.unpack_tuple(builder, numbers))
+        registers, tile = _Registers(builder, dtype), RegisterTile(*cgutils.unpack_tuple(builder, numbers))
         at, lanes = registers.at, registers.lanes
         last = builder.sub(tile.height, INT64(1))  # rows past it repeat it, and store the same sums again
         rows = [emit.call_llvm(builder, "llvm.smin.i64", INT64, INT64(r), last) for r in range(n_rows)]

@@ -181,7 +181,7 @@ def rounding_floor(objective: Objective, constant: State) -> float:
     score = constant.model.intercept[0]
     mean = family.inverse_link(score)
     error = 4 * EPSILON * abs(score) + abs(family.link(mean * (1 - 4 * EPSILON)) - family.link(mean))
-    of_scores = objective.shards.sum(passes.total_weight) * family.terms(score, mean)[2] * error**2 / 2
+    of_scores = objective.shards.sum(passes.total_weight) * family.value_and_derivatives(score, mean)[2] * error**2 / 2
     return float(max(_EXACT_FIT * constant.value, of_scores))
 
 

@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 from oddsmith.support import progress
 
 
-class State(Protocol):
+class SolverState(Protocol):
     @property
     def value(self) -> float:
         """The objective."""
@@ -18,7 +18,7 @@ class State(Protocol):
         """What must fall to `tol`; infinity while it is not known."""
 
 
-AnyState = TypeVar("AnyState", bound=State)
+AnyState = TypeVar("AnyState", bound=SolverState)
 
 
 class Result(NamedTuple, Generic[AnyState]):

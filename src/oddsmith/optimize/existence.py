@@ -8,7 +8,7 @@ import numpy as np
 from oddsmith.core.families import Family
 from oddsmith.core.shards import Shard
 from oddsmith.optimize.objective import Objective
-from oddsmith.optimize.separation import Separation, find_separation
+from oddsmith.optimize.separation import SeparatingColumns, find_separation
 from oddsmith.optimize.smooth.preconditioners import exact_hessian
 from oddsmith.support.errors import SeparationError
 from oddsmith.support.threads import linalg
@@ -61,7 +61,7 @@ class Existence:
             raise NoOptimum(self._objective.family, *found)
         self.proven = True
 
-    def _levels_without_a_class(self) -> Separation | None:
+    def _levels_without_a_class(self) -> SeparatingColumns | None:
         """The commonest cause, which streamed rows can show too: a column of one sign that is 0 throughout a class."""
         objective, layout = self._objective, self._objective.layout
         if layout.in_memory or layout.basis is not None or not (layout.centre is None or objective.intercept):
@@ -69,9 +69,13 @@ class Existence:
         sizes, positive, negative = objective.shards.sum(_count_signs, objective.family, max(objective.n_outputs, 2))
         found = (positive.any(axis=1) != negative.any(axis=1)) & (positive + negative == 0)[:, sizes > 0].any(axis=1)
         columns = objective.unpenalised[(found & ~self._nonnegative)[objective.unpenalised]]
-        return Separation(tuple(columns.tolist()), objective.shards.sum(_count_rows, columns)) if len(columns) else None
+        return (
+            SeparatingColumns(tuple(columns.tolist()), objective.shards.sum(_count_rows, columns))
+            if len(columns)
+            else None
+        )
 
-    def _by_linear_programme(self) -> Separation | None:
+    def _by_linear_programme(self) -> SeparatingColumns | None:
         objective, whole = self._objective, self._objective.shards.gather()
         centre, (rows, codes) = objective.layout.centre, _as_classes(whole, objective.family)
         matrix = whole.matrix if centre is None or objective.intercept else whole.matrix.centred(-centre)

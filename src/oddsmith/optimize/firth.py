@@ -29,7 +29,7 @@ MOST_STEPS = 500
 _CACHED_ENTRIES = 2**16
 
 
-class Point(NamedTuple):
+class FirthPoint(NamedTuple):
     parameters: Array
     loss: float
     value: float
@@ -38,8 +38,8 @@ class Point(NamedTuple):
     metric: Array  # what steers the step: the information, had each row its leverage's worth of extra weight
 
 
-class Step(NamedTuple):
-    point: Point
+class FirthStep(NamedTuple):
+    point: FirthPoint
     value: float
     gap: float  # twice what the next step should gain
     change: Array  # the next step
@@ -105,7 +105,7 @@ class Firth:
         count = min(self.n_rows * size // _CACHED_ENTRIES, self.n_rows // (8 * size + 1))  # each part sums size² terms
         self._parts = parallel_map(part, even_ranges(self.n_rows, count))
 
-    def at(self, parameters: Array) -> Point | None:
+    def at(self, parameters: Array) -> FirthPoint | None:
         """None so far out that the information is singular."""
 
         def measure(part: _Block) -> tuple[tuple[float, Array], Callable[[Array], tuple[Array, Array]]]:
@@ -120,9 +120,9 @@ class Firth:
         root = linalg().lapack.dtrtri(triangle, lower=True)[0]
         inverse = root.T @ root
         gradient, metric = add_up(parallel_map(lambda slopes: slopes(inverse), pending))
-        return Point(parameters, loss, loss - float(np.log(triangle.diagonal()).sum()), gradient, triangle, metric)
+        return FirthPoint(parameters, loss, loss - float(np.log(triangle.diagonal()).sum()), gradient, triangle, metric)
 
-    def steps(self, start: Array, held: Array | None = None) -> Iterator[Step]:
+    def steps(self, start: Array, held: Array | None = None) -> Iterator[FirthStep]:
         """Towards the minimum, or the least value among the parameters whose product with `held` is that of `start`."""
         point = self.at(start)
         while point is not None:
@@ -130,10 +130,10 @@ class Firth:
             change, along = -solved[:, 0], solved[:, 1]
             if held is not None:
                 change -= along * (held @ change) / (held @ along)
-            yield Step(point, point.value, float(change @ point.metric @ change), change)
+            yield FirthStep(point, point.value, float(change @ point.metric @ change), change)
             point = self._descend(point, change)
 
-    def _descend(self, point: Point, change: Array) -> Point | None:
+    def _descend(self, point: FirthPoint, change: Array) -> FirthPoint | None:
         longest = max(np.abs(change.reshape(self.n_free, -1) @ part.columns).max() for part in self._parts)
         for halvings in range(30):
             trial = self.at(point.parameters + change / (max(longest / _LONGEST_STEP, 1.0) * 2**halvings))
@@ -141,7 +141,7 @@ class Firth:
                 return trial
         return None
 
-    def solve(self, start: Fit | None = None) -> Result[Step]:
+    def solve(self, start: Fit | None = None) -> Result[FirthStep]:
         parameters = np.zeros((self.n_free, self.combinations.root.shape[1]))
         if start:
             coefficients = np.vstack([start.weights, start.intercept])

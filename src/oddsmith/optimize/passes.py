@@ -154,5 +154,5 @@ def dual_point(
     """Shift the slopes as `step` would, to first order. Returns the rows' gaps, and what the gradient gains."""
     shifts = score_changes(shard, step) + correction
     curvature.apply_hessian(curvatures(shard, family, model), shard.weights, shifts)
-    cost = curvature.summed_fenchel_gaps(family, scores(shard, model), shard.targets, shard.weights, shifts, floor)
-    return cost, shard.matrix.column_sums(shifts), _totals(shifts)
+    gaps = curvature.summed_fenchel_gaps(family, scores(shard, model), shard.targets, shard.weights, shifts, floor)
+    return gaps, shard.matrix.column_sums(shifts), _totals(shifts)

@@ -22,7 +22,7 @@ _MOST_SOUGHT = 64  # if this many columns do not suffice, the fewest are not wor
 _MOST_PROGRAMMES = 30  # to count the separated rows
 
 
-class Separation(NamedTuple):
+class SeparatingColumns(NamedTuple):
     """A few columns that separate the classes, completely or with ties."""
 
     columns: tuple[int, ...]
@@ -54,7 +54,7 @@ def hyperplane_or_overlap(X: Array | CSR, codes: Array) -> Hyperplane | Array:
 
 def find_separation(
     X: Array | CSR, codes: Array, n_classes: int, *, intercept: bool, nonnegative: Array | None = None
-) -> Separation | None:
+) -> SeparatingColumns | None:
     """None if the likelihood has a maximum. With two classes, the `nonnegative` columns may only favour the second."""
     present = np.bincount(codes.astype(np.intp), minlength=n_classes) > 0
     codes, n_classes = (np.cumsum(present) - 1)[codes.astype(np.intp)], int(present.sum())
@@ -68,7 +68,9 @@ def find_separation(
     columns = alone[~signed[alone]][:_MOST_NAMED].tolist() or _separate_together(margins_of, X.shape[1])
     if not columns:
         return None
-    return Separation(tuple(columns), _count_separated(margins_of(columns)) if len(columns) < _MOST_SOUGHT else None)
+    return SeparatingColumns(
+        tuple(columns), _count_separated(margins_of(columns)) if len(columns) < _MOST_SOUGHT else None
+    )
 
 
 def _separate_together(margins_of: Callable[[list[int]], "_Margins"], n_columns: int) -> list[int]:

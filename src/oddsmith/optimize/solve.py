@@ -26,7 +26,7 @@ from oddsmith.optimize.least_squares.normal_equations import (
 from oddsmith.optimize.least_squares.probed import solve_by_probe
 from oddsmith.optimize.objective import Objective, SmoothPart, State
 from oddsmith.optimize.smooth.dual_ascent import DualAscent
-from oddsmith.optimize.smooth.hessian_estimate import HessianEstimate, Plan, plans_for
+from oddsmith.optimize.smooth.hessian_estimate import HessianEstimate, HessianPlan, plans_for
 from oddsmith.optimize.smooth.newton import Newton
 from oddsmith.optimize.smooth.projected import MOST_CONSTRAINED, ProjectedQuasiNewton
 from oddsmith.optimize.smooth.quasi_newton import QuasiNewton
@@ -216,7 +216,7 @@ class _NewtonRun:
         yield from Newton(objective, self._goal, self.existence, inherited).states(state)
 
 
-def _plans(objective: Objective, goal: Goal, hessian: HessianEstimate | None) -> list[Plan]:
+def _plans(objective: Objective, goal: Goal, hessian: HessianEstimate | None) -> list[HessianPlan]:
     """For L-BFGS's estimates of the Hessian. There are none where the exact one costs next to nothing."""
     layout, n_outputs = objective.layout, objective.n_outputs
     small = costs.of_exact_hessian(layout, n_outputs) <= costs.NEGLIGIBLE + costs.of_pass(layout, n_outputs)

@@ -42,7 +42,9 @@ def lines(
 def losses(names: Sequence[str] = tuple(LOSSES), ax: Axes | None = None, *, slopes: bool = False) -> Axes:
     """Each loss, or its slope, against the score of an example of the positive class."""
     _require_known(names, LOSSES)
-    curves = {name: (_SCORES, [LOSSES[name].terms(score, 1.0)[slopes] for score in _SCORES]) for name in names}
+    curves = {
+        name: (_SCORES, [LOSSES[name].value_and_derivatives(score, 1.0)[slopes] for score in _SCORES]) for name in names
+    }
     ax = lines(curves, "Score of a positive example", "Slope of the loss" if slopes else "Loss", ax)
     ax.set_ylim((-1.3, 0.6) if slopes else (-0.1, 4.2))
     add_legend(ax, ax.lines[-len(curves) :], list(curves), loc="upper left" if slopes else (0.47, 0.6))

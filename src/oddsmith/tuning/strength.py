@@ -173,7 +173,7 @@ def _left_out_squares(shard: Shard, directions: Linear, kept: Array, shrunk: Arr
 
 def _by_rows(equations: DualEquations) -> tuple[Array, Callable[[Array], Array]]:
     """With G = (K + λ)⁻¹, a row's error when left out is (G t) / diag(G)."""
-    eigenvalues, vectors = np.linalg.eigh(equations.kernel)
+    eigenvalues, vectors = np.linalg.eigh(equations.products)
     noise = len(eigenvalues) * EPSILON * eigenvalues[-1]
     free = len(eigenvalues) - equations.centring.intercept
     eigenvalues, vectors = np.maximum(eigenvalues[:free], 0.0), vectors[:, :free]

@@ -8,7 +8,7 @@ import numpy as np
 
 from oddsmith.analysis.uncertainty.estimates import NORMAL_REACH, Estimates
 from oddsmith.analysis.uncertainty.posterior import Posterior, by_class, deviance_statistics
-from oddsmith.optimize.firth import MOST_STEPS, Firth, Point, Step
+from oddsmith.optimize.firth import MOST_STEPS, Firth, FirthPoint, FirthStep
 from oddsmith.support.types import Array
 
 _AFFORDABLE = 3e8  # rows × parameters³
@@ -23,7 +23,7 @@ class Profiles:
     standard errors from the estimate, along a `unit` row of the posterior's root.
     """
 
-    def __init__(self, objective: Firth, best: Point) -> None:
+    def __init__(self, objective: Firth, best: FirthPoint) -> None:
         self.objective, self.best = objective, best
         self.root = np.linalg.inv(best.triangle).T
 
@@ -62,7 +62,7 @@ class Profiles:
             distance = min(guess if inside < guess < outside else (inside + outside) / 2, 2 * distance)
         return np.nan
 
-    def _lowest(self, start: Array, unit: Array, aim: float | None = None) -> tuple[float, Step | None]:
+    def _lowest(self, start: Array, unit: Array, aim: float | None = None) -> tuple[float, FirthStep | None]:
         """The least rise that is as far along `unit` as `start`. It may be rough while it is far from an `aim`."""
         risen, step = np.inf, None
         for step in islice(self.objective.steps(start, self.best.triangle @ unit), MOST_STEPS):

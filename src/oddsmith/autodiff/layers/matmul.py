@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oddsmith.native import gemm
-from oddsmith.native.gemm import BITS, HEIGHT, ROW_VECTORS, VECTOR, Tile
+from oddsmith.native.gemm import BITS, HEIGHT, ROW_VECTORS, VECTOR, RegisterTile
 from oddsmith.native.jit import kernel
 from oddsmith.native.program import Task
 from oddsmith.support.types import Array
@@ -100,7 +100,7 @@ def _multiply_by_tiles(
             _pack(panel, span, _from(b, inner, column), depth, width)
             for row in range(0, n_rows, HEIGHT):
                 out_start, a_start = row * out.down + column, row * a.down + inner * a.across
-                tile = Tile(out_start, out.down, a_start, a.down, a.across, n_rows - row, depth, width, kept)
+                tile = RegisterTile(out_start, out.down, a_start, a.down, a.across, n_rows - row, depth, width, kept)
                 if 2 * width > span:
                     gemm.full_tile(out.values, a.values, panel, tile, None)
                 else:
@@ -123,6 +123,8 @@ def _multiply_by_rows(
                 kept = width if inner else 0
                 _pack(panel, span, _from(b, inner, column), depth, width)
                 for row in range(height):
-                    tile = Tile((top + row) * out.down + column, out.down, row * BITS, BITS, 1, 1, depth, width, kept)
+                    tile = RegisterTile(
+                        (top + row) * out.down + column, out.down, row * BITS, BITS, 1, 1, depth, width, kept
+                    )
                     steps = gemm.nonzero_bits(band[np.uint64(tile.a_start) :])
                     gemm.row_tile(out.values, band, panel, tile, steps)

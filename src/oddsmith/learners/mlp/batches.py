@@ -29,7 +29,7 @@ def count_batches(n_rows: int, batch_size: int) -> int:
     return -(-n_rows // batch_size)
 
 
-class Batch(NamedTuple):
+class BatchBuffers(NamedTuple):
     """The buffers that a training step reads."""
 
     targets: Array
@@ -58,15 +58,15 @@ class Batches:
             lengths = np.sort(np.diff(rows.X.indptr))
             self.room = 1 << int(lengths[-self.size :].sum() + lengths[-1]).bit_length()
 
-    def buffers(self, dtype: Any) -> Batch:
+    def buffers(self, dtype: Any) -> BatchBuffers:
         x: tuple[Array, ...]
         if self.room:
             x = np.zeros(self.size + 1, np.int64), np.zeros(self.room, np.int32), np.zeros(self.room, dtype)
         else:
             x = (aligned((self.size, self._rows.X.shape[1]), dtype, np.zeros),)
-        return Batch(np.zeros(self.size), np.zeros(self.size), np.zeros_like(self._keys[0]), x)
+        return BatchBuffers(np.zeros(self.size), np.zeros(self.size), np.zeros_like(self._keys[0]), x)
 
-    def jobs(self, batch: Batch) -> list[Job]:
+    def jobs(self, batch: BatchBuffers) -> list[Job]:
         """At turn t, these copy batch t into the buffers."""
         X, picks, x = self._rows.X, self._picks, batch.x
         if self.room:

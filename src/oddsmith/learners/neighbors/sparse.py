@@ -51,8 +51,8 @@ def _distance(X: Compressed, row: int, queries: Compressed, query: int, p: float
     while left < left_end or right < right_end:
         in_row = right == right_end or (left < left_end and columns[left] <= query_columns[right])
         in_query = left == left_end or (right < right_end and query_columns[right] <= columns[left])
-        gap = abs((values[left] if in_row else 0.0) - (query_values[right] if in_query else 0.0))
-        total = max(total, gap) if p == math.inf else total + power(gap, p)
+        difference = abs((values[left] if in_row else 0.0) - (query_values[right] if in_query else 0.0))
+        total = max(total, difference) if p == math.inf else total + power(difference, p)
         left += in_row
         right += in_query
     return total if p == 0.0 or p == math.inf else total ** (1.0 / p)

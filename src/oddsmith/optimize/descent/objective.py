@@ -59,12 +59,12 @@ class MeanObjective:
     @cached_property
     def curvature(self) -> float:
         """The loss's, at a score of 0. That of a piecewise linear loss is 0."""
-        return 0.25 if self.is_cross_entropy else float(self.loss.terms(0.0, 1.0)[2])
+        return 0.25 if self.is_cross_entropy else float(self.loss.value_and_derivatives(0.0, 1.0)[2])
 
     @cached_property
     def counts_mistakes(self) -> bool:
         """The perceptron's loss is least at zero weights, so its progress is measured by the 0-1 loss."""
-        return not self.curvature and bool(self.loss.terms(0.0, 1.0)[0] == 0)
+        return not self.curvature and bool(self.loss.value_and_derivatives(0.0, 1.0)[0] == 0)
 
     def value(self, shards: Sequence[Shard], at: Coefficients) -> float:
         loss = self._mean_loss(shards, at.scores)

@@ -48,16 +48,16 @@ class RateSearch(NamedTuple):
     curves: dict[float, list[float]]  # for each rate tried, from high to low, the objective over a short run
 
 
-class Totals(NamedTuple):
+class RowTotals(NamedTuple):
     n_rows: int
     n_entries: int
     weight: float
     target_sum: float
 
     @staticmethod
-    def of(shards: Sequence[Shard]) -> "Totals":
+    def of(shards: Sequence[Shard]) -> "RowTotals":
         each = ((len(s.targets), s.matrix.n_entries, s.weights.sum(), s.weights @ s.targets) for s in shards)
-        return Totals(*add_up(each))
+        return RowTotals(*add_up(each))
 
 
 @dataclass(frozen=True)
@@ -85,15 +85,15 @@ class SGDSettings:
         """How much further than its rate a steady gradient moves the weights."""
         return 1.0 if self.rule.kind in (PLAIN, ADAM) else 1 / (1 - self.rule.momentum)
 
-    def batch_rows(self, totals: Totals) -> int:
+    def batch_rows(self, totals: RowTotals) -> int:
         return min(self.batch_size or totals.n_rows, totals.n_rows)
 
-    def settles_at_a_fixed_rate(self, totals: Totals) -> bool:
+    def settles_at_a_fixed_rate(self, totals: RowTotals) -> bool:
         """Whether the steps are exact ones on a smooth loss, so that they need neither annealing nor averaging."""
         exact = self.batch_rows(totals) == totals.n_rows and self.sampling != "replace"
         return exact and self.rule.kind != ADAM and self.objective.curvature > 0
 
-    def count_eager(self, totals: Totals, n_columns: int) -> int:
+    def count_eager(self, totals: RowTotals, n_columns: int) -> int:
         """All columns, if that costs no more than a batch's entries do; else the few that most need scaling."""
         batch_entries = self.batch_rows(totals) * totals.n_entries // totals.n_rows
         in_cache = n_columns * self.objective.n_outputs <= _CACHED_CELLS
@@ -102,7 +102,7 @@ class SGDSettings:
             return n_columns
         return min(room, max(batch_entries // 64, 256)) if self.rate is None else 0
 
-    def scaler(self, totals: Totals) -> Scaler:
+    def scaler(self, totals: RowTotals) -> Scaler:
         objective = self.objective
         caution = 1.0 if objective.is_quadratic else 0.1  # with a bounded slope, an overshoot cannot grow
         peak_share = caution * totals.n_rows / totals.weight / self.batch_rows(totals)
@@ -116,7 +116,7 @@ class SGDRun:
 
     def __init__(self, settings: SGDSettings, shards: Sequence[Shard], start: Coefficients | None = None) -> None:
         self.settings, objective = settings, settings.objective
-        totals, n_columns = Totals.of(shards), shards[0].matrix.n_terms
+        totals, n_columns = RowTotals.of(shards), shards[0].matrix.n_terms
         self._automatic = settings.rate is None
         self._row_scale = totals.n_rows / totals.weight
         self._batch_size = min(settings.batch_size, totals.n_rows) if self._automatic else settings.batch_size

@@ -122,7 +122,7 @@ class Scratch(NamedTuple):
     slopes: Array
     targets: Array
     weights: Array
-    offsets: Array  # the intercept that goes with the uncentred columns
+    intercepts: Array  # those that go with the uncentred columns
     totals: Array  # the gradient of the intercept
     paid: Array  # of the L1 thresholds, by each lazy column
 
@@ -136,7 +136,7 @@ class Scratch(NamedTuple):
             slopes=np.empty((batch_size, n_outputs)),
             targets=np.empty(n_labels),
             weights=np.empty(n_labels),
-            offsets=np.empty(n_outputs),
+            intercepts=np.empty(n_outputs),
             totals=np.empty((n_outputs, 1)),
             paid=np.zeros(n_columns if has_l1 else 0),
         )
@@ -157,7 +157,7 @@ def run_batches(
 ) -> None:
     """Step through the rows. A `history` is needed if lazy columns have more state than their weights."""
     (rows, labels), eager = examples, scaling.eager
-    gradient, scores, slopes, targets, weights, offsets, totals, paid = scratch
+    gradient, scores, slopes, targets, weights, intercepts, totals, paid = scratch
     size, any_lazy = len(scores), len(eager) < table.shape[1]
     copies = len(targets) // size
     shrink, owed = 1.0, 0.0  # a lazy weight is `shrink` times its cell, less the L1 thresholds that it still owes
@@ -172,11 +172,11 @@ def run_batches(
             _apply_missed_l1_to_batch(rows, batch, table, owed, paid)
 
         unit = shrink * scaling.lazy_gain
-        _load_eager(state, scaling, table, 1 / unit, offsets)
+        _load_eager(state, scaling, table, 1 / unit, intercepts)
         for i in range(len(batch)):
             fetch_ahead(rows, labels, order, start + i)
             dots(rows, batch[i], table, scores[i])
-        _scale_and_shift(scores[: len(batch)], unit, offsets)
+        _scale_and_shift(scores[: len(batch)], unit, intercepts)
         count = _gather_labels(labels, batch, copies, plan.row_scale / len(batch), targets, weights)
         evaluate(loss, scores[: len(batch)], targets[:count], weights[:count], slopes[: len(batch)])
 
@@ -211,10 +211,10 @@ def run_batches(
 
 
 @kernel(inline=True, borrow=True)
-def _scale_and_shift(scores: Array, unit: float, offsets: Array) -> None:
+def _scale_and_shift(scores: Array, unit: float, intercepts: Array) -> None:
     for i in range(len(scores)):
-        for output in range(len(offsets)):
-            scores[i, output] = offsets[output] + unit * scores[i, output]
+        for output in range(len(intercepts)):
+            scores[i, output] = intercepts[output] + unit * scores[i, output]
 
 
 @kernel(inline=True, borrow=True)
@@ -251,16 +251,16 @@ def step_eager(
 
 
 @kernel(reorder=True, inline=True, borrow=True)
-def _load_eager(state: Buffers, scaling: Scaling, table: Array, factor: float, offsets: Array) -> None:
+def _load_eager(state: Buffers, scaling: Scaling, table: Array, factor: float, intercepts: Array) -> None:
     """Write the eager coefficients into the table, and work out the intercept that goes with them."""
     all_eager = len(scaling.eager) == table.shape[1]
     for output in range(len(table)):
-        offset = state.intercept[WEIGHTS, output, 0] * scaling.intercept_gain[0]
+        intercept = state.intercept[WEIGHTS, output, 0] * scaling.intercept_gain[0]
         for slot in range(np.uint64(len(scaling.eager))):
             coefficient = state.eager[WEIGHTS, output, slot] * scaling.gain[slot]
             table[output, slot if all_eager else scaling.eager[slot]] = coefficient * factor
-            offset -= coefficient * scaling.centre[slot]
-        offsets[output] = offset
+            intercept -= coefficient * scaling.centre[slot]
+        intercepts[output] = intercept
 
 
 @kernel(inline=True, borrow=True)

@@ -85,10 +85,10 @@ class DualEquations(CentredRows):
     def __init__(self, objective: Objective, whole: Shard) -> None:
         super().__init__(objective, whole)
         with np.errstate(all="ignore"):
-            self.kernel = self._kernel()
-        require_finite_products(self.kernel.trace())
+            self.products = self._centred_products()
+        require_finite_products(self.products.trace())
 
-    def _kernel(self) -> Array:
+    def _centred_products(self) -> Array:
         """K, with a large eigenvalue in the intercept's direction in place of the 0 that centring leaves."""
         products = row_products(self.rows)
         if self.restored.any():
@@ -105,7 +105,7 @@ class DualEquations(CentredRows):
 
     def solve(self, l2: float, tol: float) -> Solution | None:
         """None if the solution cannot be certified, as when the columns' scales differ so much that K loses some."""
-        system = self.kernel.copy().T
+        system = self.products.copy().T
         np.fill_diagonal(system, system.diagonal() + l2)
         triangle, failed = linalg().lapack.dpotrf(system, lower=True, overwrite_a=True, clean=False)
 
@@ -115,7 +115,7 @@ class DualEquations(CentredRows):
         found = None if failed else self._refine(inverse, np.empty((len(system), 0)), l2, tol)
         if found or l2:
             return found
-        root, null = Factor.of_hessian(self.kernel, _LEAST_PIVOT)  # some rows repeat, or combine others
+        root, null = Factor.of_hessian(self.products, _LEAST_PIVOT)  # some rows repeat, or combine others
         return self._refine(lambda values: root @ (root.T @ values), np.linalg.qr(null)[0], l2, tol)
 
     def _refine(self, inverse: Inverse, unreachable: Array, l2: float, tol: float) -> Solution | None:
@@ -130,7 +130,7 @@ class DualEquations(CentredRows):
             unavoidable = unreachable @ (unreachable.T @ residuals)
             mismatch = residuals - unavoidable - l2 * dual  # half its square is the duality gap
             objective = float(residuals @ residuals + l2 * weights @ weights) / 2
-            scale = np.linalg.norm(self.roots * self.targets) + np.sqrt(self.kernel.trace()) * np.linalg.norm(weights)
+            scale = np.linalg.norm(self.roots * self.targets) + np.sqrt(self.products.trace()) * np.linalg.norm(weights)
             gap = quadratic_gap(float(mismatch @ mismatch) / 2, objective, scale, tol)
             if gap <= tol and self._is_unreachable(unavoidable):
                 return Solution(self.coefficients(weights, scores), objective, gap)

@@ -26,14 +26,14 @@ _POOL_RATIO = 3.0  # between the largest curvature in a pool and the smallest
 _USUAL_POOLS, _FEW_CLASSES = 2, 16
 
 
-class Plan(NamedTuple):
+class HessianPlan(NamedTuple):
     n_terms: int  # in the head
     share: float  # of the rows
     cost: float
     pooled: bool
 
     @staticmethod
-    def best(objective: Objective, pooled: bool, patience: float = 1.0) -> "Plan | None":
+    def best(objective: Objective, pooled: bool, patience: float = 1.0) -> "HessianPlan | None":
         """The fullest estimate that is affordable. `patience` multiplies its budget."""
         layout, pass_cost, n_terms = (
             objective.layout,
@@ -50,21 +50,21 @@ class Plan(NamedTuple):
             cost = costs.of_sampled_hessian(objective, n_terms, share, n_blocks) + pooling
             allowed_passes = _WHOLE_PASSES if n_terms == objective.n_terms else _HEAD_PASSES
             if cost <= patience * pass_cost * allowed_passes:
-                return Plan(n_terms, share, cost, pooled)
+                return HessianPlan(n_terms, share, cost, pooled)
             n_terms = min(n_terms * 3 // 4, 2048)
         return None
 
 
-def plans_for(objective: Objective, in_series: bool) -> list[Plan]:
+def plans_for(objective: Objective, in_series: bool) -> list[HessianPlan]:
     """The plan to begin with, if any, and then any better one that only a long fit would repay.
 
     Fits `in_series`, as in tuning, hand their estimate on, and so can share the cost of a block for each class.
     """
-    pooled = Plan.best(objective, pooled=True) if objective.n_outputs > _USUAL_POOLS else None
+    pooled = HessianPlan.best(objective, pooled=True) if objective.n_outputs > _USUAL_POOLS else None
     if not pooled:
-        plan = Plan.best(objective, pooled=False)
+        plan = HessianPlan.best(objective, pooled=False)
         return [plan] if plan else []
-    separate = Plan.best(objective, pooled=False, patience=4.0)
+    separate = HessianPlan.best(objective, pooled=False, patience=4.0)
     if not separate or separate.n_terms < pooled.n_terms:
         return [pooled]
     affordable = separate.cost <= _WHOLE_PASSES * costs.of_pass(objective.layout, objective.n_outputs)
@@ -79,7 +79,7 @@ def _pools(curvatures: Array) -> list[Array]:
 
 
 def _sampled_blocks(
-    objective: Objective, state: State, plan: Plan, outputs: list[Array], terms: Array | None
+    objective: Objective, state: State, plan: HessianPlan, outputs: list[Array], terms: Array | None
 ) -> list[Array]:
     projection = None if terms is None else objective.projection(terms)
     at_once, blocks = max(_ENTRIES_PER_PASS // (plan.n_terms + 1) ** 2, 1), []
@@ -99,7 +99,7 @@ class HessianEstimate(NamedTuple):
     diagonal: Diagonal | None  # for the other terms, and for each output's own means
 
     @staticmethod
-    def at(objective: Objective, state: State, plan: Plan) -> "HessianEstimate":
+    def at(objective: Objective, state: State, plan: HessianPlan) -> "HessianEstimate":
         partial, sampled = plan.n_terms < objective.n_terms, plan.share < 1
         may_miss = sampled and not objective.layout.is_dense and objective.term_l2.min() < _WEAK
         outputs, head = list(np.arange(objective.n_outputs)[:, None]), np.arange(objective.n_terms)

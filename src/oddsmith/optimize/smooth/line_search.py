@@ -16,7 +16,7 @@ def meets_wolfe(state: State, slope: float, value: float, new_slope: float) -> b
     return abs(new_slope) <= -_FLATNESS * slope and value <= state.value * (1 + ROUNDING)
 
 
-class Line:
+class LineSearch:
     def __init__(self, objective: Objective, state: State, direction: Array) -> None:
         self._objective, self._state = objective, state
         self._change, scaled = objective.to_stored(direction), objective.l2 * direction
@@ -29,7 +29,7 @@ class Line:
         rise = length * self._penalty_curvature
         return value + self._penalty + length * (self._penalty_slope + rise / 2), slope + self._penalty_slope + rise
 
-    def search(self, slope: float) -> float:
+    def length(self, slope: float) -> float:
         """A length at which the `slope` has nearly vanished, by safeguarded secants. 0 if none helps."""
         low, low_slope = 0.0, slope
         high = high_slope = np.inf

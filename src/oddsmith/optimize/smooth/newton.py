@@ -10,7 +10,7 @@ from oddsmith.optimize import cost_model as costs
 from oddsmith.optimize.certificate import Goal, dual_point, l2_gaps, smooth_gap
 from oddsmith.optimize.existence import VANISHING, Existence
 from oddsmith.optimize.objective import Objective, State
-from oddsmith.optimize.smooth.line_search import ROUNDING, Line, meets_wolfe
+from oddsmith.optimize.smooth.line_search import ROUNDING, LineSearch, meets_wolfe
 from oddsmith.optimize.smooth.preconditioners import JITTER, Diagonal, Exact, Preconditioner
 from oddsmith.support.types import Array
 
@@ -162,5 +162,5 @@ def _descend(objective: Objective, state: State, step: Array) -> State | None:
         new_slope = float(np.vdot(moved.gradient, step))
         if -slope <= ROUNDING * state.value or meets_wolfe(state, slope, moved.value, new_slope):
             return moved if moved.value <= state.value * (1 + ROUNDING) else None
-    moved = objective.at(state.point + Line(objective, state, step).search(slope) * step)
+    moved = objective.at(state.point + LineSearch(objective, state, step).length(slope) * step)
     return moved if moved.value <= state.value * (1 + ROUNDING) else None

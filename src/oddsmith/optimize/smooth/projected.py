@@ -9,8 +9,8 @@ import numpy as np
 from oddsmith.optimize.certificate import DualPoint, Goal, l1_gap
 from oddsmith.optimize.l1.subproblem import Subproblem, solve_exactly
 from oddsmith.optimize.objective import Objective, State
-from oddsmith.optimize.smooth.hessian_estimate import HessianEstimate, Plan
-from oddsmith.optimize.smooth.line_search import Line
+from oddsmith.optimize.smooth.hessian_estimate import HessianEstimate, HessianPlan
+from oddsmith.optimize.smooth.line_search import LineSearch
 from oddsmith.optimize.smooth.preconditioners import Preconditioner
 from oddsmith.optimize.smooth.quasi_newton import InverseHessian, QuasiNewton
 from oddsmith.support.types import Array
@@ -66,7 +66,7 @@ class ProjectedQuasiNewton(QuasiNewton):
         objective: Objective,
         state: State,
         goal: Goal,
-        plans: list[Plan],
+        plans: list[HessianPlan],
         estimate: HessianEstimate | None,
         nonnegative: Array,
     ) -> None:
@@ -85,4 +85,4 @@ class ProjectedQuasiNewton(QuasiNewton):
         trial = objective.at(state.point + direction)
         if trial.value <= state.value + 0.01 * slope:
             return trial
-        return objective.at(state.point + min(Line(objective, state, direction).search(slope), 1.0) * direction)
+        return objective.at(state.point + min(LineSearch(objective, state, direction).length(slope), 1.0) * direction)

@@ -9,10 +9,10 @@ from oddsmith.optimize import cost_model as costs
 from oddsmith.optimize.certificate import DualPoint, Goal, dual_point, smooth_gap
 from oddsmith.optimize.existence import VANISHING
 from oddsmith.optimize.objective import Objective, State
-from oddsmith.optimize.smooth.hessian_estimate import HessianEstimate, Plan
-from oddsmith.optimize.smooth.line_search import ROUNDING, Line
+from oddsmith.optimize.smooth.hessian_estimate import HessianEstimate, HessianPlan
+from oddsmith.optimize.smooth.line_search import ROUNDING, LineSearch
 from oddsmith.optimize.smooth.preconditioners import Exact, Preconditioner
-from oddsmith.optimize.smooth.sampling import Sample
+from oddsmith.optimize.smooth.sampling import SampledShards
 from oddsmith.support.types import Array
 
 _DRIFT, _HEAD_DRIFT = 0.03, 0.1  # the relative fall of the objective after which an estimate is out of date
@@ -51,7 +51,12 @@ class QuasiNewton:
     _depth = 1e-4  # the share of `tol` that a step may promise before the certificate is left to Newton's method
 
     def __init__(
-        self, objective: Objective, state: State, goal: Goal, plans: list[Plan], estimate: HessianEstimate | None = None
+        self,
+        objective: Objective,
+        state: State,
+        goal: Goal,
+        plans: list[HessianPlan],
+        estimate: HessianEstimate | None = None,
     ) -> None:
         self._objective, self._goal, self.state = objective, goal, state
         self._plan, *self._later_plans = plans
@@ -101,7 +106,7 @@ class QuasiNewton:
     def _gap(self, dual: DualPoint) -> float:
         return smooth_gap(self._objective, self.state, dual)
 
-    def _repays(self, plan: Plan, n_steps: int, expected: float) -> bool:
+    def _repays(self, plan: HessianPlan, n_steps: int, expected: float) -> bool:
         """Whether the steps so far, and those still needed at the same rate, both cost enough to try a better plan."""
         digits_won = max(-np.log(expected), 1.0)
         digits_left = np.log(10 * expected / max(self._goal.tol, ROUNDING))
@@ -121,7 +126,7 @@ class QuasiNewton:
             if trial.value <= state.value + 0.01 * slope:
                 self._unit_steps = float(np.vdot(trial.gradient, direction)) > 0.7 * slope
                 return trial
-        length = Line(objective, state, direction).search(slope)
+        length = LineSearch(objective, state, direction).length(slope)
         self._unit_steps = 0.6 < length < 1.5
         if not self._unit_steps:
             self.inverse.scale *= min(max(length, 0.1), 10.0) ** 0.5
@@ -146,7 +151,7 @@ class QuasiNewton:
 
     def _on_sample(self, share: float) -> Objective:
         objective = self._objective
-        return objective.over(Sample(objective.shards, objective.family, self.state.model, share))
+        return objective.over(SampledShards(objective.shards, objective.family, self.state.model, share))
 
 
 def _estimate_gap(expected: float, values: list[float]) -> float:

@@ -64,7 +64,7 @@ def sampled_grams(
         return np.stack([shard.matrix.gram(*_draw(shard, own, share), np.float32, projection) for own in averages])
 
 
-class Sample:
+class SampledShards:
     """About `share` of each shard's rows, at their own weights, as shards in their own right."""
 
     def __init__(self, shards: Shards, family: Family, model: Linear, share: float) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.core.families import Terms
+from oddsmith.core.families import Derivatives
 from oddsmith.core.penalty import Penalty
 from oddsmith.features.features import Features
 from oddsmith.features.table.choosing import MAX_CURVES
@@ -58,10 +58,12 @@ def first_strengths(problem: Problem) -> Strengths:
     return Strengths(FIRST_TRIED).scaled(unit * float(problem.weights.mean()))
 
 
-def _at_constant(problem: Problem) -> Terms:
+def _at_constant(problem: Problem) -> Derivatives:
     """Each row's loss, slope and curvature under the best model that has no terms."""
     constant = problem.family.best_constant(problem.targets, problem.weights, problem.offsets)
-    return problem.family.terms(constant + (0.0 if problem.offsets is None else problem.offsets[:, 0]), problem.targets)
+    return problem.family.value_and_derivatives(
+        constant + (0.0 if problem.offsets is None else problem.offsets[:, 0]), problem.targets
+    )
 
 
 def stiff_strengths(problem: Problem, features: Features) -> Strengths:

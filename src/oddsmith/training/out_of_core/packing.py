@@ -24,7 +24,7 @@ _LIMIT = 2**31 - 1
 class Numbers(NamedTuple):
     """Division rounds as parsing does, so 1234 / 100 is the very float that 12.34 was read as."""
 
-    values: Array  # the lowest of their type marks a gap
+    values: Array  # the lowest of their type marks a missing number
     scale: float = 0.0  # 0 if they are kept as they are
 
     @staticmethod
@@ -55,10 +55,10 @@ def _scaled(numbers: Array, scale: float, whole: Array) -> int:
 
 
 @kernel
-def _unscaled(whole: Array, scale: float, gap: int) -> Array:
+def _unscaled(whole: Array, scale: float, missing: int) -> Array:
     numbers = np.empty(len(whole))
     for row in range(len(whole)):
-        numbers[row] = np.nan if whole[row] == gap else whole[row] / scale
+        numbers[row] = np.nan if whole[row] == missing else whole[row] / scale
     return numbers
 
 

@@ -40,7 +40,7 @@ from oddsmith.training.population import Checkpoint, Population, as_rates
 Item = TypeVar("Item")
 _Encoded = tuple[Array | CSR, Array, Array]  # some rows' terms, targets and weights
 
-_BYTES_PER_WEIGHT = 1200  # a solver's vectors, the gaps that they leave in the heap, and the term's name
+_BYTES_PER_WEIGHT = 1200  # a solver's vectors, the holes that they leave in the heap, and the term's name
 _FEWEST_TERMS = 200_000  # however low the limit
 _HESSIAN_COPIES = 12
 _MOST_MIXED = 64  # shards, from evenly spaced places in the file
