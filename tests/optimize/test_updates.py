@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from oddsmith import OptionError
+from oddsmith.core.inputs import draw_seed
 from oddsmith.optimize.descent.curves import diagnose, has_stalled
-from oddsmith.optimize.descent.schedules import Schedule, draw_seed, epoch_order, rate_at
+from oddsmith.optimize.descent.schedules import Schedule, epoch_order, rate_at
 from oddsmith.optimize.descent.updates import RULES, Rule, blend, update
 
 

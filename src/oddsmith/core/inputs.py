@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -200,6 +201,15 @@ def present_classes(classes: Array, totals: Array) -> tuple[Array, Array]:
             "A classifier needs examples of at least two."
         )
     return classes[present], np.maximum(np.cumsum(present) - 1.0, 0.0)
+
+
+def draw_seed(random_state: Any) -> int:
+    """One whole number that stands for `random_state`. None gives 0, so that fits repeat by default."""
+    if isinstance(random_state, np.random.RandomState | np.random.Generator):
+        return int.from_bytes(random_state.bytes(4))
+    if random_state is None or (isinstance(random_state, Integral) and int(random_state) >= 0):
+        return int(random_state or 0)
+    raise OptionError(f"random_state must be None, a whole number from 0 or a NumPy generator, not {random_state!r}.")
 
 
 class WeightedRows(NamedTuple):

@@ -16,6 +16,8 @@ Sums = TypeVar("Sums")
 Value = TypeVar("Value")
 Cache = dict[str, tuple[Hashable, Any]]
 
+MOST_HESSIAN_NUMBERS = 4e7
+
 
 class Shard:
     """Some rows, and a cache of what was last worked out from them. A row of weight 0 is as if absent.
@@ -74,7 +76,7 @@ class Layout(NamedTuple):
     is_dense: bool
     basis: CSR | None = None
     centre: Array | None = None  # already subtracted from the shards' columns
-    most_numbers: float = 4e7  # that there is room for in the Hessians held at once
+    most_numbers: float = MOST_HESSIAN_NUMBERS  # that there is room for in the Hessians held at once
     in_memory: bool = True  # whether the shards can be gathered
 
     @staticmethod

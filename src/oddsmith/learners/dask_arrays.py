@@ -102,9 +102,9 @@ def _shards(
     shards = []
     for block in blocks:
         matrix, codes = Matrix.of(block.X).centred(centre), np.searchsorted(classes, block.classes)[block.codes]
-        targets, weights = class_targets[codes], block.weights * factors[codes]
+        whole = Shard(matrix, class_targets[codes], block.weights * factors[codes])
         pieces = matrix.pieces() if len(blocks) < thread_count() else [(0, matrix.n_rows)]
-        shards += [Shard(matrix.rows(a, b), targets[a:b], weights[a:b]) for a, b in pieces]
+        shards += [whole.rows(*piece) for piece in pieces]
     return ShardGroup(shards, len(shards), np.inf)
 
 

@@ -8,13 +8,11 @@ import numpy as np
 from oddsmith.analysis.uncertainty.estimates import Estimates
 from oddsmith.analysis.uncertainty.posterior import MOST_WEIGHTS, posterior_of
 from oddsmith.core.families import Family, Gamma, Poisson, tweedie
-from oddsmith.core.inputs import as_measurements, as_weights, require_finite
+from oddsmith.core.inputs import as_measurements, as_weights, draw_seed
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.penalty import Penalty
 from oddsmith.learners.linear import CertifiedModel, FitRows, written_out
 from oddsmith.learners.protocol import BaseRegressor, unchanged_on_error, with_settings_of
-from oddsmith.optimize.descent.schedules import draw_seed
-from oddsmith.optimize.existence import NoOptimum
 from oddsmith.optimize.glm import GLM
 from oddsmith.optimize.solve import Fit, solve
 from oddsmith.support.errors import CollinearityWarning, DataError, OptionError
@@ -81,14 +79,9 @@ class FamilyRegressor(CertifiedModel, BaseRegressor):
         glm = self._glm(X, y, sample_weight, offset).glm
         start = last if last and len(last.weights) == X.shape[1] else None
         self._total_weight, self._l1_ratio = float(glm.rows.weights.sum()), self.l1_ratio
-        try:
+        with self._naming_faults(X):
             self.alpha_, start = self._tuned(glm) if self.alpha == "auto" else (float(self.alpha), start)
             fit = solve(glm, self._fitted_penalty(), tol=self.tol, max_iter=self.max_iter, start=start)
-        except DataError:
-            require_finite(X)  # the first pass noticed; this says where
-            raise
-        except NoOptimum as error:
-            raise self._named(error) from None
         self._posterior = None
         if self.alpha_ == 0 and fit.converged and fit.weights.size <= MOST_WEIGHTS:
             self._posterior = posterior_of(glm, np.zeros(X.shape[1]), fit).diagonal()

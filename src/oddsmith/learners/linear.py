@@ -1,7 +1,8 @@
 """What linear models share: predicting from `coef_` and `intercept_`, and reporting a certificate."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -74,12 +75,16 @@ class LinearRegressor(LinearModel, BaseRegressor):
 
 
 class FitRows(NamedTuple):
+    """The problem that some rows pose, and how it relates to them."""
+
     glm: GLM
     kept: Array  # which of the given rows it has: those that have weight
     class_factors: Array | None = None  # on their weights
 
 
 class CertifiedModel(LinearModel):
+    """A model that `solve` fits: it reports a gap, and has standard errors."""
+
     tol: float
     max_iter: int
     fit_intercept: bool
@@ -105,17 +110,26 @@ class CertifiedModel(LinearModel):
     def _term_names(self) -> list[str]:
         return list(getattr(self, "feature_names_in_", ())) or [f"x{column}" for column in range(self.n_features_in_)]
 
-    def _named(self, error: NoOptimum) -> SeparationError:
-        names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))[list(error.columns)]
-        cause = error.cause(f"column{'s' * (len(names) > 1)} {', '.join(map(repr, names.tolist()))}")
-        return SeparationError(
-            f"No optimum exists: {cause}, so unpenalised weights would grow for ever. "
-            f"Use a penalty ({self._penalty_setting}), or drop those columns or rows.",
-            error.columns,
-        )
+    @contextmanager
+    def _naming_faults(self, X: Array | CSR | None) -> Iterator[None]:
+        """Say in which of the user's rows or columns a solver's error lies. X is None if it is not in this process."""
+        try:
+            yield
+        except DataError:
+            if X is not None:
+                require_finite(X)  # the solver's first pass noticed; this says where
+            raise
+        except NoOptimum as error:
+            names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))[list(error.columns)]
+            cause = error.cause(f"column{'s' * (len(names) > 1)} {', '.join(map(repr, names.tolist()))}")
+            raise SeparationError(
+                f"No optimum exists: {cause}, so unpenalised weights would grow for ever. "
+                f"Use a penalty ({self._penalty_setting}), or drop those columns or rows.",
+                error.columns,
+            ) from None
 
     def _fitted_penalty(self) -> Penalty:
-        """On the sum of the rows' losses."""
+        """The last fit's penalty, as it is added to the sum of the rows' losses."""
         raise NotImplementedError
 
     def _summary(self, X: Any, glm_on: Callable[[Array | CSR], FitRows], errors: str | None, groups: Any) -> Estimates:

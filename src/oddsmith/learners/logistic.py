@@ -9,17 +9,15 @@ import numpy as np
 from oddsmith.analysis.uncertainty.estimates import Estimates
 from oddsmith.analysis.uncertainty.posterior import MOST_WEIGHTS, posterior_of
 from oddsmith.core.families import Family, family_for
-from oddsmith.core.inputs import as_weights, classification_rows, require_finite
+from oddsmith.core.inputs import as_weights, classification_rows, draw_seed
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.penalty import Penalty
 from oddsmith.core.probabilities import outputs_for
 from oddsmith.learners.linear import CertifiedModel, FitRows, LinearClassifier, written_out
 from oddsmith.learners.protocol import ProbabilisticClassifier, unchanged_on_error
-from oddsmith.optimize.descent.schedules import draw_seed
-from oddsmith.optimize.existence import NoOptimum
 from oddsmith.optimize.glm import GLM
 from oddsmith.optimize.solve import Fit, solve
-from oddsmith.support.errors import CollinearityWarning, DataError, OptionError
+from oddsmith.support.errors import CollinearityWarning, OptionError
 from oddsmith.support.types import CSR, Array
 from oddsmith.tuning.strength import tune_C
 
@@ -96,7 +94,7 @@ class LogisticRegression(CertifiedModel, LinearClassifier, ProbabilisticClassifi
             classes, (glm, _, class_factors) = self._glm(X, y, sample_weight)
         l1_ratio = {"l1": 1.0, "l2": 0.0}.get(self.penalty or "l2", self.l1_ratio or 0.0)
         start = last if last and last.weights.shape == (X.shape[1], glm.n_outputs) else None
-        try:
+        with self._naming_faults(None if rows else X):
             if self.C == "auto" and self.penalty is not None:
                 other_rows = rows.sample(_TUNING_ROWS) if rows else written_out(X, y, sample_weight)
                 C, start, _ = tune_C(
@@ -106,12 +104,6 @@ class LogisticRegression(CertifiedModel, LinearClassifier, ProbabilisticClassifi
                 C = np.inf if self.penalty is None else float(self.C)
             penalty = Penalty.uniform(X.shape[1], C, l1_ratio)
             fit = solve(glm, penalty, tol=self.tol, max_iter=self.max_iter, start=start)
-        except DataError:
-            if not rows:
-                require_finite(X)  # the first pass noticed; this says where
-            raise
-        except NoOptimum as error:
-            raise self._named(error) from None
         self.classes_, self.C_ = classes, C
         self._l1_ratio, self._posterior = l1_ratio, None
         if np.inf == C and fit.converged and fit.weights.size <= MOST_WEIGHTS:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from oddsmith.core.inputs import draw_seed
 from oddsmith.core.shards import Shard
 from oddsmith.learners.incremental import IncrementalClassifier
 from oddsmith.learners.linear import all_finite
 from oddsmith.optimize.descent.objective import Coefficients
 from oddsmith.optimize.descent.perceptron import PerceptronRun
-from oddsmith.optimize.descent.schedules import draw_seed
 from oddsmith.optimize.driver import minimise
 from oddsmith.support.errors import DataError, OptionError
 

@@ -8,15 +8,14 @@ import numpy as np
 from oddsmith.analysis.uncertainty.estimates import Estimates, collinear_note
 from oddsmith.analysis.uncertainty.posterior import posterior_of
 from oddsmith.core.families import Squared
-from oddsmith.core.inputs import as_weights, regression_rows, require_finite
+from oddsmith.core.inputs import as_weights, draw_seed, regression_rows
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.penalty import Penalty
 from oddsmith.learners.linear import CertifiedModel, FitRows, LinearRegressor, written_out
 from oddsmith.learners.protocol import unchanged_on_error
-from oddsmith.optimize.descent.schedules import draw_seed
 from oddsmith.optimize.glm import GLM
 from oddsmith.optimize.solve import Fit, solve
-from oddsmith.support.errors import CollinearityWarning, DataError, OptionError
+from oddsmith.support.errors import CollinearityWarning, OptionError
 from oddsmith.support.types import CSR, Array
 from oddsmith.tuning.strength import Tuned, tune_C
 
@@ -76,7 +75,7 @@ class LinearRegression(CertifiedModel, LinearRegressor):
         self._require_number("l1_ratio", 0, 1)
         X = self._training_matrix(X, check_finite=False)
         glm, n_terms = self._glm(X, y, sample_weight), X.shape[1]
-        try:
+        with self._naming_faults(X):
             if self.C == "auto":
                 copies = written_out(X, y, sample_weight)
                 tuned = tune_C(self._glm(*copies) if copies else glm, self.l1_ratio, draw_seed(self.random_state))
@@ -85,9 +84,6 @@ class LinearRegression(CertifiedModel, LinearRegressor):
             self.C_, self.leave_one_out_ = tuned.C, tuned.leave_one_out
             penalty = Penalty.uniform(n_terms, self.C_, self.l1_ratio)
             fit = solve(glm, penalty, tol=self.tol, max_iter=self.max_iter, start=tuned.start)
-        except DataError:
-            require_finite(X)  # the first pass noticed; this says where
-            raise
         self._posterior = fit.normal and posterior_of(glm, penalty.l2, fit).diagonal()
         self._adopt(fit)
         return self

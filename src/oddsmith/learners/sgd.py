@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from oddsmith.core.families import Logistic, Softmax, Squared
-from oddsmith.core.inputs import regression_rows
+from oddsmith.core.inputs import draw_seed, regression_rows
 from oddsmith.core.losses import Hinge, Loss, SquaredSigmoid
 from oddsmith.core.shards import Shard
 from oddsmith.learners.incremental import IncrementalClassifier, IncrementalModel, shard_of
@@ -18,7 +18,7 @@ from oddsmith.learners.protocol import ProbabilisticClassifier, unchanged_on_err
 from oddsmith.optimize.descent.attainable import attainable_objective
 from oddsmith.optimize.descent.curves import Diagnosis
 from oddsmith.optimize.descent.objective import Coefficients, MeanObjective
-from oddsmith.optimize.descent.schedules import SCHEDULES, draw_seed
+from oddsmith.optimize.descent.schedules import SCHEDULES
 from oddsmith.optimize.descent.sgd import RateSearch, SGDRun, SGDSettings
 from oddsmith.optimize.descent.steps import FULL_BATCH, NEVER
 from oddsmith.optimize.descent.updates import Rule
@@ -30,7 +30,7 @@ from oddsmith.support.types import CSR, Array
 _RULES = {"sgd": "plain", "momentum": "momentum", "nesterov": "nesterov", "adam": "adam"}
 _NOISY_TOL, _EXACT_TOL = 1e-4, 1e-14
 _LARGEST = 1e100
-_WORTH_CHECKING = 20  # epochs; a check against the optimum costs as much as a few
+_WORTH_CHECKING = 20  # epochs from which a run without `tol` is checked against the optimum, which costs a few more
 _ADVICE = {
     "too slow": "Raise max_iter or the rate, or lower tol",
     "oscillating": "Lower the rate, or choose a falling learning_rate",

@@ -1,1 +1,1 @@
-"""Solvers, schedules and the gradient check."""
+"""The solvers, and the gradient check. `solve.py` chooses among those that `certificate.py` certifies."""

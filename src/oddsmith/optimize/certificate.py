@@ -39,10 +39,10 @@ class Goal(NamedTuple):
     max_iter: int
 
     def negligible(self, exact: bool) -> float:
-        """The share of the objective that the unpenalised terms' residual may promise, by a preconditioner's account.
+        """The largest rᵀP⁻¹r / objective at which unpenalised terms' residual r counts as 0, for a preconditioner P.
 
-        Along collinear columns no step removes what rounding leaves in the gradient. The `exact` Hessian magnifies that
-        by 1 / JITTER and the diagonal does not, so both limits tell apart columns that differ by the tenth digit.
+        Along collinear columns no step removes the rounding in r. The `exact` Hessian magnifies it by 1 / JITTER and
+        the diagonal does not, hence two limits. Both still tell apart columns that differ in the tenth digit.
         """
         return min(max(1e-6 * self.tol, 1e-16), 1e-12) if exact else 1e-12 * JITTER
 
@@ -105,8 +105,9 @@ def smooth_gap(
 def l1_gap(
     objective: Objective, state: State, dual: DualPoint, l1: Array, nonnegative: Array, diagonal: Array | None = None
 ) -> float:
-    """`l1` and `nonnegative` have a row for each of a point's. The state's value includes L1; its gradient does not.
+    """Under an L1 penalty or sign constraints.
 
+    `l1` and `nonnegative` have a row for each of a point's. The state's value includes L1; its gradient does not.
     θ is scaled towards 0 until no term without an L2 penalty has |Xᵀθ| above its L1 strength. The rows' gaps are convex
     in θ, and at 0 they are at most the loss. Given the Hessian's `diagonal`, an excess that is only rounding is let be.
     """

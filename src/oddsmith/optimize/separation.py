@@ -6,11 +6,12 @@ make every margin positive. An unpenalised fit has no optimum if some weights ma
 
 from bisect import bisect_left
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from oddsmith.core.inputs import is_sparse
+from oddsmith.core.matrix.matrix import as_array
 from oddsmith.support.errors import DataError
 from oddsmith.support.types import CSR, Array
 
@@ -101,14 +102,10 @@ def _count_separated(margins: "_Margins") -> int | None:
     return None
 
 
-def _dense(X: Any) -> Array:
-    return X.toarray() if is_sparse(X) else X
-
-
 def _separate_alone(X: Array | CSR, codes: Array, n_classes: int, intercept: bool) -> Array:
     """The columns in which some classes lie at or below a threshold, and all the others at or above it."""
     groups = (X[codes == code] for code in range(n_classes))
-    lows, highs = np.stack([(_dense(rows.min(axis=0)), _dense(rows.max(axis=0))) for rows in groups], axis=1)
+    lows, highs = np.stack([(as_array(rows.min(axis=0)), as_array(rows.max(axis=0))) for rows in groups], axis=1)
     order = np.lexsort((highs, lows), axis=0)
     below = np.maximum.accumulate(np.take_along_axis(highs, order, axis=0))[:-1]
     above = np.take_along_axis(lows, order, axis=0)[1:]
@@ -131,7 +128,7 @@ def _standardised(X: Array | CSR, *, intercept: bool) -> tuple[Array | CSR, Arra
     if intercept:
         sample = X[:: n_rows // 1000 + 1]
         full = np.flatnonzero((sample != 0).sum(axis=0) > sample.shape[0] / 2)
-        shift[full] = np.quantile(_dense(sample[:, full]), 0.5, axis=0, method="lower")
+        shift[full] = np.quantile(as_array(sample[:, full]), 0.5, axis=0, method="lower")
     if is_sparse(X):
         X = X - sparse.csr_array(np.ones((n_rows, 1))) @ sparse.csr_array(shift[None])
         X.eliminate_zeros()

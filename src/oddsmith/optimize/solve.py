@@ -1,4 +1,12 @@
-"""Minimise a family's loss plus a penalty. The whole choice of method is made here, and the fit records it."""
+"""Minimise a family's loss plus a penalty. `solve` takes the first method that suits, and the fit records it.
+
+1. With an L1 penalty or sign constraints: proximal Newton. A large problem with constraints alone begins with
+   projected L-BFGS.
+2. For squared error: the normal equations, or their dual if the matrix is wide. Without a penalty, LSQR or conjugate
+   gradients stand in where factoring would be slow.
+3. For wide rows in memory: dual ascent, or an equivalent problem in the rows' span.
+4. For the rest, and whatever those leave unfinished: L-BFGS if the problem is large, and then Newton's method.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
@@ -268,9 +276,8 @@ class _ProximalRun:
         suited = not self._penalty.l1.any() and nonnegative.sum() <= MOST_CONSTRAINED and best.value > exact_fit
         if suited and (plans := _plans(objective, goal, self.hessian)):
             self.method = "projected L-BFGS"
-            for state in (
-                quasi_newton := ProjectedQuasiNewton(objective, best, goal, plans, self.hessian, nonnegative)
-            ):
+            quasi_newton = ProjectedQuasiNewton(objective, best, goal, plans, self.hessian, nonnegative)
+            for state in quasi_newton:
                 self.hessian = quasi_newton.estimate
                 yield state
             self.method, firsts = "proximal Newton", [quasi_newton.state]

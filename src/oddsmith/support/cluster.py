@@ -186,7 +186,7 @@ def _same(source: Any) -> Any:
 
 
 def _scheduler_version(client: Any) -> str | ImportError:
-    """The scheduler unpickles tasks too."""
+    """The version of Oddsmith on the scheduler, which unpickles tasks too."""
     try:
         return client.run_on_scheduler(resolve_name, _VERSION)
     except ImportError as error:

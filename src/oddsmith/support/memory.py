@@ -21,7 +21,7 @@ class Budget(NamedTuple):
 
     @property
     def work(self) -> float:
-        """What is left for the data. A limit that the program alone would break still gets the least of everything."""
+        """What is left for the data. Under a limit that the program alone would break, work still gets a quarter."""
         return max(self.limit - PROGRAM_BYTES, self.limit / 4, _LEAST_WORK)
 
     @property

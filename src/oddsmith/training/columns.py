@@ -17,12 +17,10 @@ _KINDS = {"number": "a number", "category": "a category", "date": "a date", "tex
 
 def with_own_names(options: Options, schema: Schema) -> Options:
     """The options, with each column named as the schema names it."""
-    named: dict[str, Any] = {
-        option: tuple(
-            dict.fromkeys(_column(schema, option, name, "number", "date") for name in getattr(options, option))
-        )
-        for option in ("increasing", "decreasing")
-    }
+    named: dict[str, Any] = {}
+    for option in ("increasing", "decreasing"):
+        columns = [_column(schema, option, name, "number", "date") for name in getattr(options, option)]
+        named[option] = tuple(dict.fromkeys(columns))
     if any(named.values()) and len(schema.label.classes) > 2:
         raise OptionError(
             f"The label has {len(schema.label.classes):,} classes, which have no one direction to rise in. "
@@ -87,5 +85,5 @@ def with_levels_in_order(summaries: list[Summary], options: Options, schema: Sch
 
 
 def _is_mark(level: str) -> bool:
-    """`None` is more often a real level, and then the natural baseline."""
+    """Whether it marks a missing value. `None` does not: it is more often a real level, and the natural baseline."""
     return level in NULLS - {"None"}

@@ -16,11 +16,8 @@ _MOST_NAMED = 3
 def check_far_values(problem: Problem) -> list[str]:
     """Returns the notes. A column whose kind was declared, or a label whose task was, is taken as it is."""
     declared = {column.name for column in problem.schema.columns if column.declared}
-    notes = (
-        []
-        if problem.classes
-        else _check_label(problem.label_summary, problem.options.task is not None or problem.family.link_name == "log")
-    )
+    label_is_declared = problem.options.task is not None or problem.family.link_name == "log"
+    notes = [] if problem.classes else _check_label(problem.label_summary, label_is_declared)
     for summary in problem.summaries:
         if isinstance(summary, NumberSummary) and summary.far.any():
             name, found = summary.source.column, f"Column {_describe(summary)}"
@@ -49,7 +46,7 @@ def _check_label(summary: NumberSummary, declared: bool) -> list[str]:
 
 
 def _are_placeholders(summary: NumberSummary) -> bool:
-    """Whether a far value looks like one, or recurs exactly, as a real outlier would not."""
+    """Whether a far value looks like a placeholder, or recurs exactly, as a real outlier would not."""
     values, is_date = summary.values[summary.far], summary.source.aspect == "day"
     recurs = summary.counts[summary.far][values != 0] >= _RECURRING * max(summary.counts.min(), 1)
     return bool(recurs.any()) or any(looks_like_placeholder(value, is_date=is_date) for value in values.tolist())

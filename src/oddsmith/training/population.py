@@ -77,7 +77,7 @@ class Population:
         make: Callable[[WeightedRows], Item],
         family: Family,
     ) -> Sequence[Item]:
-        """For gradient descent: `make` of parts of the rows that are each like the whole, `as_rates`."""
+        """For gradient descent: the rows in well-mixed shards, each made by `make`. Their labels are `as_rates`."""
         return [of_sample()]
 
     def checkpoint(self, *settings: Any) -> Checkpoint:

@@ -1,4 +1,8 @@
-"""The validation loop of every model: fit each fold, score the rows that it left out, calibrate, and compare."""
+"""The validation loop of every model: fit each fold, score the rows that it left out, calibrate, and compare.
+
+A trainer calls `Validation.run` for each setting, or `judge` and `record` if it fits the folds itself. It picks a trial
+by `best_of` or `clearly_beats`, and `held_out` then gives the scores by which the model is reported.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -16,9 +20,9 @@ from oddsmith.tuning.splits import ALWAYS_TRAINS
 Setting = TypeVar("Setting")
 
 _FEW_ROWS = 1000  # on more, choosing among trials flatters them by far less than the interval's width
-_PRICE_OF_CONFIDENCE = 3.0  # in units of log likelihood, for each factor of e in the scores' variance
-_CLEARLY = 1.25  # standard errors; a gain on one row alone is always exactly one
-_ROWS_TO_CAP = 50
+_PRICE_OF_CONFIDENCE = 3.0  # log likelihood that a trial is charged for each factor of e in its scores' variance
+_CLEARLY = 1.25  # standard errors of a gain; above 1, since a gain in a single row is exactly 1 of them
+_ROWS_TO_CAP, _ROWS_PER_CAPPED = 50, 1000  # from 50 rows one loss is capped, and one more for each 1000
 _SHRINKAGES = (0.75, 0.5, 0.3, 0.15, 0.02)
 
 
@@ -36,7 +40,7 @@ class Trial(NamedTuple, Generic[Setting]):
     setting: Setting
     scores: Array  # of the validation rows, times `factor`, plus `shift`
     loss: float  # the mean log loss or deviance
-    credible_loss: float  # what trials are compared by
+    credible_loss: float  # what trials are compared by: the loss, with outliers capped and a price on confidence
     factor: float = 1.0  # the inverse of the temperature
     shift: Array | float = 0.0
     fits: Sequence[Any] = ()  # one for each fold
@@ -92,7 +96,7 @@ class Validation:
         return trial
 
     def shrunk(self, trial: Trial[Setting]) -> Trial[Setting]:
-        """The best of the trial and its scores drawn towards the constant guess, where a temperature lacks rows."""
+        """Where rows are too few to fit a temperature, try the scores shrunk towards a constant, and keep the best."""
         if len(self.rows) >= MIN_ROWS:
             return trial
         trials, centre = [trial], 0.0 if self.problem.options.no_intercept else self._constant
@@ -140,7 +144,7 @@ class Validation:
         """A measurement's largest losses count as the next largest, so that no stray row chooses the settings."""
         if self.problem.classes or len(losses) < _ROWS_TO_CAP:
             return losses
-        place = len(losses) - 2 - len(losses) // _FEW_ROWS
+        place = len(losses) - 2 - len(losses) // _ROWS_PER_CAPPED
         return np.minimum(losses, np.partition(losses, place)[place])
 
     def _credible(self, loss: float, scores: Array) -> float:

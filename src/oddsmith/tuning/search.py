@@ -1,4 +1,4 @@
-"""The search for penalty strengths."""
+"""A coordinate search on a logarithmic grid, for penalties' strengths or for their inverse, C."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from oddsmith.analysis.tables import Section, as_text, figure
+from oddsmith.support.terminal import listed
 from oddsmith.support.types import Array
 
 NORMAL_REACH = 1.959963984540054  # a 95% interval's half-width, in standard errors
@@ -19,7 +20,6 @@ METHODS = {
 }
 _FIT_NAMES = {"aic": "AIC", "bic": "BIC", "r2": "R²", "log_likelihood": "log-likelihood"}
 RATIOS = {"logit": "odds ratio", "softmax": "odds ratio", "log": "factor"}  # what each link's exponential is called
-_MOST_NAMED = 20
 
 
 class Term(NamedTuple):
@@ -115,8 +115,7 @@ def _ratio(logarithm: float) -> float:
 
 
 def collinear_note(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
-    return f"The weights of {', '.join(map(repr, names[:_MOST_NAMED]))}{more} are not unique: they are collinear."
+    return f"The weights of {listed(names)} are not unique: they are collinear."
 
 
 def describe_fit(fit: dict[str, float]) -> str:

@@ -41,12 +41,15 @@ class Posterior(NamedTuple):
     errors: str = "classical"  # one of ERRORS
 
     def mapped(self, function: Callable[[Array], Array], gross: Callable[[Array], Array]) -> "Posterior":
-        """That of a linear `function` of the coefficients. `gross` is the same function with every factor positive."""
+        """The posterior of a linear `function` of the coefficients.
+
+        `gross` is the same function with every factor positive. It tells a sum that cancels from one that is small.
+        """
         null = net(function(self.null), gross(np.abs(self.null)))
         return self._replace(coefficients=function(self.coefficients), root=function(self.root), null=null)
 
     def of(self, design: Array, terms: Array) -> "Posterior":
-        """That of `design` @ the weights of `terms`."""
+        """The posterior of `design` @ the weights of `terms`."""
         return self.mapped(
             lambda array: np.tensordot(design, array[terms], 1),
             lambda array: np.tensordot(np.abs(design), array[terms], 1),
@@ -66,7 +69,7 @@ class Posterior(NamedTuple):
 
 
 def _lengths(root: Array) -> Array:
-    """Along the last axis. In a column's own units, the squares themselves may overflow or vanish."""
+    """Norms along the last axis. They are scaled first, since in a column's units squares may overflow or vanish."""
     units = np.maximum(root.max(axis=2, initial=_TINY), -root.min(axis=2, initial=0.0))
     shares = root / units[..., None]
     return units * np.sqrt(np.einsum("ijk,ijk->ij", shares, shares))
@@ -132,7 +135,7 @@ def _solved(equations: NormalEquations, tol: float) -> tuple[NormalEquations, So
 def _sandwiched(
     classical: Posterior, objective: Objective, root: Array | None, weighting: Weighting, groups: Array | None
 ) -> Posterior:
-    """`root` is that of the inverse Hessian, if it is known."""
+    """With robust errors, or clustered ones if there are `groups`. `root` is the inverse Hessian's, if known."""
     state = objective.at(objective.point_of(classical.coefficients[:-1], classical.coefficients[-1]))
     if root is None:
         root = Factor.of_hessian(_hessian(objective, state), _LEAST_PIVOT).root
@@ -176,7 +179,7 @@ def _is_polished(state: State, information: Array) -> bool:
 
 
 def _null_loss(objective: Objective) -> float:
-    """Of the best constant. Offsets under a logit link leave it no closed form, so Newton's method finishes it."""
+    """The best constant's loss. With offsets and a logit link it has no closed form, so Newton's method finds it."""
     constant = objective.best_constant()[-1, 0]
     for _ in range(_MOST_STEPS):
         value, slope, curvature = objective.shards.sum(_at_constant, objective.family, constant)
@@ -254,7 +257,7 @@ class Curvature(NamedTuple):
 
 
 def measure_curvature(glm: GLM, l2: Array, weights: Array, intercept: Array) -> Curvature:
-    """At a classifier's fit. With no penalty it is polished first: its gap may still allow most of a standard error."""
+    """At a classifier's fit. An unpenalised fit is polished first, as its gap may allow most of a standard error."""
     objective = Objective(glm, np.zeros_like(l2))
     with serial_blas():
         state = objective.at(objective.point_of(weights, intercept))
@@ -268,13 +271,13 @@ def _class_weights(shard: Shard, n_classes: int) -> Array:
 
 
 def _hessian(objective: Objective, state: State) -> Array:
-    """For softmax, in each class's lead over the first."""
+    """The loss's Hessian. For softmax, it is in each class's lead over the first."""
     first = len(state.point) * (objective.n_outputs > 1)
     return exact_hessian(objective, state)[first:, first:]
 
 
 def _information(objective: Objective, state: State) -> Array:
-    """Fisher's. For classes it equals the Hessian."""
+    """Fisher's information. For classes it equals the Hessian."""
     return (
         _hessian(objective, state) if objective.family.has_classes else exact_hessian(objective, state, expected=True)
     )

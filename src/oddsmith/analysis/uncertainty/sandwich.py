@@ -10,7 +10,7 @@ import numpy as np
 
 from oddsmith.core.families import Family
 from oddsmith.core.losses import evaluate
-from oddsmith.core.matrix.matrix import Matrix
+from oddsmith.core.matrix.matrix import Matrix, as_array
 from oddsmith.core.shards import Shard
 from oddsmith.optimize import passes
 from oddsmith.optimize.glm import GLM
@@ -24,7 +24,7 @@ _ENTRIES_AT_ONCE = 2**20  # of the groups' gradients
 class Weighting(NamedTuple):
     """Weights that are all whole numbers count copies of rows. Any others, and numbers of trials, are precisions."""
 
-    whole: bool
+    whole: bool  # whether every weight is a whole number
     counts_rows: bool  # once any class's factor is taken out
     n_rows: float  # that the degrees of freedom are counted from
     class_factors: Array | None  # by which the rows' own weights were multiplied
@@ -38,7 +38,7 @@ class Weighting(NamedTuple):
 
 
 def _own_weights(shard: Shard, class_factors: Array | None) -> Array:
-    """Rounding undoes the error of the factor's product and quotient."""
+    """The weights before any class's factor. Those that were whole numbers are rounded back to them."""
     if class_factors is None:
         return shard.weights
     own = shard.weights / class_factors[shard.targets.astype(np.intp)]
@@ -65,7 +65,7 @@ def robust_root(objective: Objective, state: State, root: Array, weighting: Weig
 
 def clustered_root(objective: Objective, state: State, root: Array, weighting: Weighting, groups: Array) -> Array:
     """Like `robust_root`, where only rows of different `groups` are independent. The rows must be in memory."""
-    from scipy.sparse import csr_array, issparse
+    from scipy.sparse import csr_array
 
     whole = objective.shards.gather()
     rows = np.flatnonzero(whole.weights)
@@ -76,8 +76,7 @@ def clustered_root(objective: Objective, state: State, root: Array, weighting: W
     by_group = [csr_array((own[rows], (codes, rows)), shape=(n_groups, len(own))) for own in slopes.T]
 
     def gradients(group_slopes: csr_array) -> Array:
-        sums = group_slopes @ stored
-        return objective.from_stored((sums.toarray() if issparse(sums) else sums).T, group_slopes.sum(axis=1))
+        return objective.from_stored(as_array(group_slopes @ stored).T, group_slopes.sum(axis=1))
 
     whitened, height = np.zeros((root.shape[1],) * 2), _ENTRIES_AT_ONCE // len(root) + 1
     for first in range(0, n_groups, height):
@@ -88,12 +87,12 @@ def clustered_root(objective: Objective, state: State, root: Array, weighting: W
 
 
 def _degrees(weighting: Weighting, root: Array) -> float:
-    """Of freedom. With none, the residuals are all 0, and say nothing of the errors."""
+    """The degrees of freedom, or NaN if there are none: then all residuals are 0, and say nothing of the errors."""
     return weighting.n_rows - root.shape[1] if weighting.n_rows > root.shape[1] else np.nan
 
 
 def _square_root(matrix: Array) -> Array:
-    """Few groups leave the matrix singular, which rules out Cholesky's."""
+    """By eigenvalues. Few groups leave the matrix singular, so it has no Cholesky factor."""
     values, vectors = np.linalg.eigh(matrix)
     return vectors * np.sqrt(np.maximum(values, 0.0))
 

@@ -19,7 +19,7 @@ _TILE_ENTRIES = 2**17
 _SMALL_PRODUCT = 10**6  # OpenBLAS multiplies twice as fast up to this many steps, as it skips packing
 _GRAM_ROWS = 1024
 _CACHED_ENTRIES = 2**15
-_STREAMS = 32  # lines read side by side
+_STREAMS = 32  # rows or columns that are read side by side
 _COLUMN_HEIGHT = 256
 
 
@@ -167,7 +167,7 @@ def sweep_lines(
     slopes: Array,
     sums: Array,
 ) -> float:
-    """The product, the loss and the transposed product, on so few rows at a time that memory is never left idle."""
+    """The product, the loss and the transposed product, a few cached rows at a time. Returns the summed loss."""
     targets, row_weights = labels
     value = 0.0
     squared = bool(0)  # a literal False would compile the products a second time

@@ -25,11 +25,12 @@ def _block(X: Array | CSR) -> Block:
     return Dense(X) if isinstance(X, np.ndarray) else Sparse(X)
 
 
-def _as_array(X: Array | CSR) -> Array:
+def as_array(X: Array | CSR) -> Array:
     return X if isinstance(X, np.ndarray) else X.toarray()
 
 
-def _spread(count: int) -> Array:
+def _evenly_spaced(count: int) -> Array:
+    """A few of so many rows."""
     size = min(count, _CENTRE_SAMPLE)
     return np.arange(size) * (count - 1) // max(size - 1, 1)
 
@@ -177,7 +178,7 @@ class Matrix:
     def _stacked(self, dense: bool) -> Array | CSR:
         parts = [block.explicit() for block in self.blocks]
         if dense:
-            parts = [_as_array(part) for part in parts]
+            parts = [as_array(part) for part in parts]
             return parts[0] if len(parts) == 1 else np.hstack(parts)
         from scipy import sparse
 
@@ -193,17 +194,17 @@ class Matrix:
 
         Subtracting it avoids cancellation. The columns that need it have no zeros, so sparse stays sparse.
         """
-        rows = _spread(self.n_rows)
+        rows = _evenly_spaced(self.n_rows)
         if weights is not None and not weights[rows].all() and weights.any():
             present = np.flatnonzero(weights)
-            rows = present[_spread(len(present))]
+            rows = present[_evenly_spaced(len(present))]
         centre, trim = np.zeros(self.n_columns), len(rows) // 16
         for block, span in zip(self.blocks, self._spans, strict=True):
             sample = block.take(rows)
             full = sample.full_columns().nonzero()[0]
             if len(full) == 0:
                 continue
-            values = np.sort(_as_array(sample.explicit()[:, full]).astype(np.float64), axis=0)
+            values = np.sort(as_array(sample.explicit()[:, full]).astype(np.float64), axis=0)
             middle, extent = values[len(rows) // 2], values[-1 - trim] - values[trim]
             far = np.abs(middle) > np.maximum(4 * extent, 1.0)
             if far.any():

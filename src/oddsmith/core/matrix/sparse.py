@@ -10,7 +10,7 @@ from oddsmith.native.jit import kernel
 from oddsmith.support.types import CSR, Array
 
 _TILE_ENTRIES = 2**18
-_REVISITS = 16  # of each column, that repay padding its sums: a part of a vector is slow to read back once stored
+_REVISITS = 16  # entries per column from which sums are padded to whole vectors, as partial stores are slow to reload
 
 
 class CSRView(NamedTuple):

@@ -9,7 +9,14 @@ import numpy as np
 
 from oddsmith.autodiff.layers.units import ACTIVATIONS, THRESHOLD
 from oddsmith.core.families import Family, Squared, family_for
-from oddsmith.core.inputs import WeightedRows, classification_rows, regression_rows, require_finite, rows_among
+from oddsmith.core.inputs import (
+    WeightedRows,
+    classification_rows,
+    draw_seed,
+    regression_rows,
+    require_finite,
+    rows_among,
+)
 from oddsmith.core.probabilities import outputs_for
 from oddsmith.learners.incremental import stream_classes
 from oddsmith.learners.mlp.batches import count_batches
@@ -24,7 +31,7 @@ from oddsmith.learners.protocol import (
     with_settings_of,
 )
 from oddsmith.optimize.descent.curves import Diagnosis
-from oddsmith.optimize.descent.schedules import SCHEDULES, Schedule, draw_seed
+from oddsmith.optimize.descent.schedules import SCHEDULES, Schedule
 from oddsmith.optimize.descent.updates import Rule
 from oddsmith.support.errors import ConvergenceWarning, DataError, DivergenceError, OptionError, not_fitted
 from oddsmith.support.types import Array

@@ -58,10 +58,8 @@ def attainable_objective(objective: MeanObjective, rows: Shard, start: Coefficie
 @np.errstate(all="ignore")
 def _is_settled(objective: Objective, at: Coefficients) -> bool:
     """By the duality gap at the descent's own slopes, which takes one pass. A few rows correct for the intercept."""
-    state, whole = (
-        objective.at(objective.point_of(np.ascontiguousarray(at.weights.T), at.intercept)),
-        objective.shards.gather(),
-    )
+    state = objective.at(objective.point_of(np.ascontiguousarray(at.weights.T), at.intercept))
+    whole = objective.shards.gather()
     few = whole.take(np.arange(0, whole.matrix.n_rows, whole.matrix.n_rows // _CORRECTING_ROWS + 1))
     dual = dual_point(objective.over(LocalShards(few, objective.n_outputs, centred=False)), state)
     return state.value == 0 or smooth_gap(objective, state, dual) <= SETTLED / (1 + SETTLED)

@@ -21,9 +21,7 @@ class Coefficients(NamedTuple):
         return Coefficients(self.weights.copy("K"), self.intercept + by)
 
     def scores(self, shard: Shard) -> Array:
-        scores = shard.matrix.product(self.weights.T)
-        scores += self.intercept
-        return scores
+        return shard.scores(self.weights.T, self.intercept)
 
     def classes(self, shard: Shard) -> Array:
         return _predicted(self.scores(shard))

@@ -1,13 +1,11 @@
 """What each step of a descent is given: its rate and its rows. Both follow from counters, so a run resumes exactly."""
 
 import math
-from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from oddsmith.native.jit import kernel
-from oddsmith.support.errors import OptionError
 from oddsmith.support.types import Array
 
 SCHEDULES = ("constant", "step", "inverse_time", "cosine")
@@ -75,12 +73,3 @@ def _draw_rows(n_rows: int, seed: Any, epoch: int, shard: int, replace: bool) ->
             order[row] = order[place]
             order[place] = row
     return order
-
-
-def draw_seed(random_state: Any) -> int:
-    """One whole number that stands for `random_state`. None gives 0, so that fits repeat by default."""
-    if isinstance(random_state, np.random.RandomState | np.random.Generator):
-        return int.from_bytes(random_state.bytes(4))
-    if random_state is None or (isinstance(random_state, Integral) and int(random_state) >= 0):
-        return int(random_state or 0)
-    raise OptionError(f"random_state must be None, a whole number from 0 or a NumPy generator, not {random_state!r}.")

@@ -327,7 +327,7 @@ def _trial_rows(shards: Sequence[Shard], n_rows: int, batch_rows: int, seed: int
     parts = []
     for number, shard in enumerate(shards):
         rows = epoch_order(len(shard.targets), seed, 0, shard=number)[: math.ceil(share * len(shard.targets))]
-        parts.append(Shard(shard.matrix.take(rows), shard.targets[rows], shard.weights[rows]))
+        parts.append(shard.take(rows))
     return parts
 
 

@@ -170,11 +170,8 @@ def _catch_up_adam(params: StepParams, gain: float, lazy: Array, j: int, missed:
     if params.rule.kind != ADAM or missed == 0 or missed == params.number:
         return
     _, beta_1, beta_2, epsilon = params.rule
-    then, fade_1, fade_2 = (
-        np.float64(params.number - missed),
-        beta_1 ** np.float64(missed),
-        beta_2 ** np.float64(missed),
-    )
+    then = np.float64(params.number - missed)
+    fade_1, fade_2 = beta_1 ** np.float64(missed), beta_2 ** np.float64(missed)
     soon = min(1 / (1 - beta_1), (missed + 1) / 2)  # when the typical part of the first moment is spent
     travel = params.rate * beta_1 * (1 - fade_1) / (1 - beta_1) / (1 - beta_1 ** (then + soon))
     early, late = 1 / (1 - beta_2 ** (then + soon)), np.sqrt(fade_2) / (1 - beta_2 ** (then + missed / 2))

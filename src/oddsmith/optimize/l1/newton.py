@@ -62,7 +62,7 @@ class ProximalNewton:
         return gap if gap <= self._tol else min(gap, self._gap_after_step(state))
 
     def _estimate_gap(self, state: State) -> float:
-        """Costs no pass, but is no bound: it takes the unpenalised terms to be at their best already."""
+        """An estimate that costs no pass. It is no bound, as it takes the unpenalised terms to be at their best."""
         residual = state.gradient.copy()
         residual[self._free] = 0.0
         return self._gap(state, DualPoint(0.0, residual))
@@ -71,7 +71,10 @@ class ProximalNewton:
         return l1_gap(self._objective, state, dual, self._l1, self._nonnegative, diagonal)
 
     def _gap_after_step(self, state: State) -> float:
-        """For where no weights in float64 have a gradient within the L1 strength, as beside a column in huge units."""
+        """The gap at the slopes after an exact step.
+
+        It is needed where no float64 weights have a gradient within the L1 strength, as beside a column in huge units.
+        """
         problem = self._subproblem(state, entry=0.5)  # the step may take gradients that are near their strength past it
         if not self._stores_hessian:
             misses = np.where(problem.l1 > 0, np.abs(problem.unmet(problem.start, 0.0)) / problem.l1, np.inf)

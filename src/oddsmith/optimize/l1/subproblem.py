@@ -103,7 +103,7 @@ class Hessian(Protocol):
 
 
 def solve_exactly(problem: Subproblem, hessian: Array) -> Array:
-    """Changing many signs at once is quicker where it works, and changing one at a time finishes where it does not."""
+    """The best weights. `solve_roughly` is tried first, and the slower active-set method finishes if it fails."""
     problem = problem.damped(hessian.diagonal())
     weights, solved = solve_roughly(problem, _StoredHessian(hessian), _EXACT)
     return weights if solved else problem.start + problem.exact_move(hessian, weights - problem.start)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmith.core.families import Squared
-from oddsmith.core.matrix.matrix import Matrix
+from oddsmith.core.matrix.matrix import Matrix, as_array
 from oddsmith.core.shards import Shard, Shards, add_up
 from oddsmith.native.jit import kernel
 from oddsmith.optimize.certificate import EPSILON, quadratic_gap
@@ -149,9 +149,8 @@ class NormalEquations:
     def _exactly_at(self, parameters: Array) -> tuple[float, Array]:
         squares, sums = self.shards.sum(_exact_sums, self.objective.to_stored(parameters))
         penalty_gradient = self.objective.l2 * parameters
-        return float(squares + np.vdot(penalty_gradient, parameters)) / 2, self.objective.from_stored(
-            sums[:-1], sums[-1]
-        ) + penalty_gradient
+        value = float(squares + np.vdot(penalty_gradient, parameters)) / 2
+        return value, self.objective.from_stored(sums[:-1], sums[-1]) + penalty_gradient
 
 
 def net_targets(shard: Shard) -> Array:
@@ -167,9 +166,8 @@ def _dense_chunks(shard: Shard) -> Iterator[tuple[Array, Array, Array]]:
     """The stored columns and a constant, the targets and the weights, a few rows at a time."""
     width = shard.matrix.n_columns + 1
     for part in chunks(shard, max(2 * width, _CACHED_ROWS)):
-        values = Matrix(part.matrix.blocks).explicit()
         rows = np.ones((part.matrix.n_rows, width))
-        rows[:, :-1] = values if isinstance(values, np.ndarray) else values.toarray()
+        rows[:, :-1] = as_array(Matrix(part.matrix.blocks).explicit())
         yield rows, net_targets(part), part.weights
 
 

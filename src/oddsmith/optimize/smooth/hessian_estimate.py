@@ -27,19 +27,18 @@ _USUAL_POOLS, _FEW_CLASSES = 2, 16
 
 
 class HessianPlan(NamedTuple):
+    """How full an estimate to make."""
+
     n_terms: int  # in the head
     share: float  # of the rows
-    cost: float
-    pooled: bool
+    cost: float  # in nanoseconds, roughly
+    pooled: bool  # whether classes share blocks
 
     @staticmethod
     def best(objective: Objective, pooled: bool, patience: float = 1.0) -> "HessianPlan | None":
         """The fullest estimate that is affordable. `patience` multiplies its budget."""
-        layout, pass_cost, n_terms = (
-            objective.layout,
-            costs.of_pass(objective.layout, objective.n_outputs),
-            objective.n_terms,
-        )
+        layout, n_terms = objective.layout, objective.n_terms
+        pass_cost = costs.of_pass(layout, objective.n_outputs)
         n_blocks = _USUAL_POOLS if pooled else objective.n_outputs
         pooling = 2 * pass_cost if pooled else 0.0  # for the diagonal, by which classes are pooled
         while n_terms >= min(objective.n_terms, 8):

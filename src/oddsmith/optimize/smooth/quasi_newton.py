@@ -48,7 +48,7 @@ class InverseHessian:
 class QuasiNewton:
     """Yields states until Newton's method would do better. `estimate` can serve a later, similar fit."""
 
-    _depth = 1e-4  # the share of `tol` that a step may promise before the certificate is left to Newton's method
+    _depth = 1e-4  # once a step promises less than this share of `tol`, Newton's method is left to certify
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ from oddsmith.core.families import Family
 from oddsmith.core.inputs import WeightedRows
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.probabilities import outputs_for
-from oddsmith.core.shards import Layout, Shard, ShardGroup, Shards, StreamedShards, add_up
+from oddsmith.core.shards import MOST_HESSIAN_NUMBERS, Shard, ShardGroup, Shards, StreamedShards, add_up
 from oddsmith.data.notes import Notes
 from oddsmith.data.schema.schema import Schema, TypedRows
 from oddsmith.features.assembly import basis_of, encode_blocks
@@ -108,9 +108,7 @@ class StreamedPopulation(Population):
         return encoder
 
     def shards(self, of_sample: Callable[[], Shards], features: Features, *, narrow: bool) -> StreamedShards:
-        most_numbers = float(
-            np.clip(self._budget.work / 8 / _HESSIAN_COPIES, 1e6, Layout._field_defaults["most_numbers"])
-        )
+        most_numbers = float(np.clip(self._budget.work / 8 / _HESSIAN_COPIES, 1e6, MOST_HESSIAN_NUMBERS))
         with progress.stage("Encoding all rows"):
             groups = self.censuses.map(_encode, features, np.float32 if narrow else np.float64)
             return StreamedShards(groups, basis=basis_of(features.encoders), most_numbers=most_numbers)
@@ -160,9 +158,8 @@ def _encode(census: Census, features: Features, dtype: type) -> ShardGroup:
         targets, weights = map(np.array, labels_of(rows))
         return store.save(Shard(Matrix(blocks), targets, weights, offsets_of(rows)))
 
-    return ShardGroup(
-        Shelf(list(census.spill.visit(census.schema, encode, last=True))), budget.batches_at_once, budget.work / 4
-    )
+    shards = Shelf(list(census.spill.visit(census.schema, encode, last=True)))
+    return ShardGroup(shards, budget.batches_at_once, budget.work / 4)
 
 
 def _shuffle_each(census: Census, features: Features, dense: bool, family: Family, seed: int) -> list[Saved[_Encoded]]:

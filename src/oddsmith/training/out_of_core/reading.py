@@ -31,7 +31,7 @@ from oddsmith.training.out_of_core.spill import spill
 from oddsmith.training.problem import Problem
 from oddsmith.training.splitting import problem_of
 
-_FEWEST_ROWS, _MOST_ROWS = (200, 2000), 100_000  # the fewest, however low the limit, of wide rows and of narrow
+_FEWEST_ROWS, _MOST_ROWS = (200, 2000), 100_000  # the fewest, whatever the limit: for wide rows, and for narrow
 _SAMPLE_SHARE = 0.7  # of the memory for work
 _SMALL_SAMPLE, _LARGEST_SAMPLE = 1e8, 1e9  # bytes
 _WORKER_SHARE = 0.6  # of a worker's limit; from 0.7 Dask starts to evict

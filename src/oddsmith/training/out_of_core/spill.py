@@ -23,7 +23,8 @@ from oddsmith.training.out_of_core.packing import Packed
 
 Result = TypeVar("Result")
 
-_FILL, _LARGEST_BLOCK = 0.9, 1 / 8  # of a batch
+_FILL = 0.9  # the share of a batch's memory that one block of the file should take, once encoded
+_LARGEST_BLOCK = 1 / 8  # the most bytes of the file in a block, as a share of that memory
 _LEAST_ROOM = 1e7
 
 
@@ -48,6 +49,7 @@ class Spill:
         return Packed.of(table, self._guess.numeric_in(table))
 
     def is_faithful(self, schema: Schema) -> bool:
+        """Whether the columns that were read as floats did turn out to be plain numbers."""
         return self._guess.held(schema)
 
     def __len__(self) -> int:
