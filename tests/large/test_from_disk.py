@@ -169,6 +169,11 @@ def test_what_cannot_stream_is_refused(write, options):
         streamed(write(), **options)
 
 
+def test_clustered_errors_are_refused_before_any_workers_start(write):
+    with pytest.raises(OptionError, match=r"--errors cluster .* does not go with --cluster"):
+        oddsmith.train(write(), cluster="local", C=float("inf"), errors="cluster", group="shop")
+
+
 def test_separated_classes_are_not_gathered(write):
     with pytest.raises(OptionError, match="seem to be separated"):
         streamed(write(), C=np.inf)  # by the level that one row has

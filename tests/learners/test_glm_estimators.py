@@ -59,6 +59,12 @@ def test_whole_weights_and_offsets_match_statsmodels(model):
         assert summary.std_errors == pytest.approx(repeated.fit(tol=1e-13, cov_type=kind, cov_kwds=more).bse, rel=1e-6)
 
 
+def test_a_summary_under_a_log_link_prints_factors():
+    X, y, _, _ = rows_for(PoissonRegressor())
+    assert "factor" in str(PoissonRegressor(alpha=0).fit(X, y).summary())
+    assert "factor" not in str(TweedieRegressor(alpha=0).fit(X, y).summary())
+
+
 def test_an_exposure_is_a_rate_with_a_weight():
     X, y, _, offset = rows_for(PoissonRegressor())
     by_offset = PoissonRegressor(alpha=0).fit(X, y, offset=offset).summary(X, y, offset=offset, errors="robust")

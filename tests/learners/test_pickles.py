@@ -77,6 +77,12 @@ def test_a_users_subclass_keeps_its_own_name_and_attributes():
     assert (type(loaded), loaded.factor, loaded.C, loaded.C_) == (Scaled, 3, 6, 6)
 
 
+def test_a_vocabulary_may_hold_the_word_that_marks_a_record():
+    model = oddsmith.BagOfWords()
+    model.vocabulary_ = {"__record__": 0, "word": 1}
+    assert pickle.loads(pickle.dumps(model)).vocabulary_ == {"__record__": 0, "word": 1}
+
+
 def test_a_newer_format_is_refused():
     model = oddsmith.Perceptron()
     with pytest.raises(oddsmith.ModelFileError, match="newer release"):

@@ -120,7 +120,8 @@ class FamilyRegressor(CertifiedModel, BaseRegressor):
                 if an unpenalised fit's weights are not whole numbers, and otherwise "classical".
             groups: Each row's cluster.
         """
-        return self._summary(X, lambda X: self._glm(X, y, sample_weight, offset), errors, groups)
+        link = self._family().link_name
+        return self._summary(X, lambda X: self._glm(X, y, sample_weight, offset), errors, groups, link)
 
     def set_predict_request(self, **requests: bool | str | None) -> Self:
         return self._request("predict", requests)

@@ -132,7 +132,9 @@ class CertifiedModel(LinearModel):
         """The last fit's penalty, as it is added to the sum of the rows' losses."""
         raise NotImplementedError
 
-    def _summary(self, X: Any, glm_on: Callable[[Array | CSR], FitRows], errors: str | None, groups: Any) -> Estimates:
+    def _summary(
+        self, X: Any, glm_on: Callable[[Array | CSR], FitRows], errors: str | None, groups: Any, link: str = ""
+    ) -> Estimates:
         """`glm_on` gives the fit's problem on a matrix."""
         if not hasattr(self, "coef_"):
             raise not_fitted(self)
@@ -140,7 +142,7 @@ class CertifiedModel(LinearModel):
         if posterior is None or groups is not None or errors not in (None, posterior.errors):
             posterior = self._posterior_on(X, glm_on, errors or (None if groups is None else "cluster"), groups)
         classes = [str(label) for label in getattr(self, "classes_", ())]
-        return tabulate(posterior, self._term_names(), classes, intercept=bool(self.fit_intercept))
+        return tabulate(posterior, self._term_names(), classes, intercept=bool(self.fit_intercept), link=link)
 
     def _posterior_on(
         self, X: Any, glm_on: Callable[[Array | CSR], FitRows], errors: str | None, groups: Any

@@ -81,8 +81,9 @@ def _plain(value: Any) -> Any:
 def _rebuilt(value: Any) -> Any:
     kind = type(value)
     if kind is dict:
-        items = {key: _rebuilt(item) for key, item in value.items() if key != _TAG}
-        return _instance(_class_of(value[_TAG]), items) if _TAG in value else items
+        items = {key: _rebuilt(item) for key, item in value.items()}
+        is_record = isinstance(items.get(_TAG), str)  # a vocabulary may hold that very word, with its column's number
+        return _instance(_class_of(items.pop(_TAG)), items) if is_record else items
     return kind(map(_rebuilt, value)) if kind in (list, tuple) else value
 
 

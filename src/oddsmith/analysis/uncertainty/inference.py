@@ -90,6 +90,7 @@ def tabulate(
     *,
     intercept: bool,
     profiles: Profiles | None = None,
+    link: str = "",
 ) -> Estimates:
     """With no penalty and over two classes, each class is set against the first, as only differences are determined."""
     outputs = list(classes[-posterior.coefficients.shape[1] :]) or [""]
@@ -129,6 +130,7 @@ def tabulate(
         highs=weights + above * errors,
         collinear=tuple(compress(names, posterior.undetermined[:-1].sum(axis=1))),
         fit=posterior.statistics,
+        link=link,
     )
 
 

@@ -57,6 +57,7 @@ class StoredCheckpoint(Checkpoint):
     def discard(self) -> None:
         """Delete this checkpoint, and any others that are a week old."""
         with suppress(OSError):
+            self._path.unlink(missing_ok=True)  # first, since another run may delete a file while the loop looks at it
             for path in self._folder.iterdir():
-                if path == self._path or path.stat().st_mtime < time.time() - _LONGEST_KEPT:
+                if path.stat().st_mtime < time.time() - _LONGEST_KEPT:
                     path.unlink()

@@ -41,6 +41,11 @@ _BYTES_PER_HASH = 64  # at the peak of counting them
 
 def sample_problem(whole: InputSplit, options: Options, closing: ExitStack) -> Problem:
     if name := options.needing_memory:
+        if options.cluster is not None:
+            raise OptionError(
+                f"{options.spelled(name)} needs all the rows in one place, so it does not go with --cluster. "
+                "Leave one of them out."
+            )
         raise OptionError(
             f"{options.spelled(name)} needs all the rows in memory, and they do not fit in "
             f"{options.spelled('memory')}. Raise the limit, or leave that option out."
