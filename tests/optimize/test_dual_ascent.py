@@ -12,7 +12,6 @@ from oddsmith.core.matrix.dense import Dense
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.matrix.sparse import Sparse
 from oddsmith.core.penalty import Penalty
-from oddsmith.core.shards import Shard
 from oddsmith.optimize.glm import GLM
 from oddsmith.optimize.objective import Objective
 from oddsmith.optimize.smooth import dual_ascent
@@ -92,6 +91,29 @@ def test_every_gap_bounds_the_true_one_and_falls_to_the_tolerance(n_classes, int
     pytest.fail(f"stalled at a gap of {state.gap}")
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("form", ["alone", "in float32 columns", "beside a text", "beside a text and a table"])
+def test_a_dense_block_in_batches_is_certified(form, intercept, monkeypatch):
+    monkeypatch.setattr(dual_ascent, "_BATCHED_OUTPUTS", 3)
+    monkeypatch.setattr(dual_ascent, "_BATCHED_COLUMNS", 20)
+    monkeypatch.setattr(dual_ascent, "_WEIGHTS_PER_ROW", 0)
+    text, targets, weights = problem(10)
+    random = np.random.default_rng(0)
+    vectors = (random.standard_normal((ROWS, 20)) + np.eye(20)[targets.astype(int)] + 0.5) / 5
+    vectors = np.asfortranarray(vectors, np.float32) if form == "in float32 columns" else vectors
+    matrix, l2 = Matrix.of(vectors), np.full(20, 2.0)
+    if "text" in form:
+        matrix, l2 = Matrix([Sparse(text), Dense(vectors)]), np.r_[np.full(COLUMNS, 0.5), l2]
+    if "table" in form:
+        basis = sparse.csr_array(sparse.block_diag([np.tril(np.ones((3, 2))), sparse.eye_array(len(l2))]))
+        matrix, l2 = Matrix([Dense(random.standard_normal((ROWS, 3))), *matrix.blocks], basis), np.r_[30.0, 50.0, l2]
+    fit = solve(GLM.of(matrix, targets, weights, family_for(10), 10, intercept), Penalty(l2, 0 * l2), tol=1e-7)
+    given = matrix.explicit().astype(np.float64), targets, weights, l2, 10, intercept
+    assert (fit.method, fit.converged) == ("dual ascent", True)
+    assert objective(np.vstack([fit.weights, fit.intercept]), *given)[0] == pytest.approx(fit.objective, rel=1e-12)
+    assert fit.objective * (1 - fit.gap) <= optimum(10, *given) * (1 + 1e-12)
+
+
 @pytest.mark.parametrize(("C", "tol"), [(1e-3, 1e-6), (10, 1e-14), (1e5, 1e-6)])
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_solve_is_certified_whether_or_not_the_ascent_stalls(n_classes, C, tol):
@@ -139,8 +161,8 @@ def test_an_estimated_gap_stops_near_the_optimum(n_repeated):
 
 def test_a_text_beside_a_table_is_not_copied():
     X, targets, weights = problem(2)
-    shard = Shard(Matrix([Dense(np.ones((ROWS, 1))), Sparse(X)]), targets, weights)
-    text, _ = RescaledTerms(shard, np.r_[9.0, np.ones(COLUMNS)]).parts
+    glm = GLM.of(Matrix([Dense(np.ones((ROWS, 1))), Sparse(X)]), targets, weights, family_for(2))
+    text, _ = RescaledTerms(glm.rows, Objective(glm, np.r_[9.0, np.ones(COLUMNS)])).parts
     assert np.shares_memory(text.rows.values, X.data)
     assert np.shares_memory(text.rows.columns, X.indices)
 

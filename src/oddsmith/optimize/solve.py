@@ -46,6 +46,7 @@ from oddsmith.support.types import Array
 _FEW_PRODUCTS = 20_000  # BLAS wakes no threads for so few, and holding it takes longer
 _FLOPS_PER_ENTRY = 6000  # about what conjugate gradients cost on a ridge problem
 _NEGLIGIBLE_FLOPS = 3e8
+_DUAL_ASCENT = "dual ascent"
 _NARROW = 100  # so few columns are solved by the normal equations however few the rows
 
 
@@ -88,7 +89,7 @@ def solve(
         objective = Objective(glm, penalty.l2)
         if _suits_least_squares(objective, goal, start) and (fit := _by_least_squares(objective, tol)):
             return fit
-        if layout.in_memory and (fit := _on_wide_rows(objective, glm.shards.gather(), goal, start)):
+        if layout.in_memory and (fit := _by_rows(objective, glm.shards.gather(), goal, start)):
             if fit.converged:
                 return fit
             if np.isfinite(fit.objective):
@@ -151,13 +152,14 @@ def _is_underdetermined(objective: Objective) -> bool:
     return len(objective.unpenalised) > objective.layout.n_rows
 
 
-def _on_wide_rows(objective: Objective, whole: Shard, goal: Goal, start: Fit | None) -> Fit | None:
-    """The methods for more columns than rows, if one suits. What they leave unfinished is a start for Newton's."""
-    if ascent := DualAscent.if_suited(objective, whole):
+def _by_rows(objective: Objective, whole: Shard, goal: Goal, start: Fit | None) -> Fit | None:
+    """The methods that have unknowns for each row, if one suits. What they leave is a start for Newton's."""
+    is_warm = start is not None and start.method != _DUAL_ASCENT
+    if ascent := DualAscent.if_suited(objective, whole, is_warm=is_warm):
         swept = minimise(ascent.states(goal.tol, goal.certified), tol=goal.tol, max_iter=goal.max_iter, unit="sweep")
         weights, intercept = ascent.model()
         fit = Fit(weights, intercept, objective=swept.state.value, gap=swept.state.gap, converged=swept.converged)
-        return fit._replace(n_iter=len(swept.curve), curve=swept.curve, method="dual ascent")
+        return fit._replace(n_iter=len(swept.curve), curve=swept.curve, method=_DUAL_ASCENT)
     return _in_row_space(objective, whole, goal, start) if RowSpace.suits(objective) else None
 
 

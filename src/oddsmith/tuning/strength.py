@@ -27,7 +27,7 @@ from oddsmith.tuning.search import Search, search
 from oddsmith.tuning.splits import folds_needed, make_folds
 
 _N_FOLDS = 5
-_ENOUGH_ROWS = 10_000  # to validate on
+_ENOUGH_ROWS, _ENOUGH_SCORES, _FEWEST_ROWS = 10_000, 100_000, 2000  # to validate on; many classes make a fold costly
 _FACTOR = 3.0
 _TOL = 1e-4
 _REACH = 1e4  # this far past the extreme eigenvalues, the penalty does nothing or leaves nothing
@@ -85,7 +85,8 @@ def _validation(glm: GLM, penalty: Penalty, seed: int) -> Folds | ApproximateLea
     targets = glm.rows.targets[present]
     strata = (targets if glm.family.has_classes else glm.family.edges(targets) != 0).astype(np.intp)
     folds[present] = make_folds(len(present), classes=strata, seed=seed, n_folds=_N_FOLDS)
-    return Folds([glm] * folds_needed(folds[present], strata, _ENOUGH_ROWS), folds, _TOL) if folds.max() >= 0 else None
+    enough = np.clip(_ENOUGH_SCORES / glm.n_outputs, _FEWEST_ROWS, _ENOUGH_ROWS)
+    return Folds([glm] * folds_needed(folds[present], strata, enough), folds, _TOL) if folds.max() >= 0 else None
 
 
 def _first_l1(glm: GLM) -> float:

@@ -1,4 +1,4 @@
-"""Dual coordinate ascent, for wide sparse rows such as texts.
+"""Dual coordinate ascent, for wide sparse rows such as texts, and for dense ones of many classes.
 
 Each row has a dual variable q, which tends to the model's prediction for it. The weights are Σ w (y − q) x / λ. A visit
 moves one row's q to the best it can be, given the rest. Rows that share little barely disturb each other, so a few
@@ -13,16 +13,19 @@ from scipy.sparse import csr_array, eye_array
 
 from oddsmith.core import curvature
 from oddsmith.core.families import Logistic, Softmax, Squared
+from oddsmith.core.matrix.dense import Dense
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.matrix.sparse import CSRView, Sparse
 from oddsmith.core.matrix.vectors import read_only
 from oddsmith.core.shards import Shard
 from oddsmith.optimize.certificate import gap_at_slopes
 from oddsmith.optimize.objective import Objective
-from oddsmith.optimize.smooth.dual_sweep import DualProblem, Duals, Part, padded_width, squared_norms, sweep
+from oddsmith.optimize.smooth.dual_sweep import DensePart, DualProblem, Duals, Part, padded_width, squared_norms, sweep
 from oddsmith.support.types import Array
 
 _LEAST_ENTRIES = 100_000  # Newton's method is quick enough on less; each 8 outputs count an entry again
+_BATCHED_OUTPUTS, _BATCHED_COLUMNS = 32, 128  # from which a dense block is worth multiplying in batches
+_WEIGHTS_PER_ROW = 2
 # The augmented Lagrangian's weight is a share of a row's mean squared norm: in the columns that few rows have, and in
 # those that all share. It is higher for the second kind, or else those columns would do the intercept's work.
 _AUGMENTATION_OF_OWN, _AUGMENTATION_OF_SHARED = 0.03, 0.1
@@ -49,17 +52,21 @@ class DualAscent:
     FAMILIES = Squared(), Logistic(), Softmax()  # for which the sweep can find a row's best q
 
     @classmethod
-    def if_suited(cls, objective: Objective, shard: Shard) -> Self | None:
-        """`shard` holds all the rows."""
+    def if_suited(cls, objective: Objective, shard: Shard, *, is_warm: bool = False) -> Self | None:
+        """`shard` holds all the rows. `is_warm` says that Newton's method has a start, which the sweeps cannot use."""
         layout, n_outputs = objective.layout, objective.n_outputs
         large = layout.n_entries * max(n_outputs // 8, 1) >= _LEAST_ENTRIES
-        wide = large and layout.n_columns > layout.n_rows and not layout.is_dense
+        if layout.is_dense:  # where the rows outnumber the weights, L-BFGS needs few steps
+            is_batched = _batched_block(shard.matrix, n_outputs) is not None
+            wide = is_batched and not is_warm and layout.n_columns * n_outputs > _WEIGHTS_PER_ROW * layout.n_rows
+        else:
+            wide = layout.n_columns > layout.n_rows
         accepted = objective.family in cls.FAMILIES and shard.offsets is None and layout.centre is None
-        if not (wide and accepted and objective.term_l2.all()):
+        if not (large and wide and accepted and objective.term_l2.all()):
             return None
         if objective.family.has_classes and len(np.unique(shard.targets[shard.weights > 0])) < max(n_outputs, 2):
             return None  # an absent class sends its intercept to minus infinity
-        terms = RescaledTerms(shard, objective.term_l2)
+        terms = RescaledTerms(shard, objective)
         norms = (terms.own_norms + terms.shared_norms)[shard.weights > 0]
         if not norms.std() < norms.mean():  # as with raw counts, where the longest rows overlap with all others
             return None
@@ -76,6 +83,7 @@ class DualAscent:
         diagonal = costs * (terms.own_norms + _SHARED_DISCOUNT * (terms.shared_norms + self._augmentation))
         self._problem = DualProblem(terms.parts, shard.targets.astype(np.float64), costs, diagonal)
         self._lengths = np.diff([part.rows.starts for part in terms.parts]).sum(axis=0)
+        self._lengths += len(terms.dense.centre) if terms.dense else 0
         weights = np.zeros((shard.matrix.n_terms, padded_width(n_outputs)), np.float32)
         self._duals = Duals(self._truth(n_outputs), weights, np.zeros(n_outputs), np.zeros(len(costs)))
         if intercept and not self._has_classes:
@@ -84,7 +92,7 @@ class DualAscent:
 
     def states(self, tol: float, certified: bool) -> Iterator[SweepState]:
         """One for each sweep, until progress stalls. Unless `certified`, the last one's gap is only an estimate."""
-        problem, duals = self._problem, self._duals
+        problem, dense, duals = self._problem, self._terms.dense, self._duals
         weights, intercept = duals.weights.ravel(), duals.intercept
         random = np.random.default_rng(0)
         multiplier = intercept.copy()
@@ -92,13 +100,13 @@ class DualAscent:
         while True:
             self._exact_weights = None
             value = (
-                sweep(problem, duals, random.permutation(self._present), self._augmentation)
+                sweep(problem, dense, duals, random.permutation(self._present), self._augmentation)
                 + float(weights @ weights) / 2
             )
             intercept[:], multiplier = 2 * intercept - multiplier, intercept.copy()  # the multiplier catches up
             revisits = self._revisits()
             for hardest in revisits:
-                sweep(problem, duals, hardest, self._augmentation)
+                sweep(problem, dense, duals, hardest, self._augmentation)
             # Each row's gap was measured before its last visit, so extrapolate their sum by one sweep's progress.
             gap = duals.gaps.sum()
             estimate = gap / value
@@ -116,7 +124,8 @@ class DualAscent:
     def model(self) -> tuple[Array, Array]:
         """The weights and the intercept so far. Until there is a certificate, the weights are float32."""
         weights = self._weights(np.float32) if self._exact_weights is None else self._exact_weights
-        return weights, self._duals.intercept.copy()
+        dense = self._terms.dense
+        return weights, self._duals.intercept - (dense.centre @ weights[dense.span] if dense else 0.0)
 
     def _weights(self, dtype: type) -> Array:
         weights, scales = self._duals.weights[:, : len(self._duals.intercept)], self._terms.scales
@@ -167,16 +176,19 @@ class RescaledTerms:
     """The matrix as the sweep reads it: sparse float32 terms, rescaled so that all have the penalty `l2`.
 
     There are two `parts`. The widest block, such as a text's, is too large to copy for each fit, so `l2` is its own
-    strength and its values are used where they lie. The other terms are copied into the second part.
+    strength and its values are used where they lie. With many outputs, a wide dense block is read where it lies too,
+    as `dense`. The other terms are copied into the second part.
     """
 
-    def __init__(self, shard: Shard, l2: Array) -> None:
-        matrix = shard.matrix
-        main, span, others = shard.recall("main and others", None, lambda: _main_and_others(matrix))
+    def __init__(self, shard: Shard, objective: Objective) -> None:
+        matrix, l2, batched = shard.matrix, objective.term_l2, _batched_block(shard.matrix, objective.n_outputs)
+        main, span, others = shard.recall("main and others", batched, lambda: _main_and_others(matrix, batched))
         self.l2 = float(l2[span.start])
         self.scales = None if l2.min() == l2.max() else np.sqrt(self.l2 / l2)[:, None]  # of each term's values
         self.parts = self._scaled(main, span), self._scaled(others, slice(0, None))
         main_norms, other_norms = map(squared_norms, self.parts)
+        self.dense = None if batched is None else self._dense(shard, batched, objective.intercept)
+        other_norms += self.dense.squared_norms() if self.dense else 0.0
         n_others = matrix.n_terms - (span.stop - span.start)
         if n_others * _ROWS_PER_SHARED_COLUMN < matrix.n_rows:  # so few that all rows share them, as a table's
             self.own_norms, self.shared_norms = main_norms, other_norms  # each row's, squared
@@ -189,19 +201,52 @@ class RescaledTerms:
             values = values * self.scales[span].astype(np.float32).take(columns.view(np.int32))
         return Part(CSRView(block.starts, read_only(columns), read_only(values)), span.start)
 
+    def _dense(self, shard: Shard, place: int, intercept: bool) -> DensePart:
+        """An intercept can absorb the columns' means, by which all rows would overlap."""
+        block, span = shard.matrix.blocks[place], _own_terms(shard.matrix, place)
+        assert isinstance(block, Dense) and span is not None
+        centre = np.zeros(block.n_columns)
+        if intercept:
+            centre = Matrix([block]).column_sums(shard.weights[:, None] / shard.weights.sum())[:, 0]
+        scales = np.ones(block.n_columns) if self.scales is None else self.scales[span, 0]
+        return DensePart(read_only(block.values), centre, scales, span)
 
-def _main_and_others(matrix: Matrix) -> tuple[Sparse, slice, Sparse]:
-    """The widest block, if it is sparse and stores terms as they are, with their span. Then all other terms."""
-    blocks = list(matrix.blocks)
-    widths = [block.n_columns for block in blocks]
+
+def _widest(matrix: Matrix, kind: type) -> int | None:
+    """The place of the widest block of this kind, if it stores terms as they are."""
+    widths = [block.n_columns * isinstance(block, kind) for block in matrix.blocks]
     place = int(np.argmax(widths))
-    main, width, first = blocks[place], widths[place], sum(widths[:place])
-    blocks[place] = nothing = Sparse(csr_array((matrix.n_rows, width), dtype=np.float32))
-    as_they_are = True
+    return place if widths[place] and _own_terms(matrix, place) else None
+
+
+def _own_terms(matrix: Matrix, place: int) -> slice | None:
+    """The terms that a block's columns are, unless the basis mixes them."""
+    first, width = sum(block.n_columns for block in matrix.blocks[:place]), matrix.blocks[place].n_columns
     if matrix.basis is not None:
         own = matrix.basis[first : first + width]
         first = int(own.indices.min(initial=matrix.n_terms - 1))
-        as_they_are = first + width <= matrix.n_terms and not (own != eye_array(*own.shape, k=first)).nnz
-    if isinstance(main, Sparse) and as_they_are:
-        return main, slice(first, first + width), Sparse(Matrix(blocks, matrix.basis).explicit())
-    return nothing, slice(0, 0), Sparse(matrix.explicit())
+        if first + width > matrix.n_terms or (own != eye_array(*own.shape, k=first)).nnz:
+            return None
+    return slice(first, first + width)
+
+
+def _batched_block(matrix: Matrix, n_outputs: int) -> int | None:
+    if n_outputs < _BATCHED_OUTPUTS or (place := _widest(matrix, Dense)) is None:
+        return None
+    return place if matrix.blocks[place].n_columns >= _BATCHED_COLUMNS else None
+
+
+def _main_and_others(matrix: Matrix, batched: int | None) -> tuple[Sparse, slice, Sparse]:
+    """The widest sparse block, if it stores terms as they are, with their span. Then all others but the `batched`."""
+
+    def blank(width: int) -> Sparse:
+        return Sparse(csr_array((matrix.n_rows, width), dtype=np.float32))
+
+    main = _widest(matrix, Sparse)
+    blocks = [blank(own.n_columns) if place in (main, batched) else own for place, own in enumerate(matrix.blocks)]
+    others = Sparse(csr_array(Matrix(blocks, matrix.basis).explicit()))
+    if main is None:
+        return blank(0), slice(0, 0), others
+    block, span = matrix.blocks[main], _own_terms(matrix, main)
+    assert isinstance(block, Sparse) and span is not None
+    return block, span, others

@@ -1,6 +1,7 @@
 """The kernels of dual coordinate ascent. Weights are float32: they only steer, and twice as many fit in the cache."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ _ONE = np.uint64(1)
 _LINE = np.uint64(CACHE_LINE // 4)  # entries in a cache line
 _AHEAD = np.uint64(32)  # entries whose weights are being fetched
 _MOST_STEPS, _SETTLED = 50, 1e-2
+_BATCH_ROWS = 64
+_TINY = 1e-18  # the products of smaller values are denormal in float32, which is slow
 
 
 class Part(NamedTuple):
@@ -24,6 +27,33 @@ class Part(NamedTuple):
 
     rows: CSRView
     first: int  # the term that column 0 is
+
+
+class DensePart(NamedTuple):
+    """Some of the terms, as (`values` − `centre`) × `scales`."""
+
+    values: Array
+    centre: Array
+    scales: Array
+    span: slice  # of the terms
+
+    def take(self, rows: Array) -> Array:
+        """In float32. The whole is never copied."""
+        out = np.empty((len(rows), len(self.centre)), np.float32)
+        _gather(self.values, self.centre, self.scales, rows, out)
+        return out
+
+    def squared_norms(self) -> Array:
+        batches = map(self.take, _batches(np.arange(len(self.values))))
+        return np.concatenate([np.einsum("ij,ij->i", batch, batch, dtype=np.float64) for batch in batches])
+
+
+class _Batch(NamedTuple):
+    """What a dense part adds to the visits to a few rows. It is empty where there is no such part."""
+
+    scores: Array  # before any of these visits
+    gram: Array  # how far a change at one row moves the scores of another
+    changes: Array  # filled by the visits
 
 
 class DualProblem(NamedTuple):
@@ -48,6 +78,18 @@ def squared_norms(part: Part) -> Array:
     norms = np.empty(len(part.rows.starts) - 1)
     _sum_squares(part.rows.starts, part.rows.values, norms)
     return norms
+
+
+def _batches(rows: Array) -> list[Array]:
+    return [rows[start : start + _BATCH_ROWS] for start in range(0, len(rows), _BATCH_ROWS)]
+
+
+@kernel(borrow=True)
+def _gather(values: Array, centre: Array, scales: Array, rows: Array, out: Array) -> None:
+    for position, row in enumerate(rows):
+        for column in range(len(centre)):
+            value = (values[row, column] - centre[column]) * scales[column]
+            out[position, column] = 0.0 if abs(value) < _TINY else value
 
 
 @kernel(reorder=True, borrow=True)
@@ -154,19 +196,47 @@ def _move_probabilities(old: Array, diagonal: float, scores: Array, logs: Array,
     return gap
 
 
-def sweep(problem: DualProblem, duals: Duals, order: Array, augmentation: float) -> float:
+def sweep(problem: DualProblem, dense: DensePart | None, duals: Duals, order: Array, augmentation: float) -> float:
     """Visit the rows in `order`. Returns the sum of their weighted losses / λ, each as it was when visited.
 
-    The intercept moves as would the weight of a constant column whose square is `augmentation`.
+    The intercept moves as would the weight of a constant column whose square is `augmentation`. A dense part is
+    multiplied by BLAS, for a batch of rows at a time. The batch's Gram matrix makes that the same as one row at a time.
     """
     outputs = np.empty(duals.weights.shape[1], np.float32)
     work = np.empty((3, duals.q.shape[1]))
-    return _sweep(problem, duals, order, augmentation, duals.weights.ravel(), outputs, work)
+    visit = partial(_sweep, problem, duals, augmentation, duals.weights.ravel(), outputs, work)
+    if dense is None:
+        return visit(order, _Batch(*np.empty((3, 0, 0), np.float32)))
+    total, weights = 0.0, duals.weights[dense.span]
+    for rows in _batches(order):
+        values, changes = dense.take(rows), np.empty((len(rows), len(outputs)), np.float32)
+        total += visit(rows, _Batch(values @ weights, values @ values.T, changes))
+        weights += values.T @ changes
+    return total
+
+
+@kernel(inline=True, borrow=True)
+def _add_batch(batch: _Batch, position: int, out: Array) -> None:
+    """out += the dense part of a row's scores, as the batch's earlier visits have left it."""
+    width = len(out)
+    for lane in range(0, width, _LANES):
+        add_scaled(out, lane, batch.scores, position * width + lane, np.float32(1))
+    for earlier in range(position):
+        overlap = batch.gram[position, earlier]
+        for lane in range(0, width, _LANES):
+            add_scaled(out, lane, batch.changes, earlier * width + lane, overlap)
 
 
 @kernel(borrow=True)
 def _sweep(
-    problem: DualProblem, duals: Duals, order: Array, augmentation: float, weights: Array, outputs: Array, work: Array
+    problem: DualProblem,
+    duals: Duals,
+    augmentation: float,
+    weights: Array,
+    outputs: Array,
+    work: Array,
+    order: Array,
+    batch: _Batch,
 ) -> float:
     scores, logs, new = work[0], work[1], work[2]
     intercept, size = duals.intercept, duals.q.shape[1]
@@ -177,6 +247,8 @@ def _sweep(
         outputs[:] = 0
         for part in problem.parts:
             _add_product(part, row, weights, outputs)
+        if len(batch.scores):
+            _add_batch(batch, position, outputs)
         _fetch(problem, duals, order[min(position + 1, len(order) - 1)])
         scores[0] = 0.0
         for k in range(len(intercept)):
@@ -196,4 +268,6 @@ def _sweep(
             old[k] = new[k]
         for part in problem.parts:
             _add_outer(part, row, outputs, weights)
+        for k in range(batch.changes.shape[1]):
+            batch.changes[position, k] = outputs[k]
     return total
