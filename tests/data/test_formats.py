@@ -107,7 +107,7 @@ def test_a_large_libsvm_index_costs_no_memory(saved, learnt):
         ),
         ("1 99999999999999999999:1", "found '99999999999999999999:1'"),
         ("1 2:1 1:1 2:3", "index 2 occurs twice"),
-        ("1,2 1:1", "expected one label, found '1,2'"),
+        ("1,2:1 1:1", "expected a label, found '1,2:1'"),
     ],
 )
 def test_a_bad_libsvm_line_is_named(line, message, saved):
@@ -121,9 +121,10 @@ def test_fasttext(saved, learnt):
     assert rows.frame["text"].to_list() == ['red, "x', "blue sky", "grün"]
 
 
-def test_fasttext_refuses_several_labels_and_none(saved, learnt):
-    with pytest.raises(DataError, match="line 2: this text has several labels, '__label__a', '__label__b'"):
-        read(saved("__label__a red\n__label__a __label__b blue\n", "a.txt"))
+def test_fasttext_refuses_several_labels_for_a_model_of_one_and_no_labels(saved, learnt):
+    schema, _ = learnt(saved("__label__a red\n__label__b blue\n", "a.txt"))
+    with pytest.raises(DataError, match="line 2, column 'label': expected one label, found several"):
+        schema.apply(read(saved("__label__a red\n__label__a __label__b blue\n", "a.txt")), labelled=True)
     with pytest.raises(DataError, match="no labels found"):
         learnt(saved("a red\nb blue\n", "a.txt"), reading=Reading(format="fasttext"))
     with pytest.raises(OptionError, match="no labels found"):

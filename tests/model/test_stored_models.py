@@ -21,7 +21,11 @@ each_model = pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.pa
 @each_model
 def test_a_stored_model_predicts_as_it_did(path):
     model, expected = oddsmith.load(path), json.loads(path.with_suffix(".json").read_text())
-    assert model.predict(FIXTURES / expected["data"]).tolist() == pytest.approx(expected["predictions"])
+    found = model.predict(FIXTURES / expected["data"])
+    if model.schema.label.task == "tags":
+        assert found == expected["predictions"]
+    else:
+        assert found.tolist() == pytest.approx(expected["predictions"])
     if len(model.classes):
         np.testing.assert_allclose(
             model.predict_proba(FIXTURES / expected["data"]), expected["probabilities"], atol=1e-6
@@ -35,7 +39,7 @@ def test_a_stored_model_is_explained_and_reported(path, tmp_path):
     model.report(tmp_path / "page.html")
     assert model.schema.label.name in (tmp_path / "page.html").read_text(encoding="utf-8")
     if "network" not in path.stem and path.stem not in ("best", "blend"):  # these have no reasons for single rows
-        assert len(model.explain(FIXTURES / expected["data"])) == len(expected["predictions"])
+        assert len({own.row for own in model.explain(FIXTURES / expected["data"])}) == len(expected["predictions"])
 
 
 def test_every_stored_class_is_in_a_fixture():
@@ -56,4 +60,8 @@ def test_the_first_format_still_gives_the_exact_optimum(kind, exact):
 def test_every_stored_class_and_field_is_in_the_manual(name):
     lines = (Path(__file__).parents[2] / "docs/model-file.md").read_text(encoding="utf-8").splitlines()
     *_, described = (line for line in lines if line.startswith("| `") and f"`{name}`" in line.split("|")[1])
-    assert [field for field in _annotations(_stored_class(name)) if f"`{field}`" not in described] == []
+    kind = _stored_class(name)
+    inherited = [
+        field for other in map(_stored_class, STORED) if other in kind.__bases__ for field in _annotations(other)
+    ]
+    assert [field for field in _annotations(kind) if field not in inherited and f"`{field}`" not in described] == []

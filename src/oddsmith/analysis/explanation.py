@@ -176,5 +176,5 @@ def _ratio(logarithm: float) -> str:
 def describe_score(outputs: tuple[str, ...], link: str) -> str:
     """What a model's scores are, as a noun phrase."""
     if len(outputs) > 1:
-        return "a class's score"
+        return "a tag's log odds" if link == "logit" else "a class's score"
     return {"logit": "the log odds of ", "log": "the logarithm of the mean "}.get(link, "") + outputs[0]

@@ -8,9 +8,11 @@ import numpy as np
 
 from oddsmith.analysis.evaluation.decisions import threshold_for
 from oddsmith.analysis.evaluation.metrics import Evaluation
+from oddsmith.analysis.evaluation.tags import TagEvaluation
 from oddsmith.analysis.explanation import Explanation
 from oddsmith.cli.screen import Screen
 from oddsmith.data.notes import tell
+from oddsmith.data.schema.labels import Label
 from oddsmith.data.schema.schema import KINDS, Schema
 from oddsmith.model.explain.reasons import NeighborBatch, ReasonBatch
 from oddsmith.model.model import Model
@@ -37,7 +39,7 @@ _STYLES = {"threshold": ".3g", "flagged": ".1%", "precision": ".1%", "recall": "
 _LINE = 96  # characters of names in a line
 _LINES_PER_KIND = 4
 _LARGEST_CONFUSION = 12  # classes
-_MOST_CLASS_LINES = 30
+_MOST_CLASS_LINES, _MOST_TAG_LINES = 30, 100
 _WRITERS = 3  # threads that turn reasons into text; more would wait for the one that finds them
 
 
@@ -64,7 +66,7 @@ def training_json(model: Model) -> dict[str, Any]:
 def show_training(screen: Screen, model: Model) -> None:
     summary, label = model.summary, model.schema.label
     screen.heading("Read", f"{summary.rows:,} rows")
-    target = _describe_classes(label.classes, summary.base_rates) if label.classes else "a measurement, so a regression"
+    target = _describe_classes(label, summary.base_rates) if label.classes else "a measurement, so a regression"
     screen.table([["label", f"{label.name}: {target}"], *_column_lines(model.schema)], "<<")
     if summary.fit.compared:
         _show_comparison(screen, model)
@@ -82,11 +84,13 @@ def show_training(screen: Screen, model: Model) -> None:
         screen.line(_describe_decision(model.costs, label.classes))
 
 
-def _describe_classes(classes: Sequence[str], shares: Array) -> str:
+def _describe_classes(label: Label, shares: Array) -> str:
+    classes, noun = label.classes, "tags" if label.task == "tags" else "classes"
     if len(classes) <= 6:
-        return ", ".join(f"{name} {share:.1%}" for name, share in zip(classes, shares, strict=True))
+        each = ", ".join(f"{name} {share:.1%}" for name, share in zip(classes, shares, strict=True))
+        return f"tags {each}" if label.task == "tags" else each
     most, least = int(shares.argmax()), int(shares.argmin())
-    return f"{len(classes):,} classes, from {classes[most]} {shares[most]:.1%} to {classes[least]} {shares[least]:.1%}"
+    return f"{len(classes):,} {noun}, from {classes[most]} {shares[most]:.1%} to {classes[least]} {shares[least]:.1%}"
 
 
 def _column_lines(schema: Schema) -> list[list[str]]:
@@ -145,6 +149,8 @@ def _describe_decision(costs: Array, classes: Sequence[str]) -> str:
 def show_test(screen: Screen, evaluation: Evaluation, classes: Sequence[str]) -> None:
     screen.heading("Tested", f"on {evaluation.rows:,} rows")
     _show_measures(screen, evaluation, brief=False)
+    if isinstance(evaluation, TagEvaluation):
+        _show_tags(screen, evaluation)
     if evaluation.confusion is not None:
         show = _show_confusion if len(classes) <= _LARGEST_CONFUSION else _show_classes
         show(screen, evaluation.confusion, classes)
@@ -159,9 +165,12 @@ def show_test(screen: Screen, evaluation: Evaluation, classes: Sequence[str]) ->
 
 def _show_measures(screen: Screen, evaluation: Evaluation, *, brief: bool) -> None:
     hidden = ("calibration_error", *(("top_3_accuracy", "macro_f1") if brief else ()))
+    titles = _TITLES
+    if isinstance(evaluation, TagEvaluation):
+        hidden, titles = hidden[:1], _TITLES | {"accuracy": "exact match"}
     lines = [
         [
-            _TITLES.get(name, name),
+            titles.get(name, name),
             formats.measure(name, value),
             " to ".join(formats.measure(name, end) for end in evaluation.intervals.get(name, ())),
             formats.measure(name, evaluation.baseline.get(name)),
@@ -171,6 +180,14 @@ def _show_measures(screen: Screen, evaluation: Evaluation, *, brief: bool) -> No
     ]
     guess = "always the mean" if evaluation.accuracy is None else "always guessing"
     screen.table(lines, "<>>>", ["", "model", "95% interval", guess])
+
+
+def _show_tags(screen: Screen, evaluation: TagEvaluation) -> None:
+    shown = sorted(evaluation.by_tag, key=lambda line: -line["rows"])[:_MOST_TAG_LINES]
+    cut = len(shown) < len(evaluation.tags)
+    screen.heading("Tags", f"the {len(shown)} commonest (--json has them all)" if cut else "commonest first")
+    lines = [[line["tag"], *formats.tag_cells(line)] for line in shown]
+    screen.table(lines, "<>>>>>", ["", "rows", "precision", "recall", "F1", "threshold"])
 
 
 def _show_confusion(screen: Screen, confusion: Array, classes: Sequence[str]) -> None:

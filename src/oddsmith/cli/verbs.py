@@ -91,7 +91,8 @@ def predict(screen: Screen, model_path: str, data: tuple[str, ...], output: str 
     from oddsmith.data.writers import open_writer
     from oddsmith.model.predictions import prediction_frames
 
-    frames = prediction_frames(oddsmith.load(model_path), _source(data), **options)
+    model = oddsmith.load(model_path)
+    frames = prediction_frames(model, _source(data), **options)
     n_rows = 0
     if screen.as_json and not to_file:
         for frame in frames:
@@ -99,7 +100,7 @@ def predict(screen: Screen, model_path: str, data: tuple[str, ...], output: str 
             n_rows += frame.height
         screen.json({"rows": n_rows})
         return
-    with progress.stage("Predicting"), open_writer(output) as write:
+    with progress.stage("Predicting"), open_writer(output, model.joiner) as write:
         for frame in frames:
             write(frame)
             n_rows += frame.height

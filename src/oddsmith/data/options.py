@@ -58,6 +58,7 @@ class Roles:
     label: str | None = None
     task: str | None = None
     family: str = "auto"
+    tags: str | None = None
     positive: str | None = None
     exposure: str | None = None
     weight: str | None = None

@@ -46,6 +46,7 @@ class Table:
     semicolons: bool = False  # the separator of those who write 1.234 for a thousand and more
     parsed: bool = False  # whether its floats are a reader's, from text with decimal points
     texts: bool = False  # whether the format itself says that the column "text" is text
+    label_separator: str = ""  # what the format itself puts between a row's labels, in the column "label"
     percentages: frozenset[str] = frozenset()  # the columns that a workbook shows as 5%, and stores as 0.05
     reading: Reading = field(default_factory=Reading)
     notes: Notes = field(default_factory=Notes)
@@ -80,6 +81,11 @@ class Table:
         if cells.name not in self.distincts:
             self.distincts[cells.name] = Distinct.of(as_strings(cells))
         return self.distincts[cells.name]
+
+    def first_with_several_labels(self) -> int | None:
+        if not self.label_separator or "label" not in self.columns:
+            return None
+        return next(iter(self.columns["label"].str.contains(self.label_separator, literal=True).arg_true()), None)
 
     def place(self, row: int) -> str:
         for run in self.provenance:

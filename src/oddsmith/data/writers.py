@@ -30,9 +30,11 @@ def neutralised(cells: pl.Series) -> pl.Series:
     return ("'" + cells).zip_with(risky & ~cells.str.contains(_NUMBER), cells) if risky.any() else cells
 
 
-def _as_text(cells: pl.Series, terminal: bool) -> pl.Series:
+def _as_text(cells: pl.Series, terminal: bool, joiner: str = "") -> pl.Series:
     if cells.dtype.is_numeric():
         return cells
+    if joiner and isinstance(cells.dtype, pl.List) and is_scalar(pl.Series(dtype=cells.dtype.inner)):
+        cells = cells.cast(pl.List(pl.String)).list.join(joiner).replace("", None)
     if not is_scalar(cells):
         cells = pl.Series(cells.name, [None if cell is None else str(cell) for cell in cells.to_list()], pl.String)
     text = neutralised(as_strings(cells))
@@ -41,7 +43,7 @@ def _as_text(cells: pl.Series, terminal: bool) -> pl.Series:
     return text.alias(cells.name)
 
 
-def _csv_writer(send: Callable[[str], object], separator: str, terminal: bool = False) -> Write:
+def _csv_writer(send: Callable[[str], object], separator: str, terminal: bool, joiner: str) -> Write:
     started = False
 
     def write(frame: pl.DataFrame) -> None:
@@ -50,7 +52,7 @@ def _csv_writer(send: Callable[[str], object], separator: str, terminal: bool = 
             names = _as_text(pl.Series(frame.columns), terminal)
             send(names.to_frame().transpose().write_csv(include_header=False, separator=separator))
             started = True
-        cells = pl.DataFrame([_as_text(column, terminal) for column in frame])
+        cells = pl.DataFrame([_as_text(column, terminal, joiner) for column in frame])
         send(cells.write_csv(include_header=False, separator=separator))
 
     return write
@@ -114,10 +116,13 @@ def require_table_name(path: PathLike) -> None:
 
 
 @contextmanager
-def open_writer(path: PathLike | None) -> Iterator[Write]:
-    """A function that appends a frame to `path`, which appears only once the block has ended well."""
+def open_writer(path: PathLike | None, joiner: str = "") -> Iterator[Write]:
+    """A function that appends a frame to `path`, which appears only once the block has ended well.
+
+    In CSV, any `joiner` stands between the items of a list.
+    """
     if path is None or str(path) == "-":
-        yield _csv_writer(_print, ",", sys.stdout.isatty())
+        yield _csv_writer(_print, ",", sys.stdout.isatty(), joiner)
         return
     require_table_name(path)
     name, extension = Path(path).name.lower(), _extension(path)
@@ -132,4 +137,4 @@ def open_writer(path: PathLike | None) -> Iterator[Write]:
             yield lambda frame: file.write(frame.write_ndjson().encode())
         else:
             separator = "\t" if extension == ".tsv" else ","
-            yield _csv_writer(lambda text: file.write(text.encode()), separator, file.isatty())
+            yield _csv_writer(lambda text: file.write(text.encode()), separator, file.isatty(), joiner)

@@ -14,7 +14,7 @@ import polars as pl
 
 from oddsmith.analysis.evaluation.decisions import cost_matrix, decide, likeliest
 from oddsmith.analysis.evaluation.metrics import Evaluation, Outcomes
-from oddsmith.analysis.evaluation.running import RunningOutcomes
+from oddsmith.analysis.evaluation.running import RunningOutcomes, Tally
 from oddsmith.core.probabilities import outputs_for, probabilities
 from oddsmith.data.notes import Notes, tell
 from oddsmith.data.options import Reading
@@ -88,10 +88,13 @@ class Model:
         n_classes = len(self.schema.label.classes)
         if self.predictor.n_outputs != outputs_for(n_classes) or self.summary.base_rates.shape != (n_classes or 1,):
             raise ValueError("the weights do not match the classes")
-        if not {profile.name for profile in self.summary.profiles} <= set(self.schema.expected.needed):
-            raise ValueError("the profiles do not match the columns")
         if self.costs is not None and self.costs.shape != (n_classes, n_classes):
             raise ValueError("the costs do not match the classes")
+        self._require_profiles()
+
+    def _require_profiles(self) -> None:
+        if not {profile.name for profile in self.summary.profiles} <= set(self.schema.expected.needed):
+            raise ValueError("the profiles do not match the columns")
 
     def __repr__(self) -> str:
         return f"<Model of {self.schema.label.name!r}: {self.summary.fit.method}, {self.summary.rows:,} training rows>"
@@ -111,6 +114,11 @@ class Model:
             if len(self.classes) == 2
             else "softmax"
         )
+
+    @property
+    def joiner(self) -> str:
+        """What stands between a row's predictions in one cell of text, if it can have several."""
+        return ""
 
     @property
     def columns(self) -> dict[str, str]:
@@ -193,7 +201,7 @@ class Model:
     def test(self, data: Any, *, cost: Any = None, label: str | None = None, **reading: Any) -> Evaluation:
         """Measure the model on labelled rows. `label` names another column than training's, or IDX's labels file."""
         costs, notes = self.costs_for(cost), Notes()
-        outcomes = RunningOutcomes(self.summary.base_rates, costs)
+        outcomes = self.running_outcomes(costs)
         for batch in self.batches(data, notes, labelled=True, label=label, **reading):
             outcomes.add(self.outcomes(batch, costs))
         _require_known_labels(outcomes, self.schema.label, label)
@@ -230,13 +238,15 @@ class Model:
         shares_per_row = self.predictor.n_outputs * len(self.predictor.features.encoders)
         step = min(_MOST_EXPLAINED, _MOST_SHARES // shares_per_row + 1)
         for batch in self.batches(data, notes, **reading):
-            numbers = done + 1 + np.arange(batch.rows.n_rows)
-            heads = pl.DataFrame({"row": numbers, "prediction": self.prediction_column(batch.whole_scores, self.costs)})
-            for start in range(0, batch.rows.n_rows, step):
-                own = slice(start, start + step)
-                yield self.explainer.rows(heads[own], inputs_of(batch.rows)[own], batch.scores[own], self.costs)
+            yield from self._explain_batch(batch, done + 1 + np.arange(batch.rows.n_rows), step)
             done += batch.rows.n_rows
         tell(notes)
+
+    def _explain_batch(self, batch: Batch, numbers: Array, step: int) -> Iterator["ReasonBatch | NeighborBatch"]:
+        heads = pl.DataFrame({"row": numbers, "prediction": self.prediction_column(batch.whole_scores, self.costs)})
+        for start in range(0, batch.rows.n_rows, step):
+            own = slice(start, start + step)
+            yield self.explainer.rows(heads[own], inputs_of(batch.rows)[own], batch.scores[own], self.costs)
 
     def prediction_column(self, scores: Array, costs: Array | None) -> pl.Series:
         """`scores` include any offsets."""
@@ -258,6 +268,10 @@ class Model:
         if cost is None or not (rules := cost_rules(cost)):
             return self.costs
         return cost_matrix(rules, self.schema.label, self.summary.base_rates)
+
+    def running_outcomes(self, costs: Array | None) -> Tally:
+        """What gathers the `outcomes` of batch after batch."""
+        return RunningOutcomes(self.summary.base_rates, costs)
 
     def outcomes(self, batch: Batch, costs: Array | None) -> Outcomes:
         """How the model fared on each row of a labelled batch."""
@@ -304,7 +318,7 @@ class Model:
         tell(notes)
 
 
-def _require_known_labels(outcomes: RunningOutcomes, label: Label, column: str | None) -> None:
+def _require_known_labels(outcomes: Tally, label: Label, column: str | None) -> None:
     if not outcomes.knows_a_label:
         known = f"one of {listed(label.classes)}" if label.classes else "a number"
         raise DataError(

@@ -1,14 +1,19 @@
 """How a model fared on labelled rows, and which of those rows are independent of each other."""
 
+from typing import TypeVar
+
 import numpy as np
 
 from oddsmith.analysis.evaluation.intervals import ALONE
 from oddsmith.analysis.evaluation.metrics import Outcomes
+from oddsmith.analysis.evaluation.tags import TagOutcomes
 from oddsmith.data.repeats import find_repeats
 from oddsmith.data.schema.schema import Schema, TypedRows
 from oddsmith.data.table import Table
 from oddsmith.model.predictors.predictor import compared_inputs, labels_of
 from oddsmith.support.types import Array
+
+Found = TypeVar("Found", Outcomes, TagOutcomes)
 
 
 def group_keys(schema: Schema, table: Table, rows: TypedRows) -> Array | None:
@@ -19,7 +24,7 @@ def group_keys(schema: Schema, table: Table, rows: TypedRows) -> Array | None:
     return np.where((names == "").to_numpy(), np.uint64(ALONE), names.hash().to_numpy())
 
 
-def with_dependence(outcomes: Outcomes, schema: Schema, table: Table, rows: TypedRows) -> Outcomes:
+def with_dependence(outcomes: Found, schema: Schema, table: Table, rows: TypedRows) -> Found:
     """The outcomes, marked so that a group, or the copies of a row, count as one draw."""
     if (groups := group_keys(schema, table, rows)) is not None:
         return outcomes._replace(groups=groups)

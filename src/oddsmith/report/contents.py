@@ -56,6 +56,7 @@ class Trial:
 @dataclass(frozen=True)
 class Contents:
     label: str
+    task: str  # classify, regress or tags
     classes: Sequence[str]
     summary: Any  # the model's own account of its training
     n_columns: int  # that the model uses

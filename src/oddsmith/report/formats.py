@@ -1,5 +1,8 @@
 """How numbers and names read, on the page and in its plots."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from oddsmith.analysis.tables import shortened
 from oddsmith.support.terminal import printable
 
@@ -23,6 +26,17 @@ def count(weight: float) -> str:
 
 def share(part: float, whole: float) -> str:
     return f"{part / whole:.1%}" if whole else "-"
+
+
+def tag_cells(line: Mapping[str, Any]) -> list[str]:
+    """The rows, precision, recall, F1 and threshold in a line of `TagEvaluation.by_tag`."""
+    shares = ["-" if line[name] is None else f"{line[name]:.1%}" for name in ("precision", "recall")]
+    return [
+        count(line["rows"]),
+        *shares,
+        "-" if line["f1"] is None else f"{line['f1']:.3f}",
+        f"{line['threshold']:.2f}",
+    ]
 
 
 def rough_share(share: float) -> str:

@@ -28,6 +28,7 @@ _MEASURES = {
     "total_ratio": ("Predicted ÷ observed", "The total of the predictions over the total of the labels."),
     "coverage": ("Coverage", "The share of labels inside their 90% prediction intervals."),
 }
+_FOR_TAGS = {"accuracy": ("Exact match", "The share of rows whose tags are all right.")}
 
 
 def render(contents: Contents) -> str:
@@ -48,7 +49,8 @@ def render(contents: Contents) -> str:
         tested=contents.tested,
         evaluation=evaluation,
         slider=evaluation and _slider(evaluation),
-        measures=_MEASURES,
+        measures=_MEASURES | _FOR_TAGS if contents.task == "tags" else _MEASURES,
+        tag_cells=formats.tag_cells,
         measure=formats.measure,
         share=formats.share,
         svg=Drawer(),

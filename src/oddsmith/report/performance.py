@@ -39,10 +39,10 @@ def calibration(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
     """What was predicted against what happened. Larger dots stand for more rows."""
     if (bins := evaluation.reliability) is None:
         raise OptionError("This evaluation has no calibration bins. Use one from model.test.")
-    if evaluation.confusion is None:
+    if evaluation.log_loss is None:
         ax = prepare(ax, "Mean prediction", "Mean outcome", grid="xy")
     else:
-        two = len(evaluation.confusion) == 2
+        two = evaluation.confusion is None or len(evaluation.confusion) == 2  # a tag is there, or is not
         names = ("Predicted probability", "Observed rate") if two else ("Probability of the top class", "Share right")
         show_shares(ax := prepare(ax, *names, grid="xy"))
     ax.plot(bins.predicted, bins.observed, color=BLUE, linewidth=1, alpha=0.5)

@@ -21,7 +21,7 @@ from oddsmith.features.matrices import Scaled
 from oddsmith.features.table.choosing import ROWS_FOR_THREADS, Style, Summary, choose_encoders
 from oddsmith.features.table.pairs import Pair
 from oddsmith.features.table.summaries import LevelSummary, NumberSummary
-from oddsmith.features.text.corpus import MIXES, Corpus
+from oddsmith.features.text.corpus import CHARACTER_LENGTHS, MIXES, Corpus
 from oddsmith.features.text.encoder import Mix
 from oddsmith.features.words import Words
 from oddsmith.optimize.glm import GLM
@@ -50,13 +50,20 @@ class Design:
     Levels and words are listed once for all folds. One that a fold's training rows lack gets no weight there.
     """
 
-    def __init__(self, problem: Problem, style: Style, *, word_counts: bool = False) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        style: Style,
+        *,
+        word_counts: bool = False,
+        characters: tuple[int, int] = CHARACTER_LENGTHS,
+    ) -> None:
         self.problem, self.style = problem, style
         self._tables: dict[int | None, tuple[Encoder, ...]] = {}
         self._blocks: dict[int | None, list[Block]] = {}
         self._has_numbers = any(isinstance(summary, NumberSummary) for summary in problem.summaries)
         with progress.stage("Encoding columns"):
-            self.corpora = _count_texts(problem, word_counts)
+            self.corpora = _count_texts(problem, word_counts, characters)
             self._meaning_blocks = list(encode_blocks(problem.meanings, problem.rows, Notes()))
 
     @classmethod
@@ -177,7 +184,7 @@ def _matrix_encoders(problem: Problem) -> tuple[Encoder, ...]:
     return (Scaled(schema.indices, float(largest) or 1.0),)
 
 
-def _count_texts(problem: Problem, word_counts: bool) -> dict[str, Corpus]:
+def _count_texts(problem: Problem, word_counts: bool, characters: tuple[int, int]) -> dict[str, Corpus]:
     options, columns = problem.options, problem.schema.names("text")
     for name in ("ngrams", "vocabulary"):
         if getattr(options, name) is not None and not columns:
@@ -185,7 +192,13 @@ def _count_texts(problem: Problem, word_counts: bool) -> dict[str, Corpus]:
     listed = None if options.vocabulary is None else _read_vocabulary(options.vocabulary)
     return {
         column: Corpus.count(
-            problem.rows.get_column(column), problem.weights, options.ngrams, listed, word_counts, problem.n_outputs
+            problem.rows.get_column(column),
+            problem.weights,
+            options.ngrams,
+            listed,
+            word_counts,
+            problem.n_outputs,
+            characters,
         )
         for column in columns
     }

@@ -39,7 +39,7 @@ def write_held_out(model: Model, problem: Problem, held_out: Array) -> None:
     assert problem.origins is not None
     places, stand_ins = problem.origins
     step = _SCORES_IN_A_BATCH // problem.n_outputs + 1
-    with open_writer(problem.options.held_out) as write:
+    with open_writer(problem.options.held_out, model.joiner) as write:
         for start in range(0, len(stand_ins), step):
             rows = stand_ins[start : start + step]
             scores, was_held_out = np.nan_to_num(held_out[rows]), pl.Series(~np.isnan(held_out[rows, 0]))

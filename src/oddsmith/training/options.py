@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
+from oddsmith.data.options import SEPARATORS
 from oddsmith.model.costs import cost_rules, one_or_more
 from oddsmith.support.errors import OptionError
 
@@ -46,6 +47,12 @@ def _parse_name(given: Any) -> str:
     if isinstance(given, Iterable) and not isinstance(given, str | tuple):
         raise TypeError  # these are the column's values, as scikit-learn would take them
     return str(given)
+
+
+def _parse_separator(given: Any) -> str:
+    if not (isinstance(given, str) and given):
+        raise ValueError
+    return SEPARATORS.get(given, given)
 
 
 def _parse_switch(given: Any) -> bool:
@@ -105,6 +112,7 @@ _FROM_ZERO = _number("a whole number, at least 0", lambda value: value >= 0, who
 _STRENGTH = Kind("auto|NUMBER|inf", "auto, a number above 0, or inf", _parse_strength)
 _WIDTHS = Kind("N,N", "the widths of the layers, such as 256,128", _parse_widths)
 _COSTS = Kind("RULE", "balanced, or TRUE:PREDICTED=NUMBER", cost_rules)
+_SEPARATOR = Kind("SEPARATOR", "the text between two tags, such as '|'", _parse_separator)
 _FILE = Kind("FILE", "a path", os.fspath)
 _ENCODER = Kind("NAME|FOLDER", "a model's name or folder", os.fspath)
 _SIZE = Kind("SIZE", "a size of 1MB or more, such as 500MB or 2GB", _parse_size)
@@ -122,6 +130,7 @@ class Options:
     """None means "not given", which leaves the choice to the trainer."""
 
     label: str | None = _option("Columns", COLUMN, None, "The column to predict. By default, label or target.")
+    tags: str | None = _option("Columns", _SEPARATOR, None, "A row has several labels, with this between them.")
     drop: tuple[str, ...] = _option("Columns", COLUMNS, (), "Leave this column out.")
     weight: str | None = _option("Columns", COLUMN, None, "The column of row weights.")
     exposure: str | None = _option("Columns", COLUMN, None, "The time or size that scales each row's mean.")
@@ -211,8 +220,8 @@ class Options:
             return "model"
         if (self.model, self.solver) == ("mlp", "gd"):
             return "solver"
-        if self.held_out:
-            return "held_out"
+        if self.held_out or self.tags:
+            return "held_out" if self.held_out else "tags"
         if self.embed or self.embed_model:
             return "embed" if self.embed else "embed_model"
         return "firth" if self.firth else "errors" if self.errors == "cluster" else None
@@ -226,7 +235,18 @@ class Options:
             value = ",".join(" ".join(each) if isinstance(each, tuple) else str(each) for each in value)
         return f"{flag(name)} {value:g}" if type(value) is float else f"{flag(name)} {value}"
 
+    def require_suited_to_tags(self) -> None:
+        for name, value in self.given.items():
+            if (name not in _FOR_TAGS and (name, value) != ("max_pairs", 0)) or (name, value) == ("C", math.inf):
+                tags = self.spelled("tags") if self.tags else "a label of tags"
+                raise OptionError(
+                    f"{self.spelled(name)} does not go with {tags}, for which each tag gets a logistic regression "
+                    "with an L2 penalty and a threshold of its own. Leave it out."
+                )
+
     def _require_sense(self) -> None:
+        if self.tags:
+            self.require_suited_to_tags()
         given = {name: value for name, value in self.given.items() if (name, value) != ("family", "normal")}
         for name, (trainers, remedy) in _USED_BY.items():
             if name in given and self.trainer not in trainers:
@@ -304,6 +324,11 @@ _USED_BY = {
     "schedule": (("descent", "mlp", "best"), _DESCENT),
     "batch_size": (("descent", "mlp", "best"), _DESCENT),
     "epochs": (("descent", "perceptron", "mlp", "best"), _DESCENT),
+}
+
+_FOR_TAGS = {
+    *("label", "tags", "drop", "weight", "group", "time", "number", "category", "text"),
+    *("C", "plain", "ngrams", "vocabulary", "embed", "embed_model", "tol", "seed", "held_out", "memory"),
 }
 
 

@@ -17,7 +17,8 @@ from oddsmith.support.memory import Budget
 from oddsmith.training.options import Options, size_in_bytes
 from oddsmith.training.out_of_core.footprint import drained, read_while_fitting, score_bytes
 from oddsmith.training.problem import Problem
-from oddsmith.training.splitting import origins_of, problem_of
+from oddsmith.training.splitting import problem_of
+from oddsmith.training.tags.problem import TagProblem
 
 _WORTH_RESTARTING = 4  # times the size of the first batch
 
@@ -54,6 +55,7 @@ def _read_whole(
             del head, table
             return _read_whole(whole, options, whole.tables(), FloatGuess())
         if room >= score_bytes(schema) * table.n_rows:
-            problem = problem_of(rows := schema.apply(table, labelled=True), schema, options)
-            return replace(problem, origins=origins_of(problem, rows, table.places())) if options.held_out else problem
+            make = TagProblem.of if schema.label.task == "tags" else problem_of
+            places = table.places() if options.held_out else None
+            return make(schema.apply(table, labelled=True), schema, options, places=places)
     return whole if can_read_again(whole.source) else replace(whole, begun=chain(drained(head), tables))

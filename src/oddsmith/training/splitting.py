@@ -36,8 +36,14 @@ class _Selection(NamedTuple):
     repeats: str = ""
 
 
-def problem_of(rows: TypedRows, schema: Schema, options: Options, population: Population | None = None) -> Problem:
-    """With a `population`, the rows are a sample of it.
+def problem_of(
+    rows: TypedRows,
+    schema: Schema,
+    options: Options,
+    population: Population | None = None,
+    places: pl.DataFrame | None = None,
+) -> Problem:
+    """With a `population`, the rows are a sample of it. With the `places` of their table, it knows their origins.
 
     Copies keep their whole weight there, and where the user has fixed the objective by a penalty.
     """
@@ -49,11 +55,11 @@ def problem_of(rows: TypedRows, schema: Schema, options: Options, population: Po
     )
     if are_trials:
         chosen = chosen._replace(weights=labels_of(rows)[1])
-    as_read = inputs_of(rows)
+    as_read, origins = inputs_of(rows), None if places is None else _origins(rows, chosen.positions, places)
     if not np.array_equal(chosen.positions, np.arange(rows.n_rows)):
         rows = rows.take(chosen.positions)
     targets = labels_of(rows)[0]
-    classes = targets.astype(np.intp) if schema.label.classes else None
+    classes = targets.astype(np.intp) if schema.label.task == "classify" else None
     units = (
         np.where(chosen.groups == ALONE, -1 - np.arange(rows.n_rows), chosen.groups) if chosen.groups.any() else None
     )
@@ -66,6 +72,7 @@ def problem_of(rows: TypedRows, schema: Schema, options: Options, population: Po
         "stranded": stranded,
         "as_read": as_read,
         "clusters": rows.groups,
+        "origins": origins,
     }
     family = first_family(schema, options, targets)
     return Problem(
@@ -80,13 +87,13 @@ def problem_of(rows: TypedRows, schema: Schema, options: Options, population: Po
     )
 
 
-def origins_of(problem: Problem, rows: TypedRows, places: pl.DataFrame) -> Origins:
-    """`problem` was made from `rows`, and `places` are those of the table that they came from."""
+def _origins(rows: TypedRows, positions: Array, places: pl.DataFrame) -> Origins:
+    """`positions` are those of the rows that are trained on."""
     stand_ins = np.full(rows.n_rows, -1)
-    stand_ins[problem.positions] = np.arange(len(problem.positions))
+    stand_ins[positions] = np.arange(len(positions))
     if (merged := stand_ins < 0).any():
         keys = hash_rows(pl.DataFrame({"inputs": hash_rows(compared_inputs(rows)), "label": labels_of(rows)[0]}))
-        order = np.argsort(kept := keys[problem.positions], kind="stable")
+        order = np.argsort(kept := keys[positions], kind="stable")
         stand_ins[merged] = order[np.searchsorted(kept[order], keys[merged])]
     return Origins(places[rows.source_rows], stand_ins)
 
@@ -177,7 +184,7 @@ def describe_split(problem: Problem, validated: Array) -> str:
         if limits:
             return f"no split by {limits} leaves enough on both sides"
         return f"too few {'different ' * has_copies}rows to hold any out"
-    share, stratified = f"{validated.mean():.0%}", "stratified " * bool(problem.classes)
+    share, stratified = f"{validated.mean():.0%}", "stratified " * (problem.schema.label.task == "classify")
     crossed = n_folds > max(problem.folds.max(), 1)
     if options.time:
         how = f"the latest {share} by {options.time!r}"
@@ -189,7 +196,7 @@ def describe_split(problem: Problem, validated: Array) -> str:
 
 
 def note_rare_classes(problem: Problem, validated: Array) -> list[str]:
-    if not problem.classes:
+    if problem.schema.label.task != "classify":
         return []
     classes, n_classes = problem.targets.astype(np.intp), len(problem.classes)
     counted_on = validated | (problem.stranded >= 0)

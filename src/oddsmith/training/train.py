@@ -15,6 +15,7 @@ from oddsmith.data.options import Reading
 from oddsmith.model.model import Model
 from oddsmith.model.profiles import profile_columns
 from oddsmith.model.summary import Summary
+from oddsmith.model.tags import TagModel
 from oddsmith.support import progress
 from oddsmith.support.errors import OptionError
 from oddsmith.support.types import Array
@@ -27,6 +28,7 @@ from oddsmith.training.problem import Problem, Trained
 from oddsmith.training.reading import read_problem
 from oddsmith.training.residuals import learn_spread
 from oddsmith.training.splitting import describe_split, note_rare_classes
+from oddsmith.training.tags.problem import TagProblem, TrainedTags
 
 TRAINERS = {  # each of these modules has `train(problem) -> Trained`
     "linear": "oddsmith.training.linear.trainer",
@@ -35,6 +37,7 @@ TRAINERS = {  # each of these modules has `train(problem) -> Trained`
     "mlp": "oddsmith.training.mlp.trainer",
     "knn": "oddsmith.training.knn",
     "best": "oddsmith.training.best",
+    "tags": "oddsmith.training.tags.trainer",
 }
 
 
@@ -54,15 +57,32 @@ def train(data: Any, label: str | None = None, **settings: Any) -> Model:
             warnings = [*check_leaks(problem), *check_far_values(problem)]
         problem = with_meanings(problem)
         with progress.stage("Training"):
-            trained = import_module(TRAINERS[options.trainer]).train(problem)
-    problem = trained.problem
-    spread, summary = learn_spread(problem, trained.held_out), summarise(problem, trained, costs, warnings)
-    worst = worst_held_out(problem, trained.held_out)
-    model = Model(problem.schema, trained.predictor, costs, summary, problem.response, spread, worst)
+            trainer = "tags" if isinstance(problem, TagProblem) else options.trainer
+            trained = import_module(TRAINERS[trainer]).train(problem)
+    model = _tag_model(trained, warnings) if isinstance(trained, TrainedTags) else _model(trained, costs, warnings)
     if options.held_out:
-        write_held_out(model, problem, trained.held_out)
+        write_held_out(model, trained.problem, trained.held_out)
     tell(model.notes)
     return model
+
+
+def _model(trained: Trained, costs: Array | None, warnings: list[str]) -> Model:
+    problem, held_out = trained.problem, trained.held_out
+    validation = _evaluate(problem, held_out, costs) if np.count_nonzero(~np.isnan(held_out[:, 0])) > 1 else None
+    spread, summary = learn_spread(problem, held_out), summarise(problem, trained, validation, warnings)
+    worst = worst_held_out(problem, held_out)
+    return Model(problem.schema, trained.predictor, costs, summary, problem.response, spread, worst)
+
+
+def _tag_model(trained: TrainedTags, warnings: list[str]) -> TagModel:
+    problem = trained.problem
+    summary, worst = (
+        summarise(problem, trained, trained.validation, warnings),
+        worst_held_out(problem, trained.held_out),
+    )
+    return TagModel(
+        problem.schema, trained.predictor, None, summary, worst_held_out=worst, thresholds=trained.thresholds
+    )
 
 
 def _sort_settings(settings: dict[str, Any]) -> tuple[Options, Reading]:
@@ -77,12 +97,10 @@ def _sort_settings(settings: dict[str, Any]) -> tuple[Options, Reading]:
     )
 
 
-def summarise(problem: Problem, trained: Trained, costs: Array | None, warnings: list[str]) -> Summary:
+def summarise(problem: Problem, trained: Trained, validation: Evaluation | None, warnings: list[str]) -> Summary:
     schema, options = problem.schema, problem.options
     validated = ~np.isnan(trained.held_out[:, 0])
-    split, validation = problem.population.describe_sample(describe_split(problem, validated)), None
-    if validated.sum() > 1:
-        validation = _evaluate(problem, trained.held_out, costs)
+    split = problem.population.describe_sample(describe_split(problem, validated))
     return Summary(
         rows=problem.population.n_rows,
         options=tuple(options.spelled(name) for name in options.given if name != "held_out"),

@@ -117,6 +117,7 @@ class Outcomes(NamedTuple):
         confidence = scores[:, 0] if scores.shape[1] == 1 else np.exp(logs.max(axis=1))
         likeliest = decide(scores)
         chosen = likeliest if costs is None else decide(scores, costs)
+        ranks = np.count_nonzero(logs >= -losses[:, None], axis=1) - 1
         return cls(
             classes,
             weights,
@@ -126,8 +127,7 @@ class Outcomes(NamedTuple):
             likeliest,
             grades_of(logs),
             *alone,
-            *np.empty((4, len(targets), 0)),
-            np.count_nonzero(logs >= -losses[:, None], axis=1) - 1,
+            *(*np.empty((4, len(targets), 0)), ranks),
         )
 
     def sample(self, *, crossed: bool = False) -> Sample:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -10,6 +10,17 @@ from oddsmith.analysis.evaluation.metrics import Evaluation, Outcomes, evaluate,
 from oddsmith.support.types import Array
 
 MOST_ROWS = 2_000_000
+
+
+class Tally(Protocol):
+    """Gathers the outcomes of one kind of label."""
+
+    @property
+    def knows_a_label(self) -> bool: ...
+
+    def add(self, part: Any) -> None: ...
+
+    def evaluation(self) -> Evaluation: ...
 
 
 class RunningOutcomes:

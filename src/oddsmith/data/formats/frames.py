@@ -62,6 +62,8 @@ def _series(values: Any) -> pl.Series:
     values = [value.item() if isinstance(value, np.generic) else value for value in values]
     values = [None if _is_absent(value) else value for value in values]
     kinds = set(map(type, values)) - {type(None)}
+    if kinds and kinds <= {list, tuple, set, frozenset, np.ndarray}:
+        values, kinds = [None if value is None else _as_list(value) for value in values], {list}
     try:
         if kinds == {int, float}:
             return pl.Series(values, dtype=pl.Float64)
@@ -71,6 +73,12 @@ def _series(values: Any) -> pl.Series:
         pass
     shown = (text and text.encode(errors="replace").decode() for text in mixed_as_strings(values))
     return pl.Series(list(shown), dtype=pl.String)
+
+
+def _as_list(values: Any) -> Any:
+    if isinstance(values, np.ndarray):
+        return values.tolist()
+    return sorted(values, key=str) if isinstance(values, set | frozenset) else list(values)
 
 
 def _is_absent(value: Any) -> bool:

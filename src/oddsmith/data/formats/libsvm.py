@@ -1,4 +1,4 @@
-"""Read LIBSVM files: on each line a label, then index:value pairs. Only the indices that occur become columns."""
+"""Read LIBSVM files: on each line its labels, then index:value pairs. Only the indices that occur become columns."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -70,11 +70,11 @@ def _compact(indices: Array) -> tuple[Array, Array]:
 
 
 def _require_single(table: Table, matrix: CSR, distinct: Array) -> None:
-    """Refuse a line with several labels, or with several values for one index."""
-    if "label" in table.columns and len(odd := table.columns["label"].str.contains("[,:]").arg_true()):
+    """Refuse a line with a colon in its label, or with several values for one index."""
+    if "label" in table.columns and len(odd := table.columns["label"].str.contains(":").arg_true()):
         raise DataError(
-            f"{table.place(odd[0])}: expected one label, found {quoted(table.columns['label'][odd[0]])}. "
-            "Keep one label a line, or train a yes/no model for each. If this is not a LIBSVM file, pass --format."
+            f"{table.place(odd[0])}: expected a label, found {quoted(table.columns['label'][odd[0]])}. "
+            "Put a space before each index:value. If this is not a LIBSVM file, pass --format."
         )
     if not matrix.has_canonical_format:
         matrix.sort_indices()
@@ -100,7 +100,7 @@ def _parse(block: TextBlock, name: str, blanks_are_rows: bool) -> Table:
     starts = np.append(0, np.cumsum(counts[lines])).astype(np.int32)  # a block is far smaller than 2 GB
     matrix = csr_array((values, columns, starts), shape=(len(lines), len(distinct)))
     cells = pl.DataFrame({"label": _words(labels)} if labelled else {})
-    table = Table(cells, [Provenance(name, block.first + lines)], matrix, distinct)
+    table = Table(cells, [Provenance(name, block.first + lines)], matrix, distinct, label_separator=",")
     _require_single(table, matrix, distinct)
     return table
 

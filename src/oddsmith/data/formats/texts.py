@@ -13,14 +13,13 @@ from oddsmith.data.formats.streams import Stream, decode, explaining_failure, wr
 from oddsmith.data.limits import MAX_CELL_BYTES
 from oddsmith.data.table import Provenance, Table
 from oddsmith.support.errors import DataError
-from oddsmith.support.terminal import listed
 
 LABEL_PREFIX = "__label__"
 _LABEL = rf"(?:^|\s){LABEL_PREFIX}(\S*)"
 
 
 def read_fasttext(stream: Stream, request: Request) -> Iterator[Table]:
-    """One text a line. As in fastText, its label may stand anywhere in it, or be absent."""
+    """One text a line. As in fastText, its labels may stand anywhere in it, or be absent."""
     return without_footer(_labelled_lines(stream, request), request)
 
 
@@ -39,16 +38,17 @@ def _labelled_lines(stream: Stream, request: Request) -> Iterator[Table]:
         if not request.share.mine():
             continue
         lines = pl.Series("text", decode(block, name).split("\n")[:-1], pl.String).str.strip_chars()
-        if len(crowded := (lines.str.count_matches(_LABEL) > 1).arg_true()):
-            labels = [word for word in lines[crowded[0]].split() if word.startswith(LABEL_PREFIX)]
-            raise DataError(
-                f"{name}, line {block.first + crowded[0]}: this text has several labels, {listed(labels, 5)}. "
-                "Oddsmith gives each text one class: keep one label a line, or train a yes/no model for each label."
-            )
-        labelled = [lines.str.extract(_LABEL).alias("label")] if any_labels else []
-        cells = pl.DataFrame([*labelled, lines.str.replace(_LABEL, "").str.strip_chars().replace("", None)])
-        table = Table(cells, [Provenance(name, np.arange(block.first, block.first + len(lines)))], texts=True)
+        labelled = [_labels(lines)] if any_labels else []
+        cells = pl.DataFrame([*labelled, lines.str.replace_all(_LABEL, "").str.strip_chars().replace("", None)])
+        provenance = [Provenance(name, np.arange(block.first, block.first + len(lines)))]
+        table = Table(cells, provenance, texts=True, label_separator=" ")
         yield table if request.every_row else without_blank_rows(table, (lines == "").to_numpy())
+
+
+def _labels(lines: pl.Series) -> pl.Series:
+    """Each line's labels, with a space between them."""
+    written = lines.str.extract_all(_LABEL).list.join("")
+    return written.str.replace_all(rf"(?:^|\s){LABEL_PREFIX}", " ").str.strip_chars().replace("", None).alias("label")
 
 
 def visible(folder: Path) -> list[Path]:

@@ -17,9 +17,10 @@ from oddsmith.data.names import USUAL_LABELS, name_key
 from oddsmith.data.notes import Notes
 from oddsmith.data.options import DEFAULT_ROLES, Roles
 from oddsmith.data.schema.kinds import IDENTIFIER, NESTED, UNREADABLE, judge
-from oddsmith.data.schema.labels import Label, LabelSurvey, is_unlabelled
+from oddsmith.data.schema.labels import Label, LabelSurvey
 from oddsmith.data.schema.schema import Column, Schema, map_columns, no_labels, note_unlabelled, read_weights
 from oddsmith.data.schema.survey import Survey
+from oddsmith.data.schema.tags import TagSurvey, holds_tags, refuse_joined_tags
 from oddsmith.data.table import Table
 from oddsmith.support.errors import DataError, OptionError
 from oddsmith.support.terminal import listed, quoted
@@ -94,7 +95,8 @@ class SchemaLearner:
             for name in (roles.exposure, roles.weight, roles.group, roles.time)
         )
         self.first_column = next(iter(first.columns))
-        self.n_rows, self.labels = 0, LabelSurvey()
+        has_tags = roles.tags is not None or holds_tags(first, first.columns[self.label])
+        self.n_rows, self.labels = 0, TagSurvey(separator=roles.tags or "") if has_tags else LabelSurvey()
         self.surveys: dict[str, Survey] = {}
         self.indices: Array | None = None
         self.notes = Notes()
@@ -147,14 +149,7 @@ class SchemaLearner:
         """Rows with no label or no weight have no say in what the columns are."""
         if self.label not in table.columns:
             raise no_labels(table)
-        if not is_scalar(table.columns[self.label]):
-            raise table.fault(0, self.label, "the label holds lists or other nested values. Give each row one label.")
-        distinct = table.distinct(table.columns[self.label])
-        cells = distinct.cells.fill_null("")
-        short = cells.filter(cells.str.strip_chars().cast(float, strict=False).fill_nan(None).is_null())
-        marks = [cell for cell in short.to_list() if is_unlabelled(cell, self.reading.missing)]
-        if (unlabelled := cells.is_in([*marks, *self.reading.missing]).to_numpy()).any():
-            labelled = ~unlabelled.take(distinct.places())
+        if not (labelled := self.labels.labelled(table, table.columns[self.label])).all():
             note_unlabelled(table, labelled, self.notes)
             table = table.where(labelled)
         if self.weight:
@@ -169,7 +164,7 @@ class SchemaLearner:
             width = sum(map(str.isdigit, (*self.surveys, self.label)))
             self.notes.add(f"There is no header, so the columns are named 1 to {width}")
         label = self._label()
-        if self.positive is not None:
+        if self.positive is not None and label.task != "tags":
             label = label.with_positive(self.positive)
         columns = {name: self._column(name) for name in self.surveys}
         self._explain(list(columns.values()))
@@ -206,6 +201,8 @@ class SchemaLearner:
 
     def _label(self) -> Label:
         exact = self.declared.get(self.label) == "category"
+        if isinstance(self.labels, TagSurvey):
+            return self.labels.tags(self.label, exact, self.notes)
         if self.task == "regress" or (self.task is None and not exact and self.labels.is_measurement(self.label)):
             if self.task is None:
                 self.notes.add(
@@ -215,6 +212,8 @@ class SchemaLearner:
             if not (survey := self.labels.survey).numbers:
                 raise DataError(f"--task regress needs numbers, but {quoted(self.label)} holds none. Leave it out.")
             return Label(self.label, "regress", **asdict(survey.number_format(self._decimal(survey))))
+        if self.task is None and not exact:
+            refuse_joined_tags(self.label, self.labels.spellings)
         label = self.labels.classes(self.label, exact, self.notes)
         numeric = self.layout == "table" and self.labels.survey.numbers == self.labels.survey.filled
         if self.task is None and numeric and len(label.classes) > 10:

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from oddsmith.data.cells.numbers import NumberFormat, read_numbers
-from oddsmith.data.cells.words import LevelFinder, is_missing, tidy_word
+from oddsmith.data.cells.words import LevelFinder, is_missing, is_scalar, tidy_word
 from oddsmith.data.limits import MAX_CLASSES
 from oddsmith.data.notes import Notes
 from oddsmith.data.schema.kinds import name_words
@@ -122,6 +122,7 @@ class Label(NumberFormat):
 
     def targets(self, table: Table, cells: pl.Series, missing: Collection[str], notes: Notes) -> Array:
         """Each row's measurement or class: NaN if it has no label, and UNSEEN for a class that is new."""
+        _require_one_label(table, cells)
         if self.task == "regress":
             return read_numbers(table, cells, self, missing)
         distinct, targets = table.distinct(cells), dict[str, float]()
@@ -138,6 +139,20 @@ class Label(NumberFormat):
                 notes.add("Some labels were never seen in training, so no prediction can match them", count, [text])
         return np.array([targets[cell] for cell, _ in distinct.items()], float).take(distinct.places())
 
+    def are_given(self, targets: Array) -> Array:
+        """Which rows have a label, by their `targets`."""
+        return ~np.isnan(targets)
+
+
+def _require_one_label(table: Table, cells: pl.Series) -> None:
+    if (row := table.first_with_several_labels() if is_scalar(cells) else 0) is not None:
+        raise table.fault(
+            row,
+            cells.name,
+            "expected one label, found several or a nested value. "
+            "Give each row one label, or train a model of tags, on rows that fit in memory.",
+        )
+
 
 @dataclass
 class LabelSurvey:
@@ -145,6 +160,17 @@ class LabelSurvey:
 
     survey: Survey = field(default_factory=Survey)
     spellings: Counter[str] = field(default_factory=Counter)  # complete, unless there are too many to be classes
+
+    def labelled(self, table: Table, cells: pl.Series) -> Array:
+        """Which rows have a label."""
+        _require_one_label(table, cells)
+        distinct, missing = table.distinct(cells), table.reading.missing
+        written = distinct.cells.fill_null("")
+        words = written.filter(written.str.strip_chars().cast(float, strict=False).fill_nan(None).is_null())
+        marks = [cell for cell in words.to_list() if is_unlabelled(cell, missing)]
+        if not (unlabelled := written.is_in([*marks, *missing]).to_numpy()).any():
+            return np.ones(table.n_rows, bool)
+        return ~unlabelled.take(distinct.places())
 
     def add(self, table: Table, cells: pl.Series) -> None:
         self.survey.add(table, cells)

@@ -182,7 +182,7 @@ class Schema:
         if labelled:
             label = _with_decimal(self.label, decimal)
             targets = label.targets(table, table.columns[found[label.name]], missing, notes)
-            table, rows, weights = self._counting_rows(table, found, ~np.isnan(targets), notes)
+            table, rows, weights = self._counting_rows(table, found, label.are_given(targets), notes)
             targets = targets[rows]
             self._require_domain(table, found, targets)
 

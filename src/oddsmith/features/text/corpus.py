@@ -45,6 +45,7 @@ class Corpus:
         vocabulary: Sequence[str] | None = None,
         plain: bool = False,
         n_outputs: int = 1,
+        character_lengths: tuple[int, int] = CHARACTER_LENGTHS,
     ) -> Self:
         """`ngrams`, `vocabulary` and `plain` each replace the default terms by word n-grams alone.
 
@@ -67,7 +68,7 @@ class Corpus:
         least_texts = 1 if plain or few else LEAST_TEXTS
         least = 1 if weights.max() >= least_texts else least_texts  # one heavy row stands for several texts
         while True:
-            words, characters, sources = _learn_terms(tokenized, spelt, longest, least, only)
+            words, characters, sources = _learn_terms(tokenized, spelt, longest, least, only, character_lengths)
             if sum(source.n_terms for source in sources) * n_outputs <= most_weights:
                 return cls(words, characters, term_counts(sources, plain), least_texts, plain, only)
             least *= 2
@@ -128,12 +129,17 @@ def whole_texts(weights: Array) -> Array:
 
 
 def _learn_terms(
-    tokenized: Tokenized, spelt: Tokenized | None, longest: int, least: int, only: list[str] | None
+    tokenized: Tokenized,
+    spelt: Tokenized | None,
+    longest: int,
+    least: int,
+    only: list[str] | None,
+    lengths: tuple[int, int],
 ) -> tuple[Vocabulary, Vocabulary | None, list[Source]]:
     """The word n-grams and any character n-grams that occur `least` times or more, and the texts as those."""
     words, word_streams = Vocabulary.learn(tokenized, longest, least, alphabetical=False, only=only)
     if spelt is None:
         return words, None, [words.source(word_streams)]
-    tree, streams = Vocabulary.learn(spelt, CHARACTER_LENGTHS[1], least, alphabetical=False)
-    characters = tree.from_length(CHARACTER_LENGTHS[0])
+    tree, streams = Vocabulary.learn(spelt, lengths[1], least, alphabetical=False)
+    characters = tree.from_length(lengths[0])
     return words, characters, [words.source(word_streams), characters.source(streams)]

@@ -66,7 +66,7 @@ class LinearExplainer(Explainer):
         if estimates:
             against, intervals = estimates.against, METHODS[estimates.method]
         else:
-            against = classes[0] if len(classes) == 2 else None
+            against = classes[0] if len(classes) > predictor.n_outputs else None
             intervals = None if findings.effect_errors is None else _ROUGH_BANDS
         return Explanation(
             outputs=self.outputs,

@@ -41,7 +41,7 @@ class Weights:
         """Add each class's phrases, and return the terms that they are."""
         outputs = self._label.classes or [f"low {self._label.name}", f"high {self._label.name}"]
         phrases, found = np.flatnonzero(words.nameable()), []
-        towards = weights[phrases].T if len(outputs) > 2 else np.outer([-1, 1], weights[phrases, 0])
+        towards = weights[phrases].T if weights.shape[1] > 1 else np.outer([-1, 1], weights[phrases, 0])
         for output, own in zip(outputs, towards, strict=True):
             chosen = _largest(own, _MOST_PHRASES)
             named = zip(words.phrases(phrases[chosen]) or (), own[chosen].tolist(), strict=True)

@@ -37,5 +37,5 @@ def gather(model: "Model", data: Any = None, **options: Any) -> Contents:
     label, indices = model.schema.label, model.schema.indices
     n_columns = sum(column.kind != "ignored" for column in model.schema.columns) if indices is None else len(indices)
     return Contents(
-        label.name, label.classes, model.summary, n_columns, describe_columns(model), model.explain(), trial
+        label.name, label.task, label.classes, model.summary, n_columns, describe_columns(model), model.explain(), trial
     )

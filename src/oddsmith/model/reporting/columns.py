@@ -25,6 +25,8 @@ def describe_columns(model: "Model") -> list[ColumnLine]:
     schema, rates = model.schema, model.summary.base_rates
     classes = schema.label.classes
     target = _commonest(classes, rates) if classes else f"A measurement, with a mean of {formats.figure(rates[0])}"
+    if schema.label.task == "tags":
+        target = f"{len(classes):,} tags: {_commonest(classes, rates, exclusive=False)}"
     label = ColumnLine(schema.label.name, "label", target)
     if schema.indices is not None:
         span = f"{schema.indices[0]} to {schema.indices[-1]}"
@@ -33,10 +35,10 @@ def describe_columns(model: "Model") -> list[ColumnLine]:
     return [label, *(ColumnLine(c.name, c.kind, _describe(c, profiles.get(c.name))) for c in schema.columns)]
 
 
-def _commonest(names: list[str], shares: Array) -> str:
+def _commonest(names: list[str], shares: Array, *, exclusive: bool = True) -> str:
     top = np.argsort(-shares, kind="stable")[:_NAMED_LEVELS]
     listed = ", ".join(f"{formats.shorten(names[at], _LEVEL_WIDTH)} ({formats.rough_share(shares[at])})" for at in top)
-    rest = 1 - shares[top].sum()
+    rest = 1 - shares[top].sum() if exclusive else 0.0
     return f"{listed}, others ({formats.rough_share(rest)})" if rest > 1e-9 else listed
 
 

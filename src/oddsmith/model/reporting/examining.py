@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from oddsmith.analysis.evaluation.running import RunningOutcomes
 from oddsmith.data.notes import Notes
 from oddsmith.model.profiles import Profile, sampled_rows
 from oddsmith.model.reporting.columns import bin_names
-from oddsmith.model.reporting.mistakes import WorstRows
+from oddsmith.model.reporting.mistakes import worst_rows
 from oddsmith.report.contents import Drift, Trial
 from oddsmith.support.errors import DataError
 from oddsmith.support.types import Array
@@ -24,8 +23,8 @@ _SAME_ROWS = "These are the training rows, so no score is taken from them. Give 
 def examine(model: "Model", data: Any, *, cost: Any = None, **reading: Any) -> Trial:
     summary, costs, notes = model.summary, model.costs_for(cost), Notes()
     histograms = _Histograms(summary.profiles, summary.rows)
-    worst, worst_held_out = WorstRows(model), WorstRows(model, explained=False)
-    outcomes = RunningOutcomes(summary.base_rates, costs)
+    worst, worst_held_out = worst_rows(model), worst_rows(model, explained=False)
+    outcomes = model.running_outcomes(costs)
     sources: dict[str, None] = {}
     for batch in model.batches(data, notes, labelled=None, **reading):
         sources |= dict.fromkeys(Path(run.name).name for run in batch.table.provenance)

@@ -15,6 +15,7 @@ from oddsmith.support.types import Array
 
 if TYPE_CHECKING:
     from oddsmith.model.model import Batch, Model
+    from oddsmith.model.tags import TagModel
 
 _MOST_MISTAKES, _MOST_COLUMNS = 8, 6
 _LONGEST_TEXT, _LONGEST_VALUE = 1200, 60  # letters
@@ -37,22 +38,25 @@ class WorstRows:
         self.rows: list[_Row] = []
 
     def add(self, batch: "Batch", costs: Array | None) -> None:
-        model = self.model
-        outcomes = Outcomes.of(
-            model.response(batch.whole_scores), *labels_of(batch.rows), model.summary.base_rates, costs
-        )
-        wrong = outcomes.predicted != outcomes.targets
-        wrong = np.flatnonzero(wrong & (outcomes.targets >= 0) if len(self.model.classes) else wrong)
-        if len(self.model.classes):
-            badness = log_probabilities(batch.scores[wrong])[np.arange(len(wrong)), outcomes.predicted[wrong]]
-        else:
-            badness = outcomes.losses[wrong]
+        wrong, badness, truth, predicted = self._judge(batch, costs)
         for rank in np.argsort(-badness, kind="stable")[:_MOST_MISTAKES]:
             at = int(wrong[rank])
             place = Path(batch.table.place(int(batch.rows.source_rows[at]))).name  # a page names no folder
             row = place, batch.rows.frame.slice(at, 1), batch.scores[at].copy()
-            self.rows.append(_Row(badness[rank], *row, outcomes.targets[at], outcomes.predicted[at]))
+            self.rows.append(_Row(badness[rank], *row, truth[at].copy(), predicted[at].copy()))
         self.rows = sorted(self.rows, key=lambda row: -row.badness)[:_MOST_MISTAKES]
+
+    def _judge(self, batch: "Batch", costs: Array | None) -> tuple[Array, Array, Array, Array]:
+        """The wrong rows and the badness of each; then every row's label and prediction."""
+        model = self.model
+        found = Outcomes.of(model.response(batch.whole_scores), *labels_of(batch.rows), model.summary.base_rates, costs)
+        wrong = found.predicted != found.targets
+        wrong = np.flatnonzero(wrong & (found.targets >= 0) if len(model.classes) else wrong)
+        if len(model.classes):
+            badness = log_probabilities(batch.scores[wrong])[np.arange(len(wrong)), found.predicted[wrong]]
+        else:
+            badness = found.losses[wrong]
+        return wrong, badness, found.targets, found.predicted
 
     def mistakes(self) -> list[Mistake]:
         return [self._mistake(row) for row in self.rows]
@@ -80,6 +84,33 @@ class WorstRows:
             Push(name, formats.shorten(show_value(kinds[name], frame[name][0]), _LONGEST_VALUE), sizes.get(name))
             for name in others[:_MOST_COLUMNS]
         ]
+
+
+class WorstTagRows(WorstRows):
+    """A row is judged, and explained, by the tag that it gets most wrong."""
+
+    model: "TagModel"
+
+    def _judge(self, batch: "Batch", costs: Array | None) -> tuple[Array, Array, Array, Array]:
+        truth, chosen = labels_of(batch.rows)[0][:, :-1] > 0, self.model.chosen(batch.scores)
+        wrong = np.flatnonzero((truth != chosen).any(axis=1))
+        return wrong, _against(batch.scores[wrong], truth[wrong], chosen[wrong]).max(axis=1), truth, chosen
+
+    def _mistake(self, row: _Row) -> Mistake:
+        towards, worst = np.zeros(len(row.scores)), _against(row.scores, row.truth, row.predicted).argmax()
+        towards[worst] = -1.0 if row.truth[worst] else 1.0
+        tags = np.array(self.model.schema.label.classes)
+        truth, predicted = (", ".join(tags[own]) or "no tag" for own in (row.truth, row.predicted))
+        return Mistake(row.place, truth, predicted, None, self._pushes(row.frame, towards))
+
+
+def _against(scores: Array, truth: Array, chosen: Array) -> Array:
+    """The log odds against the truth, for each tag that was decided wrongly."""
+    return np.where(truth == chosen, -np.inf, np.where(truth, -scores, scores))
+
+
+def worst_rows(model: "Model", *, explained: bool = True) -> WorstRows:
+    return (WorstTagRows if model.schema.label.task == "tags" else WorstRows)(model, explained=explained)
 
 
 def _opening(pieces: list[tuple[str, float]]) -> list[tuple[str, float]]:

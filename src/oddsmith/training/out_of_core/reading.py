@@ -54,6 +54,10 @@ def sample_problem(whole: InputSplit, options: Options, closing: ExitStack) -> P
     if options.cluster is not None:
         splits, whole = closing.enter_context(_on_cluster(whole, options))
     spills, schema = spill(splits)
+    if schema.label.task == "tags":
+        raise OptionError(
+            "Tags need all the rows in one process's memory. Raise --memory, and leave out any --cluster."
+        )
     with progress.stage("Counting"):
         population = StreamedPopulation(spills.map(Census, schema, options.seed), schema, options, whole.budget)
     per_row = sum(spills.each(attrgetter("footprint"))) / population.n_rows + score_bytes(schema)
