@@ -6,9 +6,9 @@ import pytest
 
 from oddsmith.data.notes import Notes
 from oddsmith.features.features import Features
-from oddsmith.features.table.choosing import Style, choose_axes, choose_encoders, summarise
-from oddsmith.features.table.interactions import find_pairs
-from oddsmith.features.table.pairs import Pair
+from oddsmith.features.table.choosing import Style, choose_encoders, summarise
+from oddsmith.features.table.pairs import KnotAxis, LevelAxis, Pair
+from oddsmith.features.table.sources import Source
 from oddsmith.model.predictors.linear import LinearPredictor
 
 STYLES = [
@@ -65,15 +65,15 @@ def test_each_term_of_a_curve_is_what_its_name_says():
             low, high = map(float, name.split()[1].split(".."))
             assert found.pop(name) == pytest.approx(np.interp(x, (low, high), (0, 1)), abs=1e-5)
     assert np.array_equal(found.pop("smooth missing"), rows["smooth"].is_nan())
-    assert np.array_equal(found.pop("spiky=0"), rows["spiky"] == 0)
     assert not found
 
 
 @pytest.mark.parametrize("style", STYLES)
 def test_scoring_agrees_with_the_matrix_that_is_fitted(style):
     training, rows = mixed_table(0), mixed_table(5)
-    axes = choose_axes(summarise(training, kinds_of(training), np.ones(training.height)))
-    pairs = Pair(axes[0], axes[1]), Pair(axes[0], axes[4]), Pair(axes[4], axes[5])
+    smooth, spiky = KnotAxis(Source("smooth"), np.array([30.0, 50, 70])), KnotAxis(Source("spiky"), np.arange(3.0))
+    colour, town = LevelAxis(Source("colour"), ("green", "red", "")), LevelAxis(Source("town"), ("1", "2"))
+    pairs = Pair(smooth, spiky), Pair(smooth, colour), Pair(colour, town)
     features = Features(learn(training, style).encoders + pairs)
     weights = np.random.default_rng(1).normal(size=(features.n_terms, 3))
     predictor = LinearPredictor(features, weights, np.zeros(3))
@@ -92,12 +92,6 @@ def test_weights_equal_repeated_rows(style):
     repeated = terms(learn(frame[np.repeat(np.arange(frame.height), repeats)], style), frame)
     assert weighted.keys() == repeated.keys()
     assert np.array([*weighted.values()]) == pytest.approx(np.array([*repeated.values()]), abs=1e-9)
-
-
-def test_only_values_that_stand_out_from_their_neighbours_are_flagged():
-    x = np.random.default_rng(0).normal(size=50_000).round(3)
-    x[:300] = 0.5
-    assert [name for name in learn(pl.DataFrame({"x": x})).names() if "=" in name] == ["x=0.5"]
 
 
 @pytest.mark.parametrize(("n_outputs", "n_ramps"), [(1, 16), (20, 10), (1000, 4)])
@@ -197,18 +191,3 @@ def test_effects_are_the_scores_at_their_points_and_count_every_row(style):
         expected = features.column_shares(rows, weights)[name]
         assert effect.design @ weights[effect.terms] == pytest.approx(expected)
         assert effect.counts.sum() == frame.height
-
-
-def test_only_the_pairs_that_matter_are_found():
-    random = np.random.default_rng(0)
-    x = random.normal(size=(4000, 6))
-    frame = pl.DataFrame(x).with_columns(side=random.choice(["left", "right"], 4000))
-    y = x[:, 1] * x[:, 4] + x[:, 2] * np.where(frame["side"] == "left", 0.5, -0.5) + random.normal(size=4000)
-    axes = choose_axes(summarise(frame, kinds_of(frame), np.ones(4000)))
-    found = find_pairs(
-        [axis.entries(frame) for axis in axes],
-        [axis.size for axis in axes],
-        np.zeros((4000, 1)),
-        lambda scores: (scores - y[:, None], np.ones_like(scores)),
-    )
-    assert found == [(1, 4), (2, 6)]

@@ -1,7 +1,6 @@
 import math
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import combinations
 
 import numpy as np
 import polars as pl
@@ -15,14 +14,13 @@ from benchmarks.synthetic import documents
 from oddsmith import DataError, OptionError, SeparationError
 from oddsmith.data.notes import Notes
 from oddsmith.data.options import Reading
-from oddsmith.features.table.choosing import Style, choose_axes
-from oddsmith.features.table.pairs import Pair
+from oddsmith.features.table.choosing import Style
 from oddsmith.features.text.corpus import MIXES
 from oddsmith.model.predictors.linear import LinearPredictor
-from oddsmith.training.design import Design
+from oddsmith.training.design import NOTHING, Design
 from oddsmith.training.linear.folds import FoldFits
-from oddsmith.training.linear.pairing import choose_pairs
 from oddsmith.training.linear.penalties import given_strengths
+from oddsmith.training.linear.search.finding import find_terms
 from oddsmith.training.options import Options
 from oddsmith.training.reading import read_problem
 from oddsmith.training.validation import Validation
@@ -47,7 +45,7 @@ def test_the_default_model_comes_close_to_the_true_probabilities():
     best, model = log_loss(rows["label"], truth), oddsmith.train(training)
     assert log_loss(rows["label"], chance(model, rows)) < best + 0.012
     assert log_loss(rows["label"], chance(oddsmith.train(training, plain=True), rows)) > best + 0.08
-    assert [e.name for e in model.predictor.features.encoders if "×" in e.name] == ["b × c"]
+    assert [(pair.first.name, pair.second.name) for pair in model.predictor.features.joints()] == [("b", "c")]
     assert model.summary.fit.gap <= 1e-6
 
 
@@ -156,7 +154,7 @@ def test_validation_is_at_chance_on_shuffled_labels(make):
 
 
 def test_pairs_are_picked_without_a_look_at_the_rows_that_judge_them(monkeypatch):
-    monkeypatch.setattr("oddsmith.features.table.interactions.LEAST_GAIN", -np.inf)  # always offer the best twenty
+    monkeypatch.setattr("oddsmith.training.linear.search.finding._LEAST_GAIN", -np.inf)  # to the end of the path
     random = np.random.default_rng(0)
     frame = pl.DataFrame({f"c{k}": random.choice(list("abcdefgh"), 1000) for k in range(30)})
     model = oddsmith.train(frame.with_columns(label=random.integers(0, 2, 1000)))
@@ -172,15 +170,16 @@ def table_and_texts(n):
 def design_of(frame, **options):
     with ExitStack() as closing:
         problem = read_problem(frame, Options(text=("title", "body"), **options), Reading(), closing)
-    return Design(problem, Style(extend=not problem.classes))
+    return Design(problem, Style(curves=False, extend=not problem.classes))
 
 
 @pytest.mark.parametrize("mix", MIXES)
 @pytest.mark.parametrize("label", ["label", "c"])
-def test_the_rows_that_are_fitted_are_the_rows_that_are_scored(label, mix):
+def test_the_rows_that_are_fitted_are_the_rows_that_are_scored(label, mix, monkeypatch):
+    monkeypatch.setattr("oddsmith.training.linear.search.finding._LEAST_GAIN", -np.inf)
     design = design_of(table_and_texts(600), label=label)
-    pairs = [Pair(*axes) for axes in combinations(choose_axes(design.summaries(0)), 2)]
-    encoded = design.encode(0, pairs, design.words(0), mix)
+    found = find_terms(design, Validation(design.problem, 1))[0]
+    encoded = design.encode(0, found.beside(NOTHING), design.words(0), mix)
     features, matrix = encoded.features, encoded.matrix
     weights = np.random.default_rng(0).normal(size=(features.n_terms, 3))
     scores = LinearPredictor(features, weights, np.zeros(3)).scores(design.problem.rows, Notes())
@@ -189,16 +188,16 @@ def test_the_rows_that_are_fitted_are_the_rows_that_are_scored(label, mix):
 
 @pytest.mark.parametrize("label", ["label", "c"])
 def test_a_folds_rows_change_nothing_that_scores_it(label, monkeypatch):
-    monkeypatch.setattr("oddsmith.features.table.interactions.LEAST_GAIN", -np.inf)
+    monkeypatch.setattr("oddsmith.training.linear.search.finding._LEAST_GAIN", -np.inf)
     problem = design_of(table_and_texts(600), label=label).problem
 
     def pairs_and_scores(changed):
-        design, strengths, validation = Design(changed, Style()), given_strengths(1.0), Validation(changed, 1)
-        fits = FoldFits(validation, [design.encode(0)]).trial(strengths).fits
-        (pairs,) = choose_pairs(design, [design.encode(0)], fits)
-        (fit,) = FoldFits(validation, [encoded := design.encode(0, pairs, design.words(0))]).trial(strengths).fits
+        design, strengths = Design(changed, Style(curves=False)), given_strengths(1.0)
+        found = find_terms(design, validation := Validation(changed, 1))[0]
+        encoded = design.encode(0, found.beside(NOTHING), design.words(0))
+        (fit,) = FoldFits(validation, [encoded]).trial(strengths).fits
         predictor = LinearPredictor(encoded.features, fit.weights, fit.intercept)
-        return [pair.name for pair in pairs], predictor.scores(problem.rows, Notes())
+        return found.pairs.names(), predictor.scores(problem.rows, Notes())
 
     held = pl.Series(problem.folds == 0)
     rows = problem.rows.with_columns(

@@ -4,7 +4,7 @@ An encoder writes a row as a few *stored* columns, and its `Basis` turns those i
 one, has dozens of terms, yet stores two values a row.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -64,6 +64,16 @@ class Effect(NamedTuple):
 Effects: TypeAlias = Mapping["Source", Effect]
 
 
+class Joint(NamedTuple):
+    """Terms that are products of two sources. Each term's two parts are given at the points of the sources' effects."""
+
+    first: "Source"
+    second: "Source"
+    terms: Array
+    first_parts: Array  # (points, terms)
+    second_parts: Array
+
+
 class Encoder:
     """The defaults suit an encoder whose stored columns are its terms."""
 
@@ -104,6 +114,21 @@ class Encoder:
     def basis(self) -> Basis | None:
         return None
 
+    def relative_penalties(self) -> Array | float:
+        """On each term, as a multiple of its group's."""
+        return 1.0
+
+    def extra_variances(self) -> Array | float:
+        """What a search found that each weight needs beyond its group's prior, in the units of the curves' group."""
+        return 0.0
+
+    def constrained(self, columns: Container[str]) -> Array:
+        """The terms whose weights must be 0 or more, for the scores to be monotone in these columns."""
+        return np.zeros(self.n_terms, bool)
+
+    def scores(self, rows: Rows, notes: Notes, stored_weights: Array) -> Array:
+        return self.encode(rows, notes) @ stored_weights
+
     def baselines(self) -> list[tuple[str, str]]:
         """Each category whose terms are measured from one of its levels, and that level."""
         return []
@@ -128,9 +153,16 @@ class Encoder:
         """What the encoder's own source adds to the scores. `terms` are the places of its terms in the model."""
         return None
 
-    def additions(self, effects: Effects) -> dict["Source", Array]:
-        """Its part in other encoders' effects: for each source, its terms at that effect's points."""
-        return {}
+    def additions(self, effects: Effects) -> Iterator[tuple["Source", Array, Array]]:
+        """Its part in other encoders' effects: a source, some of its own terms, and their values at the points."""
+        return iter(())
+
+    def joints(self, effects: Effects) -> Iterator[Joint]:
+        """The pairs of sources that it has terms for."""
+        return iter(())
+
+    def pairs(self) -> set[tuple["Source", "Source"]]:
+        return set()
 
     def shares(self, rows: Rows, weights: Array, effects: Effects) -> dict[str, Array]:
         """Its part of the rows' scores, by column."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from oddsmith.data.notes import Notes
-from oddsmith.features.encoder import Effect, Effects, Encoder, Rows
+from oddsmith.features.encoder import Effect, Effects, Encoder, Joint, Rows
 from oddsmith.support.types import CSR, Array
 
 if TYPE_CHECKING:
@@ -52,14 +52,22 @@ class Features:
 
         parts = {source: [(effect.terms, effect.design)] for source, effect in self._own_effects.items()}
         for encoder, span in self.parts():
-            for source, design in encoder.additions(self._own_effects).items():
-                parts[source].append((np.arange(span.start, span.stop), design))
+            for source, terms, design in encoder.additions(self._own_effects):
+                parts[source].append((span.start + terms, design))
         return [
             effect._replace(
                 terms=np.concatenate([terms for terms, _ in parts[source]]),
                 design=sparse.hstack([sparse.csr_array(design) for _, design in parts[source]], "csr"),
             )
             for source, effect in self._own_effects.items()
+        ]
+
+    def joints(self) -> list[Joint]:
+        """Each pair's terms, by their places in the model."""
+        return [
+            joint._replace(terms=span.start + joint.terms)
+            for encoder, span in self.parts()
+            for joint in encoder.joints(self._own_effects)
         ]
 
     def column_shares(self, rows: Rows, weights: Array, leave_out: Container[str] = ()) -> dict[str, Array]:

@@ -1,10 +1,11 @@
 """From a problem's rows to features and their matrix."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -18,8 +19,7 @@ from oddsmith.features.assembly import basis_of, encode_blocks
 from oddsmith.features.encoder import Encoder, as_repeats
 from oddsmith.features.features import Features
 from oddsmith.features.matrices import Scaled
-from oddsmith.features.table.choosing import ROWS_FOR_THREADS, Style, Summary, choose_encoders
-from oddsmith.features.table.pairs import Pair
+from oddsmith.features.table.choosing import ROWS_FOR_THREADS, Style, Summary, encoders_of_usable, usable
 from oddsmith.features.table.summaries import LevelSummary, NumberSummary
 from oddsmith.features.text.corpus import CHARACTER_LENGTHS, MIXES, Corpus
 from oddsmith.features.text.encoder import Mix
@@ -44,6 +44,16 @@ class Encoded(NamedTuple):
         return self.glm.rows.matrix
 
 
+class Additions(NamedTuple):
+    """What the default model adds to a fold's table."""
+
+    encoders: tuple[Encoder, ...] = ()
+    revised: Mapping[int, Encoder] = MappingProxyType({})  # by place in the table; they write the same columns
+
+
+NOTHING = Additions()
+
+
 class Design:
     """Features learnt from the rows outside one fold or, where `fold` is None, from all rows.
 
@@ -60,6 +70,7 @@ class Design:
     ) -> None:
         self.problem, self.style = problem, style
         self._tables: dict[int | None, tuple[Encoder, ...]] = {}
+        self._summaries: dict[int | None, list[Summary]] = {}
         self._blocks: dict[int | None, list[Block]] = {}
         self._has_numbers = any(isinstance(summary, NumberSummary) for summary in problem.summaries)
         with progress.stage("Encoding columns"):
@@ -77,25 +88,37 @@ class Design:
         changed.problem = self.problem.with_family(family)
         return changed
 
-    def summaries(self, fold: int | None, *, recount_levels: bool = False) -> list[Summary]:
+    def with_curves(self, curves: bool) -> "Design":
+        """It shares the summaries and the texts' counts."""
+        if curves == self.style.curves:
+            return self
+        changed = copy(self)
+        changed.style, changed._tables, changed._blocks = replace(self.style, curves=curves), {}, {}
+        return changed
+
+    def summaries(self, fold: int | None) -> list[Summary]:
+        """Of the sources that get terms."""
+        if fold not in self._summaries:
+            self._summaries[fold] = usable(self.problem.summaries if fold is None else self._outside(fold), self.style)
+        return self._summaries[fold]
+
+    def _outside(self, fold: int) -> list[Summary]:
         problem = self.problem
-        if fold is None:
-            return problem.summaries
-        training, repeats = problem.folds != fold, as_repeats(problem.weights)
+        training = problem.folds != fold
+        repeats = as_repeats(problem.weights)[training]
 
         def outside(summary: Summary) -> Summary:
             if isinstance(summary, LevelSummary):
-                return summary.recounted(problem.rows, repeats * training) if recount_levels else summary
-            return NumberSummary.of_numbers(summary.source, summary.source.numbers(problem.rows)[training], own)
+                return summary
+            return NumberSummary.of_numbers(summary.source, summary.source.numbers(problem.rows)[training], repeats)
 
-        own = repeats[training]
-        return list((parallel_map if len(own) >= ROWS_FOR_THREADS else map)(outside, problem.summaries))
+        return list((parallel_map if len(repeats) >= ROWS_FOR_THREADS else map)(outside, problem.summaries))
 
     def table(self, fold: int | None) -> tuple[Encoder, ...]:
         """The encoders of all columns but the texts."""
         fold = fold if self._has_numbers else None
         if fold not in self._tables:
-            self._tables[fold] = _matrix_encoders(self.problem) or choose_encoders(self.summaries(fold), self.style)
+            self._tables[fold] = _matrix_encoders(self.problem) or encoders_of_usable(self.summaries(fold), self.style)
         return self._tables[fold]
 
     def words(self, fold: int | None, *, labelled: bool = True) -> list[Words]:
@@ -113,34 +136,35 @@ class Design:
         return [learn(name, corpus) for name, corpus in corpora]
 
     def features(
-        self, fold: int | None, pairs: Sequence[Pair] = (), words: Sequence[Words] = (), mix: Mix = MIXES[0]
+        self, fold: int | None, added: Additions = NOTHING, words: Sequence[Words] = (), mix: Mix = MIXES[0]
     ) -> Features:
+        table = (added.revised.get(place, encoder) for place, encoder in enumerate(self.table(fold)))
         texts = [Words(own.column, own.text.mixed(mix)) for own in words]
-        return Features((*self.table(fold), *pairs, *texts, *(self.problem.meanings if words else ())))
+        return Features((*table, *added.encoders, *texts, *(self.problem.meanings if words else ())))
 
     def encode(
-        self, fold: int | None, pairs: Sequence[Pair] = (), words: Sequence[Words] = (), mix: Mix = MIXES[0]
+        self, fold: int | None, added: Additions = NOTHING, words: Sequence[Words] = (), mix: Mix = MIXES[0]
     ) -> Encoded:
         """The fold's `features`, and their terms in all the problem's rows."""
-        features = self.features(fold, pairs, words, mix)
-        return self._encoded(features, self._shards(fold, features, pairs))
+        features = self.features(fold, added, words, mix)
+        return self._encoded(features, self._shards(fold, features, added))
 
-    def encode_population(self, pairs: Sequence[Pair], mix: Mix, *, narrow: bool) -> Encoded:
+    def encode_population(self, added: Additions, mix: Mix, *, narrow: bool) -> Encoded:
         """For the last fit. If `narrow`, streamed terms may be rounded to float32."""
-        features = self.features(None, pairs, self.words(None), mix)
-        of_sample = partial(self._shards, None, features, pairs)
+        features = self.features(None, added, self.words(None), mix)
+        of_sample = partial(self._shards, None, features, added)
         return self._encoded(features, self.problem.population.shards(of_sample, features, narrow=narrow))
 
     def _encoded(self, features: Features, shards: Shards) -> Encoded:
         problem = self.problem
         return Encoded(features, GLM(shards, problem.family, problem.n_outputs, not problem.options.no_intercept))
 
-    def _shards(self, fold: int | None, features: Features, pairs: Sequence[Pair]) -> Shards:
+    def _shards(self, fold: int | None, features: Features, added: Additions) -> Shards:
         problem, key = self.problem, fold if self._has_numbers else None
         texts = [self.corpora[own.column].encode(own.text) for own in features.encoders if isinstance(own, Words)]
         if (table := self._blocks.get(key)) is None:
             table = self._blocks[key] = list(encode_blocks(self.table(fold), problem.rows, Notes()))
-        blocks = [*table, *encode_blocks(pairs, problem.rows, Notes()), *map(Sparse, texts)]
+        blocks = [*table, *encode_blocks(added.encoders, problem.rows, Notes()), *map(Sparse, texts)]
         blocks += self._meaning_blocks if texts else []
         matrix = Matrix(blocks, basis_of(features.encoders))
         return LocalShards(Shard(matrix, problem.targets, problem.weights, problem.offsets), problem.n_outputs)
@@ -149,6 +173,8 @@ class Design:
         """Free their matrices."""
         for fold in self._blocks.keys() - {None}:
             del self._blocks[fold]
+        for fold in self._summaries.keys() - {None}:
+            del self._summaries[fold]
 
     def for_each_fold(self, prepare: Callable[[Features], Item], folds: Iterable[int | None]) -> list[Item]:
         """`prepare` of each fold's features, which see no label. It runs once if they are the same for all."""
@@ -172,6 +198,7 @@ def style_for(problem: Problem) -> Style:
         extend=not problem.classes,
         time=options.time,
         n_outputs=problem.n_outputs,
+        directions=dict.fromkeys(options.increasing, 1) | dict.fromkeys(options.decreasing, -1),
     )
 
 

@@ -49,6 +49,7 @@ class Levels(SourceEncoder):
     rare: tuple[str, ...]
     counts: Array  # of training rows: for each level, then for all the rare ones
     baseline: bool
+    extras: Array | None = None  # see `extra_variances`
     n_entries = 1
 
     def __post_init__(self) -> None:
@@ -67,6 +68,9 @@ class Levels(SourceEncoder):
     def names(self) -> list[str]:
         names = [*(level_name(self.source, level) for level in self.levels), f"{self.source.name} rare"]
         return names[self.baseline : len(self.counts)]
+
+    def extra_variances(self) -> Array | float:
+        return 0.0 if self.extras is None else self.extras
 
     def baselines(self) -> list[tuple[str, str]]:
         return [(self.source.name, self.levels[0] or "(missing)")] if self.baseline else []

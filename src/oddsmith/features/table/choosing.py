@@ -3,14 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from oddsmith.features.encoder import Encoder, Rows, as_repeats
 from oddsmith.features.table.categories import Levels
 from oddsmith.features.table.numbers import Curve, Line, Missing
-from oddsmith.features.table.pairs import Axis, KnotAxis, LevelAxis
 from oddsmith.features.table.sources import Source
 from oddsmith.features.table.summaries import LevelSummary, NumberSummary
 from oddsmith.support.threads import parallel_map
@@ -18,11 +17,9 @@ from oddsmith.support.types import Array
 
 MAX_RAMPS, MIN_RAMPS, ROWS_FOR_WEIGHT = 16, 4, 3  # a ramp has a weight for each output
 MAX_CURVES = 100  # with more number columns than this, each gets a line alone
-MAX_FLAGS, MAX_FLAGS_IN_ALL, ROWS_FOR_FLAG = 64, 256, 10
 REACH, REACH_IN_TIME = 0.5, 2.0  # how far a regression's trend goes on, as a share of the range of most rows
 TAIL = 0.025  # the share of the rows at each end that the range of most rows leaves out
 HEAVY = 1.5  # how many times the tails must multiply a column's spread to be heavy
-AXIS_INTERVALS, AXIS_LEVELS = 4, 64
 ROWS_FOR_THREADS = 10_000
 
 Summary = NumberSummary | LevelSummary
@@ -30,7 +27,7 @@ Summary = NumberSummary | LevelSummary
 
 @dataclass(frozen=True)
 class Style:
-    curves: bool = True  # ramps and value flags, beside each number's line
+    curves: bool = True  # ramps at quantiles, beside each number's line
     robust: bool = True  # far values are read as missing, and inputs are held near the training range
     compress: bool = False  # heavy-tailed numbers are put on a logarithmic scale
     baseline: bool = False  # a category's first level has no term, as an unpenalised fit needs
@@ -38,6 +35,7 @@ class Style:
     extend: bool = False  # lines go on some way beyond the training range, as a regression needs
     time: str | None = None  # a number column that, like a date, may be extended further
     n_outputs: int = 1
+    directions: Mapping[str, int] = field(default_factory=dict)  # 1 for an increasing column, −1 for a decreasing one
 
 
 def summarise(rows: Rows, kinds: Mapping[str, str], weights: Array) -> list[Summary]:
@@ -62,21 +60,42 @@ def sources_of(kinds: Mapping[str, str]) -> list[tuple[type[Summary], Source]]:
     return wanted
 
 
+def usable(summaries: Sequence[Summary], style: Style) -> list[Summary]:
+    """Those that get terms, less any far values."""
+    return [
+        _near(summary, style) if isinstance(summary, NumberSummary) else summary
+        for summary in summaries
+        if isinstance(summary, NumberSummary) or _is_used(summary, style)
+    ]
+
+
+def _near(summary: NumberSummary, style: Style) -> NumberSummary:
+    """A monotone column clips its far values, since reading them as missing would break the order."""
+    near = summary.without_far_values() if style.robust else summary
+    if near is summary or summary.source.column not in style.directions:
+        return near
+    return replace(near, source=summary.source, missing=summary.missing)
+
+
+def _is_used(summary: LevelSummary, style: Style) -> bool:
+    """An aspect of a date is used only if it varies, and the scores may go round with the calendar."""
+    source = summary.source
+    return not source.aspect or (source.column not in style.directions and (summary.levels != "").sum() > 1)
+
+
 def choose_encoders(summaries: Sequence[Summary], style: Style) -> tuple[Encoder, ...]:
     """Lines come first, so that they form one dense block."""
+    return encoders_of_usable(usable(summaries, style), style)
+
+
+def encoders_of_usable(summaries: Sequence[Summary], style: Style) -> tuple[Encoder, ...]:
     numbers = [summary for summary in summaries if isinstance(summary, NumberSummary)]
-    numbers = [summary.without_far_values() for summary in numbers] if style.robust else numbers
-    categories = [summary for summary in summaries if isinstance(summary, LevelSummary) and _is_used(summary)]
+    categories = [summary for summary in summaries if isinstance(summary, LevelSummary)]
     levels = [
         Levels(own.source, tuple(own.levels), (), own.counts, style.baseline and (style.intercept or place > 0))
         for place, own in enumerate(categories)
     ]
     return (*_number_encoders(numbers, style), *levels)
-
-
-def _is_used(summary: LevelSummary) -> bool:
-    """An aspect of a date is used only if it varies."""
-    return not summary.source.aspect or (summary.levels != "").sum() > 1
 
 
 def _number_encoders(numbers: list[NumberSummary], style: Style) -> list[Encoder]:
@@ -85,18 +104,19 @@ def _number_encoders(numbers: list[NumberSummary], style: Style) -> list[Encoder
     shared = _shared_range(numbers) if wide else None
     n_rows = numbers[0].counts.sum() + numbers[0].missing if numbers else 0.0
     n_ramps = MIN_RAMPS if wide else int(np.clip(n_rows / style.n_outputs / ROWS_FOR_WEIGHT, MIN_RAMPS, MAX_RAMPS))
-    flags = _flags(numbers, n_ramps, max(ROWS_FOR_FLAG, style.n_outputs)) if curved else [np.empty(0)] * len(numbers)
     lines: list[Encoder] = []
     others: list[Encoder] = []
-    for summary, flagged in zip(numbers, flags, strict=True):
+    for summary in numbers:
         knots = summary.knots(n_ramps)
-        line = _line(summary, style, summary.landmarks(knots, flagged))
+        line = _line(summary, style, summary.landmarks(knots, np.empty(0)))
         if shared and shared[0] <= line.low and line.high <= shared[1]:
             line = replace(line, low=shared[0], high=shared[1], scale=shared[1] - shared[0])
         elif style.compress:
             line = _compressed(line, summary)
+        if style.directions.get(summary.source.column) == -1:
+            line = replace(line, scale=-line.scale)
         if curved and not summary.is_constant:
-            others.append(Curve(line, knots, flagged, summary.missing > 0))
+            others.append(Curve(line, knots, np.empty(0), summary.missing > 0))
         else:
             lines.append(line)
             if summary.missing:
@@ -144,32 +164,3 @@ def _shared_range(numbers: list[NumberSummary]) -> tuple[float, float] | None:
     """The range that most columns span, as pixels do. Scaling each alone would magnify those that seldom vary."""
     (low, high), count = Counter(summary.span for summary in numbers).most_common(1)[0]
     return (low, high) if 2 * count > len(numbers) and low < high else None
-
-
-def _flags(numbers: list[NumberSummary], n_ramps: int, least_count: float) -> list[Array]:
-    """The values to flag in each column. With few distinct values each is a knot already, and a date never recurs."""
-    wanted = [
-        summary.commonest(MAX_FLAGS, least_count)
-        if len(summary.values) > n_ramps + 1 and summary.source.aspect != "day"
-        else np.empty(0)
-        for summary in numbers
-    ]
-    limit = MAX_FLAGS
-    while sum(min(len(values), limit) for values in wanted) > MAX_FLAGS_IN_ALL:
-        limit -= 1
-    return [np.sort(values[:limit]) for values in wanted]
-
-
-def choose_axes(summaries: Sequence[Summary]) -> list[Axis]:
-    """The columns that vary enough to take part in a pair."""
-    axes: list[Axis] = []
-    for summary in summaries:
-        if isinstance(summary, NumberSummary):
-            if not (near := summary.without_far_values()).is_constant:
-                axes.append(KnotAxis(near.source, near.knots(AXIS_INTERVALS)))
-        elif _is_used(summary):
-            common = np.argsort(-summary.counts, kind="stable")[:AXIS_LEVELS]
-            common = np.sort(common[summary.counts[common] >= ROWS_FOR_FLAG])
-            if len(common) > 1:
-                axes.append(LevelAxis(summary.source, tuple(summary.levels.gather(common).to_list())))
-    return axes

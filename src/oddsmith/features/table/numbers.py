@@ -1,6 +1,7 @@
 """Encoders of a number: a straight line, or a curve through knots."""
 
 import math
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -21,7 +22,7 @@ class Line(SourceEncoder):
 
     fill: float
     centre: float
-    scale: float
+    scale: float  # negative if the scores may only fall as the column rises
     low: float  # of the training range
     high: float
     clip: bool
@@ -33,7 +34,7 @@ class Line(SourceEncoder):
 
     def __post_init__(self) -> None:
         if min(self.reach, self.knee) < 0 or not (
-            self.scale > 0 and self.low <= self.high and len(self.landmarks) == len(self.counts) > 0
+            abs(self.scale) > 0 and self.low <= self.high and len(self.landmarks) == len(self.counts) > 0
         ):
             raise ValueError("a line's scale, range or counts are wrong")
 
@@ -42,6 +43,9 @@ class Line(SourceEncoder):
 
     def own_units(self) -> tuple[Array, Array]:
         return np.array([self.centre]), np.array([self.scale])
+
+    def constrained(self, columns: Container[str]) -> Array:
+        return np.array([self.name in columns])
 
     def encode(self, rows: Rows, notes: Notes) -> Array:
         return self.standardise(self.usable(self.source.numbers(rows), notes))[:, None]
@@ -73,7 +77,11 @@ class Line(SourceEncoder):
 class Missing(SourceEncoder):
     """The flag that goes with a `Line` whose column had gaps in training."""
 
+    extra: float = 0.0  # see `extra_variances`
     n_entries, is_numeric = 1, True
+
+    def extra_variances(self) -> float:
+        return self.extra
 
     def names(self) -> list[str]:
         return [f"{self.name} missing"]
@@ -81,8 +89,8 @@ class Missing(SourceEncoder):
     def encode(self, rows: Rows, notes: Notes) -> Entries:
         return Entries.one_hot(np.where(np.isnan(self.source.numbers(rows)), np.int32(0), np.int32(-1)))
 
-    def additions(self, effects: Effects) -> dict[Source, Array]:
-        return {self.source: np.isnan(effects[self.source].points)[:, None].astype(np.float64)}
+    def additions(self, effects: Effects) -> Iterator[tuple[Source, Array, Array]]:
+        yield self.source, np.arange(1), np.isnan(effects[self.source].points)[:, None].astype(np.float64)
 
 
 def hats(knots: Array, values: Array) -> Entries:
@@ -103,7 +111,7 @@ def require_ascending(values: Array, least: int) -> None:
 
 @dataclass(frozen=True)
 class Curve(Encoder):
-    """A line, ramps that rise from 0 to 1 between neighbouring knots, flags for common values and one for gaps.
+    """A line, ramps that rise from 0 to 1 between neighbouring knots, and flags for gaps and (in format 1) values.
 
     Every term is linear between knots, so a row is stored as a mix of two points. A flagged or missing value is a
     point of its own. Unless the line clips, a last stored column is how far a value lies beyond the knots. There each
@@ -143,18 +151,26 @@ class Curve(Encoder):
         return [self.name, *ramps, *flags, *[f"{self.name} missing"] * self.has_missing]
 
     def groups(self) -> list[tuple[str, int]]:
-        return [("linear", 1), ("curve", self.n_ramps), ("value", len(self.flagged)), ("linear", self.has_missing)]
+        return [("linear", 1), ("curve", self.n_ramps), ("linear", len(self.flagged) + self.has_missing)]
 
     def own_units(self) -> tuple[Array, Array]:
         shift, scale = super().own_units()
         shift[0], scale[0] = self.line.centre, self.line.scale
+        scale[1 : 1 + self.n_ramps] = np.sign(self.line.scale)
         return shift, scale
+
+    def relative_penalties(self) -> Array:
+        """The more ramps there are, the less each needs to rise."""
+        return np.r_[1.0, np.full(self.n_ramps, self.n_ramps), np.ones(len(self.flagged) + self.has_missing)]
+
+    def constrained(self, columns: Container[str]) -> Array:
+        return np.arange(self.n_terms) < (1 + self.n_ramps) * (self.name in columns)
 
     @cached_property
     def terms_at_points(self) -> Array:
         """A row for each stored column: the knots, the flagged values, a gap, and then the trend."""
         values = np.concatenate([self.knots, self.flagged, [self.line.fill] * self.has_missing])
-        ramps = ((values[:, None] - self.knots[:-1]) / np.diff(self.knots)).clip(0, 1)
+        ramps = ((values[:, None] - self.knots[:-1]) / np.diff(self.knots)).clip(0, 1) * np.sign(self.line.scale)
         flags = np.eye(len(values))[:, len(self.knots) :]
         terms = np.column_stack([self.line.standardise(values), ramps[:, : self.n_ramps], flags])
         if self.line.clip:

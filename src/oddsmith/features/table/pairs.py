@@ -1,14 +1,15 @@
-"""The encoder of two columns' joint effect."""
+"""The encoder of two columns' joint effect, on a whole grid."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from oddsmith.data.notes import Notes
-from oddsmith.features.encoder import Effect, Effects, Encoder, Entries, Rows
+from oddsmith.features.encoder import Effect, Effects, Encoder, Entries, Joint, Rows
 from oddsmith.features.table.categories import LevelIndex, level_name
-from oddsmith.features.table.numbers import hats, require_ascending
+from oddsmith.features.table.numbers import Line, hats, require_ascending
 from oddsmith.features.table.sources import Source
 from oddsmith.support.types import Array
 
@@ -76,7 +77,32 @@ class LevelAxis:
         return np.equal.outer(np.array(effect.points, object), np.array(levels, object)).astype(np.float64)
 
 
-Axis = KnotAxis | LevelAxis
+@dataclass(frozen=True)
+class LineAxis:
+    """A number's side of a plain product: its value, scaled but not centred."""
+
+    line: Line
+    size = n_entries = 1
+
+    @property
+    def source(self) -> Source:
+        return self.line.source
+
+    def names(self) -> list[str]:
+        return self.line.names()
+
+    def entries(self, rows: Rows) -> Entries:
+        return Entries(np.zeros((1, len(rows)), np.int32), self._scaled(self.source.numbers(rows))[None])
+
+    def at_points(self, effect: Effect) -> Array:
+        """(the effect's points, 1)."""
+        return self._scaled(np.asarray(effect.points))[:, None]
+
+    def _scaled(self, numbers: Array) -> Array:
+        return self.line.usable(numbers, Notes()) / self.line.scale
+
+
+Axis = KnotAxis | LevelAxis | LineAxis
 
 
 @dataclass(frozen=True)
@@ -96,24 +122,41 @@ class Pair(Encoder):
 
     @property
     def n_entries(self) -> int:
-        return self.first.n_entries * self.second.n_entries
+        """Plain products are dense, which keeps them in float64."""
+        return 0 if self._lines else self.first.n_entries * self.second.n_entries
+
+    @property
+    def _lines(self) -> list[Line]:
+        return [axis.line for axis in (self.first, self.second) if isinstance(axis, LineAxis)]
+
+    def own_units(self) -> tuple[Array, Array]:
+        return np.zeros(self.n_terms), np.full(self.n_terms, np.prod([line.scale for line in self._lines]))
+
+    def pairs(self) -> set[tuple[Source, Source]]:
+        return {(self.first.source, self.second.source)}
 
     def names(self) -> list[str]:
         return [f"{first} × {second}" for first in self.first.names() for second in self.second.names()]
 
     def groups(self) -> list[tuple[str, int]]:
-        return [("pair", self.first.size * self.second.size)]
+        return [("named pair", self.first.size * self.second.size)]
 
-    def encode(self, rows: Rows, notes: Notes) -> Entries:
-        return crossed(self.first.entries(rows), self.second.entries(rows), self.second.size)
+    def encode(self, rows: Rows, notes: Notes) -> Entries | Array:
+        first, second = self.first.entries(rows), self.second.entries(rows)
+        columns = first.columns[:, None] * np.int32(self.second.size) + second.columns
+        cells = Entries(np.concatenate(columns), np.concatenate(first.values[:, None] * second.values))
+        return cells if self.n_entries else cells @ np.eye(self.n_terms)
 
-    def additions(self, effects: Effects) -> dict[Source, Array]:
+    def additions(self, effects: Effects) -> Iterator[tuple[Source, Array, Array]]:
         """Averaged over the other column: each column's partial dependence."""
-        first, second = self.first, self.second
-        return {
-            first.source: np.kron(first.at_points(effects[first.source]), _mean(second, effects)),
-            second.source: np.kron(_mean(first, effects), second.at_points(effects[second.source])),
-        }
+        first, second, terms = self.first, self.second, np.arange(self.n_terms)
+        yield first.source, terms, np.kron(first.at_points(effects[first.source]), _mean(second, effects))
+        yield second.source, terms, np.kron(_mean(first, effects), second.at_points(effects[second.source]))
+
+    def joints(self, effects: Effects) -> Iterator[Joint]:
+        first, second = (axis.at_points(effects[axis.source]) for axis in (self.first, self.second))
+        parts = first.repeat(self.second.size, axis=1), np.tile(second, self.first.size)
+        yield Joint(self.first.source, self.second.source, np.arange(self.n_terms), *parts)
 
     def shares(self, rows: Rows, weights: Array, effects: Effects) -> dict[str, Array]:
         first, second, part = self.first, self.second, self.encode(rows, Notes()) @ weights
@@ -129,9 +172,3 @@ def _mean(axis: Axis, effects: Effects) -> Array:
     """Over the training rows."""
     effect = effects[axis.source]
     return effect.counts @ axis.at_points(effect) / effect.counts.sum()
-
-
-def crossed(first: Entries, second: Entries, second_size: int) -> Entries:
-    """The product of each of a row's first entries with each of its second."""
-    columns = first.columns[:, None] * np.int32(second_size) + second.columns
-    return Entries(np.concatenate(columns), np.concatenate(first.values[:, None] * second.values))

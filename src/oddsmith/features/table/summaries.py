@@ -9,14 +9,11 @@ import polars as pl
 
 from oddsmith.data.cells.words import are_codes, level_key
 from oddsmith.features.encoder import Rows
-from oddsmith.features.table.categories import LevelIndex
 from oddsmith.features.table.far_values import find_far_values
 from oddsmith.features.table.sources import CALENDAR, Source
 from oddsmith.support.types import Array
 
-_MANY_VALUES, _STANDARD_ERRORS = 1000, 6.0
 _MOST_FAR_VALUES = 32
-_NEIGHBOURS = np.array([1, 1, 1, 1, 0, 1, 1, 1, 1]) / 8
 
 
 @dataclass(frozen=True)
@@ -113,17 +110,6 @@ class NumberSummary:
             counts[value] = counts.get(value, 0.0) + count
         return dict(sorted(counts.items())) | ({math.nan: self.missing} if self.missing else {})
 
-    def commonest(self, limit: int, least_count: float) -> Array:
-        """Up to `limit` values, the one with the most rows first.
-
-        Among very many values some are common by chance, so there one must also stand out from its neighbours.
-        """
-        if len(self.values) > _MANY_VALUES:
-            usual = np.convolve(np.pad(self.counts, 4, "reflect"), _NEIGHBOURS, "valid")
-            least_count = np.maximum(least_count, usual + _STANDARD_ERRORS * np.sqrt(usual))
-        common = np.flatnonzero(self.counts >= least_count)
-        return self.values[common[np.argsort(-self.counts[common], kind="stable")[:limit]]]
-
 
 @dataclass(frozen=True)
 class LevelSummary:
@@ -148,11 +134,6 @@ class LevelSummary:
             rank = pl.when((number.is_not_null() | (level == "")).all()).then(number)
         ordered = totals.sort(level == "", rank, level)
         return cls(source, ordered["level"], ordered["count"].to_numpy())
-
-    def recounted(self, rows: Rows, weights: Array) -> "LevelSummary":
-        """The same levels, counted in other rows."""
-        places = LevelIndex(tuple(self.levels))(self.source.levels(rows))
-        return replace(self, counts=np.bincount(places + 1, weights, len(self.levels) + 1)[1:])
 
 
 def _with_one_spelling(totals: pl.DataFrame) -> pl.DataFrame:

@@ -43,5 +43,5 @@ class LinearPredictor:
     def scores(self, rows: Rows, notes: Notes) -> Array:
         total = np.zeros((rows.shape[0], self.n_outputs))
         for encoder, weights in self._parts:
-            total += encoder.encode(rows, notes) @ weights
+            total += encoder.scores(rows, notes, weights)
         return total + self.intercept

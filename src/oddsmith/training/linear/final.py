@@ -5,6 +5,7 @@ from operator import attrgetter
 
 from oddsmith.core.penalty import Penalty
 from oddsmith.core.shards import GatherError
+from oddsmith.features.encoder import Encoder
 from oddsmith.features.features import Features
 from oddsmith.optimize.existence import NoOptimum
 from oddsmith.optimize.firth import firth
@@ -51,9 +52,13 @@ def _needs_memory(penalty: Penalty) -> OptionError:
     )
 
 
+def _columns_of(encoder: Encoder) -> list[str]:
+    return [source.column for pair in encoder.pairs() for source in pair] or [encoder.name]
+
+
 def _in_column_names(error: NoOptimum, features: Features, glm: GLM) -> SeparationError:
-    terms, owners = features.names(), [encoder.name for encoder in features.encoders for _ in range(encoder.n_terms)]
-    columns = list(dict.fromkeys(owners[term] for term in sorted(error.columns)))
+    terms, owners = features.names(), [encoder for encoder in features.encoders for _ in range(encoder.n_terms)]
+    columns = list(dict.fromkeys(name for term in sorted(error.columns) for name in _columns_of(owners[term])))
     named = ", ".join(repr(terms[term]) for term in error.columns[:10]) + ", ..." * (len(error.columns) > 10)
     allows_firth = glm.family.has_classes and glm.shards.layout.in_memory
     remedy = "Pass --firth for finite estimates, or leave out" if allows_firth else "Leave out"

@@ -27,11 +27,11 @@ def count_folds(problem: Problem, has_text: bool) -> int:
 class FoldFits:
     """Each fold's own encoding of all rows. Its fits share caches, so it suits one thread."""
 
-    def __init__(self, validation: Validation, encodings: list[Encoded]) -> None:
+    def __init__(self, validation: Validation, encodings: list[Encoded], tol: float = TOL) -> None:
         self._validation, self._features = validation, [encoded.features for encoded in encodings]
         problem, has_text = validation.problem, "text" in groups_of(self._features[0])
         self._calibrate = Calibrate.TEMPERATURE_AND_SHIFT if has_text and problem.options.C is None else Calibrate.NEVER
-        self._folds = Folds([encoded.glm for encoded in encodings], problem.folds, TEXT_TOL if has_text else TOL)
+        self._folds = Folds([encoded.glm for encoded in encodings], problem.folds, TEXT_TOL if has_text else tol)
 
     def trial(self, strengths: Strengths, starts: Sequence[Fit] = ()) -> Trial[Strengths]:
         """Each fold's fit begins from its start, if any."""

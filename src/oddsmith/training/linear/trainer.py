@@ -16,10 +16,11 @@ from oddsmith.optimize.solve import Fit
 from oddsmith.support import progress
 from oddsmith.support.errors import OptionError
 from oddsmith.support.threads import parallel_map, serial_blas
-from oddsmith.training.design import Design, Encoded, style_for
+from oddsmith.training.design import Additions, Design, Encoded, style_for
 from oddsmith.training.family import choose_family
 from oddsmith.training.linear.final import fit_all_rows
 from oddsmith.training.linear.folds import FoldFits, carried_over, count_folds
+from oddsmith.training.linear.named_pairs import named_pairs
 from oddsmith.training.linear.penalties import Strengths, first_strengths, given_strengths, groups_of, penalty_for
 from oddsmith.training.linear.tuning import Choice, Tuner
 from oddsmith.training.linear.uncertainty import infer
@@ -29,6 +30,7 @@ from oddsmith.training.validation import Trial, Validation
 # Part of the rows can be separable where the whole is not, so an unpenalised model is validated at these values of C.
 ALMOST_UNPENALISED, LIKE_FIRTH = 1e5, 10.0
 MANY_WEIGHTS = 1 << 19  # a text model with more keeps them in float32, as its rows are, which halves its size
+_MUCH = 0.1  # of the loss
 _REGRESSIONS = {"normal": "linear regression", "poisson": "Poisson regression", "tweedie": "Tweedie regression"}
 
 Fitted = tuple[Encoded, Penalty, Fit]
@@ -56,20 +58,22 @@ def train(problem: Problem) -> Trained:
     predictor = LinearPredictor(features, weights, factor * fit.intercept + shift)
     findings = Findings(effect_errors=inferred.effect_errors, estimates=inferred.estimates)
     tuned = bool(validation.losses)
-    return Trained(problem, predictor, validation.held_out(trial), tuned, fitting, _notes(problem, fit), findings)
+    return Trained(
+        problem, predictor, validation.held_out(trial), tuned, fitting, _notes(problem, choice, fit), findings
+    )
 
 
 def _validate_and_fit(design: Design, validation: Validation) -> tuple[Choice, Trial[Strengths] | None, Fitted]:
     problem, options = design.problem, design.problem.options
     if validation.folds and options.C is None and not options.firth:
-        choice, tuned = Tuner(design, validation).tune()
+        choice, tuned = Tuner(design := design.with_curves(False), validation).tune()
         design.forget_folds()
         return choice, tuned, _fit(design, choice)
     strengths = stand_in = first_strengths(problem) if options.C is None else given_strengths(options.C)
     if options.is_unpenalised:
         strengths = given_strengths(math.inf)
         stand_in = given_strengths(LIKE_FIRTH if options.firth else ALMOST_UNPENALISED)
-    choice = Choice(strengths)
+    choice = Choice(strengths, Additions(named_pairs(design, None)))
     if not validation.folds:
         return choice, None, _fit(design, choice)
     validate = partial(_validate, design, validation, stand_in)
@@ -86,14 +90,16 @@ def _validate_and_fit(design: Design, validation: Validation) -> tuple[Choice, T
 def _validate(design: Design, validation: Validation, strengths: Strengths) -> tuple[Trial[Strengths], Features]:
     """Returns the first fold's features too."""
     with progress.stage("Validating"):
-        encodings = [design.encode(fold, words=design.words(fold)) for fold in validation.folds]
+        encodings = [
+            design.encode(fold, Additions(named_pairs(design, fold)), design.words(fold)) for fold in validation.folds
+        ]
         return FoldFits(validation, encodings).trial(strengths), encodings[0].features
 
 
 def _fit(design: Design, choice: Choice) -> Fitted:
     problem = design.problem
     narrow = bool(problem.classes) and not problem.options.is_unpenalised and problem.options.l1_ratio < 1
-    encoded = design.encode_population(choice.pairs, choice.mix, narrow=narrow)
+    encoded = design.encode_population(choice.added, choice.mix, narrow=narrow)
     penalty = penalty_for(problem, encoded.features, choice.strengths)
     start = carried_over(*choice.start, encoded.features) if choice.start else None
     return encoded, penalty, fit_all_rows(problem, encoded, penalty, start)
@@ -113,10 +119,8 @@ def _settings(features: Features, choice: Choice, factor: float, fit: Fit) -> di
         strength = choice.strengths.by_group[group]
         settings[f"C for {group} terms" if settings else "C"] = 1 / strength if strength else math.inf
     settings["terms"] = int(np.count_nonzero(fit.weights.any(axis=1)))
-    if smoothed := choice.strengths.smoothed:
-        settings["smoothed curves"] = len(smoothed)
-    if choice.pairs:
-        settings["pairs"] = len(choice.pairs)
+    if pairs := {frozenset(pair) for encoder in features.encoders for pair in encoder.pairs()}:
+        settings["pairs"] = len(pairs)
     if factor != 1:
         settings["temperature"] = 1 / factor
     return settings
@@ -129,11 +133,16 @@ def _curve(trial_losses: Sequence[float], fit: Fit) -> Curve | None:
     return Curve(*names, np.arange(1.0, len(losses) + 1), losses) if len(losses) > 1 else None
 
 
-def _notes(problem: Problem, fit: Fit) -> tuple[str, ...]:
+def _notes(problem: Problem, choice: Choice, fit: Fit) -> tuple[str, ...]:
     notes = []
     if problem.options.is_plain and not problem.options.plain and problem.schema.layout == "table":
         notes.append(
             "Curves and pairs need a penalty, so the model has one straight-line term per column, as with --plain."
+        )
+    if choice.gain_of_pairs >= _MUCH and problem.options.model == "linear":
+        notes.append(
+            f"Pairs of columns lower the validation loss by {choice.gain_of_pairs:.0%}, so larger combinations may "
+            "matter too. --model best may predict better, though it is harder to read."
         )
     if not fit.unique:
         notes.append("Some columns are collinear, so their weights are not unique. The predictions are.")

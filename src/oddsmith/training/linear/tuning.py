@@ -1,26 +1,23 @@
-"""Choose the penalties, the curves to smooth, the pairs and the mix of n-grams, by validation loss."""
+"""Choose the terms, their penalties and the mix of n-grams, by validation loss."""
 
 import math
-from collections import Counter
 from functools import partial
 from operator import call
 from typing import NamedTuple
 
-import numpy as np
-
 from oddsmith.features.features import Features
-from oddsmith.features.table.pairs import Pair
+from oddsmith.features.table.choosing import MAX_CURVES
 from oddsmith.features.text.corpus import MIXES
 from oddsmith.features.text.encoder import Mix
 from oddsmith.features.words import Words
 from oddsmith.optimize.solve import Fit
 from oddsmith.support import progress
 from oddsmith.support.threads import parallel_map
-from oddsmith.training.design import Design, Encoded
-from oddsmith.training.linear.folds import FoldFits
-from oddsmith.training.linear.pairing import choose_pairs
-from oddsmith.training.linear.penalties import Strengths, first_strengths, groups_of, stiff_strengths
-from oddsmith.training.linear.smoothing import noisiest_first
+from oddsmith.training.design import NOTHING, Additions, Design, Encoded
+from oddsmith.training.linear.folds import TOL, FoldFits
+from oddsmith.training.linear.named_pairs import named_pairs
+from oddsmith.training.linear.penalties import Strengths, first_strengths, groups_of
+from oddsmith.training.linear.search.finding import Found, find_terms, suits_search
 from oddsmith.training.validation import Trial, Validation, best_of
 from oddsmith.tuning.search import search
 
@@ -30,19 +27,21 @@ class Stride(NamedTuple):
     least_gain: float  # the relative fall in loss that is worth another step
 
 
-FOR_TABLES, FOR_BOTH = Stride(3.0, 3e-4), Stride(6.0, 2e-3)
+FOR_LINES, BESIDE_FOUND, FOR_BOTH = Stride(3.0, 3e-4), Stride(10.0, 2e-3), Stride(6.0, 2e-3)
 FOR_TEXT = Stride(6.0, 1e-2)  # a temperature makes up for most of a wrong penalty
 FOR_MEANING = Stride(3.0, 2e-3)
-ROWS_FOR_SMOOTHING = 200  # to validate on; fewer cannot tell the curves apart
+_TOL_BESIDE_FOUND = 1e-3
+_LEFT_OUT = 1e9  # times a penalty, to try the model without its terms
 
 
 class Choice(NamedTuple):
     """All that the last fit needs to know."""
 
     strengths: Strengths
-    pairs: tuple[Pair, ...] = ()
+    added: Additions = NOTHING
     mix: Mix = MIXES[0]
     start: tuple[Fit, Features] | None = None  # a fold's fit
+    gain_of_pairs: float = 0.0  # the share of the validation loss that the pairs that were found take away
 
 
 class Tuner:
@@ -50,18 +49,16 @@ class Tuner:
 
     def __init__(self, design: Design, validation: Validation) -> None:
         self._design, self._problem, self._validation = design, design.problem, validation
-        self._pairs: list[tuple[Pair, ...]] = [() for _ in validation.folds]  # each fold picks its own
+        self._added = {fold: Additions(named_pairs(design, fold)) for fold in (*validation.folds, None)}
+        self._gain_of_pairs = 0.0
         self._words: list[list[Words]] = [[] for _ in validation.folds]
         self._mix = MIXES[0]
 
     def tune(self) -> tuple[Choice, Trial[Strengths]]:
         """A fit with text costs many without, so the other columns are settled first, by themselves."""
-        design, folds, strengths = self._design, self._validation.folds, first_strengths(self._problem)
+        design, strengths = self._design, first_strengths(self._problem)
         if design.table(0):
-            encodings = [design.encode(fold) for fold in folds]
-            best = self._tune_table(encodings, strengths)
-            if design.style.curves:
-                best = self._try_pairs(encodings, best)
+            best = self._tune_table(strengths)
             strengths = best.setting
         if design.corpora:
             with progress.stage("Tuning the text's penalty"):
@@ -69,48 +66,51 @@ class Tuner:
         if self._problem.meanings:
             with progress.stage("Weighing meaning against words"):
                 best = self._tune_meaning(best)
-        votes = Counter(pair.name for pairs in self._pairs for pair in pairs)
-        most_agreed = max(folds, key=lambda fold: sum(votes[pair.name] for pair in self._pairs[fold]))
-        pairs = self._pairs[most_agreed]
-        start = best.fits[most_agreed], design.features(most_agreed, pairs, self._words[most_agreed])
-        return Choice(best.setting, pairs, self._mix, start), best._replace(fits=())
+        start = best.fits[0], design.features(0, self._added[0], self._words[0])
+        return Choice(best.setting, self._added[None], self._mix, start, self._gain_of_pairs), best._replace(fits=())
 
-    def _tune_table(self, encodings: list[Encoded], first: Strengths) -> Trial[Strengths]:
-        groups, stiff = groups_of(encodings[0].features), stiff_strengths(self._problem, encodings[0].features)
+    def _tune_table(self, first: Strengths) -> Trial[Strengths]:
+        if suits_search(self._design):
+            with progress.stage("Finding curves and pairs"):
+                found = find_terms(self._design, self._validation)
+            if found:
+                with progress.stage("Tuning penalties"):
+                    return self._tune_found(found, first)
         with progress.stage("Tuning penalties"):
-            folds = FoldFits(self._validation, encodings)
+            folds, groups = self._fold_fits(self._added, TOL)
             tried = [folds.trial(first)]
-            if stiff.of(groups) != first.of(groups):
-                tried.append(folds.trial(stiff, tried[0].fits))
-            best = self._search(folds, groups, tried, FOR_TABLES)
-        if len(best.scores) < ROWS_FOR_SMOOTHING or best.setting.by_group["curve"] >= stiff.by_group["curve"]:
-            return best
-        with progress.stage("Smoothing curves"):
-            return self._smooth(folds, noisiest_first(self._validation, encodings[0], best), best)
+            if (n_lines := sum(encoder.is_line for encoder in self._design.table(0))) > MAX_CURVES:
+                # On many rows a weak penalty can be tripled to no effect, so a search would not find its way here.
+                tried.append(folds.trial(first.scaled(3 ** round(math.log(n_lines / 10, 3))), tried[0].fits))
+            return self._search(folds, groups, tried, FOR_LINES)
 
-    def _smooth(self, folds: FoldFits, curves: list[str], best: Trial[Strengths]) -> Trial[Strengths]:
-        """One jagged column can weaken the penalty that all curves share. Bisection finds how many need a stronger."""
-        enough, too_many = 0, len(curves)
-        while too_many - enough > 1:
-            count = (enough + too_many) // 2
-            trial = folds.trial(best.setting._replace(smoothed=frozenset(curves[:count])), best.fits)
-            if self._validation.record(trial).credible_loss < best.credible_loss:
-                best, enough = trial, count
-            else:
-                too_many = count
-        return best
+    def _fold_fits(self, added: dict[int | None, Additions], tol: float) -> tuple[FoldFits, list[str]]:
+        """Returns the groups that have terms too."""
+        encodings = parallel_map(lambda fold: self._design.encode(fold, added[fold]), self._validation.folds)
+        groups = groups_of(Features(tuple(own for encoded in encodings for own in encoded.features.encoders)))
+        return FoldFits(self._validation, encodings, tol), groups
 
-    def _try_pairs(self, encodings: list[Encoded], without: Trial[Strengths]) -> Trial[Strengths]:
-        """Add the pairs that each fold's training rows suggest, and keep them if they clearly lower the loss."""
-        with progress.stage("Trying pairs"):
-            if not (pairs := choose_pairs(self._design, encodings, without.fits)):
-                return without
-            folds = FoldFits(self._validation, list(map(self._design.encode, self._validation.folds, pairs)))
-            tried = [folds.trial(without.setting, list(map(_widened, without.fits, pairs)))]
-            best = self._search(folds, ["pair"], tried, FOR_TABLES)
-        if not self._validation.clearly_beats(best, without):
-            return without
-        self._pairs = pairs
+    def _tune_found(self, found: dict[int | None, Found], first: Strengths) -> Trial[Strengths]:
+        """The pairs are kept if they clearly lower the loss, and the curves if they lower it at all."""
+        validation, named = self._validation, self._added
+        self._added = {fold: own.beside(named[fold]) for fold, own in found.items()}
+        folds, groups = self._fold_fits(self._added, _TOL_BESIDE_FOUND)
+        others = [group for group in groups if group not in ("curve", "pair")]  # the search set those two's penalties
+        best = self._search(folds, others, [folds.trial(first.scaled(BESIDE_FOUND.factor, ["linear"]))], BESIDE_FOUND)
+
+        def without(group: str) -> Trial[Strengths]:
+            if group not in groups:
+                return best
+            return validation.record(folds.trial(best.setting.scaled(_LEFT_OUT, [group]), best.fits))
+
+        dropped: tuple[str, ...] = ()
+        if validation.clearly_beats(best, additive := without("pair")):
+            self._gain_of_pairs = 1 - best.loss / additive.loss
+        else:
+            best, dropped = additive, ("pair",)
+            if (straight := without("curve")).credible_loss <= best.credible_loss:
+                best, dropped = self._search(folds, others, [straight], FOR_LINES), ("pair", "curve")
+        self._added[None] = found[None].without(dropped).beside(named[None])
         return best
 
     def _tune_text(self, first: Strengths) -> Trial[Strengths]:
@@ -120,7 +120,7 @@ class Tuner:
         self._words = [design.words(fold) for fold in validation.folds]
 
         def encode(mix: Mix) -> list[Encoded]:
-            return [design.encode(fold, self._pairs[fold], self._words[fold], mix) for fold in validation.folds]
+            return [design.encode(fold, self._added[fold], self._words[fold], mix) for fold in validation.folds]
 
         def with_other_mix(strengths: Strengths) -> Trial[Strengths]:
             return FoldFits(validation, encode(MIXES[1])).trial(strengths)
@@ -143,7 +143,7 @@ class Tuner:
     def _tune_meaning(self, best: Trial[Strengths]) -> Trial[Strengths]:
         """The first steps up and down are taken side by side."""
         design, validation, stride = self._design, self._validation, FOR_MEANING
-        encodings = [design.encode(fold, self._pairs[fold], self._words[fold], self._mix) for fold in validation.folds]
+        encodings = [design.encode(fold, self._added[fold], self._words[fold], self._mix) for fold in validation.folds]
         beside = [best.setting.scaled(factor, ["meaning"]) for factor in (stride.factor, 1 / stride.factor)]
         tried = parallel_map(lambda strengths: FoldFits(validation, encodings).trial(strengths, best.fits), beside)
         return self._search(FoldFits(validation, encodings), ["meaning"], [best, *tried], stride)
@@ -167,8 +167,3 @@ class Tuner:
 
         search(loss_at, best.setting.of(groups), *stride)
         return best
-
-
-def _widened(fit: Fit, pairs: tuple[Pair, ...]) -> Fit:
-    """The same model, with weights of 0 for the pairs."""
-    return fit._replace(weights=np.pad(fit.weights, ((0, sum(pair.n_terms for pair in pairs)), (0, 0))))

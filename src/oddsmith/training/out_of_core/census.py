@@ -58,10 +58,9 @@ def moments_of(values: Array, weights: Array) -> RunningMoments:
 
 @dataclass(frozen=True)
 class WholeSummary(NumberSummary):
-    """A column's exact range, mean, spread and gaps. Its quantiles and common values are those of a sample."""
+    """A column's exact range, mean, spread and gaps. Its quantiles are those of a sample."""
 
     moments: RunningMoments
-    inflation: float  # the rows that each sampled one stands for
 
     @staticmethod
     def of_sample(sample: NumberSummary, moments: RunningMoments, unit: float) -> NumberSummary:
@@ -72,7 +71,7 @@ class WholeSummary(NumberSummary):
         values = np.union1d(sample.values[inside], [moments.low + 0.0, moments.high + 0.0])
         inflation, counts = moments.weight / unit / sample.counts.sum(), np.ones(len(values))
         counts[np.searchsorted(values, sample.values[inside])] = inflation * sample.counts[inside]
-        return WholeSummary(sample.source, values, counts, moments.missing / unit, moments, inflation)
+        return WholeSummary(sample.source, values, counts, moments.missing / unit, moments)
 
     @cached_property
     def mean(self) -> float:
@@ -81,9 +80,6 @@ class WholeSummary(NumberSummary):
     def spread(self, centre: float) -> float:
         exact = math.hypot(math.sqrt(self.moments.squares / self.moments.weight), self.mean - centre)
         return exact if 0 < exact < math.inf and len(self.values) > 1 else super().spread(centre)
-
-    def commonest(self, limit: int, least_count: float) -> Array:
-        return super().commonest(limit, least_count * self.inflation * (1 - 1e-9))
 
 
 class Totals(NamedTuple):

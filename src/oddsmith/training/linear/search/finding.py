@@ -1,0 +1,217 @@
+"""Follow a path outside each fold, and one on all rows, for as long as the validation loss falls."""
+
+import math
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from oddsmith.features.encoder import Encoder, as_repeats
+from oddsmith.features.table.categories import LevelIndex, Levels
+from oddsmith.features.table.choosing import MAX_CURVES
+from oddsmith.features.table.numbers import Line, Missing
+from oddsmith.features.table.products import ONE, Factors, LevelFactors, NumberFactors, Products
+from oddsmith.features.table.sources import Source
+from oddsmith.features.table.summaries import LevelSummary, NumberSummary
+from oddsmith.support.threads import parallel_map
+from oddsmith.support.types import Array
+from oddsmith.training.design import Additions, Design
+from oddsmith.training.linear.search.candidates import Binned, bin_levels, bin_number
+from oddsmith.training.linear.search.path import Path, Step
+from oddsmith.training.linear.search.proposals import Proposer
+from oddsmith.training.validation import Validation
+
+_MOST_ROWS, _MOST_SCORES, _FEWEST_ROWS, _MOST_HELD_ROWS = 60_000, 400_000, 2000, 20_000  # that a path sees
+_MOST_WEIGHTS, _MOST_ENTRIES, _TERMS_PER_COLUMN, _FEWEST_TERMS = 20_000, 25e6, 12, 40
+_MOST_TERMS = 600
+_ROWS_IN_BIN, _FEWEST_BINS, _MOST_BINS = 16, 16, 128
+_FIRST_SHARE, _FALL = 0.25, 0.62
+_LEAST_GAIN, _PATIENCE = 1e-3, 2
+_NEAR_NOISE, _LAST_THRESHOLD = 3.0, 0.02  # z-scores
+_CELLS_FOR_THREADS = 20_000
+
+
+class Found(NamedTuple):
+    """A fold's terms. One that its table already has, such as a level's, gets a weaker penalty there instead."""
+
+    curves: Products | None
+    pairs: Products | None
+    lines: dict[int, Encoder]  # by place in the table, with the terms' cuts among their landmarks
+    freed: dict[int, Encoder]
+
+    def without(self, groups: Container[str]) -> "Found":
+        kept = self._replace(pairs=None) if "pair" in groups else self
+        return kept._replace(curves=None, freed={}) if "curve" in groups else kept
+
+    def beside(self, named: Additions) -> Additions:
+        return Additions((*named.encoders, *filter(None, [self.curves, self.pairs])), self.lines | self.freed)
+
+
+def suits_search(design: Design) -> bool:
+    n_numbers = sum(isinstance(summary, NumberSummary) for summary in design.problem.summaries)
+    return not design.problem.options.is_plain and bool(design.problem.summaries) and n_numbers <= MAX_CURVES
+
+
+def find_terms(design: Design, validation: Validation) -> dict[int | None, Found]:
+    """For each fold, from its training rows alone, and for all rows. Empty if no term beats a constant."""
+    problem = design.problem
+    order = np.random.default_rng(problem.options.seed).permutation(len(problem.targets))
+    validation, places = validation.sampled(order, _MOST_HELD_ROWS), _level_places(design)
+    most_rows = int(np.clip(_MOST_SCORES / problem.n_outputs, _FEWEST_ROWS, _MOST_ROWS))
+    each = parallel_map if len(order) * len(problem.summaries) >= _CELLS_FOR_THREADS else map
+
+    def begin(fold: int | None) -> _Search:
+        training = np.sort((order if fold is None else order[problem.folds[order] != fold])[:most_rows])
+        return _Search(design, fold, training, order[:0] if fold is None else validation.held[fold], places)
+
+    searches = list(each(begin, [None, *validation.folds]))
+    paths = [search.path for search in searches if search.path]
+    if len(paths) < len(searches):
+        return {}
+
+    def loss() -> float:
+        return validation.judge(None, np.concatenate([path.held_scores for path in paths])).credible_loss
+
+    least, best, n_idle = loss(), [], 0
+    for threshold in _thresholds(min(len(order), most_rows)):
+        steps = list(each(lambda path: path.step(threshold), paths))  # noqa: B023
+        now = loss()
+        n_idle = 0 if now < least * (1 - _LEAST_GAIN) or threshold > _NEAR_NOISE else n_idle + 1
+        if now < least * (1 - _LEAST_GAIN):
+            least, best = now, steps
+        if n_idle == _PATIENCE:
+            break
+    found = each(lambda at: searches[at].found(paths[at].pruned(best[at])), range(len(best)))
+    return dict(zip([None, *validation.folds], found, strict=False))
+
+
+def _thresholds(n_rows: int) -> Iterator[float]:
+    """No z-score can pass the root of the number of rows."""
+    threshold = _FIRST_SHARE * math.sqrt(n_rows)
+    while threshold > _LAST_THRESHOLD:
+        yield threshold
+        threshold *= _FALL
+
+
+def _level_places(design: Design) -> dict[Source, Array]:
+    """Of every row, among each category's levels."""
+    return {
+        own.source: LevelIndex(tuple(own.levels))(own.source.levels(design.problem.rows))
+        for own in design.summaries(None)
+        if isinstance(own, LevelSummary)
+    }
+
+
+def _most_terms(design: Design) -> int:
+    """Terms are stored densely, so many rows get no more than their columns' own size warrants."""
+    problem = design.problem
+    by_memory = max(_MOST_ENTRIES / problem.population.n_rows, _TERMS_PER_COLUMN * len(problem.summaries))
+    return int(np.clip(min(by_memory, _MOST_WEIGHTS / problem.n_outputs), _FEWEST_TERMS, _MOST_TERMS))
+
+
+class _Search:
+    """A fold's path, if any of its columns varies, and the way from the path's terms to encoders."""
+
+    def __init__(
+        self, design: Design, fold: int | None, training: Array, held: Array, places: dict[Source, Array]
+    ) -> None:
+        problem, rows = design.problem, np.r_[training, held]
+        self.fold, self._table = fold, design.table(fold)
+        self._summaries = {summary.source: summary for summary in design.summaries(fold)}
+        self._columns: list[Binned] = []
+        self._counts: dict[Source, Array] = {}  # of each category's levels
+        n_bins = int(np.clip(len(training) / _ROWS_IN_BIN, _FEWEST_BINS, _MOST_BINS))
+        repeats = as_repeats(problem.weights)[training]
+        for source, summary in self._summaries.items():
+            if isinstance(summary, NumberSummary):
+                self._columns += bin_number(summary, source.numbers(problem.rows)[rows], n_bins)
+            else:
+                self._counts[source] = np.bincount(places[source][training] + 1, repeats, len(summary.levels) + 1)[1:]
+                self._columns += bin_levels(source, places[source][rows], self._counts[source])
+        self.path = None
+        if self._columns:
+            self._proposer = Proposer(self._columns, len(training), problem.options, design.style.directions)
+            self.path = Path(problem, self._proposer, training, held, _most_terms(design))
+
+    def found(self, step: Step) -> Found:
+        table, is_alone = self._proposer.table, step.terms[:, 0] == ONE
+        is_number = np.array([column.is_number for column in self._columns])[table.columns[step.terms[:, 1] // 2]]
+        lines = {own.source: own for own in self._table if isinstance(own, Line)}
+        marked = self._marked(lines, step.terms) if self.fold is None else {}
+        curves, pairs = (
+            self._products(step.terms[kept], step.penalties[kept], group, lines | marked) if kept.any() else None
+            for kept, group in ((is_alone & is_number, "curve"), (~is_alone, "pair"))
+        )
+        by_place = {
+            at: marked[own.source]
+            for at, own in enumerate(self._table)
+            if isinstance(own, Line) and own.source in marked
+        }
+        held = is_alone & ~is_number
+        return Found(curves, pairs, dict(by_place), self._freed(step.terms[held, 1] // 2, step.penalties[held]))
+
+    def _by_source(self, terms: Array) -> dict[Source, list[tuple[Binned, Array]]]:
+        """The factors that the terms use, column by column."""
+        factors = np.unique(terms[terms != ONE] // 2)
+        owners, found = self._proposer.table.columns[factors], dict[Source, list[tuple[Binned, Array]]]()
+        for owner in np.unique(owners).tolist():
+            found.setdefault(self._columns[owner].source, []).append((self._columns[owner], factors[owners == owner]))
+        return found
+
+    def _marked(self, lines: dict[Source, Line], terms: Array) -> dict[Source, Line]:
+        """Lines whose effects are drawn at every place where a term bends."""
+        table, marked = self._proposer.table, {}
+        for source, ((column, factors), *_) in self._by_source(terms).items():
+            if isinstance(summary := self._summaries[source], NumberSummary) and column.is_number:
+                lows, highs, old = table.lows[factors], table.highs[factors], np.array(lines[source].landmarks)
+                flagged = lows[lows == highs]
+                beside = column.marks[column.marks.searchsorted(flagged) + np.array([[-1], [1]])]
+                knots = np.unique(np.r_[old[~np.isnan(old)], lows, highs, beside.ravel()])
+                landmarks = summary.landmarks(np.setdiff1d(knots, flagged), flagged)
+                marked[source] = replace(lines[source], landmarks=tuple(landmarks), counts=tuple(landmarks.values()))
+        return marked
+
+    def _products(self, terms: Array, penalties: Array, group: str, lines: dict[Source, Line]) -> Products:
+        columns, used = zip(*(self._factors(own, lines) for own in self._by_source(terms).values()), strict=True)
+        numbers = np.zeros(len(self._proposer.table.lows), np.intp)
+        numbers[np.concatenate(used)] = np.arange(sum(map(len, used)))
+        sides = np.where(terms == ONE, ONE, 2 * numbers[terms // 2] + terms % 2)
+        order, signs = np.lexsort(sides.T[::-1]), np.where(self._proposer.signs(terms) < 0, -1, 1)
+        return Products(columns, sides[order], signs[order], penalties[order], group)
+
+    def _factors(self, used: Sequence[tuple[Binned, Array]], lines: dict[Source, Line]) -> tuple[Factors, Array]:
+        """One source's, and their numbers in the path, in the same order."""
+        table, (column, factors) = self._proposer.table, used[0]
+        if isinstance(summary := self._summaries[column.source], LevelSummary):
+            places, counts = self._places(column, factors), self._counts[column.source]
+            return LevelFactors(
+                column.source, tuple(summary.levels.gather(places)), counts[places] / counts.sum()
+            ), factors
+        own = factors if column.is_number else factors[:0]
+        ramps, flags = own[table.lows[own] < table.highs[own]], own[table.lows[own] == table.highs[own]]
+        ramps = ramps[np.lexsort([table.highs[ramps], table.lows[ramps]])]
+        gaps = own[:0] if used[-1][0].is_number else used[-1][1]
+        found = NumberFactors(
+            lines[column.source], table.lows[ramps], table.highs[ramps], table.lows[flags], bool(len(gaps))
+        )
+        return found, np.r_[ramps, flags, gaps]
+
+    def _places(self, column: Binned, factors: Array) -> Array:
+        """Of the factors' levels, among all their category's."""
+        assert column.levels is not None
+        return column.levels[self._proposer.table.lows[factors].astype(np.intp) + 1]
+
+    def _freed(self, factors: Array, penalties: Array) -> dict[int, Encoder]:
+        variances, used = dict(zip(factors.tolist(), 1 / penalties, strict=True)), self._by_source(2 * factors)
+        freed: dict[int, Encoder] = {}
+        for place, encoder in enumerate(self._table):
+            if isinstance(encoder, Levels | Missing) and encoder.source in used:
+                ((column, own),) = used[encoder.source]
+                if isinstance(encoder, Missing):
+                    freed[place] = replace(encoder, extra=float(variances[own[0]]))
+                else:
+                    extras = np.zeros(encoder.n_terms)
+                    extras[self._places(column, own)] = [variances[factor] for factor in own.tolist()]
+                    freed[place] = replace(encoder, extras=extras)
+        return freed
