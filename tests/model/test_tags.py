@@ -15,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 import oddsmith
 from oddsmith import DataError, OptionError
 from oddsmith.cli.verbs import command
-from oddsmith.training.tags import terms
+from oddsmith.training.tags import terms, trainer
 
 TAGS = np.array(["bill", "card", "fraud"])
 
@@ -137,6 +137,22 @@ def test_every_way_of_writing_tags_gives_one_model(tmp_path):
         model = oddsmith.train(source, tags=tags, C=10)
         assert model.predict_proba(lines) == pytest.approx(expected)
         assert model.test(source).rows == 120
+
+
+def test_a_row_marked_as_missing_is_left_out_and_an_empty_one_is_not():
+    rows, truth, _ = table(100)
+    rows = rows.with_columns(label=pl.when(pl.int_range(100) < 10).then(pl.lit("todo")).otherwise("label"))
+    model = oddsmith.train(rows, tags="|", missing="todo", plain=True, C=1)
+    assert model.summary.rows == model.test(rows).rows == 90
+    assert model.summary.base_rates == pytest.approx(truth[10:].mean(axis=0))
+
+
+def test_thresholds_are_not_judged_on_the_rows_that_set_them(monkeypatch):
+    """Thresholds that call nothing unless they were tuned on every row must score nothing in validation."""
+    monkeypatch.setattr(trainer, "tune_thresholds", lambda held: np.full(3, 0.5 if len(held.scores) == 300 else 2.0))
+    model = oddsmith.train(table(300)[0], tags="|", plain=True, C=1)
+    assert model.thresholds.tolist() == [0.5] * 3
+    assert model.validation.micro_f1 == 0
 
 
 def test_a_cut_vocabulary_scores_rows_as_training_did(monkeypatch):

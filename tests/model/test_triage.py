@@ -83,6 +83,15 @@ def test_a_merged_copy_gets_its_originals_prediction_and_a_lone_class_none(tmp_p
     assert any("no prediction for 1 row" in note for note in model.notes)
 
 
+def test_a_large_regression_holds_out_every_row(tmp_path):
+    random = np.random.default_rng(0)
+    x, noise = random.normal(size=(2, 9000))
+    oddsmith.train({"x": x, "label": 3 * x + noise}, held_out=tmp_path / "held.csv")
+    held = pl.read_csv(tmp_path / "held.csv")
+    assert held["loss"].to_numpy() == pytest.approx(((held["label"] - held["prediction"]) ** 2).to_numpy())
+    assert held["loss"].mean() == pytest.approx(np.mean(noise**2), rel=0.02)
+
+
 def test_held_out_never_overwrites_the_data(tmp_path):
     blobs(20).write_csv(path := tmp_path / "rows.csv")
     with pytest.raises(oddsmith.OptionError, match="would overwrite"):

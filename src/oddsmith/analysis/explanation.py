@@ -144,13 +144,13 @@ class Explanation:
     def _effects(self) -> list[Section]:
         """With many classes, each line is for the class that the value favours most."""
         ratio = RATIOS.get(self.link) if len(self.outputs) == 1 else None
-        rows = []
+        rows, noun = [], "tag" if self.link == "logit" else "class"
         for curve in self.effects[:_MOST_EFFECTS]:
             for line, at in enumerate(summary := curve.summary(_MOST_POINTS)):
                 output = int(curve.effect[at].argmax())
                 effect = float(curve.effect[at, output])
                 cells = {"column": "" if line else curve.column, "value": curve.label(at)}
-                cells |= {"class": self.outputs[output]} if len(self.outputs) > 1 else {}
+                cells |= {noun: self.outputs[output]} if len(self.outputs) > 1 else {}
                 cells |= {"effect": figure(effect, 3)}
                 cells |= {ratio: _ratio(effect)} if ratio else {}
                 if curve.std_error is not None:
@@ -163,7 +163,7 @@ class Explanation:
         if not rows:
             return []
         header = tuple(rows[0])
-        align = "".join("<" if title in ("column", "value", "class") else ">" for title in header)
+        align = "".join("<" if title in ("column", "value", noun) else ">" for title in header)
         detail = f"on {describe_score(self.outputs, self.link)}"
         table = [tuple(row.get(title, "") for title in header) for row in rows]
         return [Section("Effects", f"{detail}, against the average row", header, align, table, self._footer(0))]

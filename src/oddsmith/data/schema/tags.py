@@ -79,6 +79,8 @@ class TagSurvey(LabelSurvey):
     n_untagged: int = 0
 
     def labelled(self, table: Table, cells: pl.Series) -> Array:
+        if not table.reading.missing:
+            return np.ones(table.n_rows, bool)
         sets, places = _distinct_sets(table, cells, self.separator)
         return np.array([set(table.reading.missing).isdisjoint(tags) for tags in sets], bool)[places]
 
@@ -149,6 +151,8 @@ def _tidy_tags(pieces: Collection[str | None], separator: str) -> tuple[str, ...
 def refuse_joined_tags(name: str, spellings: Counter[str]) -> None:
     """Stop at classes that are combinations of fewer tags, since each combination would be learnt by itself."""
     for separator in _PLAIN_SEPARATORS + _DOUBTFUL_SEPARATORS:
+        if not any(separator in text for text in spellings):
+            continue
         sets = {text: _tidy_tags([_without_brackets(text)], separator) for text in spellings}
         joined = [text for text, _ in spellings.most_common() if len(sets[text]) > 1]
         n_tags = len(set().union(*sets.values()))
