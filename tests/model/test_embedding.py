@@ -88,6 +88,14 @@ def test_a_regression_on_two_texts_and_a_number(options, tmp_path):
         assert row.base + sum(reason.contribution for reason in row.reasons) == pytest.approx(row.score)
 
 
+def test_tags_learn_from_meaning(options):
+    praised, plotted = pl.col("text").str.contains_any(GOOD), pl.col("text").str.contains("plot")
+    mood = pl.when(praised).then(pl.lit("praise")).otherwise(pl.lit("blame"))
+    rows = reviews().with_columns(label=pl.concat_str(mood, pl.when(plotted).then(pl.lit("|plot")), ignore_nulls=True))
+    model = oddsmith.train(rows, tags="|", **options)
+    assert [list(tags) for tags in model.predict(UNSEEN)] == [["praise"], ["blame"]]
+
+
 def test_meaning_is_one_reason_beside_the_phrases(model):
     row = model.explain(UNSEEN)[0]
     assert row.reasons[0][:2] == ("text: (meaning)", None)
