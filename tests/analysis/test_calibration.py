@@ -64,3 +64,10 @@ def test_a_shift_that_could_be_chance_is_left_out(n_outputs):
     factor, shift = fit_temperature_and_shift(scores / 4, targets, weights)
     assert factor == fit_temperature(scores / 4, targets, weights)
     assert not shift.any()
+
+
+def test_many_small_classes_are_not_flattened_by_one_mistake_in_all():
+    scores = 6 * np.random.default_rng(0).normal(size=(600, 30))
+    classes = (scores + np.random.default_rng(1).gumbel(size=scores.shape)).argmax(axis=1)
+    assert fit_temperature(scores, classes, np.ones(600), by_class=False) == pytest.approx(1, abs=0.1)
+    assert fit_temperature(scores, scores.argmax(axis=1), np.ones(600), by_class=False) < 10

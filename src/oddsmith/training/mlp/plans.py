@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from oddsmith.core.losses import Loss
+from oddsmith.core.probabilities import outputs_for
 from oddsmith.learners.mlp.batches import count_batches
 from oddsmith.learners.mlp.training import NetworkSettings
 from oddsmith.optimize.descent.schedules import Schedule
@@ -21,7 +22,8 @@ HIDDEN, WIDE_HIDDEN, WIDE = (256, 128), (64,), 5000  # the second is for more te
 BATCH, LEAST_BATCH, LEAST_BATCHES = 256, 16, 16
 DROPOUT = 0.2
 ENSEMBLE_HIDDEN, ENSEMBLE_BATCH = (128, 128), 128
-ENSEMBLE_DROPOUT, ENSEMBLE_DECAY = 0.1, 0.25
+ENSEMBLE_DECAY = 0.4
+ENSEMBLE_DROPOUT = 0.15  # for classes only: its noise blurs the estimate of a measurement
 SHRINK = 1.5e-6  # the weight decay for each row seen, at the default rate
 SOLVERS = {  # each one's rule and default rate
     "auto": ("adam", 0.004),
@@ -87,7 +89,7 @@ def plans(X: Array | CSR, n_outputs: int, options: Options) -> Iterator[Plan]:
         yield longest._replace(dropout=0.0)
 
 
-def ensemble_plan(shape: tuple[int, int], n_outputs: int, n_folds: int, options: Options) -> Plan | None:
+def ensemble_plan(shape: tuple[int, int], n_classes: int, n_folds: int, options: Options) -> Plan | None:
     """The longest run of each fold's network, on inputs of this shape. None if they would cost too much.
 
     They use Adam at a constant rate, so another solver or a schedule calls for a single network too.
@@ -96,11 +98,12 @@ def ensemble_plan(shape: tuple[int, int], n_outputs: int, n_folds: int, options:
         return None
     hidden, batch_size = options.hidden or ENSEMBLE_HIDDEN, _batch_size(shape[0], ENSEMBLE_BATCH, options)
     steps = count_batches(shape[0], batch_size)
-    epoch_cost = (n_folds - 1) * _epoch_cost(shape, shape[0] * shape[1], (*hidden, n_outputs), steps)
+    epoch_cost = (n_folds - 1) * _epoch_cost(shape, shape[0] * shape[1], (*hidden, outputs_for(n_classes)), steps)
     if AMPLE_EPOCHS * epoch_cost > BUDGET:
         return None
     epochs = options.epochs or max(AMPLE_EPOCHS, min(AMPLE_STEPS // steps, int(BUDGET / epoch_cost)))
-    return Plan(hidden, epochs, batch_size, _rate(options), ENSEMBLE_DROPOUT, ENSEMBLE_DECAY, "constant")
+    dropout = ENSEMBLE_DROPOUT if n_classes else 0.0
+    return Plan(hidden, epochs, batch_size, _rate(options), dropout, ENSEMBLE_DECAY, "constant")
 
 
 def with_safe_rate(attempt: Callable[[Plan], Result], plan: Plan, options: Options) -> Result:

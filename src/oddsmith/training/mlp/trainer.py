@@ -16,6 +16,6 @@ def train(problem: Problem) -> Trained:
     features = design.features(None)
     if n_folds > 1 and suits_table_inputs(problem, features):
         shape = len(problem.targets), features.n_terms + most_ramps(features)
-        if plan := ensemble_plan(shape, problem.n_outputs, n_folds, problem.options):
+        if plan := ensemble_plan(shape, len(problem.classes), n_folds, problem.options):
             return train_ensemble(design, plan)
     return train_single(design)
