@@ -27,11 +27,12 @@ def problem_of(rows, **options):
 
 
 def patches(n_rows, seed=0):
-    """Synthetic: a line in six columns, and patches in two of them."""
+    """Synthetic: a line in four flags, and patches in three numbers, which no sum of pairs can show."""
     random = np.random.default_rng(seed)
-    x = random.normal(size=(n_rows, 6))
-    scores = x.sum(axis=1) + 2 * np.sign(x[:, 0] * x[:, 1])
-    return pl.DataFrame(x, list("abcdef")).with_columns(label=random.random(n_rows) < expit(scores))
+    x, flags = random.uniform(-1, 1, (n_rows, 3)), random.integers(2, size=(n_rows, 4))
+    scores = flags.sum(axis=1) - 2 + 1.5 * np.sign(x.prod(axis=1))
+    rows = pl.DataFrame(x, list("abc")).hstack(pl.DataFrame(flags))
+    return rows.with_columns(label=random.random(n_rows) < expit(scores))
 
 
 def test_a_mixture_averages_probabilities_or_estimates():
@@ -68,12 +69,12 @@ def test_the_weights_that_score_a_fold_are_not_learnt_on_it():
 
 
 def test_a_blend_beats_its_members_and_works_with_every_verb(tmp_path):
-    patches(800).write_csv(tmp_path / "rows.csv")
+    patches(1500).write_csv(tmp_path / "rows.csv")
     options = [
         "--model",
         "best",
         "--hidden",
-        "16",
+        "2",
         "--epochs",
         "20",
         "--max-pairs",
@@ -92,7 +93,7 @@ def test_a_blend_beats_its_members_and_works_with_every_verb(tmp_path):
     found = model.test(fresh)
     alone = [log_loss(fresh["label"], expit(own.scores(fresh, Notes()))) for own in model.predictor.members]
     assert found.log_loss < min(alone) and found.calibration_error < 0.04
-    assert {line.column for line in model.explain().columns[:2]} == {"a", "b"}
+    assert {line.column for line in model.explain().columns[:3]} == {"a", "b", "c"}
     model.report(tmp_path / "page.html", fresh[:200])
     assert "Blend of" in (tmp_path / "page.html").read_text(encoding="utf-8")
 

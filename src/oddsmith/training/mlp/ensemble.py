@@ -40,21 +40,20 @@ def _train(design: Design, by_fold: list[NetworkRows], plan: Plan) -> Trained:
     for epochs in _checkpoints(plan.epochs):
         with progress.stage(f"Training to {epochs} epochs"):
             parallel_map(partial(_Member.train_until, epochs=epochs), members)
-        scores = validation.run(epochs, lambda fold: members[fold].held_out_scores(), Calibrate.SHARP_TEMPERATURE)
-        trials.append(validation.shrunk(scores))
+        trial = validation.run(epochs, lambda fold: members[fold].held_out_scores(), Calibrate.SHARP_TEMPERATURE)
+        trials.append(validation.shrunk(trial))
         best = best_of(trials)
         if best is trials[-1]:
             kept = [member.average.rescaled() for member in members]
-        levelled = next(trial for trial in trials if trial.credible_loss <= (1 + _LEAST_GAIN) * best.credible_loss)
+        levelled = next(own for own in trials if own.credible_loss <= (1 + _LEAST_GAIN) * best.credible_loss)
         if epochs >= _PATIENCE * levelled.setting + patience:
             break
     networks = [rows.predictor(own, best.factor, best.shift) for rows, own in zip(by_fold, kept, strict=True)]
     predictor = EnsemblePredictor(design.features(None), tuple(networks))
-    curve = Curve("epoch", "validation loss", *np.array([(trial.setting, trial.loss) for trial in trials]).T.copy())
+    lengths, losses = np.array([own.setting for own in trials]), np.array([own.loss for own in trials])
     settings = {"networks": len(networks)} | plan._replace(epochs=best.setting).described()
-    return Trained(
-        problem, predictor, validation.held_out(best), True, Fitting("neural network", settings, curve=curve)
-    )
+    fitting = Fitting("neural network", settings, curve=Curve("epoch", "validation loss", lengths, losses))
+    return Trained(problem, predictor, validation.held_out(best), True, fitting)
 
 
 def _checkpoints(most: int) -> Iterator[int]:
