@@ -62,7 +62,7 @@ def test_shifted_and_shrunken_scores_are_restored(offset):
 def test_a_shift_that_could_be_chance_is_left_out(n_outputs):
     scores, targets, weights = drawn(n_outputs)
     factor, shift = fit_temperature_and_shift(scores / 4, targets, weights)
-    assert factor == fit_temperature(scores / 4, targets, weights)
+    assert factor == fit_temperature(scores / 4, targets, weights, by_class=False)
     assert not shift.any()
 
 

@@ -53,7 +53,7 @@ def fit_temperature_and_shift(scores: Array, targets: Array, weights: Array) -> 
 
     They can be far off on a few long texts, whose rare terms serve the training rows and no others.
     """
-    factor, shift = fit_temperature(scores, targets, weights), np.zeros(scores.shape[1])
+    factor, shift = fit_temperature(scores, targets, weights, by_class=False), np.zeros(scores.shape[1])
     if len(scores) < MIN_ROWS:
         return factor, shift
     weights = weights / weights.mean()
@@ -70,7 +70,7 @@ def fit_temperature_and_shift(scores: Array, targets: Array, weights: Array) -> 
     if newton_step()[1] > freedom + _STANDARD_ERRORS * np.sqrt(2 * freedom):
         for _ in range(_SHIFT_ROUNDS):
             shift += np.clip(newton_step()[0], -1.0, 1.0)
-            change = fit_temperature(factor * scores + shift, targets, weights)
+            change = fit_temperature(factor * scores + shift, targets, weights, by_class=False)
             factor, shift = factor * change, shift * change
     return factor, shift
 
