@@ -23,7 +23,8 @@ from oddsmith.optimize.solve import Fit, solve
 from oddsmith.support.threads import parallel_map
 from oddsmith.support.types import Array
 
-_LEAST_TERMS = 500  # on fewer, the rows share too much for dual ascent
+_LEAST_TERMS, _MOST_DENSITY = 500, 0.2  # beyond these, the rows share too much for dual ascent
+_SAMPLED_ROWS = 100
 _AUGMENTATION = 0.03  # of a row's mean squared norm: the augmented Lagrangian's weight on the intercept's constraint
 _REVISITED = (4, 8, 16, 32, 32)  # after each sweep, one row in so many is visited again: those with the largest gaps
 _STALL_SWEEPS, _STALL_RATIO = 6, 0.25  # so many sweeps must shrink the gap to this share
@@ -42,7 +43,7 @@ class OneVsRest:
         fits: dict[int, Fit | None] = dict(enumerate(starts))
         varying = np.flatnonzero((self._positives > 0) & (self._negatives > 0))
         unfinished = varying.tolist()
-        if self.matrix.n_terms >= _LEAST_TERMS and not self.matrix.is_dense and unfinished:
+        if unfinished and self._suits_sweeps:
             runs = np.array_split(varying, -(-len(varying) // LANES))
             terms = self._sparse_terms
             swept = parallel_map(lambda tags: _Ascent(self, terms, tags, l2).run(tol, certified), runs)
@@ -73,6 +74,15 @@ class OneVsRest:
     def _constant(self, tag: int) -> Fit:
         intercept = np.atleast_1d(self.log_odds(tag))
         return Fit(np.zeros((self.matrix.n_terms, 1)), intercept, gap=0.0, converged=True, method="constant")
+
+    @cached_property
+    def _suits_sweeps(self) -> bool:
+        """Whether a row has few of many terms. A curve stores two values a row, yet half of its terms are not zero."""
+        matrix = self.matrix
+        if matrix.n_terms < _LEAST_TERMS or matrix.is_dense:
+            return False
+        sample = Matrix.of(matrix.take(np.arange(0, matrix.n_rows, matrix.n_rows // _SAMPLED_ROWS + 1)).explicit())
+        return sample.n_entries < _MOST_DENSITY * sample.n_rows * matrix.n_terms
 
     @cached_property
     def _sparse_terms(self) -> Sparse:

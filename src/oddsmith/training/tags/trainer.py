@@ -33,6 +33,7 @@ from oddsmith.tuning.search import search
 from oddsmith.tuning.splits import folds_needed
 
 _ENOUGH_ROWS = 5000  # to validate on; a rare tag's threshold needs many
+_ENOUGH_EXCEPTIONS = 1000  # to compare penalties on: tags that a row has, or lacks, where most rows do not
 _TOL, _TEXT_TOL = 1e-3, 4e-2  # of a fold's fit
 _STRIDE, _LEAST_GAIN = 4.0, 5e-3
 _MANY_TEXTS = 10_000  # from here on, characters in fours do as well as in threes to fives, at a third of the cost
@@ -47,12 +48,17 @@ class _Encoded(NamedTuple):
     tags: OneVsRest
 
 
+class _FoldFit(NamedTuple):
+    fits: Sequence[Fit]  # one for each tag
+    scores: Array  # of the rows that the fold held out
+
+
 class _Trial(NamedTuple):
     strengths: Strengths
     scores: Array  # of the validation rows, before any calibration
     calibration: Calibration
     loss: float
-    fits: Sequence[Sequence[Fit]]  # by fold and by tag
+    folds: Sequence[_FoldFit]
 
 
 def train(problem: TagProblem) -> TrainedTags:
@@ -87,7 +93,7 @@ def train(problem: TagProblem) -> TrainedTags:
         problem,
         predictor,
         held_out,
-        bool(losses[1:]),
+        evaluation is not None,
         fitting,
         _notes(problem),
         thresholds=thresholds,
@@ -135,34 +141,49 @@ class _Validation:
         self._tol = _TEXT_TOL if design.has_text else _TOL
         self._calibrates = design.has_text and problem.options.C is None and len(self.rows) >= MIN_ROWS
 
-    def trial(self, strengths: Strengths, starts: Sequence[Sequence[Fit]] = ()) -> _Trial:
-        def run(fold: int) -> tuple[list[Fit], Array]:
-            features, tags = self._encoded[fold]
-            own = starts[fold] if starts else ()
-            fits = tags.fit(strengths.on_terms(features), self._tol, certified=False, starts=own)
-            weights, intercept = _stacked(fits)
-            return fits, self._held[fold].product(weights) + intercept
-
-        fits, parts = zip(*parallel_map(run, self._folds), strict=True)
-        scores = np.concatenate(parts, dtype=np.float32)
-        held = HeldOut(scores, self._truth, self._weights)
-        calibration = Calibration.shared(held) if self._calibrates else Calibration()
-        self.losses.append(float(np.mean(self._weights * tag_losses(calibration(scores), self._truth))))
-        return _Trial(strengths, scores, calibration, self.losses[-1], fits)
+    def trial(self, strengths: Strengths) -> _Trial:
+        """On all the validation rows."""
+        return self._judge(strengths, self._fit(strengths, self._folds))
 
     def search(self, first: Strengths) -> _Trial:
-        groups, best = groups_of(self._encoded[0].features), self.trial(first)
+        """A few folds can choose the penalties. The others, which the thresholds need, are fitted once."""
+        sizes = np.cumsum([held.n_rows for held in self._held])
+        exceptions = (self._truth != (self._problem.base_rates > 0.5)).sum(axis=1).cumsum()[sizes - 1]
+        few = self._folds[: np.searchsorted(exceptions, _ENOUGH_EXCEPTIONS) + 1]
+        groups, best = groups_of(self._encoded[0].features), self._judge(first, self._fit(first, few))
         known = {first.of(groups): best.loss}
 
         def loss_at(point: tuple[float, ...]) -> float:
             nonlocal best
             if point not in known:
-                trial = self.trial(first.changed(groups, point), best.fits)
+                strengths = first.changed(groups, point)
+                trial = self._judge(strengths, self._fit(strengths, few, best.folds))
                 known[point], best = trial.loss, min(best, trial, key=lambda own: own.loss)
-            return max(known[point], 1 / len(self.rows))  # so few rows cannot vouch for less
+            return max(known[point], 1 / len(best.scores))  # so few rows cannot vouch for less
 
         search(loss_at, first.of(groups), _STRIDE, _LEAST_GAIN)
+        self.losses = list(known.values())
+        if others := self._folds[len(few) :]:
+            return self._judge(best.strengths, [*best.folds, *self._fit(best.strengths, others)])
         return best
+
+    def _fit(self, strengths: Strengths, folds: range, starts: Sequence[_FoldFit] = ()) -> list[_FoldFit]:
+        def run(fold: int) -> _FoldFit:
+            features, tags = self._encoded[fold]
+            own = starts[fold].fits if starts else ()
+            fits = tags.fit(strengths.on_terms(features), self._tol, certified=False, starts=own)
+            weights, intercept = _stacked(fits)
+            return _FoldFit(fits, self._held[fold].product(weights) + intercept)
+
+        return parallel_map(run, folds)
+
+    def _judge(self, strengths: Strengths, folds: Sequence[_FoldFit]) -> _Trial:
+        """`folds` are the first few, or all."""
+        scores = np.concatenate([fold.scores for fold in folds], dtype=np.float32)
+        held = HeldOut(scores, self._truth[: len(scores)], self._weights[: len(scores)])
+        calibration = Calibration.shared(held) if self._calibrates else Calibration()
+        loss = np.average(tag_losses(calibration(scores), held.truth), weights=held.weights)
+        return _Trial(strengths, scores, calibration, float(loss), folds)
 
     def decisions(self, trial: _Trial, rows: Array | slice) -> tuple[Calibration, Array]:
         """The calibration and the thresholds that these of the validation rows suggest."""
