@@ -4,7 +4,7 @@ Each function draws on the Matplotlib axis `ax`, or on pyplot's current one, and
 side take `axes` and return the figure.
 """
 
-from oddsmith.report.effects import drift, effect, importances, phrases
+from oddsmith.report.effects import drift, effect, importances, pair, phrases
 from oddsmith.report.geometry import decision_boundaries, decision_boundary, weight_slices, weight_space
 from oddsmith.report.learning import activations, descent_paths, lines, losses, training_curves
 from oddsmith.report.performance import calibration, confusion, curve, precision_recall, roc
@@ -22,6 +22,7 @@ __all__ = [
     "importances",
     "lines",
     "losses",
+    "pair",
     "phrases",
     "precision_recall",
     "roc",

@@ -11,7 +11,7 @@ from oddsmith.analysis.uncertainty.estimates import NORMAL_REACH, RATIOS, Term, 
 from oddsmith.support.types import Array
 
 _MOST_COLUMNS, _MOST_EFFECTS, _MOST_POINTS, _MOST_PHRASES, _MOST_TERMS = 20, 8, 6, 15, 60
-_LINE_OF_PHRASES = 8
+_LINE_OF_PHRASES, _MOST_PAIRS = 8, 10
 
 
 class Importance(NamedTuple):
@@ -37,13 +37,13 @@ class EffectCurve:
     effect: Array  # (points, outputs)
     std_error: Array | None
 
-    def label(self, at: int) -> str:
+    def label(self, at: int, digits: int = 7) -> str:
         point = self.points[at]
         if isinstance(point, str):
             return point
         if math.isnan(point):
             return "(missing)"
-        return str(np.datetime64(math.floor(point), "D")) if self.kind == "date" else figure(point, 7)
+        return str(np.datetime64(math.floor(point), "D")) if self.kind == "date" else figure(point, digits)
 
     def typical(self, most: int) -> Array:
         """The positions of the commonest levels, or of numbers spread through the rows and the range."""
@@ -52,6 +52,12 @@ class EffectCurve:
         places = np.cumsum(self.counts) / self.counts.sum() + np.linspace(0, 1, len(self.counts))
         return np.unique(np.searchsorted(places[:-1], np.linspace(places[0], places[-1], most)))
 
+    def at(self, places: Array) -> "EffectCurve":
+        """At some of its points."""
+        points = tuple(self.points[at] for at in places) if isinstance(self.points, tuple) else self.points[places]
+        errors = None if self.std_error is None else self.std_error[places]
+        return EffectCurve(self.column, self.kind, points, self.counts[places], self.effect[places], errors)
+
     def summary(self, most: int) -> Array:
         """The positions of the highest and the lowest points, and of some `typical` ones."""
         ends = [self.effect.max(axis=1).argmax(), self.effect.min(axis=1).argmin()]
@@ -59,6 +65,41 @@ class EffectCurve:
 
     def to_dict(self) -> dict[str, Any]:
         return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in vars(self).items()}
+
+
+@dataclass(frozen=True, eq=False)
+class PairEffect:
+    """What two columns add to the scores together, beyond the sum of their own effects."""
+
+    first: EffectCurve  # each column's own effect, at the points of the grid
+    second: EffectCurve
+    effect: Array  # (the first's points, the second's, outputs)
+    importance: float  # its standard deviation, were the two columns independent
+
+    @property
+    def columns(self) -> tuple[str, str]:
+        return self.first.column, self.second.column
+
+    @property
+    def name(self) -> str:
+        return " × ".join(self.columns)
+
+    def peak(self) -> tuple[str, float]:
+        """The cell that does most, by its size and its rows; and its effect."""
+        claims = np.square(self.effect) * np.sqrt(np.outer(self.first.counts, self.second.counts))[:, :, None]
+        first, second, output = map(int, np.unravel_index(claims.argmax(), claims.shape))
+        return f"{self.first.label(first, 4)} × {self.second.label(second, 4)}", float(
+            self.effect[first, second, output]
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        points = [curve.to_dict()["points"] for curve in (self.first, self.second)]
+        return {
+            "columns": self.columns,
+            "importance": self.importance,
+            "points": points,
+            "effect": self.effect.tolist(),
+        }
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -78,6 +119,7 @@ class Explanation:
     intervals: str | None = None  # how they were made
     statistics: dict[str, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    pairs: tuple[PairEffect, ...] = ()  # strongest first
 
     def __repr__(self) -> str:
         return as_text(self.sections(), self.notes)
@@ -90,6 +132,7 @@ class Explanation:
             "link": self.link,
             "against": self.against,
             "effects": [curve.to_dict() for curve in self.effects],
+            "pairs": [pair.to_dict() for pair in self.pairs],
             "phrases": [dict(zip(("column", "class", "phrase", "weight"), p, strict=True)) for p in self.phrases],
             "baselines": self.baselines,
             "intervals": self.intervals,
@@ -102,7 +145,7 @@ class Explanation:
 
     def sections(self, *, everything: bool = False) -> list[Section]:
         details = self.weight_tables(everything=everything) or self._effects()
-        return [*self._ranking(everything), *self._phrases(everything), *details]
+        return [*self._ranking(everything), *self._pairs(everything), *self._phrases(everything), *details]
 
     def weight_tables(self, *, everything: bool = False) -> list[Section]:
         few = len(self.terms) <= _MOST_TERMS and bool(self.strongest)
@@ -123,6 +166,19 @@ class Explanation:
         rows = [(column, figure(size, 3), "#" * round(20 * size / longest)) for column, size in shown]
         footer = [f"and {len(self.columns) - len(shown):,} weaker"] if len(shown) < len(self.columns) else []
         return [Section("Columns", f"by {self.ranked_by}", (), "<><", rows, footer)]
+
+    def _pairs(self, everything: bool) -> list[Section]:
+        shown = self.pairs if everything else self.pairs[:_MOST_PAIRS]
+        if not shown:
+            return []
+        peaks = [pair.peak() for pair in shown]
+        rows = [
+            (pair.name, figure(pair.importance, 3), cell, figure(effect, 3))
+            for pair, (cell, effect) in zip(shown, peaks, strict=True)
+        ]
+        footer = [f"and {len(self.pairs) - len(shown):,} weaker"] if len(shown) < len(self.pairs) else []
+        header, detail = ("pair", "importance", "most at", "effect there"), "by what they add to their columns' effects"
+        return [Section("Pairs", detail, header, "<><>", rows, footer)]
 
     def _phrases(self, everything: bool) -> list[Section]:
         found: dict[str, dict[str, list[Phrase]]] = {}

@@ -6,16 +6,31 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from oddsmith.analysis.explanation import EffectCurve, Explanation, Phrase
+from oddsmith.analysis.explanation import EffectCurve, Explanation, PairEffect, Phrase
 from oddsmith.analysis.uncertainty.estimates import NORMAL_REACH
 from oddsmith.report import formats
-from oddsmith.report.style import BLUE, FAINT, FONT_SIZE, MUTED, SERIES, colour, legend_above, name_rows, prepare
+from oddsmith.report.style import (
+    BLUE,
+    FAINT,
+    FONT_SIZE,
+    LITERAL,
+    MUTED,
+    RED,
+    SERIES,
+    colour,
+    legend_above,
+    name_rows,
+    prepare,
+)
 from oddsmith.support.types import Array
 
 _MOST_LEVELS = 12
+_MOST_TICKS, _TICK_WIDTH, _SHADES = 6, 14, 8  # of a heat map; the shades are each way from 0
 _COUNTS_HEIGHT = 0.16  # of the plot
 _SMALL: dict[str, Any] = {"size": FONT_SIZE - 1, "color": MUTED}
 
@@ -65,6 +80,46 @@ def effect(
     if len(outputs) > 1:
         legend_above(ax, handles, [outputs[at] for at in moved])
     return ax
+
+
+def pair(found: PairEffect, outputs: Sequence[str] = (), ax: Axes | None = None, *, as_factors: bool = False) -> Axes:
+    """One of `explanation.pairs`, as a heat map with a cell for each two of its points.
+
+    Of many `outputs`, the one that the pair moves most is drawn. `as_factors` suits a log link.
+    """
+    output = int(np.einsum("i,j,ijo->o", found.first.counts, found.second.counts, found.effect**2).argmax())
+    across, up, effects = found.first, found.second, found.effect[:, :, output]
+    if isinstance(across.points, tuple) and (not isinstance(up.points, tuple) or len(up.points) < len(across.points)):
+        across, up, effects = up, across, effects.T  # levels read best as rows
+    ax = prepare(ax, formats.column(across.column), formats.column(up.column), grid="")
+    reach = float(np.abs(effects).max()) or 1.0
+    shades = np.round(effects.T / reach * _SHADES)
+    colours = LinearSegmentedColormap.from_list("", [BLUE, "#f7f8fa", RED])
+    cells, styles = _runs_of(shades)
+    ax.add_collection(
+        PolyCollection(cells, facecolors=colours(styles / _SHADES / 2 + 0.5), edgecolors="face", linewidths=0.3)
+    )
+    ax.set(xlim=(-0.5, len(across.points) - 0.5), ylim=(-0.5, len(up.points) - 0.5))
+    for axis, curve in ((ax.xaxis, across), (ax.yaxis, up)):
+        are_levels = isinstance(curve.points, tuple)
+        count = len(curve.points) if are_levels else min(len(curve.points), _MOST_TICKS - 2 * (axis is ax.xaxis))
+        places = np.linspace(0, len(curve.points) - 1, count).round().astype(int).tolist()
+        names = [formats.shorten(curve.label(at, digits=3), _TICK_WIDTH) for at in places]
+        axis.set_ticks(places, names, rotation=90 if are_levels and axis is ax.xaxis else 0, **LITERAL)
+    show = _factor if as_factors else lambda value: f"{value:+.3g}".replace("-", "−")
+    handles = [Patch(color=BLUE), Patch(color=RED)]
+    subject = f" for {outputs[output]}" if len(outputs) > 1 else ""
+    legend_above(ax, handles, [show(-reach), show(reach) + subject])
+    return ax
+
+
+def _runs_of(shades: Array) -> tuple[list[list[tuple[float, float]]], Array]:
+    """A rectangle for each run of one shade along a row, which keeps a page small; and their shades."""
+    rows, starts = np.nonzero(np.diff(shades, axis=1, prepend=np.inf))
+    stops = np.where(np.r_[np.diff(rows), 1] > 0, shades.shape[1], np.r_[starts[1:], 0])
+    edges = (np.c_[starts, stops, rows, rows + 1] - 0.5).tolist()
+    corners = [[(left, foot), (right, foot), (right, top), (left, top)] for left, right, foot, top in edges]
+    return corners, shades[rows, starts]
 
 
 def _factor(logarithm: float, _place: float = 0) -> str:

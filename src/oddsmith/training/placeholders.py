@@ -21,7 +21,9 @@ def check_far_values(problem: Problem) -> list[str]:
     for summary in problem.summaries:
         if isinstance(summary, NumberSummary) and summary.far.any():
             name, found = summary.source.column, f"Column {_describe(summary)}"
-            if not problem.options.is_plain:
+            if name in (*problem.options.increasing, *problem.options.decreasing) and not problem.options.is_plain:
+                notes.append(f"{found}, and counts as the nearest of them. {_remedy(summary)} if it marks a gap.")
+            elif not problem.options.is_plain:
                 notes.append(f"{found}, so the model reads that as missing. {_remedy(summary)} to say so yourself.")
             elif _are_placeholders(summary) and _spoil(summary) and name not in declared:
                 raise DataError(

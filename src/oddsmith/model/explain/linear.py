@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from oddsmith.analysis.evaluation.decisions import decide
-from oddsmith.analysis.explanation import EffectCurve, Explanation, describe_score
+from oddsmith.analysis.explanation import EffectCurve, Explanation, PairEffect, describe_score
 from oddsmith.analysis.uncertainty.estimates import METHODS, Term
 from oddsmith.data.notes import Notes
 from oddsmith.data.schema.schema import Schema
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _MOST_ROWS, _FEWEST_ROWS = 4000, 500  # to rank columns on; texts, and very wide rows, get the fewest
 _MOST_PARTS = 2**23  # of those rows' scores, by column
 _MOST_TERMS = 10  # of a text or a matrix row, named one by one
+_GRID_POINTS = 24  # along each side of a pair
 _BY_PART = "the standard deviation of their part of the score"
 _ROUGH_BANDS = "95% bands from the Laplace approximation, with rare words, levels and pairs taken as independent."
 
@@ -78,7 +79,8 @@ class LinearExplainer(Explainer):
             terms=terms,
             against=against,
             strongest=tuple(term for term in terms if term.term in strongest),
-            effects=_effect_curves(predictor, findings),
+            effects=(curves := _effect_curves(predictor, findings)),
+            pairs=_pair_effects(predictor, curves),
             phrases=tuple(weights.phrases),
             baselines={name: level for encoder in predictor.features.encoders for name, level in encoder.baselines()},
             intervals=intervals,
@@ -158,6 +160,35 @@ def _effect_curves(predictor: "LinearPredictor", findings: Findings) -> tuple[Ef
         curves.append((ranks.get(source.column, len(ranks)), curve))
         start += len(points)
     return tuple(curve for _, curve in sorted(curves, key=lambda pair: pair[0]))
+
+
+def _pair_effects(predictor: "LinearPredictor", curves: tuple[EffectCurve, ...]) -> tuple[PairEffect, ...]:
+    """The strongest come first. A pair that is both named and found has terms in two encoders."""
+    by_pair: dict[tuple[str, ...], list[tuple[Array, ...]]] = {}
+    for first, second, terms, *parts in predictor.features.joints():
+        names = first.name, second.name
+        if names[::-1] in by_pair:
+            names, parts = names[::-1], parts[::-1]
+        by_pair.setdefault(names, []).append((terms, *parts))
+    by_name, pairs = {curve.column: curve for curve in curves}, []
+    for both, runs in by_pair.items():
+        terms, *parts = map(np.hstack, zip(*runs, strict=True))
+        pairs.append(_pair_effect([by_name[name] for name in both], parts, predictor.weights[terms]))
+    return tuple(sorted((pair for pair in pairs if pair.importance), key=lambda pair: -pair.importance))
+
+
+def _pair_effect(curves: list[EffectCurve], parts: list[Array], weights: Array) -> PairEffect:
+    """Each term is the product of its two `parts`. With both centred, nothing is left that one column does alone."""
+    covariances, axes, grids = np.ones((len(weights),) * 2), [], []
+    for curve, part in zip(curves, parts, strict=True):
+        shares = curve.counts / curve.counts.sum()
+        centred = part - shares @ part
+        covariances *= (centred.T * shares) @ centred
+        shown = np.arange(len(shares)) if len(shares) <= _GRID_POINTS else curve.typical(_GRID_POINTS)
+        axes.append(curve.at(shown))
+        grids.append(centred[shown])
+    importance = float(np.sqrt(max(np.vdot(weights, covariances @ weights), 0.0) / weights.shape[1]))
+    return PairEffect(axes[0], axes[1], (grids[0][:, None] * grids[1]) @ weights, importance)
 
 
 def _caveats(schema: Schema, method: str) -> Iterator[str]:
