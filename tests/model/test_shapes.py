@@ -159,7 +159,8 @@ def test_a_sharp_threshold_is_found_and_only_a_telling_value_is_flagged():
     bill, x = random.integers(350, 430, 6000), random.uniform(0, 1, 6000)
     label = bill / 40 + 1.5 * (bill == 400) + 2 * (x > 0.37) + random.normal(0, 1, 6000)
     model = oddsmith.train({"bill": bill, "x": x, "label": label})
-    assert [name for name in model.predictor.features.names() if "=" in name] == ["bill=400"]
+    assert [name for name in model.predictor.features.names() if "=" in name and "=400" not in name] == []
+    assert np.diff(model.predict({"bill": [399, 400], "x": [0.5] * 2})) == pytest.approx(1.5, abs=0.4)
     assert np.diff(model.predict({"bill": [380] * 2, "x": [0.355, 0.385]})) == pytest.approx(2, abs=0.2)
 
 

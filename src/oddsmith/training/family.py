@@ -17,6 +17,7 @@ from oddsmith.training.validation import Validation, best_of
 POWERS = tuple(np.linspace(1.1, 1.9, 9).round(1).tolist())
 _LIKE_POISSON, _LIKE_GAMMA = 1.2, 1.5  # powers up to which, and from which, the simpler family is used
 _SUMMED_ROWS, _TERMS = 400, 24
+_TOL = 1e-3
 _EVIDENCE = 3.0  # in units of log likelihood, that a spread which grows with the mean must gain over a constant one
 
 
@@ -85,7 +86,7 @@ class _Trials:
             design = self._design.with_family(family)
             validation = Validation(design.problem, len(self._words))
             encodings = [design.encode(fold, words=words) for fold, words in enumerate(self._words)]
-            trial = FoldFits(validation, encodings).trial(first_strengths(design.problem))
+            trial = FoldFits(validation, encodings, _TOL).trial(first_strengths(design.problem))
             self._known[family] = design.problem.response(trial.scores)
         return self._known[family]
 

@@ -101,6 +101,7 @@ def hats(knots: Array, values: Array) -> Entries:
     shares = np.empty((2, len(values)), np.float32)
     rise.clip(0, 1, out=shares[1])
     np.subtract(1, shares[1], out=shares[0])
+    np.subtract(1, shares[0], out=shares[1])  # now they sum to exactly 1, so a flat stretch of a curve stays flat
     return Entries(left.astype(np.int32) + _LEFT_AND_RIGHT, shares)
 
 

@@ -15,7 +15,7 @@ from oddsmith.tuning.held_out import Folds
 from oddsmith.tuning.splits import folds_needed
 
 # To validate on. Text and many classes make each fold cost far more.
-ENOUGH_ROWS, ENOUGH_SCORES, ENOUGH_COSTLY_ROWS = 6000, 60_000, 1000
+ENOUGH_ROWS, ENOUGH_SCORES, ENOUGH_COSTLY_ROWS = 4000, 40_000, 1000
 TOL, TEXT_TOL = 1e-4, 1e-3
 
 
@@ -28,14 +28,14 @@ class FoldFits:
     """Each fold's own encoding of all rows. Its fits share caches, so it suits one thread."""
 
     def __init__(self, validation: Validation, encodings: list[Encoded], tol: float = TOL) -> None:
-        self._validation, self._features = validation, [encoded.features for encoded in encodings]
-        problem, has_text = validation.problem, "text" in groups_of(self._features[0])
+        self._validation, self.features = validation, [encoded.features for encoded in encodings]
+        problem, has_text = validation.problem, "text" in groups_of(self.features[0])
         self._calibrate = Calibrate.TEMPERATURE_AND_SHIFT if has_text and problem.options.C is None else Calibrate.NEVER
         self._folds = Folds([encoded.glm for encoded in encodings], problem.folds, TEXT_TOL if has_text else tol)
 
     def trial(self, strengths: Strengths, starts: Sequence[Fit] = ()) -> Trial[Strengths]:
         """Each fold's fit begins from its start, if any."""
-        penalties = [penalty_for(self._validation.problem, features, strengths) for features in self._features]
+        penalties = [penalty_for(self._validation.problem, features, strengths) for features in self.features]
         fits, scores = self._folds.fit(penalties, starts)
         return self._validation.judge(strengths, scores, self._calibrate)._replace(fits=fits)
 

@@ -14,7 +14,7 @@ from oddsmith.optimize.solve import Fit
 from oddsmith.support import progress
 from oddsmith.support.threads import parallel_map
 from oddsmith.training.design import NOTHING, Additions, Design, Encoded
-from oddsmith.training.linear.folds import TOL, FoldFits
+from oddsmith.training.linear.folds import TOL, FoldFits, carried_over
 from oddsmith.training.linear.named_pairs import named_pairs
 from oddsmith.training.linear.penalties import Strengths, first_strengths, groups_of
 from oddsmith.training.linear.search.finding import Found, find_terms, suits_search
@@ -31,7 +31,6 @@ FOR_LINES, BESIDE_FOUND, FOR_BOTH = Stride(3.0, 3e-4), Stride(10.0, 2e-3), Strid
 FOR_TEXT = Stride(6.0, 1e-2)  # a temperature makes up for most of a wrong penalty
 FOR_MEANING = Stride(3.0, 2e-3)
 _TOL_BESIDE_FOUND = 1e-3
-_LEFT_OUT = 1e9  # times a penalty, to try the model without its terms
 
 
 class Choice(NamedTuple):
@@ -51,6 +50,7 @@ class Tuner:
         self._design, self._problem, self._validation = design, design.problem, validation
         self._added = {fold: Additions(named_pairs(design, fold)) for fold in (*validation.folds, None)}
         self._gain_of_pairs = 0.0
+        self._start: tuple[Fit, Features] | None = None  # for the last fit, if there is a better one than a fold's
         self._words: list[list[Words]] = [[] for _ in validation.folds]
         self._mix = MIXES[0]
 
@@ -67,6 +67,7 @@ class Tuner:
             with progress.stage("Weighing meaning against words"):
                 best = self._tune_meaning(best)
         start = best.fits[0], design.features(0, self._added[0], self._words[0])
+        start = self._start if self._start and not design.corpora else start
         return Choice(best.setting, self._added[None], self._mix, start, self._gain_of_pairs), best._replace(fits=())
 
     def _tune_table(self, first: Strengths) -> Trial[Strengths]:
@@ -93,25 +94,35 @@ class Tuner:
     def _tune_found(self, found: dict[int | None, Found], first: Strengths) -> Trial[Strengths]:
         """The pairs are kept if they clearly lower the loss, and the curves if they lower it at all."""
         validation, named = self._validation, self._added
-        self._added = {fold: own.beside(named[fold]) for fold, own in found.items()}
+
+        def added(*dropped: str) -> dict[int | None, Additions]:
+            return {fold: own.without(dropped).beside(named[fold]) for fold, own in found.items()}
+
+        def without(*dropped: str) -> tuple[FoldFits, Trial[Strengths]]:
+            fewer = self._fold_fits(added(*dropped), _TOL_BESIDE_FOUND)[0]
+            starts = list(map(carried_over, best.fits, folds.features, fewer.features))
+            return fewer, validation.record(fewer.trial(best.setting, starts))
+
+        self._added = added()
         folds, groups = self._fold_fits(self._added, _TOL_BESIDE_FOUND)
         others = [group for group in groups if group not in ("curve", "pair")]  # the search set those two's penalties
-        best = self._search(folds, others, [folds.trial(first.scaled(BESIDE_FOUND.factor, ["linear"]))], BESIDE_FOUND)
-
-        def without(group: str) -> Trial[Strengths]:
-            if group not in groups:
-                return best
-            return validation.record(folds.trial(best.setting.scaled(_LEFT_OUT, [group]), best.fits))
-
-        dropped: tuple[str, ...] = ()
-        if validation.clearly_beats(best, additive := without("pair")):
-            self._gain_of_pairs = 1 - best.loss / additive.loss
-        else:
-            best, dropped = additive, ("pair",)
-            if (straight := without("curve")).credible_loss <= best.credible_loss:
-                best, dropped = self._search(folds, others, [straight], FOR_LINES), ("pair", "curve")
-        self._added[None] = found[None].without(dropped).beside(named[None])
-        return best
+        starts = [found[fold].start(features) for fold, features in enumerate(folds.features)]
+        tried = [folds.trial(first.scaled(BESIDE_FOUND.factor, ["linear"]), starts)]
+        best = self._search(folds, others, tried, BESIDE_FOUND)
+        fewer, additive = without("pair") if "pair" in groups else (folds, best)
+        if validation.clearly_beats(best, additive):
+            self._gain_of_pairs, features = (
+                1 - best.loss / additive.loss,
+                self._design.features(None, self._added[None]),
+            )
+            self._start = found[None].start(features), features
+            return best
+        folds, best, self._added = fewer, additive, added("pair")
+        fewer, straight = without("pair", "curve")
+        if best.credible_loss < straight.credible_loss:
+            return best
+        self._added = added("pair", "curve")
+        return self._search(fewer, others, [straight], FOR_LINES)
 
     def _tune_text(self, first: Strengths) -> Trial[Strengths]:
         """A fit to text keeps one thread busy, so trials go two at a time: the other mix beside the search."""

@@ -23,8 +23,12 @@ class Inferred(NamedTuple):
 
 
 def infer(problem: Problem, encoded: Encoded, penalty: Penalty, fit: Fit, factor: float) -> Inferred:
-    """`factor` is what the fit's scores will be multiplied by. Under a penalty, streamed rows get no errors."""
-    penalised = penalty.l2.any()
+    """`factor` is what the fit's scores will be multiplied by. Under a penalty, streamed rows get no errors.
+
+    Nor does an unpenalised fit in which a monotone column's weight is held at 0, where the usual theory fails.
+    """
+    penalised, l2 = penalty.l2.any(), penalty.l2_at(fit.weights)
+    is_held = bool((l2 > penalty.l2).any())
     if (
         penalty.l1.any()
         or not (fit.converged and fit.weights.size)
@@ -32,11 +36,12 @@ def infer(problem: Problem, encoded: Encoded, penalty: Penalty, fit: Fit, factor
     ):
         return Inferred(fit)
     with progress.stage("Finding standard errors"), serial_blas():
-        if fit.weights.size <= (MOST_JOINT_WEIGHTS if penalised else MOST_WEIGHTS):
-            return _infer_jointly(problem, encoded, penalty.l2, fit, factor)
+        if not is_held and fit.weights.size <= (MOST_JOINT_WEIGHTS if penalised else MOST_WEIGHTS):
+            inferred = _infer_jointly(problem, encoded, l2, fit, factor)
+            return inferred._replace(fit=fit) if penalty.constrained.any() else inferred  # polishing heeds no signs
         if not penalised:
             return Inferred(fit)
-        errors = approximate_effect_errors(encoded.features, encoded.glm, penalty.l2, fit)
+        errors = approximate_effect_errors(encoded.features, encoded.glm, l2, fit)
         return Inferred(fit, None if errors is None else factor * errors)
 
 

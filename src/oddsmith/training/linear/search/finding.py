@@ -8,12 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmith.features.encoder import Encoder, as_repeats
+from oddsmith.features.features import Features
 from oddsmith.features.table.categories import LevelIndex, Levels
 from oddsmith.features.table.choosing import MAX_CURVES
 from oddsmith.features.table.numbers import Line, Missing
 from oddsmith.features.table.products import ONE, Factors, LevelFactors, NumberFactors, Products
 from oddsmith.features.table.sources import Source
 from oddsmith.features.table.summaries import LevelSummary, NumberSummary
+from oddsmith.optimize.solve import Fit
 from oddsmith.support.threads import parallel_map
 from oddsmith.support.types import Array
 from oddsmith.training.design import Additions, Design
@@ -27,7 +29,7 @@ _MOST_WEIGHTS, _MOST_ENTRIES, _TERMS_PER_COLUMN, _FEWEST_TERMS = 20_000, 25e6, 1
 _MOST_TERMS = 600
 _ROWS_IN_BIN, _FEWEST_BINS, _MOST_BINS = 16, 16, 128
 _FIRST_SHARE, _FALL = 0.25, 0.62
-_LEAST_GAIN, _PATIENCE = 1e-3, 2
+_LEAST_GAIN, _CLEAR_RISE, _PATIENCE = 1e-3, 5e-3, 2
 _NEAR_NOISE, _LAST_THRESHOLD = 3.0, 0.02  # z-scores
 _CELLS_FOR_THREADS = 20_000
 
@@ -39,6 +41,8 @@ class Found(NamedTuple):
     pairs: Products | None
     lines: dict[int, Encoder]  # by place in the table, with the terms' cuts among their landmarks
     freed: dict[int, Encoder]
+    weights: dict[int, Array]  # on the path, by the identity of each of those encoders that has any
+    intercept: Array
 
     def without(self, groups: Container[str]) -> "Found":
         kept = self._replace(pairs=None) if "pair" in groups else self
@@ -46,6 +50,13 @@ class Found(NamedTuple):
 
     def beside(self, named: Additions) -> Additions:
         return Additions((*named.encoders, *filter(None, [self.curves, self.pairs])), self.lines | self.freed)
+
+    def start(self, features: Features) -> Fit:
+        """The path's model, which is close to the optimum of features that hold these terms."""
+        weights = np.zeros((features.n_terms, len(self.intercept)))
+        for encoder, span in features.parts():
+            weights[span] = self.weights.get(id(encoder), 0.0)
+        return Fit(weights, self.intercept)
 
 
 def suits_search(design: Design) -> bool:
@@ -80,7 +91,7 @@ def find_terms(design: Design, validation: Validation) -> dict[int | None, Found
         n_idle = 0 if now < least * (1 - _LEAST_GAIN) or threshold > _NEAR_NOISE else n_idle + 1
         if now < least * (1 - _LEAST_GAIN):
             least, best = now, steps
-        if n_idle == _PATIENCE:
+        if n_idle == _PATIENCE or (n_idle and now > least * (1 + _CLEAR_RISE)):
             break
     found = each(lambda at: searches[at].found(paths[at].pruned(best[at])), range(len(best)))
     return dict(zip([None, *validation.folds], found, strict=False))
@@ -129,6 +140,7 @@ class _Search:
             else:
                 self._counts[source] = np.bincount(places[source][training] + 1, repeats, len(summary.levels) + 1)[1:]
                 self._columns += bin_levels(source, places[source][rows], self._counts[source])
+        self._weights: dict[int, Array] = {}
         self.path = None
         if self._columns:
             self._proposer = Proposer(self._columns, len(training), problem.options, design.style.directions)
@@ -140,7 +152,7 @@ class _Search:
         lines = {own.source: own for own in self._table if isinstance(own, Line)}
         marked = self._marked(lines, step.terms) if self.fold is None else {}
         curves, pairs = (
-            self._products(step.terms[kept], step.penalties[kept], group, lines | marked) if kept.any() else None
+            self._products(step.only(kept), group, lines | marked) if kept.any() else None
             for kept, group in ((is_alone & is_number, "curve"), (~is_alone, "pair"))
         )
         by_place = {
@@ -148,8 +160,8 @@ class _Search:
             for at, own in enumerate(self._table)
             if isinstance(own, Line) and own.source in marked
         }
-        held = is_alone & ~is_number
-        return Found(curves, pairs, dict(by_place), self._freed(step.terms[held, 1] // 2, step.penalties[held]))
+        freed = self._freed(step.only(is_alone & ~is_number))
+        return Found(curves, pairs, dict(by_place), freed, self._weights, step.intercept)
 
     def _by_source(self, terms: Array) -> dict[Source, list[tuple[Binned, Array]]]:
         """The factors that the terms use, column by column."""
@@ -172,13 +184,16 @@ class _Search:
                 marked[source] = replace(lines[source], landmarks=tuple(landmarks), counts=tuple(landmarks.values()))
         return marked
 
-    def _products(self, terms: Array, penalties: Array, group: str, lines: dict[Source, Line]) -> Products:
+    def _products(self, step: Step, group: str, lines: dict[Source, Line]) -> Products:
+        terms = step.terms
         columns, used = zip(*(self._factors(own, lines) for own in self._by_source(terms).values()), strict=True)
         numbers = np.zeros(len(self._proposer.table.lows), np.intp)
         numbers[np.concatenate(used)] = np.arange(sum(map(len, used)))
         sides = np.where(terms == ONE, ONE, 2 * numbers[terms // 2] + terms % 2)
         order, signs = np.lexsort(sides.T[::-1]), np.where(self._proposer.signs(terms) < 0, -1, 1)
-        return Products(columns, sides[order], signs[order], penalties[order], group)
+        products = Products(columns, sides[order], signs[order], step.penalties[order], group)
+        self._weights[id(products)] = (step.weights * signs[:, None])[order]
+        return products
 
     def _factors(self, used: Sequence[tuple[Binned, Array]], lines: dict[Source, Line]) -> tuple[Factors, Array]:
         """One source's, and their numbers in the path, in the same order."""
@@ -202,16 +217,20 @@ class _Search:
         assert column.levels is not None
         return column.levels[self._proposer.table.lows[factors].astype(np.intp) + 1]
 
-    def _freed(self, factors: Array, penalties: Array) -> dict[int, Encoder]:
-        variances, used = dict(zip(factors.tolist(), 1 / penalties, strict=True)), self._by_source(2 * factors)
-        freed: dict[int, Encoder] = {}
+    def _freed(self, step: Step) -> dict[int, Encoder]:
+        """The table's encoders of the levels and gaps that are terms of the step."""
+        used, factors = self._by_source(step.terms), step.terms[:, 1] // 2
+        order, freed = factors.argsort(), dict[int, Encoder]()
         for place, encoder in enumerate(self._table):
             if isinstance(encoder, Levels | Missing) and encoder.source in used:
                 ((column, own),) = used[encoder.source]
-                if isinstance(encoder, Missing):
-                    freed[place] = replace(encoder, extra=float(variances[own[0]]))
-                else:
-                    extras = np.zeros(encoder.n_terms)
-                    extras[self._places(column, own)] = [variances[factor] for factor in own.tolist()]
+                rows = order[factors[order].searchsorted(own)]
+                terms = self._places(column, own) if isinstance(encoder, Levels) else np.arange(1)
+                extras, weights = np.zeros(encoder.n_terms), np.zeros((encoder.n_terms, len(step.intercept)))
+                extras[terms], weights[terms] = 1 / step.penalties[rows], step.weights[rows]
+                if isinstance(encoder, Levels):
                     freed[place] = replace(encoder, extras=extras)
+                else:
+                    freed[place] = replace(encoder, extra=float(extras[0]))
+                self._weights[id(freed[place])] = weights
         return freed

@@ -16,7 +16,8 @@ from oddsmith.training.problem import Problem
 
 _RIDGE, _RIDGE_POWER = 10.0, 1.5  # in rows at a threshold of 1; it spreads an effect over neighbouring cuts
 _ADMITTED = 64  # in a step, beside half as many as there are
-_LEAST_EVIDENCE, _LEAST_SHARE = 9.0, 0.03  # a pair needs this chi-square, or this share of the strongest one's
+# A pair needs this chi-square, brought within these shares of the strongest pair's.
+_LEAST_EVIDENCE, _SHARES = 9.0, np.array([1e-3, 0.03])
 _TINY = 1e-30
 _REFITS, _SWEEPS, _MOST_HALVINGS = 2, 2, 6
 
@@ -25,6 +26,10 @@ class Step(NamedTuple):
     terms: Array  # their sides
     weights: Array
     penalties: Array  # the L2 strengths, in the units of `first_strengths`, that shrink the weights as the net does
+    intercept: Array
+
+    def only(self, kept: Array) -> "Step":
+        return Step(self.terms[kept], self.weights[kept], self.penalties[kept], self.intercept)
 
 
 class _Quadratic(NamedTuple):
@@ -46,10 +51,11 @@ class Path:
         constant = self._family.best_constant(self._targets, self._row_weights, offsets, n_outputs)
         self._scores = np.tile(constant, (len(training) + len(held), 1)) + problem.offsets_at(np.r_[training, held])
         self._training_scores, self.held_scores = self._scores[: len(training)], self._scores[len(training) :]
+        self._first_offset = 0.0 if offsets is None else offsets[0]
         self._curvature = float(self._curvatures().mean()) or 1.0
         self._values = np.empty((most_terms, len(self._scores)), np.float32)  # of the terms, at their `_places`
         self._places, self._merits = np.empty(0, np.intp), np.empty(0)
-        self.state = Step(np.empty((0, 2), np.intp), np.empty((0, n_outputs)), np.empty(0))
+        self.state = Step(np.empty((0, 2), np.intp), np.empty((0, n_outputs)), np.empty(0), constant)
 
     def step(self, threshold: float) -> Step:
         """`threshold` is the z-score that a wide ramp needs."""
@@ -80,8 +86,8 @@ class Path:
             joint = (step.weights[own] / unit).astype(np.float32).T @ (sides[::2] * sides[1::2])
             evidence[own] = np.vdot(bends, joint * joint)
         bar = _LEAST_EVIDENCE * np.square(slopes).sum() / bends.sum()
-        kept = evidence >= min(bar, _LEAST_SHARE * evidence.max(initial=0.0, where=evidence < np.inf))
-        return Step(*(part[kept] for part in step))
+        kept = evidence >= np.clip(bar, *_SHARES * evidence.max(initial=0.0, where=evidence < np.inf))
+        return step.only(kept)
 
     def _curvatures(self) -> Array:
         return diagonal(curvatures(self._family, self._training_scores, self._targets)) * self._row_weights[:, None]
@@ -98,7 +104,7 @@ class Path:
         return _Quadratic(value, *(np.ascontiguousarray(own.T, np.float32) for own in (slopes / unit, bends)), unit)
 
     def _admit(self, quadratic: _Quadratic, l1: float) -> None:
-        terms, weights, penalties = self.state
+        terms, weights = self.state[:2]
         room = min(_ADMITTED + len(terms) // 2, len(self._values) - len(terms))
         new = self._proposer.propose(quadratic.slopes, quadratic.curvatures, l1, terms, self._merits, room)
         is_free = np.ones(len(self._values), bool)
@@ -107,7 +113,7 @@ class Path:
         fill_terms(self._proposer.table, self._proposer.values, new, places, self._values)
         self._places = np.concatenate([places, self._places])
         weights = np.concatenate([np.zeros((len(new), weights.shape[1])), weights])
-        self.state = Step(np.concatenate([new, terms]), weights, penalties)
+        self.state = self.state._replace(terms=np.concatenate([new, terms]), weights=weights)
 
     def _refit(self, quadratic: _Quadratic, threshold: float, l2: float) -> None:
         """One proximal Newton step, on a diagonal Hessian. With several classes, twice that bounds the whole."""
@@ -143,4 +149,6 @@ class Path:
         kept = norms > 0
         penalties = (l1[kept] / norms[kept] + l2) * (self._curvature if self._family.has_classes else 1.0)
         self._places, self._merits = self._places[kept], (norms * scales)[kept]
-        self.state = Step(terms[kept], unit * weights[kept], penalties)
+        weights = unit * weights[kept]
+        intercept = self._scores[0] - self._first_offset - self._values[self._places, 0] @ weights
+        self.state = Step(terms[kept], weights, penalties, intercept)

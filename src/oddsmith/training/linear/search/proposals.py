@@ -13,6 +13,7 @@ from oddsmith.training.linear.search.scan import scan
 from oddsmith.training.options import Options
 
 _DOUBT_OF_DETAIL, _DOUBT_OF_PAIR, _CONVINCING = 1.5, 0.7, 3.0  # z-scores
+_SHARED = 0.3
 DAMPING = 10.0  # rows, added to the evidence against each term so that a few cannot make it seem strong
 _PRICE_OF_PAIR, _PRICE_OF_NEW_PAIR = 1.25, 2.0  # the second is paid only to enter, by the first term of two columns
 _N_PARENTS, _MOST_CONSIDERED, _MOST_FOR_PAIR = 2 * LANES, 1000, 4  # in a step
@@ -59,7 +60,9 @@ class Proposer:
         """
         groups = self.groups(terms)
         doubts = np.where(terms[:, 0] != ONE, _DOUBT_OF_PAIR, _DOUBT_OF_DETAIL * self.table.is_fine[terms[:, 1] // 2])
-        return doubts / (1 + np.bincount(groups, np.square(scores) * (doubts > 0))[groups] / _CONVINCING**2)
+        own = np.square(scores / _CONVINCING) * (doubts > 0)
+        shared = np.where(terms[:, 0] == ONE, np.minimum(own, 1) * _SHARED, own)  # one sharp cut vouches for no others
+        return doubts / (1 + own - shared + np.bincount(groups, shared)[groups])
 
     def signs(self, terms: Array) -> Array:
         """That each term's weight must have, or 0."""
