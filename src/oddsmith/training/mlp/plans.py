@@ -22,7 +22,8 @@ HIDDEN, WIDE_HIDDEN, WIDE = (256, 128), (64,), 5000  # the second is for more te
 BATCH, LEAST_BATCH, LEAST_BATCHES = 256, 16, 16
 DROPOUT = 0.2
 ENSEMBLE_HIDDEN, ENSEMBLE_BATCH = (128, 128), 128
-ENSEMBLE_DECAY = 0.4
+ENSEMBLE_DECAY, DECAY_STEPS = 0.4, 32  # an epoch of more steps decays the weights no more than one of this many
+ENSEMBLE_EPOCHS = 100  # are always allowed, if they are affordable
 ENSEMBLE_DROPOUT = 0.15  # for classes only: its noise blurs the estimate of a measurement
 SHRINK = 1.5e-6  # the weight decay for each row seen, at the default rate
 SOLVERS = {  # each one's rule and default rate
@@ -101,9 +102,10 @@ def ensemble_plan(shape: tuple[int, int], n_classes: int, n_folds: int, options:
     epoch_cost = (n_folds - 1) * _epoch_cost(shape, shape[0] * shape[1], (*hidden, outputs_for(n_classes)), steps)
     if AMPLE_EPOCHS * epoch_cost > BUDGET:
         return None
-    epochs = options.epochs or max(AMPLE_EPOCHS, min(AMPLE_STEPS // steps, int(BUDGET / epoch_cost)))
+    epochs = options.epochs or min(max(ENSEMBLE_EPOCHS, AMPLE_STEPS // steps), int(BUDGET / epoch_cost))
+    decay = ENSEMBLE_DECAY * min(DECAY_STEPS / steps, 1.0)
     dropout = ENSEMBLE_DROPOUT if n_classes else 0.0
-    return Plan(hidden, epochs, batch_size, _rate(options), dropout, ENSEMBLE_DECAY, "constant")
+    return Plan(hidden, epochs, batch_size, _rate(options), dropout, decay, "constant")
 
 
 def with_safe_rate(attempt: Callable[[Plan], Result], plan: Plan, options: Options) -> Result:
