@@ -139,7 +139,7 @@ class Pair(Encoder):
         return [f"{first} × {second}" for first in self.first.names() for second in self.second.names()]
 
     def groups(self) -> list[tuple[str, int]]:
-        return [("named pair", self.first.size * self.second.size)]
+        return [("grid", self.first.size * self.second.size)]
 
     def encode(self, rows: Rows, notes: Notes) -> Entries | Array:
         first, second = self.first.entries(rows), self.second.entries(rows)

@@ -40,7 +40,7 @@ def named_pairs(design: Design, fold: int | None) -> tuple[Encoder, ...]:
             encoders.append(_monotone([_factors(*own) for own in both], design))
         else:
             encoders.append(
-                Pair(*(_plain_axis(own[1]) if design.problem.options.is_plain else _axis(own[0]) for own in both))
+                Pair(*(_plain_axis(own[1]) if design.problem.options.is_plain else axis_of(own[0]) for own in both))
             )
     return tuple(encoders)
 
@@ -53,7 +53,7 @@ def _plain_axis(alone: Line | Levels) -> Axis:
     return LineAxis(alone) if isinstance(alone, Line) else LevelAxis(alone.source, alone.levels[alone.baseline :])
 
 
-def _axis(summary: Summary) -> Axis:
+def axis_of(summary: Summary) -> Axis:
     if isinstance(summary, LevelSummary):
         common = np.sort(np.argsort(-summary.counts, kind="stable")[:_MOST_LEVELS])
         return LevelAxis(summary.source, tuple(summary.levels.gather(common)))
@@ -75,4 +75,4 @@ def _monotone(columns: list[Factors], design: Design) -> Products:
     sides = np.array(list(product(range(2 * columns[0].size), 2 * columns[0].size + np.arange(2 * columns[1].size))))
     signs = np.array([design.style.directions.get(own.source.column, 0) for own in columns]) * (1 - 2 * (sides % 2))
     kept = signs.prod(axis=1) >= 0
-    return Products(tuple(columns), sides[kept], np.sign(signs[kept].sum(axis=1)), np.ones(kept.sum()), "named pair")
+    return Products(tuple(columns), sides[kept], np.sign(signs[kept].sum(axis=1)), np.ones(kept.sum()), "grid")

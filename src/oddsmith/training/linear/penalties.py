@@ -13,7 +13,7 @@ from oddsmith.support.types import Array
 from oddsmith.training.problem import Problem
 
 # In the order of the search.
-AT_C_1 = {"linear": 1.0, "curve": 1.0, "pair": 1.0, "named pair": 9.0, "text": 1.0, "meaning": 1.0}
+AT_C_1 = {"linear": 1.0, "curve": 1.0, "pair": 1.0, "grid": 9.0, "text": 1.0, "meaning": 1.0}
 FIRST_TRIED = AT_C_1 | {"text": 1 / 27, "meaning": 1 / 27}
 
 

@@ -109,7 +109,7 @@ class Tuner:
         starts = [found[fold].start(features) for fold, features in enumerate(folds.features)]
         tried = [folds.trial(first.scaled(BESIDE_FOUND.factor, ["linear"]), starts)]
         best = self._search(folds, others, tried, BESIDE_FOUND)
-        fewer, additive = without("pair") if "pair" in groups else (folds, best)
+        fewer, additive = without("pair") if any(own.pairs or own.grids for own in found.values()) else (folds, best)
         if validation.clearly_beats(best, additive):
             self._gain_of_pairs, features = (
                 1 - best.loss / additive.loss,

@@ -14,7 +14,8 @@ from oddsmith.native.jit import kernel
 from oddsmith.support.types import Array
 
 LEAST_COUNT = 5  # of the rows that have a value or a level, for it to be flagged
-_PRICE_OF_NARROWNESS, _PRICE_OF_FLAG = 0.07, 1.3  # the first is for each halving of the width
+_PRICE_OF_NARROWNESS, _PRICE_OF_FLAG = 0.07, 1.1  # the first is for each halving of the width
+_DOUBT_OF_NARROW, _DOUBT_OF_FLAG = 1.5, 2.4  # z-scores
 _MOST_LEVELS, _LEVELS_AS_SEEDS = 254, 3
 
 
@@ -69,7 +70,7 @@ class Table(NamedTuple):
     rights: Array
     mixes: Array  # the share of the first, or 0 for a step: the sum of a bin and the next step
     prices: Array  # how strong the evidence for it must be, against a wide ramp. Infinite if it is no candidate
-    is_fine: Array  # whether it is a narrow ramp, or a flag for a number
+    doubts: Array  # added to the threshold, until its column has shown that it needs such detail
     slots: Array  # factors in one slot are much alike, so a scan offers only the best
     signs: Array  # that its weight must have, or 0
     seeds: Array  # its claim to be tried in pairs before it is in any term
@@ -119,10 +120,10 @@ def tabulate(columns: Sequence[Binned], directions: Mapping[str, int]) -> Table:
     is_flagged = np.concatenate([column.is_flagged for column in columns])[before + firsts] & (signs == 0)
     prices *= np.where(widths > 0, 1.0, np.where(is_flagged, np.where(is_number, _PRICE_OF_FLAG, 1.0), np.inf))
     seeds = np.concatenate([_seeds(len(column.marks), column.is_number) for column in columns])
-    is_fine = is_number & (8 * widths < n_bins[owners])
+    doubts = is_number * np.where(widths > 0, _DOUBT_OF_NARROW * (8 * widths < n_bins[owners]), _DOUBT_OF_FLAG)
     half = LANES // 2
     slots = np.where(widths > 0, (firsts + lasts) * half // (2 * n_bins[owners]), half + firsts % half)
-    return Table(starts, n_bins, owners, lows, highs, lefts, rights, mixes, prices, is_fine, slots, signs, seeds)
+    return Table(starts, n_bins, owners, lows, highs, lefts, rights, mixes, prices, doubts, slots, signs, seeds)
 
 
 @kernel

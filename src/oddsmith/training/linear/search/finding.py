@@ -12,6 +12,7 @@ from oddsmith.features.features import Features
 from oddsmith.features.table.categories import LevelIndex, Levels
 from oddsmith.features.table.choosing import MAX_CURVES
 from oddsmith.features.table.numbers import Line, Missing
+from oddsmith.features.table.pairs import Pair
 from oddsmith.features.table.products import ONE, Factors, LevelFactors, NumberFactors, Products
 from oddsmith.features.table.sources import Source
 from oddsmith.features.table.summaries import LevelSummary, NumberSummary
@@ -19,17 +20,19 @@ from oddsmith.optimize.solve import Fit
 from oddsmith.support.threads import parallel_map
 from oddsmith.support.types import Array
 from oddsmith.training.design import Additions, Design
+from oddsmith.training.linear.named_pairs import axis_of
 from oddsmith.training.linear.search.candidates import Binned, bin_levels, bin_number
+from oddsmith.training.linear.search.grids import find_grids
 from oddsmith.training.linear.search.path import Path, Step
 from oddsmith.training.linear.search.proposals import Proposer
 from oddsmith.training.validation import Validation
 
-_MOST_ROWS, _MOST_SCORES, _FEWEST_ROWS, _MOST_HELD_ROWS = 60_000, 400_000, 2000, 20_000  # that a path sees
-_MOST_WEIGHTS, _MOST_ENTRIES, _TERMS_PER_COLUMN, _FEWEST_TERMS = 20_000, 25e6, 12, 40
-_MOST_TERMS = 600
+_MOST_CELLS, _MOST_SCORES, _FEWEST_ROWS, _MOST_HELD_ROWS = 1.3e6, 160_000, 2000, 30_000  # that a path sees
+_MOST_WEIGHTS, _MOST_ENTRIES, _TERMS_PER_COLUMN, _FEWEST_TERMS = 12_000, 25e6, 12, 40
+_MOST_TERMS, _MOST_GRIDS = 600, 16
 _ROWS_IN_BIN, _FEWEST_BINS, _MOST_BINS = 16, 16, 128
 _FIRST_SHARE, _FALL = 0.25, 0.62
-_LEAST_GAIN, _CLEAR_RISE, _PATIENCE = 1e-3, 5e-3, 2
+_LEAST_GAIN, _CLEAR_RISE, _PATIENCE = 2e-4, 5e-3, 2
 _NEAR_NOISE, _LAST_THRESHOLD = 3.0, 0.02  # z-scores
 _CELLS_FOR_THREADS = 20_000
 
@@ -39,17 +42,20 @@ class Found(NamedTuple):
 
     curves: Products | None
     pairs: Products | None
+    grids: tuple[Pair, ...]
     lines: dict[int, Encoder]  # by place in the table, with the terms' cuts among their landmarks
     freed: dict[int, Encoder]
     weights: dict[int, Array]  # on the path, by the identity of each of those encoders that has any
     intercept: Array
 
     def without(self, groups: Container[str]) -> "Found":
-        kept = self._replace(pairs=None) if "pair" in groups else self
+        kept = self._replace(pairs=None, grids=()) if "pair" in groups else self
         return kept._replace(curves=None, freed={}) if "curve" in groups else kept
 
     def beside(self, named: Additions) -> Additions:
-        return Additions((*named.encoders, *filter(None, [self.curves, self.pairs])), self.lines | self.freed)
+        return Additions(
+            (*named.encoders, *self.grids, *filter(None, [self.curves, self.pairs])), self.lines | self.freed
+        )
 
     def start(self, features: Features) -> Fit:
         """The path's model, which is close to the optimum of features that hold these terms."""
@@ -69,7 +75,7 @@ def find_terms(design: Design, validation: Validation) -> dict[int | None, Found
     problem = design.problem
     order = np.random.default_rng(problem.options.seed).permutation(len(problem.targets))
     validation, places = validation.sampled(order, _MOST_HELD_ROWS), _level_places(design)
-    most_rows = int(np.clip(_MOST_SCORES / problem.n_outputs, _FEWEST_ROWS, _MOST_ROWS))
+    most_rows = int(max(min(_MOST_SCORES / problem.n_outputs, _MOST_CELLS / len(problem.summaries)), _FEWEST_ROWS))
     each = parallel_map if len(order) * len(problem.summaries) >= _CELLS_FOR_THREADS else map
 
     def begin(fold: int | None) -> _Search:
@@ -130,6 +136,7 @@ class _Search:
         problem, rows = design.problem, np.r_[training, held]
         self.fold, self._table = fold, design.table(fold)
         self._summaries = {summary.source: summary for summary in design.summaries(fold)}
+        self._options, self._directions = problem.options, design.style.directions
         self._columns: list[Binned] = []
         self._counts: dict[Source, Array] = {}  # of each category's levels
         n_bins = int(np.clip(len(training) / _ROWS_IN_BIN, _FEWEST_BINS, _MOST_BINS))
@@ -161,7 +168,20 @@ class _Search:
             if isinstance(own, Line) and own.source in marked
         }
         freed = self._freed(step.only(is_alone & ~is_number))
-        return Found(curves, pairs, dict(by_place), freed, self._weights, step.intercept)
+        return Found(curves, pairs, self._grids(pairs), dict(by_place), freed, self._weights, step.intercept)
+
+    def _grids(self, products: Products | None) -> tuple[Pair, ...]:
+        """None holds a monotone column, repeats a named pair, or goes over the limit on pairs."""
+        assert self.path is not None
+        columns = [column for column in self._columns if column.source.column not in self._directions]
+        known, named = set(map(frozenset, products.pairs() if products else ())), list(map(set, self._options.pair))
+        room, grids = math.inf if self._options.max_pairs is None else self._options.max_pairs, []
+        for first, second in find_grids(columns, *self.path.derivatives()) if room else ():
+            sources = first.source, second.source
+            if {source.column for source in sources} not in named and len(known | {frozenset(sources)}) <= room:
+                known.add(frozenset(sources))
+                grids.append(Pair(*(axis_of(self._summaries[source]) for source in sources)))
+        return tuple(grids[:_MOST_GRIDS])
 
     def _by_source(self, terms: Array) -> dict[Source, list[tuple[Binned, Array]]]:
         """The factors that the terms use, column by column."""

@@ -89,6 +89,10 @@ class Path:
         kept = evidence >= np.clip(bar, *_SHARES * evidence.max(initial=0.0, where=evidence < np.inf))
         return step.only(kept)
 
+    def derivatives(self) -> tuple[Array, Array]:
+        """The slopes and curvatures after the latest step, as (outputs, training rows)."""
+        return self._quadratic()[1:3]
+
     def _curvatures(self) -> Array:
         return diagonal(curvatures(self._family, self._training_scores, self._targets)) * self._row_weights[:, None]
 
@@ -101,7 +105,8 @@ class Path:
         slopes /= self._curvature
         variance = 1 / self._curvature if self._family.has_classes else np.square(slopes).sum() / bends.sum()
         unit = math.sqrt(variance) if variance > 0 else 1.0
-        return _Quadratic(value, *(np.ascontiguousarray(own.T, np.float32) for own in (slopes / unit, bends)), unit)
+        slopes, bends = (np.ascontiguousarray(own.T, np.float32) for own in (slopes / unit, bends))
+        return _Quadratic(value, slopes, bends, unit)
 
     def _admit(self, quadratic: _Quadratic, l1: float) -> None:
         terms, weights = self.state[:2]

@@ -12,8 +12,8 @@ from oddsmith.training.linear.search.candidates import Binned, group_rows, tabul
 from oddsmith.training.linear.search.scan import scan
 from oddsmith.training.options import Options
 
-_DOUBT_OF_DETAIL, _DOUBT_OF_PAIR, _CONVINCING = 1.5, 0.7, 3.0  # z-scores
-_SHARED = 0.3
+_DOUBT_OF_PAIR, _CONVINCING = 0.7, 3.0  # z-scores
+_SHARED = 0.3  # of the say that a convincing term has for itself, that it has for others like it
 DAMPING = 10.0  # rows, added to the evidence against each term so that a few cannot make it seem strong
 _PRICE_OF_PAIR, _PRICE_OF_NEW_PAIR = 1.25, 2.0  # the second is paid only to enter, by the first term of two columns
 _N_PARENTS, _MOST_CONSIDERED, _MOST_FOR_PAIR = 2 * LANES, 1000, 4  # in a step
@@ -33,9 +33,10 @@ class Proposer:
             ends[: len(column.marks)] = group_rows(column.values, column.marks, order)
         sources = {source: place for place, source in enumerate(dict.fromkeys(column.source for column in columns))}
         self._column_sources = np.array([sources[column.source] for column in columns])
-        # These three are indexed by side, and end with the entry of `ONE`.
+        # These four are indexed by side, and end with the entry of `ONE`.
         self._sources = np.r_[self._column_sources[table.columns].repeat(2), -1]
         self._prices = np.r_[table.prices.repeat(2), 1 / _PRICE_OF_PAIR]
+        self._is_flag = np.r_[((table.lows == table.highs) & (table.doubts > 0)).repeat(2), False]  # of a number
         self._signs = np.r_[np.c_[table.signs, -table.signs].ravel(), 0]
         self._waits = np.ones(2 * len(table.lows))  # the steps since each side was last a parent
         self._max_pairs = np.inf if options.max_pairs is None else options.max_pairs
@@ -58,8 +59,13 @@ class Proposer:
 
         One jagged column draws the threshold down for all. This keeps noise out of the others. `scores` are z-scores.
         """
-        groups = self.groups(terms)
-        doubts = np.where(terms[:, 0] != ONE, _DOUBT_OF_PAIR, _DOUBT_OF_DETAIL * self.table.is_fine[terms[:, 1] // 2])
+        groups, is_flag = self.groups(terms), self._is_flag[terms].any(axis=1)
+        doubts = np.where(
+            terms[:, 0] != ONE,
+            np.where(is_flag, self.table.doubts.max(), _DOUBT_OF_PAIR),
+            self.table.doubts[terms[:, 1] // 2],
+        )
+        groups = 2 * groups + is_flag  # flags stand apart from ramps
         own = np.square(scores / _CONVINCING) * (doubts > 0)
         shared = np.where(terms[:, 0] == ONE, np.minimum(own, 1) * _SHARED, own)  # one sharp cut vouches for no others
         return doubts / (1 + own - shared + np.bincount(groups, shared)[groups])
@@ -89,7 +95,8 @@ class Proposer:
         order = np.argsort(-scores[columns, lanes], kind="stable")[:_MOST_CONSIDERED]
         offered = np.sort(np.c_[parents[lanes], sides[columns, lanes]][order], axis=1)
 
-        known, taken, counts = set(map(tuple, terms.tolist())), [], Counter[tuple[int, int]]()
+        known, counts = set(map(tuple, terms.tolist())), Counter[tuple[int, int]]()
+        taken: list[tuple[int, int]] = []
         for term, pair in zip(map(tuple, offered.tolist()), map(tuple, self._sources[offered].tolist()), strict=True):
             if len(taken) >= room:
                 break
