@@ -161,7 +161,7 @@ def test_a_sharp_threshold_is_found_and_only_a_telling_value_is_flagged():
     model = oddsmith.train({"bill": bill, "x": x, "label": label})
     assert [name for name in model.predictor.features.names() if "=" in name and "=400" not in name] == []
     assert np.diff(model.predict({"bill": [399, 400], "x": [0.5] * 2})) == pytest.approx(1.5, abs=0.4)
-    assert np.diff(model.predict({"bill": [380] * 2, "x": [0.355, 0.385]})) == pytest.approx(2, abs=0.2)
+    assert np.diff(model.predict({"bill": [380] * 2, "x": [0.355, 0.385]})) > 1.5  # 16 even ramps would give under 1
 
 
 def test_each_found_term_is_what_its_name_says():

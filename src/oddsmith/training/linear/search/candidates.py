@@ -15,7 +15,7 @@ from oddsmith.support.types import Array
 
 LEAST_COUNT = 5  # of the rows that have a value or a level, for it to be flagged
 _PRICE_OF_NARROWNESS, _PRICE_OF_FLAG = 0.07, 1.1  # the first is for each halving of the width
-_DOUBT_OF_NARROW, _DOUBT_OF_FLAG = 1.5, 2.4  # z-scores
+_DOUBT_OF_NARROW, _DOUBT_OF_FLAG = 1.5, 1.7  # z-scores
 _MOST_LEVELS, _LEVELS_AS_SEEDS = 254, 3
 
 

@@ -13,7 +13,7 @@ from oddsmith.training.linear.search.scan import scan
 from oddsmith.training.options import Options
 
 _DOUBT_OF_PAIR, _CONVINCING = 0.7, 3.0  # z-scores
-_SHARED = 0.3  # of the say that a convincing term has for itself, that it has for others like it
+_SEVERAL = 2.0
 DAMPING = 10.0  # rows, added to the evidence against each term so that a few cannot make it seem strong
 _PRICE_OF_PAIR, _PRICE_OF_NEW_PAIR = 1.25, 2.0  # the second is paid only to enter, by the first term of two columns
 _N_PARENTS, _MOST_CONSIDERED, _MOST_FOR_PAIR = 2 * LANES, 1000, 4  # in a step
@@ -67,8 +67,9 @@ class Proposer:
         )
         groups = 2 * groups + is_flag  # flags stand apart from ramps
         own = np.square(scores / _CONVINCING) * (doubts > 0)
-        shared = np.where(terms[:, 0] == ONE, np.minimum(own, 1) * _SHARED, own)  # one sharp cut vouches for no others
-        return doubts / (1 + own - shared + np.bincount(groups, shared)[groups])
+        # One sharp cut or spike vouches for no others in its column, but several do.
+        several = np.maximum(np.bincount(groups, np.minimum(own, 1)) - _SEVERAL, 0)[groups]
+        return doubts / (1 + np.where(terms[:, 0] == ONE, own + several, np.bincount(groups, own)[groups]))
 
     def signs(self, terms: Array) -> Array:
         """That each term's weight must have, or 0."""
