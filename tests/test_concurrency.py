@@ -26,7 +26,7 @@ def predictions(estimator, rows=60_000, **settings):
         return model.fit(X, y > 0).predict_proba(X)
     if hasattr(model, "decision_function"):
         return model.fit(X, y > 0).decision_function(X)
-    return model.fit(X, y).predict(X)
+    return model.fit(X, np.exp(y / 4)).predict(X)
 
 
 def bag_of_words():
@@ -45,6 +45,9 @@ NETWORK = {"hidden_layer_sizes": 32, "batch_size": 5000, "max_iter": 2}
 SETTINGS = {
     "LogisticRegression": {},
     "LinearRegression": {},
+    "PoissonRegressor": {},
+    "GammaRegressor": {},
+    "TweedieRegressor": {"power": 1.5},
     "SGDClassifier": BRIEF | {"batch_size": None},
     "SGDRegressor": BRIEF,
     "Perceptron": BRIEF,

@@ -154,13 +154,21 @@ def test_standard_input_is_read_once(write, monkeypatch):
         ("two", {"solver": "minibatch", "C": 1}),
         ("amount", {"solver": "gd", "C": 1, "epochs": 50}),
         ("three", {"model": "perceptron", "epochs": 10}),
-        ("two", {"model": "mlp", "hidden": 16, "epochs": 30}),
     ],
 )
 def test_descent_is_not_misled_by_sorted_rows(write, label, options):
     path = write(label, lambda frame: frame.sort("label"))
     ours, whole = (model.test(path) for model in (streamed(path, **options), oddsmith.train(path, **options)))
     assert (ours.log_loss or ours.rmse) < 1.03 * (whole.log_loss or whole.rmse)
+
+
+def test_a_network_is_not_misled_by_sorted_rows(write):
+    """In memory a table gets an ensemble, so the twin is the one network that the same rows give when shuffled."""
+    options, losses = {"model": "mlp", "hidden": 16, "epochs": 30}, []
+    for arrange in (lambda frame: frame.sort("label"), lambda frame: frame):
+        path = write("two", arrange)
+        losses.append(streamed(path, **options).test(path).log_loss)
+    assert losses[0] < 1.03 * losses[1]
 
 
 @pytest.mark.parametrize("options", [{"model": "knn"}, {"model": "best"}, {"firth": True}])
