@@ -65,9 +65,10 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_the_old_model(shell):
         while b"epoch" not in shown:
             shown += os.read(ours, 4096)
         process.send_signal(signal.SIGINT)
-        while b"Interrupted" not in shown:
-            shown += os.read(ours, 4096)
-        assert process.wait() == 130
+        with suppress(OSError):  # which is how a terminal says that the other side has closed
+            while more := os.read(ours, 4096):
+                shown += more
+        assert (process.wait(), b"Interrupted" in shown) == (130, True), shown[-2000:]
     os.close(ours)
     assert b"Traceback" not in shown
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
