@@ -69,6 +69,11 @@ class Levels(SourceEncoder):
         names = [*(level_name(self.source, level) for level in self.levels), f"{self.source.name} rare"]
         return names[self.baseline : len(self.counts)]
 
+    @property
+    def has_readable_weights(self) -> bool:  # type: ignore[override]
+        """Levels that a search has singled out are shrunk unequally, so their effects read better."""
+        return self.extras is None
+
     def extra_variances(self) -> Array | float:
         return 0.0 if self.extras is None else self.extras
 

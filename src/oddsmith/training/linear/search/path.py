@@ -105,8 +105,8 @@ class Path:
         slopes /= self._curvature
         variance = 1 / self._curvature if self._family.has_classes else np.square(slopes).sum() / bends.sum()
         unit = math.sqrt(variance) if variance > 0 else 1.0
-        slopes, bends = (np.ascontiguousarray(own.T, np.float32) for own in (slopes / unit, bends))
-        return _Quadratic(value, slopes, bends, unit)
+        narrowed = [np.ascontiguousarray(own.T, np.float32) for own in (slopes / unit, bends)]
+        return _Quadratic(value, narrowed[0], narrowed[1], unit)
 
     def _admit(self, quadratic: _Quadratic, l1: float) -> None:
         terms, weights = self.state[:2]

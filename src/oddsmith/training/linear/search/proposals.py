@@ -13,7 +13,7 @@ from oddsmith.training.linear.search.scan import scan
 from oddsmith.training.options import Options
 
 _DOUBT_OF_PAIR, _CONVINCING = 0.7, 3.0  # z-scores
-_SEVERAL = 2.0
+_SEVERAL = 2.0  # convincing terms, beyond which they vouch for others like them
 DAMPING = 10.0  # rows, added to the evidence against each term so that a few cannot make it seem strong
 _PRICE_OF_PAIR, _PRICE_OF_NEW_PAIR = 1.25, 2.0  # the second is paid only to enter, by the first term of two columns
 _N_PARENTS, _MOST_CONSIDERED, _MOST_FOR_PAIR = 2 * LANES, 1000, 4  # in a step
