@@ -161,7 +161,7 @@ def test_an_odds_ratio_near_one_is_not_printed_as_one():
 
 def test_intervals_say_what_they_assume_of_weights_and_groups():
     frame = table(300).with_columns(w=pl.col("noise").abs(), shop=pl.int_range(300) // 10)
-    weights, groups = oddsmith.train(frame, "y", C=np.inf, weight="w", group="shop").explain().notes
+    weights, groups = oddsmith.train(frame, "y", C=np.inf, weight="w", group="shop", errors="classical").explain().notes
     assert "'w' as a count" in weights
     assert "one 'shop'" in groups
 

@@ -1,6 +1,7 @@
 """Baselines, the positive class and the kinds of standard error, against statsmodels on synthetic rows."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -117,3 +118,18 @@ def test_a_few_separated_rows_are_counted(visits):
 def test_a_wrong_name_or_use_is_refused(visits, options, message):
     with pytest.raises(OptionError, match=message):
         oddsmith.train(visits[["x", "plan", "left", "clinic"]], **{"label": "left"} | options)
+
+
+def test_the_manuals_formula_and_command_give_the_same_table():
+    rows = pd.read_csv(Path(__file__).parents[2] / "examples/customers.csv").dropna(subset=["age", "bill"])
+    formula = smf.logit(
+        "churned ~ age * bill + C(plan, Treatment('monthly'))", rows.assign(churned=(rows.churned == "yes") * 1)
+    )
+    peer = formula.fit(disp=0, cov_type="cluster", cov_kwds={"groups": pd.factorize(rows.region)[0]})
+    options = {"pair": ("age", "bill"), "baseline": "plan=monthly", "group": "region", "plain": True, "C": math.inf}
+    terms = oddsmith.train(rows[["churned", "age", "bill", "plan", "region"]], "churned", **options).explain().terms
+    ours, theirs = (
+        sorted((term.weight, term.std_error) for term in terms),
+        sorted(zip(peer.params, peer.bse, strict=True)),
+    )
+    np.testing.assert_allclose(ours, theirs, rtol=1e-6)

@@ -10,7 +10,7 @@ from oddsmith.core.matrix.dense import Dense
 from oddsmith.core.matrix.matrix import Block
 from oddsmith.core.matrix.sparse import Sparse
 from oddsmith.data.notes import Notes
-from oddsmith.features.encoder import Basis, Encoder, Entries, Rows
+from oddsmith.features.encoder import Basis, Encoder, Entries, InputRows
 from oddsmith.native.jit import kernel
 from oddsmith.support.threads import even_ranges, parallel_map, pipelined, thread_count
 from oddsmith.support.types import CSR, Array
@@ -18,7 +18,9 @@ from oddsmith.support.types import CSR, Array
 _TILE_ENTRIES, _LEAST_TILE_ROWS = 1 << 19, 4096
 
 
-def encode_blocks(encoders: Sequence[Encoder], rows: Rows, notes: Notes, dtype: type = np.float64) -> Iterator[Block]:
+def encode_blocks(
+    encoders: Sequence[Encoder], rows: InputRows, notes: Notes, dtype: type = np.float64
+) -> Iterator[Block]:
     """Neighbouring lines share a dense block of `dtype`, and neighbours that write `Entries` a sparse one."""
     for (are_lines, write_entries), run in groupby(encoders, lambda e: (e.is_line, e.n_entries > 0)):
         if are_lines:
@@ -30,7 +32,7 @@ def encode_blocks(encoders: Sequence[Encoder], rows: Rows, notes: Notes, dtype: 
             yield from (Dense(block) if isinstance(block, np.ndarray) else Sparse(block) for block in whole)
 
 
-def _dense(lines: list[Encoder], rows: Rows, notes: Notes, dtype: type) -> Array:
+def _dense(lines: list[Encoder], rows: InputRows, notes: Notes, dtype: type) -> Array:
     block: Array = np.empty((len(rows), len(lines)), dtype)
 
     def fill(span: slice) -> Notes:
@@ -46,7 +48,7 @@ def _dense(lines: list[Encoder], rows: Rows, notes: Notes, dtype: type) -> Array
     return block
 
 
-def _sparse(encoders: list[Encoder], rows: Rows, notes: Notes) -> CSR:
+def _sparse(encoders: list[Encoder], rows: InputRows, notes: Notes) -> CSR:
     counts = [encoder.n_entries for encoder in encoders]
     edges = np.cumsum([0, *(encoder.n_stored for encoder in encoders)])
     offsets = np.repeat(edges[:-1], counts)  # the first column of the encoder that writes each of a row's entries

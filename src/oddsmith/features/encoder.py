@@ -16,7 +16,7 @@ from oddsmith.support.types import CSR, Array
 if TYPE_CHECKING:
     from oddsmith.features.table.sources import Source
 
-Rows: TypeAlias = Any  # a Polars frame typed by the schema, or the matrix of a LIBSVM or IDX file
+InputRows: TypeAlias = Any  # a Polars frame typed by the schema, or the matrix of a LIBSVM or IDX file
 
 
 def as_repeats(weights: Array) -> Array:
@@ -94,7 +94,7 @@ class Encoder:
     def names(self) -> list[str]:
         raise NotImplementedError
 
-    def encode(self, rows: Rows, notes: Notes) -> Entries | Array | CSR:
+    def encode(self, rows: InputRows, notes: Notes) -> Entries | Array | CSR:
         """The rows' stored columns."""
         raise NotImplementedError
 
@@ -126,7 +126,7 @@ class Encoder:
         """The terms whose weights must be 0 or more, for the scores to be monotone in these columns."""
         return np.zeros(self.n_terms, bool)
 
-    def scores(self, rows: Rows, notes: Notes, stored_weights: Array) -> Array:
+    def scores(self, rows: InputRows, notes: Notes, stored_weights: Array) -> Array:
         return self.encode(rows, notes) @ stored_weights
 
     def baselines(self) -> list[tuple[str, str]]:
@@ -164,7 +164,7 @@ class Encoder:
     def pairs(self) -> set[tuple["Source", "Source"]]:
         return set()
 
-    def shares(self, rows: Rows, weights: Array, effects: Effects) -> dict[str, Array]:
+    def shares(self, rows: InputRows, weights: Array, effects: Effects) -> dict[str, Array]:
         """Its part of the rows' scores, by column."""
         return {self.name: self.encode(rows, Notes()) @ self.stored_weights(weights)}
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from oddsmith.data.notes import Notes
-from oddsmith.features.encoder import Effect, Effects, Encoder, Joint, Rows
+from oddsmith.features.encoder import Effect, Effects, Encoder, InputRows, Joint
 from oddsmith.support.types import CSR, Array
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class Features:
             for joint in encoder.joints(self._own_effects)
         ]
 
-    def column_shares(self, rows: Rows, weights: Array, leave_out: Container[str] = ()) -> dict[str, Array]:
+    def column_shares(self, rows: InputRows, weights: Array, leave_out: Container[str] = ()) -> dict[str, Array]:
         """(rows, outputs) for each column. With the intercept, they sum to the scores."""
         shares: dict[str, Array] = {}
         for encoder, span in self.parts():
@@ -79,13 +79,13 @@ class Features:
                     shares[column] = shares.get(column, 0.0) + part
         return shares
 
-    def matrix(self, rows: Rows, notes: Notes) -> "Matrix":
+    def matrix(self, rows: InputRows, notes: Notes) -> "Matrix":
         from oddsmith.core.matrix.matrix import Matrix
         from oddsmith.features.assembly import basis_of, encode_blocks
 
         return Matrix(list(encode_blocks(self.encoders, rows, notes)), basis_of(self.encoders))
 
-    def explicit(self, rows: Rows, notes: Notes) -> Array | CSR:
+    def explicit(self, rows: InputRows, notes: Notes) -> Array | CSR:
         """The terms written out, for learners that take no `Matrix`."""
         terms = self.matrix(rows, notes).explicit()
         if isinstance(terms, np.ndarray) or terms.nnz < MOSTLY_ZEROS * rows.shape[0] * self.n_terms:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from oddsmith.data.notes import Notes
-from oddsmith.features.encoder import Encoder, Rows
+from oddsmith.features.encoder import Encoder, InputRows
 from oddsmith.support.types import CSR, Array
 
 
@@ -29,5 +29,5 @@ class Scaled(Encoder):
     def own_units(self) -> tuple[Array, Array]:
         return np.zeros(self.n_terms), np.full(self.n_terms, self.scale)
 
-    def encode(self, rows: Rows, notes: Notes) -> Array | CSR:
+    def encode(self, rows: InputRows, notes: Notes) -> Array | CSR:
         return rows if self.scale == 1 else rows / self.scale

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from oddsmith.data.notes import Notes
-from oddsmith.features.encoder import Encoder, Rows
+from oddsmith.features.encoder import Encoder, InputRows
 from oddsmith.features.text.encoder import TextEncoder
 from oddsmith.support.types import CSR, Array
 
@@ -38,5 +38,5 @@ class Words(Encoder):
     def groups(self) -> list[tuple[str, int]]:
         return [("text", self.text.n_terms)]
 
-    def encode(self, rows: Rows, notes: Notes) -> CSR:
+    def encode(self, rows: InputRows, notes: Notes) -> CSR:
         return self.text.transform(rows.get_column(self.column))

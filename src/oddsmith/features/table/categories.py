@@ -8,7 +8,7 @@ import polars as pl
 
 from oddsmith.data.cells.words import FEW_ROWS, LevelFinder
 from oddsmith.data.notes import Notes
-from oddsmith.features.encoder import Basis, Effect, Entries, Rows
+from oddsmith.features.encoder import Basis, Effect, Entries, InputRows
 from oddsmith.features.table.sources import Source, SourceEncoder
 from oddsmith.support.types import Array
 
@@ -98,7 +98,7 @@ class Levels(SourceEncoder):
     def _index(self) -> LevelIndex:
         return LevelIndex(self.levels + self.rare)
 
-    def encode(self, rows: Rows, notes: Notes) -> Entries:
+    def encode(self, rows: InputRows, notes: Notes) -> Entries:
         levels = self.source.levels(rows)
         columns = np.minimum(self._index(levels), len(self.levels))
         if (unseen := columns < 0).any():

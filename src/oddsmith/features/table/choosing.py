@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from oddsmith.features.encoder import Encoder, Rows, as_repeats
+from oddsmith.features.encoder import Encoder, InputRows, as_repeats
 from oddsmith.features.table.categories import Levels
 from oddsmith.features.table.numbers import Curve, Line, Missing
 from oddsmith.features.table.sources import Source
@@ -38,7 +38,7 @@ class Style:
     directions: Mapping[str, int] = field(default_factory=dict)  # 1 for an increasing column, −1 for a decreasing one
 
 
-def summarise(rows: Rows, kinds: Mapping[str, str], weights: Array) -> list[Summary]:
+def summarise(rows: InputRows, kinds: Mapping[str, str], weights: Array) -> list[Summary]:
     """A summary of each number and category, and of each aspect of a date."""
     if not weights.all():
         rows, weights = rows.filter(weights > 0), weights[weights > 0]

@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from oddsmith.data.notes import Notes
-from oddsmith.features.encoder import Basis, Effect, Effects, Encoder, Entries, Rows
+from oddsmith.features.encoder import Basis, Effect, Effects, Encoder, Entries, InputRows
 from oddsmith.features.table.sources import Source, SourceEncoder, count_reached, find_values
 from oddsmith.support.types import Array
 
@@ -47,7 +47,7 @@ class Line(SourceEncoder):
     def constrained(self, columns: Container[str]) -> Array:
         return np.array([self.name in columns])
 
-    def encode(self, rows: Rows, notes: Notes) -> Array:
+    def encode(self, rows: InputRows, notes: Notes) -> Array:
         return self.standardise(self.usable(self.source.numbers(rows), notes))[:, None]
 
     def effect(self, terms: Array) -> Effect:
@@ -86,7 +86,7 @@ class Missing(SourceEncoder):
     def names(self) -> list[str]:
         return [f"{self.name} missing"]
 
-    def encode(self, rows: Rows, notes: Notes) -> Entries:
+    def encode(self, rows: InputRows, notes: Notes) -> Entries:
         return Entries.one_hot(np.where(np.isnan(self.source.numbers(rows)), np.int32(0), np.int32(-1)))
 
     def additions(self, effects: Effects) -> Iterator[tuple[Source, Array, Array]]:
@@ -184,7 +184,7 @@ class Curve(Encoder):
         stored, terms = self.terms_at_points.nonzero()
         return Basis(stored, terms, self.terms_at_points[stored, terms])
 
-    def encode(self, rows: Rows, notes: Notes) -> Entries:
+    def encode(self, rows: InputRows, notes: Notes) -> Entries:
         return self.entries(self.line.source.numbers(rows), notes)
 
     def effect(self, terms: Array) -> Effect:

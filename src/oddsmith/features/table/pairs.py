@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from oddsmith.data.notes import Notes
-from oddsmith.features.encoder import Effect, Effects, Encoder, Entries, Joint, Rows
+from oddsmith.features.encoder import Effect, Effects, Encoder, Entries, InputRows, Joint
 from oddsmith.features.table.categories import LevelIndex, level_name
 from oddsmith.features.table.numbers import Line, hats, require_ascending
 from oddsmith.features.table.sources import Source
@@ -32,7 +32,7 @@ class KnotAxis:
     def names(self) -> list[str]:
         return [f"{self.source.name}~{self.source.show(knot)}" for knot in self.knots]
 
-    def entries(self, rows: Rows) -> Entries:
+    def entries(self, rows: InputRows) -> Entries:
         return self._entries_at(self.source.numbers(rows))
 
     def at_points(self, effect: Effect) -> Array:
@@ -68,7 +68,7 @@ class LevelAxis:
     def _index(self) -> LevelIndex:
         return LevelIndex(self.levels)
 
-    def entries(self, rows: Rows) -> Entries:
+    def entries(self, rows: InputRows) -> Entries:
         return Entries.one_hot(self._index(self.source.levels(rows)))
 
     def at_points(self, effect: Effect) -> Array:
@@ -91,7 +91,7 @@ class LineAxis:
     def names(self) -> list[str]:
         return self.line.names()
 
-    def entries(self, rows: Rows) -> Entries:
+    def entries(self, rows: InputRows) -> Entries:
         return Entries(np.zeros((1, len(rows)), np.int32), self._scaled(self.source.numbers(rows))[None])
 
     def at_points(self, effect: Effect) -> Array:
@@ -141,7 +141,7 @@ class Pair(Encoder):
     def groups(self) -> list[tuple[str, int]]:
         return [("grid", self.first.size * self.second.size)]
 
-    def encode(self, rows: Rows, notes: Notes) -> Entries | Array:
+    def encode(self, rows: InputRows, notes: Notes) -> Entries | Array:
         first, second = self.first.entries(rows), self.second.entries(rows)
         columns = first.columns[:, None] * np.int32(self.second.size) + second.columns
         cells = Entries(np.concatenate(columns), np.concatenate(first.values[:, None] * second.values))
@@ -158,7 +158,7 @@ class Pair(Encoder):
         parts = first.repeat(self.second.size, axis=1), np.tile(second, self.first.size)
         yield Joint(self.first.source, self.second.source, np.arange(self.n_terms), *parts)
 
-    def shares(self, rows: Rows, weights: Array, effects: Effects) -> dict[str, Array]:
+    def shares(self, rows: InputRows, weights: Array, effects: Effects) -> dict[str, Array]:
         first, second, part = self.first, self.second, self.encode(rows, Notes()) @ weights
         grid = weights.reshape(first.size, second.size, -1)
         lead = first.entries(rows) @ np.einsum("ijo,j->io", grid, _mean(second, effects))

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from oddsmith.data.notes import Notes
-from oddsmith.features.encoder import Effects, Encoder, Joint, Rows
+from oddsmith.features.encoder import Effects, Encoder, InputRows, Joint
 from oddsmith.features.table.categories import LevelIndex, level_name
 from oddsmith.features.table.numbers import Line
 from oddsmith.features.table.sources import Source, find_values
@@ -53,7 +53,7 @@ class NumberFactors:
         flags = [(f"{name}={show(value)}", f"{name}≠{show(value)}") for value in self.flagged]
         return [*ramps, *flags, *[(f"{name} missing", f"{name} known")] * self.has_missing]
 
-    def read(self, rows: Rows) -> Array:
+    def read(self, rows: InputRows) -> Array:
         return self.source.numbers(rows)
 
     def read_points(self, points: Array | tuple[str, ...]) -> Array:
@@ -113,7 +113,7 @@ class LevelFactors:
     def _index(self) -> LevelIndex:
         return LevelIndex(self.levels)
 
-    def read(self, rows: Rows) -> Array:
+    def read(self, rows: InputRows) -> Array:
         return self._index(self.source.levels(rows))
 
     def read_points(self, points: Array | tuple[str, ...]) -> Array:
@@ -208,7 +208,7 @@ class Products(Encoder):
         table[-1] = 1
         return table
 
-    def _tiles(self, rows: Rows) -> Iterator[tuple[slice, list[Array]]]:
+    def _tiles(self, rows: InputRows) -> Iterator[tuple[slice, list[Array]]]:
         values, height = [column.read(rows) for column in self.columns], _TILE_ENTRIES // max(self.n_terms, 1)
         for start in range(0, len(rows), height := max(height, _LEAST_TILE_ROWS)):
             yield (span := slice(start, start + height)), [own[span] for own in values]
@@ -225,7 +225,7 @@ class Products(Encoder):
         terms = table[self.sides[:, 1]]
         return terms if (self.sides[:, 0] == ONE).all() else np.multiply(terms, table[self.sides[:, 0]], out=terms)
 
-    def encode(self, rows: Rows, notes: Notes) -> Array:
+    def encode(self, rows: InputRows, notes: Notes) -> Array:
         block = np.empty((len(rows), self.n_terms), np.float32)
         for span, values in self._tiles(rows):
             block[span] = self._unsigned_terms(values).T
@@ -234,7 +234,7 @@ class Products(Encoder):
         block[:, self.signs < 0] *= -1
         return block
 
-    def scores(self, rows: Rows, notes: Notes, stored_weights: Array) -> Array:
+    def scores(self, rows: InputRows, notes: Notes, stored_weights: Array) -> Array:
         scores, weights = np.empty((len(rows), stored_weights.shape[1])), stored_weights * self.signs[:, None]
         for span, values in self._tiles(rows):
             scores[span] = self._unsigned_terms(values).T @ weights
@@ -242,7 +242,7 @@ class Products(Encoder):
                 scores[span] += np.outer(beyond, trends @ weights)
         return scores
 
-    def shares(self, rows: Rows, weights: Array, effects: Effects) -> dict[str, Array]:
+    def shares(self, rows: InputRows, weights: Array, effects: Effects) -> dict[str, Array]:
         """A pair is shared out between its columns, as Shapley values would against independent columns."""
         weights, means = weights * self.signs[:, None], self._means_and_trends[0]
         parts = np.zeros((len(self.columns), len(rows), weights.shape[1]))

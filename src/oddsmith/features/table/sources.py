@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from oddsmith.features.encoder import Encoder, Rows
+from oddsmith.features.encoder import Encoder, InputRows
 from oddsmith.support.types import Array
 
 CALENDAR = {
@@ -27,14 +27,14 @@ class Source:
     def name(self) -> str:
         return f"{self.column} {self.aspect}" if self.aspect in CALENDAR else self.column
 
-    def numbers(self, rows: Rows) -> Array:
+    def numbers(self, rows: InputRows) -> Array:
         """Float64, with NaN where missing. A date is its count of days since 1970."""
         numbers = rows.get_column(self.column).to_numpy()
         if self.far_values:
             return np.where(find_values(np.array(self.far_values), numbers) >= 0, np.nan, numbers)
         return numbers
 
-    def levels(self, rows: Rows) -> pl.Series:
+    def levels(self, rows: InputRows) -> pl.Series:
         """Strings, empty where missing."""
         if not self.aspect:
             return rows.get_column(self.column)

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from oddsmith.data.cells.words import are_codes, level_key
-from oddsmith.features.encoder import Rows
+from oddsmith.features.encoder import InputRows
 from oddsmith.features.table.far_values import find_far_values
 from oddsmith.features.table.sources import CALENDAR, Source
 from oddsmith.support.types import Array
@@ -24,7 +24,7 @@ class NumberSummary:
     missing: float  # the weight of the rows without a value
 
     @classmethod
-    def of(cls, source: Source, rows: Rows, weights: Array) -> "NumberSummary":
+    def of(cls, source: Source, rows: InputRows, weights: Array) -> "NumberSummary":
         return cls.of_numbers(source, source.numbers(rows), weights)
 
     @classmethod
@@ -118,7 +118,7 @@ class LevelSummary:
     counts: Array
 
     @classmethod
-    def of(cls, source: Source, rows: Rows, weights: Array) -> "LevelSummary":
+    def of(cls, source: Source, rows: InputRows, weights: Array) -> "LevelSummary":
         table = pl.DataFrame({"level": source.levels(rows), "count": weights})
         grouped = table.group_by("level").agg("count")  # summing here would round differently from run to run
         return cls.of_totals(source, grouped.with_columns(pl.col("count").list.sum()))

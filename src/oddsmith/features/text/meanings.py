@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from oddsmith.data.notes import Notes
-from oddsmith.features.encoder import Effects, Encoder, Rows
+from oddsmith.features.encoder import Effects, Encoder, InputRows
 from oddsmith.features.text.sentences import SentenceEncoder
 from oddsmith.support.types import Array
 
@@ -32,7 +32,7 @@ class Meanings(Encoder):
             raise ValueError("the centres and scales do not match the sentence encoder")
 
     @classmethod
-    def learn(cls, encoder: SentenceEncoder, rows: Rows, columns: Sequence[str], weights: Array) -> Self:
+    def learn(cls, encoder: SentenceEncoder, rows: InputRows, columns: Sequence[str], weights: Array) -> Self:
         """The encoder remembers these rows' texts from now on."""
         encoder.reserve(len(rows) * len(columns))
         centres, scales = np.zeros((len(columns), encoder.width), np.float32), np.ones(len(columns), np.float32)
@@ -54,14 +54,14 @@ class Meanings(Encoder):
     def names(self) -> list[str]:
         return [f"{column}: (meaning {axis + 1})" for column in self.columns for axis in range(self.encoder.width)]
 
-    def encode(self, rows: Rows, notes: Notes) -> Array:
+    def encode(self, rows: InputRows, notes: Notes) -> Array:
         return np.hstack([self._terms(rows, place) for place in range(len(self.columns))])
 
-    def shares(self, rows: Rows, weights: Array, effects: Effects) -> dict[str, Array]:
+    def shares(self, rows: InputRows, weights: Array, effects: Effects) -> dict[str, Array]:
         by_column = zip(self.columns, np.split(weights, len(self.columns)), strict=True)
         return {column: self._terms(rows, place) @ own for place, (column, own) in enumerate(by_column)}
 
-    def _terms(self, rows: Rows, place: int) -> Array:
+    def _terms(self, rows: InputRows, place: int) -> Array:
         """A blank text counts as the average one. In float64, a product is the same for any number of rows."""
         vectors = self.encoder.embed(rows.get_column(self.columns[place]).to_list())
         is_blank = ~vectors.any(axis=1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from oddsmith.data.notes import Notes
 from oddsmith.data.schema.schema import Schema
-from oddsmith.features.encoder import Encoder, Rows
+from oddsmith.features.encoder import Encoder, InputRows
 from oddsmith.features.features import Features
 from oddsmith.support.types import Array
 
@@ -40,7 +40,7 @@ class LinearPredictor:
 
         return LinearExplainer(self, schema, findings)
 
-    def scores(self, rows: Rows, notes: Notes) -> Array:
+    def scores(self, rows: InputRows, notes: Notes) -> Array:
         total = np.zeros((rows.shape[0], self.n_outputs))
         for encoder, weights in self._parts:
             total += encoder.scores(rows, notes, weights)
