@@ -121,13 +121,13 @@ def test_a_wrong_name_or_use_is_refused(visits, options, message):
 
 
 def test_the_manuals_formula_and_command_give_the_same_table():
-    rows = pd.read_csv(Path(__file__).parents[2] / "examples/customers.csv").dropna(subset=["age", "bill"])
+    rows = pd.read_csv(Path(__file__).parents[2] / "examples/customers.csv")
     formula = smf.logit(
-        "churned ~ age * bill + C(plan, Treatment('monthly'))", rows.assign(churned=(rows.churned == "yes") * 1)
+        "churned ~ seats * bill + C(plan, Treatment('monthly'))", rows.assign(churned=(rows.churned == "yes") * 1)
     )
     peer = formula.fit(disp=0, cov_type="cluster", cov_kwds={"groups": pd.factorize(rows.region)[0]})
-    options = {"pair": ("age", "bill"), "baseline": "plan=monthly", "group": "region", "plain": True, "C": math.inf}
-    terms = oddsmith.train(rows[["churned", "age", "bill", "plan", "region"]], "churned", **options).explain().terms
+    options = {"pair": ("seats", "bill"), "baseline": "plan=monthly", "group": "region", "plain": True, "C": math.inf}
+    terms = oddsmith.train(rows[["churned", "seats", "bill", "plan", "region"]], "churned", **options).explain().terms
     ours, theirs = (
         sorted((term.weight, term.std_error) for term in terms),
         sorted(zip(peer.params, peer.bse, strict=True)),
