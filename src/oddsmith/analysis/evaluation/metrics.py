@@ -269,6 +269,8 @@ def _evaluate_measurements(outcomes: Outcomes, sample: Sample) -> Evaluation:
     intervals = {"rmse": (math.sqrt(low), math.sqrt(high)), "mae": sample.interval(misses)}
     if (variance := sample.mean(deviations)) > 0:
         margin = sample.reach * sample.std_error(squares - (1 - r2) * deviations) / variance
+        # Near R² = 0 that margin vanishes, and what is left is the squared error of the labels' own mean.
+        margin = math.hypot(margin, sample.reach**2 / sample.effective_count)
         intervals["r2"] = (r2 - margin, min(r2 + margin, 1.0))
     usual = outcomes.guesses
     baseline = {
