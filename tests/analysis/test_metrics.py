@@ -56,6 +56,15 @@ def test_regression_agrees_with_scikit_learn():
     assert found.baseline["r2"] == pytest.approx(metrics.r2_score(y, np.full(100, -4.0), sample_weight=weights))
 
 
+def test_the_r2_interval_of_a_constant_holds_the_truth():
+    random, covered = np.random.default_rng(0), []
+    for _ in range(200):  # on fresh rows, a constant c has an R² of −c²
+        low, high = measure(np.zeros(50), random.normal(size=50), rates=np.array([0.0])).intervals["r2"]
+        fitted = measure(np.full(50, (y := random.normal(size=50)).mean()), y, rates=np.array([0.0])).intervals["r2"]
+        covered.append([low <= 0 <= high, fitted[0] <= -(y.mean() ** 2) <= fitted[1]])
+    assert np.mean(covered, axis=0).min() >= 0.9
+
+
 def test_extreme_scores_keep_their_loss_and_order():
     found = measure([-1000, 800, 900], [1, 0, 1])
     assert found.log_loss == pytest.approx(600)

@@ -12,13 +12,11 @@ from oddsmith.features.features import Features
 from oddsmith.optimize.glm import GLM
 from oddsmith.optimize.passes import pearson_sums_at
 from oddsmith.optimize.solve import Fit
-from oddsmith.support.threads import even_ranges, parallel_map
 from oddsmith.support.types import CSR, Array
 
 # Nobody asked for a penalised model's intervals, so they must add little to its training time.
 MOST_JOINT_WEIGHTS = 1200
 _MOST_CLASSES = 10  # each pair of them takes a pass, and more would leave each too few joint terms
-_ENTRIES_IN_CACHE = 300_000
 
 
 def effect_errors(features: Features, posterior: Posterior) -> Array:
@@ -69,15 +67,14 @@ def approximate_effect_errors(features: Features, glm: GLM, l2: Array, fit: Fit)
 
 def _only(matrix: Matrix, basis: CSR) -> Matrix:
     """The terms that `basis` makes of the stored columns. Columns that it does not use are left out."""
-    used = np.flatnonzero(np.diff(basis.indptr))
-
-    def select(span: tuple[int, int]) -> CSR:
-        return sparse.hstack([sparse.csr_array(block.explicit()) for block in matrix.rows(*span).blocks], "csr")[
-            :, used
-        ]
-
-    spans = even_ranges(matrix.n_rows, matrix.n_entries // _ENTRIES_IN_CACHE)
-    return Matrix(Matrix.of(sparse.vstack(parallel_map(select, spans), "csr")).blocks, sparse.csr_array(basis[used]))
+    used = np.diff(basis.indptr) > 0
+    by_block = np.split(used, np.cumsum([block.n_columns for block in matrix.blocks])[:-1])
+    blocks = [
+        block if own.all() else Matrix.of(block.explicit()[:, np.flatnonzero(own)]).blocks[0]
+        for block, own in zip(matrix.blocks, by_block, strict=True)
+        if own.any()
+    ]
+    return Matrix(blocks, sparse.csr_array(basis[np.flatnonzero(used)]))
 
 
 def _errors(effect: Effect, joint: Array, root: Array, variances: Array) -> Array:
