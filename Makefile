@@ -40,8 +40,8 @@ bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 .venv-demo/ready: WANTED = --editable .
-.venv/ready: WANTED = --editable '.[dask,embed,excel]' --group test --group lint
-.venv-bench/ready: WANTED = --editable '.[dask,embed,excel]' --group peers
+.venv/ready: WANTED = --editable '.[dask,embed,excel,export]' --group test --group lint
+.venv-bench/ready: WANTED = --editable '.[dask,embed,excel,export]' --group peers
 
 %/ready: pyproject.toml
 	$(PYTHON) -m venv $*

@@ -61,21 +61,21 @@ def _general_flags() -> list[Flag]:
     ]
 
 
-def verb(*flags: Flag) -> Callable[[Callable[..., None]], click.Command]:
+def verb(*flags: Flag, reads_rows: bool = True) -> Callable[[Callable[..., None]], click.Command]:
     """Make a command of `function(screen, **options)`, which gets only the options that have a value."""
 
     def decorate(function: Callable[..., None]) -> click.Command:
         @functools.wraps(function)
-        def run(as_json: bool, quiet: bool, threads: int | None, data: tuple[str, ...], **options: Any) -> None:
+        def run(as_json: bool, quiet: bool, threads: int | None, **options: Any) -> None:
             screen = Screen(as_json=as_json, quiet=quiet)
             given = {name: value for name, value in options.items() if value not in (None, ())}
             with _explaining_failure(screen), whole_output():
                 _limit_threads(threads)
                 with interruptible(), screen.listening():
-                    function(screen, data=data, **given)
+                    function(screen, **given)
 
         command = click.command(cls=_Verb)(run)
-        command.params += [*flags, *_reading_flags(), *_general_flags()]
+        command.params += [*flags, *(_reading_flags() if reads_rows else ()), *_general_flags()]
         return command
 
     return decorate

@@ -1,4 +1,4 @@
-"""The five verbs. NumPy and Polars load only once one of them runs, so that `--help` is quick."""
+"""The verbs. NumPy and Polars load only once one of them runs, so that `--help` is quick."""
 
 import re
 import sys
@@ -133,7 +133,7 @@ def test(screen: Screen, model_path: str, data: tuple[str, ...], **options: Any)
 @_model_argument
 @click.argument("data", nargs=-1)
 @click.option("--all", "everything", is_flag=True, help="List every column, weight and reason, not just the strongest.")
-def explain(screen: Screen, model_path: str, data: tuple[str, ...], everything: bool, **reading: Any) -> None:
+def explain(screen: Screen, model_path: str, everything: bool, data: tuple[str, ...] = (), **reading: Any) -> None:
     """Show what a model has learnt or, given DATA, each row's reasons."""
     from oddsmith.cli.results import show_explanation, show_rows
 
@@ -150,7 +150,7 @@ def explain(screen: Screen, model_path: str, data: tuple[str, ...], everything: 
 @click.option("-o", "--output", metavar="PAGE", help="By default, the model's name with .html.")
 @_label_option
 @_cost_option
-def report(screen: Screen, model_path: str, data: tuple[str, ...], output: str = "", **options: Any) -> None:
+def report(screen: Screen, model_path: str, data: tuple[str, ...] = (), output: str = "", **options: Any) -> None:
     """Write one HTML page about a model and, given DATA, its mistakes and drift."""
     output = output or f"{Path(model_path).stem}.html"
     if output == "-":
@@ -158,6 +158,34 @@ def report(screen: Screen, model_path: str, data: tuple[str, ...], output: str =
     _require_output(output, [model_path, *data])
     with progress.stage("Reporting"):
         oddsmith.load(model_path).report(output, _source(data), **options)
+    if screen.as_json:
+        screen.json({"output": output})
+    else:
+        screen.heading("Wrote", output)
+
+
+@verb()
+@_model_argument
+@click.argument("data", nargs=-1, required=True)
+def drift(screen: Screen, model_path: str, data: tuple[str, ...], **reading: Any) -> None:
+    """Compare new rows with the training rows. It needs no labels."""
+    from oddsmith.cli.drift import show_drift
+
+    with progress.stage("Comparing"):
+        found = oddsmith.load(model_path).drift(_source(data), **reading)
+    show_drift(screen, found)
+
+
+@verb(reads_rows=False)
+@_model_argument
+@click.option("-o", "--output", metavar="FILE", required=True, help="A .sql or .onnx file.")
+@click.option("--dialect", metavar="NAME", help="The SQL's dialect, such as postgres, duckdb or sqlite.")
+@click.option("--table", metavar="NAME", help="The table that the SQL selects from.")
+@click.option("--keep", multiple=True, metavar="COL", help="Copy this column of the table into the SQL's output.")
+def export(screen: Screen, model_path: str, output: str, **options: Any) -> None:
+    """Write a model as a SQL query or an ONNX graph, to run without Oddsmith."""
+    _require_output(output, [model_path])
+    oddsmith.load(model_path).export(output, **options)
     if screen.as_json:
         screen.json({"output": output})
     else:
@@ -172,7 +200,7 @@ class _InOrderOfUse(click.Group):
 @click.group(
     "oddsmith",
     cls=_InOrderOfUse,
-    commands=[train, predict, test, explain, report],
+    commands=[train, predict, test, explain, report, drift, export],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     epilog="Start with: oddsmith train data.csv --label COLUMN",
 )

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -36,6 +36,7 @@ from oddsmith.support.terminal import listed, quoted
 from oddsmith.support.types import Array
 
 if TYPE_CHECKING:
+    from oddsmith.model.drift import Drift
     from oddsmith.model.explain.explainer import Explainer
     from oddsmith.model.explain.reasons import NeighborBatch, ReasonBatch
 
@@ -259,6 +260,28 @@ class Model:
         from oddsmith.model.reporting import write_report
 
         write_report(self, path, data, **options)
+
+    def drift(self, data: Any, **reading: Any) -> "Drift":
+        """How `data` differs from the training rows, and what that does to the predictions. It needs no labels."""
+        from oddsmith.model.drift import measure_drift
+
+        return measure_drift(self, data, **reading)
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        dialect: str | None = None,
+        table: str | None = None,
+        keep: str | Sequence[str] = (),
+    ) -> None:
+        """Write the model, with its encoding of the columns, as a .sql query or an .onnx graph.
+
+        The query is in `dialect`, selects from `table`, and copies the columns in `keep` into its output.
+        """
+        from oddsmith.model.export import export
+
+        export(self, Path(path).expanduser(), dialect=dialect, table=table, keep=keep)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_file(self, Path(path).expanduser())
