@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from oddsmith.support import machine as _machine
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _machine.limit_polars_threads()
 

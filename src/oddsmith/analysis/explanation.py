@@ -2,13 +2,16 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from oddsmith.analysis.tables import Section, as_text, figure
-from oddsmith.analysis.uncertainty.estimates import NORMAL_REACH, RATIOS, Term, describe_fit, term_sections
+from oddsmith.analysis.tables import Section, Tabular, figure
+from oddsmith.analysis.uncertainty.estimates import NORMAL_REACH, RATIOS, Term, describe_fit, term_frame, term_sections
 from oddsmith.support.types import Array
+
+if TYPE_CHECKING:
+    import polars as pl
 
 _MOST_COLUMNS, _MOST_EFFECTS, _MOST_POINTS, _MOST_PHRASES, _MOST_TERMS = 20, 8, 6, 15, 60
 _LINE_OF_PHRASES, _MOST_PAIRS = 8, 10
@@ -103,7 +106,7 @@ class PairEffect:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Explanation:
+class Explanation(Tabular):
     outputs: tuple[str, ...]  # what each score is of: the second of two classes, every class, or the label
     columns: tuple[Importance, ...]  # strongest first
     ranked_by: str
@@ -121,8 +124,13 @@ class Explanation:
     notes: tuple[str, ...] = ()
     pairs: tuple[PairEffect, ...] = ()  # strongest first
 
-    def __repr__(self) -> str:
-        return as_text(self.sections(), self.notes)
+    def to_frame(self) -> "pl.DataFrame":
+        """The terms or, for a model that has none to read, the columns and their importances."""
+        import polars as pl
+
+        if self.terms:
+            return term_frame(self.terms, self.link)
+        return pl.DataFrame(list(self.columns), {"column": str, "importance": float}, orient="row")
 
     def to_dict(self) -> dict[str, Any]:
         return {

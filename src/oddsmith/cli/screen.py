@@ -8,13 +8,13 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any, NoReturn
 
 import click
 
-from oddsmith.analysis.tables import aligned
+from oddsmith.analysis.tables import Section
 from oddsmith.support import progress
 from oddsmith.support.terminal import printable
 
@@ -124,15 +124,12 @@ class Screen(logging.Handler):
             self._echo("")
         self._echo(click.style(printable(title), bold=True) + (f" {printable(detail)}" if detail else ""))
 
-    def line(self, text: str = "") -> None:
-        self._echo(f"  {printable(text)}".rstrip())
-
-    def table(self, rows: Sequence[Sequence[str]], align: str, header: Sequence[str] = ()) -> None:
-        """`align` has a < or > for each column."""
-        lines = [[printable(cell) for cell in row] for row in ([header, *rows] if header else rows)]
-        texts = aligned(lines, align)
-        titles = texts.pop(0) if header else ""
-        self.laid_out("".join(f"{text}\n" for text in texts), titles)
+    def show(self, sections: Iterable[Section]) -> None:
+        for section in sections:
+            self.heading(section.title, section.detail)
+            lines = section.lines()
+            header = lines.pop(0) if section.header else ""
+            self.laid_out("".join(f"{line}\n" for line in lines), header)
 
     def laid_out(self, lines: str, header: str = "") -> None:
         """Lines of a table, which have been made printable."""

@@ -58,7 +58,7 @@ def train(screen: Screen, data: tuple[str, ...], output: str = "", **options: An
     if "held_out" in options and Path(options["held_out"]).resolve() == Path(output).resolve():
         raise OptionError(f"--held-out and the model would both be written to {output}. Choose another name.")
 
-    from oddsmith.cli.results import show_training, training_json
+    from oddsmith.cli.results import training_json
     from oddsmith.model.file import require_replaceable
 
     require_replaceable(Path(output))
@@ -68,7 +68,7 @@ def train(screen: Screen, data: tuple[str, ...], output: str = "", **options: An
     if screen.as_json:
         screen.json(training_json(model) | {"output": output})
     else:
-        show_training(screen, model)
+        screen.show(model.sections())
         seconds = time.perf_counter() - started
         screen.heading("Replaced" if replaced else "Saved", f"{output} after {seconds:,.1f} s")
 
@@ -117,16 +117,12 @@ def predict(screen: Screen, model_path: str, data: tuple[str, ...], output: str 
 @_cost_option
 def test(screen: Screen, model_path: str, data: tuple[str, ...], **options: Any) -> None:
     """Measure a model on labelled rows."""
-    from oddsmith.cli.results import show_test
-
     with progress.stage("Testing"):
-        model = oddsmith.load(model_path)
-        evaluation = model.test(_source(data), **options)
-    classes = model.schema.label.classes
+        evaluation = oddsmith.load(model_path).test(_source(data), **options)
     if screen.as_json:
-        screen.json(evaluation.to_dict() | {"classes": classes})
+        screen.json(evaluation.to_dict() | {"classes": evaluation.classes})
     else:
-        show_test(screen, evaluation, classes)
+        screen.show(evaluation.sections())
 
 
 @verb()

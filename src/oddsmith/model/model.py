@@ -15,6 +15,7 @@ import polars as pl
 from oddsmith.analysis.evaluation.decisions import cost_matrix, decide, likeliest
 from oddsmith.analysis.evaluation.metrics import Evaluation, Outcomes
 from oddsmith.analysis.evaluation.running import RunningOutcomes, Tally
+from oddsmith.analysis.tables import Section, Tabular
 from oddsmith.core.probabilities import outputs_for, probabilities
 from oddsmith.data.notes import Notes, tell
 from oddsmith.data.options import Reading
@@ -30,6 +31,7 @@ from oddsmith.model.profiles import ColumnWatch
 from oddsmith.model.response import Response
 from oddsmith.model.spread import Spread
 from oddsmith.model.summary import Summary
+from oddsmith.model.tables import training_sections
 from oddsmith.support import progress
 from oddsmith.support.errors import DataError, OptionError
 from oddsmith.support.terminal import listed, quoted
@@ -70,7 +72,7 @@ class HeldOutRows:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Model:
+class Model(Tabular):
     """Made by `oddsmith.train` or `oddsmith.load`.
 
     Wherever a method takes `data`, that is a path or several, a Polars or pandas frame, a dict, a list of dicts or,
@@ -97,8 +99,15 @@ class Model:
         if not {profile.name for profile in self.summary.profiles} <= set(self.schema.expected.needed):
             raise ValueError("the profiles do not match the columns")
 
-    def __repr__(self) -> str:
-        return f"<Model of {self.schema.label.name!r}: {self.summary.fit.method}, {self.summary.rows:,} training rows>"
+    def sections(self) -> list[Section]:
+        return list(training_sections(self))
+
+    def to_frame(self) -> pl.DataFrame:
+        """A row for each column, strongest first: how it is read, and its importance if training measured that."""
+        importances = self.summary.findings.importances
+        lines = [(name, kind, importances.get(name)) for name, kind in self.columns.items()]
+        frame = pl.DataFrame(lines, {"column": str, "kind": str, "importance": float}, orient="row")
+        return frame.sort("importance", descending=True, nulls_last=True, maintain_order=True)
 
     @cached_property
     def classes(self) -> Array:
@@ -129,7 +138,8 @@ class Model:
     @property
     def validation(self) -> Evaluation | None:
         """Results on rows that were held out in training, unless there were too few."""
-        return self.summary.validation
+        found = self.summary.validation
+        return found and replace(found, classes=tuple(self.schema.label.classes), split=self.summary.split)
 
     @property
     def gap(self) -> float | None:
@@ -209,7 +219,7 @@ class Model:
         evaluation = outcomes.evaluation()
         told = (*notes, *evaluation.notes)
         tell(told)
-        return replace(evaluation, notes=told)
+        return replace(evaluation, notes=told, classes=tuple(self.schema.label.classes))
 
     def explain(self, data: Any = None, **reading: Any) -> Any:
         """What the model has learnt, as an `Explanation`; print it for tables.

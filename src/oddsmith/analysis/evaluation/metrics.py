@@ -1,18 +1,23 @@
 """How good predictions are, with 95% intervals."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from oddsmith.analysis.evaluation import tables
 from oddsmith.analysis.evaluation.calibration import Reliability
 from oddsmith.analysis.evaluation.class_curves import count_curves, grades_of
 from oddsmith.analysis.evaluation.decisions import Thresholds, decide, threshold_for
 from oddsmith.analysis.evaluation.intervals import ALONE, Interval, Sample
+from oddsmith.analysis.tables import Section, Tabular
 from oddsmith.core.probabilities import log_probabilities, probabilities
 from oddsmith.support.types import Array
+
+if TYPE_CHECKING:
+    import polars as pl
 
 MEASURES = (
     "accuracy",
@@ -33,9 +38,13 @@ MEASURES = (
 _REQUIRED_CONFIDENCES = (0.0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
-@dataclass(frozen=True)
-class Evaluation:
+@dataclass(frozen=True, repr=False)
+class Evaluation(Tabular):
     """A model's results on labelled rows. Measures that do not apply are None."""
+
+    titles = tables.TITLES
+    _of_groups: ClassVar[tuple[str, ...]] = ("accuracy", "log_loss", "auc", "cost", "rmse", "mae", "total_ratio")
+    _not_in_brief: ClassVar[tuple[str, ...]] = ("top_3_accuracy", "macro_f1")
 
     rows: int
     accuracy: float | None = None
@@ -52,15 +61,19 @@ class Evaluation:
     top_3_accuracy: float | None = None  # the share of labels among the three likeliest, of over three classes
     micro_f1: float | None = None  # of tags, all counted together
     macro_f1: float | None = None  # the mean over the classes or tags that occur or are predicted
-    intervals: dict[str, tuple[float, float]] = field(default_factory=dict, repr=False)
-    baseline: dict[str, float] = field(default_factory=dict, repr=False)  # of a model that knows only the labels
-    costs: Array | None = field(default=None, repr=False)
-    confusion: Array | None = field(default=None, repr=False)  # weight by true and predicted class
-    thresholds: Thresholds | None = field(default=None, repr=False)
-    class_curves: Array | None = field(default=None, repr=False)  # of over two classes; see `count_curves`
-    reliability: Reliability | None = field(default=None, repr=False)
-    by_confidence: Array | None = field(default=None, repr=False)  # of over two classes; see `_by_confidence`
-    notes: tuple[str, ...] = field(default=(), repr=False)
+    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
+    baseline: dict[str, float] = field(default_factory=dict)  # of a model that knows only the labels
+    costs: Array | None = None
+    confusion: Array | None = None  # weight by true and predicted class
+    thresholds: Thresholds | None = None
+    class_curves: Array | None = None  # of over two classes; see `count_curves`
+    reliability: Reliability | None = None
+    by_confidence: Array | None = None  # of over two classes; see `_by_confidence`
+    notes: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()  # in the order of `confusion`
+    split: str = ""  # how the rows were held out, if they are training's
+    by: str = ""  # the column whose values name the `groups`
+    groups: dict[str, "Evaluation"] = field(default_factory=dict)
 
     @property
     def measures(self) -> dict[str, float]:
@@ -78,7 +91,43 @@ class Evaluation:
         if self.by_confidence is not None:
             names = "confidence", "kept", "accuracy"
             plain["by_confidence"] = [dict(zip(names, line, strict=True)) for line in self.by_confidence.tolist()]
+        if self.by:
+            plain |= {"by": self.by, "groups": [{"group": name, **own.to_dict()} for name, own in self.groups.items()]}
         return plain
+
+    def to_frame(self) -> "pl.DataFrame":
+        """A row for each measure, with its 95% interval and baseline. With `by`, those of each group."""
+        import polars as pl
+
+        lines = [
+            (group, own.rows, name, value, *own.intervals.get(name, (None, None)), own.baseline.get(name))
+            for group, own in (self.groups or {"": self}).items()
+            for name, value in own.measures.items()
+        ]
+        figures = dict.fromkeys(("value", "low", "high", "baseline"), float)
+        frame = pl.DataFrame(lines, {"group": str, "rows": int, "measure": str, **figures}, orient="row")
+        return frame if self.by else frame.drop("group", "rows")
+
+    def brief(self) -> Section:
+        """The main measures, as `train` prints them."""
+        return tables.measures_section(self, self._not_in_brief)
+
+    def sections(self) -> list[Section]:
+        sections = [tables.measures_section(self), *self._details()]
+        if self.by:
+            shown = [name for name in self._of_groups if name in self.measures]
+            sections.append(tables.groups_section(self.by, self.groups, shown))
+        return sections
+
+    def _details(self) -> Iterator[Section]:
+        if self.confusion is None:
+            return
+        classes = self.classes or tuple(map(str, range(len(self.confusion))))
+        yield tables.confusion_section(self.confusion, classes)
+        if self.by_confidence is not None:
+            yield tables.confidence_section(self.by_confidence)
+        if self.thresholds is not None:
+            yield tables.thresholds_section(self.thresholds.table(self.costs), threshold_for(self.costs), classes[1])
 
     def __getitem__(self, key: str) -> Any:
         return self.to_dict()[key]

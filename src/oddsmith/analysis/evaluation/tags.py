@@ -1,15 +1,19 @@
 """How good predictions of tags are. Each tag has a score of its own, which is its log odds."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from oddsmith.analysis import formats
 from oddsmith.analysis.evaluation.calibration import Reliability
 from oddsmith.analysis.evaluation.intervals import ALONE, Sample
 from oddsmith.analysis.evaluation.metrics import Evaluation, macro_f1, macro_f1_interval
+from oddsmith.analysis.tables import Section
 from oddsmith.support.types import Array
 
+_MOST_TAG_LINES = 100
 _LEAST_SCORE = -80.0  # whose odds against still fit in a float32
 
 
@@ -23,13 +27,17 @@ def tag_losses(scores: Array, truth: Array) -> Array:
     return (np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against)))).sum(axis=1)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class TagEvaluation(Evaluation):
     """Its `accuracy` is the share of rows whose tags are all right, and its `log_loss` is summed over the tags."""
 
-    tags: tuple[str, ...] = field(repr=False)
-    counts: Array = field(repr=False)  # (3, tags), the weight of rows: rightly given the tag, having it, and given it
-    tag_thresholds: Array = field(repr=False)
+    titles = Evaluation.titles | {"accuracy": "exact match"}
+    _of_groups = ("micro_f1", "macro_f1", "log_loss")
+    _not_in_brief = ()
+
+    tags: tuple[str, ...]
+    counts: Array  # (3, tags), the weight of rows: rightly given the tag, having it, and given it
+    tag_thresholds: Array
 
     def __post_init__(self) -> None:
         if self.counts.shape != (3, len(self.tags)) or self.tag_thresholds.shape != (len(self.tags),):
@@ -54,6 +62,14 @@ class TagEvaluation(Evaluation):
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"by_tag": self.by_tag}
+
+    def _details(self) -> Iterator[Section]:
+        shown = sorted(self.by_tag, key=lambda line: -line["rows"])[:_MOST_TAG_LINES]
+        detail = (
+            f"the {len(shown)} commonest (--json has them all)" if len(shown) < len(self.tags) else "commonest first"
+        )
+        lines = [[line["tag"], *formats.tag_cells(line)] for line in shown]
+        yield Section("Tags", detail, ["", "rows", "precision", "recall", "F1", "threshold"], "<>>>>>", lines)
 
 
 class TagOutcomes(NamedTuple):

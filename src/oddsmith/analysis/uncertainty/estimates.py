@@ -3,11 +3,14 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from oddsmith.analysis.tables import Section, as_text, figure
+from oddsmith.analysis.tables import Section, Tabular, figure
 from oddsmith.support.terminal import listed
 from oddsmith.support.types import Array
+
+if TYPE_CHECKING:
+    import polars as pl
 
 NORMAL_REACH = 1.959963984540054  # a 95% interval's half-width, in standard errors
 METHODS = {
@@ -51,7 +54,7 @@ class Term(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Estimates:
+class Estimates(Tabular):
     """What `summary()` returns. Print it, iterate over its `Term`s, or look one up: `summary["age"].p_value`.
 
     Each array lists every term for the first of `outputs`, then for the next. NaN marks a collinear term.
@@ -105,9 +108,19 @@ class Estimates:
             notes.append("There are no standard errors, as the rows are no more than the terms.")
         return tuple(notes)
 
-    def __repr__(self) -> str:
-        lines = METHODS[self.method], describe_fit(self.fit)
-        return as_text(term_sections(list(self), self.against, lines, self.method, self.link), self.notes)
+    def sections(self) -> list[Section]:
+        return term_sections(self, self.against, (METHODS[self.method], describe_fit(self.fit)), self.method, self.link)
+
+    def to_frame(self) -> "pl.DataFrame":
+        """A row for each term."""
+        return term_frame(self, self.link)
+
+
+def term_frame(terms: Iterable[Term], link: str) -> "pl.DataFrame":
+    """With the keys of `Term.to_dict` as its columns."""
+    import polars as pl
+
+    return pl.DataFrame([term.to_dict(link) for term in terms], infer_schema_length=None)
 
 
 def _ratio(logarithm: float) -> float:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from oddsmith.analysis.tables import WIDEST_CELL, padded, shortened, width_of
+from oddsmith.analysis.tables import WIDEST_CELL, Section, Tabular, padded, shortened, width_of
 from oddsmith.data.forks import require_live_polars
 from oddsmith.support.terminal import printable
 from oddsmith.support.types import Array
@@ -82,8 +82,22 @@ class ReasonBatch:
         rows = pl.concat_str(openings, pl.lit(',"reasons":['), reasons, pl.lit("]}"))
         return pl.select(rows.str.join(",")).item()
 
-    def to_text(self, *, everything: bool = False) -> tuple[str, str]:
-        """The header, and a line for each row."""
+    def to_frame(self) -> pl.DataFrame:
+        """A line for each reason, after its row's own fields. Values are text, as some are numbers and some words."""
+        terms = self.terms.ravel()
+        numbers = self._values_of(pl.Float64).cast(pl.String).str.strip_suffix(".0")
+        reasons = pl.select(
+            term=pl.Series([*self.names, None], dtype=pl.String).gather(terms),
+            value=pl.coalesce(numbers, self._values_of(pl.String)),
+            contribution=pl.Series(self.contributions.ravel()),
+        )
+        used = self.terms != UNUSED
+        used[:, 0] = True  # a row with no reasons, such as an empty text, still gets a line
+        owners = np.arange(self.rows.height).repeat(self.terms.shape[1])
+        return self.rows[owners].hstack(reasons).filter(used.ravel())
+
+    def cells(self, *, everything: bool = False) -> tuple[list[pl.Series], str]:
+        """The columns of a table with a line for each row, and their alignment."""
         batch = self if everything else self._strongest()
         n_columns, contributions = len(self.values), batch.contributions.ravel()
         no_value = _either(batch.terms.ravel() < n_columns, "(missing)", "")
@@ -95,7 +109,7 @@ class ReasonBatch:
         )
         row, prediction, _, score, base = self.rows
         columns = [_shown(row), _shown(prediction), _shown(score, 4), _shown(base, 4), reasons]
-        return _lines(columns, f">{_side(prediction)}>>")
+        return columns, f">{_side(prediction)}>><"
 
     def _joined(self, names: list[str], *after: pl.Series | pl.Expr) -> pl.Series:
         """For each row, a list of its reasons: each is its term's name, and then its cell in each of `after`."""
@@ -142,19 +156,28 @@ class NeighborBatch:
         neighbors = self.neighbors.with_columns(values=values).to_struct()
         return self.rows.with_columns(neighbors=_by_row(neighbors, self.rows.height)).write_json()[1:-1]
 
-    def to_text(self, *, everything: bool = False) -> tuple[str, str]:
-        """The header, and a line for each neighbour."""
-        owners, places = np.divmod(np.arange(self.neighbors.height), self.neighbors.height // self.rows.height)
+    def _places(self) -> tuple[Array, Array]:
+        """Each neighbour's row, and its rank among that row's."""
+        return np.divmod(np.arange(self.neighbors.height), self.neighbors.height // self.rows.height)
+
+    def to_frame(self) -> pl.DataFrame:
+        """A line for each neighbour, after its row's own fields. The neighbour's cells are `values.<column>`."""
+        values = (cells.alias(f"values.{name}") for name, cells in self.values.items())
+        return pl.DataFrame([*self.rows[self._places()[0]], *self.neighbors, *values])
+
+    def cells(self, *, everything: bool = False) -> tuple[list[pl.Series], str]:
+        """The columns of a table with a line for each neighbour, and their alignment."""
+        owners, places = self._places()
         rows = [_shown(column).gather(owners).set(pl.Series(places > 0), "") for column in self.rows]
         names = list(self.values)[: None if everything else _MOST_VALUES]
         cells = [f"{printable(name)}=" + _shown(self.values[name]).fill_null("(missing)") for name in names]
         number, distance, label = self.neighbors
         values = pl.select(values=pl.concat_str(cells or pl.repeat("", len(number)), separator=", ")).to_series()
         columns = [*rows, _shown(number).alias("neighbour"), _shown(distance, 4), _shown(label), values]
-        return _lines(columns, f">{_side(label)}>>{_side(label)}")
+        return columns, f">{_side(label)}>>{_side(label)}<"
 
 
-class ExplainedRows(Sequence[Any]):
+class ExplainedRows(Tabular, Sequence[Any]):
     """A `Reasons`, or a `Neighbors`, for each row."""
 
     def __init__(self, batches: Iterable[ReasonBatch | NeighborBatch]) -> None:
@@ -170,14 +193,20 @@ class ExplainedRows(Sequence[Any]):
         batch = bisect_right(self._starts, row) - 1
         return self._batches[batch][row - self._starts[batch]]
 
-    def __repr__(self) -> str:
+    def sections(self) -> list[Section]:
+        """The first rows only."""
         require_live_polars()
         first = self._batches[0]
-        header, text = first.to_text()
-        lines = text.splitlines()
-        n_shown, lines_per_row = min(_MOST_ROWS, first.rows.height), len(lines) // first.rows.height
-        table = "\n".join([" ".join(first.heading).strip(), header, *lines[: n_shown * lines_per_row]])
-        return table if n_shown == len(self) else f"{table}\n  and {len(self) - n_shown:,} more rows"
+        columns, align = first.cells()
+        n_shown, lines_per_row = min(_MOST_ROWS, first.rows.height), len(columns[0]) // first.rows.height
+        table = pl.DataFrame(columns).head(n_shown * lines_per_row).fill_null("")
+        footer = [f"and {len(self) - n_shown:,} more rows"] if n_shown < len(self) else []
+        return [Section(*first.heading, table.columns, align, table.rows(), footer)]
+
+    def to_frame(self) -> pl.DataFrame:
+        """A line for each reason, or neighbour, of each row."""
+        require_live_polars()
+        return pl.concat([batch.to_frame() for batch in self._batches])
 
 
 def _by_row(cells: pl.Series, n_rows: int) -> pl.Series:
@@ -211,10 +240,10 @@ def _shown(cells: pl.Series, digits: int = 7) -> pl.Series:
     return cells.replace(odd, [shortened(printable(word)) for word in odd]) if len(odd) else cells
 
 
-def _lines(columns: list[pl.Series], align: str) -> tuple[str, str]:
-    """Like `aligned`, for many rows. `align` has a < or > for each column but the last, and > is for ASCII alone."""
+def as_lines(columns: list[pl.Series], align: str) -> tuple[str, str]:
+    """The header and the lines of a batch's `cells`: like `aligned`, for many rows. > is for ASCII alone."""
     titles, cells = [], []
-    for column, side in zip(columns, align, strict=False):
+    for column, side in zip(columns[:-1], align, strict=False):
         if side == ">":
             width = max(len(column.name), int(column.str.len_bytes().to_numpy().max()))
             cells.append(column.str.pad_start(width))
