@@ -297,7 +297,7 @@ def test_a_diverging_run_stops_and_proposes_a_rate_that_works():
     X, y = 100 * X, X.sum(axis=1)
     with pytest.raises(DivergenceError, match=r"diverging at a rate of 0\.1") as caught:
         SGDRegressor(eta0=0.1).fit(X, y)
-    proposal = float(str(caught.value).split("eta0=")[1].split(". ")[0])
+    proposal = float(str(caught.value).split("Try a rate of ")[1].split(",")[0])
     assert SGDRegressor(eta0=proposal).fit(X, y).score(X, y) > 0.999
 
 
@@ -437,6 +437,18 @@ def test_a_curve_that_levels_off_above_the_optimum_has_not_converged(n_rows, los
     with pytest.warns(ConvergenceWarning, match="too slow"):
         model.set_params(max_iter=100).fit(X, amount if loss == "regression" else np.digitize(amount, cuts))
     assert model.diagnosis_ == "too slow"
+
+
+def test_shards_and_repeated_partial_fits_are_compared_with_the_optimum_too():
+    X, amount = correlated(3000)
+    shards = [Shard(Matrix.of(X[part::3].copy()), amount[part::3].copy(), np.ones(1000)) for part in range(3)]
+    with pytest.warns(ConvergenceWarning, match="other weights reach"):
+        SGDRegressor(alpha=1e-12, max_iter=100).fit_shards(shards, 1)
+    misled, sound = SGDRegressor(alpha=1e-12), SGDRegressor(alpha=1e-12)
+    for _ in range(30):
+        misled.partial_fit(X, amount)
+        sound.partial_fit(X[:, 1:], amount)
+    assert (misled.diagnosis_, sound.diagnosis_) == ("too slow", "converged")
 
 
 @pytest.mark.filterwarnings("ignore::oddsmith.ConvergenceWarning")

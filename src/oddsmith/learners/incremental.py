@@ -35,7 +35,7 @@ class IncrementalModel(LinearModel):
         resume = self.warm_start and self._has_run
         shard = self._shard(self._matrix(X, resume), y, sample_weight, resume)
         self._learn([shard], self._n_outputs, resume, self.max_iter)
-        self._check_convergence(shard)
+        self._check_convergence([shard])
         return self
 
     def fit_shards(self, shards: Sequence[Shard], n_outputs: int) -> Self:
@@ -43,8 +43,7 @@ class IncrementalModel(LinearModel):
         done = self._run_.n_epochs if self._has_run else 0
         self._learn(shards, n_outputs, self._has_run, self.max_iter - done)
         self.n_iter_ += done
-        if len(shards) == 1:
-            self._check_convergence(shards[0])
+        self._check_convergence(shards)
         return self
 
     def _shard(self, X: Array | CSR, y: Any, sample_weight: Any, resume: bool) -> Shard:
@@ -53,7 +52,7 @@ class IncrementalModel(LinearModel):
     def _learn(self, shards: Sequence[Shard], n_outputs: int, resume: bool, max_iter: int) -> None:
         raise NotImplementedError
 
-    def _check_convergence(self, rows: Shard) -> None:
+    def _check_convergence(self, shards: Sequence[Shard]) -> None:
         """Warn if `fit` has ended short of its goal."""
 
     @property

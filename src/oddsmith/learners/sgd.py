@@ -15,7 +15,6 @@ from oddsmith.core.shards import Shard
 from oddsmith.learners.incremental import IncrementalClassifier, IncrementalModel, shard_of
 from oddsmith.learners.linear import LinearRegressor
 from oddsmith.learners.protocol import ProbabilisticClassifier, unchanged_on_error, with_settings_of
-from oddsmith.optimize.descent.attainable import attainable_objective
 from oddsmith.optimize.descent.curves import Diagnosis
 from oddsmith.optimize.descent.objective import Coefficients, MeanObjective
 from oddsmith.optimize.descent.schedules import SCHEDULES
@@ -30,7 +29,7 @@ from oddsmith.support.types import CSR, Array
 _RULES = {"sgd": "plain", "momentum": "momentum", "nesterov": "nesterov", "adam": "adam"}
 _NOISY_TOL, _EXACT_TOL = 1e-4, 1e-14
 _LARGEST = 1e100
-_WORTH_CHECKING = 20  # epochs from which a run without `tol` is checked against the optimum, which costs a few more
+_WORTH_CHECKING = 20  # epochs on the same rows from which any run is compared with the optimum, which costs a few more
 _ADVICE = {
     "too slow": "Raise max_iter or the rate, or lower tol",
     "oscillating": "Lower the rate, or choose a falling learning_rate",
@@ -134,13 +133,12 @@ class _BaseSGD(IncrementalModel):
         """What the run's scores must reach for the public ones to reach 0."""
         return 0.0
 
-    def _check_convergence(self, rows: Shard) -> None:
-        run, settings = self._run_, self._run_.settings
-        minimises = not (settings.weight_decay or settings.objective.counts_mistakes)
-        affordable = self.tol is not None or self.n_iter_ >= _WORTH_CHECKING
-        if minimises and affordable and run.diagnosis() == "converged":
-            run.attainable = attainable_objective(settings.objective, rows, run.coefficients, settings.intercept)
-        if self.tol is not None and (diagnosis := run.diagnosis()) != "converged":
+    def _check_convergence(self, shards: Sequence[Shard]) -> None:
+        if self.tol is None:
+            return
+        run = self._run_
+        run.compare_with_optimum(shards)
+        if (diagnosis := run.diagnosis()) != "converged":
             message = f"After {self.n_iter_} epochs at a rate of {self.eta0_:g}, the descent is {diagnosis}"
             if run.attainable < run.curve[-1]:
                 message += f": its objective is {run.curve[-1]:.4g}, and other weights reach {run.attainable:.4g}"
@@ -164,6 +162,8 @@ class _BaseSGD(IncrementalModel):
                 patience = max(patience, run.settling_epochs)
             epochs = run.epochs(shards, tol, patience)
             self.n_iter_ = minimise(epochs, tol=0, max_iter=max_iter, unit="epoch").n_iter
+        if run.epochs_on_latest_rows >= _WORTH_CHECKING:
+            run.compare_with_optimum(shards)
         self.t_, self.eta0_, self.rate_search_, self.loss_curve_ = run.steps, run.rate, run.search, run.curve
         self._publish(run.coefficients.shifted(-self._threshold))
 

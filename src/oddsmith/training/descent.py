@@ -122,7 +122,7 @@ def _in_option_terms() -> Iterator[None]:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the last fit's becomes a note
             yield
     except DivergenceError as error:
-        raise DivergenceError(str(error).replace("eta0=", "--rate ")) from None
+        raise DivergenceError(f"--rate is too high. {error}") from None
 
 
 def _learner(problem: Problem, alpha: float) -> Learner:

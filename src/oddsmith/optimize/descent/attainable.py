@@ -1,6 +1,7 @@
 """A second opinion on a descent that has levelled off, as it can far above the optimum on correlated columns."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -23,12 +24,16 @@ _CORRECTING_ROWS = 2000
 _LENGTHS = np.geomspace(0.25, 2.0, 7)
 
 
-def attainable_objective(objective: MeanObjective, rows: Shard, start: Coefficients, intercept: bool) -> float:
+def attainable_objective(
+    objective: MeanObjective, shards: Sequence[Shard], start: Coefficients, intercept: bool
+) -> float:
     """The objective at the weights that Newton-type methods reach from `start`. The optimum is at most this.
 
     It is infinite if `start` is certified to be near the optimum already. The methods take no loss but a family's.
-    For another, the logistic optimum stands in, scaled to the best length.
+    For another, the logistic optimum stands in, scaled to the best length. Shards are well mixed, so the methods see
+    only the first, and their weights are then judged on all.
     """
+    rows = shards[0]
     family, total = objective.loss if isinstance(objective.loss, Family) else Logistic(), rows.weights.sum()
     penalty = Penalty(*(np.full(rows.matrix.n_terms, total * each) for each in (objective.l2, objective.l1)))
 
@@ -51,7 +56,7 @@ def attainable_objective(objective: MeanObjective, rows: Shard, start: Coefficie
         return math.inf
     weights, bias = np.hstack([fit.weights for fit in fits]).T, np.concatenate([fit.intercept for fit in fits])
     lengths = [1.0] if family is objective.loss else _LENGTHS
-    return min(objective.value([rows], Coefficients(length * weights, length * bias)) for length in lengths)
+    return min(objective.value(shards, Coefficients(length * weights, length * bias)) for length in lengths)
 
 
 @serial_blas()

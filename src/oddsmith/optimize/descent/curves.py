@@ -57,9 +57,13 @@ def smoothed(losses: Sequence[float]) -> list[float]:
     return [math.fsum(losses[start:stop]) / (stop - start) for start, stop in even_ranges(len(losses), STRETCHES)]
 
 
-def divergence_error(curve: Sequence[float], rate: float, proposal: float, setting: str = "eta0") -> DivergenceError:
-    """The error that stops a diverging run. `setting` is what its user calls the rate."""
-    return DivergenceError(
+def describe_divergence(curve: Sequence[float], rate: float) -> str:
+    return (
         f"Training is diverging at a rate of {rate:g}: by epoch {len(curve) - 1} the loss had gone from "
-        f"{curve[0]:.4g} to {curve[-1]:.4g}. Try {setting}={proposal:g}."
+        f"{curve[0]:.4g} to {curve[-1]:.4g}."
     )
+
+
+def divergence_error(curve: Sequence[float], rate: float, proposal: float, setting: str) -> DivergenceError:
+    """The error that stops a diverging run. `setting` is what its user calls the rate."""
+    return DivergenceError(f"{describe_divergence(curve, rate)} Try {setting}={proposal:g}.")

@@ -12,11 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmith.core.shards import Shard, add_up
+from oddsmith.optimize.descent.attainable import attainable_objective
 from oddsmith.optimize.descent.curves import (
     SETTLED,
     Diagnosis,
+    describe_divergence,
     diagnose,
-    divergence_error,
     has_stalled,
     is_diverging,
     smoothed,
@@ -154,6 +155,10 @@ class SGDRun:
         return len(self.curve) - 1
 
     @property
+    def epochs_on_latest_rows(self) -> int:
+        return len(self._recent) - 1
+
+    @property
     def is_noisy(self) -> bool:
         return self._noisy_from != NEVER
 
@@ -195,6 +200,14 @@ class SGDRun:
                 self._recent = [self._baseline]
             if self.settings.rule.kind != ADAM:
                 self.rate = min(self.rate, min(1.0, self._batch_rows / trace) / self.settings.inertia)
+
+    def compare_with_optimum(self, shards: Sequence[Shard]) -> None:
+        """Find what is `attainable` on these rows, once their curve has levelled off."""
+        settings = self.settings
+        minimises = not (settings.weight_decay or settings.objective.counts_mistakes)
+        if minimises and self.attainable == math.inf and self._read_curve() == "converged":
+            found = attainable_objective(settings.objective, shards, self.coefficients, settings.intercept)
+            self.attainable = min(found, self.curve[-1])
 
     def diagnosis(self) -> Diagnosis:
         """What the curve shows. But a level curve is too slow if it lies well above what is `attainable`."""
@@ -238,8 +251,8 @@ class SGDRun:
 
     def _divergence(self, shards: Sequence[Shard], curve: list[float]) -> DivergenceError:
         proposal = self._search(shards, self.rate / 10, self.rate / 3).rate
-        error = divergence_error(curve, self.rate, proposal)
-        return DivergenceError(f"{error} Or leave the rate out, to have one found on scaled columns.")
+        remedy = f"Try a rate of {proposal:g}, or leave the rate out to have one found on scaled columns."
+        return DivergenceError(f"{describe_divergence(curve, self.rate)} {remedy}")
 
     def _likely_rates(self, n_eager: int) -> tuple[float, float]:
         """A first guess, and the highest that is worth a trial."""
