@@ -1,4 +1,4 @@
-"""Write the synthetic files in this folder. No film, review or customer in them is real."""
+"""Write the synthetic files in this folder. No film, person, policy or ticket in them is real."""
 
 import csv
 import math
@@ -38,6 +38,18 @@ NEW_REVIEWS = (
     "The first hour is dull, but the final act is superb. Well worth the ticket.",
     "It is set in a fishing town and runs for two hours.",
 )
+
+TICKETS = {  # for each team, the things that its tickets name and what they say of them
+    "billing": ("invoice|refund|card payment|subscription|receipt", "was charged twice|shows the wrong amount"),
+    "delivery": ("parcel|order|courier|tracking number|package", "went to the wrong address|is stuck at the depot"),
+    "account": ("password|login code|username|profile|reset link", "has expired|is not recognised"),
+    "technical": ("app|update|export|search page|dashboard", "crashes on start|freezes all the time"),
+    "returns": ("jacket|kettle|return label|lamp|replacement", "has to go back|was broken in the box"),
+}
+VAGUE_THINGS = "order|account|purchase"
+VAGUE_TROUBLES = "is missing|does not work|has not come|looks wrong|needs changing|is a problem again"
+GREETINGS = "||Hello, |Hi, |Good morning, |Urgent: |Sorry to write again, but "
+ENDINGS = "|| Please help.| Thanks.| Can you check?| This is the second time.| What should I do?"
 
 
 def pick(draw: random.Random, choices: str) -> str:
@@ -88,6 +100,44 @@ def customer(draw: random.Random, number: int) -> dict[str, object]:
     }
 
 
+def loan(draw: random.Random, number: int, debt_growth: float = 1.0) -> dict[str, object]:
+    age, debt = draw.randint(21, 70), min(draw.betavariate(3, 7) * debt_growth, 0.95)
+    income, late = draw.lognormvariate(10.3 + min(age, 50) / 100, 0.4), min(int(draw.expovariate(1.1)), 6)
+    home, years = draw.choices(["rent", "mortgage", "own"], [4, 4, 2])[0], draw.randint(0, min(age - 20, 25))
+    score = -2.7 + 8 * max(debt - 0.3, 0) + 0.7 * late - 1.2 * math.log(income / 45_000) + 0.8 * (years < 2)
+    score += {"rent": 0.4, "mortgage": 0, "own": -0.5}[home]
+    return {
+        "id": f"L{number:04}",
+        "age_band": "under 35" if age < 35 else "35 to 54" if age < 55 else "55 and over",
+        "income": int(round(income, -2)),
+        "debt_ratio": f"{debt:.2f}",
+        "late_payments": late,
+        "years_employed": years if draw.random() > 0.05 else "",
+        "home": home,
+        "defaulted": "yes" if draw.random() < 1 / (1 + math.exp(-score)) else "no",
+    }
+
+
+def policy(draw: random.Random) -> dict[str, object]:
+    age, power = round(draw.triangular(18, 85, 35)), round(draw.triangular(40, 200, 70))
+    area, years = draw.choice(["city", "town", "rural"]), min(round(draw.uniform(0.1, 1.6), 2), 1.0)
+    rate = 0.2 * {"city": 1.5, "town": 1.0, "rural": 0.7}[area] * math.exp(max(32 - age, 0) / 10 + (power - 100) / 150)
+    claims, waited = 0, draw.expovariate(rate)
+    while waited < years:
+        claims, waited = claims + 1, waited + draw.expovariate(rate)
+    return {"driver_age": age, "power_kw": power, "area": area, "years": years, "claims": claims}
+
+
+def ticket(draw: random.Random) -> dict[str, object]:
+    team = draw.choices(list(TICKETS), [3, 3, 2, 2, 1])[0]
+    things, troubles = TICKETS[team]
+    thing = pick(draw, things if draw.random() < 0.8 else VAGUE_THINGS)
+    trouble = pick(draw, troubles if draw.random() < 0.5 else VAGUE_TROUBLES)
+    text = f"{pick(draw, GREETINGS)}{pick(draw, 'my|the|our')} {thing} {trouble}.{pick(draw, ENDINGS)}"
+    misfiled = draw.random() < 0.02
+    return {"text": text[0].upper() + text[1:], "team": draw.choice(list(TICKETS)) if misfiled else team}
+
+
 def write(path: Path, rows: list[dict[str, object]]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.DictWriter(file, rows[0], lineterminator="\n")
@@ -103,6 +153,14 @@ def main(folder: Path) -> None:
     customers = [customer(draw, number) for number in range(1, 2001)]
     write(folder / "customers.csv", customers[:1500])
     write(folder / "new-customers.csv", customers[1500:])
+    write(folder / "loans.csv", [loan(draw, number) for number in range(2500)])
+    write(folder / "new-loans.csv", [loan(draw, number) for number in range(2500, 3500)])
+    later = [loan(draw, number, debt_growth=1.3) for number in range(3500, 4000)]
+    write(folder / "applications.csv", [{key: row[key] for key in row if key != "defaulted"} for row in later])
+    write(folder / "policies.csv", [policy(draw) for _ in range(5000)])
+    write(folder / "new-policies.csv", [policy(draw) for _ in range(1500)])
+    write(folder / "tickets.csv", [ticket(draw) for _ in range(900)])
+    write(folder / "new-tickets.csv", [ticket(draw) for _ in range(300)])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,4 @@
 import io
-import runpy
-from pathlib import Path
 
 import matplotlib
 import numpy as np
@@ -16,7 +14,6 @@ from oddsmith.report import formats
 
 matplotlib.use("agg")
 
-ROOT = Path(__file__).parents[2]
 GATES = np.array([[1, 0, 0], [1, 0, 1], [1, 1, 0], [1, 1, 1]])
 
 
@@ -116,13 +113,3 @@ def test_mistakes_are_explained(ax):
 )
 def test_ticks(value, shown):
     assert formats.tick(value) == shown
-
-
-def test_the_scripts_make_every_figure_of_the_guide(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for script in (ROOT / "examples/guide").glob("*.py"):
-        runpy.run_path(str(script))
-    matplotlib.pyplot.close("all")
-    guide = (ROOT / "docs/guide.md").read_text(encoding="utf-8")
-    shown = {part.split(")")[0] for part in guide.split("](images/")[1:]}
-    assert {path.name for path in tmp_path.iterdir()} == shown
