@@ -10,7 +10,6 @@ from sklearn.linear_model import LogisticRegression
 
 import oddsmith
 from oddsmith.data.notes import Notes
-from oddsmith.data.sources import read
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -160,13 +159,6 @@ def test_latest_rows_of_one_class_tune_nothing():
     model = oddsmith.train({"t": day, "x": x, "label": (x + random.normal(size=300) > 0) & (day < 200)}, time="t")
     assert model.validation is None
     assert any("no split by --time t" in note for note in model.notes)
-
-
-def test_profiles_tell_drift_from_chance(model):
-    later = model.schema.apply(read(EXAMPLES / "new-customers.csv")).frame
-    changed = later.with_columns(pl.col("age") + 20, plan=pl.lit("monthly"))
-    for frame, expected in ((later, set()), (changed, {"age", "plan"})):
-        assert {p.name for p in model.summary.profiles if p.drift(p.count(frame[p.name])) > 0.1} == expected
 
 
 def test_a_class_whose_rows_are_all_blank_is_still_validated():

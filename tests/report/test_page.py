@@ -126,9 +126,9 @@ def test_words_are_coloured_by_their_push_towards_the_wrong_class(examples, text
 
 def test_only_the_shifted_column_has_drifted_and_labels_are_optional(churn, examples, report):
     rows = pl.read_csv(examples / "new-customers.csv").drop("churned").with_columns(pl.col("bill") + 15)
-    assert [drift.column for drift in gather(churn, rows).trial.drifts if drift.stability_index >= 0.1] == ["bill"]
+    assert gather(churn, rows).trial.drift.drifted == churn.drift(rows).drifted == ["bill"]
     page = report(churn, rows)
-    assert "1 column of" in page.text
+    assert "1 column has drifted" in page.text.split("How each column was read")[0]
     assert "held out from training" in page.text
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from oddsmith.analysis.drift import Drift
 from oddsmith.analysis.evaluation.metrics import Evaluation
 from oddsmith.analysis.explanation import Explanation
-from oddsmith.support.types import Array
 
 
 class ColumnLine(NamedTuple):
@@ -32,14 +32,6 @@ class Mistake(NamedTuple):
     pushes: Sequence[Push]
 
 
-class Drift(NamedTuple):
-    column: str
-    stability_index: float
-    bins: Sequence[str]
-    before: Array  # each bin's rows in training
-    after: Array
-
-
 @dataclass(frozen=True)
 class Trial:
     """What the model makes of some data."""
@@ -47,7 +39,7 @@ class Trial:
     source: str
     evaluation: Evaluation | None  # None without labels
     mistakes: Sequence[Mistake]
-    drifts: Sequence[Drift]  # of every column that was compared, the largest first
+    drift: Drift | None  # None if the model keeps nothing to compare with
     notes: Sequence[str]
     is_training_data: bool
     mistakes_are_held_out: bool = False  # whether they are those of the folds' fits, which had not seen the rows

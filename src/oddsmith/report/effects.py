@@ -29,7 +29,7 @@ from oddsmith.report.style import (
 )
 from oddsmith.support.types import Array
 
-_MOST_LEVELS = 12
+_MOST_LEVELS, _MOST_BINS = 12, 15
 _MOST_TICKS, _TICK_WIDTH, _SHADES = 6, 14, 8  # of a heat map; the shades are each way from 0
 _COUNTS_HEIGHT = 0.16  # of the plot
 _SMALL: dict[str, Any] = {"size": FONT_SIZE - 1, "color": MUTED}
@@ -56,7 +56,7 @@ def phrases(found: Sequence[Phrase], output: str, ax: Axes | None = None, *, mos
 def drift(bins: Sequence[str], before: Array, after: Array, ax: Axes | None = None) -> Axes:
     """A column's share of rows in each bin, in training and now. Of many bins, those that changed most."""
     before, after = before / before.sum(), after / after.sum()
-    shown = np.sort(np.argsort(-np.abs(after - before), kind="stable")[:_MOST_LEVELS])
+    shown = np.sort(np.argsort(-np.abs(after - before), kind="stable")[:_MOST_BINS])
     shown = shown[(before + after)[shown] > 0]
     ax = prepare(ax, "Share of rows", grid="x")
     handles = [_bars(ax, before[shown], FAINT, -0.18, 0.34), _bars(ax, after[shown], BLUE, 0.18, 0.34)]

@@ -13,7 +13,6 @@ from oddsmith.analysis.evaluation.metrics import Evaluation, evaluate
 from oddsmith.data.notes import tell
 from oddsmith.data.options import Reading
 from oddsmith.model.model import Model
-from oddsmith.model.profiles import profile_columns
 from oddsmith.model.summary import Summary
 from oddsmith.model.tags import TagModel
 from oddsmith.support import progress
@@ -25,6 +24,7 @@ from oddsmith.training.options import Options
 from oddsmith.training.placeholders import check_far_values
 from oddsmith.training.pretrained import with_meanings
 from oddsmith.training.problem import Problem, Trained
+from oddsmith.training.profiling import profile_rows
 from oddsmith.training.reading import read_problem
 from oddsmith.training.residuals import learn_spread
 from oddsmith.training.splitting import describe_split, note_rare_classes
@@ -101,6 +101,8 @@ def summarise(problem: Problem, trained: Trained, validation: Evaluation | None,
     schema, options = problem.schema, problem.options
     validated = ~np.isnan(trained.held_out[:, 0])
     split = problem.population.describe_sample(describe_split(problem, validated))
+    findings = trained.predictor.explainer(schema, trained.findings).study(problem.rows, problem.weights)
+    profiles, derived_profiles = profile_rows(trained, findings.importances)
     return Summary(
         rows=problem.population.n_rows,
         options=tuple(options.spelled(name) for name in options.given if name != "held_out"),
@@ -109,8 +111,9 @@ def summarise(problem: Problem, trained: Trained, validation: Evaluation | None,
         validation=validation,
         tuned=trained.tuned,
         fit=replace(trained.fit, settings=problem.family.settings | trained.fit.settings),
-        profiles=profile_columns(problem.as_read, schema.kinds()) if schema.layout == "table" else (),
-        findings=trained.predictor.explainer(schema, trained.findings).study(problem.rows, problem.weights),
+        profiles=profiles,
+        derived_profiles=derived_profiles,
+        findings=findings,
         notes=(
             *schema.notes,
             *filter(None, [problem.repeats]),

@@ -1,13 +1,11 @@
 """Columns and their profiles, in words."""
 
-import math
-from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from oddsmith.data.schema.schema import Column
-from oddsmith.features.table.sources import Source
+from oddsmith.model.drift.naming import BinNames
 from oddsmith.model.profiles import Profile
 from oddsmith.report import formats
 from oddsmith.report.contents import ColumnLine
@@ -47,39 +45,14 @@ def _describe(column: Column, profile: Profile | None) -> str:
         return column.reason[:1].upper() + column.reason[1:]
     shares = profile.counts / profile.counts.sum()
     if column.kind == "category":
-        return _commonest(bin_names(profile)[:-1], shares[:-1]) if profile.levels else "Many levels, all rare"
+        return (
+            _commonest(list(BinNames(profile).each()[:-1]), shares[:-1]) if profile.levels else "Many levels, all rare"
+        )
     parts = []
     if profile.edges.size:
-        low, *_, high = 2 * _edge_names(profile)
+        low, *_, high = 2 * BinNames(profile).edges
         span = low if low == high else f"{low} to {high}"
         parts.append(f"Mostly {span}{' bytes long' * (column.kind == 'text')}")
     if shares[-1]:
         parts.append(f"{formats.rough_share(shares[-1])} missing")
     return "; ".join(parts)
-
-
-def show_value(kind: str, value: float | str) -> str:
-    """A cell of a frame that the schema has typed."""
-    if isinstance(value, str):
-        return value or "(missing)"
-    if math.isnan(value):
-        return "(missing)"
-    return Source("", "day").show(value) if kind == "date" else formats.plain(value)
-
-
-def _edge_names(profile: Profile) -> list[str]:
-    """A value that has a bin to itself ends at the very next float, which reads as the value again."""
-    edges = profile.edges.copy()
-    edges[1:] = np.where(edges[1:] == np.nextafter(edges[:-1], np.inf), edges[:-1], edges[1:])
-    if profile.kind == "number" and (gaps := np.diff(np.unique(edges))).size:
-        edges = edges.round(max(1 - math.floor(math.log10(gaps.min())), 0))  # two digits of the narrowest bin
-    return [show_value(profile.kind, edge) for edge in edges]
-
-
-def bin_names(profile: Profile) -> list[str]:
-    if profile.kind == "category":
-        return [*(show_value("category", level) for level in profile.levels), "(others)"]
-    if not (edges := _edge_names(profile)):
-        return ["any value", "(missing)"]
-    inner = [low if low == high else f"{low} to <{high}" for low, high in pairwise(edges)]
-    return [f"under {edges[0]}", *inner, f"{'over' if edges[-1] in inner else 'from'} {edges[-1]}", "(missing)"]

@@ -7,8 +7,8 @@ import numpy as np
 
 from oddsmith.analysis.evaluation.metrics import Outcomes
 from oddsmith.core.probabilities import log_probabilities, probabilities
+from oddsmith.model.drift.naming import show_value
 from oddsmith.model.predictors.predictor import labels_of
-from oddsmith.model.reporting.columns import show_value
 from oddsmith.report import formats
 from oddsmith.report.contents import Mistake, Push
 from oddsmith.support.types import Array

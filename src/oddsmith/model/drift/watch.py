@@ -1,0 +1,165 @@
+"""Count new rows into the bins of a model's profiles, batch by batch, and judge each histogram at the end."""
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from oddsmith.analysis.drift import PREDICTIONS, Drift, Shift
+from oddsmith.analysis.histograms import Histogram, compare, merged, nearest_between, stability_index
+from oddsmith.data.cells.words import NULLS
+from oddsmith.model.drift.effects import Moved, effects_of
+from oddsmith.model.drift.measures import ROW_TOTALS, VOCABULARIES, matrix_measures, prediction_measures, predictions
+from oddsmith.model.drift.naming import BinNames
+from oddsmith.model.drift.references import reference_profiles
+from oddsmith.model.predictors.predictor import inputs_of
+from oddsmith.model.profiles import Profile
+from oddsmith.support.types import Array
+
+if TYPE_CHECKING:
+    from oddsmith.model.model import Batch, Model
+
+FALSE_ALARMS = 0.025  # the most that are expected in a run on fresh rows, over all the measures
+LEAST_INDEX = 0.1  # a smaller shift is no drift, however certain
+_COUNTED_ROWS, _COUNTED_WIDE_ROWS = 5000, 1500  # of each batch; the fewer for a vocabulary or a matrix
+_KEPT_ROWS = 500  # to measure effects on
+_FEW_ROWS = 100
+_MEASURES = {"text": "length", "words": "new words", "levels": "new levels"}
+
+
+class _Tally:
+    """One profile's histogram of the new rows, from a sample of each batch."""
+
+    def __init__(self, profile: Profile) -> None:
+        self.profile, self._counts, self._squares = profile, np.zeros(len(profile.counts)), 0.0
+
+    def add(self, values: pl.Series | Array, n_rows: int) -> None:
+        self._counts += self.profile.count(values) * (n_rows / len(values))
+        self._squares += n_rows**2 / len(values)
+
+    def histograms(self, training_rows: int) -> tuple[Histogram, Histogram]:
+        """Of the histograms that fresh rows may follow, the nearest; and that of the new rows."""
+        profile, n_rows = self.profile, self._counts.sum()
+        shares, excess = self._counts / n_rows, profile.design_effect - 1
+        before = 1 / (profile.effective_rows or profile.counts.sum()) + excess / training_rows
+        after = self._squares / n_rows**2 + excess / n_rows
+        return Histogram(nearest_between(profile.histograms, shares), 1 / before), Histogram(shares, 1 / min(after, 1))
+
+
+class DriftWatch:
+    """Its memory does not grow with the rows, and no result depends on their labels or weights."""
+
+    def __init__(self, model: "Model") -> None:
+        self._model, self.profiles = model, reference_profiles(model)
+        self._tallies = [_Tally(profile) for profile in self.profiles]
+        self._random, self._n_rows = np.random.default_rng(0), 0
+        self._keys, self._frame, self._scores = np.empty(0), pl.DataFrame(), np.empty((0, model.predictor.n_outputs))
+
+    def add(self, batch: "Batch") -> None:
+        n_rows, model = batch.rows.n_rows, self._model
+        chosen = self._random.choice(n_rows, min(n_rows, _COUNTED_ROWS), replace=False)
+        predicted = predictions(batch.scores[chosen], model.schema.label, model.response)
+        of_predictions = prediction_measures(predicted, model.schema.label)
+        cells = self._cells(inputs_of(batch.rows), chosen)
+        for tally in self._tallies:
+            profile = tally.profile
+            values: Any = of_predictions[profile.kind] if profile.is_of_predictions else cells[profile.name]
+            if profile.familiar is not None:
+                values = VOCABULARIES[profile.kind](values.head(_COUNTED_WIDE_ROWS)).unfamiliar(profile.familiar)
+            tally.add(values, n_rows)
+        self._keep(batch, chosen[:_KEPT_ROWS])
+        self._n_rows += n_rows
+
+    def _cells(self, rows: Any, chosen: Array) -> Any:
+        if (indices := self._model.schema.indices) is None:
+            return rows[chosen]
+        names = [own.name for own in self.profiles if not own.is_of_predictions and own.name not in ROW_TOTALS]
+        return matrix_measures(rows[chosen[:_COUNTED_WIDE_ROWS]], indices.searchsorted(list(map(int, names))), indices)
+
+    def _keep(self, batch: "Batch", chosen: Array) -> None:
+        """Every row draws a random key, and those of the lowest stay."""
+        keys = np.sort(self._random.random(batch.rows.n_rows))[: len(chosen)]
+        kept = np.argsort(keys := np.r_[self._keys, keys])[:_KEPT_ROWS]
+        self._keys, self._scores = keys[kept], np.vstack([self._scores, batch.scores[chosen]])[kept]
+        if batch.rows.frame.width:
+            self._frame = pl.concat([*[self._frame] * bool(self._n_rows), batch.rows.frame[chosen]])[kept]
+
+    def drift(self) -> Drift:
+        model, level = self._model, FALSE_ALARMS / max(len(self._tallies), 1)
+        of_predictions: list[Shift] = []
+        by_column: dict[str, list[tuple[Shift, Moved]]] = {}
+        for tally in self._tallies:
+            before, after = tally.histograms(model.summary.rows)
+            shift = _shift(tally.profile, before, after, level)
+            if tally.profile.is_of_predictions:
+                of_predictions.append(shift)
+            else:
+                by_column.setdefault(shift.column, []).append(
+                    (shift, Moved(tally.profile, before.shares, after.shares))
+                )
+        worst = [max(own, key=lambda pair: (pair[0].drifted, pair[0].index)) for own in by_column.values()]
+        moved = [own for shift, own in worst if shift.drifted]
+        effects = effects_of(model, moved, self._frame, self._scores, self._n_rows // 4) if moved else {}
+        columns = [self._described(shift, by_column[shift.column], effects) for shift, _ in worst]
+        if len(columns) == 1 and not columns[0].drifted and model.schema.indices is None:
+            columns = _blamed(columns[0], of_predictions)
+        columns.sort(key=lambda shift: (not shift.drifted, -(shift.effect or 0.0), -shift.index))
+        return Drift(self._n_rows, tuple(columns), tuple(of_predictions), bool(len(model.classes)), self._notes())
+
+    def _described(self, shift: Shift, measures: list[tuple[Shift, Moved]], effects: dict[str, float]) -> Shift:
+        """With its column's effect, and the missing shares from whichever measure has them."""
+        counted = next((own for own, _ in measures if own.missing_after is not None), shift)
+        missing: dict[str, Any] = {"missing_before": counted.missing_before, "missing_after": counted.missing_after}
+        return replace(shift, effect=effects.get(shift.column), **missing)
+
+    def _notes(self) -> tuple[str, ...]:
+        summary, notes = self._model.summary, []
+        if (fewest := min(self._n_rows, summary.rows)) < _FEW_ROWS:
+            side = "" if fewest == self._n_rows else " training"
+            notes.append(f"With so few{side} rows ({fewest}), only a large drift can be told from chance.")
+        if not summary.derived_profiles:
+            notes.append(
+                "This model was trained by Oddsmith 0.1.0, which kept no vocabulary, no matrix's columns and little of "
+                "the predictions to compare with. Train it again for a full comparison."
+            )
+        return tuple(notes)
+
+
+def _shift(profile: Profile, before: Histogram, after: Histogram, level: float) -> Shift:
+    p_value, bins = compare(before, after, ordered=not profile.has_levels)
+    index, names, trained = stability_index(before, after), BinNames(profile), profile.counts / profile.counts.sum()
+    if p_value < level:  # on few rows, many bins would hide a shift that is plain in these
+        index = max(index, stability_index(merged(before, bins), merged(after, bins)))
+    missing = _missing_bins(profile)
+    return Shift(
+        column=PREDICTIONS if profile.is_of_predictions else profile.name,
+        measure=profile.kind if profile.is_of_predictions else _MEASURES.get(profile.kind, "value"),
+        drifted=p_value < level and index >= LEAST_INDEX,
+        index=index,
+        p_value=p_value,
+        gained=names.of(bins, before.shares + after.shares > 0),
+        share_before=float(trained[bins].sum()),
+        share_after=float(after.shares[bins].sum()),
+        bins=names.each(),
+        before=trained,
+        after=after.shares,
+        missing_before=math.fsum(trained[missing]) if missing else None,
+        missing_after=math.fsum(after.shares[missing]) if missing else None,
+    )
+
+
+def _missing_bins(profile: Profile) -> list[int]:
+    if profile.is_of_predictions or profile.kind == "text":  # an empty text has a length
+        return []
+    return [at for at, level in enumerate(profile.levels) if level in NULLS] if profile.has_levels else [-1]
+
+
+def _blamed(column: Shift, of_predictions: list[Shift]) -> list[Shift]:
+    """The predictions of a model of one column can move only if that column has."""
+    for shift in of_predictions:
+        if shift.drifted:
+            missing: dict[str, Any] = {"missing_before": column.missing_before, "missing_after": column.missing_after}
+            return [replace(shift, column=column.column, **missing)]
+    return [column]
