@@ -18,6 +18,14 @@ from oddsmith.support.terminal import quoted
 from oddsmith.support.types import Array
 
 UTC = "UTC"
+SEVERAL_ZONES = "several"  # none of them UTC, so a time in UTC has no known local hour
+
+_CHANGING_ZONES = (  # one for each common rule of daylight saving
+    "Atlantic/Azores Europe/London Europe/Berlin Europe/Athens Europe/Moscow Europe/Istanbul America/St_Johns "
+    "America/Halifax America/New_York America/Chicago America/Denver America/Los_Angeles America/Anchorage "
+    "America/Mexico_City America/Santiago America/Sao_Paulo Africa/Cairo Africa/Casablanca Asia/Jerusalem Asia/Tehran "
+    "Australia/Adelaide Australia/Sydney Pacific/Auckland"
+)
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {
@@ -54,7 +62,7 @@ class DateFormat:
 
     dates: str = ""  # "dmy" or "mdy", if they showed the order
     first_year: int = 1969  # of the hundred that two digits can stand for
-    zone: str = UTC  # the name or offset of their one time zone, or "" if they had none or several
+    zone: str = UTC  # the name or offset of their one time zone; SEVERAL_ZONES; or "" to leave every clock as it is
 
 
 class Timestamps(NamedTuple):
@@ -62,10 +70,14 @@ class Timestamps(NamedTuple):
     offsets: Array  # seconds by which that clock is ahead of UTC, or NaN if no zone is given
 
     def zones(self) -> set[str]:
-        """The offsets at either extreme, written like +10:00."""
-        known = self.offsets[~np.isnan(self.offsets)].astype(int) // 60
-        extremes = (known.min(), known.max()) if len(known) else ()
-        return {f"{'-' if m < 0 else '+'}{abs(m) // 60:02}:{abs(m) % 60:02}" if m else UTC for m in extremes}
+        """The offsets, written like +10:00."""
+        minutes = np.unique(self.offsets[~np.isnan(self.offsets)]).astype(int) // 60
+        return {f"{'-' if m < 0 else '+'}{abs(m) // 60:02}:{abs(m) % 60:02}" if m else UTC for m in minutes}
+
+    def daily_offsets(self) -> set[tuple[float, float]]:
+        """Each day in UTC that has a time, with each of its offsets."""
+        known = ~np.isnan(utc := self.seconds - self.offsets)
+        return set(pl.DataFrame([utc[known] // _DAY, self.offsets[known]], orient="col").unique().rows())
 
     def years(self) -> set[int]:
         days = (self.seconds[~np.isnan(self.seconds)] // _DAY).astype(np.int64)
@@ -78,6 +90,19 @@ class Timestamps(NamedTuple):
             seconds = np.where(moved, _from_utc(seconds - self.offsets, zone), seconds)
         days, rest = np.divmod(seconds, _DAY)
         return days + np.round(rest, 6) / _DAY
+
+
+def common_zone(zones: set[str], daily_offsets: set[tuple[float, float]]) -> str:
+    """The `zone` of a column in these `zones`. Text gives only offsets, which daylight saving changes."""
+    if len(zones) <= 1:
+        return min(zones, default="")
+    days, offsets = np.reshape(list(daily_offsets), (-1, 2)).T
+
+    def fits(zone: str) -> bool:
+        at_start, at_end = (np.rint(_from_utc(utc, zone) - utc) for utc in (days * _DAY, (days + 1) * _DAY))
+        return bool(np.all((offsets == at_start) | (offsets == at_end)))
+
+    return next(filter(fits, _CHANGING_ZONES.split()), "" if UTC in zones else SEVERAL_ZONES)
 
 
 def _from_utc(seconds: Array, zone: str) -> Array:
@@ -198,13 +223,21 @@ def _parse_written(table: Table, cells: pl.Series, trained: DateFormat, missing:
     return Timestamps(readings.values[order][places], offsets[places])
 
 
+def _local_days(table: Table, cells: pl.Series, timestamps: Timestamps, zone: str) -> Array:
+    if zone == SEVERAL_ZONES and (in_utc := (timestamps.offsets == 0) & ~np.isnan(timestamps.seconds)).any():
+        remedy = "Training's times were in several zones, so the local hour of one in UTC is unknown. "
+        raise stray_error(table, cells, in_utc, "a local time", f"{remedy}Give local times, or train on times in UTC.")
+    return timestamps.days(zone)
+
+
 def read_dates(table: Table, cells: pl.Series, trained: DateFormat, missing: Collection[str]) -> Array:
     """A column as float64 days with NaN for missing."""
     if is_dated(cells):
-        return parse_typed(cells).days(trained.zone)
+        return _local_days(table, cells, parse_typed(cells), trained.zone)
     cells = as_strings(cells)
     if len(cells) <= FEW_ROWS and not missing:
         with suppress(ValueError, TypeError):
             return np.array([datetime.date.fromisoformat(cell).toordinal() - _EPOCH for cell in cells.to_list()], float)
     quick = None if missing else parse_iso(cells)
-    return (quick or _parse_written(table, cells.fill_null(""), trained, missing)).days(trained.zone)
+    timestamps = quick or _parse_written(table, cells.fill_null(""), trained, missing)
+    return _local_days(table, cells, timestamps, trained.zone)
