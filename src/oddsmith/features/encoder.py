@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from oddsmith.data.notes import Notes
+from oddsmith.features.formulas import Formula
+from oddsmith.support.errors import OptionError
 from oddsmith.support.types import CSR, Array
 
 if TYPE_CHECKING:
@@ -97,6 +99,10 @@ class Encoder:
     def encode(self, rows: InputRows, notes: Notes) -> Entries | Array | CSR:
         """The rows' stored columns."""
         raise NotImplementedError
+
+    def formulas(self) -> list[Formula]:
+        """What `encode` computes, for export: one for each stored column."""
+        raise OptionError(f"The terms of {self.name!r} cannot be exported.")
 
     @cached_property
     def n_terms(self) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 
 from oddsmith.data.notes import Notes
 from oddsmith.features.encoder import Effect, Effects, Encoder, InputRows, Joint
+from oddsmith.features.formulas import Formula
 from oddsmith.support.types import CSR, Array
 
 if TYPE_CHECKING:
@@ -78,6 +79,13 @@ class Features:
                 for column, part in encoder.shares(rows, weights[span], self._own_effects).items():
                     shares[column] = shares.get(column, 0.0) + part
         return shares
+
+    def formula(self, weights: Array) -> Formula:
+        """The terms' sum, with these (terms, outputs) weights."""
+        return Formula.sum(
+            Formula.weighted(encoder.formulas(), encoder.stored_weights(weights[span]))
+            for encoder, span in self.parts()
+        )
 
     def matrix(self, rows: InputRows, notes: Notes) -> "Matrix":
         from oddsmith.core.matrix.matrix import Matrix

@@ -9,6 +9,7 @@ import polars as pl
 from oddsmith.data.cells.words import FEW_ROWS, LevelFinder
 from oddsmith.data.notes import Notes
 from oddsmith.features.encoder import Basis, Effect, Entries, InputRows
+from oddsmith.features.formulas import UNITY, Formula, Level
 from oddsmith.features.table.sources import Source, SourceEncoder
 from oddsmith.support.types import Array
 
@@ -17,20 +18,23 @@ class LevelIndex:
     """Each level's place among the known ones, in any spelling that leaves no doubt, or −1."""
 
     def __init__(self, known: tuple[str, ...]) -> None:
-        self._known, self._finder = known, LevelFinder(known)
+        self.known, self.finder = known, LevelFinder(known)
 
     @cached_property
     def _enum(self) -> pl.Enum:
-        return pl.Enum(self._known)
+        return pl.Enum(self.known)
 
     def __call__(self, levels: pl.Series) -> Array:
         if len(levels) <= FEW_ROWS:
-            return np.array([self._finder.place(level) for level in levels.to_list()], np.int32)
+            return np.array([self.finder.place(level) for level in levels.to_list()], np.int32)
         places = levels.cast(self._enum, strict=False).to_physical().cast(pl.Int32)
         if places.has_nulls():
-            others = {level: self._finder.place(level) for level in levels.filter(places.is_null()).unique().to_list()}
+            others = {level: self.finder.place(level) for level in levels.filter(places.is_null()).unique().to_list()}
             places = places.fill_null(levels.replace_strict(others, default=None, return_dtype=pl.Int32))
         return places.to_numpy()
+
+    def flags(self, source: Source) -> list[Formula]:
+        return [Formula.of(Level(source, self, place)) for place in range(len(self.known))]
 
 
 def level_name(source: Source, level: str) -> str:
@@ -108,3 +112,8 @@ class Levels(SourceEncoder):
             if self.baseline:
                 columns[unseen] = self.n_stored - 1
         return Entries.one_hot(columns)
+
+    def formulas(self) -> list[Formula]:
+        flags, n_levels = self._index.flags(self.source), len(self.levels)
+        rare = [Formula.sum(flags[n_levels:])] if self.rare else []
+        return [*flags[:n_levels], *rare, *([UNITY - Formula.sum(flags)] if self.baseline else [])]

@@ -10,7 +10,8 @@ import numpy as np
 
 from oddsmith.data.notes import Notes
 from oddsmith.features.encoder import Basis, Effect, Effects, Encoder, Entries, InputRows
-from oddsmith.features.table.sources import Source, SourceEncoder, count_reached, find_values
+from oddsmith.features.formulas import UNITY, Formula, Gap, Stretch, Within, clipped
+from oddsmith.features.table.sources import Source, SourceEncoder, count_reached, find_values, spans_of
 from oddsmith.support.types import Array
 
 _LEFT_AND_RIGHT = np.array([[0], [1]], np.int32)
@@ -59,18 +60,43 @@ class Line(SourceEncoder):
         centred = (np.arcsinh((values - self.fill) / self.knee) if self.knee else values) - self.centre
         return np.divide(centred, self.scale, out=centred)
 
+    @property
+    def limits(self) -> tuple[float, float]:
+        """Values beyond these count as these."""
+        reach = 0.0 if self.clip else self.reach
+        return self.low - reach, self.high + reach
+
     def usable(self, numbers: Array, notes: Notes) -> Array:
         """The numbers with gaps filled, and brought within the line's reach."""
         gaps = np.isnan(numbers)
         values = np.where(gaps, self.fill, numbers) if gaps.any() else numbers
-        reach = 0.0 if self.clip else self.reach
-        low, high = self.low - reach, self.high + reach
-        if reach < math.inf and (beyond := np.count_nonzero((values < low) | (values > high))):
+        low, high = self.limits
+        if high < math.inf and (beyond := np.count_nonzero((values < low) | (values > high))):
             span = f"{self.source.show(self.low)} to {self.source.show(self.high)}"
             how = "clipped to" if self.clip else "held near"
             notes.add(f"Column {self.name!r} was {how} its training range, {span}", count=int(beyond))
             return values.clip(low, high)
         return values
+
+    def formulas(self) -> list[Formula]:
+        if not self.knee:
+            return [self.scaled_from(self.centre)]
+        compressed = Stretch(self.source.number, self.fill, *self.limits, self.knee, is_compressed=True)
+        return [(Formula.of(compressed) - self.centre) * (1 / self.scale)]
+
+    def scaled_from(self, origin: float) -> Formula:
+        return clipped(self.source.number, self.fill, *self.limits, origin, self.scale)
+
+    def ramp(self, start: float, end: float) -> Formula:
+        """From 0 to 1, of the number as it is within the training range."""
+        low, high = np.clip([self.low, self.high], start, end)
+        return clipped(self.source.number, self.fill, low, high, start, end - start)
+
+    def excess(self) -> Formula:
+        """How far the number lies beyond the training range, in the line's units."""
+        number, (least, most) = self.source.number, self.limits
+        below = clipped(number, self.fill, least, self.low, self.low, self.scale)
+        return below + clipped(number, self.fill, self.high, most, self.high, self.scale)
 
 
 @dataclass(frozen=True)
@@ -89,6 +115,9 @@ class Missing(SourceEncoder):
     def encode(self, rows: InputRows, notes: Notes) -> Entries:
         return Entries.one_hot(np.where(np.isnan(self.source.numbers(rows)), np.int32(0), np.int32(-1)))
 
+    def formulas(self) -> list[Formula]:
+        return [Formula.of(Gap(self.source.number))]
+
     def additions(self, effects: Effects) -> Iterator[tuple[Source, Array, Array]]:
         yield self.source, np.arange(1), np.isnan(effects[self.source].points)[:, None].astype(np.float64)
 
@@ -98,11 +127,16 @@ def hats(knots: Array, values: Array) -> Entries:
     left = count_reached(knots[1:-1], values)
     rise = values - knots.take(left)
     rise /= (knots[1:] - knots[:-1]).take(left)
-    shares = np.empty((2, len(values)), np.float32)
+    shares = np.empty((2, len(values)))
     rise.clip(0, 1, out=shares[1])
     np.subtract(1, shares[1], out=shares[0])
     np.subtract(1, shares[0], out=shares[1])  # now they sum to exactly 1, so a flat stretch of a curve stays flat
     return Entries(left.astype(np.int32) + _LEFT_AND_RIGHT, shares)
+
+
+def hats_of(ramps: list[Formula]) -> list[Formula]:
+    """A hat for each knot, from the ramps between the knots."""
+    return [rising - falling for rising, falling in pairwise([UNITY, *ramps, Formula({})])]
 
 
 def require_ascending(values: Array, least: int) -> None:
@@ -209,3 +243,24 @@ class Curve(Encoder):
         """Each row's place among the points that follow the knots, or −1."""
         flags = find_values(self.flagged, values) if len(self.flagged) else -1
         return np.where(missing & self.has_missing, len(self.flagged), flags)
+
+    def formulas(self) -> list[Formula]:
+        """A flag stands in for the hats, so it takes away the values that they have at its point."""
+        line = self.line
+        flags = [*map(self._flag, spans_of(self.flagged)), *[Formula.of(Gap(line.source.number))] * self.has_missing]
+        points = np.r_[self.flagged, [line.fill] * self.has_missing]
+        at_points = hats(self.knots, points) @ np.eye(len(self.knots))
+        whole = hats_of([line.ramp(start, end) for start, end in pairwise(self.knots)])
+        rest = [hat - Formula.weighted(flags, own) for hat, own in zip(whole, at_points.T, strict=True)]
+        return [*rest, *flags, *([] if line.clip else [line.excess()])]
+
+    def _flag(self, spans: list[tuple[float, float]]) -> Formula:
+        """Whether the number is in one of the spans, once it is filled and brought within the training range."""
+        line, flag = self.line, Formula({})
+        for low, high in spans:
+            if low <= line.high and line.low <= high:
+                ends = -math.inf if low <= line.low else low, math.inf if high >= line.high else high
+                flag += Formula.of(Within(line.source.number, *ends))
+            if low <= line.fill <= high and not self.has_missing:
+                flag += Formula.of(Gap(line.source.number))
+        return flag

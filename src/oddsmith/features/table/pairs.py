@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise, product
 
 import numpy as np
 
 from oddsmith.data.notes import Notes
 from oddsmith.features.encoder import Effect, Effects, Encoder, Entries, InputRows, Joint
+from oddsmith.features.formulas import Formula, Gap, clipped
 from oddsmith.features.table.categories import LevelIndex, level_name
-from oddsmith.features.table.numbers import Line, hats, require_ascending
+from oddsmith.features.table.numbers import Line, hats, hats_of, require_ascending
 from oddsmith.features.table.sources import Source
 from oddsmith.support.types import Array
 
@@ -44,6 +46,13 @@ class KnotAxis:
         columns, shares = hats(self.knots, np.where(known, numbers, self.knots[0]))
         return Entries(columns, shares * known)
 
+    def formulas(self) -> list[Formula]:
+        number, fill = self.source.number, self.knots[0]
+        first, *rest = hats_of(
+            [clipped(number, fill, low, high, low, high - low) for low, high in pairwise(self.knots)]
+        )
+        return [first - Formula.of(Gap(number)), *rest]
+
 
 @dataclass(frozen=True)
 class LevelAxis:
@@ -70,6 +79,9 @@ class LevelAxis:
 
     def entries(self, rows: InputRows) -> Entries:
         return Entries.one_hot(self._index(self.source.levels(rows)))
+
+    def formulas(self) -> list[Formula]:
+        return self._index.flags(self.source)
 
     def at_points(self, effect: Effect) -> Array:
         """(the effect's points, the axis's size)."""
@@ -100,6 +112,9 @@ class LineAxis:
 
     def _scaled(self, numbers: Array) -> Array:
         return self.line.usable(numbers, Notes()) / self.line.scale
+
+    def formulas(self) -> list[Formula]:
+        return [self.line.scaled_from(0.0)]
 
 
 Axis = KnotAxis | LevelAxis | LineAxis
@@ -146,6 +161,9 @@ class Pair(Encoder):
         columns = first.columns[:, None] * np.int32(self.second.size) + second.columns
         cells = Entries(np.concatenate(columns), np.concatenate(first.values[:, None] * second.values))
         return cells if self.n_entries else cells @ np.eye(self.n_terms)
+
+    def formulas(self) -> list[Formula]:
+        return [first * second for first, second in product(self.first.formulas(), self.second.formulas())]
 
     def additions(self, effects: Effects) -> Iterator[tuple[Source, Array, Array]]:
         """Averaged over the other column: each column's partial dependence."""

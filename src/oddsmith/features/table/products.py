@@ -12,9 +12,10 @@ import numpy as np
 
 from oddsmith.data.notes import Notes
 from oddsmith.features.encoder import Effects, Encoder, InputRows, Joint
+from oddsmith.features.formulas import UNITY, Formula, Gap, Within
 from oddsmith.features.table.categories import LevelIndex, level_name
 from oddsmith.features.table.numbers import Line
-from oddsmith.features.table.sources import Source, find_values
+from oddsmith.features.table.sources import Source, find_values, spans_of
 from oddsmith.support.types import Array
 
 ONE = -1  # the side that is 1 in every row
@@ -79,6 +80,16 @@ class NumberFactors:
         values = line.usable(numbers, Notes())
         return (values - values.clip(line.low, line.high)) / line.scale
 
+    def formulas(self) -> list[Formula]:
+        """Of what `write` writes."""
+        number = self.source.number
+        flags = [Formula.sum(Formula.of(Within(number, *span)) for span in own) for own in spans_of(self.flagged)]
+        return [*map(self.line.ramp, self.lows, self.highs), *flags, *[Formula.of(Gap(number))] * self.has_missing]
+
+    def excess(self) -> Formula:
+        """Of what `beyond` gives."""
+        return self.line.excess()
+
     def means_and_trends(self) -> tuple[Array, Array]:
         """Of each factor over the training rows: its mean and, for a ramp, its least-squares slope on the line."""
         points, counts = np.array(self.line.landmarks), np.array(self.line.counts)
@@ -125,6 +136,12 @@ class LevelFactors:
 
     def beyond(self, places: Array) -> None:
         return None
+
+    def formulas(self) -> list[Formula]:
+        return self._index.flags(self.source)
+
+    def excess(self) -> Formula:
+        return Formula({})
 
     def means_and_trends(self) -> tuple[Array, Array]:
         return self.shares, np.zeros(self.size)
@@ -199,9 +216,9 @@ class Products(Encoder):
         means = np.r_[np.c_[means, 1 - means].ravel(), 1.0][self.sides]
         return means, np.r_[np.c_[trends, -trends].ravel(), 0.0][self.sides] * means[:, ::-1]
 
-    def _side_values(self, values: list[Array]) -> Array:
+    def _side_values(self, values: list[Array], dtype: type = np.float64) -> Array:
         """(sides, rows), with `ONE` last."""
-        table = np.empty((2 * self._edges[-1] + 1, len(values[0])), np.float32)
+        table = np.empty((2 * self._edges[-1] + 1, len(values[0])), dtype)
         for column, own, start in zip(self.columns, values, self._edges, strict=False):
             column.write(own, table[2 * start : 2 * (start + column.size) : 2])
         np.subtract(1, table[:-1:2], out=table[1::2])
@@ -219,16 +236,16 @@ class Products(Encoder):
             if (beyond := column.beyond(own)) is not None:
                 yield place, beyond, (self._means_and_trends[1] * (self._owners == place)).sum(axis=1)
 
-    def _unsigned_terms(self, values: list[Array]) -> Array:
+    def _unsigned_terms(self, values: list[Array], dtype: type = np.float64) -> Array:
         """(terms, rows), as they are within the training range."""
-        table = self._side_values(values)
+        table = self._side_values(values, dtype)
         terms = table[self.sides[:, 1]]
         return terms if (self.sides[:, 0] == ONE).all() else np.multiply(terms, table[self.sides[:, 0]], out=terms)
 
     def encode(self, rows: InputRows, notes: Notes) -> Array:
         block = np.empty((len(rows), self.n_terms), np.float32)
         for span, values in self._tiles(rows):
-            block[span] = self._unsigned_terms(values).T
+            block[span] = self._unsigned_terms(values, np.float32).T
             for _, beyond, trends in self._extensions(values):
                 block[span][beyond != 0] += np.outer(beyond[beyond != 0], trends)
         block[:, self.signs < 0] *= -1
@@ -241,6 +258,16 @@ class Products(Encoder):
             for _, beyond, trends in self._extensions(values):
                 scores[span] += np.outer(beyond, trends @ weights)
         return scores
+
+    def formulas(self) -> list[Formula]:
+        factors = (factor for column in self.columns for factor in column.formulas())
+        sides = [*(side for factor in factors for side in (factor, UNITY - factor)), UNITY]
+        excesses = [*(column.excess() for column in self.columns), Formula({})]
+        terms = zip(self.sides.tolist(), self._owners, self._means_and_trends[1], self.signs, strict=True)
+        return [
+            (sides[first] * sides[second] + Formula.weighted((excesses[own] for own in owners), trends)) * sign
+            for (first, second), owners, trends, sign in terms
+        ]
 
     def shares(self, rows: InputRows, weights: Array, effects: Effects) -> dict[str, Array]:
         """A pair is shared out between its columns, as Shapley values would against independent columns."""

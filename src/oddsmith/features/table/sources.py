@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from oddsmith.features.encoder import Encoder, InputRows
+from oddsmith.features.formulas import Number
 from oddsmith.support.types import Array
 
 CALENDAR = {
@@ -33,6 +34,11 @@ class Source:
         if self.far_values:
             return np.where(find_values(np.array(self.far_values), numbers) >= 0, np.nan, numbers)
         return numbers
+
+    @property
+    def number(self) -> Number:
+        """What `numbers` gives, in a formula."""
+        return Number(self.column, tuple(span for own in spans_of(np.array(self.far_values)) for span in own))
 
     def levels(self, rows: InputRows) -> pl.Series:
         """Strings, empty where missing."""
@@ -67,6 +73,23 @@ def find_values(known: Array, values: Array) -> Array:
     nearest = known[places]
     same = (nearest == values) | (inexact[places] & ((narrowed[places] == values) | (nearest == rounded)))
     return np.where(same, places, -1)
+
+
+def spans_of(known: Array) -> list[list[tuple[float, float]]]:
+    """For each of the `known` values, the closed intervals in which `find_values` finds it."""
+    spans, middles = [], known[:-1] / 2 + known[1:] / 2
+    lowest, highest = np.r_[-np.inf, middles], np.r_[np.nextafter(middles, -np.inf), np.inf]
+    for place, value in enumerate(known.tolist()):
+        with np.errstate(over="ignore"):
+            narrowed = np.float32(value)
+        if float(narrowed) == value:  # then all that rounds to it may be found
+            halfway = (np.nextafter(narrowed, np.array([-np.inf, np.inf], np.float32)).astype(float) + value) / 2
+            ends = np.r_[halfway, np.nextafter(halfway, value)].clip(lowest[place], highest[place])
+        else:
+            ends = np.array([float(narrowed)])
+        found = [value, *ends[find_values(known, ends) == place].tolist()]
+        spans.append([(min(found), max(found))] if float(narrowed) == value else [(own, own) for own in found])
+    return spans
 
 
 @dataclass(frozen=True)
