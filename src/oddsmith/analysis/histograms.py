@@ -23,7 +23,7 @@ class Difference(NamedTuple):
 
 def nearest_between(references: Array, shares: Array) -> Array:
     """The shares nearest to `shares` whose running totals lie between those of the `references`, one in each row."""
-    totals = np.cumsum(references / references.sum(axis=1, keepdims=True), axis=1)
+    totals = np.cumsum(references, axis=1)
     return np.diff(np.cumsum(shares).clip(totals.min(axis=0), totals.max(axis=0)), prepend=0.0).clip(0)
 
 

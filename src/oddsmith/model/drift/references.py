@@ -36,7 +36,7 @@ def _with_range(profile: Profile) -> Profile:
         return profile
     if high >= edges[-1]:
         edges, counts = np.append(edges, math.nextafter(high, math.inf)), np.insert(counts, -1, 0, axis=1)
-    if low < edges[0]:
+    if -math.inf < low < edges[0]:
         edges, counts = np.insert(edges, 0, low), np.insert(counts, 0, 0, axis=1)
     return _rebinned(profile, counts, edges=edges)
 

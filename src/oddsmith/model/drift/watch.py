@@ -39,13 +39,21 @@ class _Tally:
         self._counts += self.profile.count(values) * (n_rows / len(values))
         self._squares += n_rows**2 / len(values)
 
-    def histograms(self, training_rows: int) -> tuple[Histogram, Histogram]:
-        """Of the histograms that fresh rows may follow, the nearest; and that of the new rows."""
+    def judged(self, training_rows: int, level: float) -> tuple[Shift, Moved]:
+        """Against the nearest of the histograms that fresh rows may follow. To have drifted is to differ from all."""
         profile, n_rows = self.profile, self._counts.sum()
-        shares, excess = self._counts / n_rows, profile.design_effect - 1
-        before = 1 / (profile.effective_rows or profile.counts.sum()) + excess / training_rows
-        after = self._squares / n_rows**2 + excess / n_rows
-        return Histogram(nearest_between(profile.histograms, shares), 1 / before), Histogram(shares, 1 / min(after, 1))
+        excess, known = profile.design_effect - 1, profile.histograms
+        n_before = 1 / (1 / (profile.effective_rows or profile.counts.sum()) + excess / training_rows)
+        after = Histogram(self._counts / n_rows, 1 / min(self._squares / n_rows**2 + excess / n_rows, 1))
+        known = known / known.sum(axis=1, keepdims=True)
+        candidates = [Histogram(own, n_before) for own in (*known, nearest_between(known, after.shares))]
+        nearest, *others = sorted(candidates, key=lambda before: stability_index(before, after))
+        shift = _shift(profile, nearest, after, level)
+        if shift.drifted:
+            shift = next(
+                (own for before in others if not (own := _shift(profile, before, after, level)).drifted), shift
+            )
+        return shift, Moved(profile, nearest.shares, after.shares)
 
 
 class DriftWatch:
@@ -91,17 +99,14 @@ class DriftWatch:
         of_predictions: list[Shift] = []
         by_column: dict[str, list[tuple[Shift, Moved]]] = {}
         for tally in self._tallies:
-            before, after = tally.histograms(model.summary.rows)
-            shift = _shift(tally.profile, before, after, level)
+            shift, moved = tally.judged(model.summary.rows, level)
             if tally.profile.is_of_predictions:
                 of_predictions.append(shift)
             else:
-                by_column.setdefault(shift.column, []).append(
-                    (shift, Moved(tally.profile, before.shares, after.shares))
-                )
+                by_column.setdefault(shift.column, []).append((shift, moved))
         worst = [max(own, key=lambda pair: (pair[0].drifted, pair[0].index)) for own in by_column.values()]
-        moved = [own for shift, own in worst if shift.drifted]
-        effects = effects_of(model, moved, self._frame, self._scores, self._n_rows // 4) if moved else {}
+        drifted = [moved for shift, moved in worst if shift.drifted]
+        effects = effects_of(model, drifted, self._frame, self._scores, self._n_rows // 4) if drifted else {}
         columns = [self._described(shift, by_column[shift.column], effects) for shift, _ in worst]
         if len(columns) == 1 and not columns[0].drifted and model.schema.indices is None:
             columns = _blamed(columns[0], of_predictions)
