@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from oddsmith.data.cells.dates import UTC, first_year_for
+from oddsmith.data.cells.dates import UTC, common_zone, first_year_for
 from oddsmith.data.cells.numbers import NumberFormat
 from oddsmith.data.cells.readings import agreed, argument
 from oddsmith.data.cells.times import CLOCK, SHORT_CLOCK
@@ -277,7 +277,8 @@ class SchemaLearner:
         if not survey.dates:
             return column
         order = self.reading.dates or agreed(survey.orders) or self._table_order
-        return replace(column, dates=order, first_year=first_year_for(survey.years), zone=agreed(survey.zones))
+        zone = common_zone(survey.zones, survey.daily_offsets)
+        return replace(column, dates=order, first_year=first_year_for(survey.years), zone=zone)
 
     def _time_column(self, column: Column) -> Column:
         """The column that orders the rows. Times from several zones are in order only in UTC."""

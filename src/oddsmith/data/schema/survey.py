@@ -115,6 +115,7 @@ class Survey:
     orders: set[str] = field(default_factory=set)  # likewise, the orders of day and month
     time_forms: set[str] = field(default_factory=set)
     zones: set[str] = field(default_factory=set)
+    daily_offsets: set[tuple[float, float]] = field(default_factory=set)
     years: set[int] = field(default_factory=set)  # as written, so 24 is not 2024
 
     def add(self, table: Table, cells: pl.Series) -> None:
@@ -150,7 +151,7 @@ class Survey:
             setattr(self, name, getattr(self, name) or getattr(other, name))
         for name in ("values", "number_values", "strays"):
             _remember(getattr(self, name), sorted(getattr(other, name)))
-        for name in ("symbols", "marks", "decimals", "orders", "time_forms", "zones", "years"):
+        for name in ("symbols", "marks", "decimals", "orders", "time_forms", "zones", "daily_offsets", "years"):
             getattr(self, name).update(getattr(other, name))
 
     @property
@@ -205,6 +206,7 @@ class Survey:
     def _add_timestamps(self, timestamps: Timestamps, zone: str | None = None) -> None:
         self.years |= timestamps.years()
         self.zones |= {zone} if zone else timestamps.zones()
+        self.daily_offsets |= timestamps.daily_offsets()
 
     def _add_times(self, found: times.Times) -> Array:
         """Returns which cells are times."""
