@@ -58,6 +58,7 @@ SETTINGS = {
 }
 JOBS = {name: partial(predictions, name, **settings) for name, settings in SETTINGS.items()}
 JOBS["BagOfWords"] = bag_of_words
+RECIPES = ("Classifier", "Regressor")  # like train, they need Polars, and so cannot run after a fork
 
 
 def in_threads(job):
@@ -84,7 +85,7 @@ def with_other_thread_counts(job):
 
 
 def test_no_estimator_is_left_out():
-    assert {name for name in oddsmith.__all__ if hasattr(getattr(oddsmith, name), "fit")} <= JOBS.keys()
+    assert {name for name in oddsmith.__all__ if hasattr(getattr(oddsmith, name), "fit")} <= {*JOBS, *RECIPES}
 
 
 @pytest.mark.filterwarnings("ignore:.*fork", "ignore:After 2 epochs")
@@ -97,9 +98,10 @@ def test_where_it_runs_does_not_change_a_bit(name, run):
 
 
 @pytest.mark.parametrize("run", [in_threads, under_joblib, with_other_thread_counts])
-def test_nor_does_it_for_train(run):
-    expected = trained()
-    for found in run(trained):
+@pytest.mark.parametrize("job", [trained, *(partial(predictions, name, rows=300, plain=True, C=1) for name in RECIPES)])
+def test_nor_does_it_for_train(run, job):
+    expected = job()
+    for found in run(job):
         np.testing.assert_array_equal(found, expected)
 
 

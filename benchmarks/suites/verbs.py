@@ -147,6 +147,21 @@ def in_python() -> Iterator[Race]:
         )
 
 
+def recipe_estimators() -> Iterator[Race]:
+    """They should add under 5% to `train`."""
+    logging.getLogger("oddsmith.notes").setLevel(logging.ERROR)
+    for work, rows, kind in (
+        ("2,000 rows", table(2000), oddsmith.Classifier),
+        ("50,000 rows", table(50_000), oddsmith.Classifier),
+        ("20,000 texts", documents(20_000, 40), oddsmith.Classifier),
+        ("50,000 rows", table(50_000, n_classes=0), oddsmith.Regressor),
+    ):
+        whole = rows.to_pandas()
+        fit = partial(kind().fit, whole.drop(columns="label"), whole["label"])
+        peers = {"`oddsmith.train`": partial(oddsmith.train, whole)}
+        yield Race(f"`{kind.__name__}.fit`, {work} of a pandas frame", fit, peers, target=0.95)
+
+
 def bag_of_words() -> Iterator[Race]:
     for work, rows, settings in (
         ("100 short texts", documents(100, 20), {}),
@@ -167,4 +182,14 @@ def bag_of_words() -> Iterator[Race]:
         yield Race(f"`BagOfWords`, {work}", ours, {"CountVectorizer": theirs})
 
 
-CASES = [small, penalties, odd_tables, many_classes, odd_texts, million_rows, in_python, bag_of_words]
+CASES = [
+    small,
+    penalties,
+    odd_tables,
+    many_classes,
+    odd_texts,
+    million_rows,
+    in_python,
+    recipe_estimators,
+    bag_of_words,
+]

@@ -34,6 +34,7 @@ _HOMES = {
     "learners.separate": ("separate",),
     "learners.sgd": ("SGDClassifier", "SGDRegressor"),
     "model.model": ("Model", "load"),
+    "training.estimators": ("Classifier", "Regressor"),
     "training.train": ("train",),
     "optimize.gradient_check": ("check_gradient",),
 }
@@ -68,6 +69,8 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers; "as" marks t
     from oddsmith.support.errors import OptionError as OptionError
     from oddsmith.support.errors import SeparationError as SeparationError
     from oddsmith.support.threads import set_threads as set_threads
+    from oddsmith.training.estimators import Classifier as Classifier
+    from oddsmith.training.estimators import Regressor as Regressor
     from oddsmith.training.train import train as train
 else:
     _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}

@@ -57,6 +57,8 @@ CASES = {  # the class, its settings, X and y
     "neighbors": ("KNeighborsClassifier", {"n_neighbors": "auto", "weights": "distance"}, NAMED, THREE),
     "neighbors-sparse": ("KNeighborsClassifier", {"metric": "cosine"}, WIDE, TWO),
     "neighbors-regressor": ("KNeighborsRegressor", {"p": 1}, DENSE, AMOUNT),
+    "recipe": ("Classifier", {"positive": "no"}, NAMED, TWO),
+    "recipe-regressor": ("Regressor", {"C": 1}, WIDE, AMOUNT),
     "words": ("BagOfWords", {"ngram_range": (1, 2), "use_idf": True, "norm": "l2", "stop_words": ["a"]}, TEXTS, None),
     "words-characters": ("BagOfWords", {"analyzer": "char_wb", "ngram_range": (2, 3), "min_df": 2}, TEXTS, None),
     "words-preset": ("BagOfWords", {"vocabulary": {"Film": 1, "dull day": 0}}, TEXTS, None),

@@ -116,3 +116,13 @@ def test_neighbours_pool_counts_by_their_exposures():
     scores = trained.predictor.scores(pl.DataFrame({"kind": [0.0, 1.0]}), Notes())
     assert np.exp(scores[:, 0]) == pytest.approx(rates, rel=0.03)
     assert np.exp(trained.held_out).sum() == pytest.approx(counts.sum(), rel=0.03)
+
+
+@pytest.mark.parametrize("options", [{"plain": True}, {"C": np.inf}], ids=str)
+def test_plain_options_go_to_the_linear_model_alone(options):
+    rows = patches(300)
+    model, usual = oddsmith.train(rows, **QUICK, **options), oddsmith.train(rows, **QUICK)
+    linear, *others = (own.loss for own in model.summary.fit.compared[:3])
+    assert linear == pytest.approx(oddsmith.train(rows, **options).validation.log_loss)
+    assert others == [own.loss for own in usual.summary.fit.compared[1:3]]
+    assert any(option.startswith(("--plain", "--C inf")) for option in model.summary.options)

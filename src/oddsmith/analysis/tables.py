@@ -57,7 +57,7 @@ class Tabular:
 
     def __repr__(self) -> str:
         tables = ("\n".join([printable(f"{own.title} {own.detail}".strip()), *own.lines()]) for own in self.sections())
-        return "\n\n".join([*tables, *map(printable, self._note_lines())])
+        return "\n\n".join(filter(None, [*tables, "\n".join(map(printable, self._note_lines()))]))
 
     def _repr_html_(self) -> str:
         body = "\n".join(section.to_html() for section in self.sections()) + _paragraphs(self._note_lines())

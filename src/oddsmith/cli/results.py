@@ -4,11 +4,15 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
+import polars as pl
+
 from oddsmith.analysis.explanation import Explanation
 from oddsmith.cli.screen import Screen
 from oddsmith.data.notes import tell
+from oddsmith.data.writers import open_writer
 from oddsmith.model.explain.reasons import NeighborBatch, ReasonBatch, as_lines
 from oddsmith.model.model import Model
+from oddsmith.support.terminal import counted
 from oddsmith.support.threads import pipelined
 
 _WRITERS = 3  # threads that turn reasons into text; more would wait for the one that finds them
@@ -32,6 +36,25 @@ def training_json(model: Model) -> dict[str, Any]:
         "gap": fit.gap,
         "converged": fit.converged,
     } | ({"compared": [asdict(candidate) for candidate in fit.compared]} if fit.compared else {})
+
+
+def write_frames(screen: Screen, frames: Iterable[pl.DataFrame], output: str, noun: str, joiner: str = "") -> None:
+    """To a file or, if `output` is -, to standard output. `noun` is what a row of them is called."""
+    n_rows, to_file = 0, output != "-"
+    if screen.as_json and not to_file:
+        for frame in frames:
+            screen.json_items(f"{noun}s", frame.write_json()[1:-1])
+            n_rows += frame.height
+        screen.json({"rows": n_rows})
+        return
+    with open_writer(output, joiner) as write:
+        for frame in frames:
+            write(frame)
+            n_rows += frame.height
+    if screen.as_json:
+        screen.json({"rows": n_rows, "output": output})
+    elif to_file:
+        screen.heading("Wrote", f"{counted(n_rows, noun)} to {output}")
 
 
 def show_explanation(screen: Screen, explanation: Explanation, everything: bool) -> None:

@@ -4,7 +4,6 @@ import re
 import sys
 import time
 from collections.abc import Iterable
-from dataclasses import Field, fields
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +15,7 @@ from oddsmith.cli.screen import Screen
 from oddsmith.data.files import is_among, require_writable
 from oddsmith.support import progress
 from oddsmith.support.errors import OptionError
-from oddsmith.support.terminal import counted
-from oddsmith.training.options import SWITCH, Options, flag
+from oddsmith.training.options import OPTIONS, SWITCH, Option, flag
 
 _model_argument = click.argument("model_path", metavar="MODEL")
 _label_option = click.option(
@@ -28,20 +26,19 @@ _cost_option = click.option(
 )
 
 
-def _flag_for(option: Field[Any]) -> Flag:
-    kind = option.metadata["kind"]
+def _flag_for(option: Option[Any]) -> Flag:
     return Flag(
         [flag(option.name), option.name],
-        option.metadata["section"],
-        is_flag=kind is SWITCH or None,  # False would make the value optional
+        option.section,
+        is_flag=option.kind is SWITCH or None,  # False would make the value optional
         multiple=option.default == (),
-        nargs=max(len(kind.metavar.split()), 1),
-        metavar=kind.metavar or None,
-        help=option.metadata["help"],
+        nargs=max(len(option.kind.metavar.split()), 1),
+        metavar=option.kind.metavar or None,
+        help=option.help,
     )
 
 
-@verb(*map(_flag_for, fields(Options)))
+@verb(*map(_flag_for, OPTIONS.values()))
 @click.argument("data", nargs=-1, required=True)
 @click.option("-o", "--output", metavar="MODEL", help="Where to save the model. By default DATA's name, with .odds.")
 def train(screen: Screen, data: tuple[str, ...], output: str = "", **options: Any) -> None:
@@ -83,36 +80,20 @@ def train(screen: Screen, data: tuple[str, ...], output: str = "", **options: An
 @_cost_option
 def predict(screen: Screen, model_path: str, data: tuple[str, ...], output: str = "-", **options: Any) -> None:
     """Write each row's prediction, and its probability of each class."""
-    if to_file := output != "-":
-        _require_output(output, [model_path, *data])
-    elif sys.stdout.isatty():
-        screen.stop_progress()
+    _require_table_output(screen, output, [model_path, *data])
 
-    from oddsmith.data.writers import open_writer
+    from oddsmith.cli.results import write_frames
     from oddsmith.model.predictions import prediction_frames
 
     model = oddsmith.load(model_path)
-    frames = prediction_frames(model, _source(data), **options)
-    n_rows = 0
-    if screen.as_json and not to_file:
-        for frame in frames:
-            screen.json_items("predictions", frame.write_json()[1:-1])
-            n_rows += frame.height
-        screen.json({"rows": n_rows})
-        return
-    with progress.stage("Predicting"), open_writer(output, model.joiner) as write:
-        for frame in frames:
-            write(frame)
-            n_rows += frame.height
-    if screen.as_json:
-        screen.json({"rows": n_rows, "output": output})
-    elif to_file:
-        screen.heading("Wrote", f"{counted(n_rows, 'prediction')} to {output}")
+    with progress.stage("Predicting"):
+        write_frames(screen, prediction_frames(model, _source(data), **options), output, "prediction", model.joiner)
 
 
 @verb()
 @_model_argument
 @click.argument("data", nargs=-1, required=True)
+@click.option("--by", metavar="COL", help="Also score each group of rows that share a value of this column.")
 @_label_option
 @_cost_option
 def test(screen: Screen, model_path: str, data: tuple[str, ...], **options: Any) -> None:
@@ -129,15 +110,28 @@ def test(screen: Screen, model_path: str, data: tuple[str, ...], **options: Any)
 @_model_argument
 @click.argument("data", nargs=-1)
 @click.option("--all", "everything", is_flag=True, help="List every column, weight and reason, not just the strongest.")
-def explain(screen: Screen, model_path: str, everything: bool, data: tuple[str, ...] = (), **reading: Any) -> None:
+@click.option("-o", "--output", metavar="FILE", help="Write them all as a table: .csv, .parquet, .jsonl, or - for CSV.")
+@click.option("--keep", multiple=True, metavar="COL", help="With -o, copy this column of DATA beside the reasons.")
+def explain(
+    screen: Screen, model_path: str, everything: bool, data: tuple[str, ...] = (), output: str = "", **options: Any
+) -> None:
     """Show what a model has learnt or, given DATA, each row's reasons."""
-    from oddsmith.cli.results import show_explanation, show_rows
+    if output:
+        _require_table_output(screen, output, [model_path, *data])
+    elif "keep" in options:
+        raise OptionError("--keep copies a column into a table of reasons. Name its file, as in: -o reasons.csv")
+
+    from oddsmith.cli.results import show_explanation, show_rows, write_frames
+    from oddsmith.model.predictions import explanation_frames
 
     model = oddsmith.load(model_path)
-    if data and model.explainer.explains_rows:
-        show_rows(screen, model, model.explain_rows(_source(data), **reading), everything)
+    if output:
+        with progress.stage("Explaining"):
+            write_frames(screen, explanation_frames(model, _source(data), **options), output, "line")
+    elif data and model.explainer.explains_rows:
+        show_rows(screen, model, model.explain_rows(_source(data), **options), everything)
     else:
-        show_explanation(screen, model.explain(_source(data), **reading), everything)
+        show_explanation(screen, model.explain(_source(data), **options), everything)
 
 
 @verb()
@@ -214,6 +208,13 @@ def _default_output(data: tuple[str, ...]) -> str:
     source = Path(data[0])
     name = re.sub(r"(\.[a-z]+)?(\.gz)?$", "", source.name, flags=re.IGNORECASE)
     return f"{name if name and len(data) == 1 and source.exists() else 'model'}.odds"
+
+
+def _require_table_output(screen: Screen, output: str, inputs: Iterable[str]) -> None:
+    if output != "-":
+        _require_output(output, inputs)
+    elif sys.stdout.isatty():
+        screen.stop_progress()
 
 
 def _require_output(output: str, inputs: Iterable[str | None]) -> None:

@@ -144,7 +144,7 @@ def as_classes(y: Any, n_rows: int) -> tuple[Array, Array]:
         codes = shifted if present.all() else (np.cumsum(present) - 1)[shifted]
         return (present.nonzero()[0] + low).astype(labels.dtype), codes
     try:
-        classes = np.unique(labels)
+        classes = np.unique(labels if labels.dtype != object else np.fromiter(set(labels.tolist()), object))
         if (classes != classes).any():
             raise TypeError
     except TypeError:
@@ -153,7 +153,10 @@ def as_classes(y: Any, n_rows: int) -> tuple[Array, Array]:
         ) from None
     if classes.dtype == object and any(isinstance(label, float) and not label.is_integer() for label in classes):
         raise DataError(_CONTINUOUS)
-    return classes, np.searchsorted(classes, labels)
+    if classes.dtype != object:
+        return classes, np.searchsorted(classes, labels)
+    places = {label: place for place, label in enumerate(classes)}  # objects hash far quicker than they compare
+    return classes, np.fromiter(map(places.__getitem__, labels.tolist()), np.intp, n_rows)
 
 
 def as_weights(sample_weight: Any, n_rows: int) -> Array:

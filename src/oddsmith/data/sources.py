@@ -63,7 +63,7 @@ def paths_of(source: Any, reading: Reading) -> list[Path]:
     if not _are_names(source):
         raise DataError(
             f"Cannot read rows from a {type(source).__name__}. Pass a path, a list of paths, a Polars or pandas "
-            "frame, a dict or a list of dicts. For arrays, use an estimator such as oddsmith.LogisticRegression."
+            "frame, a dict or a list of dicts. For arrays, use oddsmith.Classifier or oddsmith.Regressor."
         )
     return [path for name in names_of(source) for path in expand(os.fspath(name), reading)]
 
@@ -138,6 +138,12 @@ def batches(
     only the k-th of n workers' part is returned: whole files if there are enough, and otherwise every n-th block.
     The other settings are those of a `Request`.
     """
+    if isinstance(source, Table):  # an estimator's X, every row of which counts
+        if schema is None or source.n_rows > FEW_ROWS:
+            require_live_polars()
+        if share[0] == 0:
+            yield replace(source, reading=reading)
+        return
     expected = schema.expected if schema else Expected((label,) if label else ())
     frame = as_frame({expected.text: source} if _are_texts(source, expected) else source, expected)
     if frame is None or schema is None or frame.height > FEW_ROWS:  # a few rows are scored without Polars' threads

@@ -112,7 +112,7 @@ def _extension(path: PathLike) -> str:
 
 def require_table_name(path: PathLike) -> None:
     if _extension(path) in (*FORMATS["excel"].extensions, ".odds"):
-        raise OptionError(f"Cannot write {path}: predictions are saved as .csv, .parquet or .jsonl. Use one of those.")
+        raise OptionError(f"Cannot write {path}: results are saved as .csv, .parquet or .jsonl. Use one of those.")
 
 
 @contextmanager

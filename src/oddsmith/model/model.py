@@ -5,7 +5,7 @@ import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -25,6 +25,7 @@ from oddsmith.data.sources import batch_bytes, batches
 from oddsmith.data.table import Table
 from oddsmith.model.costs import cost_rules
 from oddsmith.model.file import read_file, write_file
+from oddsmith.model.groups import GroupTally
 from oddsmith.model.outcomes import with_dependence
 from oddsmith.model.predictors.predictor import Predictor, blank_row, inputs_of, labels_of, offsets_of
 from oddsmith.model.profiles import ColumnWatch
@@ -209,17 +210,28 @@ class Model(Tabular):
         assert self.spread is not None
         return self.spread.interval(inputs_of(batch.rows), self.estimates(batch), self.response, level)
 
-    def test(self, data: Any, *, cost: Any = None, label: str | None = None, **reading: Any) -> Evaluation:
-        """Measure the model on labelled rows. `label` names another column than training's, or IDX's labels file."""
-        costs, notes = self.costs_for(cost), Notes()
+    def test(
+        self, data: Any, *, cost: Any = None, label: str | None = None, by: str | None = None, **reading: Any
+    ) -> Evaluation:
+        """Measure the model on labelled rows. `label` names another column than training's, or IDX's labels file.
+
+        `by` names any column of `data`. The result's `groups` then has an evaluation for each of its values.
+        """
+        costs, notes, classes = self.costs_for(cost), Notes(), tuple(self.schema.label.classes)
         outcomes = self.running_outcomes(costs)
+        groups = None if by is None else GroupTally(str(by), self.schema, partial(self.running_outcomes, costs))
         for batch in self.batches(data, notes, labelled=True, label=label, **reading):
-            outcomes.add(self.outcomes(batch, costs))
+            outcomes.add(found := self.outcomes(batch, costs))
+            if groups:
+                groups.add(batch.table, batch.rows, found)
         _require_known_labels(outcomes, self.schema.label, label)
         evaluation = outcomes.evaluation()
+        if groups:
+            named = {name: replace(own, classes=classes) for name, own in groups.evaluations(notes).items()}
+            evaluation = replace(evaluation, by=groups.by, groups=named)
         told = (*notes, *evaluation.notes)
         tell(told)
-        return replace(evaluation, notes=told, classes=tuple(self.schema.label.classes))
+        return replace(evaluation, notes=told, classes=classes)
 
     def explain(self, data: Any = None, **reading: Any) -> Any:
         """What the model has learnt, as an `Explanation`; print it for tables.
@@ -230,6 +242,7 @@ class Model(Tabular):
         from oddsmith.model.explain.reasons import ExplainedRows
 
         if data is None:
+            _refuse_without_rows(reading)
             return self.explainer.whole()
         if self.explainer.explains_rows:
             return ExplainedRows(self.explain_rows(data, **reading))
@@ -245,12 +258,17 @@ class Model(Tabular):
 
     def explain_rows(self, data: Any, **reading: Any) -> Iterator["ReasonBatch | NeighborBatch"]:
         """What `explain` gives for each row, a batch at a time."""
-        notes, done = Notes(), 0
+        return (found for _, _, found in self.explained_tables(data, **reading))
+
+    def explained_tables(self, data: Any, **reading: Any) -> Iterator[tuple[Table, int, "ReasonBatch | NeighborBatch"]]:
+        """Each batch of `explain_rows`, after the table that its rows are from and the number of that table's first."""
+        notes, first = Notes(), 1
         shares_per_row = self.predictor.n_outputs * len(self.predictor.features.encoders)
         step = min(_MOST_EXPLAINED, _MOST_SHARES // shares_per_row + 1)
         for batch in self.batches(data, notes, **reading):
-            yield from self._explain_batch(batch, done + 1 + np.arange(batch.rows.n_rows), step)
-            done += batch.rows.n_rows
+            for found in self._explain_batch(batch, first + np.arange(batch.rows.n_rows), step):
+                yield batch.table, first, found
+            first += batch.rows.n_rows
         tell(notes)
 
     def _explain_batch(self, batch: Batch, numbers: Array, step: int) -> Iterator["ReasonBatch | NeighborBatch"]:
@@ -269,6 +287,8 @@ class Model(Tabular):
         """Write one HTML page about the model and, given `data`, its mistakes and drift. `options` are `test`'s."""
         from oddsmith.model.reporting import write_report
 
+        if data is None:
+            _refuse_without_rows(options | {"cost": None})  # the report has a remedy of its own for that
         write_report(self, path, data, **options)
 
     def drift(self, data: Any, **reading: Any) -> "Drift":
@@ -302,9 +322,9 @@ class Model(Tabular):
             return self.costs
         return cost_matrix(rules, self.schema.label, self.summary.base_rates)
 
-    def running_outcomes(self, costs: Array | None) -> Tally:
+    def running_outcomes(self, costs: Array | None, most_rows: int | None = None) -> Tally:
         """What gathers the `outcomes` of batch after batch."""
-        return RunningOutcomes(self.summary.base_rates, costs)
+        return RunningOutcomes(self.summary.base_rates, costs, most_rows)
 
     def outcomes(self, batch: Batch, costs: Array | None) -> Outcomes:
         """How the model fared on each row of a labelled batch."""
@@ -349,6 +369,11 @@ class Model(Tabular):
         notes = Notes()
         yield from self.batches(data, notes, **reading)
         tell(notes)
+
+
+def _refuse_without_rows(options: dict[str, Any]) -> None:
+    if given := [name for name, value in options.items() if value is not None]:
+        raise OptionError(f"--{given[0]} is for the rows of DATA, but none are given. Leave it out.")
 
 
 def _require_known_labels(outcomes: Tally, label: Label, column: str | None) -> None:

@@ -1,4 +1,4 @@
-"""The table that `oddsmith predict` writes."""
+"""The tables that `oddsmith predict` and `oddsmith explain` write."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from oddsmith.data.notes import Notes, tell
+from oddsmith.data.table import Table
 from oddsmith.model.model import Model
 from oddsmith.support.errors import OptionError
 from oddsmith.support.types import Array
@@ -34,11 +35,30 @@ def prediction_frames(
         frame = prediction_frame(model, batch.whole_scores, costs, top)
         if interval is not None:
             frame = frame.hstack(pl.DataFrame(model.intervals(batch, interval), ["low", "high"], orient="row"))
-        kept = {column.name: column for column in map(batch.table.column, keep)}
-        for name in kept.keys() & frame.columns:
-            raise OptionError(f"--keep {name} clashes with the output's own column {name!r}. Rename it in the data.")
-        yield pl.DataFrame([*kept.values(), *frame])
+        yield pl.DataFrame([*_kept(batch.table, keep, frame), *frame])
     tell(notes)
+
+
+def explanation_frames(model: Model, data: Any, *, keep: Sequence[str] = (), **reading: Any) -> Iterator[pl.DataFrame]:
+    """The frame of what `Model.explain` gives, a batch at a time. Each of a row's lines starts with its kept cells."""
+    if data is not None and model.explainer.explains_rows:
+        for table, first, found in model.explained_tables(data, **reading):
+            frame = found.to_frame()
+            yield pl.DataFrame([*(cells.gather(frame["row"] - first) for cells in _kept(table, keep, frame)), *frame])
+        return
+    if keep:
+        cause = "no DATA is given" if data is None else "this model has none: only linear models and k-NN explain rows"
+        raise OptionError(f"--keep copies a column beside each row's reasons, but {cause}. Leave it out.")
+    explanation = model.explain(data, **reading)
+    tell(explanation.notes)
+    yield explanation.to_frame()
+
+
+def _kept(table: Table, keep: Sequence[str], output: pl.DataFrame) -> list[pl.Series]:
+    kept = {column.name: column for column in map(table.column, keep)}
+    for name in kept.keys() & output.columns:
+        raise OptionError(f"--keep {name} clashes with the output's own column {name!r}. Rename it in the data.")
+    return list(kept.values())
 
 
 def prediction_frame(model: Model, scores: Array, costs: Array | None, top: int | None = None) -> pl.DataFrame:

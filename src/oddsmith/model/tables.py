@@ -13,6 +13,7 @@ from oddsmith.support.types import Array
 if TYPE_CHECKING:
     from oddsmith.model.model import Model
 
+_ROLES = ("exposure", "weight", "group", "time")
 _LINE = 96  # characters of names in a line
 _LINES_PER_KIND = 4
 
@@ -46,7 +47,11 @@ def _describe_classes(label: Label, shares: Array) -> str:
 def _column_lines(schema: Schema) -> list[list[str]]:
     if schema.indices is not None:
         return [["number", f"{len(schema.indices):,} {schema.layout} columns"]]
-    return [["" if at else kind, line] for kind in KINDS for at, line in enumerate(_wrapped(schema.names(kind)))]
+    roles = {role: own.name for role in _ROLES if (own := getattr(schema, role))}
+    names = {kind: schema.names(kind) for kind in KINDS}
+    names["ignored"] = [name for name in names["ignored"] if name not in roles.values()]
+    lines = [["" if at else kind, line] for kind in KINDS for at, line in enumerate(_wrapped(names[kind]))]
+    return [*lines, *map(list, roles.items())]
 
 
 def _wrapped(names: Sequence[str]) -> list[str]:

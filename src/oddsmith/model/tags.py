@@ -73,7 +73,7 @@ class TagModel(Model):
         if cost is not None and cost_rules(cost):
             raise OptionError("--cost does not go with tags. For other thresholds, apply them to the probabilities.")
 
-    def running_outcomes(self, costs: Array | None) -> TagTally:
+    def running_outcomes(self, costs: Array | None, most_rows: int | None = None) -> TagTally:
         return TagTally(tuple(self._label.classes), self.summary.base_rates, self.thresholds)
 
     def outcomes(self, batch: Batch, costs: Array | None) -> Any:

@@ -38,7 +38,9 @@ def train(problem: Problem) -> Trained:
     if len(np.unique(_parts(problem, np.flatnonzero(problem.folds == 0)))) < 2:
         notes = (*linear.trained.notes, "There are too few rows to compare models, so it is linear.")
         return replace(linear.trained, notes=notes)
-    runs = [linear, *(_run(name, problem) for name in MEMBERS[1:])]
+    options = problem.options  # --plain and --C inf are for the linear model alone
+    of_others = replace(problem, options=replace(options, plain=False, C=None)) if options.is_plain else problem
+    runs = [linear, *(_run(name, of_others) for name in MEMBERS[1:])]
     start = time.perf_counter()
     with progress.stage("Blending"):
         blender = Blender(problem, [run.trained.held_out for run in runs])
@@ -52,7 +54,7 @@ def train(problem: Problem) -> Trained:
         ((name, alone),) = kept.items()
         notes = (f"Kept {name} alone, since the other models add too little to it.", *alone.notes)
         fitting = replace(alone.fit, compared=tuple(compared))
-        return replace(alone, held_out=held_out, tuned=True, fit=fitting, notes=notes)
+        return replace(alone, problem=problem, held_out=held_out, tuned=True, fit=fitting, notes=notes)
     compared.append(_judge(problem, blender.rows, "blend", held_out, time.perf_counter() - start, None))
     mixture = replace(mixture, weights=mixture.weights[mixture.weights > 0])
     predictor = BlendPredictor(tuple(member.predictor for member in kept.values()), mixture)

@@ -5,8 +5,8 @@ import os
 import re
 import reprlib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from oddsmith.data.options import SEPARATORS
 from oddsmith.model.costs import cost_rules, one_or_more
@@ -19,6 +19,9 @@ LOSSES = ("log_loss", "hinge", "perceptron", "squared_error", "squared_sigmoid")
 SCHEDULES = ("constant", "step", "inverse_time", "cosine")
 ERRORS = ("classical", "robust", "cluster")
 METRICS = ("euclidean", "manhattan", "chebyshev", "cosine", "hamming")
+
+Names = tuple[str, ...]
+Parsed = TypeVar("Parsed")
 
 
 class Kind(NamedTuple):
@@ -119,86 +122,106 @@ _SIZE = Kind("SIZE", "a size of 1MB or more, such as 500MB or 2GB", _parse_size)
 _CLUSTER = Kind("ADDRESS", "an address or a Dask client", lambda given: given)
 
 
-def _option(section: str, kind: Kind, default: Any, meaning: str) -> Any:
-    if kind.metavar == "NAME":
-        meaning = f"{kind.expected.capitalize()}. {meaning}"
-    return field(default=default, metadata={"section": section, "kind": kind, "help": meaning})
+class Option(Generic[Parsed]):
+    """A field of `Options`, which takes whatever its kind can parse and holds the result."""
+
+    def __init__(self, section: str, kind: Kind, default: Parsed, meaning: str) -> None:
+        self.section, self.kind, self.default = section, kind, default
+        self.help = f"{kind.expected.capitalize()}. {meaning}" if kind.metavar == "NAME" else meaning
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, options: object, owner: type | None = None) -> Parsed:
+        return self.default if options is None else vars(options)[self.name]
+
+    def __set__(self, options: object, given: Any) -> None:
+        try:
+            vars(options)[self.name] = self.default if given is None else self.kind.parse(given)
+        except (TypeError, ValueError):
+            raise OptionError(f"{flag(self.name)} must be {self.kind.expected}, not {reprlib.repr(given)}.") from None
 
 
 @dataclass(frozen=True)
 class Options:
     """None means "not given", which leaves the choice to the trainer."""
 
-    label: str | None = _option("Columns", COLUMN, None, "The column to predict. By default, label or target.")
-    tags: str | None = _option("Columns", _SEPARATOR, None, "A row has several labels, with this between them.")
-    drop: tuple[str, ...] = _option("Columns", COLUMNS, (), "Leave this column out.")
-    weight: str | None = _option("Columns", COLUMN, None, "The column of row weights.")
-    exposure: str | None = _option("Columns", COLUMN, None, "The time or size that scales each row's mean.")
-    group: str | None = _option("Columns", COLUMN, None, "Keep rows that share this on one side of each split.")
-    time: str | None = _option("Columns", COLUMN, None, "Validate on the latest rows by this column.")
-    number: tuple[str, ...] = _option("Columns", COLUMNS, (), "Read this column as numbers.")
-    category: tuple[str, ...] = _option("Columns", COLUMNS, (), "Read this column as a category.")
-    text: tuple[str, ...] = _option("Columns", COLUMNS, (), "Read this column as text.")
+    label: Option[str | None] = Option("Columns", COLUMN, None, "The column to predict. By default, label or target.")
+    tags: Option[str | None] = Option("Columns", _SEPARATOR, None, "A row has several labels, with this between them.")
+    drop: Option[Names] = Option("Columns", COLUMNS, (), "Leave this column out.")
+    weight: Option[str | None] = Option("Columns", COLUMN, None, "The column of row weights.")
+    exposure: Option[str | None] = Option("Columns", COLUMN, None, "The time or size that scales each row's mean.")
+    group: Option[str | None] = Option("Columns", COLUMN, None, "Keep rows that share this on one side of each split.")
+    time: Option[str | None] = Option("Columns", COLUMN, None, "Validate on the latest rows by this column.")
+    number: Option[Names] = Option("Columns", COLUMNS, (), "Read this column as numbers.")
+    category: Option[Names] = Option("Columns", COLUMNS, (), "Read this column as a category.")
+    text: Option[Names] = Option("Columns", COLUMNS, (), "Read this column as text.")
 
-    model: str = _option("Model", _choice(MODELS), "linear", "The last blends linear, mlp and knn.")
-    task: str | None = _option("Model", _choice(("classify", "regress")), None, "By default the label decides.")
-    family: str = _option("Model", _choice(FAMILIES), "auto", "How a measurement varies. By default, validated.")
-    C: float | None = _option("Model", _STRENGTH, None, "The inverse of the penalty's strength. By default, tuned.")
-    l1_ratio: float = _option("Model", _SHARE, 0.0, "The share of the penalty that is L1, which zeroes weights.")
-    plain: bool = _option("Model", SWITCH, False, "One straight-line term per column.")
-    no_intercept: bool = _option("Model", SWITCH, False, "Fit no intercept.")
-    firth: bool = _option("Model", SWITCH, False, "Firth's estimates, which stay finite under separation.")
-    ngrams: int | None = _option("Model", COUNT, None, "Use word n-grams up to N, and nothing else.")
-    vocabulary: str | None = _option("Model", _FILE, None, "Use only these words, one a line.")
-    embed: bool = _option("Model", SWITCH, False, "Add each text's meaning, from a pretrained sentence encoder.")
-    embed_model: str | None = _option("Model", _ENCODER, None, "--embed, with this model of the hub or this folder.")
-    hidden: tuple[int, ...] | None = _option("Model", _WIDTHS, None, "The widths of the network's hidden layers.")
-    k: int | None = _option("Model", COUNT, None, "The number of neighbours. By default, tuned.")
-    metric: str | None = _option("Model", _choice(METRICS), None, "The distance between neighbours.")
+    model: Option[str] = Option("Model", _choice(MODELS), "linear", "The last blends linear, mlp and knn.")
+    task: Option[str | None] = Option("Model", _choice(("classify", "regress")), None, "By default the label decides.")
+    family: Option[str] = Option("Model", _choice(FAMILIES), "auto", "How a measurement varies. By default, validated.")
+    C: Option[float | None] = Option(
+        "Model", _STRENGTH, None, "The inverse of the penalty's strength. By default, tuned."
+    )
+    l1_ratio: Option[float] = Option("Model", _SHARE, 0.0, "The share of the penalty that is L1, which zeroes weights.")
+    plain: Option[bool] = Option("Model", SWITCH, False, "One straight-line term per column.")
+    no_intercept: Option[bool] = Option("Model", SWITCH, False, "Fit no intercept.")
+    firth: Option[bool] = Option("Model", SWITCH, False, "Firth's estimates, which stay finite under separation.")
+    ngrams: Option[int | None] = Option("Model", COUNT, None, "Use word n-grams up to N, and nothing else.")
+    vocabulary: Option[str | None] = Option("Model", _FILE, None, "Use only these words, one a line.")
+    embed: Option[bool] = Option("Model", SWITCH, False, "Add each text's meaning, from a pretrained sentence encoder.")
+    embed_model: Option[str | None] = Option(
+        "Model", _ENCODER, None, "--embed, with this model of the hub or this folder."
+    )
+    hidden: Option[tuple[int, ...] | None] = Option(
+        "Model", _WIDTHS, None, "The widths of the network's hidden layers."
+    )
+    k: Option[int | None] = Option("Model", COUNT, None, "The number of neighbours. By default, tuned.")
+    metric: Option[str | None] = Option("Model", _choice(METRICS), None, "The distance between neighbours.")
 
-    increasing: tuple[str, ...] = _option("Shape", COLUMNS, (), "The prediction never falls as this column rises.")
-    decreasing: tuple[str, ...] = _option("Shape", COLUMNS, (), "The prediction never rises as this column rises.")
-    pair: tuple[tuple[str, str], ...] = _option("Shape", _PAIRS, (), "Add the interaction of these two columns.")
-    max_pairs: int | None = _option("Shape", _FROM_ZERO, None, "Find at most this many more. 0 is an additive model.")
+    increasing: Option[Names] = Option("Shape", COLUMNS, (), "The prediction never falls as this column rises.")
+    decreasing: Option[Names] = Option("Shape", COLUMNS, (), "The prediction never rises as this column rises.")
+    pair: Option[tuple[tuple[str, str], ...]] = Option("Shape", _PAIRS, (), "Add the interaction of these two columns.")
+    max_pairs: Option[int | None] = Option(
+        "Shape", _FROM_ZERO, None, "Find at most this many more. 0 is an additive model."
+    )
 
-    positive: str | None = _option("Inference", _CLASS, None, "Of two classes, the one that scores and odds are for.")
-    baseline: tuple[str, ...] = _option("Inference", _BASELINES, (), "With --C inf, the level to compare others with.")
-    errors: str | None = _option("Inference", _choice(ERRORS), None, "With --C inf, the kind of standard errors.")
+    positive: Option[str | None] = Option(
+        "Inference", _CLASS, None, "Of two classes, the one that scores and odds are for."
+    )
+    baseline: Option[Names] = Option("Inference", _BASELINES, (), "With --C inf, the level to compare others with.")
+    errors: Option[str | None] = Option(
+        "Inference", _choice(ERRORS), None, "With --C inf, the kind of standard errors."
+    )
 
-    solver: str = _option("Solver", _choice(SOLVERS), "auto", "All but the first are gradient descent.")
-    loss: str | None = _option("Solver", _choice(LOSSES), None, "What gradient descent minimises.")
-    rate: float | None = _option("Solver", POSITIVE, None, "The learning rate. By default, searched for.")
-    schedule: str | None = _option("Solver", _choice(SCHEDULES), None, "How the learning rate falls.")
-    batch_size: int | None = _option("Solver", COUNT, None, "Rows per step.")
-    epochs: int | None = _option("Solver", COUNT, None, "The most passes over the rows.")
-    tol: float = _option("Solver", POSITIVE, 1e-6, "The relative gap to the optimum at which to stop.")
-    seed: int = _option("Solver", _FROM_ZERO, 0, "Seeds the validation split and every shuffle.")
+    solver: Option[str] = Option("Solver", _choice(SOLVERS), "auto", "All but the first are gradient descent.")
+    loss: Option[str | None] = Option("Solver", _choice(LOSSES), None, "What gradient descent minimises.")
+    rate: Option[float | None] = Option("Solver", POSITIVE, None, "The learning rate. By default, searched for.")
+    schedule: Option[str | None] = Option("Solver", _choice(SCHEDULES), None, "How the learning rate falls.")
+    batch_size: Option[int | None] = Option("Solver", COUNT, None, "Rows per step.")
+    epochs: Option[int | None] = Option("Solver", COUNT, None, "The most passes over the rows.")
+    tol: Option[float] = Option("Solver", POSITIVE, 1e-6, "The relative gap to the optimum at which to stop.")
+    seed: Option[int] = Option("Solver", _FROM_ZERO, 0, "Seeds the validation split and every shuffle.")
 
-    cost: tuple[str, ...] = _option(
+    cost: Option[Names] = Option(
         "Decision", _COSTS, (), "balanced, or TRUE:PREDICTED=NUMBER, repeated. Other mistakes cost 1."
     )
 
-    held_out: str | None = _option("Output", _FILE, None, "Write each row's out-of-fold prediction and loss here.")
+    held_out: Option[str | None] = Option(
+        "Output", _FILE, None, "Write each row's out-of-fold prediction and loss here."
+    )
 
-    memory: str | None = _option(
+    memory: Option[str | None] = Option(
         "Scale", _SIZE, None, "Stay within this much, such as 2GB. By default, 60% of what is free."
     )
-    cluster: Any = _option("Scale", _CLUSTER, None, "Train on a Dask cluster: its scheduler's address, or local.")  # noqa: RUF009
-
-    def __post_init__(self) -> None:
-        for option in fields(self):
-            given, kind = getattr(self, option.name), option.metadata["kind"]
-            try:
-                object.__setattr__(self, option.name, option.default if given is None else kind.parse(given))
-            except (TypeError, ValueError):
-                raise OptionError(f"{flag(option.name)} must be {kind.expected}, not {reprlib.repr(given)}.") from None
-        self._require_sense()
+    cluster: Option[Any] = Option(
+        "Scale", _CLUSTER, None, "Train on a Dask cluster: its scheduler's address, or local."
+    )
 
     @property
     def given(self) -> dict[str, Any]:
         """The options that differ from their defaults."""
-        values = ((option, getattr(self, option.name)) for option in fields(self))
-        return {option.name: value for option, value in values if value != option.default}
+        return {name: value for name, option in OPTIONS.items() if (value := getattr(self, name)) != option.default}
 
     @property
     def trainer(self) -> str:
@@ -206,12 +229,12 @@ class Options:
 
     @property
     def is_unpenalised(self) -> bool:
-        return self.trainer == "linear" and (self.firth or math.inf == self.C)
+        return self.trainer in ("linear", "best") and (self.firth or math.inf == self.C)
 
     @property
     def is_plain(self) -> bool:
         """Whether each column gets one straight line, and its values are taken as they are."""
-        return self.trainer in ("linear", "descent", "perceptron") and (self.plain or self.is_unpenalised)
+        return self.plain or self.is_unpenalised
 
     @property
     def needing_memory(self) -> str | None:
@@ -244,7 +267,7 @@ class Options:
                     "with an L2 penalty and a threshold of its own. Leave it out."
                 )
 
-    def _require_sense(self) -> None:
+    def __post_init__(self) -> None:
         if self.tags:
             self.require_suited_to_tags()
         given = {name: value for name, value in self.given.items() if (name, value) != ("family", "normal")}
@@ -287,6 +310,12 @@ class Options:
         for name in self.given.keys() & {"increasing", "decreasing"}:
             if self.firth:
                 raise self._conflict(name, "firth", "Firth's method takes no constraints.")
+        if self.firth and "tol" in self.given:
+            raise self._conflict("tol", "firth", "Firth's method has no gap, and always runs to full precision.")
+        if self.max_pairs and (fixed := [name for name in ("plain", "firth", "C") if name in self.given]):
+            raise self._conflict("max_pairs", fixed[0], "Only a tuned model looks for pairs; name them with --pair.")
+        if self.errors == "classical" and not self.is_unpenalised:
+            raise OptionError("--errors classical is for a fit with no penalty. Add --C inf.")
         if self.errors in ("robust", "cluster"):
             if math.inf != self.C or self.firth:
                 raise OptionError(
@@ -301,12 +330,15 @@ class Options:
         return OptionError(f"{self.spelled(first)} does not go with {self.spelled(second)}. {remedy}")
 
 
+OPTIONS: dict[str, Option[Any]] = {name: own for name, own in vars(Options).items() if isinstance(own, Option)}
+
 _DESCENT = "gradient descent, such as --solver minibatch"
 _CERTIFIED = "the linear model with --solver auto"
 _USED_BY = {
     "solver": (("descent", "mlp"), "--model linear or mlp"),
     "C": (("linear", "descent", "best"), "the linear model"),
     "l1_ratio": (("linear", "descent", "best"), "the linear model"),
+    "plain": (("linear", "descent", "perceptron", "best"), "--model linear or perceptron"),
     "no_intercept": (("linear", "descent", "perceptron"), "--model linear or perceptron"),
     "family": (("linear", "mlp", "best"), "the linear model with --solver auto, or --model mlp"),
     "exposure": (("linear", "mlp", "best"), "the linear model with --solver auto, or --model mlp"),

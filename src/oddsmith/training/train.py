@@ -1,8 +1,9 @@
 """From labelled rows to a model: read, split, check, fit and sum up."""
 
+import os
+from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import fields, replace
-from difflib import get_close_matches
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
@@ -11,7 +12,6 @@ import numpy as np
 from oddsmith.analysis.evaluation.decisions import cost_matrix
 from oddsmith.analysis.evaluation.metrics import Evaluation, evaluate
 from oddsmith.data.notes import tell
-from oddsmith.data.options import Reading
 from oddsmith.model.model import Model
 from oddsmith.model.summary import Summary
 from oddsmith.model.tags import TagModel
@@ -19,8 +19,8 @@ from oddsmith.support import progress
 from oddsmith.support.errors import OptionError
 from oddsmith.support.types import Array
 from oddsmith.training.held_out import note_rows_not_held_out, require_held_out_path, worst_held_out, write_held_out
+from oddsmith.training.keywords import KEYWORDS, Keywords, require_known, show_keywords, typed_as
 from oddsmith.training.leaks import check_leaks
-from oddsmith.training.options import Options
 from oddsmith.training.placeholders import check_far_values
 from oddsmith.training.pretrained import with_meanings
 from oddsmith.training.problem import Problem, Trained
@@ -41,29 +41,66 @@ TRAINERS = {  # each of these modules has `train(problem) -> Trained`
 }
 
 
+@dataclass(frozen=True)
+class _Data:
+    data: Any
+
+
+@dataclass(frozen=True)
+class _Arguments(Keywords, _Data):
+    """A dataclass takes its fields from its last base first, so these are the data, the label and the rest."""
+
+
+@typed_as(_Arguments)
 def train(data: Any, label: str | None = None, **settings: Any) -> Model:
     """Learn to predict the column `label` of a file, a folder, several files, or a Polars or pandas frame.
 
     The settings are the options of `oddsmith train`, with underscores for hyphens: `C=10`, `drop=["id"]`,
-    `model="mlp"`, `cost="balanced"`, `separator=";"` and so on.
+    `model="mlp"`, `cost="balanced"`, `separator=";"` and so on. For X and y apart, use `Classifier` or `Regressor`.
     """
-    options, reading = _sort_settings({"label": label, **settings})
+    _require_no_labels_apart(label, settings)
+    require_known(settings, KEYWORDS, "train")
+    options, reading = Keywords(label, **settings).split()
     require_held_out_path(data, options)
     with ExitStack() as closing:
         with progress.stage("Reading"):
             problem = read_problem(data, options, reading, closing)
-        costs = cost_matrix(options.cost, problem.schema.label, problem.base_rates)
-        with progress.stage("Checking the columns"):
-            warnings = [*check_leaks(problem), *check_far_values(problem)]
-        problem = with_meanings(problem)
-        with progress.stage("Training"):
-            trainer = "tags" if isinstance(problem, TagProblem) else options.trainer
-            trained = import_module(TRAINERS[trainer]).train(problem)
+        model = train_on(problem)
+    tell(model.notes)
+    return model
+
+
+show_keywords(train, KEYWORDS)
+
+
+def _require_no_labels_apart(label: Any, settings: dict[str, Any]) -> None:
+    if "y" in settings or (isinstance(label, Iterable) and not isinstance(label, str | tuple | os.PathLike)):
+        raise OptionError(
+            "--label must be a column's name, as in train(frame, label='churned'), not the labels themselves. "
+            "For X and y apart, use oddsmith.Classifier().fit(X, y) or oddsmith.Regressor().fit(X, y)."
+        )
+
+
+def train_on(problem: Problem, *, stop_at_leaks: bool = True) -> Model:
+    """Check the columns, fit and sum up. The model's notes are left for the caller to tell."""
+    options = problem.options
+    costs = cost_matrix(options.cost, problem.schema.label, problem.base_rates)
+    with progress.stage("Checking the columns"):
+        warnings = [*check_leaks(problem if stop_at_leaks else _vouched_for(problem)), *check_far_values(problem)]
+    problem = with_meanings(problem)
+    with progress.stage("Training"):
+        trainer = "tags" if isinstance(problem, TagProblem) else options.trainer
+        trained = import_module(TRAINERS[trainer]).train(problem)
     model = _tag_model(trained, warnings) if isinstance(trained, TrainedTags) else _model(trained, costs, warnings)
     if options.held_out:
         write_held_out(model, trained.problem, trained.held_out)
-    tell(model.notes)
     return model
+
+
+def _vouched_for(problem: Problem) -> Problem:
+    """As if the user had named each column's kind, so that one which gives the label away gets only a note."""
+    columns = [replace(column, declared=True) for column in problem.schema.columns]
+    return replace(problem, schema=replace(problem.schema, columns=columns))
 
 
 def _model(trained: Trained, costs: Array | None, warnings: list[str]) -> Model:
@@ -82,18 +119,6 @@ def _tag_model(trained: TrainedTags, warnings: list[str]) -> TagModel:
     )
     return TagModel(
         problem.schema, trained.predictor, None, summary, worst_held_out=worst, thresholds=trained.thresholds
-    )
-
-
-def _sort_settings(settings: dict[str, Any]) -> tuple[Options, Reading]:
-    for_training, for_reading = ({option.name for option in fields(kind)} for kind in (Options, Reading))
-    for name in settings.keys() - for_training - for_reading:
-        close = get_close_matches(name, for_training | for_reading, n=1)
-        remedy = f"Did you mean {close[0]!r}?" if close else "`oddsmith train --help` lists them."
-        raise OptionError(f"train has no option {name!r}. {remedy}")
-    return (
-        Options(**{name: value for name, value in settings.items() if name in for_training}),
-        Reading(**{name: value for name, value in settings.items() if name in for_reading}),
     )
 
 

@@ -24,10 +24,10 @@ class Tally(Protocol):
 
 
 class RunningOutcomes:
-    """Past `MOST_ROWS`, only a uniform sample is kept. Means and the confusion table still count every row."""
+    """Past `most_rows`, only a uniform sample is kept. Means and the confusion table still count every row."""
 
-    def __init__(self, rates: Array, costs: Array | None) -> None:
-        self._rates, self._costs = rates, costs
+    def __init__(self, rates: Array, costs: Array | None, most_rows: int | None = None) -> None:
+        self._rates, self._costs, self._most_rows = rates, costs, most_rows or MOST_ROWS
         self._kept: list[Outcomes] = []
         self._share, self._random = 1.0, np.random.default_rng(0)
         self._n_rows = self._n_kept = 0
@@ -43,7 +43,7 @@ class RunningOutcomes:
         self._kept.append(part if self._share == 1 else self._thinned(part, self._share))
         self._n_rows += len(part.targets)
         self._n_kept += len(self._kept[-1].targets)
-        while self._n_kept > MOST_ROWS:
+        while self._n_kept > self._most_rows:
             self._kept, self._share = [self._thinned(kept, 0.5) for kept in self._kept], self._share / 2
             self._n_kept = sum(len(kept.targets) for kept in self._kept)
 

@@ -1,6 +1,6 @@
 """How good predictions of tags are. Each tag has a score of its own, which is its log odds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -110,6 +110,19 @@ class TagOutcomes(NamedTuple):
             bins.weight,
         )
 
+    @classmethod
+    def join(cls, parts: Iterable["TagOutcomes"]) -> "TagOutcomes":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def take(self, rows: Array) -> "TagOutcomes":
+        """Without the bins, which are of all the rows."""
+        ends, sizes = self.n_mentions.cumsum()[rows], self.n_mentions[rows]
+        mentions = np.arange(sizes.sum()) + (ends - sizes.cumsum()).repeat(sizes)
+        by_row, by_mention, bins = self[:6], self[6:9], self[9:]
+        return TagOutcomes(
+            *(own[rows] for own in by_row), *(own[mentions] for own in by_mention), *(own[:0] for own in bins)
+        )
+
 
 class TagTally:
     """The outcomes of batch after batch. `rates` is all that the baseline knows: each tag's share in training."""
@@ -127,7 +140,7 @@ class TagTally:
 
     def evaluation(self, *, crossed: bool = False) -> TagEvaluation:
         """A tag that training never saw is a miss in the micro F1 and the accuracy. `crossed` is as for `Sample`."""
-        found = TagOutcomes(*map(np.concatenate, zip(*self._parts, strict=True)))
+        found = TagOutcomes.join(self._parts)
         sample, n_rows = Sample(found.weights, found.groups, found.counts, crossed=crossed), len(found.weights)
         owners, is_hit = np.arange(n_rows).repeat(found.n_mentions), found.actual & found.called
         hits, actual, called = counts = np.array(
@@ -163,14 +176,15 @@ class TagTally:
             "macro_f1": macro_f1(shares * guessed, shares, guessed),
             "log_loss": float(-shares @ np.log(rates) - (1 - shares) @ np.log1p(-rates)),
         }
-        reliability = Reliability.of_probabilities(found.predicted, found.observed, found.bin_weights)
+        bins = found.predicted, found.observed, found.bin_weights
+        reliability = Reliability.of_probabilities(*bins) if len(found.predicted) else None
         return TagEvaluation(
             n_rows,
             accuracy=accuracy,
             micro_f1=micro_f1,
             macro_f1=macro_f1(hits, actual, called),
             log_loss=sample.mean(found.losses),
-            calibration_error=reliability.error,
+            calibration_error=reliability.error if reliability else None,
             intervals=intervals,
             baseline=baseline,
             reliability=reliability,

@@ -66,7 +66,7 @@ def _declarations(table: Table, roles: Roles, label: str) -> dict[str, str]:
     named = {"drop": roles.drop, "number": roles.number, "category": roles.category, "text": roles.text}
     named |= {option: (name,) for option in ("exposure", "weight", "group") if (name := getattr(roles, option))}
     given = [option for option in named if named[option]] + ["time"] * bool(roles.time)
-    if given and table.layout != "table":
+    if given and table.layout != "table" and not (given == ["weight"] and roles.weight in table.columns):
         raise OptionError(f"--{given[0]} names a column of a table, but {table.name} is used as it is. Leave it out.")
     declared: dict[str, str] = {}
     for option, names in named.items():

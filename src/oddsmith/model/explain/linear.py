@@ -27,7 +27,7 @@ _MOST_PARTS = 2**23  # of those rows' scores, by column
 _MOST_TERMS = 10  # of a text or a matrix row, named one by one
 _GRID_POINTS = 24  # along each side of a pair
 _BY_PART = "the standard deviation of their part of the score"
-_ROUGH_BANDS = "95% bands from the Laplace approximation, with rare words, levels and pairs taken as independent."
+_ROUGH_BANDS = "95% bands from the Laplace approximation, with any rare words, levels and pairs taken as independent."
 
 
 class _Slots(NamedTuple):
