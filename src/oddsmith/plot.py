@@ -7,7 +7,7 @@ side take `axes` and return the figure.
 from oddsmith.report.effects import drift, effect, importances, pair, phrases
 from oddsmith.report.geometry import decision_boundaries, decision_boundary, weight_slices, weight_space
 from oddsmith.report.learning import activations, descent_paths, lines, losses, training_curves
-from oddsmith.report.performance import calibration, confusion, curve, precision_recall, roc
+from oddsmith.report.performance import calibration, confusion, curve, precision_recall, residuals, roc
 
 __all__ = [
     "activations",
@@ -25,6 +25,7 @@ __all__ = [
     "pair",
     "phrases",
     "precision_recall",
+    "residuals",
     "roc",
     "training_curves",
     "weight_slices",

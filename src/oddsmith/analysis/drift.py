@@ -63,14 +63,13 @@ class Drift(Tabular):
 
     @property
     def verdict(self) -> str:
-        """One sentence."""
         names = [shift.column for shift in self.columns if shift.drifted]
         if not names:
             return "The predictions have drifted, though no one column has." if self.drifted else "Nothing has drifted."
         more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
         subject = f"{counted(len(names), 'column')} {'have' if len(names) > 1 else 'has'}"
-        beside = ", and so have the predictions" * self.predictions_drifted
-        return f"{subject} drifted{beside}: {', '.join(names[:_MOST_NAMED])}{more}."
+        beside = " So have the predictions." * self.predictions_drifted
+        return f"{subject} drifted: {', '.join(names[:_MOST_NAMED])}{more}.{beside}"
 
     def show_effect(self, shift: Shift) -> str:
         if shift.effect is None:

@@ -1,6 +1,7 @@
 """Whether two histograms differ by more than chance, and by how much. NumPy only, as SciPy is slow to import."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -33,22 +34,24 @@ def compare(before: Histogram, after: Histogram, *, ordered: bool) -> Difference
     If the bins are `ordered`, but for a last one of gaps, each tail and each middle stretch is tested too.
     """
     used = np.flatnonzero(before.shares + after.shares)
-    sets = _sets_of(used, len(before.shares), ordered)
+    sets = _sets_of(tuple(used.tolist()), len(before.shares), ordered).copy()
     gained = sets @ after.shares >= sets @ before.shares
-    sets[~gained] ^= np.isin(np.arange(len(before.shares)), used)
+    sets[~gained] ^= before.shares + after.shares > 0
     marked = [(sets @ own.shares).clip(0, 1) * own.rows for own in (before, after)]
     logs = log_fisher_bound(marked[0], marked[1], before.rows, after.rows)
-    is_stretch = np.count_nonzero(np.diff(sets[:, used], prepend=False, append=False), axis=1) <= 2
-    is_plain = (is_stretch & ~sets[:, -1] & ordered) | (sets.sum(axis=1) == 1)
+    inside = sets[:, used]
+    is_stretch = inside[:, 0] + (inside[:, 1:] > inside[:, :-1]).sum(axis=1) == 1
+    is_plain = (is_stretch & ~sets[:, -1] & ordered) | (inside.sum(axis=1) == 1)
     best = np.lexsort((sets.sum(axis=1), (logs * np.where(is_plain, 1.0, _FOR_PLAINNESS)).round(6)))[0]
     return Difference(min(2 * len(sets) * math.exp(logs.min()), 1.0), sets[best])
 
 
-def _sets_of(used: Array, n_bins: int, ordered: bool) -> Array:
+@lru_cache
+def _sets_of(used: tuple[int, ...], n_bins: int, ordered: bool) -> Array:
     """A mask of bins in each row."""
     stretches = [(at, at) for at in used]
     if ordered:
-        inner = used[used < n_bins - 1]
+        inner = [at for at in used if at < n_bins - 1]
         stretches += [(0, at) for at in inner[1:-1]]
         stretches += [(low, high) for low, high in zip(inner[1:], inner[-2::-1], strict=True) if low < high]
     lows, highs = np.array(stretches).T[:, :, None]

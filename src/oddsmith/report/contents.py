@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from oddsmith.analysis.drift import Drift
 from oddsmith.analysis.evaluation.metrics import Evaluation
 from oddsmith.analysis.explanation import Explanation
+from oddsmith.support.types import Array
 
 
 class ColumnLine(NamedTuple):
@@ -43,6 +44,7 @@ class Trial:
     notes: Sequence[str]
     is_training_data: bool
     mistakes_are_held_out: bool = False  # whether they are those of the folds' fits, which had not seen the rows
+    sample: Array | None = None  # of a regression: the prediction and the label of some random rows
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.collections import PolyCollection
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import Locator, LogLocator, MaxNLocator
 
 from oddsmith.analysis.explanation import EffectCurve, Explanation, PairEffect, Phrase
+from oddsmith.analysis.formats import count, figure
 from oddsmith.analysis.uncertainty.estimates import NORMAL_REACH
 from oddsmith.report import formats
 from oddsmith.report.style import (
@@ -29,8 +31,10 @@ from oddsmith.report.style import (
 )
 from oddsmith.support.types import Array
 
-_MOST_LEVELS, _MOST_BINS = 12, 15
+_MOST_LEVELS, _STRONGEST_LEVELS = 12, 3  # the strongest are each way
+_MOST_BINS = 15
 _MOST_TICKS, _TICK_WIDTH, _SHADES = 6, 14, 8  # of a heat map; the shades are each way from 0
+_WIDEST_LOG = 300.0  # beyond this, a factor would overflow
 _COUNTS_HEIGHT = 0.16  # of the plot
 _SMALL: dict[str, Any] = {"size": FONT_SIZE - 1, "color": MUTED}
 
@@ -61,7 +65,8 @@ def drift(bins: Sequence[str], before: Array, after: Array, ax: Axes | None = No
     ax = prepare(ax, "Share of rows", grid="x")
     handles = [_bars(ax, before[shown], FAINT, -0.18, 0.34), _bars(ax, after[shown], BLUE, 0.18, 0.34)]
     name_rows(ax, [bins[at] for at in shown])
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
+    ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
     legend_above(ax, handles, ["training", "now"])
     return ax
 
@@ -75,7 +80,8 @@ def effect(
     """
     moved = np.sort(np.argsort(-(curve.counts @ curve.effect**2), kind="stable")[: len(SERIES) - 2])
     margins = np.zeros_like(curve.effect) if curve.std_error is None else NORMAL_REACH * curve.std_error
-    draw = _draw_levels if isinstance(curve.points[0], str) else _draw_numbers
+    is_flag = isinstance(curve.points, np.ndarray) and np.array_equal(curve.points[~np.isnan(curve.points)], [0, 1])
+    draw = _draw_levels if isinstance(curve.points, tuple) or is_flag else _draw_numbers
     ax, handles = draw(ax, curve, curve.effect[:, moved], margins[:, moved], as_factors)
     if len(outputs) > 1:
         legend_above(ax, handles, [outputs[at] for at in moved])
@@ -102,8 +108,8 @@ def pair(found: PairEffect, outputs: Sequence[str] = (), ax: Axes | None = None,
     ax.set(xlim=(-0.5, len(across.points) - 0.5), ylim=(-0.5, len(up.points) - 0.5))
     for axis, curve in ((ax.xaxis, across), (ax.yaxis, up)):
         are_levels = isinstance(curve.points, tuple)
-        count = len(curve.points) if are_levels else min(len(curve.points), _MOST_TICKS - 2 * (axis is ax.xaxis))
-        places = np.linspace(0, len(curve.points) - 1, count).round().astype(int).tolist()
+        n_ticks = len(curve.points) if are_levels else min(len(curve.points), _MOST_TICKS - 2 * (axis is ax.xaxis))
+        places = np.linspace(0, len(curve.points) - 1, n_ticks).round().astype(int).tolist()
         names = [formats.shorten(curve.label(at, digits=3), _TICK_WIDTH) for at in places]
         axis.set_ticks(places, names, rotation=90 if are_levels and axis is ax.xaxis else 0, **LITERAL)
     show = _factor if as_factors else lambda value: f"{value:+.3g}".replace("-", "−")
@@ -122,14 +128,26 @@ def _runs_of(shades: Array) -> tuple[list[list[tuple[float, float]]], Array]:
     return corners, shades[rows, starts]
 
 
-def _factor(logarithm: float, _place: float = 0) -> str:
+def _factor(logarithm: float) -> str:
     return f"×{np.exp(logarithm):.3g}"
+
+
+def _show_factors(axis: Axis, n_ticks: int) -> None:
+    """Name an axis of logarithms by round factors, such as ×0.5 and ×2."""
+    low, high = np.clip(axis.get_view_interval(), -_WIDEST_LOG, _WIDEST_LOG)
+    if high - low > 2:
+        locator: Locator = LogLocator(subs=(1, 2, 5) if high - low < 4 else (1,), numticks=n_ticks + 1)
+    else:
+        locator = MaxNLocator(n_ticks, steps=[1, 2, 2.5, 5, 10], min_n_ticks=3)
+    factors = np.asarray(locator.tick_values(np.exp(low), np.exp(high)))
+    factors = factors[(np.exp(low) <= factors) & (factors <= np.exp(high))]
+    axis.set_ticks(np.log(factors), [f"×{factor:.6g}" for factor in factors])
 
 
 def _draw_levels(
     ax: Axes | None, curve: EffectCurve, effects: Array, margins: Array, as_factors: bool
 ) -> tuple[Axes, list[Any]]:
-    shown = np.sort(np.argsort(-curve.counts, kind="stable")[:_MOST_LEVELS])
+    shown = _telling_levels(curve.counts, effects)
     if curve.kind == "category":  # months and weekdays keep their own order
         shown = shown[np.argsort(-effects[shown, 0], kind="stable")]
     left_out = f" ({len(shown)} of {len(curve.points):,} levels)" if len(shown) < len(curve.points) else ""
@@ -140,13 +158,20 @@ def _draw_levels(
         places = np.arange(len(shown)) + 0.17 * (at - (n_outputs - 1) / 2)
         ax.hlines(places, values - margin, values + margin, colour(at), linewidth=3, alpha=0.3)
         handles += ax.plot(values, places, "o", color=colour(at), markersize=5 if n_outputs == 1 else 3.5)
-    name_rows(ax, [curve.points[at] or "(missing)" for at in shown])
+    name_rows(ax, [curve.label(at) or "(missing)" for at in shown])
     ax.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10], min_n_ticks=3))
     if as_factors:
-        ax.xaxis.set_major_formatter(_factor)
+        _show_factors(ax.xaxis, 3)
     for place, rows in enumerate(curve.counts[shown]):
         ax.text(1.03, place, f"{rows:,.0f}", transform=ax.get_yaxis_transform(), va="center", gid="margin", **_SMALL)
     return ax, handles
+
+
+def _telling_levels(counts: Array, effects: Array) -> Array:
+    """The levels that raise a score most, those that lower one most, and the commonest, in their own order."""
+    orders = np.argsort([-effects.max(axis=1), effects.min(axis=1), -counts], kind="stable")
+    in_turn = dict.fromkeys([*orders[:2, :_STRONGEST_LEVELS].ravel(), *orders[2, :_MOST_LEVELS]])
+    return np.sort(list(in_turn)[:_MOST_LEVELS])
 
 
 def _draw_numbers(
@@ -165,14 +190,10 @@ def _draw_numbers(
         handles += ax.plot(x, middle, "-" if len(x) > 1 else "o", color=colour(at), linewidth=1.6)
     _draw_counts(ax, x, curve.counts[order])
     if as_factors:
-        ax.yaxis.set_major_formatter(_factor)
+        _show_factors(ax.yaxis, 4)
     if len(order) < len(points):
         missing = np.isnan(points).argmax()
-        moves = (
-            f", effect {(_factor if as_factors else formats.figure)(effects[missing, 0])}"
-            if effects.shape[1] == 1
-            else ""
-        )
+        moves = f", effect {(_factor if as_factors else figure)(effects[missing, 0])}" if effects.shape[1] == 1 else ""
         note = f"missing in {curve.counts[missing]:,.0f}{moves}"
         ax.text(0.01, 0.99, note, transform=ax.transAxes, va="top", **_SMALL)
         ax.set_ylim(top=ax.get_ylim()[1] + 0.08 * np.ptp(ax.get_ylim()))
@@ -203,7 +224,7 @@ def _draw_counts(ax: Axes, points: Array, counts: Array) -> None:
     ax.vlines(points, 0, _COUNTS_HEIGHT * counts / counts.max(), **style)
     tallest = counts.argmax()
     side = "left" if points[tallest] < (points[0] + points[-1]) / 2 else "right"
-    label = f" {formats.count(round(counts[tallest]))} "
+    label = f" {count(round(counts[tallest]))} "
     ax.text(points[tallest], _COUNTS_HEIGHT, label, transform=style["transform"], ha=side, va="bottom", **_SMALL)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from oddsmith import __version__
 from oddsmith.analysis.evaluation.decisions import threshold_for
 from oddsmith.analysis.evaluation.metrics import Evaluation
+from oddsmith.analysis.formats import count, figure, measure, setting, share, tag_cells
 from oddsmith.report import effects, formats, performance
 from oddsmith.report.contents import Contents
 from oddsmith.report.svg import Drawer
@@ -40,9 +41,7 @@ def render(contents: Contents) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(
-        column=formats.column, count=formats.count, figure=formats.figure, setting=formats.setting, counted=counted
-    )
+    environment.filters.update(column=formats.column, count=count, figure=figure, setting=setting, counted=counted)
     evaluation = contents.evaluation
     return environment.get_template("page.html").render(
         vars(contents),
@@ -50,9 +49,9 @@ def render(contents: Contents) -> str:
         evaluation=evaluation,
         slider=evaluation and _slider(evaluation),
         measures=_MEASURES | _FOR_TAGS if contents.task == "tags" else _MEASURES,
-        tag_cells=formats.tag_cells,
-        measure=formats.measure,
-        share=formats.share,
+        tag_cells=tag_cells,
+        measure=measure,
+        share=share,
         svg=Drawer(),
         performance=performance,
         effects=effects,

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from oddsmith.analysis.evaluation.decisions import threshold_for
 from oddsmith.analysis.evaluation.metrics import Evaluation
+from oddsmith.analysis.formats import count
 from oddsmith.analysis.tables import width_of
 from oddsmith.report import formats
 from oddsmith.report.style import (
@@ -18,6 +19,7 @@ from oddsmith.report.style import (
     FONT_SIZE,
     INK,
     LITERAL,
+    MUTED,
     RED,
     SERIES,
     colour,
@@ -32,7 +34,7 @@ from oddsmith.support.types import Array
 
 _SHADES = LinearSegmentedColormap.from_list("shades", ["white", BLUE])
 _MOST_COUNTED_CLASSES = 12
-_MOST_NAMED_CLASSES = 50
+MOST_NAMED_CLASSES = 200
 
 
 def calibration(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
@@ -50,6 +52,25 @@ def calibration(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
     ax.scatter(bins.predicted, bins.observed, sizes, BLUE, edgecolors="white", linewidths=0.6, zorder=3, clip_on=False)
     low = float(bins.predicted[0])
     reference_line(ax, (low, low), (high := float(bins.predicted[-1]) + 1e-6 * (abs(low) or 1), high))
+    return ax
+
+
+def residuals(evaluation: Evaluation, ax: Axes | None = None, *, rows: Array | None = None) -> Axes:
+    """A regression's outcomes less its predictions: their mean, and bands that hold 50% and 90% of them.
+
+    `rows` adds a dot for each of its pairs of a prediction and an outcome.
+    """
+    if (bins := evaluation.reliability) is None or evaluation.rmse is None:
+        raise OptionError("Residuals are those of a regression. For classes, try plot.calibration.")
+    ax = prepare(ax, "Prediction", "Outcome − prediction", grid="xy")
+    ax.axhline(0, color=MUTED, linewidth=0.8)
+    handles = {"mean": ax.plot(bins.predicted, bins.observed - bins.predicted, "o-", color=RED, markersize=3)[0]}
+    if bins.residuals is not None:
+        for name, ends, alpha in (("50%", [1, 3], 0.3), ("90%", [0, 4], 0.13)):
+            handles[name] = ax.fill_between(bins.predicted, *bins.residuals.T[ends], color=BLUE, alpha=alpha, lw=0)
+    if rows is not None:
+        ax.plot(rows[:, 0], rows[:, 1] - rows[:, 0], ".", color=INK, markersize=3.5, alpha=0.4, mew=0, zorder=1.5)
+    legend_above(ax, list(handles.values()), list(handles))
     return ax
 
 
@@ -112,7 +133,7 @@ def confusion(evaluation: Evaluation, classes: Sequence[object], ax: Axes | None
     ax = prepare(ax, "Predicted", "True", grid="")
     shades = np.sqrt(table / np.maximum(table.sum(axis=1, keepdims=True), 1e-300))  # the root shows rare mistakes
     ax.imshow(shades, _SHADES, vmin=0, vmax=1, aspect="auto", interpolation="none")
-    if len(classes) <= _MOST_NAMED_CLASSES:
+    if len(classes) <= MOST_NAMED_CLASSES:
         name_rows(ax, list(map(str, classes)))
         names = [label.get_text() for label in ax.get_yticklabels()]
         upright = sum(map(width_of, names)) < 40
@@ -120,8 +141,15 @@ def confusion(evaluation: Evaluation, classes: Sequence[object], ax: Axes | None
     if len(classes) <= _MOST_COUNTED_CLASSES:
         for (true, predicted), weight in np.ndenumerate(table):
             ink = "white" if shades[true, predicted] > 0.7 else INK
-            ax.text(predicted, true, formats.count(weight), ha="center", va="center", size=FONT_SIZE, color=ink)
+            ax.text(predicted, true, count(weight), ha="center", va="center", size=FONT_SIZE, color=ink)
     return ax
+
+
+def commonest_confusions(table: Array, most: int) -> list[tuple[int, int]]:
+    """The true and the predicted class of the fullest cells off a confusion table's diagonal."""
+    true, predicted = np.nonzero(table * (1 - np.eye(len(table))))
+    fullest = np.argsort(-table[true, predicted], kind="stable")[:most]
+    return list(zip(true[fullest].tolist(), predicted[fullest].tolist(), strict=True))
 
 
 def curve(x: ArrayLike, y: ArrayLike, x_name: str = "", y_name: str = "", ax: Axes | None = None) -> Axes:

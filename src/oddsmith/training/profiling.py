@@ -158,14 +158,14 @@ def _between(blank: Profile, samples: list[tuple[Array, Array]], rows: _Rows) ->
 
 
 def _quantiles(values: Array) -> Array:
-    present = np.sort(values[~np.isnan(values)]).astype(np.float64)
+    present = np.sort(values[np.isfinite(values)]).astype(np.float64)
     return np.unique(present[(_QUANTILES * len(present)).astype(np.intp)]) if len(present) else present
 
 
 def _rounded(edges: Array) -> Array:
     """To about two digits of the distance to the next edge. They read better, and no common prediction sits on one."""
     gaps = np.minimum(np.diff(edges, prepend=-np.inf), np.diff(edges, append=np.inf))
-    gaps = np.clip(gaps, 1e-4 * np.abs(edges) + 1e-30, np.abs(edges) + 1e-30)
+    gaps = np.clip(gaps, 1e-5 * np.abs(edges) + 1e-30, np.abs(edges) + 1e-30)
     return np.unique(
         [round(edge, 1 - int(np.floor(np.log10(gap)))) for edge, gap in zip(edges.tolist(), gaps, strict=True)]
     )

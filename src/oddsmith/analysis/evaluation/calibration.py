@@ -1,6 +1,6 @@
 """Making probabilities mean what they say, and measuring whether they do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from oddsmith.support.types import Array
 
 MIN_ROWS = 200  # a temperature fitted to fewer does more harm than good
 N_BINS = 15
+RESIDUAL_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+_MOST_RESIDUALS = 30_000
 _FLATTEST = 1e-6
 _MAX_STEPS = 60
 _STANDARD_ERRORS, _SHIFT_ROUNDS = 4, 5
@@ -82,10 +84,13 @@ class Reliability:
     predicted: Array
     observed: Array
     weight: Array
+    residuals: Array | None = None  # of a regression: in each bin, the `RESIDUAL_QUANTILES` of outcome less prediction
 
     def __post_init__(self) -> None:
         if not self.predicted.shape == self.observed.shape == self.weight.shape == (self.weight.size,):
             raise ValueError("the calibration bins differ in shape")
+        if self.residuals is not None and self.residuals.shape != (self.weight.size, len(RESIDUAL_QUANTILES)):
+            raise ValueError("the residuals do not match the calibration bins")
 
     @classmethod
     def of_probabilities(cls, predicted: Array, happened: Array, weights: Array) -> "Reliability":
@@ -96,7 +101,13 @@ class Reliability:
     def of_measurements(cls, predicted: Array, measured: Array, weights: Array) -> "Reliability":
         """Bins of equal count."""
         edges = np.sort(predicted)[len(predicted) * np.arange(1, N_BINS) // N_BINS]
-        return cls._of(np.searchsorted(edges, predicted, "right"), predicted, measured, weights)
+        bins = np.searchsorted(edges, predicted, "right")
+        found, quantiles = cls._of(bins, predicted, measured, weights), []
+        for place in np.flatnonzero(np.bincount(bins, weights)):
+            rows = np.flatnonzero((bins == place) & (weights > 0))
+            rows = rows[:: 1 + len(rows) * N_BINS // _MOST_RESIDUALS]
+            quantiles.append(_weighted_quantiles(measured[rows] - predicted[rows], weights[rows]))
+        return replace(found, residuals=np.array(quantiles))
 
     @classmethod
     def _of(cls, bins: Array, predicted: Array, observed: Array, weights: Array) -> "Reliability":
@@ -109,3 +120,9 @@ class Reliability:
     def error(self) -> float:
         """The expected calibration error."""
         return float(np.average(np.abs(self.predicted - self.observed), weights=self.weight))
+
+
+def _weighted_quantiles(values: Array, weights: Array) -> Array:
+    order = np.argsort(values)
+    totals = np.cumsum(weights[order])
+    return values[order][totals.searchsorted(totals[-1] * np.array(RESIDUAL_QUANTILES))]

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from oddsmith.analysis.drift import PREDICTIONS, Drift, Shift
-from oddsmith.analysis.histograms import Histogram, compare, merged, nearest_between, stability_index
+from oddsmith.analysis.histograms import Difference, Histogram, compare, merged, nearest_between, stability_index
 from oddsmith.data.cells.words import NULLS
 from oddsmith.model.drift.effects import Moved, effects_of
 from oddsmith.model.drift.measures import ROW_TOTALS, VOCABULARIES, matrix_measures, prediction_measures, predictions
@@ -16,6 +16,7 @@ from oddsmith.model.drift.naming import BinNames
 from oddsmith.model.drift.references import reference_profiles
 from oddsmith.model.predictors.predictor import inputs_of
 from oddsmith.model.profiles import Profile
+from oddsmith.support.reservoir import Reservoir
 from oddsmith.support.types import Array
 
 if TYPE_CHECKING:
@@ -27,6 +28,13 @@ _COUNTED_ROWS, _COUNTED_WIDE_ROWS = 5000, 1500  # of each batch; the fewer for a
 _KEPT_ROWS = 500  # to measure effects on
 _FEW_ROWS = 100
 _MEASURES = {"text": "length", "words": "new words", "levels": "new levels"}
+
+
+class _Verdict(NamedTuple):
+    before: Array  # the shares that the new rows were compared with
+    difference: Difference
+    stability_index: float
+    drifted: bool
 
 
 class _Tally:
@@ -46,14 +54,13 @@ class _Tally:
         n_before = 1 / (1 / (profile.effective_rows or profile.counts.sum()) + excess / training_rows)
         after = Histogram(self._counts / n_rows, 1 / min(self._squares / n_rows**2 + excess / n_rows, 1))
         known = known / known.sum(axis=1, keepdims=True)
-        candidates = [Histogram(own, n_before) for own in (*known, nearest_between(known, after.shares))]
-        nearest, *others = sorted(candidates, key=lambda before: stability_index(before, after))
-        shift = _shift(profile, nearest, after, level)
-        if shift.drifted:
-            shift = next(
-                (own for before in others if not (own := _shift(profile, before, after, level)).drifted), shift
-            )
-        return shift, Moved(profile, nearest.shares, after.shares)
+        between = [nearest_between(known, after.shares)] if len(known) > 1 else []
+        candidates = [Histogram(shares, n_before) for shares in (*known, *between)]
+        indices = [stability_index(before, after) for before in candidates]
+        verdicts = (_judge(profile, candidates[at], after, indices[at], level) for at in np.argsort(indices))
+        if (verdict := next(verdicts)).drifted:
+            verdict = next((other for other in verdicts if not other.drifted), verdict)
+        return _shift(profile, verdict, after.shares), Moved(profile, verdict.before, after.shares)
 
 
 class DriftWatch:
@@ -63,7 +70,8 @@ class DriftWatch:
         self._model, self.profiles = model, reference_profiles(model)
         self._tallies = [_Tally(profile) for profile in self.profiles]
         self._random, self._n_rows = np.random.default_rng(0), 0
-        self._keys, self._frame, self._scores = np.empty(0), pl.DataFrame(), np.empty((0, model.predictor.n_outputs))
+        self._reservoir = Reservoir(_KEPT_ROWS)
+        self._frame, self._scores = pl.DataFrame(), np.empty((0, model.predictor.n_outputs))
 
     def add(self, batch: "Batch") -> None:
         n_rows, model = batch.rows.n_rows, self._model
@@ -77,22 +85,23 @@ class DriftWatch:
             if profile.familiar is not None:
                 values = VOCABULARIES[profile.kind](values.head(_COUNTED_WIDE_ROWS)).unfamiliar(profile.familiar)
             tally.add(values, n_rows)
-        self._keep(batch, chosen[:_KEPT_ROWS])
+        self._keep(batch)
         self._n_rows += n_rows
 
     def _cells(self, rows: Any, chosen: Array) -> Any:
         if (indices := self._model.schema.indices) is None:
             return rows[chosen]
-        names = [own.name for own in self.profiles if not own.is_of_predictions and own.name not in ROW_TOTALS]
-        return matrix_measures(rows[chosen[:_COUNTED_WIDE_ROWS]], indices.searchsorted(list(map(int, names))), indices)
+        return matrix_measures(rows[chosen[:_COUNTED_WIDE_ROWS]], indices.searchsorted(self._matrix_columns), indices)
 
-    def _keep(self, batch: "Batch", chosen: Array) -> None:
-        """Every row draws a random key, and those of the lowest stay."""
-        keys = np.sort(self._random.random(batch.rows.n_rows))[: len(chosen)]
-        kept = np.argsort(keys := np.r_[self._keys, keys])[:_KEPT_ROWS]
-        self._keys, self._scores = keys[kept], np.vstack([self._scores, batch.scores[chosen]])[kept]
+    @property
+    def _matrix_columns(self) -> list[int]:
+        return [int(own.name) for own in self.profiles if not own.is_of_predictions and own.name not in ROW_TOTALS]
+
+    def _keep(self, batch: "Batch") -> None:
+        added, kept = self._reservoir.admit(batch.rows.n_rows)
+        self._scores = np.vstack([self._scores, batch.scores[added]])[kept]
         if batch.rows.frame.width:
-            self._frame = pl.concat([*[self._frame] * bool(self._n_rows), batch.rows.frame[chosen]])[kept]
+            self._frame = self._frame.vstack(batch.rows.frame[added])[kept]
 
     def drift(self) -> Drift:
         model, level = self._model, FALSE_ALARMS / max(len(self._tallies), 1)
@@ -129,29 +138,35 @@ class DriftWatch:
                 "This model was trained by Oddsmith 0.1.0, which kept no vocabulary, no matrix's columns and little of "
                 "the predictions to compare with. Train it again for a full comparison."
             )
+        elif (indices := self._model.schema.indices) is not None and len(indices) > len(self._matrix_columns):
+            notes.append(f"Of the {len(indices):,} columns, the {len(self._matrix_columns)} strongest were compared.")
         return tuple(notes)
 
 
-def _shift(profile: Profile, before: Histogram, after: Histogram, level: float) -> Shift:
-    p_value, bins = compare(before, after, ordered=not profile.has_levels)
-    index, names, trained = stability_index(before, after), BinNames(profile), profile.counts / profile.counts.sum()
-    if p_value < level:  # on few rows, many bins would hide a shift that is plain in these
-        index = max(index, stability_index(merged(before, bins), merged(after, bins)))
+def _judge(profile: Profile, before: Histogram, after: Histogram, index: float, level: float) -> _Verdict:
+    found = compare(before, after, ordered=not profile.has_levels)
+    if found.p_value < level:  # on few rows, many bins would hide a shift that is plain in these
+        index = max(index, stability_index(merged(before, found.bins), merged(after, found.bins)))
+    return _Verdict(before.shares, found, index, found.p_value < level and index >= LEAST_INDEX)
+
+
+def _shift(profile: Profile, verdict: _Verdict, after: Array) -> Shift:
+    (p_value, bins), names, trained = verdict.difference, BinNames(profile), profile.counts / profile.counts.sum()
     missing = _missing_bins(profile)
     return Shift(
         column=PREDICTIONS if profile.is_of_predictions else profile.name,
         measure=profile.kind if profile.is_of_predictions else _MEASURES.get(profile.kind, "value"),
-        drifted=p_value < level and index >= LEAST_INDEX,
-        index=index,
+        drifted=verdict.drifted,
+        index=verdict.stability_index,
         p_value=p_value,
-        gained=names.of(bins, before.shares + after.shares > 0),
+        gained=names.of(bins, verdict.before + after > 0),
         share_before=float(trained[bins].sum()),
-        share_after=float(after.shares[bins].sum()),
+        share_after=float(after[bins].sum()),
         bins=names.each(),
         before=trained,
-        after=after.shares,
+        after=after,
         missing_before=math.fsum(trained[missing]) if missing else None,
-        missing_after=math.fsum(after.shares[missing]) if missing else None,
+        missing_after=math.fsum(after[missing]) if missing else None,
     )
 
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from oddsmith.analysis.formats import figure
 from oddsmith.data.schema.schema import Column
 from oddsmith.model.drift.naming import BinNames
 from oddsmith.model.profiles import Profile
@@ -22,7 +23,7 @@ _LEVEL_WIDTH = 40
 def describe_columns(model: "Model") -> list[ColumnLine]:
     schema, rates = model.schema, model.summary.base_rates
     classes = schema.label.classes
-    target = _commonest(classes, rates) if classes else f"A measurement, with a mean of {formats.figure(rates[0])}"
+    target = _commonest(classes, rates) if classes else f"A measurement, with a mean of {figure(rates[0])}"
     if schema.label.task == "tags":
         target = f"{len(classes):,} tags: {_commonest(classes, rates, exclusive=False)}"
     label = ColumnLine(schema.label.name, "label", target)

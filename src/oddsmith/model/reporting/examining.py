@@ -13,6 +13,7 @@ from oddsmith.model.profiles import Profile, sampled_rows
 from oddsmith.model.reporting.mistakes import worst_rows
 from oddsmith.report.contents import Trial
 from oddsmith.support.errors import DataError
+from oddsmith.support.reservoir import Reservoir
 from oddsmith.support.types import Array
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 _SAME_ROWS = "These are the training rows, so no score is taken from them. Give new rows to test the model."
 _TOO_GOOD = "These rows score far better than validation did. If the model was trained on some, the scores flatter it."
+_PLOTTED_ROWS = 500
 _FAR_BETTER = 0.75  # times the validation loss
 _ROWS_PER_STRAY = 2000  # format 1 counted a value within rounding of an edge on its other side
 
@@ -29,12 +31,16 @@ def examine(model: "Model", data: Any, *, cost: Any = None, **reading: Any) -> T
     watch, recogniser = DriftWatch(model), _Recogniser(summary.profiles, summary.rows)
     worst, worst_held_out = worst_rows(model), worst_rows(model, explained=False)
     outcomes = model.running_outcomes(costs)
+    reservoir, sample = Reservoir(_PLOTTED_ROWS), np.empty((0, 2))
     sources: dict[str, None] = {}
     for batch in model.batches(data, notes, labelled=None, **reading):
         sources |= dict.fromkeys(Path(run.name).name for run in batch.table.provenance)
         if batch.rows.targets is not None:
             outcomes.add(model.outcomes(batch, costs))
             worst.add(batch, costs)
+            if not len(model.classes):
+                added, kept = reservoir.admit(batch.rows.n_rows)
+                sample = np.vstack([sample, np.c_[model.estimates(batch), batch.rows.targets][added]])[kept]
             if model.worst_held_out:
                 worst_held_out.add(_as_held_out(batch, recogniser.rows, model.worst_held_out), costs)
         watch.add(batch)
@@ -56,6 +62,7 @@ def examine(model: "Model", data: Any, *, cost: Any = None, **reading: Any) -> T
         notes=[*told, _SAME_ROWS] if is_training_data else [*told, *_doubts(evaluation, summary.validation)],
         is_training_data=is_training_data,
         mistakes_are_held_out=held_out,
+        sample=sample if len(sample) else None,
     )
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from oddsmith.analysis.evaluation.metrics import Outcomes
+from oddsmith.analysis.formats import figure
 from oddsmith.core.probabilities import log_probabilities, probabilities
 from oddsmith.model.drift.naming import show_value
 from oddsmith.model.predictors.predictor import labels_of
@@ -64,7 +65,7 @@ class WorstRows:
     def _mistake(self, row: _Row) -> Mistake:
         if not (classes := self.model.schema.label.classes):
             pushes = self._pushes(row.frame, np.ones(1))
-            return Mistake(row.place, formats.plain(row.truth), formats.figure(row.predicted), None, pushes)
+            return Mistake(row.place, formats.plain(row.truth), figure(row.predicted), None, pushes)
         towards = np.zeros(len(classes))
         towards[row.predicted], towards[row.truth] = 1.0, -1.0
         pushes = self._pushes(row.frame, towards[-len(row.scores) :])
