@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import statsmodels.api as sm
+from scipy import linalg
 from scipy.sparse import csr_array
 
 from oddsmith import DataError, LinearRegression, LogisticRegression, OptionError
@@ -95,3 +96,31 @@ def test_a_class_weight_is_a_precision_and_leaves_counts_as_counts(errors):
     summary = model.fit(X, y, counts).summary(X, y, counts, errors=errors, groups=GROUPS)
     peer = sm.GLM(y[rows], sm.add_constant(X)[rows], PEERS[Binomial()], var_weights=np.array([0.7, 2.1])[y[rows]])
     assert summary.std_errors == pytest.approx(peer.fit(tol=1e-13, **asked_of_peer(errors, rows)).bse, rel=1e-6)
+
+
+def test_groups_widen_a_ridge_fits_errors_by_the_closed_form():
+    random = np.random.default_rng(1)
+    groups = np.arange(300) // 10
+    columns = np.c_[random.normal(size=30)[groups], random.normal(size=300)]
+    y = 3 * (random.normal(size=30)[groups] + random.normal(size=300)) + columns[:, 1]
+    glm, penalty = glm_of(Squared(), columns, y, np.ones(300)), Penalty.uniform(2, 0.02)
+    fit = solve(glm, penalty)
+    alone, grouped = (posterior_of(glm, penalty.l2, fit, groups=own) for own in (None, groups))
+    design, prior = np.c_[columns, np.ones(300)], np.diag([50, 50, 0])
+    precision, dispersion = design.T @ design + prior, alone.statistics["residual_sd"] ** 2
+    residuals = y - design @ np.linalg.solve(precision, design.T @ y)
+    sums = (design * residuals[:, None]).reshape(30, 10, 3).sum(axis=1)
+    ratios, directions = linalg.eigh(30 / 29 * sums.T @ sums + dispersion * prior, precision)
+    assert grouped.std_errors[:, 0] == pytest.approx(np.sqrt(directions**2 @ np.maximum(ratios, dispersion)))
+    assert grouped.std_errors[0, 0] > 1.5 * alone.std_errors[0, 0]
+
+
+def test_a_sample_of_the_groups_gives_nearly_the_same_errors(monkeypatch):
+    random = np.random.default_rng(2)
+    groups = random.integers(4000, size=20_000)
+    columns, y = random.normal(size=(4000, 2))[groups], random.normal(size=4000)[groups]
+    glm, penalty = glm_of(Squared(), columns, y, np.ones(len(y))), Penalty.uniform(2, 1.0)
+    exact = posterior_of(glm, penalty.l2, fit := solve(glm, penalty), groups=groups).std_errors
+    monkeypatch.setattr("oddsmith.analysis.uncertainty.posterior._ENOUGH_GROUPS", 2000)
+    sampled = posterior_of(glm, penalty.l2, fit, groups=groups).std_errors
+    assert sampled == pytest.approx(exact, rel=0.07) and (sampled != exact).all()

@@ -20,6 +20,7 @@ METHODS = {
     "student": "95% intervals and tests from Student's t.",
     "profile": "95% intervals and p-values from the profile of Firth's penalised likelihood.",
     "laplace": "95% intervals from the Laplace approximation, with the penalty as the prior; there are no p-values.",
+    "laplace-cluster": "95% intervals from the Laplace approximation, widened where the rows of a group are alike.",
 }
 _FIT_NAMES = {"aic": "AIC", "bic": "BIC", "r2": "R²", "log_likelihood": "log-likelihood"}
 RATIOS = {"logit": "odds ratio", "softmax": "odds ratio", "log": "factor"}  # what each link's exponential is called

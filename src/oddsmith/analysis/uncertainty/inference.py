@@ -14,6 +14,8 @@ from oddsmith.support.types import Array
 _AFFORDABLE = 3e8  # rows × parameters³
 _SETTLED = 1e-9  # twice what another step would gain, most of which is allowed for
 _MOST_TRIALS = 50
+_METHODS = {"classical": "wald", "robust": "robust", "cluster": "cluster"}  # by the kind of errors
+_PENALISED_METHODS = {"classical": "laplace", "cluster": "laplace-cluster"}
 
 
 class Profiles:
@@ -105,7 +107,7 @@ def tabulate(
     with np.errstate(divide="ignore", invalid="ignore"):
         ratios = weights / errors
     if posterior.penalised or posterior.degrees == np.inf:
-        method = "laplace" if posterior.penalised else "wald" if posterior.errors == "classical" else posterior.errors
+        method = (_PENALISED_METHODS if posterior.penalised else _METHODS)[posterior.errors]
         p_values, reach = _normal_tails(ratios), NORMAL_REACH
     else:
         method = "student"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.analysis.uncertainty.sandwich import Weighting, clustered_root, robust_root
+from oddsmith.analysis.uncertainty.sandwich import Weighting, clustered_root, group_scatter, robust_root, square_root
 from oddsmith.core.curvature import curvatures
 from oddsmith.core.families import Family
 from oddsmith.core.losses import evaluate
@@ -26,6 +26,7 @@ MOST_WEIGHTS = 5000  # their covariance must fit in memory
 _LEAST_PIVOT = 1e-12  # below this, an inverse would keep too few digits to report
 _POLISHED = 1e-13  # about the mean squared change of the scores; standard errors move by its square root
 _MOST_STEPS = 30
+_ENOUGH_GROUPS = 10_000  # for a penalised fit's intervals, which must add little to its time
 _TINY = float(np.finfo(np.float64).tiny)
 
 
@@ -96,10 +97,12 @@ def posterior_of(
     """At a certified fit of any family, with no L1 penalty. `groups` has a code for each row.
 
     By default an unpenalised fit's `errors` are clustered if there are groups, robust if some weights are not whole
-    numbers, and otherwise classical. A penalised fit's are always classical. `class_factors` are what each class's
-    weights have been multiplied by, if anything, so that counts of rows are still known for what they are.
+    numbers, and otherwise classical. A penalised fit's are classical, and widened if there are groups.
+    `class_factors` are what each class's weights have been multiplied by, if anything, so that counts of rows are still
+    known for what they are.
     """
     weighting, penalised = Weighting.of(glm, class_factors), bool(l2.any())
+    widened = penalised and errors is None and groups is not None and groups.min() < groups.max()
     if errors is None:
         unclustered = "classical" if weighting.whole else "robust"
         errors = "classical" if penalised else unclustered if groups is None else "cluster"
@@ -112,6 +115,8 @@ def posterior_of(
         posterior, root = _regression_posterior(equations, solution, weighting.n_rows), equations.factor.root
     else:
         posterior = _dispersed_posterior(glm, l2, fit, weighting.n_rows)
+    if widened and groups is not None:
+        return _widened(posterior, Objective(glm, np.zeros_like(l2)), l2, groups)
     if errors == "classical":
         return posterior
     return _sandwiched(posterior, Objective(glm, l2), root, weighting, groups if errors == "cluster" else None)
@@ -145,6 +150,24 @@ def _sandwiched(
         errors, root = "cluster", clustered_root(objective, state, root, weighting, groups)
     root = by_class(root, max(objective.n_outputs - 1, 1), Centring.of(objective).undo)
     return classical._replace(root=root, degrees=np.inf, errors=errors)
+
+
+def _widened(laplace: Posterior, objective: Objective, l2: Array, groups: Array) -> Posterior:
+    """A penalised fit's covariance A⁻¹ (M + φΛ) A⁻¹, where the groups' scatter M stands in for the information.
+
+    A is the information plus the penalty Λ, and φ the dispersion. Few groups leave M singular, so in no direction may
+    the result be narrower than Laplace's own φA⁻¹.
+    """
+    dispersion = laplace.statistics.get("dispersion", laplace.statistics.get("residual_sd", 1.0) ** 2)
+    if not dispersion > 0:
+        return laplace
+    state = objective.at(objective.point_of(laplace.coefficients[:-1], laplace.coefficients[-1]))
+    centring, n_free = Centring.of(objective), max(objective.n_outputs - 1, 1)
+    prior = _prior_precision(l2, centring, n_free)
+    root = Factor.of_hessian(_information(objective, state) + prior, _LEAST_PIVOT).root
+    whitened = group_scatter(objective, state, root, groups, _ENOUGH_GROUPS) + dispersion * root.T @ prior @ root
+    root = by_class(root @ square_root(whitened, floor=dispersion), n_free, centring.undo)
+    return laplace._replace(root=root, errors="cluster")
 
 
 @serial_blas()
@@ -283,10 +306,14 @@ def _information(objective: Objective, state: State) -> Array:
     )
 
 
+def _prior_precision(l2: Array, centring: Centring, n_free: int) -> Array:
+    spread = from_contrasts(np.eye(n_free))
+    return np.kron(spread @ spread.T, np.diag(np.append(l2, [0.0] * centring.intercept)))
+
+
 def _covariance(information: Array, l2: Array, centring: Centring, n_free: int) -> Factor:
     """The inverse of the information plus the penalty, in the shape of a `Posterior`'s arrays."""
-    spread = from_contrasts(np.eye(n_free))
-    precision = information + np.kron(spread @ spread.T, np.diag(np.append(l2, [0.0] * centring.intercept)))
+    precision = information + _prior_precision(l2, centring, n_free)
     root, null = Factor.of_hessian(precision, _LEAST_PIVOT).tidied(np.sqrt(np.abs(precision.diagonal())))
     return Factor(by_class(root, n_free, centring.undo), by_class(null, n_free, centring.undo_null))
 

@@ -60,11 +60,20 @@ def robust_root(objective: Objective, state: State, root: Array, weighting: Weig
     whitened = root.T @ scatter.reshape(len(root), -1) @ root
     degrees = _degrees(weighting, root)
     correction = (weighting.n_rows if objective.family.is_quadratic else degrees) / degrees
-    return np.sqrt(correction) * root @ _square_root(whitened)
+    return np.sqrt(correction) * root @ square_root(whitened)
 
 
 def clustered_root(objective: Objective, state: State, root: Array, weighting: Weighting, groups: Array) -> Array:
     """Like `robust_root`, where only rows of different `groups` are independent. The rows must be in memory."""
+    correction = (weighting.n_rows - 1) / _degrees(weighting, root)
+    return np.sqrt(correction) * root @ square_root(group_scatter(objective, state, root, groups))
+
+
+def group_scatter(objective: Objective, state: State, root: Array, groups: Array, most: float = np.inf) -> Array:
+    """Rᵀ M R, for a `root` R and the scatter M of the groups' gradients.
+
+    It is estimated from about `most` of the groups, each drawn with a chance in proportion to its rows.
+    """
     from scipy.sparse import csr_array
 
     whole = objective.shards.gather()
@@ -72,18 +81,22 @@ def clustered_root(objective: Objective, state: State, root: Array, weighting: W
     distinct, codes = np.unique(groups[rows], return_inverse=True)
     if (n_groups := len(distinct)) < 2:
         raise DataError("Clustered errors need at least two groups, but every row is in one. Ask for robust errors.")
-    stored, slopes = Matrix(whole.matrix.blocks).explicit(), _slopes(whole, objective.family, state.model)
-    by_group = [csr_array((own[rows], (codes, rows)), shape=(n_groups, len(own))) for own in slopes.T]
+    chances = np.minimum(most * np.bincount(codes) / len(codes), 1.0) if n_groups > most else np.ones(n_groups)
+    drawn = np.random.default_rng(0).random(n_groups) < chances
+    rows, codes = rows[drawn[codes]], codes[drawn[codes]]
+    stored = Matrix(whole.matrix.blocks).take(rows).explicit()
+    slopes = _slopes(whole, objective.family, state.model)[rows] / np.sqrt(chances[codes])[:, None]
+    places, shape = (np.cumsum(drawn)[codes] - 1, np.arange(len(rows))), (np.count_nonzero(drawn), len(rows))
+    by_group = [csr_array((own, places), shape=shape) for own in slopes.T]
 
     def gradients(group_slopes: csr_array) -> Array:
         return objective.from_stored(as_array(group_slopes @ stored).T, group_slopes.sum(axis=1))
 
     whitened, height = np.zeros((root.shape[1],) * 2), _ENTRIES_AT_ONCE // len(root) + 1
-    for first in range(0, n_groups, height):
+    for first in range(0, shape[0], height):
         some = root.T @ np.vstack([gradients(own[first : first + height]) for own in by_group])
         whitened += some @ some.T
-    correction = n_groups / (n_groups - 1) * (weighting.n_rows - 1) / _degrees(weighting, root)
-    return np.sqrt(correction) * root @ _square_root(whitened)
+    return n_groups / (n_groups - 1) * whitened
 
 
 def _degrees(weighting: Weighting, root: Array) -> float:
@@ -91,10 +104,10 @@ def _degrees(weighting: Weighting, root: Array) -> float:
     return weighting.n_rows - root.shape[1] if weighting.n_rows > root.shape[1] else np.nan
 
 
-def _square_root(matrix: Array) -> Array:
-    """By eigenvalues. Few groups leave the matrix singular, so it has no Cholesky factor."""
+def square_root(matrix: Array, floor: float = 0.0) -> Array:
+    """By eigenvalues, each at least `floor`. Few groups leave the matrix singular, so it has no Cholesky factor."""
     values, vectors = np.linalg.eigh(matrix)
-    return vectors * np.sqrt(np.maximum(values, 0.0))
+    return vectors * np.sqrt(np.maximum(values, floor))
 
 
 def _slopes(shard: Shard, family: Family, model: passes.Linear) -> Array:

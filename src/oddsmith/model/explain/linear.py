@@ -194,7 +194,7 @@ def _pair_effect(curves: list[EffectCurve], parts: list[Array], weights: Array) 
 def _caveats(schema: Schema, method: str) -> Iterator[str]:
     if schema.weight and method not in ("robust", "cluster"):
         yield f"Intervals take {schema.weight.name!r} as a count of identical rows, and do not suit sampling weights."
-    if schema.group and method != "cluster":
+    if schema.group and method not in ("cluster", "laplace-cluster"):
         yield f"Intervals take rows as independent, and are too narrow if those of one {schema.group.name!r} are alike."
 
 
