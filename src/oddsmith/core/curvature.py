@@ -9,6 +9,7 @@ import numpy as np
 from oddsmith.core.elementwise import divergence
 from oddsmith.core.families import Family
 from oddsmith.core.losses import compiled_probabilities, fenchel_gap, value_and_derivatives
+from oddsmith.native.intrinsics import flattened
 from oddsmith.native.jit import kernel
 from oddsmith.support.types import Array
 
@@ -50,7 +51,7 @@ def apply_hessian(curvatures: Array, weights: Array, changes: Array) -> float:
     """Turn each row's change of scores u into the change of its weighted slopes, w H u. Returns Σ w uᵀ H u."""
     total = 0.0
     if curvatures.shape[1] == 1:
-        flat_curvatures, flat_changes = curvatures.reshape(-1), changes.reshape(-1)
+        flat_curvatures, flat_changes = flattened(curvatures), flattened(changes)
         for row in range(len(weights)):
             shift = weights[row] * flat_curvatures[row] * flat_changes[row]
             total += shift * flat_changes[row]
@@ -76,16 +77,18 @@ def summed_fenchel_gaps(
     """The rows' part of the duality gap, where the dual point is their weighted slopes plus `shifts`."""
     if scores.shape[1] > 1:
         return _softmax_gaps(compiled_probabilities(scores), weights, shifts, floor)
-    return _row_gaps(family, scores.ravel(), targets, weights, shifts.ravel(), floor)
+    gaps = np.empty(len(weights))
+    _fill_row_gaps(family, scores.ravel(), targets, weights, shifts.ravel(), floor, gaps)
+    return float(gaps.sum())
 
 
 @kernel(reorder=True)
-def _row_gaps(family: Family, scores: Array, targets: Array, weights: Array, shifts: Array, floor: float) -> float:
-    gaps = np.empty(len(weights))
+def _fill_row_gaps(
+    family: Family, scores: Array, targets: Array, weights: Array, shifts: Array, floor: float, gaps: Array
+) -> None:
     for row in range(len(weights)):
         gap = weights[row] * fenchel_gap(family, scores[row], targets[row], shifts[row] / weights[row], floor)
         gaps[row] = 0.0 if shifts[row] == 0 else gap
-    return gaps.sum()
 
 
 @kernel(reorder=True)

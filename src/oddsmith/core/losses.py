@@ -14,6 +14,7 @@ from oddsmith.core.families import Derivatives, Family, Softmax
 from oddsmith.core.families import Logistic as Logistic  # 0.1.0's pickles name these two here, and Softmax
 from oddsmith.core.families import Squared as Squared
 from oddsmith.native.elementary import exp_negative, log, log1p, log1p_unit, sigmoids
+from oddsmith.native.intrinsics import flattened
 from oddsmith.native.jit import kernel
 from oddsmith.support.types import Array
 
@@ -88,7 +89,7 @@ def evaluate(loss: Loss, scores: Array, targets: Array, weights: Array, slopes: 
 
 
 def _evaluate(loss: Any, scores: Array, targets: Array, weights: Array, slopes: Array) -> float:
-    flat_scores, flat_slopes = scores.reshape(-1), slopes.reshape(-1)
+    flat_scores, flat_slopes = flattened(scores), flattened(slopes)
     values, total = np.empty(len(targets)), 0.0
     for row in range(len(targets)):
         values[row], slope, _ = value_and_derivatives(loss, flat_scores[row], targets[row])
@@ -132,7 +133,7 @@ def _exponentiate(scores: Array, out: Array) -> Array:
         for k in range(scores.shape[1]):
             out[row, k] = scores[row, k] - top
         tops[row] = top
-    flat = out.reshape(-1)
+    flat = flattened(out)
     for entry in range(len(flat)):
         flat[entry] = exp_negative(flat[entry])
     return tops
@@ -142,7 +143,7 @@ def _exponentiate(scores: Array, out: Array) -> Array:
 def _fill_probabilities(scores: Array, out: Array) -> None:
     """Fill `out`, which has a column per class, from one score per row or one per class."""
     if scores.shape[1] == 1:
-        flat_scores, flat_out = scores.reshape(-1), out.reshape(-1)
+        flat_scores, flat_out = flattened(scores), flattened(out)
         for row in range(len(scores)):
             flat_out[2 * row + 1], flat_out[2 * row] = sigmoids(flat_scores[row])
         return

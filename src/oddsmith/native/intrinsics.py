@@ -9,6 +9,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core.imputils import impl_ret_borrowed
 from numba.cpython.unsafe.numbers import trailing_zeros as trailing_zeros
 from numba.extending import intrinsic, models, overload, register_model
 
@@ -30,6 +31,25 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, into_every_level, as_data)
 
     return types.void(array, types.intp), on_addresses(generate)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def flattened(_: Any, array: Any) -> Any:
+    """`array.reshape(-1)` for a C-contiguous array. Numba's own takes a third of a second to compile."""
+    flat = array.copy(ndim=1)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        source, view = (
+            context.make_array(array)(context, builder, *arguments),
+            context.make_array(flat)(context, builder),
+        )
+        size = source.itemsize
+        context.populate_array(
+            view, data=source.data, shape=[source.nitems], strides=[size], itemsize=size, meminfo=source.meminfo
+        )
+        return impl_ret_borrowed(context, builder, flat, view._getvalue())
+
+    return (flat(array), generate) if array.layout == "C" else None
 
 
 @intrinsic  # type: ignore[untyped-decorator]

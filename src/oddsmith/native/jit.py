@@ -4,10 +4,10 @@ import logging
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
-import numba
 from numba.core import event
 
 from oddsmith.native.cache import KernelCache
+from oddsmith.native.compiler import Kernel
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,13 +28,11 @@ def kernel(function: Any = None, /, *, reorder: bool = False, inline: bool = Fal
         "error_model": "numpy",
         "fastmath": {"reassoc", "contract"} if reorder else False,
         "forceinline": inline,
-        "no_cfunc_wrapper": True,
         "_nrt": not borrow,
     }
 
     def decorate(function: Function) -> Function:
-        dispatcher = numba.jit(**options)(function)
-        dispatcher._compilation_chain_init_hook = lambda: None  # it looks for extensions, as compiling does anyway
+        dispatcher = Kernel(function, **options)
         dispatcher._cache = KernelCache(function, (reorder, inline, borrow))
         return dispatcher
 

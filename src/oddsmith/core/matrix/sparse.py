@@ -58,7 +58,11 @@ class Sparse:
         return self.rows(start, stop)
 
     def take(self, rows: Array) -> "Sparse":
-        starts, columns, values = _take(self.starts[:-1][rows], self.starts[1:][rows], self.columns, self.values)
+        firsts = self.starts[:-1][rows]
+        starts = np.zeros(len(firsts) + 1, np.uint64)
+        np.cumsum(self.starts[1:][rows] - firsts, out=starts[1:])
+        columns, values = np.empty(starts[-1], np.uint32), np.empty(starts[-1], self.values.dtype)
+        _copy_rows(firsts, self.columns, self.values, starts, columns, values)
         return self._with(starts, read_only(columns), read_only(values))
 
     def centred(self, centre: Array) -> "Sparse":
@@ -188,18 +192,14 @@ def _add_transposed_product(rows: CSRView, slopes: Array, sums: Array) -> None:
                     add_to(sums, columns[at] * padded + k, padded - k, spread(np.float64(values[at])) * own)
 
 
-@kernel
-def _take(firsts: Array, stops: Array, columns: Array, values: Array) -> tuple[Array, Array, Array]:
-    starts = np.zeros(len(firsts) + 1, np.uint64)
+@kernel(borrow=True)
+def _copy_rows(
+    firsts: Array, columns: Array, values: Array, starts: Array, to_columns: Array, to_values: Array
+) -> None:
     for row in range(len(firsts)):
-        starts[row + 1] = starts[row] + (stops[row] - firsts[row])
-    size = np.intp(starts[-1])
-    taken_columns, taken_values = np.empty(size, columns.dtype), np.empty(size, values.dtype)
-    for row in range(len(firsts)):
-        for step in range(stops[row] - firsts[row]):
-            taken_columns[starts[row] + step] = columns[firsts[row] + step]
-            taken_values[starts[row] + step] = values[firsts[row] + step]
-    return starts, taken_columns, taken_values
+        first, start = firsts[row], starts[row]
+        for step in range(starts[row + 1] - start):
+            to_columns[start + step], to_values[start + step] = columns[first + step], values[first + step]
 
 
 @kernel
