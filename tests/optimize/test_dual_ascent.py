@@ -159,6 +159,31 @@ def test_an_estimated_gap_stops_near_the_optimum(n_repeated):
     assert values[0] == pytest.approx(values[1], rel=3e-3)
 
 
+def raw_counts(n_classes):
+    """Words by Zipf's law, in texts of very uneven lengths. One repeats a common word 200 times."""
+    random = np.random.default_rng(n_classes)
+    lengths = random.lognormal(3, 0.8, ROWS).astype(int)
+    words = (COLUMNS ** random.random(lengths.sum())).astype(int) - 1
+    X = sparse.coo_array((np.ones(len(words)), (np.arange(ROWS).repeat(lengths), words)), (ROWS, COLUMNS)).tolil()
+    X[0, 3] = 200
+    scores = X @ random.standard_normal((COLUMNS, max(n_classes, 2))) / 4 + random.gumbel(size=(ROWS, 1))
+    return X.tocsr(), scores[:, 0] if n_classes == 1 else scores.argmax(axis=1).astype(float), np.ones(ROWS)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("n_classes", [1, 2, 3])
+def test_raw_counts_are_certified_in_few_sweeps(n_classes, intercept):
+    X, targets, weights = raw_counts(n_classes)
+    l2 = np.full(COLUMNS, 10.0 if n_classes == 1 else 1.0)
+    given = X, targets, weights, l2, n_classes, intercept
+    best, ascent = optimum(n_classes if n_classes > 2 else 1, *given), ascend(Matrix.of(X), *given[1:])
+    for state in islice(ascent.states(tol=np.inf, certified=True), 25):
+        value, _ = objective(np.vstack(ascent.model()), *given)
+        assert state.value == pytest.approx(value, rel=1e-12)
+        assert (value - best) / value <= state.gap + 1e-12
+    assert state.gap <= 1e-6
+
+
 def test_a_text_beside_a_table_is_not_copied():
     X, targets, weights = problem(2)
     glm = GLM.of(Matrix([Dense(np.ones((ROWS, 1))), Sparse(X)]), targets, weights, family_for(2))
@@ -174,4 +199,5 @@ def test_declines_what_it_would_be_slow_or_wrong_on():
     assert not ascend(Matrix.of(X[:, :200]), targets, weights, l2[:200], 3)
     assert not ascend(Matrix.of(X), targets, weights, np.r_[0.0, l2[1:]], 3)
     assert not ascend(Matrix.of(X), targets, weights * (targets != 1), l2, 3)
-    assert not ascend(Matrix.of(one_long_row @ X), targets, weights, l2, 3)
+    uneven_table = Dense(one_long_row @ np.ones((ROWS, 1)))
+    assert not ascend(Matrix([uneven_table, Sparse(X)]), targets, weights, np.r_[1.0, l2], 3)

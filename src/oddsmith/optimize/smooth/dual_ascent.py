@@ -2,7 +2,8 @@
 
 Each row has a dual variable q, which tends to the model's prediction for it. The weights are Σ w (y − q) x / λ. A visit
 moves one row's q to the best it can be, given the rest. Rows that share little barely disturb each other, so a few
-sweeps do the work of dozens of Newton's passes. Where they share much, progress stalls, and Newton's method takes over.
+sweeps do the work of dozens of Newton's passes. Terms that many rows share are held by `HeavyTerms`. If progress
+still stalls, Newton's method takes over.
 """
 
 from collections.abc import Iterator
@@ -15,12 +16,22 @@ from oddsmith.core import curvature
 from oddsmith.core.families import Logistic, Softmax, Squared
 from oddsmith.core.matrix.dense import Dense
 from oddsmith.core.matrix.matrix import Matrix
-from oddsmith.core.matrix.sparse import CSRView, Sparse
+from oddsmith.core.matrix.sparse import Sparse
 from oddsmith.core.matrix.vectors import read_only
 from oddsmith.core.shards import Shard
 from oddsmith.optimize.certificate import gap_at_slopes
 from oddsmith.optimize.objective import Objective
-from oddsmith.optimize.smooth.dual_sweep import DensePart, DualProblem, Duals, Part, padded_width, squared_norms, sweep
+from oddsmith.optimize.smooth.dual_sweep import (
+    DensePart,
+    DualProblem,
+    Duals,
+    Part,
+    padded_width,
+    scaled,
+    squared_norms,
+    sweep,
+)
+from oddsmith.optimize.smooth.heavy_terms import HeavyTerms
 from oddsmith.support.types import Array
 
 _LEAST_ENTRIES = 100_000  # Newton's method is quick enough on less; each 8 outputs count an entry again
@@ -32,7 +43,7 @@ _AUGMENTATION_OF_OWN, _AUGMENTATION_OF_SHARED = 0.03, 0.1
 _MANY_CLASSES = 150  # with more, few rows move each class's intercept, so each must move it further
 # Later rows undo most of a move in the shared columns, so their part of the dual's diagonal is discounted. That
 # over-relaxes each step, which still gains as long as the factor is above 1/2.
-_SHARED_DISCOUNT = 0.6
+_SHARED_DISCOUNT, _HEAVY_DISCOUNT = 0.6, 0.8  # the second is for whole rows that have heavy terms
 _ROWS_PER_SHARED_COLUMN = 4
 _REVISITED_SHARE = 1 / 16  # of a sweep's work, for each set of rows that is revisited
 _FEWEST_REVISITED = 8
@@ -67,10 +78,7 @@ class DualAscent:
         if objective.family.has_classes and len(np.unique(shard.targets[shard.weights > 0])) < max(n_outputs, 2):
             return None  # an absent class sends its intercept to minus infinity
         terms = RescaledTerms(shard, objective)
-        norms = (terms.own_norms + terms.shared_norms)[shard.weights > 0]
-        if not norms.std() < norms.mean():  # as with raw counts, where the longest rows overlap with all others
-            return None
-        return cls(objective, shard, terms)
+        return cls(objective, shard, terms) if terms.is_even else None
 
     def __init__(self, objective: Objective, shard: Shard, terms: "RescaledTerms") -> None:
         self._objective, self._shard, self._terms = objective, shard, terms
@@ -80,7 +88,8 @@ class DualAscent:
         augmentations = of_own * terms.own_norms + _AUGMENTATION_OF_SHARED * terms.shared_norms
         self._augmentation = float(augmentations[self._present].mean()) if intercept else 0.0
         costs = shard.weights / terms.l2
-        diagonal = costs * (terms.own_norms + _SHARED_DISCOUNT * (terms.shared_norms + self._augmentation))
+        own_norms = terms.own_norms * (_HEAVY_DISCOUNT if len(terms.heavy.terms) else 1.0)
+        diagonal = costs * (own_norms + _SHARED_DISCOUNT * (terms.shared_norms + self._augmentation))
         self._problem = DualProblem(terms.parts, shard.targets.astype(np.float64), costs, diagonal)
         self._lengths = np.diff([part.rows.starts for part in terms.parts]).sum(axis=0)
         self._lengths += len(terms.dense.centre) if terms.dense else 0
@@ -92,23 +101,21 @@ class DualAscent:
 
     def states(self, tol: float, certified: bool) -> Iterator[SweepState]:
         """One for each sweep, until progress stalls. Unless `certified`, the last one's gap is only an estimate."""
-        problem, dense, duals = self._problem, self._terms.dense, self._duals
+        problem, dense, heavy, duals = self._problem, self._terms.dense, self._terms.heavy, self._duals
         weights, intercept = duals.weights.ravel(), duals.intercept
         random = np.random.default_rng(0)
         multiplier = intercept.copy()
         gaps, last_estimate = [np.inf] * _STALL_SWEEPS, np.inf
         while True:
             self._exact_weights = None
-            value = (
-                sweep(problem, dense, duals, random.permutation(self._present), self._augmentation)
-                + float(weights @ weights) / 2
-            )
+            value = sweep(problem, dense, duals, random.permutation(self._present), self._augmentation)
+            value += float(weights @ weights) / 2 - heavy.excess_penalty(duals.weights)
             intercept[:], multiplier = 2 * intercept - multiplier, intercept.copy()  # the multiplier catches up
             revisits = self._revisits()
             for hardest in revisits:
                 sweep(problem, dense, duals, hardest, self._augmentation)
             # Each row's gap was measured before its last visit, so extrapolate their sum by one sweep's progress.
-            gap = duals.gaps.sum()
+            gap = duals.gaps.sum() + heavy.gap(duals.weights)
             estimate = gap / value
             extrapolate = certified or not revisits  # the next sweep may undo some of what revisits gain
             expected = estimate * np.clip(estimate / last_estimate, 0.1, 1.0) if extrapolate else estimate
@@ -120,6 +127,7 @@ class DualAscent:
                 return
             gaps.append(gap)
             last_estimate = estimate
+            heavy.catch_up(duals.weights)
 
     def model(self) -> tuple[Array, Array]:
         """The weights and the intercept so far. Until there is a certificate, the weights are float32."""
@@ -175,9 +183,9 @@ class DualAscent:
 class RescaledTerms:
     """The matrix as the sweep reads it: sparse float32 terms, rescaled so that all have the penalty `l2`.
 
-    There are two `parts`. The widest block, such as a text's, is too large to copy for each fit, so `l2` is its own
-    strength and its values are used where they lie. With many outputs, a wide dense block is read where it lies too,
-    as `dense`. The other terms are copied into the second part.
+    The widest block, such as a text's, is too large to copy for each fit, so `l2` is its own
+    strength and its values are used where they lie, unless it has `heavy` terms. With many outputs, a wide dense block
+    is read where it lies too, as `dense`. Any other terms are copied into a second part.
     """
 
     def __init__(self, shard: Shard, objective: Objective) -> None:
@@ -185,10 +193,19 @@ class RescaledTerms:
         main, span, others = shard.recall("main and others", batched, lambda: _main_and_others(matrix, batched))
         self.l2 = float(l2[span.start])
         self.scales = None if l2.min() == l2.max() else np.sqrt(self.l2 / l2)[:, None]  # of each term's values
-        self.parts = self._scaled(main, span), self._scaled(others, slice(0, None))
-        main_norms, other_norms = map(squared_norms, self.parts)
+        self.heavy = HeavyTerms.find(
+            main, span.start, _first_curvatures(shard, objective) / self.l2, objective.n_outputs
+        )
+        if len(self.heavy.terms):
+            self.scales = np.ones((len(l2), 1)) if self.scales is None else self.scales
+            self.scales[self.heavy.terms] *= self.heavy.shrinkage
+        self.parts = (self._scaled(main, span), self._scaled(others, slice(0, None)))[: 2 if others.n_entries else 1]
+        main_norms = squared_norms(self.parts[0])
+        other_norms = sum(map(squared_norms, self.parts[1:]), np.zeros(matrix.n_rows))
         self.dense = None if batched is None else self._dense(shard, batched, objective.intercept)
         other_norms += self.dense.squared_norms() if self.dense else 0.0
+        present = shard.weights > 0  # uneven rows would stall the sweeps, as the longest overlap with all others
+        self.is_even = bool(other_norms[present].std() < (main_norms + other_norms)[present].mean())
         n_others = matrix.n_terms - (span.stop - span.start)
         if n_others * _ROWS_PER_SHARED_COLUMN < matrix.n_rows:  # so few that all rows share them, as a table's
             self.own_norms, self.shared_norms = main_norms, other_norms  # each row's, squared
@@ -196,10 +213,9 @@ class RescaledTerms:
             self.own_norms, self.shared_norms = main_norms + other_norms, np.zeros(matrix.n_rows)
 
     def _scaled(self, block: Sparse, span: slice) -> Part:
-        columns, values = block.columns, block.values.astype(np.float32, copy=False)
         if self.scales is not None and (self.scales[span] != 1).any():
-            values = values * self.scales[span].astype(np.float32).take(columns.view(np.int32))
-        return Part(CSRView(block.starts, read_only(columns), read_only(values)), span.start)
+            return Part(scaled(block.view, self.scales[span, 0].astype(np.float32)), span.start)
+        return Part(block.view._replace(values=read_only(block.values.astype(np.float32, copy=False))), span.start)
 
     def _dense(self, shard: Shard, place: int, intercept: bool) -> DensePart:
         """An intercept can absorb the columns' means, by which all rows would overlap."""
@@ -210,6 +226,14 @@ class RescaledTerms:
             centre = Matrix([block]).column_sums(shard.weights[:, None] / shard.weights.sum())[:, 0]
         scales = np.ones(block.n_columns) if self.scales is None else self.scales[span, 0]
         return DensePart(read_only(block.values), centre, scales, span)
+
+
+def _first_curvatures(shard: Shard, objective: Objective) -> Array:
+    """Each row's weighted curvature under the best constant, averaged over the classes."""
+    if not objective.family.has_classes:
+        return shard.weights
+    shares = np.bincount(shard.targets.astype(np.intp), shard.weights) / shard.weights.sum()
+    return shard.weights * np.mean(shares * (1 - shares))
 
 
 def _widest(matrix: Matrix, kind: type) -> int | None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmith.core.matrix.sparse import CSRView, add_row, row_dot
+from oddsmith.core.matrix.vectors import read_only
 from oddsmith.native.elementary import exp_negative
 from oddsmith.native.intrinsics import FLOAT32_LANES, add_scaled, prefetch
 from oddsmith.native.jit import kernel
@@ -18,6 +19,8 @@ _ONE = np.uint64(1)
 _LINE = np.uint64(CACHE_LINE // 4)  # entries in a cache line
 _AHEAD = np.uint64(32)  # entries whose weights are being fetched
 _MOST_STEPS, _SETTLED = 50, 1e-2
+_NEARLY_LINEAR = 0.25  # a step of the logit over which the sigmoid may be taken as straight
+_SOON, _LATER = 2, 4  # how many visits ahead rows are fetched
 _BATCH_ROWS = 64
 _TINY = 1e-18  # the products of smaller values are denormal in float32, which is slow
 
@@ -57,7 +60,7 @@ class _Batch(NamedTuple):
 
 
 class DualProblem(NamedTuple):
-    parts: tuple[Part, Part]
+    parts: tuple[Part, ...]
     targets: Array
     costs: Array  # a row's weight / λ: how far a change in its q moves the weights
     diagonal: Array  # of the dual's Hessian: how far that change moves the row's own scores
@@ -80,6 +83,13 @@ def squared_norms(part: Part) -> Array:
     return norms
 
 
+def scaled(rows: CSRView, scales: Array) -> CSRView:
+    """With each column times its scale, in float32."""
+    values = np.empty(len(rows.values), np.float32)
+    _scale(rows.columns, rows.values, scales, values)
+    return rows._replace(values=read_only(values))
+
+
 def _batches(rows: Array) -> list[Array]:
     return [rows[start : start + _BATCH_ROWS] for start in range(0, len(rows), _BATCH_ROWS)]
 
@@ -92,6 +102,12 @@ def _gather(values: Array, centre: Array, scales: Array, rows: Array, out: Array
             out[position, column] = 0.0 if abs(value) < _TINY else value
 
 
+@kernel(borrow=True)
+def _scale(columns: Array, values: Array, scales: Array, out: Array) -> None:
+    for at in range(len(out)):
+        out[at] = values[at] * scales[columns[at]]
+
+
 @kernel(reorder=True, borrow=True)
 def _sum_squares(starts: Array, values: Array, out: Array) -> None:
     for row in range(len(out)):
@@ -102,16 +118,21 @@ def _sum_squares(starts: Array, values: Array, out: Array) -> None:
 
 
 @kernel(inline=True, borrow=True)
-def _fetch(problem: DualProblem, duals: Duals, row: int) -> None:
+def _fetch(problem: DualProblem, q: Array, order: Array, position: int) -> None:
+    """Rows are visited at random, and where a row's entries lie must be fetched before they can be."""
+    if position + _LATER >= len(order):
+        return
+    soon, later = order[position + _SOON], order[position + _LATER]
     for part in problem.parts:
         starts, columns, values = part.rows
-        for entry in range(starts[row], starts[row + 1], _LINE):
+        prefetch(starts, later)
+        for entry in range(starts[soon], starts[soon + 1] + _LINE - _ONE, _LINE):
             prefetch(columns, entry)
             prefetch(values, entry)
-    prefetch(duals.q, row * duals.q.shape[1])
-    prefetch(problem.targets, row)
-    prefetch(problem.costs, row)
-    prefetch(problem.diagonal, row)
+    prefetch(q, soon * q.shape[1])
+    prefetch(problem.targets, soon)
+    prefetch(problem.costs, soon)
+    prefetch(problem.diagonal, soon)
 
 
 @kernel(inline=True, borrow=True)
@@ -120,9 +141,6 @@ def _add_product(part: Part, row: int, weights: Array, out: Array) -> None:
     (starts, columns, values), first = part
     at, stop, width = starts[row], starts[row + 1], len(out)
     weights = weights[first * width :]
-    if width == 1:
-        out[0] += row_dot(part.rows, row, weights)
-        return
     for entry in range(at, stop):
         later = columns[min(entry + _AHEAD, stop - _ONE)] * width
         for lane in range(0, width, _LANES):
@@ -136,9 +154,6 @@ def _add_outer(part: Part, row: int, changes: Array, weights: Array) -> None:
     (starts, columns, values), first = part
     entries, width = range(starts[row], starts[row + 1]), len(changes)
     weights = weights[first * width :]
-    if width == 1:
-        add_row(part.rows, row, changes[0], weights)
-        return
     for entry in entries:
         for lane in range(0, width, _LANES):
             add_scaled(weights, columns[entry] * width + lane, changes, lane, values[entry])
@@ -191,7 +206,7 @@ def _move_probabilities(old: Array, diagonal: float, scores: Array, logs: Array,
     for k in range(len(new)):
         new[k] *= 1 / mass
         logs[k] = scores[k] = scores[k] - level
-        gap += (new[k] - old[k]) ** 2 / (new[k] + old[k] + 1e-300)
+        gap += (new[k] - old[k]) * (new[k] - old[k]) / (new[k] + old[k] + 1e-300)
     _solve_row(old, diagonal, scores, logs, new)
     return gap
 
@@ -202,6 +217,8 @@ def sweep(problem: DualProblem, dense: DensePart | None, duals: Duals, order: Ar
     The intercept moves as would the weight of a constant column whose square is `augmentation`. A dense part is
     multiplied by BLAS, for a batch of rows at a time. The batch's Gram matrix makes that the same as one row at a time.
     """
+    if duals.weights.shape[1] == 1:
+        return _sweep_one_output(problem, duals, augmentation, duals.weights.ravel(), order)
     outputs = np.empty(duals.weights.shape[1], np.float32)
     work = np.empty((3, duals.q.shape[1]))
     visit = partial(_sweep, problem, duals, augmentation, duals.weights.ravel(), outputs, work)
@@ -239,35 +256,75 @@ def _sweep(
     batch: _Batch,
 ) -> float:
     scores, logs, new = work[0], work[1], work[2]
-    intercept, size = duals.intercept, duals.q.shape[1]
-    first = size - len(intercept)  # of two classes, the first has no score
-    total = 0.0
+    intercept, total = duals.intercept, 0.0
     for position, row in enumerate(order):
-        target, old, cost, diagonal = problem.targets[row], duals.q[row], problem.costs[row], problem.diagonal[row]
-        outputs[:] = 0
+        old, cost = duals.q[row], problem.costs[row]
+        for k in range(len(outputs)):
+            outputs[k] = 0
         for part in problem.parts:
             _add_product(part, row, weights, outputs)
         if len(batch.scores):
             _add_batch(batch, position, outputs)
-        _fetch(problem, duals, order[min(position + 1, len(order) - 1)])
-        scores[0] = 0.0
+        _fetch(problem, duals.q, order, position)
         for k in range(len(intercept)):
-            scores[first + k] = outputs[k] + intercept[k]
-        if size == 1:  # a measurement
-            loss, gap = (scores[0] - target) ** 2 / 2, (scores[0] - old[0]) ** 2 / 2
-            new[0] = (scores[0] + diagonal * old[0]) / (1 + diagonal)
-        else:
-            gap = _move_probabilities(old, diagonal / (1 + first), scores, logs, new)
-            loss = -scores[int(target)]
-        total += cost * loss
-        duals.gaps[row] = cost * gap
+            scores[k] = outputs[k] + intercept[k]
+        duals.gaps[row] = cost * _move_probabilities(old, problem.diagonal[row], scores, logs, new)
+        total -= cost * scores[np.intp(problem.targets[row])]
         for k in range(len(intercept)):
-            outputs[k] = change = cost * (old[first + k] - new[first + k])
+            outputs[k] = change = cost * (old[k] - new[k])
             intercept[k] += augmentation * change
-        for k in range(size):
             old[k] = new[k]
         for part in problem.parts:
             _add_outer(part, row, outputs, weights)
         for k in range(batch.changes.shape[1]):
             batch.changes[position, k] = outputs[k]
+    return total
+
+
+@kernel(inline=True, borrow=True)
+def _solve_odds(score: float, tail: float, old: float, diagonal: float) -> float:
+    """Solve logit(q) = score − diagonal · (q − old) for a q that is known to be at most ½. `tail` is exp(−|score|).
+
+    The sigmoid is convex on that side, so Newton's method cannot cycle.
+    """
+    logit, odds = (score, tail) if score < 0 else (0.0, 1.0)
+    for _ in range(_MOST_STEPS):
+        q = odds / (1 + odds)
+        slope = q * (1 - q)
+        step = (score - logit - diagonal * (q - old)) / (1 + diagonal * slope)
+        if abs(step) < _NEARLY_LINEAR:
+            return q + slope * step
+        logit = logit + step if logit + step < 0 else 0.0
+        odds = math.exp(logit)
+    return q
+
+
+@kernel(borrow=True)
+def _sweep_one_output(problem: DualProblem, duals: Duals, augmentation: float, weights: Array, order: Array) -> float:
+    q, intercept, total = duals.q, duals.intercept[0], 0.0
+    for position in range(len(order)):
+        _fetch(problem, q, order, position)
+        row, score = order[position], intercept
+        target, cost, diagonal = problem.targets[row], problem.costs[row], problem.diagonal[row]
+        for rows, first in problem.parts:
+            score += row_dot(rows, row, weights[first:])
+        if q.shape[1] == 1:  # a measurement
+            miss = q[row, 0] - score
+            loss, gap, fall = (score - target) * (score - target) / 2, miss * miss / 2, miss / (1 + diagonal)
+            q[row, 0] -= fall
+        else:
+            rarer = np.intp(score < diagonal * (0.5 - q[row, 1]))  # the class whose q, being smaller, is more precise
+            sign, old, tail = 2.0 * rarer - 1, q[row, rarer], math.exp(-abs(score))
+            new = _solve_odds(sign * score, tail, old, diagonal)
+            q[row, rarer], q[row, 1 - rarer] = new, 1 - new
+            predicted = (tail if sign * score < 0 else 1.0) / (1 + tail)
+            miss, both = predicted - old, predicted + old
+            gap, fall = 2 * miss * miss / (both * (2 - both) + 1e-300), sign * (old - new)
+            loss = math.log(1 + tail) + (abs(score) / 2 + (0.5 - target) * score)
+        total += cost * loss
+        duals.gaps[row] = cost * gap
+        intercept += augmentation * cost * fall
+        for rows, first in problem.parts:
+            add_row(rows, row, np.float32(cost * fall), weights[first:])
+    duals.intercept[0] = intercept
     return total
