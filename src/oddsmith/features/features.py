@@ -87,6 +87,15 @@ class Features:
             for encoder, span in self.parts()
         )
 
+    def number_formulas(self) -> dict[int, Formula]:
+        """Of each term that describes a number, by its place."""
+        return {
+            span.start + term: Formula.weighted(encoder.formulas(), weights)
+            for encoder, span in self.parts()
+            if encoder.is_numeric
+            for term, weights in enumerate(encoder.stored_weights(np.eye(encoder.n_terms)).T)
+        }
+
     def matrix(self, rows: InputRows, notes: Notes) -> "Matrix":
         from oddsmith.core.matrix.matrix import Matrix
         from oddsmith.features.assembly import basis_of, encode_blocks

@@ -109,5 +109,5 @@ UNITY = Formula.of()
 
 def clipped(number: Number, fill: float, low: float, high: float, origin: float, unit: float) -> Formula:
     """(clip(number, low, high) − origin) / unit, with `fill` for a missing number."""
-    stretch = Stretch(number, *map(float, (fill, low, high, unit)))
+    stretch = Stretch(number, fill, low, high, unit)
     return Formula.of(stretch) * float(low < high) + (stretch.origin - origin) / unit

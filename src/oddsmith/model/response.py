@@ -3,12 +3,17 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from oddsmith.analysis.evaluation.metrics import Outcomes
+from oddsmith.core.elementwise import LARGEST_EXPONENT
 from oddsmith.core.families import Family, family_named
 from oddsmith.support.types import Array
+
+if TYPE_CHECKING:
+    from oddsmith.model.export.onnx.tensors import Tensor
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,19 @@ class Response:
         """`scores` include any offsets."""
         means = np.asarray(self.family.inverse_link(scores))
         return means if self.low == -math.inf else means.clip(self.low, self.high)
+
+    def traced(self, scores: "Tensor") -> "Tensor":
+        """The estimates, as nodes of an ONNX graph."""
+        means, link = scores, self.family.link_name
+        if link != "identity":
+            means = scores.sigmoid() if link == "logit" else scores.apply("Min", LARGEST_EXPONENT).apply("Exp")
+        return means if self.low == -math.inf else means.clip(self.low, self.high)
+
+    def traced_link(self, means: "Tensor") -> "Tensor":
+        """Their scores again, which are infinite at the ends of the family's domain."""
+        if (link := self.family.link_name) == "identity":
+            return means
+        return (means / (means.apply("Neg") + 1).apply("Max", 0) if link == "logit" else means).apply("Log")
 
     def deviances(self, estimates: Array, targets: Array) -> Array:
         """NaN for a label outside the family's domain."""

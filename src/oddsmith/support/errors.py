@@ -20,6 +20,16 @@ class OptionError(OddsmithError):
     """A setting is out of range, or two settings contradict each other."""
 
 
+class ExportError(OddsmithError):
+    """A model has a part that SQL or ONNX cannot hold exactly."""
+
+    def __init__(self, part: str, remedy: str) -> None:
+        super().__init__(part, remedy)
+
+    def __str__(self) -> str:
+        return "{} cannot be exported. {}, or serve the model from Python: see docs/deploying.md.".format(*self.args)
+
+
 class ModelFileError(OddsmithError):
     """A model file is missing, damaged or from a newer release."""
 

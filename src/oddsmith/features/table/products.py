@@ -218,7 +218,7 @@ class Products(Encoder):
 
     def _side_values(self, values: list[Array], dtype: type = np.float64) -> Array:
         """(sides, rows), with `ONE` last."""
-        table = np.empty((2 * self._edges[-1] + 1, len(values[0])), dtype)
+        table: Array = np.empty((2 * self._edges[-1] + 1, len(values[0])), dtype)
         for column, own, start in zip(self.columns, values, self._edges, strict=False):
             column.write(own, table[2 * start : 2 * (start + column.size) : 2])
         np.subtract(1, table[:-1:2], out=table[1::2])

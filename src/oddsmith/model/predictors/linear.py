@@ -10,10 +10,13 @@ from oddsmith.data.notes import Notes
 from oddsmith.data.schema.schema import Schema
 from oddsmith.features.encoder import Encoder, InputRows
 from oddsmith.features.features import Features
+from oddsmith.features.formulas import Formula
 from oddsmith.support.types import Array
 
 if TYPE_CHECKING:
     from oddsmith.model.explain.explainer import Explainer
+    from oddsmith.model.export.onnx.tensors import Tensor
+    from oddsmith.model.export.onnx.tile import Tile
     from oddsmith.model.summary import Findings
 
 
@@ -45,3 +48,9 @@ class LinearPredictor:
         for encoder, weights in self._parts:
             total += encoder.scores(rows, notes, weights)
         return total + self.intercept
+
+    def formula(self) -> Formula:
+        return self.features.formula(self.weights) + self.intercept
+
+    def traced(self, tile: "Tile") -> "Tensor":
+        return tile.scores(self.formula(), self.n_outputs)

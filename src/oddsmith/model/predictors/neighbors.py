@@ -10,17 +10,23 @@ from oddsmith.core.probabilities import outputs_for, probabilities
 from oddsmith.data.notes import Notes
 from oddsmith.data.schema.schema import Schema
 from oddsmith.features.features import Features
+from oddsmith.features.formulas import Formula
 from oddsmith.learners.neighbors.index import Index, Neighbors
 from oddsmith.learners.neighbors.shortlist import TIE
 from oddsmith.learners.neighbors.votes import shares_of, tally
 from oddsmith.model.predictors.examples import Examples
 from oddsmith.model.predictors.predictor import scores_of
 from oddsmith.model.response import Response
+from oddsmith.support.errors import ExportError
 from oddsmith.support.types import CSR, Array
 
 if TYPE_CHECKING:
     from oddsmith.model.explain.explainer import Explainer
+    from oddsmith.model.export.onnx.tensors import Tensor
+    from oddsmith.model.export.onnx.tile import Tile
     from oddsmith.model.summary import Findings
+
+_REFUSAL = "k-NN, alone or in a blend,", "Train with --model linear or --model mlp"
 
 
 @dataclass(frozen=True)
@@ -104,6 +110,12 @@ class NeighborsPredictor:
 
     def scores(self, rows: Any, notes: Notes) -> Array:
         return self.vote.score_all(self._index, self.features.explicit(rows, notes), self.targets, self.weights)
+
+    def formula(self) -> Formula:
+        raise ExportError(*_REFUSAL)
+
+    def traced(self, tile: "Tile") -> "Tensor":
+        raise ExportError(*_REFUSAL)
 
     def neighbors(self, rows: Any, notes: Notes, most: int = 5) -> tuple[Array, Array]:
         """The distances to each row's nearest voters, and their positions in `examples.rows()` and `targets`."""

@@ -6,22 +6,28 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from scipy import sparse
 
+from oddsmith.autodiff.layers.units import ACTIVATIONS, LINEAR, RELU, SIGMOID, TANH, THRESHOLD
 from oddsmith.core.inputs import is_sparse
 from oddsmith.data.notes import Notes
 from oddsmith.data.schema.schema import Schema
 from oddsmith.features.features import Features
+from oddsmith.features.formulas import Formula
 from oddsmith.learners.mlp.network import Network
-from oddsmith.learners.mlp.scaling import input_moments, standardise
+from oddsmith.learners.mlp.scaling import FARTHEST, input_moments, standardise
 from oddsmith.model.predictors.numbers import NumberInputs
+from oddsmith.support.errors import ExportError
 from oddsmith.support.threads import parallel_map
 from oddsmith.support.types import CSR, Array
 
 if TYPE_CHECKING:
     from oddsmith.model.explain.explainer import Explainer
+    from oddsmith.model.export.onnx.tensors import Tensor
+    from oddsmith.model.export.onnx.tile import Tile
     from oddsmith.model.summary import Findings
 
 MOST_SPARSE_TERMS = 50_000  # each costs a weight per unit, and every weight is updated at every step
 _TILE_ROWS = 20_000  # that are scored together, since their inputs take far more memory than they do
+_REFUSAL = "As SQL, a network", "Export it to an .onnx file"
 
 
 @dataclass(frozen=True)
@@ -68,6 +74,25 @@ class Inputs:
             else np.hstack([plain, encoded])
         )
 
+    def traced(self, tile: "Tile", features: Features, weights: Array) -> "Tensor":
+        """The inputs times the first layer's `weights`, as nodes of an ONNX graph.
+
+        A category's levels are never written out: each row's weights are looked up.
+        """
+        formulas, n_units = features.number_formulas(), weights.shape[1]
+        own_weights, is_number = weights[: len(self.terms)], np.isin(self.terms, list(formulas))
+        of_levels = np.zeros((features.n_terms, n_units))
+        of_levels[self.terms] = own_weights * (self.factor * ~is_number)[:, None]
+        sums = tile.scores(features.formula(of_levels) - self.shift @ of_levels[self.terms], n_units, np.float32)
+        if is_number.any():
+            numbers = tile.values([formulas[term] for term in self.terms[is_number]])
+            numbers = (numbers - self.shift[is_number, None]) * self.factor[is_number, None]
+            sums += numbers.clip(-FARTHEST, FARTHEST).to(np.float32).weighed(own_weights[is_number])
+        if self.numbers and self.numbers.width:
+            numbers = self.numbers.traced(tile.values([formulas[term] for term in self.numbers.terms]))
+            sums += numbers.weighed(weights[len(self.terms) :])
+        return sums
+
 
 @dataclass(frozen=True)
 class NetworkPredictor:
@@ -98,6 +123,22 @@ class NetworkPredictor:
     def scores(self, rows: Any, notes: Notes) -> Array:
         return self.scale * self.network.scores(self.inputs.of(self.features.explicit(rows, notes))) + self.shift
 
+    def formula(self) -> Formula:
+        raise ExportError(*_REFUSAL)
+
+    def traced(self, tile: "Tile") -> "Tensor":
+        (first, *later), biases = self.network.weights, self.network.biases
+        sums = self.inputs.traced(tile, self.features, first) + biases[0]
+        for weights, bias in zip(later, biases[1:], strict=True):
+            sums = _traced_units(sums, self.network.activation).apply("Gemm", weights, bias)
+        return sums.to(np.float64) * self.scale + self.shift
+
+
+def _traced_units(sums: "Tensor", activation: str) -> "Tensor":
+    if (kind := ACTIVATIONS[activation]) == THRESHOLD:
+        return sums.apply("GreaterOrEqual", 0).to(sums.dtype)
+    return sums.apply({RELU: "Relu", TANH: "Tanh", SIGMOID: "Sigmoid", LINEAR: "Identity"}[kind])
+
 
 @dataclass(frozen=True)
 class EnsemblePredictor:
@@ -127,3 +168,10 @@ class EnsemblePredictor:
 
     def _tile_scores(self, rows: Any) -> Array:
         return np.mean(parallel_map(lambda network: network.scores(rows, Notes()), self.networks), axis=0)
+
+    def formula(self) -> Formula:
+        raise ExportError(*_REFUSAL)
+
+    def traced(self, tile: "Tile") -> "Tensor":
+        first, *others = (network.traced(tile) for network in self.networks)
+        return sum(others, first) / len(self.networks)

@@ -1,11 +1,15 @@
 """How a network reads a table's numbers."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from oddsmith.learners.mlp.scaling import FARTHEST
 from oddsmith.support.types import Array
+
+if TYPE_CHECKING:
+    from oddsmith.model.export.onnx.tensors import Tensor
 
 SOFT_LIMIT = 3.0  # standard deviations, which a softly clipped number approaches
 
@@ -44,3 +48,13 @@ class NumberInputs:
         ramps *= (self.height / (self.ends - self.starts)).astype(np.float32)
         ramps.clip(0, self.height, out=ramps)
         return np.hstack([numbers / np.sqrt(1 + np.square(numbers / SOFT_LIMIT)), ramps])
+
+    def traced(self, numbers: "Tensor") -> "Tensor":
+        """`of`, as nodes of an ONNX graph. Both matrices have a column for each row."""
+        numbers = numbers.clip(-FARTHEST, FARTHEST).to(np.float32)
+        softly_clipped = numbers / (numbers * numbers / SOFT_LIMIT**2 + 1).apply("Sqrt")
+        if not len(self.starts):
+            return softly_clipped
+        ramps = numbers.rows(np.arange(len(self.terms)).repeat(self.n_ramps)) - self.starts[:, None]
+        ramps = (ramps * (self.height / (self.ends - self.starts))[:, None]).clip(0, self.height)
+        return softly_clipped.apply("Concat", ramps, axis=0)

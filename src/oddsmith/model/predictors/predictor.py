@@ -8,10 +8,13 @@ import polars as pl
 from oddsmith.data.notes import Notes
 from oddsmith.data.schema.schema import Schema, TypedRows
 from oddsmith.features.features import Features
+from oddsmith.features.formulas import Formula
 from oddsmith.support.types import Array
 
 if TYPE_CHECKING:
     from oddsmith.model.explain.explainer import Explainer
+    from oddsmith.model.export.onnx.tensors import Tensor
+    from oddsmith.model.export.onnx.tile import Tile
     from oddsmith.model.summary import Findings
 
 
@@ -32,6 +35,12 @@ class Predictor(Protocol):
 
         `rows` is a frame typed by the schema, or the matrix of a LIBSVM or IDX file.
         """
+
+    def formula(self) -> Formula:
+        """The `scores` of a linear model, for SQL. Other models refuse."""
+
+    def traced(self, tile: "Tile") -> "Tensor":
+        """The `scores`, in float64, as nodes of an ONNX graph."""
 
 
 def scores_of(logs: Array) -> Array:
