@@ -87,9 +87,7 @@ _RUN = [
 ]
 _NOT_RUN = [
     *map(Database, ("athena", "bigquery", "databricks", "redshift", "snowflake", "spark", "trino")),
-    Database(
-        "mysql", seconds="CAST(TIMESTAMPDIFF(SECOND, '1970-01-01', x) AS DOUBLE)"
-    ),  # its DATEDIFF counts only days
+    Database("mysql", written_in="mysql", seconds="CAST(TIMESTAMPDIFF(SECOND, '1970-01-01', x) AS DOUBLE)"),
 ]
 _DATABASES = {database.name: database for database in (*_RUN, *_NOT_RUN)}
 
