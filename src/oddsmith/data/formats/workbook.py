@@ -7,10 +7,12 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import dropwhile, islice
 from typing import Any, NamedTuple
+from xml.etree.ElementTree import ParseError
 
 import numpy as np
 import polars as pl
 
+from oddsmith.data.formats import ods
 from oddsmith.data.formats.frames import explaining_damage
 from oddsmith.data.formats.non_data_rows import (
     SAMPLE_ROWS,
@@ -34,7 +36,7 @@ from oddsmith.data.table import Table, numbered_rows
 from oddsmith.support.errors import OptionError
 from oddsmith.support.terminal import listed, quoted
 
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError)
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError, ParseError)
 
 
 class _Grid(NamedTuple):
@@ -97,10 +99,10 @@ def _load(stream: Stream, expected: Expected, notes: Notes) -> _Grid:
         if (sheet := _main_sheet(sheets, expected)) is None:
             return _Grid([], 1)
         grid = _Grid(sheet.to_python(preserve_errors=True, empty_as_none=True), sheet.start[0] + 1, percentages)
+        merged = sheet.merged_cell_ranges if tells_merges else list(ods.merged_ranges(path, sheet.name))
     if others := [name for name in book.sheet_names if name != sheet.name]:
         notes.add(f"Read the sheet {quoted(sheet.name)}, and not {listed(others, 5)}")
-    if tells_merges:
-        _fill_merged(sheet, grid.rows, notes)
+    _fill_merged(sheet, merged, grid.rows, notes)
     failed = [number for number, row in enumerate(grid.rows, grid.first) if calamine.CellError in map(type, row)]
     notes.add("Took error cells such as #DIV/0! to be missing", len(failed), (f"row {number}" for number in failed))
     return grid
@@ -127,10 +129,10 @@ def _without_empty_columns(rows: list[Row]) -> list[Row]:
     return [[row[position] for position in filled] for row in rows]
 
 
-def _fill_merged(sheet: Any, rows: list[list[Any]], notes: Notes) -> None:
+def _fill_merged(sheet: Any, merged: list[ods.Range], rows: list[list[Any]], notes: Notes) -> None:
     """A merged cell's value belongs to each of its rows. It stays in one column, or a title would look like data."""
     first_row, first_column = sheet.start
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges:
+    for (top, left), (bottom, _) in merged:
         covered, column = rows[max(top - first_row, 0) : max(bottom - first_row + 1, 0)], left - first_column
         if len(covered) > 1 and top >= first_row and 0 <= column < sheet.width:
             for row in covered[1:]:

@@ -58,8 +58,6 @@ def prepared(path: Path, name: str, notes: Notes) -> tuple[IO[bytes], set[float]
         if far := [] if _is_compact(xml, parts[part]) else _far_cells(xml, name):
             notes.add(STRAYS_NOTE, examples=far)
         parts[part] = _mark_uncomputed(_without_cells(parts[part], far), recalculates)
-    if re.search(rb'number-rows-spanned="(?!1")', parts.get("content.xml", b"")):
-        notes.add("Gave merged cells' values to their first rows only. To fill all their rows, save the file as .xlsx")
     return _zipped(parts), percentages
 
 
