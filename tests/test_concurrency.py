@@ -8,10 +8,11 @@ from pathlib import Path
 
 import joblib
 import numpy as np
+import polars as pl
 import pytest
 
 import oddsmith
-from oddsmith.data import forks
+from oddsmith.support import forks
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 PATIENCE = 120  # seconds, after which a child is taken to be deadlocked
@@ -127,3 +128,6 @@ def test_a_fork_that_breaks_polars_is_an_error_rather_than_a_hang(monkeypatch):
     assert after_a_fork(partial(model.predict, ["I loved it"])) == ["positive"]
     with pytest.raises(oddsmith.OddsmithError, match="spawn"):
         after_a_fork(trained)
+    frame = pl.DataFrame({"a": [1, 2, 3, 4], "b": [0.5, 0.1, 0.2, 0.9]})
+    with pytest.raises(oddsmith.OddsmithError, match="spawn"):
+        after_a_fork(partial(oddsmith.LogisticRegression().fit, frame, [0, 1, 0, 1]))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from oddsmith.support.errors import DataConversionWarning, DataError, DataTypeError, OptionError
+from oddsmith.support.forks import require_live_polars
 from oddsmith.support.types import CSR, Array
 
 _CONTINUOUS = "Unknown label type: continuous. To predict a measurement, use a regressor."
@@ -75,6 +76,8 @@ def _as_dense(X: Any) -> Array:
         X = np.ma.filled(X.astype(np.float64), np.nan)
     elif hasattr(X, "iloc") and X.ndim == 2 and not all(isinstance(dtype, np.dtype) for dtype in X.dtypes):
         X = X.to_numpy(na_value=np.nan)  # pandas's own missing value is no number
+    elif type(X).__module__.startswith("polars."):
+        require_live_polars()
     try:
         X = np.asarray(X)
     except ValueError:

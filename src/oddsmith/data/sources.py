@@ -15,7 +15,6 @@ import numpy as np
 from oddsmith.data.cells.words import FEW_ROWS
 from oddsmith.data.files import STANDARD_INPUT
 from oddsmith.data.folders import Partition, expand, partitions, with_partition
-from oddsmith.data.forks import require_live_polars
 from oddsmith.data.formats import FORMATS
 from oddsmith.data.formats.detection import format_of, named_format
 from oddsmith.data.formats.frames import as_frame, from_frame
@@ -27,6 +26,7 @@ from oddsmith.data.schema.extra_headers import without_extra_headers
 from oddsmith.data.schema.schema import Schema
 from oddsmith.data.table import Table, concatenate
 from oddsmith.support.errors import DataError
+from oddsmith.support.forks import require_live_polars
 from oddsmith.support.terminal import listed
 
 BATCH_BYTES = 4 * 2**20

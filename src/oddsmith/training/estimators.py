@@ -14,7 +14,6 @@ import polars as pl
 from oddsmith.analysis.evaluation.decisions import decide
 from oddsmith.core.inputs import as_classes, as_matrix, as_measurements, as_weights, present_classes
 from oddsmith.core.probabilities import log_probabilities
-from oddsmith.data.forks import require_live_polars
 from oddsmith.data.formats.arrays import Inputs, as_inputs
 from oddsmith.data.names import match_names, name_key
 from oddsmith.data.notes import Notes, tell
@@ -25,6 +24,7 @@ from oddsmith.model.codec import decode, encode
 from oddsmith.model.file import FORMAT
 from oddsmith.model.model import Batch, Model
 from oddsmith.support.errors import DataError, ModelFileError, OptionError, not_fitted
+from oddsmith.support.forks import require_live_polars
 from oddsmith.support.terminal import quoted
 from oddsmith.support.types import Array
 from oddsmith.training.held_out import require_held_out_path

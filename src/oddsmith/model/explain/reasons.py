@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from oddsmith.analysis.tables import WIDEST_CELL, Section, Tabular, padded, shortened, width_of
-from oddsmith.data.forks import require_live_polars
+from oddsmith.support.forks import require_live_polars
 from oddsmith.support.terminal import printable
 from oddsmith.support.types import Array
 

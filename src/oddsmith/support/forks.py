@@ -3,8 +3,6 @@
 import os
 import threading
 
-import polars as pl
-
 from oddsmith.support.errors import OddsmithError
 
 _PATIENCE_SECONDS = 10
@@ -16,6 +14,8 @@ def require_live_polars() -> None:
     global _trusted_process
     if os.getpid() == _trusted_process:
         return
+    import polars as pl
+
     trial = threading.Thread(target=pl.Series([2, 1]).arg_sort, daemon=True)
     trial.start()
     trial.join(_PATIENCE_SECONDS)
