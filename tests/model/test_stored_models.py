@@ -36,6 +36,7 @@ def test_a_stored_model_predicts_as_it_did(path):
 def test_a_stored_model_is_explained_and_reported(path, tmp_path):
     model, expected = oddsmith.load(path), json.loads(path.with_suffix(".json").read_text())
     assert str(model.explain()).strip()
+    assert model.drift(FIXTURES / expected["data"]).rows == len(expected["predictions"])
     model.report(tmp_path / "page.html")
     assert model.schema.label.name in (tmp_path / "page.html").read_text(encoding="utf-8")
     if "network" not in path.stem and path.stem not in ("best", "blend"):  # these have no reasons for single rows

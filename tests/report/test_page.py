@@ -166,6 +166,26 @@ def test_a_report_keeps_only_a_sample_of_many_rows_and_says_so(churn, examples, 
     assert any("come from a random" in note for note in trial.notes)
 
 
+def test_rows_that_score_far_better_than_validation_are_doubted():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(600, 5))
+    rows = pl.DataFrame(X, list("abcde")).with_columns(label=pl.Series(X.sum(axis=1)))
+    model = oddsmith.train(rows[:400], model="knn", k=1)
+    for part, is_doubted in ((rows[:200], True), (rows[400:], False)):
+        assert any("far better than validation" in note for note in gather(model, part).trial.notes) == is_doubted
+
+
+def test_many_classes_lead_with_their_confusions_and_none_is_left_out(report):
+    names = [f"class_{k:02}" for k in range(60)]
+    written = [7 if k == 3 and row < 3 else k for k in range(60) for row in range(6)]
+    model = oddsmith.train({"text": [f"word{k} it is" for k in range(60)] * 5, "label": names * 5}, C=100, ngrams=1)
+    page = report(model, {"text": [f"word{k} it is" for k in written], "label": np.repeat(names, 6)})
+    assert re.search(r"The commonest confusions .{0,40}class_03 → class_07350.0%", page.text)
+    assert set(names) <= set(page.plotted)
+    assert {f"word{k}" for k in range(60)} <= set(page.prose)
+    assert "50 more classes" in page.text
+
+
 def awkward_tables():
     random = np.random.default_rng(0)
     x = random.normal(size=260)
@@ -190,6 +210,7 @@ def test_every_kind_of_model_has_a_report(rows, options, report):
     model = oddsmith.train(rows, **options)
     page = report(model, pl.DataFrame(rows)[: 2 if len(rows["x"]) < 9 else 40])
     assert model.summary.fit.method.lower() in page.text.lower()
+    assert ("Outcome − prediction" in page.plotted) == (not len(model.classes))
     assert not re.search(r"\b(nan|None(?!:))\b", page.text.split('"use strict"')[0] + " ".join(page.plotted))
 
 

@@ -10,6 +10,8 @@ from sklearn.metrics import roc_auc_score
 import oddsmith
 import oddsmith.plot
 from oddsmith import plot
+from oddsmith.analysis.evaluation.metrics import Outcomes, evaluate
+from oddsmith.analysis.explanation import EffectCurve
 from oddsmith.report import formats
 
 matplotlib.use("agg")
@@ -96,6 +98,42 @@ def test_the_roc_curve_has_the_area_of_the_predictions(ax, rows):
     assert np.trapezoid(y, x) == pytest.approx(roc_auc_score(rows[1], model.predict_proba(table)[:, 1]), abs=1e-3)
     plot.confusion(model.validation, model.classes, table_ax := Figure().add_subplot())
     assert [float(text.get_text()) for text in table_ax.texts] == model.validation.confusion.ravel().tolist()
+
+
+def test_the_residual_bands_are_the_quantiles_of_the_noise(ax):
+    random = np.random.default_rng(0)
+    predicted = random.uniform(1, 2, 30_000)
+    outcomes = predicted + 0.5 + predicted * random.normal(size=30_000)
+    rates = np.array([2.0])
+    evaluation = evaluate(Outcomes.of(predicted[:, None], outcomes, np.ones(30_000), rates), rates)
+    bins = evaluation.reliability
+    assert bins.residuals == pytest.approx(0.5 + np.outer(bins.predicted, [-1.645, -0.674, 0, 0.674, 1.645]), abs=0.25)
+    plot.residuals(evaluation, ax)
+    assert ax.lines[1].get_ydata() == pytest.approx(0.5, abs=0.15)
+    assert ax.collections[1].get_paths()[0].vertices[:, 1].max() == bins.residuals.max()
+
+
+def test_a_category_shows_its_strongest_levels_however_rare(ax):
+    effects = np.r_[np.linspace(-0.1, 0.1, 38), 3, -3][:, None]
+    curve = EffectCurve("shop", "category", tuple(f"s{k}" for k in range(40)), np.arange(40.0, 0, -1), effects, None)
+    names = [label.get_text() for label in plot.effect(curve, ax=ax).get_yticklabels()]
+    assert (len(names), names[0], names[-1]) == (12, "s38", "s39")
+    assert {"s0", "s1", "s2", "s3"} <= set(names)
+
+
+def test_a_column_of_0_and_1_is_two_dots(ax, rows):
+    model = oddsmith.train({"flag": (rows[0][:, 0] > 0).astype(int), "label": rows[1]})
+    plot.effect(model.explain().effects[0], ax=ax)
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["0", "1"]
+    assert ax.lines[-1].get_linestyle() == "None"
+
+
+def test_factors_are_drawn_at_their_logarithms(ax):
+    curve = EffectCurve("age", "number", np.arange(3.0), np.ones(3), np.array([[-0.8], [0], [0.9]]), None)
+    plot.effect(curve, ax=ax, as_factors=True)
+    factors = [float(label.get_text()[1:]) for label in ax.get_yticklabels()]
+    assert {0.5, 1, 2} <= set(factors)
+    assert np.exp(ax.get_yticks()) == pytest.approx(factors)
 
 
 def test_mistakes_are_explained(ax):

@@ -145,7 +145,8 @@ def _prediction_profiles(trained: Trained, rows: _Rows) -> Iterator[Profile]:
         if kind == "class":
             blank = Profile("", kind, np.empty(0), tuple(label.classes), np.zeros(len(label.classes) + 1))
         else:
-            edges = _rounded(_quantiles(values if kind == "estimate" else values.clip(*_TOLD_APART)))
+            limits = (-np.inf, np.inf) if kind == "estimate" else _TOLD_APART
+            edges = np.unique(_rounded(_quantiles(values.clip(*limits))).clip(*limits))
             blank = Profile("", kind, edges, (), np.zeros(len(edges) + 2))
         yield _between(blank, [(own[kind], positions) for own, positions in measured], rows)
 

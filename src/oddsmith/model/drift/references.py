@@ -45,11 +45,11 @@ def _for_levels(profile: Profile) -> Profile:
     """With a bin for empty cells, and allowing for the levels that were listed only by luck.
 
     Those are rarer in new rows than they were. So, as in Good-Turing estimation, a row may also count among the others
-    if its level would not have been listed without it.
+    if its level would not have been listed without it and its group.
     """
     levels, counts = profile.levels, profile.histograms
     fewest = profile.counts[-2] + 1 if len(levels) == MAX_LEVELS and profile.counts[-1] else MIN_LEVEL_ROWS
-    unlucky = counts * np.append(profile.counts[:-1] > fewest, False)
+    unlucky = counts * np.append(profile.counts[:-1] - profile.design_effect >= fewest, False)
     unlucky[:, -1] = counts.sum(axis=1) - unlucky.sum(axis=1)
     counts = np.vstack([counts, unlucky])
     if NULLS.isdisjoint(levels) and (profile.empty_share >= 0 or not profile.counts[-1]):
@@ -64,7 +64,7 @@ def _from_validation(model: "Model") -> list[Profile]:
     They are those of the folds' fits, so the model's own may lie a bin higher or lower.
     """
     validation = model.summary.validation
-    if not (len(model.classes) and validation and (bins := validation.reliability)):
+    if not (model.schema.label.task == "classify" and validation and (bins := validation.reliability)):
         return []
     places = np.minimum(bins.predicted * N_BINS, N_BINS - 1).astype(np.intp)
     counts = np.array([np.bincount((places + by).clip(0, N_BINS - 1), bins.weight, N_BINS + 1) for by in (0, -1, 1)])

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 FALSE_ALARMS = 0.025  # the most that are expected in a run on fresh rows, over all the measures
 LEAST_INDEX = 0.1  # a smaller shift is no drift, however certain
+LEAST_INDEX_OF_PREDICTIONS = 0.2  # no rows of training show exactly what the last fit makes of fresh ones
 _COUNTED_ROWS, _COUNTED_WIDE_ROWS = 5000, 1500  # of each batch; the fewer for a vocabulary or a matrix
 _KEPT_ROWS = 500  # to measure effects on
 _FEW_ROWS = 100
@@ -147,7 +148,8 @@ def _judge(profile: Profile, before: Histogram, after: Histogram, index: float, 
     found = compare(before, after, ordered=not profile.has_levels)
     if found.p_value < level:  # on few rows, many bins would hide a shift that is plain in these
         index = max(index, stability_index(merged(before, found.bins), merged(after, found.bins)))
-    return _Verdict(before.shares, found, index, found.p_value < level and index >= LEAST_INDEX)
+    least = LEAST_INDEX_OF_PREDICTIONS if profile.is_of_predictions else LEAST_INDEX
+    return _Verdict(before.shares, found, index, found.p_value < level and index >= least)
 
 
 def _shift(profile: Profile, verdict: _Verdict, after: Array) -> Shift:
