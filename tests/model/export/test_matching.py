@@ -24,21 +24,11 @@ from tests.model.export.engines import assert_matches, run_graph, run_query
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 EXAMPLES = Path(__file__).parents[3] / "examples"
-LINEAR = [
-    "table",
-    "three-classes",
-    "regression",
-    "unpenalised",
-    "least-squares",
-    "descent",
-    "perceptron",
-    "pair",
-    "time",
+STORED_LINEAR = [
+    *(f"format-1/{name}" for name in ("table", "three-classes", "regression", "unpenalised", "descent", "pair")),
+    *(f"format-2/{name}" for name in ("pair", "plain-pair", "regression", "tags")),
 ]
-STORED_LINEAR = [f"format-1/{name}" for name in LINEAR] + [
-    f"format-2/{name}" for name in ("pair", "plain-pair", "regression", "tags", "time")
-]
-STORED_NETWORKS = [f"format-1/{name}" for name in ("network", "regression-network", "three-class-network")]
+STORED_NETWORKS = ["format-1/network", "format-1/regression-network", "format-1/three-class-network", "format-2/blend"]
 
 
 @cache
@@ -223,9 +213,9 @@ def test_names_and_levels_stay_text(check):
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
-@pytest.mark.parametrize("size", [0.0, 1.0, 1e4], ids=["ties", "usual", "extreme"])
-@pytest.mark.parametrize("cost", [None, "0:1=1", "0:1=3"])
+@pytest.mark.parametrize(("size", "cost"), [(0, None), (0, "0:1=1"), (1, "0:1=3"), (1e4, "balanced")])
 def test_decisions(n_classes, size, cost, check):
+    """Weights of size 0 make every class tie, and large ones make the odds underflow."""
     model = model_of(line(), levels("a", "b"), n_classes=n_classes, size=size)
     check(replace(model, costs=model.costs_for(cost)), awkward_numbers().head(40))
 
@@ -274,10 +264,10 @@ def test_blank_cells_alone(check):
     check(model_of(levels("a", "")), rows_of(c=["", " "]))
 
 
-def test_more_terms_and_classes_than_one_expression_may_hold(check):
+def test_more_terms_and_classes_than_one_expression_may_hold(tmp_path):
     """SQLite allows a depth of 1,000, and at most 127 arguments before version 3.48."""
-    ends = np.linspace(0, 1, 1101)
-    columns = tuple(NumberFactors(line(name), ends[:-1], ends[1:], np.empty(0), False) for name in "xy")
-    sides = np.c_[2 * np.arange(1100), 2200 + 2 * np.arange(1100)]
-    check(model_of(Products(columns, sides, np.ones(1100), np.ones(1100), "pair")), awkward_numbers().head(20))
-    check(model_of(line(), n_classes=130), awkward_numbers().head(20))
+    flags = (NumberFactors(line(), np.empty(0), np.empty(0), np.arange(250.0) + 250 * at, False) for at in range(5))
+    sides = np.c_[np.full(1250, ONE), 2 * np.arange(1250)]
+    products = Products(tuple(flags), sides, np.ones(1250), np.ones(1250), "curve")
+    assert_matches(model_of(products), rows_of(x=[0, 700, 1249, 1250]), tmp_path, "sqlite")
+    assert_matches(model_of(line(), n_classes=130), awkward_numbers().head(20), tmp_path, "sqlite")

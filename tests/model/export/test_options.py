@@ -1,7 +1,9 @@
 """What export refuses, and what its options do."""
 
 import json
+import sqlite3
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ from click.testing import CliRunner
 import oddsmith
 from oddsmith.cli import verbs
 from oddsmith.model.export.sql.dialects import _NOT_RUN
+from oddsmith.model.predictors.blend import BlendPredictor, Mixture
 from tests.model.export.engines import assert_matches, run_query
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -28,7 +31,6 @@ TABLE = FIXTURES / "format-1/table.odds"
         ("format-2/meaning", "onnx", "reads text"),
         ("format-1/neighbours", "sql", "k-NN"),
         ("format-1/neighbours", "onnx", "k-NN"),
-        ("format-2/blend", "onnx", "k-NN"),
         ("format-2/blend", "sql", "blend"),
         ("format-1/network", "sql", r"network.*\.onnx"),
         ("format-1/tfidf", "onnx", "LIBSVM"),
@@ -41,6 +43,13 @@ def test_a_refusal_names_the_part_and_leaves_the_old_file(name, suffix, message,
         oddsmith.load(FIXTURES / f"{name}.odds").export(path)
     assert path.read_text() == "old"
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_blend_with_neighbours_is_refused(tmp_path):
+    model, neighbours = oddsmith.load(TABLE), oddsmith.load(FIXTURES / "format-1/neighbours.odds")
+    blend = BlendPredictor((model.predictor, neighbours.predictor), Mixture(np.array([0.9, 0.1]), None))
+    with pytest.raises(oddsmith.OddsmithError, match="k-NN, alone or in a blend"):
+        replace(model, predictor=blend).export(tmp_path / "model.onnx")
 
 
 @pytest.mark.parametrize(
@@ -90,12 +99,9 @@ def test_the_verb_keeps_columns_of_a_table_in_a_schema(tmp_path):
 def test_sqlite_reads_a_file_that_was_imported_as_text(tmp_path):
     model, rows = oddsmith.load(TABLE), pl.read_csv(FIXTURES / "rows.csv", infer_schema=False).fill_null("")
     assert_matches(model, rows, tmp_path, "sqlite")
-    with pytest.raises(Exception, match="no such column"):
-        run_query(
-            (tmp_path / "model.sql").read_text(),
-            rows.drop("region").with_columns(pl.lit(0).alias("row number")),
-            "sqlite",
-        )
+    model.export(tmp_path / "model.sql", dialect="sqlite")
+    with pytest.raises(sqlite3.OperationalError, match="no such column"):
+        run_query((tmp_path / "model.sql").read_text(), rows.drop("region"), "sqlite")
 
 
 @pytest.mark.parametrize("dialect", [database.name for database in _NOT_RUN])

@@ -14,6 +14,6 @@ def trained(path):
     return oddsmith.train(rows[:250], "label"), rows[250:]
 
 
-@pytest.mark.parametrize("name", ["cylinder-bands", "bike-sharing"])
+@pytest.mark.parametrize("name", ["credit-approval", "bike-sharing"])
 def test_the_default_model(name, public_data, check):
     check(*trained(public_data / f"tables/{name}.csv.gz"))
