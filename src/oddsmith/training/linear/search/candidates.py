@@ -9,11 +9,11 @@ import numpy as np
 from oddsmith.features.table.products import ONE
 from oddsmith.features.table.sources import Source
 from oddsmith.features.table.summaries import NumberSummary
-from oddsmith.native.intrinsics import LANES
 from oddsmith.native.jit import kernel
 from oddsmith.support.types import Array
 
 LEAST_COUNT = 5  # of the rows that have a value or a level, for it to be flagged
+N_SLOTS = 16  # among a column's factors
 _PRICE_OF_NARROWNESS, _PRICE_OF_FLAG = 0.07, 1.1  # the first is for each halving of the width
 _DOUBT_OF_NARROW, _DOUBT_OF_FLAG = 1.5, 1.7  # z-scores
 _MOST_LEVELS, _LEVELS_AS_SEEDS = 254, 3
@@ -121,45 +121,23 @@ def tabulate(columns: Sequence[Binned], directions: Mapping[str, int]) -> Table:
     prices *= np.where(widths > 0, 1.0, np.where(is_flagged, np.where(is_number, _PRICE_OF_FLAG, 1.0), np.inf))
     seeds = np.concatenate([_seeds(len(column.marks), column.is_number) for column in columns])
     doubts = is_number * np.where(widths > 0, _DOUBT_OF_NARROW * (8 * widths < n_bins[owners]), _DOUBT_OF_FLAG)
-    half = LANES // 2
+    half = N_SLOTS // 2
     slots = np.where(widths > 0, (firsts + lasts) * half // (2 * n_bins[owners]), half + firsts % half)
     return Table(starts, n_bins, owners, lows, highs, lefts, rights, mixes, prices, doubts, slots, signs, seeds)
-
-
-@kernel
-def group_rows(values: Array, marks: Array, order: Array) -> Array:
-    """Fill `order` with the rows, by their nearest mark. Returns where each mark's rows end."""
-    edges = np.full(256, np.inf)
-    edges[: len(marks) - 1] = marks[:-1] / 2 + marks[1:] / 2
-    bins, ends = np.empty(len(order), np.uint8), np.zeros(len(marks) + 1, np.intp)
-    for row in range(len(order)):
-        place = 0
-        for stride in (128, 64, 32, 16, 8, 4, 2, 1):
-            place += stride * (values[row] > edges[place + stride - 1])
-        bins[row] = place
-        ends[place + 1] += 1
-    ends = ends.cumsum()
-    for row in range(len(order)):
-        order[ends[bins[row]]] = row
-        ends[bins[row]] += 1
-    return ends[:-1]
 
 
 @kernel
 def fill_terms(table: Table, values: Array, sides: Array, places: Array, terms: Array) -> None:
     """Write the products of some `sides`, as `Products` defines them, to those `places` among the `terms`."""
     for at, place in enumerate(places):
-        out = terms[place]
-        out[:] = 1.0
+        out, is_first = terms[place], True
         for side in sides[at]:
             if side == ONE:
                 continue
             own, low, high = values[table.columns[side // 2]], table.lows[side // 2], table.highs[side // 2]
-            start, sign = 1.0 * (side % 2), 1.0 - 2 * (side % 2)
-            if low == high:
-                for row in range(len(out)):
-                    out[row] *= start + sign * (own[row] == low)
-            else:
-                slope = 1 / (high - low)
-                for row in range(len(out)):
-                    out[row] *= start + sign * min(max((own[row] - low) * slope, 0.0), 1.0)
+            start, sign, slope = np.float32(side % 2), np.float32(1 - 2 * (side % 2)), 1 / (high - low)
+            for row in range(len(out)):
+                rise = np.float32(own[row] == low) if low == high else np.float32((own[row] - low) * slope)
+                value = start + sign * min(max(rise, np.float32(0)), np.float32(1))
+                out[row] = value if is_first else out[row] * value
+            is_first = False

@@ -31,7 +31,8 @@ _MOST_CELLS, _MOST_SCORES, _FEWEST_ROWS, _MOST_HELD_ROWS = 1.3e6, 160_000, 2000,
 _MOST_WEIGHTS, _MOST_ENTRIES, _TERMS_PER_COLUMN, _FEWEST_TERMS = 12_000, 25e6, 12, 40
 _MOST_TERMS, _MOST_GRIDS = 600, 16
 _ROWS_IN_BIN, _FEWEST_BINS, _MOST_BINS = 16, 16, 128
-_FIRST_SHARE, _FALL = 0.25, 0.62
+_FIRST_SHARE, _HIGHEST = 0.25, 12.0
+_QUICK_FALL, _FALL = 0.42, 0.62  # of the threshold in a step: while it is well above noise, and from then on
 _LEAST_GAIN, _CLEAR_RISE, _PATIENCE = 2e-4, 5e-3, 2
 _NEAR_NOISE, _LAST_THRESHOLD = 3.0, 0.02  # z-scores
 _CELLS_FOR_THREADS = 20_000
@@ -105,10 +106,10 @@ def find_terms(design: Design, validation: Validation) -> dict[int | None, Found
 
 def _thresholds(n_rows: int) -> Iterator[float]:
     """No z-score can pass the root of the number of rows."""
-    threshold = _FIRST_SHARE * math.sqrt(n_rows)
+    threshold = min(_FIRST_SHARE * math.sqrt(n_rows), _HIGHEST)
     while threshold > _LAST_THRESHOLD:
         yield threshold
-        threshold *= _FALL
+        threshold *= _QUICK_FALL if threshold > _NEAR_NOISE else _FALL
 
 
 def _level_places(design: Design) -> dict[Source, Array]:

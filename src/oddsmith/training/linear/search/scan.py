@@ -1,162 +1,200 @@
-"""Score every factor as the partner of a few given ones, from histograms of the rows' slopes and curvatures."""
+"""Score every factor, alone and as the partner of some given ones, from histograms of the rows' slopes and curvatures."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.features.table.products import ONE
-from oddsmith.native.intrinsics import LANES, add_to, load, spread
+from oddsmith.native.intrinsics import FLOAT32_LANES, add_scaled
 from oddsmith.native.jit import kernel
 from oddsmith.support.types import Array
-from oddsmith.training.linear.search.candidates import Table, fill_terms
+from oddsmith.training.linear.search.candidates import N_SLOTS, Table
+
+N_LANES = 32  # the first is for each factor alone, and each of the others is for its product with one parent
+_TINY = np.float32(1e-30)
 
 
-@kernel
-def scan(
-    table: Table,
-    values: Array,
-    orders: Array,
-    ends: Array,
-    slopes: Array,
-    curvatures: Array,
-    parents: Array,
-    damping: float,
-    bars: Array,
-) -> tuple[Array, Array]:
-    """For each column and each of `LANES` parents: the best partner's squared z-score, if above its bar, and its side.
+class Bins(NamedTuple):
+    """The training rows, by their nearest marks."""
 
-    Where the parents are `ONE`, each lane holds the best factor of one slot.
-    """
-    amounts, totals = _amounts(table, values, slopes, curvatures, parents)
-    n_outputs, n_columns = len(slopes), len(table.n_bins)
-    scores, sides = np.ones((n_columns, 1)) * bars, np.zeros((n_columns, LANES), np.intp)
-    signs = np.array([0 if side == ONE else table.signs[side // 2] * (1 - 2 * (side % 2)) for side in parents])
-    sums = np.empty((np.diff(table.starts).max(), n_outputs + 2, LANES))
-    whole = curvatures.sum() / n_outputs
-    for column in range(n_columns):
-        first, stop, n_bins = table.starts[column], table.starts[column + 1], table.n_bins[column]
-        sums[: stop - first] = 0.0
-        _sum_bins(amounts, totals, orders[column], ends[column, :n_bins], sums)
-        _sum_ramps(table, first, n_bins, stop - first, sums)
-        _pick(
-            table,
-            first,
-            stop,
-            sums,
-            totals,
-            parents[0] == ONE,
-            signs,
-            damping,
-            1 / whole,
-            scores[column],
-            sides[column],
-        )
-    return scores, sides
+    of_rows: Array  # (columns, rows)
+    fullest: Array  # of each column. It gets what the others leave of the totals, which suits sparse columns
+    others: Array  # the rows outside it, column after column
+    ends: Array  # of each column's among those
 
 
-@kernel
-def _amounts(table: Table, values: Array, slopes: Array, curvatures: Array, parents: Array) -> tuple[Array, Array]:
-    """(rows, outputs + 1, parents): each slope times the parent, then the mean curvature times its square."""
+class Offers(NamedTuple):
+    """For each column, the best factor of each slot, and then each parent's best partner."""
+
+    scores: Array  # squared z-scores, over the squares of the factors' prices
+    sides: Array
+
+
+def scan(table: Table, bins: Bins, slopes: Array, curvatures: Array, parents: Array, damping: float) -> Offers:
+    """`slopes` and `curvatures` are (outputs, rows). There are `N_LANES` − 1 `parents`."""
     n_outputs, n_rows = slopes.shape
-    by_parent = np.empty((LANES, n_rows), np.float32)
-    fill_terms(table, values, parents.reshape(LANES, 1), np.arange(LANES), by_parent)
-    amounts, totals = np.empty((n_rows, n_outputs + 1, LANES), np.float32), np.zeros((n_outputs + 1, LANES))
-    for row in range(n_rows):
-        mean = np.float32(0)
-        for k in range(n_outputs):
-            slope = slopes[k, row]
-            mean += curvatures[k, row] / np.float32(n_outputs)
-            for lane in range(LANES):
-                amounts[row, k, lane] = slope * by_parent[lane, row]
-        for lane in range(LANES):
-            amounts[row, n_outputs, lane] = mean * by_parent[lane, row] * by_parent[lane, row]
-    for k in range(n_outputs + 1):
-        found = spread(0.0)
-        for row in range(n_rows):
-            found += load(amounts, (row * (n_outputs + 1) + k) * LANES, LANES)
-        add_to(totals, k * LANES, LANES, found)
-    return amounts, totals
-
-
-@kernel(borrow=True)
-def _sum_bins(amounts: Array, totals: Array, order: Array, ends: Array, sums: Array) -> None:
-    """The fullest bin gets what the others leave of the totals."""
-    width, padded, fullest, most = totals.size, sums[0].size, 0, ends[0]
-    for place in range(1, len(ends)):
-        if ends[place] - ends[place - 1] > most:
-            fullest, most = place, ends[place] - ends[place - 1]
-    for k in range(0, width, LANES):
-        rest, start = load(totals, k, LANES), 0
-        for place in range(len(ends)):
-            if place != fullest:
-                found = spread(0.0)
-                for at in range(start, ends[place]):
-                    found += load(amounts, order[np.uintp(at)] * width + k, LANES)
-                add_to(sums, place * padded + k, LANES, found)
-                rest += spread(-1.0) * found
-            start = ends[place]
-        add_to(sums, fullest * padded + k, LANES, rest)
-
-
-@kernel(borrow=True)
-def _sum_ramps(table: Table, first: int, n_bins: int, n_factors: int, sums: Array) -> None:
-    """A factor's last sum is of the curvature times its square. Where two ramps meet, their product is the second."""
-    padded = sums[0].size
-    plain, squared = padded - 2 * LANES, padded - LANES
-    for at in range(n_factors):
-        own, mix = at * padded, table.mixes[first + at]
-        left, right = table.lefts[first + at] * padded, table.rights[first + at] * padded
-        if at >= n_bins:
-            a, b = (mix, 1 - mix) if mix else (1.0, 1.0 * (right >= 0))
-            for k in range(0, squared, LANES):
-                add_to(
-                    sums,
-                    own + k,
-                    LANES,
-                    spread(a) * load(sums, left + k, LANES) + spread(b) * load(sums, max(right, 0) + k, LANES),
-                )
-        if mix:
-            squares = spread(mix * mix) * load(sums, left + squared, LANES)
-            squares += spread(2 * mix * (1 - mix)) * load(sums, right + plain, LANES)
-            squares += spread((1 - mix) ** 2) * load(sums, right + squared, LANES)
-        else:
-            squares = load(sums, own + plain, LANES)
-        add_to(sums, own + squared, LANES, squares)
+    amounts = np.empty((n_rows, n_outputs + 1), np.float32)
+    amounts[:, :-1], amounts[:, -1] = slopes.T, curvatures.mean(axis=0)
+    lanes, signs = np.empty((n_rows, N_LANES), np.float32), np.zeros(N_LANES, np.float32)
+    _fill_lanes(table, bins.of_rows, parents, lanes, signs)
+    shape = len(table.n_bins), N_SLOTS + N_LANES - 1
+    offers = Offers(np.zeros(shape, np.float32), np.zeros(shape, np.int32))
+    _scan(table, bins, amounts, lanes, amounts.T @ lanes, signs, np.float32(damping), offers)
+    return offers
 
 
 @kernel
+def _fill_lanes(table: Table, bins: Array, parents: Array, lanes: Array, signs: Array) -> None:
+    """Each parent's value at each row's mark, and the sign that it forces on a weight, or 0."""
+    by_bin, columns = np.ones((N_LANES, 256), np.float32), np.zeros(N_LANES, np.intp)
+    for lane in range(1, N_LANES):
+        factor, flip = divmod(parents[lane - 1], 2)
+        columns[lane], signs[lane] = table.columns[factor], table.signs[factor] * (1 - 2 * flip)
+        low, high = table.lows[factor], table.highs[factor]
+        for place in range(table.n_bins[columns[lane]]):
+            mark = table.lows[table.starts[columns[lane]] + place]
+            value = 1.0 * (mark == low) if low == high else min(max((mark - low) / (high - low), 0.0), 1.0)
+            by_bin[lane, place] = abs(flip - value)
+    for start in range(0, len(lanes), 128):  # so that the rows stay in cache from one lane to the next
+        for lane in range(N_LANES):
+            own, values, out = bins[columns[lane], start : start + 128], by_bin[lane], lanes[start:]
+            for row in range(len(own)):
+                out[row, lane] = values[own[row]]
+
+
+@kernel
+def _scan(
+    table: Table, bins: Bins, amounts: Array, lanes: Array, totals: Array, signs: Array, damping: float, offers: Offers
+) -> None:
+    most = 0
+    for column in range(len(table.n_bins)):
+        most = max(most, table.starts[column + 1] - table.starts[column])
+    sums, work = np.empty((most, len(totals) + 1, N_LANES), np.float32), np.empty((2, N_LANES), np.float32)
+    partners = np.empty(N_LANES, np.int32)
+    for column in range(len(table.n_bins)):
+        flat = sums[: table.starts[column + 1] - table.starts[column]].reshape(-1)
+        for at in range(len(flat)):
+            flat[at] = 0
+        _sum_bins(bins, column, table.n_bins[column], amounts, lanes, totals, sums)
+        _sum_ramps(table, column, sums)
+        _pick(table, column, sums, totals, signs, damping, work, partners, offers)
+
+
+@kernel(inline=True, borrow=True)
+def _add_lanes(target: Array, to: int, source: Array, start: int, factor: float) -> None:
+    """As `add_scaled`, but positions count whole sets of lanes."""
+    for lane in range(0, N_LANES, FLOAT32_LANES):
+        add_scaled(target, to * N_LANES + lane, source, start * N_LANES + lane, np.float32(factor))
+
+
+@kernel(borrow=True)
+def _sum_bins(bins: Bins, column: int, n_bins: int, amounts: Array, lanes: Array, totals: Array, sums: Array) -> None:
+    """A bin's sums are of each output's slope, and then of the curvature, times each lane."""
+    of_rows, fullest, depth = bins.of_rows[column], bins.fullest[column], sums.shape[1]
+    for row in bins.others[bins.ends[column] : bins.ends[column + 1]]:
+        first = np.intp(of_rows[row]) * depth
+        for k in range(depth - 1):
+            _add_lanes(sums, first + k, lanes, np.intp(row), amounts[row, k])
+    for k in range(depth - 1):
+        _add_lanes(sums, fullest * depth + k, totals, k, 1.0)
+        for place in range(n_bins):
+            if place != fullest:
+                _add_lanes(sums, fullest * depth + k, sums, place * depth + k, -1.0)
+
+
+@kernel(borrow=True)
+def _sum_ramps(table: Table, column: int, sums: Array) -> None:
+    """A factor's last sum is of the curvature times its square. Where two ramps meet, their product is the second."""
+    first, depth = table.starts[column], sums.shape[1]
+    plain, squared = depth - 2, depth - 1
+    for at in range(table.starts[column + 1] - first):
+        own, mix = at * depth, table.mixes[first + at]
+        left, right = table.lefts[first + at] * depth, table.rights[first + at] * depth
+        for k in range(squared if at >= table.n_bins[column] else 0):
+            _add_lanes(sums, own + k, sums, left + k, mix if mix else 1.0)
+            if right >= 0:
+                _add_lanes(sums, own + k, sums, right + k, 1 - mix)
+        if mix:
+            _add_lanes(sums, own + squared, sums, left + squared, mix * mix)
+            _add_lanes(sums, own + squared, sums, right + plain, 2 * mix * (1 - mix))
+            _add_lanes(sums, own + squared, sums, right + squared, (1 - mix) ** 2)
+        else:
+            _add_lanes(sums, own + squared, sums, own + plain, 1.0)
+
+
+@kernel(borrow=True)
 def _pick(
     table: Table,
-    first: int,
-    stop: int,
+    column: int,
     sums: Array,
     totals: Array,
-    alone: bool,
     signs: Array,
     damping: float,
-    inverse: float,
-    scores: Array,
-    sides: Array,
+    work: Array,
+    partners: Array,
+    offers: Offers,
 ) -> None:
-    n_outputs, padded = len(totals) - 1, sums[0].size
-    parts = np.empty((2, LANES))
-    for factor in range(first, stop):
-        price, own = table.prices[factor] ** 2, (factor - first) * padded
-        if price == np.inf:
-            continue
-        for flip in range(1 if alone else 2):
-            offset, sign = spread(1.0 * flip), spread(1.0 - 2 * flip)
-            signal = spread(0.0)
-            for k in range(0, n_outputs * LANES, LANES):
-                slope = offset * load(totals, k, LANES) + sign * load(sums, own + k, LANES)
-                signal += slope * slope
-            whole, plain = load(totals, n_outputs * LANES, LANES), load(sums, own + n_outputs * LANES, LANES)
-            mean = offset * whole + sign * plain
-            noise = offset * (whole + spread(-2.0) * plain) + load(sums, own + padded - LANES, LANES)
-            noise = spread(price) * (noise + spread(-inverse) * mean * mean + spread(damping))
-            parts[:] = 0.0
-            add_to(parts, 0, LANES, signal)
-            add_to(parts, LANES, LANES, noise)
-            for lane in range(table.slots[factor], table.slots[factor] + 1) if alone else range(LANES):
-                if parts[0, lane] > scores[lane] * parts[1, lane]:
-                    pull = -(flip * totals[0, lane] + (1 - 2 * flip) * sums[factor - first, 0, lane])
-                    if pull * signs[lane] >= 0 and pull * table.signs[factor] * (1 - 2 * flip) >= 0:
-                        scores[lane], sides[lane] = parts[0, lane] / parts[1, lane], 2 * factor + flip
+    """A parent's square is taken as the parent itself, which it is but on a ramp's rise."""
+    first, n_outputs, n_lanes = table.starts[column], len(totals) - 1, len(signs)
+    signals, best, masses, is_monotone = work[0], work[1], totals[n_outputs], False
+    inverse = np.float32(1) / max(masses[0], _TINY)
+    for lane in range(n_lanes):
+        best[lane], partners[lane] = 0, 0
+        is_monotone |= signs[lane] != 0
+    for factor in range(first, table.starts[column + 1]):
+        own, price = sums[factor - first], np.float32(table.prices[factor] ** 2)
+        for flip in range(2 if price < np.inf else 0):
+            offset, sign, side = np.float32(flip), np.float32(1 - 2 * flip), np.int32(2 * factor + flip)
+            for k in range(n_outputs):
+                for lane in range(n_lanes):
+                    slope = offset * totals[k, lane] + sign * own[k, lane]
+                    signals[lane] = slope * slope + (signals[lane] if k else np.float32(0))
+            if is_monotone or table.signs[factor]:
+                for lane in range(n_lanes):
+                    pull = -(offset * totals[0, lane] + sign * own[0, lane])
+                    if pull * signs[lane] < 0 or pull * table.signs[factor] * sign < 0:
+                        signals[lane] = 0
+            for lane in range(n_lanes):
+                plain = own[n_outputs, lane]
+                mean = offset * masses[lane] + sign * plain
+                squares = offset * (masses[lane] - plain - plain) + own[n_outputs + 1, lane]
+                signals[lane] /= price * (abs(squares - inverse * mean * mean) + damping)
+            for lane in range(n_lanes):
+                is_better = signals[lane] > best[lane]
+                best[lane] = signals[lane] if is_better else best[lane]
+                partners[lane] = side if is_better else partners[lane]
+            slot = table.slots[factor]
+            if not flip and signals[0] > offers.scores[column, slot]:
+                offers.scores[column, slot], offers.sides[column, slot] = signals[0], side
+    for lane in range(1, n_lanes):
+        offers.scores[column, N_SLOTS + lane - 1], offers.sides[column, N_SLOTS + lane - 1] = best[lane], partners[lane]
+
+
+def bin_rows(table: Table, values: Array, n_rows: int) -> Bins:
+    """`values` are (columns, rows), and the first `n_rows` are binned."""
+    of_rows, others = np.empty((len(values), n_rows), np.uint8), np.empty(len(values) * n_rows + 1, np.uint32)
+    bins = Bins(of_rows, np.empty(len(values), np.intp), others, np.zeros(len(values) + 1, np.intp))
+    _bin_rows(table, values, bins)
+    return bins
+
+
+@kernel
+def _bin_rows(table: Table, values: Array, bins: Bins) -> None:
+    edges, counts = np.empty(256), np.empty(256, np.intp)
+    for column in range(len(values)):
+        marks, own, of_rows = table.lows[table.starts[column] :], values[column], bins.of_rows[column]
+        for place in range(256):
+            edges[place] = marks[place] / 2 + marks[place + 1] / 2 if place + 1 < table.n_bins[column] else np.inf
+            counts[place] = 0
+        fullest, end = 0, bins.ends[column]
+        for row in range(len(of_rows)):
+            place = 0
+            for stride in (128, 64, 32, 16, 8, 4, 2, 1):
+                place += stride * (own[row] > edges[place + stride - 1])
+            of_rows[row] = place
+            counts[place] += 1
+        for place in range(256):
+            fullest = place if counts[place] > counts[fullest] else fullest
+        for row in range(len(of_rows)):
+            bins.others[end] = row
+            end += of_rows[row] != fullest
+        bins.fullest[column], bins.ends[column + 1] = fullest, end
