@@ -15,7 +15,7 @@ from oddsmith.tuning.held_out import Folds
 from oddsmith.tuning.splits import folds_needed
 
 # To validate on. Text and many classes make each fold cost far more.
-ENOUGH_ROWS, ENOUGH_SCORES, ENOUGH_COSTLY_ROWS = 4000, 40_000, 1000
+ENOUGH_ROWS, ENOUGH_SCORES, ENOUGH_COSTLY_ROWS = 2000, 40_000, 1000
 TOL, TEXT_TOL = 1e-4, 1e-3
 
 
