@@ -4,7 +4,7 @@ from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,15 @@ if TYPE_CHECKING:
     from oddsmith.core.matrix.matrix import Matrix
 
 MOSTLY_ZEROS = 0.1  # the share of non-zeros below which terms are written out as CSR
+
+
+class PenaltyShapes(NamedTuple):
+    """Every encoder's `groups`, `relative_penalties` and `extra_variances`, end to end."""
+
+    groups: list[str]
+    lengths: list[int]
+    relative: Array
+    extra: Array
 
 
 @dataclass(frozen=True)
@@ -43,14 +52,20 @@ class Features:
         return np.concatenate(shifts), np.concatenate(scales)
 
     @cached_property
+    def penalty_shapes(self) -> PenaltyShapes:
+        runs = [run for encoder in self.encoders for run in encoder.groups()]
+        relative, extra = np.empty((2, self.n_terms))
+        for encoder, span in self.parts():
+            relative[span], extra[span] = encoder.relative_penalties(), encoder.extra_variances()
+        return PenaltyShapes([group for group, _ in runs], [length for _, length in runs], relative, extra)
+
+    @cached_property
     def _own_effects(self) -> Effects:
         found = (encoder.effect(np.arange(span.start, span.stop)) for encoder, span in self.parts())
         return {effect.source: effect for effect in found if effect}
 
     def effects(self) -> list[Effect]:
         """Each number's and category's whole effect, with a sparse design: its own terms, and its part of others'."""
-        from scipy import sparse
-
         parts = {source: [(effect.terms, effect.design)] for source, effect in self._own_effects.items()}
         for encoder, span in self.parts():
             for source, terms, design in encoder.additions(self._own_effects):
@@ -58,7 +73,7 @@ class Features:
         return [
             effect._replace(
                 terms=np.concatenate([terms for terms, _ in parts[source]]),
-                design=sparse.hstack([sparse.csr_array(design) for _, design in parts[source]], "csr"),
+                design=_side_by_side([design for _, design in parts[source]]),
             )
             for source, effect in self._own_effects.items()
         ]
@@ -108,3 +123,11 @@ class Features:
         if isinstance(terms, np.ndarray) or terms.nnz < MOSTLY_ZEROS * rows.shape[0] * self.n_terms:
             return terms
         return terms.toarray()
+
+
+def _side_by_side(blocks: list[Array | CSR]) -> CSR:
+    from scipy import sparse
+
+    if all(isinstance(block, np.ndarray) for block in blocks):
+        return sparse.csr_array(np.hstack(blocks))
+    return sparse.hstack([sparse.csr_array(block) for block in blocks], "csr")

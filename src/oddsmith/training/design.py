@@ -9,6 +9,7 @@ from types import MappingProxyType
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+import polars as pl
 
 from oddsmith.core.families import Family
 from oddsmith.core.matrix.matrix import Block, Matrix
@@ -16,7 +17,7 @@ from oddsmith.core.matrix.sparse import Sparse
 from oddsmith.core.shards import LocalShards, Shard, Shards
 from oddsmith.data.notes import Notes
 from oddsmith.features.assembly import basis_of, encode_blocks
-from oddsmith.features.encoder import Encoder, as_repeats
+from oddsmith.features.encoder import Encoder, InputRows, as_repeats
 from oddsmith.features.features import Features
 from oddsmith.features.matrices import Scaled
 from oddsmith.features.table.choosing import ROWS_FOR_THREADS, Style, Summary, encoders_of_usable, usable
@@ -30,6 +31,7 @@ from oddsmith.support.errors import OptionError
 from oddsmith.support.threads import parallel_map
 from oddsmith.training.problem import Problem
 
+Part = TypeVar("Part")
 Item = TypeVar("Item")
 
 
@@ -74,6 +76,7 @@ class Design:
         self._blocks: dict[int | None, list[Block]] = {}
         self._has_numbers = any(isinstance(summary, NumberSummary) for summary in problem.summaries)
         with progress.stage("Encoding columns"):
+            self.rows = _with_coded_levels(problem)
             self.corpora = _count_texts(problem, word_counts, characters)
             self._meaning_blocks = list(encode_blocks(problem.meanings, problem.rows, Notes()))
 
@@ -96,6 +99,10 @@ class Design:
         changed.style, changed._tables, changed._blocks = replace(self.style, curves=curves), {}, {}
         return changed
 
+    def each(self, prepare: Callable[[Part], Item], parts: Iterable[Part]) -> list[Item]:
+        """On threads if the rows are many. With few, encoding is mostly Python, which threads only contend for."""
+        return list((parallel_map if len(self.problem.targets) >= ROWS_FOR_THREADS else map)(prepare, parts))
+
     def summaries(self, fold: int | None) -> list[Summary]:
         """Of the sources that get terms."""
         if fold not in self._summaries:
@@ -112,7 +119,7 @@ class Design:
                 return summary
             return NumberSummary.of_numbers(summary.source, summary.source.numbers(problem.rows)[training], repeats)
 
-        return list((parallel_map if len(repeats) >= ROWS_FOR_THREADS else map)(outside, problem.summaries))
+        return self.each(outside, problem.summaries)
 
     def table(self, fold: int | None) -> tuple[Encoder, ...]:
         """The encoders of all columns but the texts."""
@@ -163,8 +170,8 @@ class Design:
         problem, key = self.problem, fold if self._has_numbers else None
         texts = [self.corpora[own.column].encode(own.text) for own in features.encoders if isinstance(own, Words)]
         if (table := self._blocks.get(key)) is None:
-            table = self._blocks[key] = list(encode_blocks(self.table(fold), problem.rows, Notes()))
-        blocks = [*table, *encode_blocks(added.encoders, problem.rows, Notes()), *map(Sparse, texts)]
+            table = self._blocks[key] = list(encode_blocks(self.table(fold), self.rows, Notes()))
+        blocks = [*table, *encode_blocks(added.encoders, self.rows, Notes()), *map(Sparse, texts)]
         blocks += self._meaning_blocks if texts else []
         matrix = Matrix(blocks, basis_of(features.encoders))
         return LocalShards(Shard(matrix, problem.targets, problem.weights, problem.offsets), problem.n_outputs)
@@ -200,6 +207,15 @@ def style_for(problem: Problem) -> Style:
         n_outputs=problem.n_outputs,
         directions=dict.fromkeys(options.increasing, 1) | dict.fromkeys(options.decreasing, -1),
     )
+
+
+def _with_coded_levels(problem: Problem) -> InputRows:
+    """Each fold's encoders look the levels up again, which for an Enum takes one step for each distinct level."""
+    names = problem.schema.names("category")
+    if not names:
+        return problem.rows
+    distinct = problem.rows.select(pl.col(names).unique(maintain_order=True).implode())
+    return problem.rows.cast({column.name: pl.Enum(column[0]) for column in distinct})
 
 
 def _matrix_encoders(problem: Problem) -> tuple[Encoder, ...]:

@@ -17,7 +17,7 @@ from oddsmith.training.validation import Validation, best_of
 POWERS = tuple(np.linspace(1.1, 1.9, 9).round(1).tolist())
 _LIKE_POISSON, _LIKE_GAMMA = 1.2, 1.5  # powers up to which, and from which, the simpler family is used
 _SUMMED_ROWS, _TERMS = 400, 24
-_TOL = 1e-3
+_TOL = 1e-2
 _EVIDENCE = 3.0  # in units of log likelihood, that a spread which grows with the mean must gain over a constant one
 
 

@@ -128,8 +128,11 @@ def _select(rows: TypedRows, classify: bool, keep_copies: bool) -> _Selection:
 
 def _occurrence(keys: Array, targets: Array) -> Array:
     """For each row, how many identical rows come before it."""
-    rows = pl.DataFrame({"key": keys, "target": targets})
-    return rows.select(pl.int_range(pl.len()).over("key", "target")).to_series().to_numpy()
+    order, places = np.lexsort([targets, keys]), np.arange(len(keys))
+    is_new = np.r_[True, (np.diff(keys[order]) != 0) | (np.diff(targets[order]) != 0)]
+    before = np.empty_like(places)
+    before[order] = places - np.maximum.accumulate(places * is_new)
+    return before
 
 
 def _written_out(every: _Selection, counts: Array) -> _Selection:

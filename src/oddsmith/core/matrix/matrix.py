@@ -1,7 +1,7 @@
 """A matrix: a row of blocks, read a cache-sized tile at a time."""
 
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress, pairwise
 from typing import TypeAlias
 
 import numpy as np
@@ -19,6 +19,7 @@ _MOST_PIECES = 16
 _CENTRE_SAMPLE = 32
 _GRAM_ROWS = 1024
 _BLAS_DENSITY = 1 / 6  # from which BLAS, zeros and all, makes a Gram matrix sooner than the sparse kernel does
+_WORTH_SPLITTING = 1e8  # products with zeros that BLAS would make
 
 
 def _block(X: Array | CSR) -> Block:
@@ -148,17 +149,35 @@ class Matrix:
 
     def gram(self, rows: Array, weights: Array, dtype: type = np.float64, projection: CSR | None = None) -> Array:
         """Σ weight · x xᵀ over `rows`, where x is a row's stored columns, times any `projection`, with a 1 appended."""
-        suits_blas = self.n_entries >= _BLAS_DENSITY * self.n_rows * self.n_columns
-        if projection is None and len(self.blocks) == 1 and self.is_dense == suits_blas:
-            return self.blocks[0].gram(rows, weights, dtype)
-        if projection is None and not suits_blas:
-            return Sparse(self.take(rows)._stacked(dense=False)).gram(np.arange(len(rows)), weights, dtype)
+        if projection is None:
+            is_thin = [block.n_entries < _BLAS_DENSITY * self.n_rows * block.n_columns for block in self.blocks]
+            if len(self.blocks) == 1 and self.is_dense != is_thin[0]:
+                return self.blocks[0].gram(rows, weights, dtype)
+            if all(is_thin):
+                return Sparse(self.take(rows)._stacked(dense=False)).gram(np.arange(len(rows)), weights, dtype)
+            in_thin = np.repeat(is_thin, [block.n_columns for block in self.blocks])
+            if len(rows) * (self.n_columns**2 - np.count_nonzero(~in_thin) ** 2) > _WORTH_SPLITTING:
+                return self._split_gram(rows, weights, dtype, is_thin, in_thin)
         width = self.n_columns if projection is None else projection.shape[1]
         total: Array = np.zeros((width + 1,) * 2, dtype)
         for start in range(0, len(rows), _GRAM_ROWS):
             chunk = rows[start : start + _GRAM_ROWS]
             values = self.take(chunk)._stacked(dense=True) if projection is None else self._project(chunk, projection)
             total += Dense(values).gram(np.arange(len(chunk)), weights[start : start + _GRAM_ROWS], dtype)
+        return total
+
+    def _split_gram(self, rows: Array, weights: Array, dtype: type, is_thin: list[bool], in_thin: Array) -> Array:
+        """The blocks that are mostly zeros stay sparse, in their own Gram matrix and in their product with the rest."""
+        thin, full = (Matrix(list(compress(self.blocks, own))) for own in (is_thin, np.logical_not(is_thin)))
+        of_thin, of_full = np.flatnonzero(np.r_[in_thin, True]), np.flatnonzero(np.r_[~in_thin, True])
+        total, cross = np.empty((self.n_columns + 1,) * 2), np.zeros((thin.n_columns, full.n_columns))
+        for start in range(0, len(rows), 4 * _GRAM_ROWS):
+            chunk = slice(start, start + 4 * _GRAM_ROWS)
+            weighted = np.multiply(full.take(rows[chunk])._stacked(dense=True), weights[chunk, None], dtype=dtype)
+            cross += thin.take(rows[chunk])._stacked(dense=False).T @ weighted
+        total[np.ix_(of_thin, of_thin)] = thin.gram(rows, weights, dtype)
+        total[np.ix_(of_full, of_full)] = full.gram(rows, weights, dtype)
+        total[np.ix_(of_thin[:-1], of_full[:-1])], total[np.ix_(of_full[:-1], of_thin[:-1])] = cross, cross.T
         return total
 
     def quadratic_forms(self, form: Array) -> Array:

@@ -27,6 +27,8 @@ class LevelIndex:
     def __call__(self, levels: pl.Series) -> Array:
         if len(levels) <= FEW_ROWS:
             return np.array([self.finder.place(level) for level in levels.to_list()], np.int32)
+        if isinstance(levels.dtype, pl.Enum):
+            return self(levels.dtype.categories)[levels.to_physical().to_numpy()]
         places = levels.cast(self._enum, strict=False).to_physical().cast(pl.Int32)
         if places.has_nulls():
             others = {level: self.finder.place(level) for level in levels.filter(places.is_null()).unique().to_list()}

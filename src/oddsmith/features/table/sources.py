@@ -41,7 +41,7 @@ class Source:
         return Number(self.column, tuple(span for own in spans_of(np.array(self.far_values)) for span in own))
 
     def levels(self, rows: InputRows) -> pl.Series:
-        """Strings, empty where missing."""
+        """Strings or an Enum of them, empty where missing."""
         if not self.aspect:
             return rows.get_column(self.column)
         days, names = self.numbers(rows), CALENDAR[self.aspect]
@@ -50,7 +50,9 @@ class Source:
             counted = hours.astype("datetime64[h]").astype("datetime64[M]").astype(np.int64)
         else:
             counted = hours if self.aspect == "hour" else hours // 24 + EPOCH_WEEKDAY
-        return pl.Series([*names, ""]).gather(np.where(np.isnan(days), len(names), counted % len(names)))
+        return pl.Series([*names, ""], dtype=pl.Enum([*names, ""])).gather(
+            np.where(np.isnan(days), len(names), counted % len(names))
+        )
 
     def show(self, value: float) -> str:
         """A number as it appears in a term's name."""

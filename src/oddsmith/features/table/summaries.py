@@ -45,7 +45,7 @@ class NumberSummary:
     def span(self) -> tuple[float, float]:
         return float(self.values[0]), float(self.values[-1])
 
-    @property
+    @cached_property
     def is_constant(self) -> bool:
         """Whether the values differ by no more than the rounding of float64 or, where they are few, of float32."""
         low, high = self.span
@@ -66,11 +66,15 @@ class NumberSummary:
         return NumberSummary(source, self.values[~far], self.counts[~far], self.missing + float(self.counts[far].sum()))
 
     def quantile(self, share: float) -> float:
-        running = self.counts.cumsum()
+        running = self._running_counts
         lower, upper = (self.values[running.searchsorted(running[-1] * share, side)] for side in ("left", "right"))
         return float(lower / 2 + upper / 2)
 
-    @property
+    @cached_property
+    def _running_counts(self) -> Array:
+        return self.counts.cumsum()
+
+    @cached_property
     def median(self) -> float:
         return self.quantile(0.5)
 
@@ -126,7 +130,7 @@ class LevelSummary:
     @classmethod
     def of_totals(cls, source: Source, totals: pl.DataFrame) -> "LevelSummary":
         """From each distinct `level` and its `count`."""
-        level, totals = pl.col("level"), _with_one_spelling(totals)
+        level, totals = pl.col("level"), _with_one_spelling(totals.cast({"level": pl.String}))
         if source.aspect:
             rank = level.cast(pl.Enum(CALENDAR[source.aspect]), strict=False)
         else:

@@ -1,13 +1,13 @@
 """How strongly each group of terms is penalised."""
 
 from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from oddsmith.core.families import Derivatives
 from oddsmith.core.penalty import Penalty
-from oddsmith.features.encoder import Encoder
 from oddsmith.features.features import Features
 from oddsmith.support.types import Array
 from oddsmith.training.problem import Problem
@@ -30,13 +30,11 @@ class Strengths(NamedTuple):
         return self.changed(groups, [factor * strength for strength in self.of(groups)])
 
     def on_terms(self, features: Features) -> Array:
-        return np.concatenate([np.empty(0), *map(self._on_encoder, features.encoders)])
-
-    def _on_encoder(self, encoder: Encoder) -> Array:
-        groups, lengths = zip(*encoder.groups(), strict=True)
-        own = np.repeat(self.of(groups), lengths) * encoder.relative_penalties()
-        extra = encoder.extra_variances()
-        return 1 / (1 / own + extra / self.by_group["curve"]) if np.any(extra) else own
+        groups, lengths, relative, extra = features.penalty_shapes
+        own = np.repeat(self.of(groups), np.array(lengths, np.intp)) * relative
+        freed = extra > 0
+        own[freed] = 1 / (1 / own[freed] + extra[freed] / self.by_group["curve"])
+        return own
 
 
 def given_strengths(C: float) -> Strengths:
@@ -59,9 +57,8 @@ def _at_constant(problem: Problem) -> Derivatives:
 
 def groups_of(features: Features) -> list[str]:
     """The groups that have terms."""
-    present = {group for encoder in features.encoders for group, length in encoder.groups() if length}
-    if any(np.any(encoder.extra_variances()) for encoder in features.encoders):
-        present.add("curve")
+    groups, lengths, _, extra = features.penalty_shapes
+    present = {*compress(groups, lengths), *["curve"] * bool(extra.any())}
     return [group for group in AT_C_1 if group in present]
 
 

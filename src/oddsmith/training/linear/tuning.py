@@ -16,7 +16,7 @@ from oddsmith.support.threads import parallel_map
 from oddsmith.training.design import NOTHING, Additions, Design, Encoded
 from oddsmith.training.linear.folds import TOL, FoldFits, carried_over
 from oddsmith.training.linear.named_pairs import named_pairs
-from oddsmith.training.linear.penalties import Strengths, first_strengths, groups_of
+from oddsmith.training.linear.penalties import AT_C_1, Strengths, first_strengths, groups_of
 from oddsmith.training.linear.search.finding import Found, find_terms, suits_search
 from oddsmith.training.validation import Trial, Validation, best_of
 from oddsmith.tuning.search import search
@@ -87,8 +87,8 @@ class Tuner:
 
     def _fold_fits(self, added: dict[int | None, Additions], tol: float) -> tuple[FoldFits, list[str]]:
         """Returns the groups that have terms too."""
-        encodings = parallel_map(lambda fold: self._design.encode(fold, added[fold]), self._validation.folds)
-        groups = groups_of(Features(tuple(own for encoded in encodings for own in encoded.features.encoders)))
+        encodings = self._design.each(lambda fold: self._design.encode(fold, added[fold]), self._validation.folds)
+        groups = [group for group in AT_C_1 if any(group in groups_of(own.features) for own in encodings)]
         return FoldFits(self._validation, encodings, tol), groups
 
     def _tune_found(self, found: dict[int | None, Found], first: Strengths) -> Trial[Strengths]:
@@ -111,11 +111,10 @@ class Tuner:
         best = self._search(folds, others, tried, BESIDE_FOUND)
         fewer, additive = without("pair") if any(own.pairs or own.grids for own in found.values()) else (folds, best)
         if validation.clearly_beats(best, additive):
-            self._gain_of_pairs, features = (
-                1 - best.loss / additive.loss,
-                self._design.features(None, self._added[None]),
-            )
-            self._start = found[None].start(features), features
+            self._gain_of_pairs = 1 - best.loss / additive.loss
+            if found[None].weights:
+                features = self._design.features(None, self._added[None])
+                self._start = found[None].start(features), features
             return best
         folds, best, self._added = fewer, additive, added("pair")
         fewer, straight = without("pair", "curve")

@@ -1,16 +1,18 @@
 """Follow a path outside each fold, and one on all rows, for as long as the validation loss falls."""
 
 import math
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from oddsmith.features.encoder import Encoder, as_repeats
 from oddsmith.features.features import Features
 from oddsmith.features.table.categories import LevelIndex, Levels
-from oddsmith.features.table.choosing import MAX_CURVES
+from oddsmith.features.table.choosing import MAX_CURVES, Summary
 from oddsmith.features.table.numbers import Line, Missing
 from oddsmith.features.table.pairs import Pair
 from oddsmith.features.table.products import ONE, Factors, LevelFactors, NumberFactors, Products
@@ -33,7 +35,8 @@ _MOST_TERMS, _MOST_GRIDS = 600, 16
 _ROWS_IN_BIN, _FEWEST_BINS, _MOST_BINS = 16, 16, 128
 _FIRST_SHARE, _HIGHEST = 0.25, 12.0
 _QUICK_FALL, _FALL = 0.42, 0.62  # of the threshold in a step: while it is well above noise, and from then on
-_LEAST_GAIN, _CLEAR_RISE, _PATIENCE = 2e-4, 5e-3, 2
+_LEAST_GAIN, _CLEAR_RISE = 2e-4, 5e-3  # of the validation loss
+_PATIENCE, _SLOW = 2, 5  # a path ends after that many steps in a row, each with under this many least gains
 _NEAR_NOISE, _LAST_THRESHOLD = 3.0, 0.02  # z-scores
 _CELLS_FOR_THREADS = 20_000
 
@@ -46,7 +49,7 @@ class Found(NamedTuple):
     grids: tuple[Pair, ...]
     lines: dict[int, Encoder]  # by place in the table, with the terms' cuts among their landmarks
     freed: dict[int, Encoder]
-    weights: dict[int, Array]  # on the path, by the identity of each of those encoders that has any
+    weights: dict[int, Array]  # on the path, by each encoder's identity. Empty if the terms are another fold's
     intercept: Array
 
     def without(self, groups: Container[str]) -> "Found":
@@ -77,13 +80,15 @@ def find_terms(design: Design, validation: Validation) -> dict[int | None, Found
     order = np.random.default_rng(problem.options.seed).permutation(len(problem.targets))
     validation, places = validation.sampled(order, _MOST_HELD_ROWS), _level_places(design)
     most_rows = int(max(min(_MOST_SCORES / problem.n_outputs, _MOST_CELLS / len(problem.summaries)), _FEWEST_ROWS))
+    is_shared = _one_path_serves(design, validation)
+    folds: list[int | None] = [*validation.folds] if is_shared else [*validation.folds, None]
     each = parallel_map if len(order) * len(problem.summaries) >= _CELLS_FOR_THREADS else map
 
     def begin(fold: int | None) -> _Search:
         training = np.sort((order if fold is None else order[problem.folds[order] != fold])[:most_rows])
         return _Search(design, fold, training, order[:0] if fold is None else validation.held[fold], places)
 
-    searches = list(each(begin, [None, *validation.folds]))
+    searches = design.each(begin, folds)
     paths = [search.path for search in searches if search.path]
     if len(paths) < len(searches):
         return {}
@@ -95,13 +100,29 @@ def find_terms(design: Design, validation: Validation) -> dict[int | None, Found
     for threshold in _thresholds(min(len(order), most_rows)):
         steps = list(each(lambda path: path.step(threshold), paths))  # noqa: B023
         now = loss()
-        n_idle = 0 if now < least * (1 - _LEAST_GAIN) or threshold > _NEAR_NOISE else n_idle + 1
+        n_idle = 0 if now < least * (1 - _SLOW * _LEAST_GAIN) or threshold > _NEAR_NOISE else n_idle + 1
         if now < least * (1 - _LEAST_GAIN):
             least, best = now, steps
         if n_idle == _PATIENCE or (n_idle and now > least * (1 + _CLEAR_RISE)):
             break
-    found = each(lambda at: searches[at].found(paths[at].pruned(best[at])), range(len(best)))
-    return dict(zip([None, *validation.folds], found, strict=False))
+    steps = design.each(lambda at: paths[at].pruned(best[at]), range(len(best)))
+    found = {fold: search.found(step, fold) for fold, search, step in zip(folds, searches, steps, strict=False)}
+    if is_shared and found:
+        found[None] = searches[0].found(steps[0], None)._replace(weights={})
+    return found
+
+
+def _one_path_serves(design: Design, validation: Validation) -> bool:
+    """Where one random fold is enough to validate on, the rows outside it are enough to find the terms for all rows.
+
+    Its terms would make no sense if they lay among values that are far ones for all rows.
+    """
+    if len(validation.folds) > 1 or design.problem.options.time:
+        return False
+    numbers = ([own for own in design.summaries(fold) if isinstance(own, NumberSummary)] for fold in (0, None))
+    return all(
+        whole.span[0] <= part.span[0] <= part.span[1] <= whole.span[1] for part, whole in zip(*numbers, strict=True)
+    )
 
 
 def _thresholds(n_rows: int) -> Iterator[float]:
@@ -115,7 +136,7 @@ def _thresholds(n_rows: int) -> Iterator[float]:
 def _level_places(design: Design) -> dict[Source, Array]:
     """Of every row, among each category's levels."""
     return {
-        own.source: LevelIndex(tuple(own.levels))(own.source.levels(design.problem.rows))
+        own.source: LevelIndex(tuple(own.levels))(own.source.levels(design.rows))
         for own in design.summaries(None)
         if isinstance(own, LevelSummary)
     }
@@ -135,17 +156,17 @@ class _Search:
         self, design: Design, fold: int | None, training: Array, held: Array, places: dict[Source, Array]
     ) -> None:
         problem, rows = design.problem, np.r_[training, held]
-        self.fold, self._table = fold, design.table(fold)
-        self._summaries = {summary.source: summary for summary in design.summaries(fold)}
-        self._options, self._directions = problem.options, design.style.directions
+        self._design, self._options, self._directions = design, problem.options, design.style.directions
         self._columns: list[Binned] = []
+        self._levels: dict[Source, pl.Series] = {}
         self._counts: dict[Source, Array] = {}  # of each category's levels
         n_bins = int(np.clip(len(training) / _ROWS_IN_BIN, _FEWEST_BINS, _MOST_BINS))
         repeats = as_repeats(problem.weights)[training]
-        for source, summary in self._summaries.items():
+        for source, summary in self._summaries(fold).items():
             if isinstance(summary, NumberSummary):
                 self._columns += bin_number(summary, source.numbers(problem.rows)[rows], n_bins)
             else:
+                self._levels[source] = summary.levels
                 self._counts[source] = np.bincount(places[source][training] + 1, repeats, len(summary.levels) + 1)[1:]
                 self._columns += bin_levels(source, places[source][rows], self._counts[source])
         self._weights: dict[int, Array] = {}
@@ -154,34 +175,41 @@ class _Search:
             self._proposer = Proposer(self._columns, len(training), problem.options, design.style.directions)
             self.path = Path(problem, self._proposer, training, held, _most_terms(design))
 
-    def found(self, step: Step) -> Found:
+    def _summaries(self, fold: int | None) -> dict[Source, Summary]:
+        return {summary.source: summary for summary in self._design.summaries(fold)}
+
+    def found(self, step: Step, fold: int | None) -> Found:
+        """The step's terms, as additions to the table of that fold."""
+        summaries, encoders = self._summaries(fold), self._design.table(fold)
         table, is_alone = self._proposer.table, step.terms[:, 0] == ONE
         is_number = np.array([column.is_number for column in self._columns])[table.columns[step.terms[:, 1] // 2]]
-        lines = {own.source: own for own in self._table if isinstance(own, Line)}
-        marked = self._marked(lines, step.terms) if self.fold is None else {}
+        lines = {own.source: own for own in encoders if isinstance(own, Line)}
+        marked = self._marked(lines, summaries, step.terms) if fold is None else {}
         curves, pairs = (
             self._products(step.only(kept), group, lines | marked) if kept.any() else None
             for kept, group in ((is_alone & is_number, "curve"), (~is_alone, "pair"))
         )
         by_place = {
-            at: marked[own.source]
-            for at, own in enumerate(self._table)
-            if isinstance(own, Line) and own.source in marked
+            at: marked[own.source] for at, own in enumerate(encoders) if isinstance(own, Line) and own.source in marked
         }
-        freed = self._freed(step.only(is_alone & ~is_number))
-        return Found(curves, pairs, self._grids(pairs), dict(by_place), freed, self._weights, step.intercept)
+        freed = self._freed(step.only(is_alone & ~is_number), encoders)
+        return Found(curves, pairs, self._grids(pairs, summaries), dict(by_place), freed, self._weights, step.intercept)
 
-    def _grids(self, products: Products | None) -> tuple[Pair, ...]:
-        """None holds a monotone column, repeats a named pair, or goes over the limit on pairs."""
+    @cached_property
+    def _gridded(self) -> list[tuple[Binned, Binned]]:
         assert self.path is not None
         columns = [column for column in self._columns if column.source.column not in self._directions]
+        return find_grids(columns, *self.path.derivatives())
+
+    def _grids(self, products: Products | None, summaries: Mapping[Source, Summary]) -> tuple[Pair, ...]:
+        """None holds a monotone column, repeats a named pair, or goes over the limit on pairs."""
         known, named = set(map(frozenset, products.pairs() if products else ())), list(map(set, self._options.pair))
         room, grids = math.inf if self._options.max_pairs is None else self._options.max_pairs, []
-        for first, second in find_grids(columns, *self.path.derivatives()) if room else ():
+        for first, second in self._gridded if room else ():
             sources = first.source, second.source
             if {source.column for source in sources} not in named and len(known | {frozenset(sources)}) <= room:
                 known.add(frozenset(sources))
-                grids.append(Pair(*(axis_of(self._summaries[source]) for source in sources)))
+                grids.append(Pair(*(axis_of(summaries[source]) for source in sources)))
         return tuple(grids[:_MOST_GRIDS])
 
     def _by_source(self, terms: Array) -> dict[Source, list[tuple[Binned, Array]]]:
@@ -192,11 +220,13 @@ class _Search:
             found.setdefault(self._columns[owner].source, []).append((self._columns[owner], factors[owners == owner]))
         return found
 
-    def _marked(self, lines: dict[Source, Line], terms: Array) -> dict[Source, Line]:
+    def _marked(
+        self, lines: dict[Source, Line], summaries: Mapping[Source, Summary], terms: Array
+    ) -> dict[Source, Line]:
         """Lines whose effects are drawn at every place where a term bends."""
         table, marked = self._proposer.table, {}
         for source, ((column, factors), *_) in self._by_source(terms).items():
-            if isinstance(summary := self._summaries[source], NumberSummary) and column.is_number:
+            if isinstance(summary := summaries[source], NumberSummary) and column.is_number:
                 lows, highs, old = table.lows[factors], table.highs[factors], np.array(lines[source].landmarks)
                 flagged = lows[lows == highs]
                 beside = column.marks[column.marks.searchsorted(flagged) + np.array([[-1], [1]])]
@@ -219,11 +249,9 @@ class _Search:
     def _factors(self, used: Sequence[tuple[Binned, Array]], lines: dict[Source, Line]) -> tuple[Factors, Array]:
         """One source's, and their numbers in the path, in the same order."""
         table, (column, factors) = self._proposer.table, used[0]
-        if isinstance(summary := self._summaries[column.source], LevelSummary):
+        if (levels := self._levels.get(column.source)) is not None:
             places, counts = self._places(column, factors), self._counts[column.source]
-            return LevelFactors(
-                column.source, tuple(summary.levels.gather(places)), counts[places] / counts.sum()
-            ), factors
+            return LevelFactors(column.source, tuple(levels.gather(places)), counts[places] / counts.sum()), factors
         own = factors if column.is_number else factors[:0]
         ramps, flags = own[table.lows[own] < table.highs[own]], own[table.lows[own] == table.highs[own]]
         ramps = ramps[np.lexsort([table.highs[ramps], table.lows[ramps]])]
@@ -238,11 +266,11 @@ class _Search:
         assert column.levels is not None
         return column.levels[self._proposer.table.lows[factors].astype(np.intp) + 1]
 
-    def _freed(self, step: Step) -> dict[int, Encoder]:
+    def _freed(self, step: Step, encoders: Sequence[Encoder]) -> dict[int, Encoder]:
         """The table's encoders of the levels and gaps that are terms of the step."""
         used, factors = self._by_source(step.terms), step.terms[:, 1] // 2
         order, freed = factors.argsort(), dict[int, Encoder]()
-        for place, encoder in enumerate(self._table):
+        for place, encoder in enumerate(encoders):
             if isinstance(encoder, Levels | Missing) and encoder.source in used:
                 ((column, own),) = used[encoder.source]
                 rows = order[factors[order].searchsorted(own)]

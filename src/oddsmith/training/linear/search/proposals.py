@@ -49,7 +49,7 @@ class Proposer:
     def groups(self, terms: Array) -> Array:
         """A number for each term, which those of the same column, or pair of columns, share."""
         firsts, seconds = self._sources[terms].T
-        return np.unique((firsts + 1) * len(self._is_named) + seconds, return_inverse=True)[1]
+        return (firsts + 1) * len(self._is_named) + seconds
 
     def doubts(self, terms: Array, scores: Array) -> Array:
         """What is added to the threshold of a pair's terms, or a column's fine ones, until together they convince.

@@ -1,4 +1,4 @@
-"""Score every factor, alone and as the partner of some given ones, from histograms of the rows' slopes and curvatures."""
+"""Score every factor, alone and as the partner of some others, from histograms of the rows' slopes and curvatures."""
 
 from typing import NamedTuple
 
