@@ -39,9 +39,8 @@ def check_leaks(problem: Problem) -> list[str]:
         cells, share = problem.rows.get_column(column.name), 1.0
         if column.kind == "text" and problem.classes:
             share = _error_share_of_words(cells, sample[:ROWS_FOR_WORDS], problem)
-        if _disorder(_values(cells, sample), ranks, problem) <= WORTH_A_CLOSER_LOOK * by_chance or _marks(
-            cells, sample, ranks
-        ):
+        values = _values(cells, sample)
+        if _disorder(values, ranks, problem) <= WORTH_A_CLOSER_LOOK * by_chance or _marks(values, ranks):
             share = min(share, _error_share(cells, problem))
         if share <= PERFECT and is_beyond_chance and not column.declared:
             perfect.append(column)
@@ -91,9 +90,8 @@ def _disorder(values: Array, ranks: Array, problem: Problem) -> float:
     return _error(ordered[:-1], ordered[1:], bool(problem.classes)) - int(ranks.max())
 
 
-def _marks(cells: pl.Series, sample: Array, ranks: Array) -> bool:
+def _marks(values: Array, ranks: Array) -> bool:
     """Whether the commonest value, such as a blank, comes with one label only, and that label with no other value."""
-    values = _values(cells, sample)
     distinct, counts = np.unique(values, return_counts=True)
     marked = values == distinct[counts.argmax()]
     return bool(np.mean(marked == (ranks == ranks[marked.argmax()])) > 1 - NEARLY_FOR_CLASSES)

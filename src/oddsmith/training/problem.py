@@ -25,6 +25,7 @@ from oddsmith.training.options import Options
 from oddsmith.training.population import Population
 
 _HEADROOM, _HEADROOM_IN_TIME = 2.0, 20.0  # times the largest label
+_PILE_ROWS, _PILE_SHARE, _PILE_RATIO = 20, 0.02, 3.0  # the last is against the next value down
 
 
 class Origins(NamedTuple):
@@ -81,11 +82,23 @@ class Problem:
         high = 1.0 if span[1] <= 1 and (self.family.link_name != "log" or self.options.family == "auto") else math.inf
         if self.offsets is not None:
             high = math.inf
+        elif self._has_ceiling:
+            high = span[1]
         elif self.family.link_name == "log" and high > 1 and not self.options.is_plain:  # an exponential can run wild
-            high = (
-                span[1] * (_HEADROOM_IN_TIME if self.options.time or self.schema.names("date") else _HEADROOM) or high
-            )
+            high = span[1] * (_HEADROOM_IN_TIME if self._runs_in_time else _HEADROOM) or high
         return Response(0.0, high, self.family.name, self.family.settings)
+
+    @property
+    def _runs_in_time(self) -> bool:
+        return bool(self.options.time or self.schema.names("date"))
+
+    @property
+    def _has_ceiling(self) -> bool:
+        """Whether the labels pile up at their greatest value, as scores out of 100 or capped amounts do."""
+        counts = self.label_summary.counts
+        if self.options.is_plain or self._runs_in_time or len(counts) < 3:
+            return False
+        return bool(counts[-1] >= max(_PILE_ROWS, _PILE_SHARE * counts.sum(), _PILE_RATIO * counts[-2]))
 
     @property
     def n_outputs(self) -> int:

@@ -50,6 +50,8 @@ def trimmed(cells: pl.Series) -> pl.Series:
 
 def missing_cells(cells: pl.Series, extra: Collection[str]) -> Array:
     """`is_missing` of each text cell."""
+    if len(cells) <= FEW_ROWS:
+        return np.array([is_missing(cell, extra) for cell in cells.to_list()], bool)
     cells = cells.str.strip_chars().fill_null("")
     return (cells.str.to_lowercase().is_in(list(MISSING)) | cells.is_in(list(extra))).to_numpy()
 

@@ -43,7 +43,8 @@ class DistinctCount(NamedTuple):
 
     @staticmethod
     def of(different: pl.Series) -> "DistinctCount":
-        return DistinctCount(len(different), different.hash().bottom_k(_HASHES).to_numpy())
+        hashes = different.hash().to_numpy()
+        return DistinctCount(len(hashes), np.partition(hashes, _HASHES)[:_HASHES] if len(hashes) > _HASHES else hashes)
 
     def joined(self, other: "DistinctCount") -> "DistinctCount":
         """Sizes add up, unless the hashes show that values recur."""
@@ -294,16 +295,15 @@ class Survey:
         sorts = np.where(absent, _MISSING, _WORD)
         _remember(self.values, [tidy_level(cell, missing)[:200] for cell in cells.head(2 * FEW).to_list()])
         self.distinct_count = self.distinct_count.joined(DistinctCount.of(cells.filter(~absent)))
-        figures = (
-            ~absent
-            & ((cells.str.len_bytes() < _LONGEST_FIGURE) & heads.str.contains(r"\d")).fill_null(False).to_numpy()
-        )
+        figures = ~absent & heads.str.contains(r"\d").to_numpy().astype(bool)
+        if figures.any():
+            figures &= cells.str.len_bytes().to_numpy() < _LONGEST_FIGURE
         written = cells.filter(figures)
-        if written.str.contains(_MAYBE_FIGURE).any() and (len(cells) < _PROBE or _has_figures(sample)):
+        if len(written) and written.str.contains(_MAYBE_FIGURE).any() and (len(cells) < _PROBE or _has_figures(sample)):
             self._find_notation(written if len(cells) < _PROBE else sample.filter(sample.str.contains(r"\d")))
             sorts[figures] = self._sort_figures(without_notation(written, self.notation))
         strays = heads.filter(sorts & (_NUMBER | _MISSING) == 0)
-        _remember(self.strays, strays.bottom_k(FEW).sort().str.strip_chars().to_list())
+        _remember(self.strays, map(str.strip, (strays.bottom_k(FEW) if len(strays) > FEW else strays).sort()))
         return sorts
 
     def _find_notation(self, cells: pl.Series) -> None:

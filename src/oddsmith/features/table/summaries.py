@@ -123,9 +123,10 @@ class LevelSummary:
 
     @classmethod
     def of(cls, source: Source, rows: InputRows, weights: Array) -> "LevelSummary":
-        table = pl.DataFrame({"level": source.levels(rows), "count": weights})
-        grouped = table.group_by("level").agg("count")  # summing here would round differently from run to run
-        return cls.of_totals(source, grouped.with_columns(pl.col("count").list.sum()))
+        levels = source.levels(rows).cast(pl.String)
+        distinct = levels.unique()
+        places = levels.cast(pl.Enum(distinct)).to_physical().to_numpy()
+        return cls.of_totals(source, pl.DataFrame({"level": distinct, "count": np.bincount(places, weights)}))
 
     @classmethod
     def of_totals(cls, source: Source, totals: pl.DataFrame) -> "LevelSummary":
