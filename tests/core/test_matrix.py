@@ -56,6 +56,16 @@ def test_grams_and_forms_match_numpy(pair):
     np.testing.assert_allclose(matrix.quadratic_forms(gram), ((X @ gram) * X).sum(axis=1))
 
 
+def test_a_large_gram_of_interleaved_thin_and_full_blocks_matches_numpy():
+    random = np.random.default_rng(3)
+    thin = [sparse.random_array((9000, width), density=0.02, rng=random).tocsr() for width in (120, 70)]
+    full = random.standard_normal((9000, 12))
+    matrix = Matrix([Sparse(thin[0]), Dense(full), Sparse(thin[1])])
+    rows, weights = random.permutation(9000)[:8500], random.random(8500)
+    X = np.c_[thin[0].toarray(), full, thin[1].toarray(), np.ones(9000)][rows]
+    np.testing.assert_allclose(matrix.gram(rows, weights), (X.T * weights) @ X, atol=1e-9)
+
+
 @pytest.mark.parametrize("n_columns", [1, 15, 16, 17, 600])
 @pytest.mark.parametrize(
     "layout", [np.asarray, np.float32, np.asfortranarray, lambda X: X[::-1], lambda X: np.tile(X, 2)[:, ::2]]

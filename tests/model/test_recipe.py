@@ -49,6 +49,12 @@ def test_the_default_model_comes_close_to_the_true_probabilities():
     assert model.summary.fit.gap <= 1e-6
 
 
+def test_terms_found_outside_the_one_fold_of_a_long_table_serve_all_rows():
+    model, (fresh, truth) = oddsmith.train(synthetic(0, 12_000)[0]), synthetic(1, 5000)
+    assert model.validation.rows < 12_000 / 4
+    assert np.abs(chance(model, fresh) - truth).mean() < 0.03
+
+
 def test_units_of_columns_and_of_weights_leave_the_tuned_predictions_alone():
     frame = synthetic(0, 1500)[0].with_columns(w=1.0)
     changed = frame.with_columns(pl.col("a") * 1e6 + 3e9, pl.col("b") / 1e9, w=1 / 1024)
@@ -115,6 +121,16 @@ def test_a_regression_bends_within_its_range_and_goes_straight_on_a_little_way_b
     assert np.asarray(model.predict({"x": inside})) == pytest.approx(3 * inside + np.sin(inside), abs=0.1)
     assert np.diff(model.predict({"x": [11.0, 12.0, 14.0]})) == pytest.approx([3, 6], rel=0.1)
     assert np.ptp(model.predict({"x": [15.0, 1e9]})) == 0
+
+
+@pytest.mark.parametrize("cap", [100.0, np.inf])
+def test_predictions_stop_at_the_largest_label_only_if_the_labels_pile_up_there(cap):
+    random = np.random.default_rng(0)
+    a, b = random.uniform(0, 60, (2, 800))
+    labels = np.minimum(5 + a + b + random.normal(0, 1, 800), cap)
+    model = oddsmith.train(pl.DataFrame({"a": a, "b": b, "label": labels}), max_pairs=0)
+    (predicted,) = model.predict({"a": [70.0], "b": [70.0]})
+    assert predicted == cap if cap < np.inf else predicted > labels.max()
 
 
 @pytest.mark.parametrize("l1_ratio", [0.0, 0.5])
