@@ -2,6 +2,7 @@
 
 import gzip
 import os
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -54,6 +55,21 @@ def images(name: str, part: str = "train", dtype: type = np.float64) -> tuple[np
 def texts(name: str = "imdb", part: str = "train") -> tuple[list[str], np.ndarray]:
     table = pd.read_csv(public(f"{name}/{part}.csv.gz"))
     return table["text"].tolist(), np.unique(table["label"], return_inverse=True)[1]
+
+
+def short_texts() -> Iterator[tuple[str, list[str], np.ndarray]]:
+    """Sets of a sentence or two, each with its name and a label of 0 or 1."""
+
+    def labelled_lines(name: str, separator: str, positive: str) -> tuple[list[str], np.ndarray]:
+        lines = [line.split(separator, 1) for line in public(name).read_text().split("\n")[:-1]]
+        return [text for _, text in lines], np.array([label == positive for label, _ in lines], int)
+
+    yield "SST-2", *labelled_lines("sst2/stsa.binary.train", " ", "1")
+    yield "SMS spam", *labelled_lines("sms-spam/SMSSpamCollection", "\t", "spam")
+    comments = pd.read_csv(public("goemotions/train.csv.gz"))
+    yield "goemotions, neutral or not", comments["text"].tolist(), comments["label"].eq("neutral").to_numpy(int)
+    reviews, labels = texts()
+    yield "IMDb's first 140 characters", [review[:140] for review in reviews], labels
 
 
 @cache

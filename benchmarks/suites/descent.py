@@ -99,32 +99,36 @@ def small():
     yield Race("SGD, `partial_fit` on 25 rows", lambda: ours.partial_fit(*next(chunks)), peers, target=1, calls=200)
 
 
-def text_l1():
+def _l1_race(X, y, C, intercept):
     """LIBLINEAR gets the loosest tolerance that comes within 1e-6, and its copy of the data is made untimed."""
-    (X, y), C = datasets.imdb_tfidf(), 10
-    ours, copied = oddsmith.LogisticRegression(C=C, l1_ratio=1.0), liblinearutil.problem(y.astype(float), X)
+    ours = oddsmith.LogisticRegression(C=C, l1_ratio=1.0, fit_intercept=intercept)
+    copied = liblinearutil.problem(y.astype(float), X)
 
     def liblinear(tolerance):
-        model = liblinearutil.train(copied, f"-s 6 -c {C} -e {tolerance} -B 1 -R -q")
-        sign = 1 if model.get_labels()[0] == 1 else -1
-        return model, sign
+        return liblinearutil.train(copied, f"-s 6 -c {C} -e {tolerance} -q" + " -B 1 -R" * intercept)
 
-    def objective(weights, intercept):
-        return len(y) * _log_loss(X, y, weights, intercept) + np.abs(weights).sum() / C
+    def objective(weights, bias):
+        return len(y) * _log_loss(X, y, weights, bias) + np.abs(weights).sum() / C
 
     def excess(tolerance):
-        model, sign = liblinear(tolerance)
+        model = liblinear(tolerance)
+        sign = 1 if model.get_labels()[0] == 1 else -1
         return objective(*(sign * np.array(part) for part in model.get_decfun())) / best - 1
 
     best = objective(ours.fit(X, y).coef_, ours.intercept_)
     tolerance = next(tolerance for tolerance in (1e-4, 3e-5, 1e-5, 3e-6, 1e-6) if excess(tolerance) <= 1e-6)
-    yield Race(
-        "L1 logistic, IMDb tf-idf, C=10",
+    return Race(
+        f"L1 logistic, IMDb tf-idf, C={C}" + ", no intercept" * (not intercept),
         partial(ours.fit, X, y),
         {"LIBLINEAR": partial(liblinear, tolerance)},
-        target=2,
+        target=3,
         note=lambda: f"gap {ours.gap_:.0e}, {np.count_nonzero(ours.coef_):,} weights; LIBLINEAR at -e {tolerance:g}",
     )
+
+
+def text_l1():
+    for intercept in (False, True):
+        yield _l1_race(*datasets.imdb_tfidf(), 10, intercept)
 
 
 def whole_commands():

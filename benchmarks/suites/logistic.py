@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import log_softmax
 from sklearn import linear_model
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.metrics import log_loss
 
 import oddsmith
@@ -151,6 +151,13 @@ def imdb() -> Iterator[Race]:
     yield race("IMDb word counts, C=0.1", *datasets.imdb_counts(), 0.1, peers, 2)
 
 
+def short_texts() -> Iterator[Race]:
+    for name, texts, y in datasets.short_texts():
+        X = CountVectorizer(ngram_range=(1, 2), dtype=np.float64).fit_transform(texts).sorted_indices()
+        work = f"{name}, raw 1-2-gram counts, {X.shape[0]:,} × {X.shape[1]:,}"
+        yield race(work, X, y, 1.0, {"LIBLINEAR": liblinear}, 3, loosest=1e-2)
+
+
 def one_row() -> Iterator[Race]:
     X, y = datasets.adult(scaled=True)
     ours, peer, row = oddsmith.LogisticRegression().fit(X, y), linear_model.LogisticRegression().fit(X, y), X[:1]
@@ -181,4 +188,4 @@ def auto() -> Iterator[Race]:
     yield tuning("IMDb tf-idf", training, (words.transform(unseen), truth), "newton-cg", 4)
 
 
-CASES = [adult, gaussian, mnist, fashion, imdb, one_row, auto]
+CASES = [adult, gaussian, mnist, fashion, imdb, short_texts, one_row, auto]

@@ -1,11 +1,13 @@
 """Small jobs, where imports and overheads are all that there is to time."""
 
 import logging
+import os
 import pickle
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from unittest.mock import patch
 
 import fasttext
 import joblib
@@ -14,7 +16,7 @@ import pandas as pd
 import oddsmith
 from benchmarks import verb_peers
 from benchmarks.datasets import public
-from benchmarks.harness import ODDSMITH, Race
+from benchmarks.harness import ODDSMITH, Figure, Race, measure
 from benchmarks.synthetic import documents
 
 # One untuned fit, where `oddsmith train` also tunes, validates and certifies.
@@ -42,6 +44,15 @@ pd.DataFrame(joblib.load(sys.argv[1]).predict_proba(pd.read_csv(sys.argv[2]))).t
 def show_help() -> Iterator[Race]:
     peer = [sys.executable, "-c", "import sklearn.linear_model"]
     yield Race("`oddsmith --help`", [*ODDSMITH, "--help"], {"`import sklearn.linear_model`": peer}, target=5)
+
+
+def first_train() -> Iterator[Figure]:
+    """The demo, with an empty folder for compiled kernels, and then again."""
+    reviews = Path(__file__).parents[2] / "examples/reviews.csv"
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, NUMBA_CACHE_DIR=folder):
+        train = [*ODDSMITH, "train", reviews, "--label", "sentiment", "-o", Path(folder, "reviews.odds")]
+        yield Figure("The demo's first `train`, which compiles", str(measure(train)))
+        yield Figure("The demo's second `train`", str(measure(train)))
 
 
 def titanic() -> Iterator[Race]:
@@ -97,4 +108,4 @@ def text_model() -> Iterator[Race]:
         yield Race("`oddsmith.load`, that model", lambda: oddsmith.load(ours), peers)
 
 
-CASES = [show_help, titanic, text_model]
+CASES = [show_help, first_train, titanic, text_model]
