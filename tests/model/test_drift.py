@@ -71,7 +71,7 @@ def test_float32_is_no_drift(model):
         (pl.col("rate") * 100, "over 1.3"),
         (pl.when(pl.col("weak") < 1).then("idle"), "(missing)"),
         (pl.when(pl.col("weak") < 1).then("plan"), "(missing)"),
-        (pl.when(pl.col("weak") < 1).then("plan").otherwise(pl.lit("trial")), "(others)"),
+        (pl.when(pl.col("weak") < 1).then("plan").otherwise(pl.lit("trial")), "such as 'trial'"),
         (pl.when(pl.col("weak") < 1).then("shop").otherwise(pl.col("shop") + " new"), "rare or unseen"),
     ],
 )

@@ -1,6 +1,8 @@
 """What `Model.drift` returns: plain results, which print as tables."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from oddsmith.analysis.tables import Section, Tabular, figure
@@ -104,12 +106,12 @@ class Drift(Tabular):
         if moved:
             header = "column", "effect", "index", "more rows have", "training", "now"
             rows = [(own.column, self.show_effect(own), *_cells(own, own.change)) for own in moved[:_MOST_LINES]]
-            detail = "by how far each moves a prediction, on average"
-            sections.append(Section("Drifted", detail, header, "<>><>>", rows, _more(moved, _MOST_LINES)))
+            detail = "by how far each moves a prediction, on average" * (moved[0].effect is not None)
+            sections.append(_table("Drifted", detail, header, "<>><>>", rows, _more(moved, _MOST_LINES)))
         if self.predictions:
             header = "measure", "drifted", "index", "more rows have", "training", "now"
             rows = [(own.measure, "yes" if own.drifted else "no", *_cells(own, own.gained)) for own in self.predictions]
-            sections.append(Section("Predictions", "", header, "<<><>>", rows))
+            sections.append(_table("Predictions", "", header, "<<><>>", rows, []))
         if steady:
             header = "column", "index", "missing in training", "now"
             rows = [
@@ -117,8 +119,17 @@ class Drift(Tabular):
                 for own in steady[:_MOST_STEADY]
             ]
             detail = "within chance, or under an index of 0.1"
-            sections.append(Section("Steady", detail, header, "<>>>", rows, _more(steady, _MOST_STEADY)))
+            sections.append(_table("Steady", detail, header, "<>>>", rows, _more(steady, _MOST_STEADY)))
         return sections
+
+
+def _table(
+    title: str, detail: str, header: Sequence[str], align: str, rows: Sequence[Sequence[str]], footer: list[str]
+) -> Section:
+    """Without the columns that are blank in every row."""
+    used = [any(column) for column in zip(*rows, strict=True)]
+    header, sides, *rows = (list(compress(line, used)) for line in (header, align, *rows))
+    return Section(title, detail, header, "".join(sides), rows, footer)
 
 
 def _cells(shift: Shift, change: str) -> tuple[str, ...]:

@@ -1,9 +1,9 @@
 """The shape of each column in training, kept so that later data can be checked for drift."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -14,7 +14,8 @@ from oddsmith.support.terminal import quoted
 from oddsmith.support.types import Array
 
 _SAMPLE_ROWS = 10_000
-_BINS = 10
+_DECILES = np.arange(1, 10)
+_UNBOUNDED = -math.inf, math.inf
 MAX_LEVELS = 30
 MIN_LEVEL_ROWS = 5
 _MOST_RESPELT = 100
@@ -33,7 +34,7 @@ class Profile:
     levels: tuple[str, ...]
     counts: Array
     empty_share: float = math.nan  # the rest are unknown in format 1
-    span: tuple[float, float] = (-math.inf, math.inf)  # of a number or a date
+    span: tuple[float, float] = _UNBOUNDED  # of a number or a date
     variants: Array | None = None  # in each row, other counts that fresh rows may follow, such as the weighted ones
     effective_rows: float | None = None  # if weights make them fewer than those counted
     design_effect: float = 1.0  # the factor by which groups or copies of rows raise the variance of a share
@@ -66,20 +67,13 @@ class Profile:
             return self._places(values) if self.has_levels else self.bins_of(_numbers(values))
         if self.has_levels:  # a class is given by its position
             return values
-        return np.where(np.isnan(values), len(self.edges) + 1, count_reached(self._marks, values))
+        reached = count_reached(_marks(self.edges, self.are_past, self.kind), values)
+        return np.where(np.isnan(values), len(self.edges) + 1, reached)
 
     @property
     def are_past(self) -> Array:
         """Which edges are the very next float after a value, with which the bin before them therefore ends."""
-        before = np.nextafter(self.edges, -np.inf)
-        return (before == np.append(np.nan, self.edges[:-1])) | (before == self.span[1])
-
-    @cached_property
-    def _marks(self) -> Array:
-        """The edges, moved by float32's rounding, so that a common 0.7 is in the same bin in either precision."""
-        slack = np.where(self.edges % 1 > 0, _ROUNDING * np.abs(self.edges), 0.0) * (self.kind == "number")
-        gaps = np.diff(self.edges[~(are_past := self.are_past)])
-        return self.edges + np.where(are_past, 1, -1) * np.minimum(slack, _ROUNDING**0.5 * gaps.min(initial=np.inf))
+        return _are_past(self.edges, self.span[1])
 
     def _places(self, cells: pl.Series) -> Array:
         others = len(self.levels)
@@ -128,44 +122,68 @@ class ColumnWatch:
 
 
 def profile_columns(frame: pl.DataFrame, kinds: Mapping[str, str]) -> tuple[Profile, ...]:
-    sample = frame[sampled_rows(frame.height)]
-    return tuple(_with_limits(_profile(sample[whole.name], kinds[whole.name]), whole) for whole in frame)
-
-
-def _with_limits(profile: Profile, column: pl.Series) -> Profile:
-    profile = replace(profile, empty_share=_count_empty(column) / len(column))
-    if column.dtype == pl.String or profile.empty_share == 1:
-        return profile
-    values = column.to_numpy()
-    return replace(profile, span=(float(np.fmin.reduce(values)), float(np.fmax.reduce(values))))
-
-
-def _count_empty(column: pl.Series) -> int:
-    if column.dtype != pl.String:
-        return int(np.count_nonzero(np.isnan(column.to_numpy())))
-    if len(column) <= _WATCHED_ROWS:
-        return sum(cell in NULLS for cell in column.to_list())
-    return int(column.is_in(list(NULLS)).sum())
+    """The histograms are of a sample. The shares of empty cells and the spans are of all the rows."""
+    sample = frame if frame.height <= _SAMPLE_ROWS else frame[sampled_rows(frame.height)]
+    blanks = frame.select(pl.col(pl.String).is_in(list(NULLS)).mean()).to_dict(as_series=False)
+    profiles = []
+    for whole, column in zip(frame, sample, strict=True):
+        name, kind = whole.name, kinds[whole.name]
+        limits = (blanks[name][0], _UNBOUNDED) if name in blanks else _limits(whole.to_numpy())
+        histogram = _level_histogram(column) if kind == "category" else _number_histogram(_numbers(column), kind)
+        profiles.append(Profile(name, kind, *histogram, *limits))
+    return tuple(profiles)
 
 
 def sampled_rows(n_rows: int, count: int = _SAMPLE_ROWS) -> Array:
     """Some rows' positions, ascending. By default, those of the training rows that are profiled."""
-    return np.sort(np.random.default_rng(0).choice(n_rows, min(n_rows, count), replace=False))
+    if n_rows <= count:
+        return np.arange(n_rows)
+    return np.sort(np.random.default_rng(0).choice(n_rows, count, replace=False))
 
 
-def _profile(column: pl.Series, kind: str) -> Profile:
-    if kind == "category":
-        ranked = sorted(column.alias("level").value_counts().iter_rows(), key=lambda pair: (-pair[1], pair[0]))
-        listed = {level: count for level, count in ranked[:MAX_LEVELS] if count >= MIN_LEVEL_ROWS}
-        counts = np.array([*listed.values(), len(column) - sum(listed.values())])
-        return Profile(column.name, kind, np.empty(0), tuple(listed), counts)
-    values = np.sort(_numbers(column))  # gaps come last
-    n_present = values.searchsorted(np.nan)
-    edges = sorted(set(values[n_present * np.arange(1, _BINS) // _BINS].tolist())) if n_present else []
-    if len(edges) == 1:  # nine rows in ten share one value, so tell that value from all those above it
-        edges.append(math.nextafter(edges[0], math.inf))
-    blank = Profile(column.name, kind, np.array(edges), (), np.zeros(len(edges) + 2))
-    return replace(blank, counts=blank.count(values))
+def _limits(values: Array) -> tuple[float, tuple[float, float]]:
+    """The share of gaps, and the span of the rest."""
+    empty_share = np.count_nonzero(np.isnan(values)) / len(values)
+    span = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+    return empty_share, span if empty_share < 1 else _UNBOUNDED
+
+
+def _level_histogram(column: pl.Series) -> tuple[Array, tuple[str, ...], Array]:
+    ranked = sorted(Counter(column.to_list()).items(), key=lambda pair: (-pair[1], pair[0]))
+    listed = {level: count for level, count in ranked[:MAX_LEVELS] if count >= MIN_LEVEL_ROWS}
+    return np.empty(0), tuple(listed), np.array([*listed.values(), len(column) - sum(listed.values())])
+
+
+def _number_histogram(values: Array, kind: str) -> tuple[Array, tuple[str, ...], Array]:
+    ordered = np.sort(values)  # gaps come last
+    present = ordered[: ordered.searchsorted(np.nan)]
+    deciles = sorted(set(present[len(present) * _DECILES // 10].tolist())) if len(present) else []
+    if len(deciles) == 1:  # nine rows in ten share one value, so tell that value from all those above it
+        deciles.append(math.nextafter(deciles[0], math.inf))
+    edges = np.array(deciles)
+    starts = present.searchsorted(_marks(edges, _are_past(edges, math.inf), kind)).tolist()
+    return edges, (), np.diff([0, *starts, len(present), len(values)])
+
+
+def _are_past(edges: Array, highest: float) -> Array:
+    before = np.nextafter(edges, -np.inf)
+    are_past = before == highest
+    are_past[1:] |= before[1:] == edges[:-1]
+    return are_past
+
+
+def _marks(edges: Array, are_past: Array, kind: str) -> Array:
+    """The edges, moved by float32's rounding, so that a common 0.7 is in the same bin in either precision."""
+    if kind != "number" or not (are_fractions := edges % 1 > 0).any():
+        return edges
+    slack = np.minimum(_ROUNDING * np.abs(edges), _ROUNDING**0.5 * np.diff(edges[~are_past]).min(initial=np.inf))
+    return edges + np.where(are_past, slack, -slack) * are_fractions
+
+
+def _count_empty(column: pl.Series) -> int:
+    if column.dtype == pl.String:
+        return sum(cell in NULLS for cell in column.to_list())
+    return int(np.count_nonzero(np.isnan(column.to_numpy())))
 
 
 def _numbers(column: pl.Series) -> Array:

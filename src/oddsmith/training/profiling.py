@@ -21,6 +21,7 @@ from oddsmith.training.problem import Problem, Trained
 _SCORED_ROWS, _MATRIX_ROWS, _VOCABULARY_ROWS, _PAIRS = 2000, 2000, 4000, 2000
 _MOST_MATRIX_COLUMNS, _MOST_FAMILIAR = 32, 4096
 _QUANTILES = np.r_[0.02, np.arange(1, 10) / 10, 0.98]
+_MANY_OTHERS = 0.05  # if fewer rows have unlisted levels, a column's own histogram shows new ones well enough
 _TOLD_APART = 1e-4, 0.999  # probabilities beyond these are as good as certain
 
 
@@ -63,7 +64,7 @@ class _Rows:
     def described(self, profiles: tuple[Profile, ...], cells: Any, positions: Array) -> list[Profile]:
         """The profiles, which count the rows at `positions`, with what weights and groups do to them."""
         if self._weights is not None:
-            sample, rows = cells[positions] if len(positions) < len(cells) else cells, self.effective(positions)
+            sample, rows = _rows_at(cells, positions), self.effective(positions)
             weighted = (self.variants(own.bins_of(sample[own.name]), positions, len(own.counts)) for own in profiles)
             profiles = tuple(
                 replace(own, variants=np.array(found[-1:]), effective_rows=rows)
@@ -75,6 +76,11 @@ class _Rows:
         others = (np.bincount(self.groups)[self.groups].mean() - 1) / self._sampled_share  # type: ignore[arg-type]
         paired = cells[pairs]
         return [replace(own, design_effect=1 + others * _likeness(own, paired[own.name])) for own in profiles]
+
+
+def _rows_at(inputs: Any, positions: Array) -> Any:
+    """The `positions` are distinct, and ascend."""
+    return inputs[positions] if len(positions) < inputs.shape[0] else inputs
 
 
 def _pairs_within(groups: Array) -> Array:
@@ -89,7 +95,7 @@ def _pairs_within(groups: Array) -> Array:
 def _likeness(profile: Profile, paired: pl.Series) -> float:
     """The correlation within a group: of being in one bin (Cohen's kappa) or, if that is higher, of the bin's place."""
     bins = profile.bins_of(paired)
-    (first, second), by_chance = np.split(bins, 2), np.square(np.bincount(bins) / len(bins)).sum()
+    (first, second), by_chance = bins.reshape(2, -1), np.square(np.bincount(bins) / len(bins)).sum()
     if by_chance == 1:
         return 1.0
     kappa = (np.mean(first == second) - by_chance) / (1 - by_chance)
@@ -100,7 +106,7 @@ def _likeness(profile: Profile, paired: pl.Series) -> float:
 
 def _vocabulary(column: Profile, rows: _Rows) -> Profile | None:
     """Half of the rows say which words or levels are familiar, and the other half how many new ones to expect."""
-    if column.kind != "text" and not (column.has_levels and column.counts[-1]):
+    if column.kind != "text" and not (column.has_levels and column.counts[-1] > _MANY_OTHERS * column.counts.sum()):
         return None
     kind, chosen = "words" if column.kind == "text" else "levels", sampled_rows(rows.count, _VOCABULARY_ROWS)
     units = np.arange(len(chosen)) if rows.groups is None else np.unique(rows.groups[chosen], return_inverse=True)[1]
@@ -111,7 +117,7 @@ def _vocabulary(column: Profile, rows: _Rows) -> Profile | None:
     held, taught = (VOCABULARIES[kind](rows.inputs[column.name].gather(half)) for half in halves)
     familiar = np.unique(taught.checksums[np.argsort(-taught.counts(), kind="stable")[:_MOST_FAMILIAR]])
     samples = [(own.unfamiliar(familiar), half) for own, half in zip((held, taught), halves, strict=True)]
-    edges = np.array([100.0]) if kind == "levels" else np.union1d(np.ceil(_quantiles(samples[0][0])).clip(1), [100.0])
+    edges = np.array([100.0]) if kind == "levels" else np.unique(np.ceil(_quantiles(samples[0][0])).clip(1))
     found = _between(Profile(column.name, kind, edges, (), np.zeros(len(edges) + 2), familiar=familiar), samples, rows)
     return replace(found, design_effect=column.design_effect)
 
@@ -137,7 +143,7 @@ def _matrix_profiles(rows: _Rows, indices: Array, importances: dict[str, float])
 def _prediction_profiles(trained: Trained, rows: _Rows) -> Iterator[Profile]:
     problem, label = trained.problem, trained.problem.schema.label
     chosen, held = sampled_rows(rows.count, _SCORED_ROWS), np.flatnonzero(~np.isnan(trained.held_out[:, 0]))
-    scored = [(trained.predictor.scores(rows.inputs[chosen], Notes()), chosen)]
+    scored = [(trained.predictor.scores(_rows_at(rows.inputs, chosen), Notes()), chosen)]
     if len(held := held[sampled_rows(len(held), _SCORED_ROWS)]):
         scored.insert(0, (trained.held_out[held] - problem.offsets_at(held), problem.positions[held]))
     measured = [(prediction_measures(predictions(own, label, problem.response), label), at) for own, at in scored]

@@ -8,6 +8,7 @@ import polars as pl
 
 from oddsmith.data.notes import Notes
 from oddsmith.model.drift.measures import predictions
+from oddsmith.model.drift.naming import OTHERS
 from oddsmith.model.profiles import Profile
 from oddsmith.support.types import Array
 
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 _MOST_RESTORED = 50  # columns
 _FEWEST_ROWS = 50  # for each of them
 _ONE_VALUE = 0.15  # a tenth of the rows lie between two deciles, unless one value is that common
-_OTHER_LEVEL = "(others)"
 
 
 class Moved(NamedTuple):
@@ -76,7 +76,7 @@ def _restored(moved: Moved, column: pl.Series, random: np.random.Generator) -> p
     bins = profile.bins_of(column)
     if profile.has_levels:
         targets = _fewest_moves(bins, before, after, random)
-        usual: Any = pl.Series([*profile.levels, _OTHER_LEVEL])
+        usual: Any = pl.Series([*profile.levels, OTHERS])
     else:
         gap = len(before) - 1
         then, now = (np.array([own[:gap].sum(), own[gap]]) for own in (before, after))

@@ -68,7 +68,8 @@ class Levels:
     """A category's cells as the checksums of their levels, in any spelling."""
 
     def __init__(self, cells: pl.Series) -> None:
-        levels, self._places = np.unique(cells.to_numpy(), return_inverse=True)
+        levels: dict[str, int] = {}
+        self._places = np.array([levels.setdefault(cell, len(levels)) for cell in cells.to_list()])
         self._is_empty = np.array([level in NULLS for level in levels])
         self.checksums = _checksums(level_key(value_key(level)) for level in levels)
 

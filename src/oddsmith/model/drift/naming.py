@@ -9,7 +9,7 @@ from oddsmith.model.profiles import Profile
 from oddsmith.report import formats
 from oddsmith.support.types import Array
 
-MISSING = "(missing)"
+MISSING, OTHERS = "(missing)", "(others)"
 
 
 def show_value(kind: str, value: float | str) -> str:
@@ -35,7 +35,7 @@ class BinNames:
 
     def each(self) -> tuple[str, ...]:
         if self._profile.has_levels:
-            return *(level or MISSING for level in self._profile.levels), "(others)"
+            return *(level or MISSING for level in self._profile.levels), OTHERS
         return *(self._stretch(at, at) for at in range(len(self.edges) + 1)), MISSING
 
     def of(self, bins: Array, used: Array) -> str:

@@ -1,6 +1,7 @@
 """Count new rows into the bins of a model's profiles, batch by batch, and judge each histogram at the end."""
 
 import math
+from collections import Counter
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,11 +13,12 @@ from oddsmith.analysis.histograms import Difference, Histogram, compare, merged,
 from oddsmith.data.cells.words import NULLS
 from oddsmith.model.drift.effects import Moved, effects_of
 from oddsmith.model.drift.measures import ROW_TOTALS, VOCABULARIES, matrix_measures, prediction_measures, predictions
-from oddsmith.model.drift.naming import BinNames
+from oddsmith.model.drift.naming import OTHERS, BinNames
 from oddsmith.model.drift.references import reference_profiles
 from oddsmith.model.predictors.predictor import inputs_of
-from oddsmith.model.profiles import Profile
+from oddsmith.model.profiles import MIN_LEVEL_ROWS, Profile
 from oddsmith.support.reservoir import Reservoir
+from oddsmith.support.terminal import quoted
 from oddsmith.support.types import Array
 
 if TYPE_CHECKING:
@@ -117,17 +119,21 @@ class DriftWatch:
         worst = [max(own, key=lambda pair: (pair[0].drifted, pair[0].index)) for own in by_column.values()]
         drifted = [moved for shift, moved in worst if shift.drifted]
         effects = effects_of(model, drifted, self._frame, self._scores, self._n_rows // 4) if drifted else {}
-        columns = [self._described(shift, by_column[shift.column], effects) for shift, _ in worst]
+        columns = [_described(self._with_example(*own), by_column[own[0].column], effects) for own in worst]
         if len(columns) == 1 and not columns[0].drifted and model.schema.indices is None:
-            columns = _blamed(columns[0], of_predictions)
+            columns = [_blamed(columns[0], of_predictions)]
         columns.sort(key=lambda shift: (not shift.drifted, -(shift.effect or 0.0), -shift.index))
         return Drift(self._n_rows, tuple(columns), tuple(of_predictions), bool(len(model.classes)), self._notes())
 
-    def _described(self, shift: Shift, measures: list[tuple[Shift, Moved]], effects: dict[str, float]) -> Shift:
-        """With its column's effect, and the missing shares from whichever measure has them."""
-        counted = next((own for own, _ in measures if own.missing_after is not None), shift)
-        missing: dict[str, Any] = {"missing_before": counted.missing_before, "missing_after": counted.missing_after}
-        return replace(shift, effect=effects.get(shift.column), **missing)
+    def _with_example(self, shift: Shift, moved: Moved) -> Shift:
+        """If it is the unlisted levels that have gained, name the commonest."""
+        if shift.drifted and shift.gained == OTHERS:
+            cells = self._frame[shift.column]
+            others = cells.filter(moved.profile.bins_of(cells) == len(moved.profile.levels))
+            for level, count in Counter(others.to_list()).most_common(1):
+                if count >= MIN_LEVEL_ROWS:
+                    return replace(shift, gained=f"other levels, such as {quoted(level)}")
+        return shift
 
     def _notes(self) -> tuple[str, ...]:
         summary, notes = self._model.summary, []
@@ -178,10 +184,17 @@ def _missing_bins(profile: Profile) -> list[int]:
     return [at for at, level in enumerate(profile.levels) if level in NULLS] if profile.has_levels else [-1]
 
 
-def _blamed(column: Shift, of_predictions: list[Shift]) -> list[Shift]:
+def _described(shift: Shift, measures: list[tuple[Shift, Moved]], effects: dict[str, float]) -> Shift:
+    """With its column's effect, and the missing shares from whichever measure has them."""
+    counted = next((own for own, _ in measures if own.missing_after is not None), shift)
+    return replace(_with_missing_of(counted, shift), effect=effects.get(shift.column))
+
+
+def _blamed(column: Shift, of_predictions: list[Shift]) -> Shift:
     """The predictions of a model of one column can move only if that column has."""
-    for shift in of_predictions:
-        if shift.drifted:
-            missing: dict[str, Any] = {"missing_before": column.missing_before, "missing_after": column.missing_after}
-            return [replace(shift, column=column.column, **missing)]
-    return [column]
+    shift = next((own for own in of_predictions if own.drifted), column)
+    return replace(_with_missing_of(column, shift), column=column.column)
+
+
+def _with_missing_of(source: Shift, shift: Shift) -> Shift:
+    return replace(shift, missing_before=source.missing_before, missing_after=source.missing_after)
