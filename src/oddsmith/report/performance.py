@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator, NullLocator
@@ -64,7 +65,8 @@ def residuals(evaluation: Evaluation, ax: Axes | None = None, *, rows: Array | N
         raise OptionError("Residuals are those of a regression. For classes, try plot.calibration.")
     ax = prepare(ax, "Prediction", "Outcome − prediction", grid="xy")
     ax.axhline(0, color=MUTED, linewidth=0.8)
-    handles = {"mean": ax.plot(bins.predicted, bins.observed - bins.predicted, "o-", color=RED, markersize=3)[0]}
+    means = ax.plot(bins.predicted, bins.observed - bins.predicted, "o-", color=RED, markersize=3)
+    handles: dict[str, Artist] = {"mean": means[0]}
     if bins.residuals is not None:
         for name, ends, alpha in (("50%", [1, 3], 0.3), ("90%", [0, 4], 0.13)):
             handles[name] = ax.fill_between(bins.predicted, *bins.residuals.T[ends], color=BLUE, alpha=alpha, lw=0)

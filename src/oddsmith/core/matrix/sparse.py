@@ -147,7 +147,7 @@ def row_dot(rows: CSRView, row: int, vector: Array) -> Any:
 
 
 @kernel(inline=True, borrow=True)
-def add_row(rows: CSRView, row: int, factor: float, vector: Array) -> None:
+def add_row(rows: CSRView, row: int, factor: float | np.float32, vector: Array) -> None:
     """vector += factor × the row."""
     starts, columns, values = rows
     for at in range(starts[row], starts[row + 1]):

@@ -1,6 +1,6 @@
 """Score every factor, alone and as the partner of some others, from histograms of the rows' slopes and curvatures."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,7 +63,7 @@ def _fill_lanes(table: Table, bins: Array, parents: Array, lanes: Array, signs: 
 
 @kernel
 def _scan(
-    table: Table, bins: Bins, amounts: Array, lanes: Array, totals: Array, signs: Array, damping: float, offers: Offers
+    table: Table, bins: Bins, amounts: Array, lanes: Array, totals: Array, signs: Array, damping: Any, offers: Offers
 ) -> None:
     most = 0
     for column in range(len(table.n_bins)):
@@ -80,7 +80,7 @@ def _scan(
 
 
 @kernel(inline=True, borrow=True)
-def _add_lanes(target: Array, to: int, source: Array, start: int, factor: float) -> None:
+def _add_lanes(target: Array, to: int, source: Array, start: int | np.intp, factor: float) -> None:
     """As `add_scaled`, but positions count whole sets of lanes."""
     for lane in range(0, N_LANES, FLOAT32_LANES):
         add_scaled(target, to * N_LANES + lane, source, start * N_LANES + lane, np.float32(factor))
