@@ -20,6 +20,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLE = re.compile(r"^```(python|console)\n(.*?)^```\n(?:```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ (\w+) ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
+COMPILING = re.compile(r"^Compiling kernels .*\n", re.MULTILINE)  # only whichever test comes first is told
 DECIMAL = re.compile(r"-?\d+\.\d*(?:e[-+]\d+)?")
 WORD = re.compile(rf"{DECIMAL.pattern}|\w+|\S")
 
@@ -60,7 +61,7 @@ def output_of(program, arguments):
     assert program == "oddsmith"
     result = CliRunner().invoke(verbs.command, words, catch_exceptions=False)
     assert (result.exit_code == 0) != ("Error:" in result.output), result.output
-    return result.output
+    return COMPILING.sub("", result.output)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples_in(page)], ids=lambda page: page.name)

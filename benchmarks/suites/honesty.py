@@ -1,4 +1,4 @@
-"""Whether the scores that `train` prints hold on fresh rows, over seeded synthetic problems of many awkward kinds."""
+"""Whether the scores that `train` prints hold on fresh rows, and whether `drift` stays quiet about such rows."""
 
 import logging
 import warnings
@@ -10,6 +10,7 @@ import polars as pl
 from scipy.special import softmax
 
 import oddsmith
+from benchmarks.datasets import public
 from benchmarks.harness import Figure
 
 N_PROBLEMS, FRESH_ROWS = 240, 20_000
@@ -17,6 +18,8 @@ SIZES = (20, 30, 50, 100, 200, 500, 1500)
 KINDS = ("clean", "copies", "bootstrap", "oversampled", "counts", "weights", "groups", "rare levels", "heavy tails")
 MODELS = ("linear", "linear", "linear", "mlp", "knn", "perceptron", "descent", "best")
 FAR_WORSE = 1.25  # times the loss of a constant
+WATCHED_SIZES, WATCHES = (10, 100, 1000, None), 5  # None is all the rows that were left
+WATCHED_TEXTS = ("banking77", "clinc150", "imdb")
 
 
 class Result(NamedTuple):
@@ -111,6 +114,7 @@ def summary(results: list[Result]) -> str:
 
 
 def coverage() -> Iterator[Figure]:
+    """Over seeded synthetic problems of many awkward kinds."""
     logging.getLogger("oddsmith.notes").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         results = list(filter(None, map(try_problem, range(N_PROBLEMS))))
@@ -122,4 +126,29 @@ def coverage() -> Iterator[Figure]:
             yield Figure(f"{field} {value}", summary([own for own in results if getattr(own, field) == value]))
 
 
-CASES = [coverage]
+def _public_sets() -> Iterator[tuple[pl.DataFrame, str]]:
+    """The rows of each table and of some texts, with their task."""
+    for name, task in pl.read_csv(public("tables/INDEX.csv")).select("name", "task").iter_rows():
+        rows = pl.read_csv(public(f"tables/{name}.csv.gz"), infer_schema_length=None)
+        yield rows, "regress" if task == "regression" else "classify"
+    for name in WATCHED_TEXTS:
+        yield pl.read_csv(public(f"{name}/train.csv.gz")), "classify"
+
+
+def false_alarms() -> Iterator[Figure]:
+    """A model is trained on a random half of a public set, and is given rows from the other half."""
+    logging.getLogger("oddsmith.notes").setLevel(logging.ERROR)
+    alarms: dict[int | None, list[bool]] = {size: [] for size in WATCHED_SIZES}
+    for rows, task in _public_sets():
+        for seed in range(WATCHES):
+            shuffled = rows.sample(fraction=1, shuffle=True, seed=seed)
+            model, fresh = oddsmith.train(shuffled[::2], "label", task=task), shuffled[1::2]
+            for size, raised in alarms.items():
+                if size is None or size < len(fresh):
+                    raised.append(bool(model.drift(fresh[:size]).drifted))
+    for size, raised in alarms.items():
+        work = f"`drift` on {size or 'all the'} fresh rows (target: under 5%)"
+        yield Figure(work, f"a false alarm in {sum(raised)} of {len(raised)} runs")
+
+
+CASES = [coverage, false_alarms]
