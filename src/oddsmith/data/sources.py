@@ -19,7 +19,7 @@ from oddsmith.data.formats import FORMATS
 from oddsmith.data.formats.detection import format_of, named_format
 from oddsmith.data.formats.frames import as_frame, from_frame
 from oddsmith.data.formats.request import Expected, Request, RoundRobin
-from oddsmith.data.formats.streams import HEAD_BYTES, Stream
+from oddsmith.data.formats.streams import HEAD_BYTES, ByteStream
 from oddsmith.data.names import match_names
 from oddsmith.data.options import DEFAULT_READING, Reading
 from oddsmith.data.schema.extra_headers import without_extra_headers
@@ -43,7 +43,7 @@ def batch_bytes(schema: Schema) -> int:
 def _read_file(path: Path, partition: Partition, request: Request) -> Iterator[Table]:
     """The tables of one file, or of one folder of texts, that have any rows."""
     with ExitStack() as closing:
-        stream = Stream(path, closing, request.reading.encoding, request.block_bytes)
+        stream = ByteStream(path, closing, request.reading.encoding, request.block_bytes)
         if stream.head or stream.is_folder:
             reader = pkgutil.resolve_name(f"oddsmith.data.formats.{FORMATS[format_of(stream, request)].reader}")
             for position, table in enumerate(reader(stream, request)):

@@ -16,7 +16,7 @@ from oddsmith.support.threads import thread_count
 from oddsmith.support.types import CSR, Array
 
 
-class _Block(NamedTuple):
+class _ArrayBlock(NamedTuple):
     X: Array | CSR
     classes: Array  # those that occur in this block
     codes: Array
@@ -79,15 +79,15 @@ def _sized(client: Any, array: Any) -> Any:
     return dask.array.Array(array.dask, array.name, tuple(tuple(sizes.tolist()) for sizes in chunks), meta=array)
 
 
-def _checked(blocks: list[tuple[Any, Array, Array]]) -> list[_Block]:
+def _checked(blocks: list[tuple[Any, Array, Array]]) -> list[_ArrayBlock]:
     return [
-        _Block(as_matrix(X, check_finite=False), *as_classes(y, len(y)), as_weights(weights, len(y)))
+        _ArrayBlock(as_matrix(X, check_finite=False), *as_classes(y, len(y)), as_weights(weights, len(y)))
         for X, y, weights in blocks
         if weights.any()
     ]
 
 
-def _describe(blocks: list[_Block]) -> list[tuple[Array, Array, Array | None]]:
+def _describe(blocks: list[_ArrayBlock]) -> list[tuple[Array, Array, Array | None]]:
     """Each block's classes, their weights, and a centre for its dense columns."""
     return [
         (classes, np.bincount(codes, weights), None if is_sparse(X) else Matrix.of(X).far_centre())
@@ -96,7 +96,7 @@ def _describe(blocks: list[_Block]) -> list[tuple[Array, Array, Array | None]]:
 
 
 def _shards(
-    blocks: list[_Block], classes: Array, class_targets: Array, factors: Array, centre: Array | None
+    blocks: list[_ArrayBlock], classes: Array, class_targets: Array, factors: Array, centre: Array | None
 ) -> ShardGroup:
     """Each of `classes` has the target that stands for it, and a factor on its rows' weights."""
     shards = []
@@ -108,7 +108,7 @@ def _shards(
     return ShardGroup(shards, len(shards), np.inf)
 
 
-def _sample(blocks: list[_Block], share: float) -> list[tuple[Array | CSR, Array, Array]]:
+def _sample(blocks: list[_ArrayBlock], share: float) -> list[tuple[Array | CSR, Array, Array]]:
     """The first row of each class is always among them."""
     random, drawn = np.random.default_rng(0), []
     for X, classes, codes, weights in blocks:

@@ -14,7 +14,7 @@ import polars as pl
 from oddsmith.analysis.evaluation.decisions import decide
 from oddsmith.core.inputs import as_classes, as_matrix, as_measurements, as_weights, present_classes
 from oddsmith.core.probabilities import log_probabilities
-from oddsmith.data.formats.arrays import Inputs, as_inputs
+from oddsmith.data.formats.arrays import EstimatorInput, as_inputs
 from oddsmith.data.names import match_names, name_key
 from oddsmith.data.notes import Notes, tell
 from oddsmith.data.schema.labels import Label
@@ -51,7 +51,9 @@ class _Recipe(Estimator):
         require_known(options, self._options, type(self).__name__)
         vars(self).update({name: KEYWORDS[name].default for name in self._options} | options)
 
-    def _train(self, inputs: Inputs, y: Any, targets: Array, weights: Array | None, label: Label | None = None) -> None:
+    def _train(
+        self, inputs: EstimatorInput, y: Any, targets: Array, weights: Array | None, label: Label | None = None
+    ) -> None:
         """`targets` are measurements, or positions among the classes of `label`."""
         options, reading = Keywords(**{name: getattr(self, name) for name in self._options}).split()
         require_held_out_path((), options)
@@ -92,9 +94,9 @@ class _Recipe(Estimator):
         if self.model_.schema.layout == "sparse":
             from scipy.sparse import csr_array
 
-            return Inputs(pl.DataFrame(), csr_array(as_matrix(X))).table()
+            return EstimatorInput(pl.DataFrame(), csr_array(as_matrix(X))).table()
         frame = inputs.frame if inputs.matrix is None else as_inputs(inputs.matrix.toarray()).frame
-        return Inputs(
+        return EstimatorInput(
             pl.DataFrame([cells.alias(name) for cells, name in zip(frame, self._columns, strict=True)])
         ).table()
 
@@ -230,7 +232,7 @@ def _unused(name: str, taken: Iterable[str]) -> str:
     return next(own for own in (f"{name} {n}" if n > 1 else name for n in count(1)) if name_key(own) not in keys)
 
 
-def _refuse_copies(inputs: Inputs, y: Any, options: Options) -> None:
+def _refuse_copies(inputs: EstimatorInput, y: Any, options: Options) -> None:
     """Stop if y was left among the columns. Other leaks get a note, lest they stop only some of a search's folds."""
     if not inputs.is_named:
         return

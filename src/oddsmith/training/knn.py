@@ -8,7 +8,7 @@ import numpy as np
 from oddsmith.analysis.evaluation.calibration import MIN_ROWS, fit_temperature
 from oddsmith.core.probabilities import probabilities
 from oddsmith.data.notes import Notes
-from oddsmith.learners.neighbors.index import Index, Neighbors
+from oddsmith.learners.neighbors.index import Index, Neighborhoods
 from oddsmith.model.predictors.examples import keep
 from oddsmith.model.predictors.neighbors import NeighborsPredictor, Vote
 from oddsmith.model.summary import Curve, Fitting
@@ -119,7 +119,7 @@ class _Voters:
         distances = np.concatenate([own for own, _ in found])
         rows = np.concatenate([voters[places] for voters, (_, places) in zip(self.rows, found, strict=True)])
         spans = (slice(*span) for span in even_ranges(len(rows), len(rows) // _CACHED_ROWS))
-        blocks = [Neighbors(sample.rows[span], distances[span], rows[span]) for span in spans]
+        blocks = [Neighborhoods(sample.rows[span], distances[span], rows[span]) for span in spans]
 
         def vote_at(settings: tuple[float, ...]) -> Vote:
             k, sharpness, smoothing = settings

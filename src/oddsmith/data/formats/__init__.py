@@ -1,7 +1,7 @@
 """A reader for each format: bytes in, tables of cells out.
 
-A reader is a function `(stream: Stream, request: Request) -> Iterator[Table]`. To add a format, write one and give it
-a row in `FORMATS`. Rows name their readers, so that each is imported only when needed: `--help` lists the formats
+A reader is a function `(stream: ByteStream, request: Request) -> Iterator[Table]`. To add a format, write one and give
+it a row in `FORMATS`. Rows name their readers, so that each is imported only when needed: `--help` lists the formats
 without Polars, and only LIBSVM files need Numba.
 """
 

@@ -15,7 +15,7 @@ from oddsmith.support.errors import DataError
 from oddsmith.support.types import CSR
 
 
-class Inputs(NamedTuple):
+class EstimatorInput(NamedTuple):
     frame: pl.DataFrame  # empty beside a matrix
     matrix: CSR | None = None
     is_named: bool = False  # if not, columns are known by their positions
@@ -32,18 +32,18 @@ class Inputs(NamedTuple):
         return Table(cells, numbered_rows(NAME, self.shape[0], first=0), self.matrix, np.arange(self.shape[1]))
 
 
-def as_inputs(X: Any) -> Inputs:
+def as_inputs(X: Any) -> EstimatorInput:
     """An array's columns are named x0, x1 and so on, and a list of texts is named text."""
     if isinstance(X, str | os.PathLike):
         raise DataError(f"X must hold the rows themselves. To learn from the file {X}, use oddsmith.train.")
     if is_sparse(X):
-        return Inputs(pl.DataFrame(), as_matrix(X))
+        return EstimatorInput(pl.DataFrame(), as_matrix(X))
     if isinstance(X, np.ndarray) and X.dtype.names:
         return as_inputs({name: X[name] for name in X.dtype.names})
     if getattr(X, "ndim", 0) != 1 and (frame := as_frame(X, Expected())) is not None and not isinstance(X, pl.Series):
         if frame.is_empty():
             raise DataError(f"X has no rows or no columns (shape={frame.shape}). Pass at least one of each.")
-        return Inputs(frame, is_named=not hasattr(X, "iloc") or column_names(X) is not None)
+        return EstimatorInput(frame, is_named=not hasattr(X, "iloc") or column_names(X) is not None)
     cells = np.asanyarray(X, dtype=object if isinstance(X, list | tuple) else None)
     if cells.ndim == 1 and len(cells) and all(isinstance(cell, Mapping) for cell in cells):
         return as_inputs(cells.tolist())

@@ -9,13 +9,13 @@ import polars as pl
 
 from oddsmith.data.formats.frames import explaining_damage, tidy_frame
 from oddsmith.data.formats.request import Request
-from oddsmith.data.formats.streams import Stream
+from oddsmith.data.formats.streams import ByteStream
 from oddsmith.data.table import Table, numbered_rows
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
-def read_parquet(stream: Stream, request: Request) -> Iterator[Table]:
+def read_parquet(stream: ByteStream, request: Request) -> Iterator[Table]:
     with stream.as_file() as path, explaining_damage(stream.name, "Parquet"):
         scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
         with path.open("rb") as file:
@@ -23,7 +23,7 @@ def read_parquet(stream: Stream, request: Request) -> Iterator[Table]:
         yield from _tables(scan, _index_columns(metadata), stream.name, request)
 
 
-def read_feather(stream: Stream, request: Request) -> Iterator[Table]:
+def read_feather(stream: ByteStream, request: Request) -> Iterator[Table]:
     with stream.as_file() as path, explaining_damage(stream.name, "Feather"):
         scan = pl.scan_ipc(path, glob=False, hive_partitioning=False)
         with path.open("rb") as file:  # Polars does not give this metadata, but it lies at the start, as plain text

@@ -7,7 +7,7 @@ from oddsmith.data.formats import FORMATS
 from oddsmith.data.formats.delimited.dialect import sniff
 from oddsmith.data.formats.foreign import refuse_foreign
 from oddsmith.data.formats.request import Request
-from oddsmith.data.formats.streams import Stream, TextBlock
+from oddsmith.data.formats.streams import ByteStream, TextBlock
 from oddsmith.data.formats.texts import LABEL_PREFIX
 from oddsmith.data.names import match_names, name_key
 
@@ -19,7 +19,7 @@ def named_format(path: Path) -> str | None:
     return _EXTENSIONS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
 
 
-def format_of(stream: Stream, request: Request) -> str:
+def format_of(stream: ByteStream, request: Request) -> str:
     """What the user said, else what the first bytes show, else the extension, else the first lines."""
     if stream.is_folder:
         return "folder"

@@ -3,7 +3,7 @@
 import re
 
 from oddsmith.data.formats import FORMATS
-from oddsmith.data.formats.streams import Stream
+from oddsmith.data.formats.streams import ByteStream
 from oddsmith.support.errors import DataError
 
 _UNPACK = "Unpack it first; only gzip is read as it is."
@@ -46,14 +46,14 @@ _SIGNATURES = {  # the first that matches counts
 _WORKBOOK_PARTS = re.compile(rb"\[Content_Types\]\.xml|xl/|_rels/|docProps/|mimetype")
 
 
-def _is_plain_zip(stream: Stream) -> bool:
+def _is_plain_zip(stream: ByteStream) -> bool:
     """A workbook is a zip file too."""
     extension = stream.path.suffix.lower()
     is_workbook = extension in FORMATS["excel"].extensions or _WORKBOOK_PARTS.search(stream.head)
     return stream.head.startswith(b"PK\x03\x04") and (extension == ".zip" or not is_workbook)
 
 
-def refuse_foreign(stream: Stream) -> None:
+def refuse_foreign(stream: ByteStream) -> None:
     for signature, verdict in _SIGNATURES.items():
         if re.match(signature, stream.head, re.DOTALL):
             raise DataError(f"{stream.name} {verdict}")

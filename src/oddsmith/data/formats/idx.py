@@ -12,7 +12,7 @@ import polars as pl
 
 from oddsmith.data.formats import FORMATS
 from oddsmith.data.formats.request import Request
-from oddsmith.data.formats.streams import Stream
+from oddsmith.data.formats.streams import ByteStream
 from oddsmith.data.names import require_few_columns
 from oddsmith.data.table import Table, numbered_rows
 from oddsmith.support.errors import DataError
@@ -24,7 +24,7 @@ _TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E:
 class _IdxFile:
     """Sizes in the header are believed only as far as the data bears them out."""
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: ByteStream) -> None:
         self.stream, self.name = stream, stream.name
         if not FORMATS["idx"].starts(stream.head):
             raise DataError(f"{self.name} is not an IDX file: it lacks that format's header. Check the name.")
@@ -55,7 +55,7 @@ def _open_labels(images: _IdxFile, named: str | None, closing: ExitStack) -> _Id
     beside = path.with_name(re.sub(r"images([-._])idx\d", r"labels\1idx1", path.name))
     if named is None and (beside == path or not beside.exists()):
         return None
-    labels = _IdxFile(Stream(beside if named is None else Path(named), closing))
+    labels = _IdxFile(ByteStream(beside if named is None else Path(named), closing))
     if labels.width != 1 or labels.count != images.count:
         raise DataError(
             f"{images.name} has {images.count:,} images, but {labels.name} does not hold one label for each: it has "
@@ -64,7 +64,7 @@ def _open_labels(images: _IdxFile, named: str | None, closing: ExitStack) -> _Id
     return labels
 
 
-def read_idx(stream: Stream, request: Request) -> Iterator[Table]:
+def read_idx(stream: ByteStream, request: Request) -> Iterator[Table]:
     images = _IdxFile(stream)
     if images.dimensions == 1:
         raise DataError(f"{images.name} holds labels. Give the file of images as the data, and this one as --label.")

@@ -13,7 +13,7 @@ import polars as pl
 from oddsmith.data.cells.words import LIKE_THOUSANDS
 from oddsmith.data.formats.frames import from_records, require_shared_keys, tidy_frame
 from oddsmith.data.formats.request import Request
-from oddsmith.data.formats.streams import Stream, TextBlock, decode
+from oddsmith.data.formats.streams import ByteStream, TextBlock, decode
 from oddsmith.data.names import require_few_columns
 from oddsmith.data.table import Provenance, Table
 from oddsmith.support.errors import DataError
@@ -97,7 +97,7 @@ def _parse_json(block: TextBlock, ranks: dict[str, int], name: str) -> Table:
     return Table(frame, [Provenance(name, np.array(list(filled), int))])
 
 
-def _checked_blocks(stream: Stream, request: Request) -> Iterator[tuple[TextBlock, dict[str, int]]]:
+def _checked_blocks(stream: ByteStream, request: Request) -> Iterator[tuple[TextBlock, dict[str, int]]]:
     """This worker's blocks, each with the rank of every key so far."""
     counts: Counter[str] = Counter()
     n_rows = 0
@@ -109,7 +109,7 @@ def _checked_blocks(stream: Stream, request: Request) -> Iterator[tuple[TextBloc
             yield block, {key: rank for rank, key in enumerate(counts)}
 
 
-def read_json_lines(stream: Stream, request: Request) -> Iterator[Table]:
+def read_json_lines(stream: ByteStream, request: Request) -> Iterator[Table]:
     """A key that a row lacks is a missing value. One that a model needs may first occur late, but occur it must."""
     keys: list[str] = []
     held = None

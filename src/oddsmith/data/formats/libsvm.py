@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from oddsmith.data.formats.decimals import TILE, as_text, read_tile, scratch
 from oddsmith.data.formats.request import Request
-from oddsmith.data.formats.streams import Stream, TextBlock, decode
+from oddsmith.data.formats.streams import ByteStream, TextBlock, decode
 from oddsmith.data.limits import MAX_INDEX
 from oddsmith.data.table import Provenance, Table
 from oddsmith.native.jit import kernel
@@ -105,7 +105,7 @@ def _parse(block: TextBlock, name: str, blanks_are_rows: bool) -> Table:
     return table
 
 
-def read_libsvm(stream: Stream, request: Request) -> Iterator[Table]:
+def read_libsvm(stream: ByteStream, request: Request) -> Iterator[Table]:
     blanks_are_rows = request.every_row
     for block in stream.blocks:
         if request.share.mine():

@@ -44,7 +44,7 @@ def require_modest_expansion(unpacked: int, packed: int, name: str) -> None:
         )
 
 
-class Stream:
+class ByteStream:
     """An open file, unzipped if need be, whose start can be looked at before it is read. A folder has no bytes.
 
     A reader takes it as bytes with `read`, as text with `blocks`, or as a whole with `as_file`.
@@ -175,7 +175,7 @@ def row_too_long(place: str) -> DataError:
     )
 
 
-def _utf8_chunks(stream: Stream, encoding: str, size: int) -> Iterator[bytes]:
+def _utf8_chunks(stream: ByteStream, encoding: str, size: int) -> Iterator[bytes]:
     chunks = iter(lambda: stream.read_about(size), b"")
     if codecs.lookup(encoding).name == "utf-8":
         return chunks
@@ -190,7 +190,7 @@ def _mend_line_ends(data: bytes) -> bytes:
     return data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
-def _text_blocks(stream: Stream, encoding: str, size: int) -> Iterator[TextBlock]:
+def _text_blocks(stream: ByteStream, encoding: str, size: int) -> Iterator[TextBlock]:
     """The file in blocks of about `size` bytes, without a byte-order mark."""
     line, pending, punctuation = 1, bytearray(), 0
 

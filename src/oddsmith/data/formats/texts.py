@@ -9,7 +9,7 @@ import polars as pl
 
 from oddsmith.data.formats.non_data_rows import without_blank_rows, without_footer
 from oddsmith.data.formats.request import Request
-from oddsmith.data.formats.streams import Stream, decode, explaining_failure, wrong_encoding
+from oddsmith.data.formats.streams import ByteStream, decode, explaining_failure, wrong_encoding
 from oddsmith.data.limits import MAX_CELL_BYTES
 from oddsmith.data.table import Provenance, Table
 from oddsmith.support.errors import DataError
@@ -18,19 +18,19 @@ LABEL_PREFIX = "__label__"
 _LABEL = rf"(?:^|\s){LABEL_PREFIX}(\S*)"
 
 
-def read_fasttext(stream: Stream, request: Request) -> Iterator[Table]:
+def read_fasttext(stream: ByteStream, request: Request) -> Iterator[Table]:
     """One text a line. As in fastText, its labels may stand anywhere in it, or be absent."""
     return without_footer(_labelled_lines(stream, request), request)
 
 
-def read_lines(stream: Stream, request: Request) -> Iterator[Table]:
+def read_lines(stream: ByteStream, request: Request) -> Iterator[Table]:
     for table in read_fasttext(stream, request):
         if not request.reading.format:
             table.notes.add("No header names the model's column, so each line was read as one text")
         yield table
 
 
-def _labelled_lines(stream: Stream, request: Request) -> Iterator[Table]:
+def _labelled_lines(stream: ByteStream, request: Request) -> Iterator[Table]:
     name = stream.name
     any_labels = False
     for block in stream.blocks:
@@ -84,7 +84,7 @@ def _shown(name: str) -> str:
     return name.encode(errors="replace").decode()
 
 
-def read_folder(stream: Stream, request: Request) -> Iterator[Table]:
+def read_folder(stream: ByteStream, request: Request) -> Iterator[Table]:
     """A subfolder for each class, with a file for each text. With no subfolders, the files are unlabelled texts."""
     folder, encoding = stream.path, request.reading.encoding
     entries = visible(folder)

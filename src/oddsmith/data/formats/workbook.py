@@ -27,7 +27,7 @@ from oddsmith.data.formats.non_data_rows import (
     without_repeated_headers,
 )
 from oddsmith.data.formats.request import Expected, Request
-from oddsmith.data.formats.streams import Stream
+from oddsmith.data.formats.streams import ByteStream
 from oddsmith.data.formats.workbook_cells import SheetColumn, as_text
 from oddsmith.data.formats.xlsx import FEW_STRAYS, STRAYS_NOTE, UNCOMPUTED, WIDE_GAP, prepared
 from oddsmith.data.names import match_names, tidy_names
@@ -45,7 +45,7 @@ class _Grid(NamedTuple):
     percentages: Collection[float] = ()  # the numbers that the workbook shows with a percent sign
 
 
-def read_workbook(stream: Stream, request: Request) -> Iterator[Table]:
+def read_workbook(stream: ByteStream, request: Request) -> Iterator[Table]:
     if not request.share.mine():
         return
     grid = _load(stream, request.expected, notes := Notes())
@@ -79,7 +79,7 @@ def _are_among(numbers: pl.Series, percentages: Collection[float]) -> bool:
     return bool(percentages and numbers.is_in([0.0, *percentages]).all() and (numbers % 1 != 0).any())
 
 
-def _load(stream: Stream, expected: Expected, notes: Notes) -> _Grid:
+def _load(stream: ByteStream, expected: Expected, notes: Notes) -> _Grid:
     try:
         import python_calamine as calamine
     except ImportError:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from oddsmith.core.inputs import as_classes, as_measurements
-from oddsmith.learners.neighbors.index import Index, Neighbors
+from oddsmith.learners.neighbors.index import Index, Neighborhoods
 from oddsmith.learners.neighbors.votes import elect, shares_of, tally
 from oddsmith.learners.protocol import BaseClassifier, BaseRegressor, Estimator, unchanged_on_error
 from oddsmith.support.errors import OptionError, not_fitted
@@ -53,7 +53,7 @@ class _KNeighbors(Estimator):
         self.metric_params = metric_params
         self.n_jobs = n_jobs
 
-    def _decide(self, found: Neighbors, shares: Array) -> Array:
+    def _decide(self, found: Neighborhoods, shares: Array) -> Array:
         """The neighbours' winning class, or their mean."""
         raise NotImplementedError
 
@@ -85,7 +85,7 @@ class _KNeighbors(Estimator):
             return 1
         totals: dict[int, list[float]] = {}
 
-        def score(found: Neighbors) -> None:
+        def score(found: Neighborhoods) -> None:
             decided = (self._decide(found, self._shares(found, k)) for k in range(1, most + 1))
             totals[found.queries[0]] = [self._errors(each, self._targets[found.queries]).sum() for each in decided]
 
@@ -93,7 +93,7 @@ class _KNeighbors(Estimator):
         self.loo_errors_ = np.sum([totals[first] for first in sorted(totals)], axis=0) / n_rows
         return int(np.argmax(self.loo_errors_ <= self.loo_errors_.min() * (1 + 1e-12))) + 1
 
-    def _shares(self, found: Neighbors, k: int) -> Array:
+    def _shares(self, found: Neighborhoods, k: int) -> Array:
         shares = shares_of(found.distances, k, self.weights == "distance")
         if callable(self.weights):
             shares *= self.weights(np.minimum(found.distances, found.distances[:, k - 1 : k]))
@@ -115,7 +115,9 @@ class _KNeighbors(Estimator):
         self._require_number("n_neighbors", 1, whole=True)
         return int(self.n_neighbors)
 
-    def _answers(self, queries: Array | CSR | None, combine: Callable[[Neighbors, Array], Array], *shape: int) -> Array:
+    def _answers(
+        self, queries: Array | CSR | None, combine: Callable[[Neighborhoods, Array], Array], *shape: int
+    ) -> Array:
         k = self._k()
         return self._index.answers(queries, k, lambda found: combine(found, self._shares(found, k)), *shape)
 
@@ -161,10 +163,10 @@ class KNeighborsClassifier(_KNeighbors, BaseClassifier):
         winners = self._answers(self._queries(X), self._decide).astype(np.intp)
         return self.classes_[winners]
 
-    def _decide(self, found: Neighbors, shares: Array) -> Array:
+    def _decide(self, found: Neighborhoods, shares: Array) -> Array:
         return elect(found.distances, self._targets[found.rows], shares, len(self.classes_))
 
-    def _tally(self, found: Neighbors, shares: Array) -> Array:
+    def _tally(self, found: Neighborhoods, shares: Array) -> Array:
         return tally(found.distances, self._targets[found.rows], shares, len(self.classes_))
 
     def _errors(self, decided: Array, targets: Array) -> Array:
@@ -183,7 +185,7 @@ class KNeighborsRegressor(_KNeighbors, BaseRegressor):
         """With X = None, for each training row when it is left out."""
         return self._answers(self._queries(X), self._decide)
 
-    def _decide(self, found: Neighbors, shares: Array) -> Array:
+    def _decide(self, found: Neighborhoods, shares: Array) -> Array:
         return np.einsum("ij,ij->i", shares, self._targets[found.rows])
 
     def _errors(self, decided: Array, targets: Array) -> Array:

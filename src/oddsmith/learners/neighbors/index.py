@@ -31,7 +31,7 @@ THREAD_WORK = 5_000_000  # coordinate differences that repay waking a thread
 Search = Callable[[Any, int, int], Nearest]  # of the queries, k, and the lists' width
 
 
-class Neighbors(NamedTuple):
+class Neighborhoods(NamedTuple):
     """For some queries, the nearest rows in order. Places that are not used have an infinite distance."""
 
     queries: Array
@@ -72,7 +72,9 @@ class Index:
         parallel_map(keep, blocks)
         return distances, rows
 
-    def answers(self, queries: Array | CSR | None, k: int, answer: Callable[[Neighbors], Array], *shape: int) -> Array:
+    def answers(
+        self, queries: Array | CSR | None, k: int, answer: Callable[[Neighborhoods], Array], *shape: int
+    ) -> Array:
         """What `answer` makes of each query's neighbours and their ties, as an array of (queries, *shape)."""
         copies: Array | slice = slice(None)
         if isinstance(queries, np.ndarray) and _often_repeat(queries):  # such queries tie with many rows, which is slow
@@ -80,13 +82,13 @@ class Index:
             queries = queries[firsts]
         results = np.empty((self._count(queries), *shape))
 
-        def keep(found: Neighbors) -> None:
+        def keep(found: Neighborhoods) -> None:
             results[found.queries] = answer(found)
 
         self.visit(queries, k, keep)
         return results[copies]
 
-    def visit(self, queries: Array | CSR | None, k: int, use: Callable[[Neighbors], None]) -> None:
+    def visit(self, queries: Array | CSR | None, k: int, use: Callable[[Neighborhoods], None]) -> None:
         """Hand `use` the k nearest rows, and all that tie with the kth, for a block of queries at a time.
 
         Each query comes once, in no set order and on any thread.
@@ -103,7 +105,7 @@ class Index:
                     search_with_ties(crowded[start : start + step], 8 * spare)
                 numbers, distances, rows = numbers[~full], distances[~full], rows[~full]
             if len(numbers):
-                use(Neighbors(numbers, distances, rows))
+                use(Neighborhoods(numbers, distances, rows))
 
         parallel_map(lambda block: search_with_ties(np.arange(block.start, block.stop), SPARE + k // 2), blocks)
 

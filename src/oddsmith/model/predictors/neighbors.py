@@ -11,7 +11,7 @@ from oddsmith.data.notes import Notes
 from oddsmith.data.schema.schema import Schema
 from oddsmith.features.features import Features
 from oddsmith.features.formulas import Formula
-from oddsmith.learners.neighbors.index import Index, Neighbors
+from oddsmith.learners.neighbors.index import Index, Neighborhoods
 from oddsmith.learners.neighbors.shortlist import TIE
 from oddsmith.learners.neighbors.votes import shares_of, tally
 from oddsmith.model.predictors.examples import Examples
@@ -45,7 +45,7 @@ class Vote:
     def n_outputs(self) -> int:
         return outputs_for(len(self.base_rates))
 
-    def scores(self, found: Neighbors, targets: Array, weights: Array) -> Array:
+    def scores(self, found: Neighborhoods, targets: Array, weights: Array) -> Array:
         k = min(self.k, int(np.isfinite(found.distances[0]).sum()))
         width = k + np.count_nonzero((found.distances[:, k:] <= found.distances[:, k - 1 : k] * TIE).any(axis=0))
         distances, rows = np.ascontiguousarray(found.distances[:, :width]), np.ascontiguousarray(found.rows[:, :width])

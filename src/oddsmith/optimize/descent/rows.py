@@ -39,7 +39,7 @@ class SparseView(NamedTuple):
 
 
 RowView = DenseView | SparseView
-Index = int | np.uint64
+Subscript = int | np.uint64
 
 
 def rows_of(X: Array | CSR) -> RowView:
@@ -104,7 +104,7 @@ def fetch_ahead(rows: RowView, labels: Array, order: Array, position: int) -> No
 
 
 @kernel(reorder=True, inline=True, borrow=True)
-def dot(rows: RowView, row: int, table: Array, output: Index) -> float:
+def dot(rows: RowView, row: int, table: Array, output: Subscript) -> float:
     """The row times `table[output]`."""
     start, stop = span(rows, row)
     entry, total, other = start, 0.0, 0.0
@@ -118,7 +118,7 @@ def dot(rows: RowView, row: int, table: Array, output: Index) -> float:
 
 
 @kernel(reorder=True, inline=True, borrow=True)
-def add(rows: RowView, row: int, factor: float, table: Array, output: Index) -> None:
+def add(rows: RowView, row: int, factor: float, table: Array, output: Subscript) -> None:
     """Add `factor` times the row to `table[output]`."""
     start, stop = span(rows, row)
     for entry in range(start, stop):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmith.native.jit import kernel
-from oddsmith.optimize.descent.rows import Index, RowView, column, span
+from oddsmith.optimize.descent.rows import RowView, Subscript, column, span
 from oddsmith.optimize.descent.scaling import Scaling
 from oddsmith.optimize.descent.schedules import Schedule, rate_at
 from oddsmith.optimize.descent.updates import ADAM, PLAIN, Rule, blend, soft_threshold, update
@@ -110,7 +110,7 @@ class Buffers(NamedTuple):
 
 
 @kernel(borrow=True)
-def apply_missed_l1(table: Array, j: Index, owed: float, paid: Array) -> None:
+def apply_missed_l1(table: Array, j: Subscript, owed: float, paid: Array) -> None:
     """Apply the L1 thresholds that a column has missed. `owed` is their total over all steps so far."""
     for output in range(len(table)):
         table[output, j] = soft_threshold(table[output, j], owed - paid[j])

@@ -21,7 +21,7 @@ _IDLE_STEPS_PER_DAMPED, _HEAVY_JITTER = 3, 1e-8
 _WELL_INSIDE = 0.1  # a dual point that keeps this share of every fitted mean proves that an optimum exists
 
 
-class Step(NamedTuple):
+class NewtonStep(NamedTuple):
     """An approximate solution of H step = −gradient."""
 
     step: Array
@@ -34,14 +34,14 @@ class Step(NamedTuple):
 
 def conjugate_gradients(
     multiply: Callable[[Array], Array], precondition: Preconditioner, gradient: Array
-) -> Iterator[Step]:
+) -> Iterator[NewtonStep]:
     """Ever better steps, starting from none. Each reuses the arrays of the last."""
     step, residual = np.zeros(gradient.shape), -gradient
     direction = precondition(residual)
     size = first_size = float(np.vdot(residual, direction))
     gain = 0.0
     for n_products in range(_MOST_PRODUCTS):
-        yield Step(step, gain, n_products, residual, size, size / first_size if first_size > 0 else 0.0)
+        yield NewtonStep(step, gain, n_products, residual, size, size / first_size if first_size > 0 else 0.0)
         product = multiply(direction)
         curvature = float(np.vdot(direction, product))
         if not (size > 0 and 0 < curvature < np.inf):
@@ -109,13 +109,13 @@ class Newton:
             return Exact(self._objective, state, jitter)
         return self._inherited or Diagonal.at(self._objective, state).inverse(self._objective)
 
-    def _direct_step(self, state: State, exact: Preconditioner) -> tuple[Step, float]:
+    def _direct_step(self, state: State, exact: Preconditioner) -> tuple[NewtonStep, float]:
         """The step of the factored Hessian, and the gap that it promises."""
         step = -exact(state.gradient)
         gain = -float(np.vdot(state.gradient, step)) / 2
-        return Step(step, gain, 1), gain / state.value if gain <= self._goal.tol * state.value else np.inf
+        return NewtonStep(step, gain, 1), gain / state.value if gain <= self._goal.tol * state.value else np.inf
 
-    def _iterated_step(self, state: State, inverse: Preconditioner) -> tuple[Step, float]:
+    def _iterated_step(self, state: State, inverse: Preconditioner) -> tuple[NewtonStep, float]:
         """A step that is as exact as is worth while, and the gap that it promises."""
         objective, goal = self._objective, self._goal
         target, negligible = goal.tol * state.value, goal.negligible(isinstance(inverse, Exact)) * state.value

@@ -20,7 +20,7 @@ from oddsmith.data.formats.non_data_rows import (
     without_repeated_headers,
 )
 from oddsmith.data.formats.request import Request
-from oddsmith.data.formats.streams import Stream, as_block, decode
+from oddsmith.data.formats.streams import ByteStream, as_block, decode
 from oddsmith.data.limits import MAX_COLUMNS
 from oddsmith.data.table import Provenance, Table
 from oddsmith.support.errors import DataError
@@ -96,7 +96,7 @@ def _with_floats(table: Table, numbers: Collection[str], missing: Collection[str
     return replace(table, cells=table.cells.with_columns(floats)) if floats else table
 
 
-def read_delimited(stream: Stream, request: Request) -> Iterator[Table]:
+def read_delimited(stream: ByteStream, request: Request) -> Iterator[Table]:
     name, floats = stream.name, set(request.floats)
     if (dialect := sniff(stream.opening(), request, name)) is None:
         return
