@@ -40,3 +40,11 @@ def test_a_time_in_utc_has_no_local_hour_among_several_zones():
     assert as_read(schema, ["1970-01-02T12:00:00+09:00"]) == [1.5]
     with pytest.raises(DataError, match="several zones"):
         as_read(schema, ["2024-01-02T12:00:00Z"])
+
+
+@pytest.mark.parametrize("n_rows", [1, 100])
+@pytest.mark.parametrize("cell", ["2024-W05", "2024W053", "12340101"])
+def test_what_is_no_date_is_refused_however_few_the_rows(cell, n_rows):
+    schema = trained_on([f"2024-01-{day:02}" for day in range(1, 31)])
+    with pytest.raises(DataError, match="expected a date"):
+        as_read(schema, [cell] * n_rows)

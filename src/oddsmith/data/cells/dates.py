@@ -50,6 +50,7 @@ _DATE = (
     r"\s?(?<half>[ap]m)?\s?(?<utc>z|utc|gmt)?(?:(?<sign>[-+])(?<zone>[0-9]{2}):?(?<zone_minute>[0-9]{2})?)?)?$"
 )
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d:\d\d(?:\.\d+)?(Z?))?")
+_ISO_DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}|(?:19|20)[0-9]{6}")  # `fromisoformat` alone also takes 2024-W05
 _EPOCH = datetime.date(1970, 1, 1).toordinal()
 _DAY = 86_400
 _YEAR_1000 = (datetime.date(1000, 1, 1).toordinal() - _EPOCH) * _DAY
@@ -235,8 +236,8 @@ def read_dates(table: Table, cells: pl.Series, trained: DateFormat, missing: Col
     if is_dated(cells):
         return _local_days(table, cells, parse_typed(cells), trained.zone)
     cells = as_strings(cells)
-    if len(cells) <= FEW_ROWS and not missing:
-        with suppress(ValueError, TypeError):
+    if len(cells) <= FEW_ROWS and not missing and all(_ISO_DAY.fullmatch(cell or "") for cell in cells.to_list()):
+        with suppress(ValueError):
             return np.array([datetime.date.fromisoformat(cell).toordinal() - _EPOCH for cell in cells.to_list()], float)
     quick = None if missing else parse_iso(cells)
     timestamps = quick or _parse_written(table, cells.fill_null(""), trained, missing)
