@@ -227,3 +227,8 @@ def test_invisible_characters_change_no_term(mark, analyzer):
 
 def test_a_tokenizer_of_format_1_keeps_its_soft_hyphens():
     assert tokens.Tokenizer().cut(["co\u00adop"]).tokens[-1:] == ["co\u00adop"]
+
+
+def test_stop_words_may_be_an_array():
+    bag = BagOfWords(stop_words=np.array(["a", "the"])).fit(["a cat", "the dog"])
+    assert list(bag.vocabulary_) == ["cat", "dog"]

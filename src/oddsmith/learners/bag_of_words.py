@@ -81,9 +81,8 @@ class BagOfWords(Estimator):
     def fit_transform(self, X: Any, y: Any = None) -> CSR:
         self._check_settings()
         texts = as_texts(X)
-        tokenizer = Tokenizer(
-            self.analyzer, bool(self.lowercase), stop_words=tuple(self.stop_words or ()), visible_only=True
-        )
+        stop_words = () if self.stop_words is None else tuple(map(str, self.stop_words))
+        tokenizer = Tokenizer(self.analyzer, bool(self.lowercase), stop_words=stop_words, visible_only=True)
         if self.vocabulary is None:
             terms, counts = self._learn_terms(tokenizer, texts)
             preset_names = None
