@@ -1,1 +1,1 @@
-"""Readers: a file in, a table out."""
+"""A source in, typed rows out: `formats` reads bytes, `cells` parses a column, and `schema` decides its kind."""

@@ -35,7 +35,7 @@ class Reading:
         mark = self.delimiter
         if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n'):
             raise OptionError(
-                f"--separator must be one ASCII character other than a quote, or one of "
+                "--separator must be one ASCII character other than a quote, or one of "
                 f"tab, space, comma, semicolon and bar, not {self.separator!r}."
             )
         try:
@@ -75,17 +75,8 @@ class Roles:
     @property
     def mentioned(self) -> tuple[str, ...]:
         """The columns that these name, beside the label."""
-        named = (
-            self.exposure,
-            self.weight,
-            self.group,
-            self.time,
-            *self.drop,
-            *self.number,
-            *self.category,
-            *self.text,
-        )
-        return tuple(filter(None, named))
+        single = self.exposure, self.weight, self.group, self.time
+        return tuple(filter(None, (*single, *self.drop, *self.number, *self.category, *self.text)))
 
 
 DEFAULT_READING, DEFAULT_ROLES = Reading(), Roles()

@@ -17,7 +17,7 @@ from oddsmith.support.errors import DataError
 from oddsmith.support.terminal import quoted
 from oddsmith.support.types import CSR, Array
 
-_BEYOND_CHANCE = 20  # unseen indices
+_BEYOND_CHANCE = 20  # indices that training lacked; fewer may be only rare columns
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,8 @@ class Table:
     matrix: Array | CSR | None = None
     indices: Array | None = None  # the index that the file gives each of the matrix's columns, ascending
     headerless: bool = False
-    semicolons: bool = False  # the separator of those who write 1.234 for a thousand and more
-    parsed: bool = False  # whether its floats are a reader's, from text with decimal points
+    semicolons: bool = False  # whether they part the cells, as is usual where the decimal mark is a comma
+    parsed: bool = False  # whether the reader itself parsed its floats, from text with decimal points
     texts: bool = False  # whether the format itself says that the column "text" is text
     label_separator: str = ""  # what the format itself puts between a row's labels, in the column "label"
     percentages: frozenset[str] = frozenset()  # the columns that a workbook shows as 5%, and stores as 0.05
@@ -77,7 +77,7 @@ class Table:
         return self.columns[found[name]]
 
     def distinct(self, cells: pl.Series) -> Distinct:
-        """Of one of its columns, as text."""
+        """The distinct cells of one of its columns, as text. They are found once for each column."""
         if cells.name not in self.distincts:
             self.distincts[cells.name] = Distinct.of(as_strings(cells))
         return self.distincts[cells.name]

@@ -24,6 +24,8 @@ class _ArrayBlock(NamedTuple):
 
 
 class ClusterRows:
+    """The `classes` of Dask arrays, and their rows as `shards` on the client's workers."""
+
     def __init__(self, client: Any, X: Any, y: Any, sample_weight: Any, class_weight: Any) -> None:
         with explaining_failure():
             held = by_worker(client, client.compute(_row_blocks(client, X, y, sample_weight)))
@@ -98,7 +100,7 @@ def _describe(blocks: list[_ArrayBlock]) -> list[tuple[Array, Array, Array | Non
 def _shards(
     blocks: list[_ArrayBlock], classes: Array, class_targets: Array, factors: Array, centre: Array | None
 ) -> ShardGroup:
-    """Each of `classes` has the target that stands for it, and a factor on its rows' weights."""
+    """A worker's blocks as shards. Each of `classes` has a target that stands for it, and a factor on its weights."""
     shards = []
     for block in blocks:
         matrix, codes = Matrix.of(block.X).centred(centre), np.searchsorted(classes, block.classes)[block.codes]
@@ -109,7 +111,7 @@ def _shards(
 
 
 def _sample(blocks: list[_ArrayBlock], share: float) -> list[tuple[Array | CSR, Array, Array]]:
-    """The first row of each class is always among them."""
+    """About `share` of each block's rows, always with the first of each class."""
     random, drawn = np.random.default_rng(0), []
     for X, classes, codes, weights in blocks:
         rows = np.union1d(np.flatnonzero(random.random(len(codes)) < share), np.unique(codes, return_index=True)[1])

@@ -97,9 +97,10 @@ class FamilyRegressor(CertifiedModel, BaseRegressor):
         """D²: the share of the best constant's deviance that the model explains."""
         family, scores = self._family(), self._offset_scores(X, offset)
         kept, targets, weights, offsets = self._labels(len(scores), y, sample_weight, offset)
-        constant = family.best_constant(targets, weights, offsets) + (0 * weights if offsets is None else offsets)
-        left, total = (float(weights @ family.deviance(each, targets)) for each in (scores[kept], constant))
-        return 1 - left / total if total else float(left == 0)
+        constant = family.best_constant(targets, weights, offsets)
+        null_scores = constant + (np.zeros(len(targets)) if offsets is None else offsets)
+        residual, null = (float(weights @ family.deviance(each, targets)) for each in (scores[kept], null_scores))
+        return 1 - residual / null if null else float(residual == 0)
 
     def summary(
         self,

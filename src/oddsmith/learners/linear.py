@@ -21,7 +21,7 @@ from oddsmith.optimize.solve import Fit
 from oddsmith.support.errors import ConvergenceWarning, DataError, OptionError, SeparationError, not_fitted
 from oddsmith.support.types import CSR, Array
 
-_FEW_ENTRIES = 2**14
+_FEW_ENTRIES = 2**14  # up to which a plain product is quicker than one by tiles
 _WRITTEN_ENTRIES, _LEAST_ROW_SIZE = 2**21, 16  # a narrow row still has its label, weight and scores
 
 
@@ -75,11 +75,11 @@ class LinearRegressor(LinearModel, BaseRegressor):
 
 
 class FitRows(NamedTuple):
-    """The problem that some rows pose, and how it relates to them."""
+    """A fit's problem, and how its rows relate to those that the user gave."""
 
     glm: GLM
-    kept: Array  # which of the given rows it has: those that have weight
-    class_factors: Array | None = None  # on their weights
+    kept: Array  # a mask or the numbers of the given rows that have weight
+    class_factors: Array | None = None  # by which `class_weight` has multiplied the weights of each class
 
 
 class CertifiedModel(LinearModel):
@@ -100,10 +100,13 @@ class CertifiedModel(LinearModel):
     def _adopt_certificate(self, fit: Fit) -> None:
         self.objective_, self.gap_, self.converged_ = fit.objective / self._total_weight, fit.gap, fit.converged
         if not fit.converged:
-            rounding = (
-                f"Rounding allows no more: raise tol, strengthen the penalty ({self._penalty_setting}), or subtract"
-            )
-            remedy = "Raise max_iter." if fit.n_iter >= self.max_iter else f"{rounding} a huge offset from its column."
+            if fit.n_iter >= self.max_iter:
+                remedy = "Raise max_iter."
+            else:
+                remedy = (
+                    f"Rounding allows no more: raise tol, strengthen the penalty ({self._penalty_setting}), "
+                    "or subtract a huge offset from its column."
+                )
             message = f"The fit is certified only to a gap of {fit.gap:.2g}, not to tol={self.tol:g}. {remedy}"
             warnings.warn(message, ConvergenceWarning, stacklevel=5)
 
@@ -135,7 +138,7 @@ class CertifiedModel(LinearModel):
     def _summary(
         self, X: Any, glm_on: Callable[[Array | CSR], FitRows], errors: str | None, groups: Any, link: str = ""
     ) -> Estimates:
-        """`glm_on` gives the fit's problem on a matrix."""
+        """The table of weights. `glm_on` poses the fit's problem on X, where the errors need the rows again."""
         if not hasattr(self, "coef_"):
             raise not_fitted(self)
         posterior = self._posterior

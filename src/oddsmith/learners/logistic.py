@@ -97,9 +97,8 @@ class LogisticRegression(CertifiedModel, LinearClassifier, ProbabilisticClassifi
         with self._naming_faults(None if rows else X):
             if self.C == "auto" and self.penalty is not None:
                 other_rows = rows.sample(_TUNING_ROWS) if rows else written_out(X, y, sample_weight)
-                C, start, _ = tune_C(
-                    self._glm(*other_rows)[1].glm if other_rows else glm, l1_ratio, draw_seed(self.random_state)
-                )
+                tuning = self._glm(*other_rows)[1].glm if other_rows else glm
+                C, start, _ = tune_C(tuning, l1_ratio, draw_seed(self.random_state))
             else:
                 C = np.inf if self.penalty is None else float(self.C)
             penalty = Penalty.uniform(X.shape[1], C, l1_ratio)
@@ -129,9 +128,8 @@ class LogisticRegression(CertifiedModel, LinearClassifier, ProbabilisticClassifi
         return Penalty.uniform(self.n_features_in_, self.C_, self._l1_ratio)
 
     def _glm(self, X: Array | CSR, y: Any, sample_weight: Any) -> tuple[Array, FitRows]:
-        classes, (kept, targets, weights) = classification_rows(
-            np.arange(X.shape[0]), y, sample_weight, self.class_weight
-        )
+        row_numbers = np.arange(X.shape[0])  # stand in for X, to learn which rows are kept
+        classes, (kept, targets, weights) = classification_rows(row_numbers, y, sample_weight, self.class_weight)
         glm = GLM.of(Matrix.of(X if len(kept) == X.shape[0] else X[kept]), targets, weights, *self._scoring(classes))
         if self.class_weight is None:
             return classes, FitRows(glm, kept)
@@ -152,7 +150,7 @@ class LogisticRegression(CertifiedModel, LinearClassifier, ProbabilisticClassifi
         if (client := current_client()) is None:
             return None
         rows = ClusterRows(client, X, y, sample_weight, self.class_weight)
-        self._training_matrix(np.zeros((1, X.shape[1])))
+        self._training_matrix(np.zeros((1, X.shape[1])))  # records the width, without computing X
         return rows
 
     def _check_settings(self) -> None:

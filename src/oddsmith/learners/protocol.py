@@ -21,7 +21,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def unchanged_on_error(fit: Method) -> Method:
-    """A fit that fails must not leave its own columns or classes beside an older model."""
+    """Restore an estimator's attributes if `fit` fails, so that no new columns or classes stay beside an old model."""
 
     @wraps(fit)
     def guarded(estimator: Any, /, *arguments: Any, **named: Any) -> Any:

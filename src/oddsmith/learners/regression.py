@@ -72,7 +72,6 @@ class LinearRegression(CertifiedModel, LinearRegressor):
     @unchanged_on_error
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self._check_settings()
-        self._require_number("l1_ratio", 0, 1)
         X = self._training_matrix(X, check_finite=False)
         glm, n_terms = self._glm(X, y, sample_weight), X.shape[1]
         with self._naming_faults(X):
@@ -121,6 +120,7 @@ class LinearRegression(CertifiedModel, LinearRegressor):
             raise OptionError(
                 f"l1_ratio={self.l1_ratio} needs a penalty, but C=inf is none. Set C to a number or 'auto'."
             )
+        self._require_number("l1_ratio", 0, 1)
 
     def _adopt(self, fit: Fit) -> None:
         self.coef_, self.intercept_ = fit.weights[:, 0], float(fit.intercept[0])

@@ -5,17 +5,18 @@ import numpy as np
 from oddsmith.core.shards import Layout
 from oddsmith.optimize.objective import Objective
 
-NEGLIGIBLE = 400_000
-_CALL = 40_000
+NEGLIGIBLE = 400_000  # too short to be worth saving
+_CALL = 40_000  # the fixed cost of one call from Python
 
 
 def of_pass(layout: Layout, outputs: int) -> float:
+    """One pass over the rows: a gradient, or a product with the Hessian."""
     per_entry = max(0.25, 0.04 * outputs) if layout.is_dense else 0.6 + 0.15 * outputs
     return 2 * _CALL + layout.n_entries * per_entry + 3 * outputs * (layout.n_rows + layout.n_columns)
 
 
 def _of_gram(layout: Layout, n_terms: int | None, share: float, flop: float) -> float:
-    """Over some of the terms, or else over all the stored columns."""
+    """The Gram matrix of a `share` of the rows, over `n_terms` terms or else over all the stored columns."""
     width, filled = (layout.n_columns if n_terms is None else n_terms) + 1, layout.n_entries / max(layout.n_rows, 1) + 1
     by_blas = width * (0.5 + flop * width)
     if n_terms is not None:
@@ -30,6 +31,7 @@ def _of_factor(size: int) -> float:
 
 
 def of_sampled_hessian(objective: Objective, n_terms: int, share: float, n_blocks: int) -> float:
+    """Forming and factoring `n_blocks` blocks on a `share` of the rows. Infinite if they do not fit in memory."""
     layout = objective.layout
     if n_blocks * n_terms**2 > layout.most_numbers:
         return np.inf
@@ -39,6 +41,7 @@ def of_sampled_hessian(objective: Objective, n_terms: int, share: float, n_block
 
 
 def of_exact_hessian(layout: Layout, outputs: int, share: float = 1.0) -> float:
+    """Forming and factoring the whole Hessian. Infinite if it does not fit in memory."""
     size = (layout.n_columns + 1) * outputs
     if size**2 > layout.most_numbers:
         return np.inf

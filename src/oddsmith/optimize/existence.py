@@ -34,7 +34,7 @@ class NoOptimum(SeparationError):
 
 
 class Existence:
-    """A dual point well inside its domain proves an optimum. The slow linear programme is the last resort."""
+    """Decides whether an optimum exists: by a dual point well inside its domain, or else by a linear programme."""
 
     def __init__(self, objective: Objective, nonnegative: Array | None = None) -> None:
         self._objective = objective
@@ -43,7 +43,7 @@ class Existence:
         self.unique = True
 
     def confirm(self, hessian: Array | None) -> None:
-        """Accept such a dual point, unless rows so certain that rounding hides them have left the Hessian."""
+        """Accept a certified fit as proof, unless its `hessian` has lost rank, as it does when rows are separated."""
         if len(self._objective.unpenalised) == 0:
             return
         if hessian is None:
@@ -69,11 +69,9 @@ class Existence:
         sizes, positive, negative = objective.shards.sum(_count_signs, objective.family, max(objective.n_outputs, 2))
         found = (positive.any(axis=1) != negative.any(axis=1)) & (positive + negative == 0)[:, sizes > 0].any(axis=1)
         columns = objective.unpenalised[(found & ~self._nonnegative)[objective.unpenalised]]
-        return (
-            SeparatingColumns(tuple(columns.tolist()), objective.shards.sum(_count_rows, columns))
-            if len(columns)
-            else None
-        )
+        if not len(columns):
+            return None
+        return SeparatingColumns(tuple(columns.tolist()), objective.shards.sum(_count_rows, columns))
 
     def _by_linear_programme(self) -> SeparatingColumns | None:
         objective, whole = self._objective, self._objective.shards.gather()
@@ -86,12 +84,13 @@ class Existence:
 
     @cached_property
     def _inherent_deficiency(self) -> int:
-        """At zero weights every row counts alike, so only collinear columns lower the rank."""
+        """The rank that collinear columns cost, measured at zero weights, where every row counts alike."""
         objective = self._objective
         origin = objective.at(objective.zero())
         return self._deficiency(exact_hessian(objective, origin))
 
     def _deficiency(self, hessian: Array) -> int:
+        """By how much the unpenalised terms' block of `hessian` falls short of full rank."""
         free = np.tile(self._objective.l2[:, 0] == 0, self._objective.n_outputs)
         if self._objective.n_outputs > 1:
             free[-len(self._objective.l2) :] = False  # one class is the others' baseline

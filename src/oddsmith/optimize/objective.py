@@ -130,6 +130,7 @@ class Objective:
         return point
 
     def at(self, point: Array) -> State:
+        """The value and gradient at a point, from one pass. Softmax weights are first made to sum to zero, in place."""
         self.sum_to_zero(point[: self.n_terms])  # or else rounding adds up where no step can undo it
         model = self.to_stored(point)
         value, sums, totals = self.shards.sum(passes.value_and_gradient, self.family, model)

@@ -76,7 +76,7 @@ def total_curvature(shard: Shard, family: Family, model: Linear) -> float:
 
 
 def value_and_gradient(shard: Shard, family: Family, model: Linear) -> tuple[float, Array, Array]:
-    """Reads each tile from memory once, for both products."""
+    """The summed loss, Xᵀ slopes and Σ slopes. Each tile is read from memory once, for both products."""
     n_outputs = len(model.intercept)
     shard.cache.pop("scores", None)  # their room serves for the new ones
     fresh = np.empty((shard.matrix.n_rows, n_outputs))
@@ -94,7 +94,7 @@ def value_and_gradient(shard: Shard, family: Family, model: Linear) -> tuple[flo
 def value_and_slope(
     shard: Shard, family: Family, model: Linear, direction: Linear, length: float
 ) -> tuple[float, float]:
-    """Along a line. Only the first length reads the matrix."""
+    """The summed loss and its derivative, at `length` along `direction`. Only the first length reads the matrix."""
     start, changes = scores(shard, model), score_changes(shard, direction)
     value, slope, height = 0.0, 0.0, _CACHED_SCORES // len(model.intercept) + 1
     for first in range(0, len(start), height):

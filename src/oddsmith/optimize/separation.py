@@ -69,9 +69,8 @@ def find_separation(
     columns = alone[~signed[alone]][:_MOST_NAMED].tolist() or _separate_together(margins_of, X.shape[1])
     if not columns:
         return None
-    return SeparatingColumns(
-        tuple(columns), _count_separated(margins_of(columns)) if len(columns) < _MOST_SOUGHT else None
-    )
+    n_rows = _count_separated(margins_of(columns)) if len(columns) < _MOST_SOUGHT else None
+    return SeparatingColumns(tuple(columns), n_rows)
 
 
 def _separate_together(margins_of: Callable[[list[int]], "_Margins"], n_columns: int) -> list[int]:

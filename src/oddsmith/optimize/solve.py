@@ -43,7 +43,7 @@ from oddsmith.support.errors import DataError, OptionError
 from oddsmith.support.threads import serial_blas
 from oddsmith.support.types import Array
 
-_FEW_PRODUCTS = 20_000  # BLAS wakes no threads for so few, and holding it takes longer
+_FEW_PRODUCTS = 20_000  # BLAS starts no threads for so few, so limiting them would only cost time
 _FLOPS_PER_ENTRY = 6000  # about what conjugate gradients cost on a ridge problem
 _NEGLIGIBLE_FLOPS = 3e8
 _DUAL_ASCENT = "dual ascent"
@@ -83,7 +83,7 @@ def solve(
             _require_labels(glm)
         if constrained := penalty.constrained.any():
             start = _within_bounds(start, glm, penalty.constrained)
-        starts = [start, None] if start and certified else [start]  # far out, no curvature is left to steer by
+        starts = [start, None] if start and certified else [start]  # a far start can be worse than none
         if penalty.l1.any() or constrained:
             return _by_proximal_newton(glm, penalty, goal, starts)
         objective = Objective(glm, penalty.l2)
@@ -111,14 +111,14 @@ def _is_wide(layout: Layout, n_terms: int) -> bool:
 
 
 def _suits_least_squares(objective: Objective, goal: Goal, start: Fit | None) -> bool:
-    """Those methods take squared error with one strength of penalty, and gain nothing from a start."""
+    """Whether the direct methods apply: to squared error with no penalty, or with a uniform one and no start."""
     l2 = objective.term_l2
     is_cold_ridge = start is None and objective.layout.in_memory and (l2 == l2[:1]).all()
     return bool(objective.family.is_quadratic and goal.certified and (is_cold_ridge or not l2.any()))
 
 
 def _by_least_squares(objective: Objective, tol: float) -> Fit | None:
-    """None leaves it to Newton's method. With no penalty that comes last, as its weights may not be the shortest."""
+    """A direct fit, or None to leave it to Newton's method, whose unpenalised weights may not be the shortest."""
     shards, layout, n_terms = objective.shards, objective.layout, objective.n_terms
     l2, wide = objective.term_l2.max(initial=0.0), _is_wide(layout, n_terms)
     if smaller_system(layout, n_terms) is None:
@@ -164,7 +164,7 @@ def _by_rows(objective: Objective, whole: Shard, goal: Goal, start: Fit | None) 
 
 
 def _in_row_space(wide: Objective, whole: Shard, goal: Goal, start: Fit | None) -> Fit | None:
-    """The square problem's rounding is unknown, so only the wide one can certify the fit."""
+    """Fit the equivalent square problem. Its rounding is unknown, so only the wide one can certify the fit."""
     space = whole.recall("row space", wide.n_outputs, lambda: RowSpace(whole, wide.n_outputs))  # for every penalty
     if not space.usable:
         return None
@@ -181,7 +181,7 @@ def _in_row_space(wide: Objective, whole: Shard, goal: Goal, start: Fit | None) 
 
 
 def _by_newton(objective: Objective, goal: Goal, starts: list[Fit | None]) -> Fit:
-    """`starts[0]` is the caller's own, whose estimate of the Hessian is reused."""
+    """Fit from the best of `starts`. The first is the caller's own, whose estimate of the Hessian is reused."""
     firsts = _first_states(objective, starts, goal)
     run = _NewtonRun(objective, goal, starts[0] and starts[0].hessian)
     best, exact_fit = min(firsts, key=lambda state: state.value), _exact_fit(objective, firsts, starts)
@@ -227,7 +227,7 @@ class _NewtonRun:
 
 
 def _plans(objective: Objective, goal: Goal, hessian: HessianEstimate | None) -> list[HessianPlan]:
-    """For L-BFGS's estimates of the Hessian. There are none where the exact one costs next to nothing."""
+    """Plans for L-BFGS's estimate of the Hessian. There are none where the exact one costs next to nothing."""
     layout, n_outputs = objective.layout, objective.n_outputs
     small = costs.of_exact_hessian(layout, n_outputs) <= costs.NEGLIGIBLE + costs.of_pass(layout, n_outputs)
     return [] if small else plans_for(objective, in_series=hessian is not None or not goal.certified)
@@ -253,7 +253,7 @@ def _by_proximal_newton(glm: GLM, penalty: Penalty, goal: Goal, starts: list[Fit
 
 
 def _require_optimum(glm: GLM, penalty: Penalty, goal: Goal) -> None:
-    """Either penalty keeps a term from running off. A smooth fit is the quickest proof that the others stay put too."""
+    """Raise `NoOptimum` if unpenalised terms separate the labels. A smooth fit is the quickest proof that none do."""
     smooth = Objective(glm, penalty.l1 + penalty.l2)
     if not (existence := Existence(smooth, penalty.constrained)).proven:
         try:
@@ -299,7 +299,7 @@ def _from_result(objective: Objective, result: Result[State], gap: float, goal: 
 
 
 def _first_states(objective: Objective, starts: list[Fit | None], goal: Goal) -> list[State]:
-    """A start of None is the best constant."""
+    """The state at each of `starts`, of which None stands for the best constant."""
 
     def state_of(start: Fit | None) -> State:
         if start is None:

@@ -10,7 +10,7 @@ _trusted_process = os.getpid()
 
 
 def require_live_polars() -> None:
-    """Polars cannot be asked whether its threads are there, so a forked child tries one small query on the side."""
+    """Raise an error in a forked child whose Polars would hang. It cannot be asked, so a small query is tried."""
     global _trusted_process
     if os.getpid() == _trusted_process:
         return

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from oddsmith.support.machine import available_memory
 
 PROGRAM_BYTES = 350e6  # Python, the libraries and the compiler, before any row is read
-_SAFE_SHARE = 0.6
+_SAFE_SHARE = 0.6  # of the free memory, where no limit is given
 _LEAST_WORK, _LARGEST_BATCH = 1e6, 400e6
 _BATCHES_IN_WORK, _BLOCKS_IN_BATCH = 3, 32
 

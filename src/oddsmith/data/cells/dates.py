@@ -62,7 +62,7 @@ class DateFormat:
     """How training's cells wrote a column's dates. The defaults are the rules of format 1."""
 
     dates: str = ""  # "dmy" or "mdy", if they showed the order
-    first_year: int = 1969  # of the hundred that two digits can stand for
+    first_year: int = 1969  # of the hundred years that a two-digit year can stand for
     zone: str = UTC  # the name or offset of their one time zone; SEVERAL_ZONES; or "" to leave every clock as it is
 
 
@@ -85,7 +85,7 @@ class Timestamps(NamedTuple):
         return set((pl.Series(days).unique().to_numpy().view("M8[D]").astype("M8[Y]").view(np.int64) + 1970).tolist())
 
     def days(self, zone: str) -> Array:
-        """Local days. UTC is how programs pass times on, so they are converted if only one of the two zones is UTC."""
+        """Days on the clock of `zone`. Times are converted only where one of their own zone and that one is UTC."""
         seconds = self.seconds
         if zone and (moved := np.abs(self.offsets) > 0 if zone == UTC else self.offsets == 0).any():
             seconds = np.where(moved, _from_utc(seconds - self.offsets, zone), seconds)
@@ -133,7 +133,7 @@ def is_dated(cells: pl.Series) -> bool:
 
 
 def calendar_days(year: Array, month: Array, day: Array) -> Array:
-    """NaN where there is no such date."""
+    """Days since 1970-01-01, or NaN where there is no such date."""
     valid = (year >= 0) & (month >= 1) & (month <= 12) & (day >= 1)
     months = np.where(valid, (year - 1970) * 12 + month - 1, 0).astype(np.int64).view("datetime64[M]")
     first, following = (start.astype("M8[D]").view(np.int64) for start in (months, months + np.timedelta64(1, "M")))
@@ -145,7 +145,7 @@ def _number(part: pl.Series) -> Array:
 
 
 def _time_and_offset(parts: pl.DataFrame) -> tuple[Array, Array]:
-    """Both in seconds."""
+    """The time of day and the offset from UTC, both in seconds."""
     parts = parts.with_columns(pl.col("second").str.replace(",", ".", literal=True))
     hour, minute, second, zone, zone_minute = (
         np.nan_to_num(_number(parts[name])) for name in ("hour", "minute", "second", "zone", "zone_minute")
@@ -193,7 +193,7 @@ def parse_typed(cells: pl.Series) -> Timestamps:
 
 
 def parse_iso(cells: pl.Series) -> Timestamps | None:
-    """The quick way, for cells that are all null or written alike as 2024-12-31, with or without a time."""
+    """A fast path for cells that are all null or written alike as 2024-12-31, with or without a time. Else None."""
     if not (shape := _ISO.fullmatch(str(cells.drop_nulls().first()))):
         return None
     layout = f"%Y-%m-%d{shape[1]}%H:%M:%S%.f{shape[2]}" if shape[1] else "%Y-%m-%d"

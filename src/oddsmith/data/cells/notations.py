@@ -27,7 +27,7 @@ _NEARLY_ALL = 0.9
 
 
 def _unit_pattern(unit: str) -> str:
-    """A word may be singular or plural, but `ms` is not `m`."""
+    """A pattern for a number and its unit. A word may be singular or plural, but `ms` is not `m`."""
     spelling = pl.escape_regex(unit) if len(unit) < 3 else f"{pl.escape_regex(unit.removesuffix('s'))}s?"
     return rf"^({_DIGITS})\s?{spelling}$"
 
@@ -37,7 +37,7 @@ def _share(cells: pl.Series, pattern: str) -> float:
 
 
 def _is_abbreviated(cells: pl.Series) -> bool:
-    """One letter on every cell, with no currency, is a unit: 300K may be a temperature."""
+    """Whether cells are amounts such as 1.2M. One letter on all, with no currency, is a unit: 300K may be kelvin."""
     suffixes = cells.str.extract(_AMOUNT)
     if suffixes.count() < 3 or _share(cells, _AMOUNT) < _NEARLY_ALL:
         return False

@@ -122,7 +122,7 @@ def symbols(cells: pl.Series) -> pl.Series:
 
 
 def _choose_mark(table: Table, cells: pl.Series, readings: TwoReadings, trained: NumberFormat) -> str:
-    """Training's mark settles what 1,234 means, unless that would take for thousands a mark that it never saw."""
+    """The column's decimal mark. Training's settles 1,234, unless that would read thousands where it had none."""
     ambiguous, learnt = readings.ambiguous(), trained.decimal
     if learnt and not trained.grouped and ambiguous.any():
         ambiguous &= ~cells.str.contains(learnt, literal=True).fill_null(False).to_numpy()

@@ -33,7 +33,7 @@ class TwoReadings(NamedTuple):
         return ~np.isnan(np.fmax(*self.values.values()))
 
     def choose(self, given: str | None, learnt: str) -> str | None:
-        """The user's word, else what the cells prove, else what training found. None if it cannot be told."""
+        """The convention `given` by the user, else proved by the cells, else `learnt`. None if it cannot be told."""
         evidence = self.evidence()
         if given or len(evidence) == 1:
             return given or evidence.pop()

@@ -28,8 +28,8 @@ _WHOLE_WITH_POINT = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 _INVISIBLE = re.compile("[\u00ad\u034f\u061c\u180e\u200b\u200e\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff]")
 _ODD_FORM = f"{_INVISIBLE.pattern}|[\uff01-\uff5e]"
 _NUMBER = re.compile(r"[-+]?(?:[0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40})(?:[eE][-+]?[0-9]{1,2})?")
-_IDLE_TIME_PARTS = re.compile(r"[T ]00:00:00(?:\.0+)?$|^0(?=[0-9]:)|(?<=:[0-9]{2}):00(?:\.0+)?$")
-_TRUTHS = {"false": "0", "true": "1"}
+_REDUNDANT_TIME_PARTS = re.compile(r"[T ]00:00:00(?:\.0+)?$|^0(?=[0-9]:)|(?<=:[0-9]{2}):00(?:\.0+)?$")
+TRUTHS = {"false": "0", "true": "1"}
 _COMMA_IN_NUMBER = re.compile("[0-9],[0-9]")
 LIKE_THOUSANDS = r"^-?[1-9][0-9]{0,2}\.[0-9]{3}$"
 
@@ -88,9 +88,9 @@ def value_key(level: str) -> str:
     level = tidy_word(level)
     if level in NULLS:
         return ""
-    level = _TRUTHS.get(level.lower(), level)
+    level = TRUTHS.get(level.lower(), level)
     if not _NUMBER.fullmatch(level):
-        return _IDLE_TIME_PARTS.sub("", level)
+        return _REDUNDANT_TIME_PARTS.sub("", level)
     number = Decimal(level)
     if abs(number) >= 2**53:  # as a float it has lost digits, so it must not pass for a long code
         return level.lstrip("0")

@@ -16,6 +16,8 @@ from oddsmith.support.types import CSR
 
 
 class EstimatorInput(NamedTuple):
+    """An estimator's X, as a frame or as a sparse matrix."""
+
     frame: pl.DataFrame  # empty beside a matrix
     matrix: CSR | None = None
     is_named: bool = False  # if not, columns are known by their positions
@@ -25,7 +27,7 @@ class EstimatorInput(NamedTuple):
         return self.frame.shape if self.matrix is None else self.matrix.shape
 
     def table(self, *beside: pl.Series) -> Table:
-        """With some more columns."""
+        """As a table, with the columns `beside` added, such as the label."""
         cells = pl.DataFrame([*self.frame, *beside])
         if self.matrix is None:
             return from_frame(cells)

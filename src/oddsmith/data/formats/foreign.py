@@ -47,7 +47,7 @@ _WORKBOOK_PARTS = re.compile(rb"\[Content_Types\]\.xml|xl/|_rels/|docProps/|mime
 
 
 def _is_plain_zip(stream: ByteStream) -> bool:
-    """A workbook is a zip file too."""
+    """Whether it is a zip archive other than a workbook."""
     extension = stream.path.suffix.lower()
     is_workbook = extension in FORMATS["excel"].extensions or _WORKBOOK_PARTS.search(stream.head)
     return stream.head.startswith(b"PK\x03\x04") and (extension == ".zip" or not is_workbook)

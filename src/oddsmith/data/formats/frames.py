@@ -180,5 +180,5 @@ def as_frame(source: Any, expected: Expected) -> pl.DataFrame | None:
 
 
 def from_frame(frame: pl.DataFrame) -> Table:
-    """Rows are counted from 0, as in Python."""
+    """A frame as a table whose rows are counted from 0, as in Python."""
     return tidy_frame(frame, numbered_rows(NAME, frame.height, first=0))

@@ -63,7 +63,7 @@ def _count_keys(block: TextBlock, name: str) -> dict[str, int]:
 
 
 def _in_order(frame: pl.DataFrame, ranks: dict[str, int]) -> pl.DataFrame:
-    """Polars gives many keys in an order that changes from run to run."""
+    """The columns, and nested fields, sorted by `ranks`. With many keys, Polars' order changes from run to run."""
     columns = sorted(frame, key=lambda cells: (ranks.get(cells.name, len(ranks)), cells.name))
     for place, cells in enumerate(columns):
         if isinstance(cells.dtype, pl.Struct) and cells.dtype.fields:
@@ -80,7 +80,7 @@ def _has_fractions_as_text(table: Table, data: bytes) -> bool:
 
 
 def _parse_json(block: TextBlock, ranks: dict[str, int], name: str) -> Table:
-    """Polars is much the faster; Python names the line at fault, and copes with a key whose type varies."""
+    """Parse with Polars, for speed, or else with Python, which names a faulty line and allows mixed types."""
     text = np.frombuffer(block.data, np.uint8)
     starts = np.append(0, block.ends[:-1] + 1)
     if (text[starts] == ord("{")).all():
@@ -110,7 +110,7 @@ def _checked_blocks(stream: ByteStream, request: Request) -> Iterator[tuple[Text
 
 
 def read_json_lines(stream: ByteStream, request: Request) -> Iterator[Table]:
-    """A key that a row lacks is a missing value. One that a model needs may first occur late, but occur it must."""
+    """A key that a row lacks is a missing value. A key that a model needs must occur, however late in the file."""
     keys: list[str] = []
     held = None
     for table in pipelined(lambda checked: _parse_json(*checked, stream.name), _checked_blocks(stream, request)):

@@ -69,7 +69,7 @@ def _compact(indices: Array) -> tuple[Array, Array]:
     return np.flatnonzero(occurs), (np.cumsum(occurs, dtype=np.int32) - 1).take(indices)
 
 
-def _require_single(table: Table, matrix: CSR, distinct: Array) -> None:
+def _require_well_formed(table: Table, matrix: CSR, distinct: Array) -> None:
     """Refuse a line with a colon in its label, or with several values for one index."""
     if "label" in table.columns and len(odd := table.columns["label"].str.contains(":").arg_true()):
         raise DataError(
@@ -86,7 +86,7 @@ def _require_single(table: Table, matrix: CSR, distinct: Array) -> None:
 
 
 def _parse(block: TextBlock, name: str, blanks_are_rows: bool) -> Table:
-    """Where lines have no labels, a row of zeros is written as a blank line."""
+    """A block as a table. Where lines have no labels, a blank line may stand for a row of zeros."""
     if not block.data.isascii():
         decode(block, name)
     spans = even_ranges(len(block.ends), len(block.data) // _PIECE_BYTES)
@@ -101,7 +101,7 @@ def _parse(block: TextBlock, name: str, blanks_are_rows: bool) -> Table:
     matrix = csr_array((values, columns, starts), shape=(len(lines), len(distinct)))
     cells = pl.DataFrame({"label": _words(labels)} if labelled else {})
     table = Table(cells, [Provenance(name, block.first + lines)], matrix, distinct, label_separator=",")
-    _require_single(table, matrix, distinct)
+    _require_well_formed(table, matrix, distinct)
     return table
 
 

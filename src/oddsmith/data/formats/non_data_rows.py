@@ -20,12 +20,12 @@ from oddsmith.support.types import Array
 
 Row = list[str]
 
-SAMPLE_ROWS = 50  # by which the start of a table is found
+SAMPLE_ROWS = 50  # the first rows, among which the start of a table is sought
 
 _FIGURE = re.compile(r"['$€£(]?[-+−]?[.,]?\d[\d.,:/ -]*(?:[eE][-+]?\d+|T[\d:.+Z-]+)?['%)]?")  # a number or a date
 _LONGEST_NAME = 200
 _TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
-_SUMMED = 2  # columns of numbers, beside the label, by which the totals of several batches are known
+_SUMMED_COLUMNS = 2  # beside the label, summed across batches to recognise a last row of totals
 
 
 class Start(NamedTuple):
@@ -151,7 +151,7 @@ def without_blank_rows(table: Table, blank: Array) -> Table:
 
 
 def note_empty_rows(notes: Notes, empty: Array, padded: bool) -> None:
-    """Of the rows that hold nothing and are kept."""
+    """Note the empty rows that are kept. Those that end a `padded` file are not, so they are not counted."""
     count = int(empty.sum()) - (_count_trailing(empty) if padded else 0)
     notes.add("Took empty rows to have all their values missing", count)
 
@@ -188,7 +188,7 @@ def _sum(values: Array) -> float:
 
 
 class _Sums:
-    """Of a few columns of a file's earlier batches, by position. NaN is a sum that is not known."""
+    """Running sums of a few columns over a file's earlier batches, by position. NaN is a sum that is not known."""
 
     def __init__(self, labels: Collection[str]) -> None:
         self._labels = set(map(name_key, labels))
@@ -198,7 +198,7 @@ class _Sums:
         if not self.n_rows:
             figures = [place for place, cell in enumerate(table.cells.row(0)) if is_figure(str(cell).strip())]
             labels = [place for place, name in enumerate(table.cells.columns) if name_key(name) in self._labels]
-            self.totals = dict.fromkeys([*figures[:_SUMMED], *labels], 0.0)
+            self.totals = dict.fromkeys([*figures[:_SUMMED_COLUMNS], *labels], 0.0)
         self.n_rows += table.n_rows
         for position, total in self.totals.items():
             if not math.isnan(total):
@@ -243,6 +243,7 @@ def _ends_in_totals(table: Table, sums: _Sums, every_row: bool) -> bool:
 
 
 def _trimmed(last: Table, sums: _Sums, every_row: bool, padded: bool) -> Table:
+    """A file's last batch, without blank lines or totals at its end."""
     if last.cells.width == 1 or last.texts or (every_row and padded):
         count = _count_trailing(blank_rows(last.cells))
         last.notes.add("Skipped the blank lines at the end", count)

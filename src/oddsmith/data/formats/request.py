@@ -41,7 +41,7 @@ class Request:
     label: str | None = None  # for IDX, the file of labels
     mentioned: tuple[str, ...] = ()  # other columns that options name
     floats: tuple[str, ...] = ()  # columns that may come as floats, and need not be kept as they were written
-    every_row: bool = False  # whether a row that holds nothing is a row still, as it is when predicting
+    every_row: bool = False  # whether to keep empty rows, so that predictions line up with the input
 
     def admits(self, name: str) -> bool:
         """Whether a column that is usually left out, such as a stored index, should be read.

@@ -76,6 +76,7 @@ def read_workbook(stream: ByteStream, request: Request) -> Iterator[Table]:
 
 
 def _are_among(numbers: pl.Series, percentages: Collection[float]) -> bool:
+    """Whether a column is shown as percentages: it has fractions, and all but its zeros are `percentages`."""
     return bool(percentages and numbers.is_in([0.0, *percentages]).all() and (numbers % 1 != 0).any())
 
 
@@ -141,7 +142,7 @@ def _fill_merged(sheet: Any, merged: list[ods.Range], rows: list[list[Any]], not
 
 
 def _without_stray_rows(grid: _Grid, notes: Notes) -> list[list[Any]]:
-    """Less a few lone cells far below the table."""
+    """The grid's rows, without a few lone cells far below the table."""
     counts = np.array([len(row) - row.count(None) for row in grid.rows], int)
     filled = np.flatnonzero(counts)
     for gap in np.flatnonzero(np.diff(filled) > WIDE_GAP):

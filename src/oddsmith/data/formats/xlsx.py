@@ -20,11 +20,11 @@ from oddsmith.support.errors import DataError
 from oddsmith.support.types import Array
 
 UNCOMPUTED = "\ue000uncomputed"  # stands in for a formula's value; it starts with a private-use character
-FEW_STRAYS, WIDE_GAP = 10, 50  # no more cells than this, beyond so many empty rows or columns, are not the table's
+FEW_STRAYS, WIDE_GAP = 10, 50  # so few cells, beyond so many empty rows or columns, are not part of the table
 STRAYS_NOTE = "Skipped cells that lie apart from the table"
 
 _HARMLESS_AREA = 100_000  # cells
-_TAIL_BYTES, _BYTES_PER_CELL = 20_000, 10  # a filled cell takes over twice that
+_TAIL_BYTES, _BYTES_PER_CELL = 20_000, 10  # the XML of a filled cell is over twice as long
 _FORMAT_ID = re.compile(rb'numFmtId="([0-9]+)"')
 _FORMULA_TAGS = r"<(?:\w+:)?f\b[^>]*(?:/>|>[^<]*<[^>]*>)\s*"
 _SHORT_STRING = 256  # bytes, with its tags
@@ -62,13 +62,13 @@ def prepared(path: Path, name: str, notes: Notes) -> tuple[IO[bytes], set[float]
 
 
 def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
-    """Naming the size stops a member that lies about it from filling memory: its checksum then fails."""
+    """A member's bytes. Reading only its stated size keeps a false one from filling memory: its checksum fails."""
     with archive.open(member) as file:
         return file.read(member.file_size + 1)
 
 
 def _zipped(parts: dict[str, bytes]) -> IO[bytes]:
-    """Not compressed, which spares calamine unpacking it a second time."""
+    """An archive of the parts. It is not compressed, which spares calamine unpacking it a second time."""
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
         for part, content in parts.items():
             archive.writestr(part, content)
@@ -150,7 +150,7 @@ def _without_cells(xml: bytes, references: list[str]) -> bytes:
 
 
 def _mark_uncomputed(xml: bytes, recalculates: bool) -> bytes:
-    """Libraries that write formulas store no values, or else store zeros and ask Excel to recalculate on opening."""
+    """Give `UNCOMPUTED` to formulas that have no stored value, or only zeros in a workbook that `recalculates`."""
     if b"f>" not in xml:
         return xml
     placeholders = recalculates and all(cell["value"] in (None, b"", b"0") for cell in _FORMULA.finditer(xml))

@@ -26,7 +26,7 @@ def _stands_out(cells: pl.Series, row: int) -> bool | None:
 
 
 def _is_header(cells: pl.DataFrame, row: int, label: pl.Series) -> bool:
-    """A row of data may have a rare label, but then its other cells are like those below them."""
+    """Whether a row stands out in its label and elsewhere. A row of data with a rare label is otherwise ordinary."""
     if not _stands_out(label, row):
         return False
     others = (column for column in cells if column.name != label.name)

@@ -80,7 +80,7 @@ def _declarations(table: Table, roles: Roles, label: str) -> dict[str, str]:
 
 
 class SchemaLearner:
-    """Gathers what the batches show, and then decides."""
+    """Surveys the columns and the label batch by batch, and then decides the `Schema`."""
 
     def __init__(self, first: Table, roles: Roles) -> None:
         self.source, self.reading = first.name, first.reading
@@ -103,7 +103,7 @@ class SchemaLearner:
 
     def add(self, table: Table) -> None:
         self.notes.update(table.notes)
-        table = self._counting_rows(table)
+        table = self._usable_rows(table)
         if table.n_rows == 0:
             return
         if table.indices is not None:
@@ -145,8 +145,8 @@ class SchemaLearner:
             and judge(name, survey, first=False, alone=False).kind in ("number", "ignored")
         ]
 
-    def _counting_rows(self, table: Table) -> Table:
-        """Rows with no label or no weight have no say in what the columns are."""
+    def _usable_rows(self, table: Table) -> Table:
+        """The rows that have a label and some weight. No others have a say in the columns' kinds."""
         if self.label not in table.columns:
             raise no_labels(table)
         if not (labelled := self.labels.labelled(table, table.columns[self.label])).all():

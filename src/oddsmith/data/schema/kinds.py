@@ -35,7 +35,7 @@ def _last_word(name: str) -> str:
 
 
 def _is_serial_number(name: str, survey: Survey, first: bool) -> bool:
-    """Whole numbers that all differ may well be a measurement, so there must be another sign: the name or the order."""
+    """Whether whole numbers are an identifier. A measurement may be unique too, so the name or order must agree."""
     words, unique = name_words(name), survey.distinct == survey.filled
     if _KEY_WORDS.intersection(words[:1] + words[-1:]):
         return 2 * survey.distinct > survey.filled
@@ -90,7 +90,7 @@ def _is_text(name: str, survey: Survey, alone: bool) -> bool:
 
 
 def _judge_words(name: str, survey: Survey, alone: bool, reason: str = "") -> Verdict:
-    """`reason` is why the column is no number, if it looked like one."""
+    """Text, a category or an identifier. `reason` is why the column is no number, if it looked like one."""
     texture, is_key = survey.mean_texture, _last_word(name) in _KEY_WORDS
     is_code = _last_word(name) in _CODE_WORDS | _SERIAL_WORDS
     unreadable = UNREADABLE * bool(texture.quantities > 0.9 and not is_code)
@@ -103,7 +103,7 @@ def _judge_words(name: str, survey: Survey, alone: bool, reason: str = "") -> Ve
 
 
 def judge(name: str, survey: Survey, *, first: bool, alone: bool) -> Verdict:
-    """`first` says that it is the table's first column, and `alone` that there is no other to learn from."""
+    """A column's kind. `first` says that it is the table's first, and `alone` that there is no other to learn from."""
     if survey.typed == "nested":
         return Verdict("ignored", NESTED)
     if survey.typed == "text":

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from oddsmith.data.cells.numbers import NumberFormat, read_numbers
-from oddsmith.data.cells.words import LevelFinder, is_missing, is_scalar, tidy_word
+from oddsmith.data.cells.words import TRUTHS, LevelFinder, is_missing, is_scalar, tidy_word
 from oddsmith.data.limits import MAX_CLASSES
 from oddsmith.data.notes import Notes
 from oddsmith.data.schema.kinds import name_words
@@ -25,12 +25,11 @@ from oddsmith.support.types import Array
 UNSEEN = -1.0
 
 _NUMBER = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*|,00?)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
-_TRUTHS = {"false": "0", "true": "1"}
 _ANSWERS = dict.fromkeys(("0", "no", "n", "f"), "0") | dict.fromkeys(("1", "yes", "y", "t"), "1")
 _MOST_SPELLINGS = 3 * MAX_CLASSES
 
 
-def _unadorned(text: str) -> str:
+def _bare(text: str) -> str:
     """Without quotes around it, and with a number in its shortest form."""
     if len(text) > 2 and text[0] == text[-1] and text[0] in "'\"":
         text = text[1:-1].strip()
@@ -43,20 +42,20 @@ def _key(text: str, match: str) -> str:
     """What all the spellings of one class have in common."""
     if match == "exact":
         return text
-    key = _unadorned(text)
+    key = _bare(text)
     key = key.removesuffix(".") or key
     if match == "cased":
         return key
-    key = _TRUTHS.get(key.casefold(), key.casefold())
+    key = TRUTHS.get(key.casefold(), key.casefold())
     return _ANSWERS.get(key, key) if match == "answers" else key
 
 
 def _match_for(spellings: Collection[str]) -> str:
-    """Single letters may be anything, so `Y` is `yes` only beside one of the words that it would stand for."""
+    """The `Label.match` for these spellings. `Y` is `yes` only if one of the words for yes and no occurs too."""
     lowered = {text.lower() for text in spellings}
     if all(len(text) == 1 for text in spellings) and len(lowered) > 5:
         return "cased"
-    worded = not lowered.isdisjoint(("yes", "no", *_TRUTHS))
+    worded = not lowered.isdisjoint(("yes", "no", *TRUTHS))
     return "answers" if worded and {_key(text, "answers") for text in spellings} == {"0", "1"} else "loose"
 
 
@@ -116,7 +115,7 @@ class Label(NumberFormat):
         """The classes as integers or Booleans if that is what they all spell, and otherwise as strings."""
         if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in self.classes):
             return np.array([int(name) for name in self.classes])
-        if sorted(name.lower() for name in self.classes) == list(_TRUTHS):
+        if sorted(name.lower() for name in self.classes) == list(TRUTHS):
             return np.array([name.lower() == "true" for name in self.classes])
         return np.array(self.classes)
 
@@ -130,7 +129,7 @@ class Label(NumberFormat):
             text = tidy_word(cell)
             if text not in missing and (position := self.position(text)) is not None:
                 targets[cell] = position
-                if _unadorned(text).lower() != self.classes[position].lower():
+                if _bare(text).lower() != self.classes[position].lower():
                     notes.add(f"Read other spellings of the label as {quoted(self.classes[position])}", count, [text])
             elif is_missing(text, missing):
                 targets[cell] = np.nan
@@ -205,9 +204,9 @@ class LabelSurvey:
             groups = {key: sorted(texts, key=lambda text: text.lower() in "ynft") for key, texts in groups.items()}
         numeric = all(_NUMBER.fullmatch(key) for key in groups)
         keys = sorted(groups, key=lambda key: float(key.replace(",", "."))) if numeric else sorted(groups)
-        truths = all(text.lower() in _TRUTHS for text in spellings)
+        truths = all(text.lower() in TRUTHS for text in spellings)
         digits = numeric and any(_NUMBER.fullmatch(_key(text, "cased")) for text in spellings)
-        classes = [key if exact or digits else _unadorned(groups[key][0]) for key in keys]
+        classes = [key if exact or digits else _bare(groups[key][0]) for key in keys]
         for key, title in zip(keys, classes, strict=True):
             if len(groups[key]) > 1:
                 notes.add(f"Merged the labels {listed(groups[key], 6)} into the class {quoted(title)}")

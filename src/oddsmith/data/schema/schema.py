@@ -49,7 +49,7 @@ class Column(NumberFormat, DateFormat):
     kind: str
     reason: str = ""
     declared: bool = False  # whether the user named its kind
-    null_texts: bool = False  # whether a text such as NA is empty, which in format 1 it is not
+    null_texts: bool = False  # whether a text such as NA counts as empty; in format 1 models it does not
     order: tuple[str, ...] = ()  # of a category's levels, if a frame's own type gave one
 
     def __post_init__(self) -> None:
@@ -118,9 +118,9 @@ class Schema:
     time: Column | None = None
     missing: list[str] = field(default_factory=list)
     headerless: bool = False
-    semicolons: bool | None = None  # whether they parted the training file's cells, if that is known
+    semicolons: bool | None = None  # whether semicolons parted the training file's cells, if that is known
     exposure: Column | None = None
-    family: str = ""  # that the user chose, or that an exposure implies, whose domain the labels must lie in
+    family: str = ""  # as chosen or as implied by an exposure; the labels must lie in its domain
 
     def __post_init__(self) -> None:
         indices = self.indices
@@ -182,7 +182,7 @@ class Schema:
         if labelled:
             label = _with_decimal(self.label, decimal)
             targets = label.targets(table, table.columns[found[label.name]], missing, notes)
-            table, rows, weights = self._counting_rows(table, found, label.are_given(targets), notes)
+            table, rows, weights = self._usable_rows(table, found, label.are_given(targets), notes)
             targets = targets[rows]
             self._require_domain(table, found, targets)
 
@@ -271,7 +271,7 @@ class Schema:
             )
         return keys | {name: present[int(name) - 1] for name in numbered}
 
-    def _counting_rows(
+    def _usable_rows(
         self, table: Table, found: dict[str, str], labelled: Array, notes: Notes
     ) -> tuple[Table, Array, Array | None]:
         """The rows that have a label and some weight: as a table, as positions, and their weights."""

@@ -41,7 +41,7 @@ def _count_words(cells: pl.Series) -> Array:
 
 
 def _are_lists(cells: pl.Series) -> bool:
-    """Tags recur in many combinations, so there are fewer tags than different cells. Not so in `Portland, OR`."""
+    """Whether cells are lists of tags: there are then fewer tags than distinct cells, unlike in `Portland, OR`."""
     if 4 * cells.str.contains("[;|,]").sum() < len(cells):
         return False
     tags = cells.str.replace_all(_LIST_MARK, ";").str.split(";").explode(empty_as_null=True)
@@ -49,7 +49,7 @@ def _are_lists(cells: pl.Series) -> bool:
 
 
 def _look_like_quantities(cells: pl.Series) -> Array:
-    """Units and months come from a small vocabulary, unlike the letters of codes and street addresses."""
+    """Which cells look like quantities or times. Their words must be few, as units and months are and streets not."""
     if 2 * cells.str.contains("[0-9]").sum() < len(cells):
         return np.zeros(len(cells), bool)
     alike = cells.str.contains(_QUANTITY) & ~cells.str.contains(_SERIAL)
@@ -58,7 +58,7 @@ def _look_like_quantities(cells: pl.Series) -> Array:
 
 
 def texture_of(cells: pl.Series, counts: Array) -> Texture:
-    """Of some trimmed, filled cells, which stand for `counts` rows each."""
+    """The texture of some trimmed, filled cells, which stand for `counts` rows each."""
     if cells.is_empty():
         return Texture()
     words = float(np.average(_count_words(cells), weights=counts))

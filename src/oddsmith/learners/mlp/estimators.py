@@ -188,7 +188,7 @@ class MLP(Estimator):
         self.n_layers_, self.n_outputs_ = len(self.coefs_) + 1, len(self.intercepts_[-1])
 
     def _begin(self, X: Any, sample_weight: Any, *, resume: bool) -> Any:
-        """Check the settings and X. A new fit finds NaN by its loss, unless weights may drop rows and renumber them."""
+        """Check the settings, and convert X. An unweighted new fit skips the scan for NaN, which its loss will show."""
         self._check_settings()
         if resume and hasattr(self, "coefs_"):
             return self._fitted_matrix(X)

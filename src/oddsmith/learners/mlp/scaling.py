@@ -55,7 +55,7 @@ class InputScaling(NamedTuple):
 
     @classmethod
     def of(cls, X: Array | CSR, weights: Array) -> Self:
-        """No column is scaled up, since a rare flag should stay faint."""
+        """Measure the columns. None is scaled up, since a rare flag should stay faint."""
         centre, mean_square, _ = input_moments(X, weights)
         constant = np.sqrt(mean_square) <= 1e-12 * np.abs(centre)  # later rows may vary, on the scale of the value
         return cls(centre, np.maximum(np.where(constant, np.abs(centre), np.sqrt(mean_square)), 1.0))

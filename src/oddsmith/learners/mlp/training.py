@@ -47,7 +47,7 @@ class NetworkSettings(NamedTuple):
 
 @dataclass
 class Descent:
-    """All that is needed to go on. Each epoch's randomness follows from the seed and its number."""
+    """The state from which a network's training resumes. An epoch's randomness follows from the seed and its number."""
 
     network: Network  # changed in place
     settings: NetworkSettings
@@ -223,7 +223,7 @@ class NetworkRun:
                     value = mean_loss(descent.network, loss, validation)
                     self.validation_losses.append(value)
                     if value < least:
-                        least, self.best = value, descent.network.rescaled()
+                        least, self.best = value, descent.network.rescaled()  # a copy
                 watched.append(value)
                 report(f"epoch {epoch} of {limits.epochs}", f"loss {value:.4g}")
                 if stalled := has_stalled(watched, limits.tol, limits.patience):

@@ -62,7 +62,7 @@ def attainable_objective(
 @serial_blas()
 @np.errstate(all="ignore")
 def _is_settled(objective: Objective, at: Coefficients) -> bool:
-    """By the duality gap at the descent's own slopes, which takes one pass. A few rows correct for the intercept."""
+    """Whether the duality gap at the descent's own slopes is small. A few rows correct for the intercept."""
     state = objective.at(objective.point_of(np.ascontiguousarray(at.weights.T), at.intercept))
     whole = objective.shards.gather()
     few = whole.take(np.arange(0, whole.matrix.n_rows, whole.matrix.n_rows // _CORRECTING_ROWS + 1))

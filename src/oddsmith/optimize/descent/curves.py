@@ -14,7 +14,7 @@ Diagnosis = Literal["converged", "too slow", "oscillating", "diverging"]
 BLOW_UP = 1e6  # times the starting loss
 SWING = 0.02  # a rise of this share of the loss is more than noise
 LEVEL, SETTLED = 0.01, 0.05  # a gain matters if it is this share of the starting loss, or of the present one
-STRETCHES = 12
+STRETCHES = 12  # into which `smoothed` cuts a curve
 
 
 def is_diverging(curve: Sequence[float]) -> bool:

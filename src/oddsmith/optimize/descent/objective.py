@@ -56,7 +56,7 @@ class MeanObjective:
 
     @cached_property
     def curvature(self) -> float:
-        """The loss's, at a score of 0. That of a piecewise linear loss is 0."""
+        """The loss's curvature at a score of 0. That of a piecewise linear loss is 0."""
         return 0.25 if self.is_cross_entropy else float(self.loss.value_and_derivatives(0.0, 1.0)[2])
 
     @cached_property
@@ -75,7 +75,7 @@ class MeanObjective:
         return self._mean_loss(shards, lambda shard: np.tile(intercept, (len(shard.targets), 1)))
 
     def loss_gradient(self, shards: Sequence[Shard], at: Coefficients) -> Coefficients:
-        """Of the mean loss. The penalty's is added by the step."""
+        """The gradient of the mean loss. The penalty's is added by the step."""
 
         def sums(shard: Shard) -> tuple[Array, Array, float]:
             _, slopes = self._evaluate(shard, at.scores(shard))

@@ -26,7 +26,7 @@ _NONE = -1
 
 
 class PerceptronRun:
-    """Holds no rows, so it can be saved and resumed exactly."""
+    """The perceptron's state. It holds no rows, so it can be saved and resumed exactly."""
 
     def __init__(self, n_outputs: int, first: Matrix, *, average: bool, intercept: bool, seed: int) -> None:
         self.average, self.intercept, self.seed = average, intercept, seed
@@ -85,7 +85,7 @@ class PerceptronRun:
 def _correct(
     examples: Examples, order: Array, weights: Array, lags: Array, lag: int, rate: float, intercept: bool
 ) -> int:
-    """`lag` counts the rows seen before, if the weights are averaged."""
+    """Correct the weights on each mistake, and count those. `lag` is the rows seen before, if weights are averaged."""
     rows, labels = examples
     scores, mistakes = np.empty(len(weights)), 0
     for position, row in enumerate(order):

@@ -33,10 +33,10 @@ from oddsmith.support.errors import DivergenceError
 from oddsmith.support.threads import parallel_map
 
 _CACHED_CELLS = 2**16
-_MOST_RETREATS = 30
+_MOST_RETREATS = 30  # times that one epoch may be undone and taken again at a lower rate
 _ROUNDING = 1e-14  # of the starting objective
 _GROWTH = 1.1  # of exact steps, after one that gained
-_YOUNG_ROWS = 100
+_YOUNG_ROWS = 100  # a stream that has seen fewer may start again
 _WORTH_THREADS = 400_000  # entries in a trial's epoch; on fewer, threads only wait for each other's Python
 _ANNEALING_STEPS, _WARMING_STEPS = 300, 1000
 _NEGLIGIBLE = 1e-6  # of the objective without weights; where the optimum is 0, no share of it can be reached
@@ -63,7 +63,7 @@ class RowTotals(NamedTuple):
 
 @dataclass(frozen=True)
 class SGDSettings:
-    """None leaves a choice to the run."""
+    """What the user has asked of a descent. None leaves a choice to the run."""
 
     objective: MeanObjective
     rule: Rule
@@ -255,7 +255,7 @@ class SGDRun:
         return DivergenceError(f"{describe_divergence(curve, self.rate)} {remedy}")
 
     def _likely_rates(self, n_eager: int) -> tuple[float, float]:
-        """A first guess, and the highest that is worth a trial."""
+        """A first guess at the rate, and the highest rate that is worth a trial."""
         if self.settings.rule.kind == ADAM:  # its steps do not grow with the targets, so its rate must
             reach = math.sqrt(2 * self._baseline) or 1.0
             return 0.03 * reach, reach
@@ -315,7 +315,7 @@ class SGDRun:
         )
 
     def _search(self, shards: Sequence[Shard], guess: float, highest: float) -> RateSearch:
-        """Short runs from zero on a sample of the rows."""
+        """Search for a rate, by short runs from zero on a sample of the rows."""
         settings, objective = self.settings, self.settings.objective
         sample = _trial_rows(shards, self._epoch_steps * self._batch_rows, self._batch_rows, settings.seed)
         steps = -(-sum(len(shard.targets) for shard in sample) // self._batch_rows)

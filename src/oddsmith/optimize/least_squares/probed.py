@@ -23,7 +23,7 @@ from oddsmith.optimize.smooth.newton import conjugate_gradients
 from oddsmith.optimize.smooth.preconditioners import Diagonal, Preconditioner
 from oddsmith.support.types import Array
 
-_DELTA = 5e-7
+_DELTA = 5e-7  # δ above, so the bound fails for under one probe in a million
 _MOST_RESTARTS = 3
 _ALIKE = 2e-9  # entries of x that differ by less are taken to be equal
 
@@ -63,7 +63,7 @@ def solve_by_probe(objective: Objective, tol: float) -> Solution | None:
 
 
 def probe(objective: Objective, state: State, precondition: Preconditioner, empty: Array) -> Spectrum | None:
-    """None if some columns are nearly collinear, but not quite. The preconditioner is diagonal in the centred terms."""
+    """Find the spectrum, given a diagonal preconditioner. None if some columns are nearly collinear, but not quite."""
     n_terms, padding = objective.n_terms, np.zeros((int(objective.intercept), 1))
     roots = precondition(np.vstack([np.ones((n_terms, 1)), padding]))[:n_terms, 0] ** -0.5
     draw = np.random.default_rng(0).standard_normal(n_terms) * ~empty

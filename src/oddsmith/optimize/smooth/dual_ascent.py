@@ -145,7 +145,7 @@ class DualAscent:
         return (targets == np.arange(max(n_outputs, 2)) if self._has_classes else targets).astype(float)
 
     def _revisits(self) -> list[Array]:
-        """A few rows, such as near-duplicates, often hold most of the gap. The fewer, the more visits each gets."""
+        """Orders in which to revisit the few rows, such as near-duplicates, that hold most of the gap."""
         gaps, lengths = self._duals.gaps, self._lengths
         size = int(len(self._present) * _REVISITED_SHARE)
         hardest = np.argpartition(gaps, -size)[-size:]
@@ -175,7 +175,7 @@ class DualAscent:
         return slopes[:, -n_outputs:]
 
     def _certified(self) -> SweepState:
-        """At the rows' own q: in float64, on the matrix as it was given."""
+        """The certified state at the rows' own q: in float64, on the matrix as it was given."""
         self._exact_weights = self._weights(np.float64)
         return SweepState(*gap_at_slopes(self._objective, self._shard, *self.model(), self._dual_slopes()))
 
@@ -218,7 +218,7 @@ class RescaledTerms:
         return Part(block.view._replace(values=read_only(block.values.astype(np.float32, copy=False))), span.start)
 
     def _dense(self, shard: Shard, place: int, intercept: bool) -> DensePart:
-        """An intercept can absorb the columns' means, by which all rows would overlap."""
+        """The dense block, centred if an intercept can absorb the columns' means, by which all rows would overlap."""
         block, span = shard.matrix.blocks[place], _own_terms(shard.matrix, place)
         assert isinstance(block, Dense) and span is not None
         centre = np.zeros(block.n_columns)

@@ -17,10 +17,10 @@ from oddsmith.support.threads import parallel_map
 from oddsmith.support.types import Array
 
 _ROWS_PER_TERM = 12
-_WHOLE_PASSES, _HEAD_PASSES = 40, 8  # what an estimate may cost
+_WHOLE_PASSES, _HEAD_PASSES = 40, 8  # what an estimate may cost, in passes over the rows
 _ENTRIES_PER_PASS = 2**20  # that a shard returns at once
-_TRUST = 0.3
-_WEAK = 0.1  # a penalty too weak to hold a rare term that the sample lacks
+_TRUST = 0.3  # the penalty is divided by this where the estimate is partial; see `Diagonal.inverse`
+_WEAK_L2 = 0.1  # a penalty too weak to hold a rare term that the sample lacks
 _LEAST_SAMPLED = 0.75  # of a term's own curvature
 _POOL_RATIO = 3.0  # between the largest curvature in a pool and the smallest
 _USUAL_POOLS, _FEW_CLASSES = 2, 16
@@ -100,7 +100,7 @@ class HessianEstimate(NamedTuple):
     @staticmethod
     def at(objective: Objective, state: State, plan: HessianPlan) -> "HessianEstimate":
         partial, sampled = plan.n_terms < objective.n_terms, plan.share < 1
-        may_miss = sampled and not objective.layout.is_dense and objective.term_l2.min() < _WEAK
+        may_miss = sampled and not objective.layout.is_dense and objective.term_l2.min() < _WEAK_L2
         outputs, head = list(np.arange(objective.n_outputs)[:, None]), np.arange(objective.n_terms)
         if not (partial or plan.pooled or may_miss):
             return HessianEstimate(_sampled_blocks(objective, state, plan, outputs, None), outputs, head, None)

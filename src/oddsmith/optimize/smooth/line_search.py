@@ -7,12 +7,12 @@ from oddsmith.optimize.objective import Objective, State
 from oddsmith.support.types import Array
 
 ROUNDING = 1e-13  # a smaller relative change of the objective is noise, and only slopes can be trusted
-_FLATNESS = 0.2
+_FLATNESS = 0.2  # c₂ of the strong Wolfe conditions
 _TRIALS = 50
 
 
 def meets_wolfe(state: State, slope: float, value: float, new_slope: float) -> bool:
-    """Whether a step from `state` flattened the `slope` enough, without raising the objective."""
+    """Whether a step flattened the `slope` enough (the strong Wolfe condition) without raising the objective."""
     return abs(new_slope) <= -_FLATNESS * slope and value <= state.value * (1 + ROUNDING)
 
 

@@ -16,7 +16,7 @@ from oddsmith.support.types import Array
 
 _MOST_PRODUCTS = 500
 _NEAR = 0.03  # a step that promises less than this share of the objective seldom needs a search
-_MOST_IDLE_STEPS = 30  # in a row that gain nothing but rounding
+_MOST_IDLE_STEPS = 30  # consecutive steps that gain no more than rounding
 _IDLE_STEPS_PER_DAMPED, _HEAVY_JITTER = 3, 1e-8
 _WELL_INSIDE = 0.1  # a dual point that keeps this share of every fitted mean proves that an optimum exists
 
@@ -35,7 +35,7 @@ class NewtonStep(NamedTuple):
 def conjugate_gradients(
     multiply: Callable[[Array], Array], precondition: Preconditioner, gradient: Array
 ) -> Iterator[NewtonStep]:
-    """Ever better steps, starting from none. Each reuses the arrays of the last."""
+    """Ever better solutions of H step = −gradient, starting from 0. Each reuses the arrays of the last."""
     step, residual = np.zeros(gradient.shape), -gradient
     direction = precondition(residual)
     size = first_size = float(np.vdot(residual, direction))
@@ -154,6 +154,7 @@ class Newton:
 
 
 def _descend(objective: Objective, state: State, step: Array) -> State | None:
+    """The state after `step`, with a line search unless the full step will do. None if it does not go downhill."""
     slope = float(np.vdot(state.gradient, step))
     if not slope < 0:
         return None

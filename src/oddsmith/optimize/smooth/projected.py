@@ -59,7 +59,7 @@ class ProjectedInverse(InverseHessian):
 class ProjectedQuasiNewton(QuasiNewton):
     """For one output, from a state in which none of the `nonnegative` terms is below 0."""
 
-    _depth = 1e-6  # proximal Newton costs more to finish with
+    _handover_share = 1e-6  # later than usual, since proximal Newton is dearer to finish with
 
     def __init__(
         self,
@@ -80,7 +80,7 @@ class ProjectedQuasiNewton(QuasiNewton):
         return l1_gap(self._objective, self.state, dual, np.zeros(self._nonnegative.shape), self._nonnegative)
 
     def _step(self, direction: Array, slope: float) -> State:
-        """No longer than 1, as that is where weights meet their bounds."""
+        """The next state. The length is at most 1, as that is where weights meet their bounds."""
         objective, state = self._objective, self.state
         trial = objective.at(state.point + direction)
         if trial.value <= state.value + 0.01 * slope:

@@ -20,7 +20,7 @@ _RECENT_STEPS = 4
 
 
 class InverseHessian:
-    """A preconditioner, corrected by how the gradient changed over the latest steps."""
+    """L-BFGS's two-loop recursion: a preconditioner, corrected by how the gradient changed over the latest steps."""
 
     def __init__(self, preconditioner: Preconditioner, memory: int) -> None:
         self._preconditioner, self.scale = preconditioner, 1.0
@@ -48,7 +48,7 @@ class InverseHessian:
 class QuasiNewton:
     """Yields states until Newton's method would do better. `estimate` can serve a later, similar fit."""
 
-    _depth = 1e-4  # once a step promises less than this share of `tol`, Newton's method is left to certify
+    _handover_share = 1e-4  # Newton's method takes over once a step promises less than this share of `tol`
 
     def __init__(
         self,
@@ -66,7 +66,7 @@ class QuasiNewton:
 
     def __iter__(self) -> Iterator[State]:
         objective, values = self._objective, [self.state.value]
-        floor = max(self._goal.tol * (1.0 if len(objective.unpenalised) else self._depth), ROUNDING)
+        floor = max(self._goal.tol * (1.0 if len(objective.unpenalised) else self._handover_share), ROUNDING)
         passes_per_hessian = costs.of_exact_hessian(objective.layout, objective.n_outputs) / self._pass_cost
         for _ in range(30 + int(min(3 * passes_per_hessian, 500))):
             state = self.state
@@ -119,7 +119,7 @@ class QuasiNewton:
         return paid_for and self.state.value < self._refreshed_at * (1 - (_DRIFT if whole else _HEAD_DRIFT))
 
     def _step(self, direction: Array, slope: float) -> State:
-        """Steps of length 1 are taken without a line search for as long as that length keeps proving about right."""
+        """The next state. The line search is skipped for as long as a length of 1 keeps proving about right."""
         objective, state = self._objective, self.state
         if self._unit_steps:
             trial = objective.at(state.point + direction)
@@ -155,6 +155,6 @@ class QuasiNewton:
 
 
 def _estimate_gap(expected: float, values: list[float]) -> float:
-    """The next step's expected gain understates the gap where progress is slow. The latest steps' gain does not."""
+    """An uncertified gap: the next step's expected gain or, in a slow fit, the latest steps' gain if that is more."""
     slow = len(values) > 2 * _RECENT_STEPS + 2
     return max(expected, values[-1 - _RECENT_STEPS] / values[-1] - 1) if slow else expected

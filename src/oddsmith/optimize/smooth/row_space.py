@@ -30,7 +30,7 @@ def _times_transpose(block: Array) -> Array:
 
 
 class RowSpace:
-    """`shards` has the same rows' products as the whole, and so the same optimal scores under a uniform penalty."""
+    """A square problem, `shards`, with the same Gram matrix of rows, and so the same scores under a uniform penalty."""
 
     @staticmethod
     def suits(objective: Objective) -> bool:
