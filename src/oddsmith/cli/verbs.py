@@ -148,10 +148,7 @@ def report(screen: Screen, model_path: str, data: tuple[str, ...] = (), output: 
     _require_output(output, [model_path, *data])
     with progress.stage("Reporting"):
         oddsmith.load(model_path).report(output, _source(data), **options)
-    if screen.as_json:
-        screen.json({"output": output})
-    else:
-        screen.heading("Wrote", output)
+    _show_written(screen, output)
 
 
 @verb()
@@ -159,11 +156,12 @@ def report(screen: Screen, model_path: str, data: tuple[str, ...] = (), output: 
 @click.argument("data", nargs=-1, required=True)
 def drift(screen: Screen, model_path: str, data: tuple[str, ...], **reading: Any) -> None:
     """Compare new rows with the training rows. It needs no labels."""
-    from oddsmith.cli.drift import show_drift
-
     with progress.stage("Comparing"):
         found = oddsmith.load(model_path).drift(_source(data), **reading)
-    show_drift(screen, found)
+    if screen.as_json:
+        screen.json(found.to_dict())
+    else:
+        screen.show(found.sections())
 
 
 @verb(reads_rows=False)
@@ -176,10 +174,7 @@ def export(screen: Screen, model_path: str, output: str, **options: Any) -> None
     """Write a model as a SQL query or an ONNX graph, to run without Oddsmith."""
     _require_output(output, [model_path])
     oddsmith.load(model_path).export(output, **options)
-    if screen.as_json:
-        screen.json({"output": output})
-    else:
-        screen.heading("Wrote", output)
+    _show_written(screen, output)
 
 
 class _InOrderOfUse(click.Group):
@@ -203,8 +198,15 @@ def _source(paths: tuple[str, ...]) -> str | list[str] | None:
     return paths[0] if len(paths) == 1 else list(paths) or None
 
 
+def _show_written(screen: Screen, output: str) -> None:
+    if screen.as_json:
+        screen.json({"output": output})
+    else:
+        screen.heading("Wrote", output)
+
+
 def _default_output(data: tuple[str, ...]) -> str:
-    """Only the extension goes, so that sales.2023.csv and sales.2024.csv do not share a model."""
+    """The data's name with .odds for its last extension, so that sales.2023.csv and sales.2024.csv get two models."""
     source = Path(data[0])
     name = re.sub(r"(\.[a-z]+)?(\.gz)?$", "", source.name, flags=re.IGNORECASE)
     return f"{name if name and len(data) == 1 and source.exists() else 'model'}.odds"

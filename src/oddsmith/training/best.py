@@ -2,26 +2,25 @@
 
 import time
 from dataclasses import replace
-from importlib import import_module
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from oddsmith.analysis.evaluation.calibration import fit_temperature
-from oddsmith.analysis.evaluation.intervals import ALONE, Sample
+from oddsmith.analysis.evaluation.intervals import Sample
 from oddsmith.model.predictors.blend import BlendPredictor, Mixture
 from oddsmith.model.summary import Candidate, Fitting
 from oddsmith.support import progress
 from oddsmith.support.types import Array
 from oddsmith.training.problem import Problem, Trained
-from oddsmith.training.train import TRAINERS
+from oddsmith.training.splitting import deal_into_parts
+from oddsmith.training.trainers import run_trainer
 from oddsmith.training.validation import Validation
 
 MEMBERS = ("linear", "mlp", "knn")
 
 _STEPS = 10  # weights are tenths; the loss is too flat near its least for finer ones to matter
-_PARTS = 5  # into which a single validation fold is cut
 # What a member must gain to be kept. The linear model costs nothing, since it is small and can be read.
 _PRICES = np.array([0.0, 1.0, 1.0])  # in units of log likelihood, as in Akaike's criterion
 _LEAST_GAIN = 1e-3  # and as a share of the loss, for each such unit
@@ -35,7 +34,7 @@ class _Run(NamedTuple):
 def train(problem: Problem) -> Trained:
     linear = _run(MEMBERS[0], problem)
     problem = linear.trained.problem  # the others share its family
-    if len(np.unique(_parts(problem, np.flatnonzero(problem.folds == 0)))) < 2:
+    if len(np.unique(deal_into_parts(problem.groups[problem.folds == 0]))) < 2:
         notes = (*linear.trained.notes, "There are too few rows to compare models, so it is linear.")
         return replace(linear.trained, notes=notes)
     options = problem.options  # --plain and --C inf are for the linear model alone
@@ -59,7 +58,7 @@ def train(problem: Problem) -> Trained:
     mixture = replace(mixture, weights=mixture.weights[mixture.weights > 0])
     predictor = BlendPredictor(tuple(member.predictor for member in kept.values()), mixture)
     notes = tuple(note for member in kept.values() for note in member.notes)
-    return Trained(problem, predictor, held_out, True, _account(kept, mixture, compared), notes)
+    return Trained(problem, predictor, held_out, True, _fitting(kept, mixture, compared), notes)
 
 
 class Blender:
@@ -69,7 +68,8 @@ class Blender:
         shared = ~np.any([np.isnan(scores[:, 0]) for scores in held_out], axis=0)
         validation = Validation(problem, problem.folds[shared].max() + 1)
         self.rows, self._problem = validation.rows, problem
-        self._parts = problem.folds[self.rows] if len(validation.folds) > 1 else _parts(problem, self.rows)
+        is_crossed = len(validation.folds) > 1
+        self._parts = problem.folds[self.rows] if is_crossed else deal_into_parts(problem.groups[self.rows])
         self._scores = [scores[self.rows] for scores in held_out]
         response = None if problem.classes else problem.response
         steps = (own for own in product(range(_STEPS, -1, -1), repeat=len(MEMBERS)) if sum(own) == _STEPS)
@@ -94,7 +94,7 @@ class Blender:
         return replace(best, factor=fit_temperature(scores, problem.targets[rows], weights, by_class=False))
 
     def held_out(self) -> Array:
-        """As for `Trained`. Each part is scored by the mixture that the other parts chose."""
+        """Scores of all rows, NaN where not validated. Each part is scored by the mixture that the others chose."""
         scores = np.full((len(self._problem.targets), self._problem.n_outputs), np.nan)
         for part in np.unique(self._parts):
             inside = self._parts == part
@@ -102,17 +102,10 @@ class Blender:
         return scores
 
 
-def _parts(problem: Problem, rows: Array) -> Array:
-    """Deal rows out, keeping each group whole."""
-    groups = problem.groups[rows]
-    units = np.where(groups == ALONE, -1 - np.arange(len(rows)), np.unique(groups, return_inverse=True)[1])
-    return np.unique(units, return_inverse=True)[1] % _PARTS
-
-
 def _run(name: str, problem: Problem) -> _Run:
     start = time.perf_counter()
     with progress.stage(name):
-        trained = import_module(TRAINERS[name]).train(problem)
+        trained = run_trainer(name, problem)
     return _Run(trained, time.perf_counter() - start)
 
 
@@ -125,7 +118,7 @@ def _judge(
     return Candidate(name, sample.mean(losses), sample.std_error(losses), accuracy, seconds, weight)
 
 
-def _account(kept: dict[str, Trained], mixture: Mixture, compared: list[Candidate]) -> Fitting:
+def _fitting(kept: dict[str, Trained], mixture: Mixture, compared: list[Candidate]) -> Fitting:
     settings: dict[str, float | int | str] = {
         f"weight of {name}": float(weight) for name, weight in zip(kept, mixture.weights, strict=True)
     }

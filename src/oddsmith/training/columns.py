@@ -6,7 +6,7 @@ from typing import Any
 from oddsmith.data.cells.words import NULLS, LevelFinder
 from oddsmith.data.names import match_names, missing_columns
 from oddsmith.data.schema.schema import Schema
-from oddsmith.features.table.choosing import Summary
+from oddsmith.features.table.choosing import ColumnSummary
 from oddsmith.features.table.summaries import LevelSummary
 from oddsmith.support.errors import OptionError
 from oddsmith.support.terminal import listed, quoted
@@ -59,12 +59,12 @@ def _column(schema: Schema, option: str, name: str, *suitable: str) -> str:
     return found
 
 
-def with_levels_in_order(summaries: list[Summary], options: Options, schema: Schema) -> list[Summary]:
+def with_levels_in_order(summaries: list[ColumnSummary], options: Options, schema: Schema) -> list[ColumnSummary]:
     """Any `--baseline` comes first, then a frame's own order of the levels, and marks of a missing value last."""
     baselines = dict(_split_rule(rule, schema) for rule in options.baseline)
     orders = {column.name: column.order for column in schema.columns}
 
-    def ordered(summary: Summary) -> Summary:
+    def ordered(summary: ColumnSummary) -> ColumnSummary:
         if not isinstance(summary, LevelSummary) or summary.source.aspect:
             return summary
         name = summary.source.column

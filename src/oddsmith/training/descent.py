@@ -56,7 +56,7 @@ def train(problem: Problem) -> Trained:
         learner = _fit_population(problem, features, terms, C)
     weights, intercept = _parameters(learner)
     predictor = LinearPredictor(features, factor * weights, factor * intercept + shift)
-    fit = _account(learner, options, C)
+    fit = _fitting(learner, options, C)
     verdict = str(fit.settings.get("diagnosis"))
     notes = (f"The descent was {verdict} when it stopped. {_ADVICE[verdict]}.",) if verdict in _ADVICE else ()
     return Trained(problem, predictor, validation.held_out(trial), searched or factor != 1.0, fit, notes)
@@ -102,7 +102,7 @@ def _validate(validation: Validation, terms_by_fold: list[Array | CSR], searched
 
 def _fit(problem: Problem, terms: Array | CSR, rows: Array | slice, C: float) -> Learner:
     weights = problem.weights[rows]
-    with _in_option_terms():
+    with _errors_naming_flags():
         return _learner(problem, alpha=1 / (C * weights.sum())).fit(terms[rows], problem.targets[rows], weights)
 
 
@@ -112,12 +112,13 @@ def _fit_population(problem: Problem, features: Features, terms: Array | CSR, C:
     shards = population.shuffled(of_sample, features, dense, lambda rows: shard_of(*rows), problem.family)
     checkpoint = population.checkpoint(features.n_terms, C)
     learner: Learner = checkpoint.load() or _learner(problem, alpha=1 / (C * population.weight))
-    with _in_option_terms(), checkpoint.saving(lambda _: learner):
+    with _errors_naming_flags(), checkpoint.saving(lambda _: learner):
         return learner.fit_shards(shards, problem.n_outputs)
 
 
 @contextmanager
-def _in_option_terms() -> Iterator[None]:
+def _errors_naming_flags() -> Iterator[None]:
+    """Report a divergence in terms of `--rate`, and silence the estimators' own warnings."""
     try:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the last fit's becomes a note
             yield
@@ -151,7 +152,7 @@ def _parameters(learner: Learner) -> tuple[Array, Array]:
     return np.atleast_2d(learner.coef_).T.astype(np.float64, order="C"), np.atleast_1d(learner.intercept_)
 
 
-def _account(learner: Learner, options: Options, C: float) -> Fitting:
+def _fitting(learner: Learner, options: Options, C: float) -> Fitting:
     epochs = int(learner.n_iter_)
     if isinstance(learner, Perceptron):
         return Fitting(

@@ -20,7 +20,7 @@ from oddsmith.features.assembly import basis_of, encode_blocks
 from oddsmith.features.encoder import Encoder, InputRows, as_repeats
 from oddsmith.features.features import Features
 from oddsmith.features.matrices import Scaled
-from oddsmith.features.table.choosing import ROWS_FOR_THREADS, Style, Summary, encoders_of_usable, usable
+from oddsmith.features.table.choosing import ROWS_FOR_THREADS, ColumnSummary, Style, encoders_of_usable, usable
 from oddsmith.features.table.summaries import LevelSummary, NumberSummary
 from oddsmith.features.text.corpus import CHARACTER_LENGTHS, MIXES, Corpus
 from oddsmith.features.text.encoder import Mix
@@ -72,13 +72,13 @@ class Design:
     ) -> None:
         self.problem, self.style = problem, style
         self._tables: dict[int | None, tuple[Encoder, ...]] = {}
-        self._summaries: dict[int | None, list[Summary]] = {}
+        self._summaries: dict[int | None, list[ColumnSummary]] = {}
         self._blocks: dict[int | None, list[Block]] = {}
         self._has_numbers = any(isinstance(summary, NumberSummary) for summary in problem.summaries)
         with progress.stage("Encoding columns"):
             self.rows = _with_coded_levels(problem)
             self.corpora = _count_texts(problem, word_counts, characters)
-            self._meaning_blocks = list(encode_blocks(problem.meanings, problem.rows, Notes()))
+            self.meaning_blocks = list(encode_blocks(problem.meanings, problem.rows, Notes()))
 
     @classmethod
     def of_lines(cls, problem: Problem, *, compress: bool = False) -> "Design":
@@ -103,18 +103,18 @@ class Design:
         """On threads if the rows are many. With few, encoding is mostly Python, which threads only contend for."""
         return list((parallel_map if len(self.problem.targets) >= ROWS_FOR_THREADS else map)(prepare, parts))
 
-    def summaries(self, fold: int | None) -> list[Summary]:
+    def summaries(self, fold: int | None) -> list[ColumnSummary]:
         """Of the sources that get terms."""
         if fold not in self._summaries:
             self._summaries[fold] = usable(self.problem.summaries if fold is None else self._outside(fold), self.style)
         return self._summaries[fold]
 
-    def _outside(self, fold: int) -> list[Summary]:
+    def _outside(self, fold: int) -> list[ColumnSummary]:
         problem = self.problem
         training = problem.folds != fold
         repeats = as_repeats(problem.weights)[training]
 
-        def outside(summary: Summary) -> Summary:
+        def outside(summary: ColumnSummary) -> ColumnSummary:
             if isinstance(summary, LevelSummary):
                 return summary
             return NumberSummary.of_numbers(summary.source, summary.source.numbers(problem.rows)[training], repeats)
@@ -172,7 +172,7 @@ class Design:
         if (table := self._blocks.get(key)) is None:
             table = self._blocks[key] = list(encode_blocks(self.table(fold), self.rows, Notes()))
         blocks = [*table, *encode_blocks(added.encoders, self.rows, Notes()), *map(Sparse, texts)]
-        blocks += self._meaning_blocks if texts else []
+        blocks += self.meaning_blocks if texts else []
         matrix = Matrix(blocks, basis_of(features.encoders))
         return LocalShards(Shard(matrix, problem.targets, problem.weights, problem.offsets), problem.n_outputs)
 

@@ -10,7 +10,7 @@ from oddsmith.core.families import Family
 from oddsmith.core.inputs import WeightedRows
 from oddsmith.core.shards import Shards
 from oddsmith.features.features import Features
-from oddsmith.features.table.choosing import Summary
+from oddsmith.features.table.choosing import ColumnSummary
 from oddsmith.features.table.summaries import NumberSummary
 from oddsmith.features.text.corpus import Corpus
 from oddsmith.features.text.encoder import TextEncoder
@@ -57,7 +57,7 @@ class Population:
     def label_summary(self, of_sample: NumberSummary) -> NumberSummary:
         return of_sample
 
-    def summaries(self, of_sample: list[Summary]) -> list[Summary]:
+    def summaries(self, of_sample: list[ColumnSummary]) -> list[ColumnSummary]:
         return of_sample
 
     def text_encoder(

@@ -8,28 +8,31 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from oddsmith.analysis.evaluation.metrics import Outcomes
+from oddsmith.analysis.evaluation.metrics import Evaluation, Outcomes, evaluate
 from oddsmith.core.families import Family, Gamma, Poisson, Squared, Tweedie, family_for, family_named
 from oddsmith.core.probabilities import outputs_for
 from oddsmith.data.schema.schema import Schema
 from oddsmith.features.encoder import Encoder, as_repeats
-from oddsmith.features.table.choosing import Summary, summarise
+from oddsmith.features.table.choosing import ColumnSummary, summarise
 from oddsmith.features.table.sources import Source
 from oddsmith.features.table.summaries import NumberSummary
+from oddsmith.model.model import HeldOutRows, Model
 from oddsmith.model.predictors.predictor import Predictor
 from oddsmith.model.response import Response
-from oddsmith.model.summary import Findings, Fitting
+from oddsmith.model.spread import Spread
+from oddsmith.model.summary import Findings, Fitting, Summary
 from oddsmith.support.types import Array
 from oddsmith.training.columns import with_levels_in_order
 from oddsmith.training.options import Options
 from oddsmith.training.population import Population
 
-_HEADROOM, _HEADROOM_IN_TIME = 2.0, 20.0  # times the largest label
-_PILE_ROWS, _PILE_SHARE, _PILE_RATIO = 20, 0.02, 3.0  # the last is against the next value down
+_HEADROOM, _HEADROOM_IN_TIME = 2.0, 20.0  # the largest estimate under a log link, as a multiple of the largest label
+# The largest label is a ceiling if it has this many rows, this share of all, and this many times the next value's.
+_PILE_ROWS, _PILE_SHARE, _PILE_RATIO = 20, 0.02, 3.0
 
 
 class Origins(NamedTuple):
-    """Of each row as it was read."""
+    """Where each row that was read came from, and which row of the problem stands for it."""
 
     places: pl.DataFrame  # its file and line
     stand_ins: Array  # the problem's row that it is, or is a copy of
@@ -37,6 +40,8 @@ class Origins(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
+    """The training rows, dealt into validation folds, with the options to train them by."""
+
     rows: Any  # as for `Predictor.scores`; every row has a label and a weight above 0
     schema: Schema
     targets: Array  # the class's position, or the measurement
@@ -48,14 +53,19 @@ class Problem:
     groups: Array  # these two say which rows are independent, as for `Sample`. A group shares a fold
     counts: Array
     positions: Array  # of each row among those that were read: copies are left out, and counts written out
+    as_read: Any  # the inputs that `positions` index
     stranded: Array  # see `Split`
-    as_read: Any  # the inputs before that
     population: Population  # all the training rows, of which these may be a sample
     clusters: Array | None  # each row's `--group`, as a code
-    repeats: str = ""  # what was found about repeated rows, as a note
+    repeats_note: str = ""  # what was found about repeated rows
     family_is_settled: bool = False  # whether it has been chosen on the validation rows
     origins: Origins | None = None  # only with `--held-out`
     meanings: tuple[Encoder, ...] = ()  # what `--embed` adds beside the texts' words
+
+    @property
+    def trainer(self) -> str:
+        """The name of the trainer that fits it."""
+        return self.options.trainer
 
     @cached_property
     def classes(self) -> tuple[str, ...]:
@@ -63,8 +73,8 @@ class Problem:
         return tuple(self.schema.label.classes)
 
     @cached_property
-    def summaries(self) -> list[Summary]:
-        """Of each number and category, over all rows."""
+    def summaries(self) -> list[ColumnSummary]:
+        """A summary of each number and category, over all the training rows."""
         kinds = {column.name: column.kind for column in self.schema.columns}
         found = summarise(self.rows, kinds, self.weights)
         return with_levels_in_order(self.population.summaries(found), self.options, self.schema)
@@ -76,7 +86,10 @@ class Problem:
 
     @cached_property
     def response(self) -> Response:
-        """Labels that are never negative are taken for amounts, and those that also never pass 1 for shares."""
+        """The inverse link, and the bounds on a regression's estimates.
+
+        Labels that are never negative are taken for amounts, and those that also never pass 1 for shares.
+        """
         if self.classes or (span := self.label_summary.span)[0] < 0:
             return Response()
         high = 1.0 if span[1] <= 1 and (self.family.link_name != "log" or self.options.family == "auto") else math.inf
@@ -115,7 +128,7 @@ class Problem:
         return found if self.offsets is None else found / np.average(np.exp(self.offsets[:, 0]), weights=self.weights)
 
     def with_family(self, family: Family) -> "Problem":
-        """The summaries are kept, since they may be costly."""
+        """The problem with its family settled. It keeps the cached summaries, which may be costly."""
         changed = replace(self, family=family, family_is_settled=True)
         vars(changed).update({name: vars(self)[name] for name in vars(self).keys() & {"summaries", "label_summary"}})
         return changed
@@ -143,6 +156,8 @@ class Problem:
 
 @dataclass(frozen=True)
 class Trained:
+    """A trainer's result, from which the model is put together."""
+
     problem: Problem  # with the family that was used
     predictor: Predictor
     held_out: Array  # each row's scores from a fit that did not see it; NaN where the row was not validated
@@ -150,6 +165,23 @@ class Trained:
     fit: Fitting
     notes: tuple[str, ...] = ()
     findings: Findings = field(default_factory=Findings)  # standard errors, if the trainer has any
+
+    def evaluation(self, costs: Array | None) -> Evaluation | None:
+        """Measure the held-out scores. None if fewer than two rows were validated.
+
+        A row whose class no other fold could learn is a miss, as a new row of an unseen class would be.
+        """
+        problem, validated = self.problem, ~np.isnan(self.held_out[:, 0])
+        if np.count_nonzero(validated) < 2:
+            return None
+        missed = np.isin(problem.stranded, problem.folds[validated])
+        rows = np.flatnonzero(validated | missed)
+        outcomes = problem.outcomes(rows, np.nan_to_num(self.held_out[rows]), costs)
+        outcomes = outcomes._replace(targets=np.where(missed[rows], -1, outcomes.targets))
+        return evaluate(outcomes, problem.base_rates, costs, crossed=problem.folds[validated].max() > 0)
+
+    def model(self, summary: Summary, costs: Array | None, spread: Spread | None, worst: HeldOutRows | None) -> Model:
+        return Model(self.problem.schema, self.predictor, costs, summary, self.problem.response, spread, worst)
 
 
 def first_family(schema: Schema, options: Options, targets: Array) -> Family:

@@ -1,7 +1,7 @@
 """Which rows train and which validate: copies count once, groups stay on one side, and time runs forward."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -20,8 +20,9 @@ from oddsmith.tuning.splits import ALWAYS_TRAINS, split_rows
 
 _MOST_WRITTEN_OUT = 200_000  # rows; past this each stands for several, and validation is that of a sample
 _NAMED_CLASSES = 10
-_FEWEST_TO_VALIDATE = 5  # a row for each fold
-_FEW_COPIES = 0.2  # the share of distinct rows
+FEWEST_TO_VALIDATE = 5  # rows of a class: one for each fold
+_PARTS = 5  # into which a single validation fold is cut
+_FEW_COPIES = 0.2  # if a smaller share of the distinct rows is copied, the copies are taken for accidents
 _STANDARD_ERRORS = 4
 _WORTH_A_NOTE = 0.01  # the share of rows that coincide
 
@@ -33,7 +34,7 @@ class _Selection(NamedTuple):
     weights: Array
     groups: Array
     counts: Array
-    repeats: str = ""
+    repeats_note: str = ""
 
 
 def problem_of(
@@ -43,9 +44,10 @@ def problem_of(
     population: Population | None = None,
     places: pl.DataFrame | None = None,
 ) -> Problem:
-    """With a `population`, the rows are a sample of it. With the `places` of their table, it knows their origins.
+    """Merge the copies among the rows, and deal the rest into folds.
 
-    Copies keep their whole weight there, and where the user has fixed the objective by a penalty.
+    `population` is given if the rows are only a sample of it. `places` has each row's file and line, for `--held-out`.
+    Copies are not merged in a sample, nor where `--C` or `--firth` fixes the objective, which merging would change.
     """
     options = with_own_names(options, schema)
     keep_copies = population is not None or options.C is not None or options.firth
@@ -60,31 +62,36 @@ def problem_of(
         rows = rows.take(chosen.positions)
     targets = labels_of(rows)[0]
     classes = targets.astype(np.intp) if schema.label.task == "classify" else None
-    units = (
-        np.where(chosen.groups == ALONE, -1 - np.arange(rows.n_rows), chosen.groups) if chosen.groups.any() else None
-    )
+    units = _units(chosen.groups) if chosen.groups.any() else None
     folds, stranded = split_rows(rows.n_rows, classes=classes, groups=units, times=rows.times, seed=options.seed)
     if classes is not None and np.count_nonzero(np.bincount(classes[folds >= 0])) < 2:
         folds[:] = ALWAYS_TRAINS  # tuning on one class alone would reward a model for never predicting another
     population = population or Population(as_read.shape[0], float(chosen.weights.sum()))
-    fields: dict[str, Any] = chosen._asdict() | {
-        "folds": folds,
-        "stranded": stranded,
-        "as_read": as_read,
-        "clusters": rows.groups,
-        "origins": origins,
-    }
-    family = first_family(schema, options, targets)
     return Problem(
-        inputs_of(rows),
-        schema,
-        targets,
-        family=family,
+        rows=inputs_of(rows),
+        schema=schema,
+        targets=targets,
         offsets=offsets_of(rows),
+        family=first_family(schema, options, targets),
+        folds=folds,
         options=options,
+        stranded=stranded,
+        as_read=as_read,
         population=population,
-        **fields,
+        clusters=rows.groups,
+        origins=origins,
+        **chosen._asdict(),
     )
+
+
+def _units(groups: Array) -> Array:
+    """A number for each group, and one of its own for each row that is in none."""
+    return np.where(groups == ALONE, -1 - np.arange(len(groups)), groups)
+
+
+def deal_into_parts(groups: Array) -> Array:
+    """A part for each row of a single validation fold, so that it can be cross-validated too. Groups stay whole."""
+    return np.unique(_units(groups), return_inverse=True)[1] % _PARTS
 
 
 def _origins(rows: TypedRows, positions: Array, places: pl.DataFrame) -> Origins:
@@ -99,6 +106,7 @@ def _origins(rows: TypedRows, positions: Array, places: pl.DataFrame) -> Origins
 
 
 def _select(rows: TypedRows, classify: bool, keep_copies: bool) -> _Selection:
+    """Tie the copies of a row together or merge them. Rows that repeat only by chance stay independent."""
     (targets, weights), n_rows = labels_of(rows), rows.n_rows
     every = _Selection(np.arange(n_rows), weights, np.full(n_rows, ALONE), np.ones(n_rows))
     repeats = find_repeats(compared_inputs(rows), targets, weights)
@@ -112,18 +120,17 @@ def _select(rows: TypedRows, classify: bool, keep_copies: bool) -> _Selection:
     counts = f"{n_distinct:,} of {n_rows:,} are distinct"
     if not repeats.are_copies:
         note = f"Rows repeat ({counts}), but no more than coarse columns do by chance, so they count as independent."
-        return _written_out(every, repeats.counts)._replace(repeats=note * (n_distinct < (1 - _WORTH_A_NOTE) * n_rows))
+        is_notable = n_distinct < (1 - _WORTH_A_NOTE) * n_rows
+        return _written_out(every, repeats.counts)._replace(repeats_note=note if is_notable else "")
     groups = np.where(repeats.coincide | (np.bincount(codes)[codes] == 1), ALONE, firsts[codes] + 1)
-    chosen, done = (
-        every._replace(groups=groups),
-        "They stay on one side of each split, and count once in its scores' intervals.",
-    )
+    chosen = every._replace(groups=groups)
+    done = "They stay on one side of each split, and count once in its scores' intervals."
     if not keep_copies:
         chosen = _merged(chosen, repeats, targets, codes, before)
         if rows.weights is None and _is_distorting(chosen.weights, targets[chosen.positions], classify):
             chosen, done = _each_once(chosen, repeats, codes), "Each is used once."
     note = f"Rows repeat more than chance explains ({counts}), so they are copies. {done}"
-    return chosen._replace(repeats=note * (n_distinct < n_rows))
+    return chosen._replace(repeats_note=note if n_distinct < n_rows else "")
 
 
 def _occurrence(keys: Array, targets: Array) -> Array:
@@ -136,7 +143,7 @@ def _occurrence(keys: Array, targets: Array) -> Array:
 
 
 def _written_out(every: _Selection, counts: Array) -> _Selection:
-    """A row for each that the weights count, so that they can fall into different folds."""
+    """Expand frequency weights into repeated rows, so that those can fall into different folds."""
     if counts.max() == 1:
         return every
     pieces = np.ceil(counts * min(_MOST_WRITTEN_OUT / counts.sum(), 1.0)).astype(np.intp)
@@ -147,7 +154,10 @@ def _written_out(every: _Selection, counts: Array) -> _Selection:
 
 
 def _merged(chosen: _Selection, repeats: Repeats, targets: Array, codes: Array, before: Array) -> _Selection:
-    """One row for each set of copies, with their weight, where the usual weight is 1. Common cases are only thinned."""
+    """One row for each set of copies, with their total weight, scaled to a median of 1.
+
+    Rows that would also coincide by chance are not merged into one, but thinned by the usual number of copies.
+    """
     step = round(repeats.usual_count) if repeats.counts.max() == 1 else 1
     sets = pl.DataFrame({"code": codes, "target": targets, "part": np.where(repeats.coincide, before // step, 0)})
     leaders = sets.with_row_index().select(pl.col("index").min().over(sets.columns)).to_series().to_numpy()
@@ -204,7 +214,7 @@ def note_rare_classes(problem: Problem, validated: Array) -> list[str]:
     classes, n_classes = problem.targets.astype(np.intp), len(problem.classes)
     counted_on = validated | (problem.stranded >= 0)
     total, held_out = (np.bincount(part, minlength=n_classes) for part in (classes, classes[counted_on]))
-    rare, absent = total < _FEWEST_TO_VALIDATE, (held_out == 0) & (total >= _FEWEST_TO_VALIDATE)
+    rare, absent = total < FEWEST_TO_VALIDATE, (held_out == 0) & (total >= FEWEST_TO_VALIDATE)
     notes = []
     if rare.any():
         named = [f"{quoted(problem.classes[k])} has {counted(int(total[k]), 'row')}" for k in np.flatnonzero(rare)]

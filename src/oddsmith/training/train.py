@@ -4,20 +4,17 @@ import os
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from oddsmith.analysis.evaluation.decisions import cost_matrix
-from oddsmith.analysis.evaluation.metrics import Evaluation, evaluate
+from oddsmith.analysis.evaluation.metrics import Evaluation
 from oddsmith.data.notes import tell
 from oddsmith.model.model import Model
 from oddsmith.model.summary import Summary
-from oddsmith.model.tags import TagModel
 from oddsmith.support import progress
 from oddsmith.support.errors import OptionError
-from oddsmith.support.types import Array
 from oddsmith.training.held_out import note_rows_not_held_out, require_held_out_path, worst_held_out, write_held_out
 from oddsmith.training.keywords import KEYWORDS, Keywords, require_known, show_keywords, typed_as
 from oddsmith.training.leaks import check_leaks
@@ -28,17 +25,7 @@ from oddsmith.training.profiling import profile_rows
 from oddsmith.training.reading import read_problem
 from oddsmith.training.residuals import learn_spread
 from oddsmith.training.splitting import describe_split, note_rare_classes
-from oddsmith.training.tags.problem import TagProblem, TrainedTags
-
-TRAINERS = {  # each of these modules has `train(problem) -> Trained`
-    "linear": "oddsmith.training.linear.trainer",
-    "descent": "oddsmith.training.descent",
-    "perceptron": "oddsmith.training.descent",
-    "mlp": "oddsmith.training.mlp.trainer",
-    "knn": "oddsmith.training.knn",
-    "best": "oddsmith.training.best",
-    "tags": "oddsmith.training.tags.trainer",
-}
+from oddsmith.training.trainers import run_trainer
 
 
 @dataclass(frozen=True)
@@ -48,7 +35,7 @@ class _Data:
 
 @dataclass(frozen=True)
 class _Arguments(Keywords, _Data):
-    """A dataclass takes its fields from its last base first, so these are the data, the label and the rest."""
+    """The signature of `train`, for type checkers. A dataclass lists its last base's fields first, so `data` leads."""
 
 
 @typed_as(_Arguments)
@@ -86,43 +73,29 @@ def train_on(problem: Problem, *, stop_at_leaks: bool = True) -> Model:
     options = problem.options
     costs = cost_matrix(options.cost, problem.schema.label, problem.base_rates)
     with progress.stage("Checking the columns"):
-        warnings = [*check_leaks(problem if stop_at_leaks else _vouched_for(problem)), *check_far_values(problem)]
+        warnings = [
+            *check_leaks(problem if stop_at_leaks else _with_declared_kinds(problem)),
+            *check_far_values(problem),
+        ]
     problem = with_meanings(problem)
     with progress.stage("Training"):
-        trainer = "tags" if isinstance(problem, TagProblem) else options.trainer
-        trained = import_module(TRAINERS[trainer]).train(problem)
-    model = _tag_model(trained, warnings) if isinstance(trained, TrainedTags) else _model(trained, costs, warnings)
+        trained = run_trainer(problem.trainer, problem)
+    problem, held_out = trained.problem, trained.held_out
+    spread, summary = learn_spread(problem, held_out), _summarise(trained, trained.evaluation(costs), warnings)
+    model = trained.model(summary, costs, spread, worst_held_out(problem, held_out))
     if options.held_out:
-        write_held_out(model, trained.problem, trained.held_out)
+        write_held_out(model, problem, held_out)
     return model
 
 
-def _vouched_for(problem: Problem) -> Problem:
+def _with_declared_kinds(problem: Problem) -> Problem:
     """As if the user had named each column's kind, so that one which gives the label away gets only a note."""
     columns = [replace(column, declared=True) for column in problem.schema.columns]
     return replace(problem, schema=replace(problem.schema, columns=columns))
 
 
-def _model(trained: Trained, costs: Array | None, warnings: list[str]) -> Model:
-    problem, held_out = trained.problem, trained.held_out
-    validation = _evaluate(problem, held_out, costs) if np.count_nonzero(~np.isnan(held_out[:, 0])) > 1 else None
-    spread, summary = learn_spread(problem, held_out), summarise(problem, trained, validation, warnings)
-    worst = worst_held_out(problem, held_out)
-    return Model(problem.schema, trained.predictor, costs, summary, problem.response, spread, worst)
-
-
-def _tag_model(trained: TrainedTags, warnings: list[str]) -> TagModel:
+def _summarise(trained: Trained, validation: Evaluation | None, warnings: list[str]) -> Summary:
     problem = trained.problem
-    summary, worst = (
-        summarise(problem, trained, trained.validation, warnings),
-        worst_held_out(problem, trained.held_out),
-    )
-    return TagModel(
-        problem.schema, trained.predictor, None, summary, worst_held_out=worst, thresholds=trained.thresholds
-    )
-
-
-def summarise(problem: Problem, trained: Trained, validation: Evaluation | None, warnings: list[str]) -> Summary:
     schema, options = problem.schema, problem.options
     validated = ~np.isnan(trained.held_out[:, 0])
     split = problem.population.describe_sample(describe_split(problem, validated))
@@ -141,26 +114,16 @@ def summarise(problem: Problem, trained: Trained, validation: Evaluation | None,
         findings=findings,
         notes=(
             *schema.notes,
-            *filter(None, [problem.repeats]),
+            *filter(None, [problem.repeats_note]),
             *warnings,
             *_note_family(problem),
             *note_rare_classes(problem, validated),
             *note_rows_not_held_out(problem, trained.held_out),
             *trained.notes,
             *problem.population.finish(),
-            *_note_verdict(validation, split),
+            *_note_validation(validation, split),
         ),
     )
-
-
-def _evaluate(problem: Problem, held_out: Array, costs: Array | None) -> Evaluation:
-    """A row whose class no other fold could learn is a miss, as a new row of an unseen class would be."""
-    validated = ~np.isnan(held_out[:, 0])
-    missed = np.isin(problem.stranded, problem.folds[validated])
-    rows = np.flatnonzero(validated | missed)
-    outcomes = problem.outcomes(rows, np.nan_to_num(held_out[rows]), costs)
-    outcomes = outcomes._replace(targets=np.where(missed[rows], -1, outcomes.targets))
-    return evaluate(outcomes, problem.base_rates, costs, crossed=problem.folds[validated].max() > 0)
 
 
 def _note_family(problem: Problem) -> list[str]:
@@ -170,10 +133,10 @@ def _note_family(problem: Problem) -> list[str]:
     return [f"The {problem.family.name} family suits {why} best. To choose another, pass --family."]
 
 
-def _note_verdict(validation: Evaluation | None, split: str) -> list[str]:
+def _note_validation(validation: Evaluation | None, split: str) -> list[str]:
     if validation is None:
         return [f"The model is neither tuned nor validated: {split}."]
-    loss = ("rmse" if validation.deviance is None else "deviance") if validation.log_loss is None else "log_loss"
+    loss = next(name for name in ("log_loss", "deviance", "rmse") if name in validation.measures)
     if validation.measures[loss] < validation.baseline[loss]:
         return []
     return ["On validation rows the model does no better than one that ignores every column."]

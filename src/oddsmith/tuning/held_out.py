@@ -21,7 +21,7 @@ _LEAST_SHARED_WORK = 200_000  # entries × outputs; a smaller fit is mostly Pyth
 
 
 class Folds:
-    """`glms` has each fold's view of all the rows, which may be encoded differently for each."""
+    """Cross-validated fits. `glms` has each fold's view of all the rows, which each may encode differently."""
 
     def __init__(self, glms: list[GLM], folds: Array, tol: float) -> None:
         held = [np.flatnonzero(folds == fold) for fold in range(len(glms))]
@@ -31,7 +31,7 @@ class Folds:
         self._glms = [
             glm.on(glm.rows.with_weights(glm.rows.weights * (folds != fold))) for fold, glm in enumerate(glms)
         ]
-        self.fits: list[Fit] = []  # the latest of `loss`
+        self.fits: list[Fit] = []  # from the last call of `loss`
 
     def fit(self, penalties: Sequence[Penalty], starts: Sequence[Fit] = ()) -> tuple[list[Fit], Array]:
         """Each fold's fit, and the scores of `rows`. A start must be its own fold's: the others saw these labels."""
@@ -47,13 +47,10 @@ class Folds:
         done = [*parallel_map(run, range(side_by_side)), *map(run, range(side_by_side, n_folds))]
         return [fit for fit, _ in done], np.concatenate([scores for _, scores in done])
 
-    def loss_of(self, scores: Array) -> float:
-        return mean_loss(self._glms[0].family, scores, self.targets, self.weights)
-
     def loss(self, penalty: Penalty) -> float:
-        """Each call starts from the fits of the last."""
+        """The mean held-out loss. Each call is warm-started from the fits of the last."""
         self.fits, scores = self.fit([penalty] * len(self._glms), self.fits)
-        return self.loss_of(scores)
+        return mean_loss(self._glms[0].family, scores, self.targets, self.weights)
 
 
 def mean_loss(family: Family, scores: Array, targets: Array, weights: Array) -> float:

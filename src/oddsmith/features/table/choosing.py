@@ -22,7 +22,7 @@ TAIL = 0.025  # the share of the rows at each end that the range of most rows le
 HEAVY = 1.5  # how many times the tails must multiply a column's spread to be heavy
 ROWS_FOR_THREADS = 10_000
 
-Summary = NumberSummary | LevelSummary
+ColumnSummary = NumberSummary | LevelSummary
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Style:
     directions: Mapping[str, int] = field(default_factory=dict)  # 1 for an increasing column, −1 for a decreasing one
 
 
-def summarise(rows: InputRows, kinds: Mapping[str, str], weights: Array) -> list[Summary]:
+def summarise(rows: InputRows, kinds: Mapping[str, str], weights: Array) -> list[ColumnSummary]:
     """A summary of each number and category, and of each aspect of a date."""
     if not weights.all():
         rows, weights = rows.filter(weights > 0), weights[weights > 0]
@@ -47,8 +47,8 @@ def summarise(rows: InputRows, kinds: Mapping[str, str], weights: Array) -> list
     return list(each(lambda job: job[0].of(job[1], rows, repeats), sources_of(kinds)))
 
 
-def sources_of(kinds: Mapping[str, str]) -> list[tuple[type[Summary], Source]]:
-    wanted: list[tuple[type[Summary], Source]] = []
+def sources_of(kinds: Mapping[str, str]) -> list[tuple[type[ColumnSummary], Source]]:
+    wanted: list[tuple[type[ColumnSummary], Source]] = []
     for column, kind in kinds.items():
         if kind == "number":
             wanted.append((NumberSummary, Source(column)))
@@ -60,7 +60,7 @@ def sources_of(kinds: Mapping[str, str]) -> list[tuple[type[Summary], Source]]:
     return wanted
 
 
-def usable(summaries: Sequence[Summary], style: Style) -> list[Summary]:
+def usable(summaries: Sequence[ColumnSummary], style: Style) -> list[ColumnSummary]:
     """Those that get terms, less any far values."""
     return [
         _near(summary, style) if isinstance(summary, NumberSummary) else summary
@@ -83,12 +83,12 @@ def _is_used(summary: LevelSummary, style: Style) -> bool:
     return not source.aspect or (source.column not in style.directions and (summary.levels != "").sum() > 1)
 
 
-def choose_encoders(summaries: Sequence[Summary], style: Style) -> tuple[Encoder, ...]:
+def choose_encoders(summaries: Sequence[ColumnSummary], style: Style) -> tuple[Encoder, ...]:
     """Lines come first, so that they form one dense block."""
     return encoders_of_usable(usable(summaries, style), style)
 
 
-def encoders_of_usable(summaries: Sequence[Summary], style: Style) -> tuple[Encoder, ...]:
+def encoders_of_usable(summaries: Sequence[ColumnSummary], style: Style) -> tuple[Encoder, ...]:
     numbers = [summary for summary in summaries if isinstance(summary, NumberSummary)]
     categories = [summary for summary in summaries if isinstance(summary, LevelSummary)]
     levels = [

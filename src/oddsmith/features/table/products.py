@@ -14,7 +14,7 @@ from oddsmith.data.notes import Notes
 from oddsmith.features.encoder import Effects, Encoder, InputRows, Joint
 from oddsmith.features.formulas import UNITY, Formula, Gap, Within
 from oddsmith.features.table.categories import LevelIndex, level_name
-from oddsmith.features.table.numbers import Line
+from oddsmith.features.table.numbers import Line, require_ascending
 from oddsmith.features.table.sources import Source, find_values, spans_of
 from oddsmith.support.types import Array
 
@@ -35,19 +35,22 @@ class NumberFactors:
     def __post_init__(self) -> None:
         if not (self.lows.shape == self.highs.shape == (self.lows.size,) and (self.lows < self.highs).all()):
             raise ValueError("a ramp must end above its start")
-        if self.flagged.ndim != 1 or len(self.flagged) > 255 or not (np.diff(self.flagged) > 0).all():
-            raise ValueError("expected up to 255 ascending values")
+        require_ascending(self.flagged, 0)
 
     @property
     def source(self) -> Source:
         return self.line.source
 
     @property
+    def n_ramps(self) -> int:
+        return len(self.lows)
+
+    @property
     def size(self) -> int:
-        return len(self.lows) + len(self.flagged) + self.has_missing
+        return self.n_ramps + len(self.flagged) + self.has_missing
 
     def names(self) -> list[tuple[str, str]]:
-        """Of each factor and its complement."""
+        """The names of each factor and of its complement."""
         name, show = self.source.name, self.source.show
         ends = zip(map(show, self.lows), map(show, self.highs), strict=True)
         ramps = [(f"{name} {low}..{high}", f"{name} {high}..{low}") for low, high in ends]
@@ -62,7 +65,7 @@ class NumberFactors:
 
     def write(self, numbers: Array, out: Array) -> None:
         """Fill `out`, which is (factors, rows)."""
-        gaps, n_ramps = np.isnan(numbers), len(self.lows)
+        gaps, n_ramps = np.isnan(numbers), self.n_ramps
         rises = np.where(gaps, self.line.fill, numbers).clip(self.line.low, self.line.high) - self.lows[:, None]
         rises /= (self.highs - self.lows)[:, None]
         rises.clip(0, 1, out=out[:n_ramps])
@@ -81,13 +84,13 @@ class NumberFactors:
         return (values - values.clip(line.low, line.high)) / line.scale
 
     def formulas(self) -> list[Formula]:
-        """Of what `write` writes."""
+        """What `write` computes, for export."""
         number = self.source.number
         flags = [Formula.sum(Formula.of(Within(number, *span)) for span in own) for own in spans_of(self.flagged)]
         return [*map(self.line.ramp, self.lows, self.highs), *flags, *[Formula.of(Gap(number))] * self.has_missing]
 
     def excess(self) -> Formula:
-        """Of what `beyond` gives."""
+        """What `beyond` computes, for export."""
         return self.line.excess()
 
     def means_and_trends(self) -> tuple[Array, Array]:
@@ -97,7 +100,7 @@ class NumberFactors:
         run = self.line.standardise(np.nan_to_num(points, nan=self.line.fill))
         run -= np.average(run, weights=counts)
         trends = factors @ (counts * run) / max(counts @ np.square(run), np.finfo(float).tiny)
-        return factors @ counts / counts.sum(), trends * (np.arange(self.size) < len(self.lows))
+        return factors @ counts / counts.sum(), trends * (np.arange(self.size) < self.n_ramps)
 
 
 @dataclass(frozen=True)
@@ -107,6 +110,8 @@ class LevelFactors:
     source: Source
     levels: tuple[str, ...]
     shares: Array  # of the training rows
+
+    n_ramps = 0
 
     def __post_init__(self) -> None:
         if self.shares.shape != (len(self.levels),) or len(set(self.levels)) < len(self.levels):
@@ -202,11 +207,7 @@ class Products(Encoder):
         return {(self.columns[first].source, self.columns[second].source) for first, second in found if first >= 0}
 
     def constrained(self, columns: Container[str]) -> Array:
-        is_ramp = [
-            np.arange(own.size)
-            < (len(own.lows) if isinstance(own, NumberFactors) and own.source.column in columns else 0)
-            for own in self.columns
-        ]
+        is_ramp = [(np.arange(own.size) < own.n_ramps) & (own.source.column in columns) for own in self.columns]
         return np.concatenate([*is_ramp, [False]])[self.sides // 2].any(axis=1)
 
     @cached_property

@@ -17,7 +17,7 @@ from oddsmith.data.notes import Notes
 from oddsmith.data.schema.schema import Schema, TypedRows
 from oddsmith.features.assembly import basis_of, encode_blocks
 from oddsmith.features.features import Features
-from oddsmith.features.table.choosing import Summary
+from oddsmith.features.table.choosing import ColumnSummary
 from oddsmith.features.table.sources import Source
 from oddsmith.features.table.summaries import LevelSummary, NumberSummary
 from oddsmith.features.text.corpus import MOST_WEIGHTS, Corpus
@@ -65,7 +65,7 @@ class StreamedPopulation(Population):
     def base_rates(self, of_sample: Array) -> Array:
         return self.totals.class_weights / self.weight if self._schema.label.classes else np.r_[self.totals.label.mean]
 
-    def summaries(self, of_sample: list[Summary]) -> list[Summary]:
+    def summaries(self, of_sample: list[ColumnSummary]) -> list[ColumnSummary]:
         """The same summaries, of all rows."""
         moments = dict(zip(split_sources(self._schema)[0], self.totals.numbers, strict=True))
         return [

@@ -18,9 +18,6 @@ class HeldOut(NamedTuple):
     truth: Array
     weights: Array  # about 1 a row
 
-    def take(self, rows: Array) -> "HeldOut":
-        return HeldOut(*(own[rows] for own in self))
-
 
 class Calibration(NamedTuple):
     """Platt's scaling of each tag's score, or of all alike."""

@@ -10,7 +10,11 @@ from oddsmith.analysis.evaluation.tags import TagEvaluation, tag_losses
 from oddsmith.core.families import Logistic
 from oddsmith.data.schema.schema import Schema, TypedRows
 from oddsmith.data.schema.tags import Tags, number_sets
+from oddsmith.model.model import HeldOutRows
 from oddsmith.model.predictors.predictor import labels_of
+from oddsmith.model.spread import Spread
+from oddsmith.model.summary import Summary
+from oddsmith.model.tags import TagModel
 from oddsmith.support.types import Array
 from oddsmith.training.options import Options
 from oddsmith.training.problem import Problem, Trained
@@ -33,6 +37,10 @@ class TagProblem(Problem):
         return cls(**shared, truth=targets[problem.positions, :-1] > 0)
 
     @property
+    def trainer(self) -> str:
+        return "tags"
+
+    @property
     def n_outputs(self) -> int:
         return len(self.classes)
 
@@ -52,4 +60,13 @@ class TagProblem(Problem):
 @dataclass(frozen=True, kw_only=True)
 class TrainedTags(Trained):
     thresholds: Array
-    validation: TagEvaluation | None
+    validation: TagEvaluation | None  # measured by the trainer, since each row needs thresholds that it did not shape
+
+    def evaluation(self, costs: Array | None) -> TagEvaluation | None:
+        return self.validation
+
+    def model(
+        self, summary: Summary, costs: Array | None, spread: Spread | None, worst: HeldOutRows | None
+    ) -> TagModel:
+        schema = self.problem.schema
+        return TagModel(schema, self.predictor, costs, summary, worst_held_out=worst, thresholds=self.thresholds)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmith.analysis.evaluation.calibration import MIN_ROWS
-from oddsmith.analysis.evaluation.intervals import ALONE
 from oddsmith.analysis.evaluation.tags import TagEvaluation, TagOutcomes, TagTally, tag_losses
 from oddsmith.core.matrix.matrix import Matrix
 from oddsmith.core.matrix.sparse import Sparse
@@ -26,6 +25,7 @@ from oddsmith.support.threads import parallel_map, serial_blas
 from oddsmith.support.types import Array
 from oddsmith.training.design import Design, style_for
 from oddsmith.training.linear.penalties import Strengths, first_strengths, given_strengths, groups_of
+from oddsmith.training.splitting import FEWEST_TO_VALIDATE, deal_into_parts
 from oddsmith.training.tags.decisions import Calibration, HeldOut, tune_thresholds
 from oddsmith.training.tags.problem import TagProblem, TrainedTags
 from oddsmith.training.tags.terms import learn_terms, pruned
@@ -36,11 +36,9 @@ _ENOUGH_ROWS = 5000  # to validate on; a rare tag's threshold needs many
 _ENOUGH_EXCEPTIONS = 1000  # to compare penalties on: tags that a row has, or lacks, where most rows do not
 _TOL, _TEXT_TOL = 1e-3, 4e-2  # of a fold's fit
 _STRIDE, _LEAST_GAIN = 4.0, 5e-3
-_MANY_TEXTS = 10_000  # from here on, characters in fours do as well as in threes to fives, at a third of the cost
+_MANY_TEXTS = 10_000  # from here on, character 4-grams alone do as well as 3- to 5-grams, at a third of the cost
 _MIX_FOR_MANY = (*MIXES[1][:3], 0.425)
 _TEXT_STRENGTH_PER_ROW, _TEXT_STRENGTHS = 1.25e-5, (0.01, 1.0)  # where the search starts
-_PARTS = 5  # of the validation rows, each of which is decided by the others' thresholds
-_FEWEST_TO_VALIDATE = 5
 
 
 class _Encoded(NamedTuple):
@@ -109,7 +107,6 @@ class _TagDesign:
         self._problem, self._mix = problem, _MIX_FOR_MANY if many else MIXES[1]
         lengths = (4, 4) if many else CHARACTER_LENGTHS
         self._design = Design(problem, style_for(problem), word_counts=problem.options.is_plain, characters=lengths)
-        self._meanings = list(encode_blocks(problem.meanings, problem.rows, Notes()))
         self.has_text = bool(self._design.corpora)
 
     def encode(self, fold: int | None) -> _Encoded:
@@ -118,7 +115,7 @@ class _TagDesign:
         corpora = self._design.corpora.items()
         texts = {name: learn_terms(corpus, problem.truth, weights, self._mix) for name, corpus in corpora}
         features = Features((*table, *problem.meanings, *(Words(name, own.encoder) for name, own in texts.items())))
-        blocks = [*encode_blocks(table, problem.rows, Notes()), *self._meanings]
+        blocks = [*encode_blocks(table, problem.rows, Notes()), *self._design.meaning_blocks]
         matrix = Matrix([*blocks, *(Sparse(own.rows) for own in texts.values())], basis_of(features.encoders))
         even = np.ones((Features((*table, *problem.meanings)).n_terms, problem.n_outputs), np.float32)
         variances = np.vstack([even, *(own.variances for own in texts.values())])
@@ -126,6 +123,8 @@ class _TagDesign:
 
 
 class _Validation:
+    """Each fold's encoding of the rows, and the fits of all the tags outside it."""
+
     def __init__(self, problem: TagProblem, design: _TagDesign) -> None:
         enough = math.inf if problem.options.held_out else _ENOUGH_ROWS
         self._problem, self._folds = problem, range(folds_needed(problem.folds, None, enough))
@@ -142,7 +141,7 @@ class _Validation:
         self._calibrates = design.has_text and problem.options.C is None and len(self.rows) >= MIN_ROWS
 
     def trial(self, strengths: Strengths) -> _Trial:
-        """On all the validation rows."""
+        """Fit every fold at these strengths, and judge them."""
         return self._judge(strengths, self._fit(strengths, self._folds))
 
     def search(self, first: Strengths) -> _Trial:
@@ -194,10 +193,8 @@ class _Validation:
     def evaluate(self, trial: _Trial, reported: Array) -> tuple[Array, TagEvaluation]:
         """The calibrated scores, and how they fare. No row is judged by a calibration or threshold that it shaped."""
         problem, rows = self._problem, self.rows
-        groups, parts = problem.groups[rows], problem.folds[rows]
-        if len(self._folds) == 1:
-            units = np.where(groups == ALONE, -1 - np.arange(len(rows)), groups)
-            parts = np.unique(units, return_inverse=True)[1] % _PARTS
+        groups = problem.groups[rows]
+        parts = problem.folds[rows] if len(self._folds) > 1 else deal_into_parts(groups)
         scores, thresholds = np.empty_like(trial.scores), np.empty(trial.scores.shape)
 
         def decide(part: int) -> None:
@@ -230,9 +227,9 @@ def _settings(features: Features, strengths: Strengths) -> dict[str, float | int
 
 def _notes(problem: TagProblem) -> tuple[str, ...]:
     counts, tags = problem.truth.sum(axis=0), np.array(problem.classes)
+    rare, constant = counts < FEWEST_TO_VALIDATE, counts == len(problem.truth)
     remarks = {
-        f"Too rare to validate, with under {_FEWEST_TO_VALIDATE} rows, though still learnt": counts
-        < _FEWEST_TO_VALIDATE,
-        "On every row, and so always predicted": counts == len(problem.truth),
+        f"Too rare to validate, with under {FEWEST_TO_VALIDATE} rows, though still learnt": rare,
+        "On every row, and so always predicted": constant,
     }
     return tuple(f"{remark}: {listed(tags[own].tolist(), 10)}." for remark, own in remarks.items() if own.any())

@@ -12,7 +12,7 @@ import polars as pl
 from oddsmith.features.encoder import Encoder, as_repeats
 from oddsmith.features.features import Features
 from oddsmith.features.table.categories import LevelIndex, Levels
-from oddsmith.features.table.choosing import MAX_CURVES, Summary
+from oddsmith.features.table.choosing import MAX_CURVES, ColumnSummary
 from oddsmith.features.table.numbers import Line, Missing
 from oddsmith.features.table.pairs import Pair
 from oddsmith.features.table.products import ONE, Factors, LevelFactors, NumberFactors, Products
@@ -175,7 +175,7 @@ class _Search:
             self._proposer = Proposer(self._columns, len(training), problem.options, design.style.directions)
             self.path = Path(problem, self._proposer, training, held, _most_terms(design))
 
-    def _summaries(self, fold: int | None) -> dict[Source, Summary]:
+    def _summaries(self, fold: int | None) -> dict[Source, ColumnSummary]:
         return {summary.source: summary for summary in self._design.summaries(fold)}
 
     def found(self, step: Step, fold: int | None) -> Found:
@@ -201,7 +201,7 @@ class _Search:
         columns = [column for column in self._columns if column.source.column not in self._directions]
         return find_grids(columns, *self.path.derivatives())
 
-    def _grids(self, products: Products | None, summaries: Mapping[Source, Summary]) -> tuple[Pair, ...]:
+    def _grids(self, products: Products | None, summaries: Mapping[Source, ColumnSummary]) -> tuple[Pair, ...]:
         """None holds a monotone column, repeats a named pair, or goes over the limit on pairs."""
         known, named = set(map(frozenset, products.pairs() if products else ())), list(map(set, self._options.pair))
         room, grids = math.inf if self._options.max_pairs is None else self._options.max_pairs, []
@@ -221,7 +221,7 @@ class _Search:
         return found
 
     def _marked(
-        self, lines: dict[Source, Line], summaries: Mapping[Source, Summary], terms: Array
+        self, lines: dict[Source, Line], summaries: Mapping[Source, ColumnSummary], terms: Array
     ) -> dict[Source, Line]:
         """Lines whose effects are drawn at every place where a term bends."""
         table, marked = self._proposer.table, {}
