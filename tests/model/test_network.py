@@ -124,7 +124,7 @@ def test_libsvm_values_of_any_size(tmp_path, size):
 def test_inputs_do_not_depend_on_storage():
     values = sparse.random_array((50, 6), density=0.4, format="csr", rng=0) * 100
     for source in (values, values.toarray()):
-        inputs = predictor.Inputs.learn(source)
+        inputs = predictor.NetworkInputs.learn(source)
         np.testing.assert_allclose(sparse.csr_array(inputs.of(values)).toarray(), inputs.of(values.toarray()))
 
 

@@ -13,7 +13,7 @@ _RETRY_SECONDS = 0.02
 
 
 class Interrupted(BaseException):
-    """Its argument is the signal's number."""
+    """Raised on Ctrl-C or SIGTERM. Its argument is the signal's number."""
 
 
 @contextmanager
@@ -25,7 +25,7 @@ def interruptible() -> Iterator[None]:
     retries: list[threading.Timer] = []
 
     def cancel_retries() -> None:
-        """At most one waits. A second would interrupt the clean-up after the first."""
+        """Keep at most one retry pending. A second would interrupt the clean-up after the first."""
         while retries:
             retries.pop().cancel()
 

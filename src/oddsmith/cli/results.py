@@ -39,7 +39,7 @@ def training_json(model: Model) -> dict[str, Any]:
 
 
 def write_frames(screen: Screen, frames: Iterable[pl.DataFrame], output: str, noun: str, joiner: str = "") -> None:
-    """To a file or, if `output` is -, to standard output. `noun` is what a row of them is called."""
+    """Write the frames to a file or, if `output` is -, to standard output. `noun` is what one row is called."""
     n_rows, to_file = 0, output != "-"
     if screen.as_json and not to_file:
         for frame in frames:

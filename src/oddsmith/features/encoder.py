@@ -77,7 +77,7 @@ class Joint(NamedTuple):
 
 
 class Encoder:
-    """The defaults suit an encoder whose stored columns are its terms."""
+    """Turns some columns into terms. The defaults suit an encoder whose stored columns are its terms."""
 
     is_line = False  # whether it writes one dense column, which can join its neighbours' block
     is_numeric = False  # whether its terms describe a number, and so are shared by most rows
@@ -114,18 +114,18 @@ class Encoder:
 
     @property
     def n_entries(self) -> int:
-        """In each row, if `encode` gives `Entries`."""
+        """How many entries each row has, if `encode` gives `Entries`; otherwise 0."""
         return 0
 
     def basis(self) -> Basis | None:
         return None
 
     def relative_penalties(self) -> Array | float:
-        """On each term, as a multiple of its group's."""
+        """Each term's penalty, as a multiple of its group's."""
         return 1.0
 
     def extra_variances(self) -> Array | float:
-        """What a search found that each weight needs beyond its group's prior, in the units of the curves' group."""
+        """Prior variance that the search adds to each weight's own, as a multiple of the curves' prior variance."""
         return 0.0
 
     def constrained(self, columns: Container[str]) -> Array:

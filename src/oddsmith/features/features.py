@@ -30,7 +30,7 @@ class PenaltyShapes(NamedTuple):
 
 @dataclass(frozen=True)
 class Features:
-    """Building a matrix imports Numba and SciPy. Scoring a table imports neither."""
+    """A model's encoders. Building their matrix imports Numba and SciPy, but scoring a table imports neither."""
 
     encoders: tuple[Encoder, ...]
 
@@ -103,7 +103,7 @@ class Features:
         )
 
     def number_formulas(self) -> dict[int, Formula]:
-        """Of each term that describes a number, by its place."""
+        """The formula of each term that describes a number, by the term's place."""
         return {
             span.start + term: Formula.weighted(encoder.formulas(), weights)
             for encoder, span in self.parts()

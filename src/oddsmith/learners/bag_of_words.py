@@ -89,7 +89,7 @@ class BagOfWords(Estimator):
         else:
             preset_names = _listed_terms(self.vocabulary)
             terms = _preset_terms(tokenizer, preset_names)
-            counts = tally([terms.source(terms.streams(texts))], self.dtype)
+            counts = tally([terms.occurrences(terms.streams(texts))], self.dtype)
         for stale in ("vocabulary_", "idf_"):
             vars(self).pop(stale, None)
         self._terms, self._preset_names = terms, preset_names
@@ -101,7 +101,7 @@ class BagOfWords(Estimator):
         if not self.__sklearn_is_fitted__() and self.vocabulary is not None and not self.use_idf:
             self.fit([])  # there is nothing to learn
         terms = self._fitted_terms()
-        return self._weighted(tally([terms.source(terms.streams(as_texts(X)))], self.dtype))
+        return self._weighted(tally([terms.occurrences(terms.streams(as_texts(X)))], self.dtype))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Each column's term."""
@@ -125,10 +125,10 @@ class BagOfWords(Estimator):
         shortest, longest = map(int, self.ngram_range)
         tree, streams = Vocabulary.learn(tokenizer.cut(texts), longest, ceil(least), alphabetical=True)
         terms = tree if longest == 1 else tree.with_terms(tree.alphabetical_nodes(shortest))
-        counts = tally([terms.source(streams)], self.dtype)
+        counts = tally([terms.occurrences(streams)], self.dtype)
         if least > 1 or most < len(texts) or self.max_features:
             terms = tree.with_terms(terms.term_nodes[self._kept_columns(counts, least, most)])
-            counts = tally([terms.source(streams)], self.dtype)
+            counts = tally([terms.occurrences(streams)], self.dtype)
             terms = terms.pruned()
         if not terms.n_terms:
             raise DataError(

@@ -57,7 +57,7 @@ def write_file(value: object, path: Path) -> None:
 
 
 def _add(archive: zipfile.ZipFile, name: str, header: bytes, content: memoryview) -> None:
-    """`content` is written from where it lies, as a copy of a large array takes as long as the writing."""
+    """Add a member. A large `content` is not joined to its header, since the copy would take as long as the write."""
     member = zipfile.ZipInfo(name)
     probe = content[len(content) // 2 :][:_PROBE_BYTES]
     if len(content) < _SMALL_BYTES or len(zlib.compress(probe, 1)) < _WORTH_DEFLATING * len(probe):
@@ -69,7 +69,7 @@ def _add(archive: zipfile.ZipFile, name: str, header: bytes, content: memoryview
 
 
 def read_file(path: Path, expected: type[Stored], check: Callable[[Stored], None]) -> Stored:
-    """`check` raises if parts that are each well formed do not fit together."""
+    """Read a value of the `expected` type. `check` raises if parts that are each well formed do not fit together."""
     try:
         file = path.open("rb")
     except OSError as error:

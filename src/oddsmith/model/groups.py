@@ -10,7 +10,7 @@ import polars as pl
 
 from oddsmith.analysis.evaluation import running
 from oddsmith.analysis.evaluation.metrics import Evaluation
-from oddsmith.analysis.evaluation.running import Tally
+from oddsmith.analysis.evaluation.running import OutcomeTally
 from oddsmith.data.cells.words import NULLS, are_codes, level_key
 from oddsmith.data.names import match_names
 from oddsmith.data.notes import Notes
@@ -39,7 +39,7 @@ class GroupTally:
     The groups are fixed once all the rows have come, or as many as `test` keeps. From then on each has a tally.
     """
 
-    def __init__(self, by: str, schema: Schema, new_tally: Callable[[int], Tally]) -> None:
+    def __init__(self, by: str, schema: Schema, new_tally: Callable[[int], OutcomeTally]) -> None:
         kinds = schema.kinds() if schema.layout == "table" else {}
         self.by = match_names([by], kinds).get(by, by)
         self._kind, self._missing, self._new_tally = kinds.get(self.by, "ignored"), schema.missing, new_tally
@@ -47,7 +47,7 @@ class GroupTally:
         self._is_fixed = False
         self._bands: _Bands | None = None
         self._names: dict[Any, str] = {}  # of the group of each value that has one
-        self._tallies: dict[str, Tally] = {}
+        self._tallies: dict[str, OutcomeTally] = {}
         self._rows: dict[str, int] = {}
 
     def add(self, table: Table, rows: TypedRows, outcomes: Any) -> None:

@@ -14,7 +14,7 @@ import polars as pl
 
 from oddsmith.analysis.evaluation.decisions import cost_matrix, decide, likeliest
 from oddsmith.analysis.evaluation.metrics import Evaluation, Outcomes
-from oddsmith.analysis.evaluation.running import RunningOutcomes, Tally
+from oddsmith.analysis.evaluation.running import OutcomeTally, RunningOutcomes
 from oddsmith.analysis.tables import Section, Tabular
 from oddsmith.core.probabilities import outputs_for, probabilities
 from oddsmith.data.notes import Notes, tell
@@ -56,7 +56,7 @@ class Batch(NamedTuple):
 
     @property
     def whole_scores(self) -> Array:
-        """With what the rows' exposures add."""
+        """The scores, with the offsets of any exposures."""
         return self.scores if (offsets := offsets_of(self.rows)) is None else self.scores + offsets
 
 
@@ -118,13 +118,9 @@ class Model(Tabular):
     @property
     def link(self) -> str:
         """What turns a mean label into a score: identity, log or logit. For many classes, softmax's inverse."""
-        return (
-            self.response.family.link_name
-            if not len(self.classes)
-            else "logit"
-            if len(self.classes) == 2
-            else "softmax"
-        )
+        if not len(self.classes):
+            return self.response.family.link_name
+        return "logit" if len(self.classes) == 2 else "softmax"
 
     @property
     def joiner(self) -> str:
@@ -261,7 +257,7 @@ class Model(Tabular):
         return (found for _, _, found in self.explained_tables(data, **reading))
 
     def explained_tables(self, data: Any, **reading: Any) -> Iterator[tuple[Table, int, "ReasonBatch | NeighborBatch"]]:
-        """Each batch of `explain_rows`, after the table that its rows are from and the number of that table's first."""
+        """For each batch of `explain_rows`: its source table, that table's first row number, and the batch."""
         notes, first = Notes(), 1
         shares_per_row = self.predictor.n_outputs * len(self.predictor.features.encoders)
         step = min(_MOST_EXPLAINED, _MOST_SHARES // shares_per_row + 1)
@@ -278,7 +274,7 @@ class Model(Tabular):
             yield self.explainer.rows(heads[own], inputs_of(batch.rows)[own], batch.scores[own], self.costs)
 
     def prediction_column(self, scores: Array, costs: Array | None) -> pl.Series:
-        """`scores` include any offsets."""
+        """Each row's class or estimate, from `scores` that include any offsets."""
         if not len(self.classes):
             return pl.Series("prediction", self.response(scores)[:, 0])
         return pl.Series("prediction", self.classes.tolist()).gather(decide(scores, costs))
@@ -322,7 +318,7 @@ class Model(Tabular):
             return self.costs
         return cost_matrix(rules, self.schema.label, self.summary.base_rates)
 
-    def running_outcomes(self, costs: Array | None, most_rows: int | None = None) -> Tally:
+    def running_outcomes(self, costs: Array | None, most_rows: int | None = None) -> OutcomeTally:
         """What gathers the `outcomes` of batch after batch."""
         return RunningOutcomes(self.summary.base_rates, costs, most_rows)
 
@@ -376,7 +372,7 @@ def _refuse_without_rows(options: dict[str, Any]) -> None:
         raise OptionError(f"--{given[0]} is for the rows of DATA, but none are given. Leave it out.")
 
 
-def _require_known_labels(outcomes: Tally, label: Label, column: str | None) -> None:
+def _require_known_labels(outcomes: OutcomeTally, label: Label, column: str | None) -> None:
     if not outcomes.knows_a_label:
         known = f"one of {listed(label.classes)}" if label.classes else "a number"
         raise DataError(
@@ -387,11 +383,11 @@ def _require_known_labels(outcomes: Tally, label: Label, column: str | None) -> 
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a file written by `oddsmith train` or `Model.save`."""
-    return read_file(Path(path).expanduser(), Model, _rehearse)
+    return read_file(Path(path).expanduser(), Model, _score_blank_row)
 
 
-def _rehearse(model: Model) -> None:
-    """Score a blank row. That shows that the encoders fit the columns, and readies them for the first real one."""
+def _score_blank_row(model: Model) -> None:
+    """Check that the encoders fit the columns. This also warms their caches for the first real row."""
     schema = model.schema
     if schema.indices is not None and schema.indices.shape != (model.predictor.features.n_terms,):
         raise ValueError("the terms do not match the columns")

@@ -33,7 +33,7 @@ class Profile:
     edges: Array  # bin i holds values from edges[i - 1] up to, but not including, edges[i]
     levels: tuple[str, ...]
     counts: Array
-    empty_share: float = math.nan  # the rest are unknown in format 1
+    empty_share: float = math.nan  # files of format 1 lack this field and those after it
     span: tuple[float, float] = _UNBOUNDED  # of a number or a date
     variants: Array | None = None  # in each row, other counts that fresh rows may follow, such as the weighted ones
     effective_rows: float | None = None  # if weights make them fewer than those counted
@@ -81,10 +81,8 @@ class Profile:
         places = known.fill_null(others).to_numpy(writable=True)
         if known.has_nulls() and not np.bincount(places, minlength=others)[:others].all():
             # A level may have come in another spelling, such as 1 for true.
-            finder, strays = (
-                LevelFinder(self.levels, any_case=not are_codes(self.levels)),
-                cells.filter(known.is_null()),
-            )
+            finder = LevelFinder(self.levels, any_case=not are_codes(self.levels))
+            strays = cells.filter(known.is_null())
             common = strays.alias("level").value_counts().sort("count", "level").tail(_MOST_RESPELT)["level"]
             if found := {level: place for level in common if (place := finder.place(level)) >= 0}:
                 places[places == others] = strays.replace_strict(found, default=others).to_numpy()
@@ -109,7 +107,7 @@ class ColumnWatch:
                 self._outside[at] += int(np.sum((values < low - slack) | (values > high + slack)))
 
     def alarms(self) -> Iterator[str]:
-        """Remarks for `Notes`."""
+        """A note for each such column."""
         for profile, empty, outside in zip(self._profiles, self._empty, self._outside, strict=True):
             name, usual = quoted(profile.name), profile.empty_share
             if empty >= _NEARLY_ALL * self._n_rows and usual < 0.5 and usual**empty < _UNLIKELY:

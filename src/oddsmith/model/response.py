@@ -34,7 +34,7 @@ class Response:
         return family_named(self.family_name, **self.settings)
 
     def __call__(self, scores: Array) -> Array:
-        """`scores` include any offsets."""
+        """The estimates, from `scores` that include any offsets."""
         means = np.asarray(self.family.inverse_link(scores))
         return means if self.low == -math.inf else means.clip(self.low, self.high)
 
@@ -46,13 +46,13 @@ class Response:
         return means if self.low == -math.inf else means.clip(self.low, self.high)
 
     def traced_link(self, means: "Tensor") -> "Tensor":
-        """Their scores again, which are infinite at the ends of the family's domain."""
+        """The link of these means, as nodes of an ONNX graph. It is infinite at the ends of the family's domain."""
         if (link := self.family.link_name) == "identity":
             return means
         return (means / (means.apply("Neg") + 1).apply("Max", 0) if link == "logit" else means).apply("Log")
 
     def deviances(self, estimates: Array, targets: Array) -> Array:
-        """NaN for a label outside the family's domain."""
+        """Each row's deviance, or NaN for a label outside the family's domain."""
         with np.errstate(all="ignore"):
             found = self.family.deviance(np.asarray(self.family.link(estimates)), targets)
         return np.where(self.family.allows(targets), found, np.nan)

@@ -28,7 +28,7 @@ class Spread:
             raise ValueError("the residuals' quantiles do not match their centres")
 
     def interval(self, rows: Any, estimates: Array, response: Response, level: float) -> Array:
-        """(rows, 2). Each end leaves out the same share of labels."""
+        """(rows, 2): each row's low and high. Each end leaves out the same share of labels."""
         units = deviations(estimates, response)
         if self.scale:
             units = units * np.exp(self.scale.scores(rows, Notes())[:, 0])
@@ -41,5 +41,5 @@ class Spread:
 
 
 def deviations(estimates: Array, response: Response) -> Array:
-    """The labels' standard deviation at these means, but for one factor."""
+    """The labels' standard deviation at these means, at a dispersion of 1."""
     return np.sqrt(response.family.variance(estimates)).clip(_LEAST_UNIT)

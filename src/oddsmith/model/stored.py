@@ -1,7 +1,7 @@
 """The classes that a model file may hold. A name in a file only ever selects from this table.
 
-These names, and those of the classes' fields, are the file format: a class may move, but they must stay. A new field
-needs a default, for the files that lack it. docs/model-file.md describes them all.
+The table's keys, and the names of the classes' fields, are the file format and must stay. A class may move or be
+renamed. A new field needs a default, for the files that lack it. docs/model-file.md describes them all.
 """
 
 STORED = {
@@ -12,7 +12,7 @@ STORED = {
     "spread": "oddsmith.model.spread:Spread",
     "summary": "oddsmith.model.summary:Summary",
     "fitting": "oddsmith.model.summary:Fitting",
-    "training-curve": "oddsmith.model.summary:Curve",
+    "training-curve": "oddsmith.model.summary:TrainingCurve",
     "candidate": "oddsmith.model.summary:Candidate",
     "findings": "oddsmith.model.summary:Findings",
     "estimates": "oddsmith.analysis.uncertainty.estimates:Estimates",
@@ -29,7 +29,7 @@ STORED = {
     "vocabulary": "oddsmith.features.text.vocabulary:Vocabulary",
     "tokenizer": "oddsmith.features.text.tokens:Tokenizer",
     "mlp": "oddsmith.model.predictors.network:NetworkPredictor",
-    "mlp-inputs": "oddsmith.model.predictors.network:Inputs",
+    "mlp-inputs": "oddsmith.model.predictors.network:NetworkInputs",
     "mlp-numbers": "oddsmith.model.predictors.numbers:NumberInputs",
     "ensemble": "oddsmith.model.predictors.network:EnsemblePredictor",
     "network": "oddsmith.learners.mlp.network:Network",

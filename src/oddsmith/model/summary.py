@@ -9,7 +9,7 @@ from oddsmith.support.types import Array
 
 
 @dataclass(frozen=True)
-class Curve:
+class TrainingCurve:
     """Validation loss against a setting, or training loss against time."""
 
     x_name: str
@@ -42,7 +42,7 @@ class Fitting:
     settings: dict[str, float | int | str] = field(default_factory=dict)
     gap: float | None = None  # bounds (objective - optimum) / objective, where the solver can certify
     converged: bool = True
-    curve: Curve | None = None
+    curve: TrainingCurve | None = None
     compared: tuple[Candidate, ...] = ()
 
 

@@ -38,7 +38,7 @@ def with_own_names(options: Options, schema: Schema) -> Options:
 
 
 def _split_rule(rule: str, schema: Schema) -> tuple[str, str]:
-    """At the first `=` that ends a column's name, since names and levels may hold one too."""
+    """Split COL=LEVEL at the first `=` that ends a column's name, since names and levels may hold one too."""
     places = [at for at, letter in enumerate(rule) if letter == "="]
     at = next((at for at in places if match_names([rule[:at]], schema.kinds())), places[0])
     return rule[:at], rule[at + 1 :]
@@ -60,7 +60,7 @@ def _column(schema: Schema, option: str, name: str, *suitable: str) -> str:
 
 
 def with_levels_in_order(summaries: list[ColumnSummary], options: Options, schema: Schema) -> list[ColumnSummary]:
-    """Any `--baseline` comes first, then a frame's own order of the levels, and marks of a missing value last."""
+    """Reorder each category: any `--baseline` first, then a frame's own order, and marks of a missing value last."""
     baselines = dict(_split_rule(rule, schema) for rule in options.baseline)
     orders = {column.name: column.order for column in schema.columns}
 

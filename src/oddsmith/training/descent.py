@@ -14,7 +14,7 @@ from oddsmith.learners.incremental import shard_of
 from oddsmith.learners.perceptron import Perceptron
 from oddsmith.learners.sgd import SGDClassifier, SGDRegressor
 from oddsmith.model.predictors.linear import LinearPredictor
-from oddsmith.model.summary import Curve, Fitting
+from oddsmith.model.summary import Fitting, TrainingCurve
 from oddsmith.support import progress
 from oddsmith.support.errors import ConvergenceWarning, DivergenceError, OptionError
 from oddsmith.support.types import CSR, Array
@@ -159,11 +159,15 @@ def _fitting(learner: Learner, options: Options, C: float) -> Fitting:
             "averaged perceptron",
             {"epochs": epochs, "separated": "yes" if learner.separated_ else "no"},
             converged=bool(learner.separated_),
-            curve=Curve("epoch", "mistakes", np.arange(len(learner.mistakes_)) + 1, np.array(learner.mistakes_)),
+            curve=TrainingCurve(
+                "epoch", "mistakes", np.arange(len(learner.mistakes_)) + 1, np.array(learner.mistakes_)
+            ),
         )
     return Fitting(
         f"linear model by {_METHODS[options.solver]}",
         {"loss": learner.loss, "C": C, "rate": learner.eta0_, "epochs": epochs, "diagnosis": learner.diagnosis_},
         converged=learner.diagnosis_ == "converged",
-        curve=Curve("epoch", "training loss", np.arange(len(learner.loss_curve_)), np.array(learner.loss_curve_)),
+        curve=TrainingCurve(
+            "epoch", "training loss", np.arange(len(learner.loss_curve_)), np.array(learner.loss_curve_)
+        ),
     )

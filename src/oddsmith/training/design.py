@@ -86,13 +86,13 @@ class Design:
         return cls(problem, replace(style_for(problem), curves=False, compress=compress))
 
     def with_family(self, family: Family) -> "Design":
-        """It shares what has been encoded so far."""
+        """A copy for another family, which shares what has been encoded so far."""
         changed = copy(self)
         changed.problem = self.problem.with_family(family)
         return changed
 
     def with_curves(self, curves: bool) -> "Design":
-        """It shares the summaries and the texts' counts."""
+        """A copy with or without curves, which shares the summaries and the texts' counts."""
         if curves == self.style.curves:
             return self
         changed = copy(self)
@@ -100,11 +100,11 @@ class Design:
         return changed
 
     def each(self, prepare: Callable[[Part], Item], parts: Iterable[Part]) -> list[Item]:
-        """On threads if the rows are many. With few, encoding is mostly Python, which threads only contend for."""
+        """Map over `parts`, on threads if the rows are many. With few, encoding is mostly Python and holds the GIL."""
         return list((parallel_map if len(self.problem.targets) >= ROWS_FOR_THREADS else map)(prepare, parts))
 
     def summaries(self, fold: int | None) -> list[ColumnSummary]:
-        """Of the sources that get terms."""
+        """The summaries of the sources that get terms, over the fold's training rows."""
         if fold not in self._summaries:
             self._summaries[fold] = usable(self.problem.summaries if fold is None else self._outside(fold), self.style)
         return self._summaries[fold]
@@ -129,7 +129,7 @@ class Design:
         return self._tables[fold]
 
     def words(self, fold: int | None, *, labelled: bool = True) -> list[Words]:
-        """With no fold, they are learnt from all rows even if the problem holds only a sample of them."""
+        """Each text's encoder. With no fold, it is learnt from the whole population, not just the problem's sample."""
         problem, corpora = self.problem, self.corpora.items()
         targets = problem.targets if labelled else np.zeros_like(problem.targets)
         weights = problem.weights if fold is None else problem.weights * (problem.folds != fold)
@@ -157,7 +157,7 @@ class Design:
         return self._encoded(features, self._shards(fold, features, added))
 
     def encode_population(self, added: Additions, mix: Mix, *, narrow: bool) -> Encoded:
-        """For the last fit. If `narrow`, streamed terms may be rounded to float32."""
+        """Like `encode`, of all the training rows. If `narrow`, streamed terms may be rounded to float32."""
         features = self.features(None, added, self.words(None), mix)
         of_sample = partial(self._shards, None, features, added)
         return self._encoded(features, self.problem.population.shards(of_sample, features, narrow=narrow))
@@ -177,7 +177,7 @@ class Design:
         return LocalShards(Shard(matrix, problem.targets, problem.weights, problem.offsets), problem.n_outputs)
 
     def forget_folds(self) -> None:
-        """Free their matrices."""
+        """Free the folds' matrices and summaries."""
         for fold in self._blocks.keys() - {None}:
             del self._blocks[fold]
         for fold in self._summaries.keys() - {None}:
@@ -210,7 +210,7 @@ def style_for(problem: Problem) -> Style:
 
 
 def _with_coded_levels(problem: Problem) -> InputRows:
-    """Each fold's encoders look the levels up again, which for an Enum takes one step for each distinct level."""
+    """The rows with categories as Enums, so that each fold's encoders look up each level once, and not each row."""
     names = problem.schema.names("category")
     if not names:
         return problem.rows

@@ -22,12 +22,12 @@ _EVIDENCE = 3.0  # in units of log likelihood, that a spread which grows with th
 
 
 def with_best_family(problem: Problem) -> Problem:
-    """For a model that has no design of its own to try the families on."""
+    """`choose_family`, for a trainer that has no linear design of its own to try the families on."""
     return choose_family(Design(problem, style_for(problem))).problem if _is_open(problem) else problem
 
 
 def _is_open(problem: Problem) -> bool:
-    """A plain fit at a given penalty stays least squares, as the textbooks have it."""
+    """Whether the family is still to be chosen. A plain fit at a given C stays least squares, as users expect."""
     options = problem.options
     if problem.classes or problem.family_is_settled or not (problem.folds >= 0).any():
         return False
@@ -46,13 +46,13 @@ def choose_family(design: Design) -> Design:
         if problem.options.family == "tweedie":
             return design.with_family(Tweedie(max(POWERS, key=trials.likelihood)))
         candidates = list(dict.fromkeys(_candidates(problem, trials)))
-        judged = [trials.judge.judge(family, trials.estimates(family)) for family in candidates]
-        kept = next(trial for trial in judged if not trials.judge.clearly_beats(best_of(judged), trial))
+        judged = [trials.validation.judge(family, trials.estimates(family)) for family in candidates]
+        kept = next(trial for trial in judged if not trials.validation.clearly_beats(best_of(judged), trial))
         return design.with_family(kept.setting)
 
 
 def _candidates(problem: Problem, trials: "_Trials") -> list[Family]:
-    """Those that the labels allow, in order of preference."""
+    """The families that the labels allow, in order of preference."""
     labels, (least, greatest) = problem.label_summary.values, problem.label_summary.span
     if least == greatest:
         return [problem.family]
@@ -78,8 +78,8 @@ class _Trials:
     def __init__(self, design: Design) -> None:
         problem = design.problem
         self._design, self._known = design, dict[Family, Array]()
-        self.judge = Validation(problem.with_family(Squared()), count_folds(problem, bool(design.corpora)))
-        self._words = [design.words(fold) for fold in self.judge.folds]
+        self.validation = Validation(problem.with_family(Squared()), count_folds(problem, bool(design.corpora)))
+        self._words = [design.words(fold) for fold in self.validation.folds]
 
     def estimates(self, family: Family) -> Array:
         if family not in self._known:
@@ -91,8 +91,8 @@ class _Trials:
         return self._known[family]
 
     def likelihood(self, power: float) -> float:
-        """Of a variance that is this power of the mean, at the best dispersion."""
-        problem, rows = self.judge.problem, self.judge.rows
+        """The log likelihood of a variance that is this power of the mean, at the best dispersion."""
+        problem, rows = self.validation.problem, self.validation.rows
         targets, weights = problem.targets[rows], problem.weights[rows] / problem.weights[rows].mean()
         means = self.estimates(Poisson() if power else Squared())[:, 0]
         if targets.all():
@@ -108,7 +108,7 @@ def _saddlepoint_likelihood(power: float, targets: Array, means: Array, weights:
 
 
 def _tweedie_likelihood(power: float, targets: Array, means: Array, weights: Array) -> float:
-    """By the series of Dunn and Smyth (2005), summed for a sample of the labels above 0."""
+    """Tweedie's log likelihood, by the series of Dunn and Smyth (2005), summed for a sample of the labels above 0."""
     from scipy.optimize import minimize_scalar
     from scipy.special import gammaln, logsumexp
 

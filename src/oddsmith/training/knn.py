@@ -11,7 +11,7 @@ from oddsmith.data.notes import Notes
 from oddsmith.learners.neighbors.index import Index, Neighborhoods
 from oddsmith.model.predictors.examples import keep
 from oddsmith.model.predictors.neighbors import NeighborsPredictor, Vote
-from oddsmith.model.summary import Curve, Fitting
+from oddsmith.model.summary import Fitting, TrainingCurve
 from oddsmith.support import progress
 from oddsmith.support.errors import OptionError
 from oddsmith.support.threads import even_ranges, parallel_map
@@ -68,6 +68,7 @@ def train(problem: Problem) -> Trained:
 
 
 def _calibrate(validation: Validation, vote: Vote, scores: Array) -> Vote:
+    """The vote with the temperature and the label noise of least held-out log loss."""
     problem, n_rows = validation.problem, len(scores)
     if not problem.classes or n_rows < MIN_ROWS:
         return vote
@@ -102,11 +103,11 @@ class _Voters:
         self.indexes = [Index(own[rows], metric) for own, rows in zip(points, self.rows, strict=True)]
 
     def scores(self, vote: Vote, fold: int) -> Array:
-        """Of the fold's own rows."""
+        """The scores of the rows that the fold holds out."""
         asked, voters = self.points[fold][self.validation.held[fold]], self.rows[fold]
         return vote.score_all(self.indexes[fold], asked, self.targets[voters], self.weights[voters])
 
-    def tune(self, start: Vote) -> tuple[Vote, Curve | None]:
+    def tune(self, start: Vote) -> tuple[Vote, TrainingCurve | None]:
         """One search for neighbours, on a sample of the validation rows, serves every setting that is tried."""
         problem, n_folds = self.validation.problem, len(self.indexes)
         given = problem.options.k
@@ -135,4 +136,4 @@ class _Voters:
             return vote_at(best), None
         counts = np.unique(np.minimum(2 ** np.arange(MOST_NEIGHBORS.bit_length()), most))
         losses = [own.loss for own in parallel_map(trial, [(count, *best[1:]) for count in counts])]
-        return vote_at(best), Curve("k", "validation loss", counts, np.array(losses))
+        return vote_at(best), TrainingCurve("k", "validation loss", counts, np.array(losses))

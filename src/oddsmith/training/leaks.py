@@ -16,9 +16,8 @@ FEW_ROWS = 8
 # A column's error as a share of a constant guess's: mistakes for classes, squared error for a measurement.
 PERFECT, NEARLY_FOR_CLASSES, NEARLY_FOR_MEASUREMENTS, WORTH_A_CLOSER_LOOK = 1e-12, 0.05, 0.001, 0.25
 _KEEPING = {"number": "--number", "date": "--number", "category": "--category", "text": "--text"}
-_WORD = (
-    r"[\w--\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]+|\S"  # a sign is one, as is a letter where no spaces are written
-)
+# A punctuation mark counts as a word, and so does each letter of a script that is written without spaces.
+_WORD = r"[\w--\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]+|\S"
 ROWS_FOR_WORDS, ROWS_FOR_MARKER, MOST_MARKERS = 600, 8, 40
 
 
@@ -30,7 +29,7 @@ def check_leaks(problem: Problem) -> list[str]:
         return []
     nearly = NEARLY_FOR_CLASSES if problem.classes else NEARLY_FOR_MEASUREMENTS
     sample = _screened_rows(problem)
-    ranks = np.unique(problem.targets[sample], return_inverse=True)[1]  # which no outlier can dominate
+    ranks = np.unique(problem.targets[sample], return_inverse=True)[1]  # unlike the labels, these have no outliers
     by_chance = _disorder(np.arange(len(sample)), ranks, problem)
     n_exceptions = np.count_nonzero(_exceptions(problem))
     is_beyond_chance = validated >= LEAST_VALIDATED and n_exceptions >= LEAST_EXCEPTIONS
@@ -80,12 +79,15 @@ def _screened_rows(problem: Problem) -> Array:
 
 
 def _values(cells: pl.Series, rows: Array | slice) -> Array:
-    """A gap counts as infinity, and a level as its rank."""
+    """The cells as numbers that can be sorted: a missing number is infinity, and a level is its rank."""
     return np.fmin(cells.to_numpy()[rows], np.inf) if cells.dtype.is_numeric() else cells[rows].rank("dense").to_numpy()
 
 
 def _disorder(values: Array, ranks: Array, problem: Problem) -> float:
-    """The avoidable error of guessing the rank of each label by the one before it, in the order of `values`."""
+    """A quick screen for leaks: sort the rows by `values`, and guess each label's rank by the one before it.
+
+    Returns the error of those guesses, less that of a perfect ordering.
+    """
     ordered = ranks[values.argsort()]
     return _error(ordered[:-1], ordered[1:], bool(problem.classes)) - int(ranks.max())
 
@@ -98,7 +100,10 @@ def _marks(values: Array, ranks: Array) -> bool:
 
 
 def _error_share_of_words(texts: pl.Series, sample: Array, problem: Problem) -> float:
-    """As `_error_share`, of the rule that a few words each mark one class, and that all other rows are of one more."""
+    """Like `_error_share`, for a decision list that is learnt on the `sample`.
+
+    A few words each mark one class, and the rows that have none of them are all of a default class.
+    """
     classes = problem.targets.astype(np.intp)
     found = _words(texts[sample]).with_columns(label=pl.col("row").replace_strict(range(len(sample)), classes[sample]))
     found = found.filter(pl.col("label").n_unique().over("word") == 1)

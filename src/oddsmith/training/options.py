@@ -144,7 +144,7 @@ class Option(Generic[Parsed]):
 
 @dataclass(frozen=True)
 class Options:
-    """None means "not given", which leaves the choice to the trainer."""
+    """The options, parsed and checked against each other. None means "not given": the trainer chooses."""
 
     label: Option[str | None] = Option("Columns", COLUMN, None, "The column to predict. By default, label or target.")
     tags: Option[str | None] = Option("Columns", _SEPARATOR, None, "A row has several labels, with this between them.")
@@ -334,7 +334,7 @@ OPTIONS: dict[str, Option[Any]] = {name: own for name, own in vars(Options).item
 
 _DESCENT = "gradient descent, such as --solver minibatch"
 _CERTIFIED = "the linear model with --solver auto"
-_USED_BY = {
+_USED_BY = {  # for each option that only some trainers take: those trainers, and how an error names them
     "solver": (("descent", "mlp"), "--model linear or mlp"),
     "C": (("linear", "descent", "best"), "the linear model"),
     "l1_ratio": (("linear", "descent", "best"), "the linear model"),

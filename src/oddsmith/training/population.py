@@ -66,7 +66,7 @@ class Population:
         return of_sample()
 
     def shards(self, of_sample: Callable[[], Shards], features: Features, *, narrow: bool) -> Shards:
-        """For the certified solvers. If `narrow`, straight-line terms may be stored in float32, as all others are."""
+        """The encoded rows, for a certified solver. If `narrow`, lines may be stored in float32, like other terms."""
         return of_sample()
 
     def shuffled(
@@ -81,7 +81,7 @@ class Population:
         return [of_sample()]
 
     def checkpoint(self, *settings: Any) -> Checkpoint:
-        """For the last fit, with the `settings` that tuning chose for it."""
+        """Where the last fit saves its state. `settings` are those that tuning chose for it."""
         return Checkpoint()
 
     def describe_sample(self, split: str) -> str:

@@ -40,7 +40,7 @@ _TRY_DEFAULT = f"Choose a sentence encoder that has an ONNX file, such as {DEFAU
 
 
 def with_meanings(problem: Problem) -> Problem:
-    """With its texts embedded, if the options ask for that."""
+    """The problem with an encoder of its texts' embeddings, if the options ask for one."""
     options, columns = problem.options, problem.schema.names("text")
     if not (options.embed or options.embed_model):
         return problem
@@ -57,7 +57,7 @@ def with_meanings(problem: Problem) -> Problem:
 
 
 def load_encoder(name: str | None) -> SentenceEncoder:
-    """`name` is that of a folder, or else of a model on the hub."""
+    """Read the encoder in the folder `name` or, if there is none, the model of that name on the hub."""
     name = name or DEFAULT_MODEL
     for library in ("onnxruntime", "tokenizers"):
         import_extra(library)
@@ -101,7 +101,7 @@ def _download(name: str) -> tuple[Path, Path | None]:
 def _read(name: str, folder: Path, graph_file: Path) -> SentenceEncoder:
     graph, tokenizer = graph_file.read_bytes(), (folder / "tokenizer.json").read_bytes()
     pooling, max_tokens = _pooling(folder), _max_tokens(folder)
-    # As long as a text can be, to show that the model takes the length that it states.
+    # Try a text of full length, to check that the model takes as many tokens as it states.
     vector = Runner(graph, tokenizer, pooling, max_tokens).vector("a " * min(max_tokens, _USUAL_MAX_TOKENS))
     if vector is None or vector.ndim != 1:
         raise ValueError("it gives no vector for a text")

@@ -24,7 +24,7 @@ _WORTH_RESTARTING = 4  # times the size of the first batch
 
 
 def read_problem(data: Any, options: Options, reading: Reading, closing: ExitStack) -> Problem:
-    """Any cluster is held until `closing` ends."""
+    """Read the rows, whole if they fit in memory. Any cluster stays open until `closing` ends."""
     roles = Roles(**{role.name: getattr(options, role.name) for role in fields(Roles)})
     whole = InputSplit(data, reading, roles, Budget.of(size_in_bytes(options.memory) if options.memory else None))
     found = whole if options.cluster is not None else _read_whole(whole, options, *_quickest_reading(whole))
@@ -36,7 +36,7 @@ def read_problem(data: Any, options: Options, reading: Reading, closing: ExitSta
 
 
 def _quickest_reading(whole: InputSplit) -> tuple[Iterator[Table], FloatGuess]:
-    """The batches, and the guess by which they are read."""
+    """The batches, and which columns are guessed to be floats, by which a long file is read faster."""
     first = next(tables := whole.tables())
     is_long = stored_bytes(whole.source, whole.reading) > _WORTH_RESTARTING * written_size(first)
     guess = FloatGuess.of(first, whole.roles) if is_long else FloatGuess()
@@ -46,7 +46,7 @@ def _quickest_reading(whole: InputSplit) -> tuple[Iterator[Table], FloatGuess]:
 def _read_whole(
     whole: InputSplit, options: Options, tables: Iterator[Table], guess: FloatGuess
 ) -> Problem | InputSplit:
-    """If the rows do not fit, the split to go on with."""
+    """The problem of all the rows or, if they do not fit in memory, the input to go on reading in pieces."""
     room = whole.budget.work if options.memory or not options.needing_memory else np.inf
     head, room = read_while_fitting(tables, room)
     if room >= 0:

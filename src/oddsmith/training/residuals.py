@@ -23,11 +23,14 @@ _FEWEST_FOR_SCALE, _MOST_FOR_SCALE, _MOST_TERMS = 300, 4000, 3000
 _SCALE_C, _SCALE_TOL = 0.05, 1e-3
 _LINES_FREER = 0.3  # lines and levels carry most of a scale, so they are shrunk less than curves
 _STANDARD_ERRORS = 2.0  # by which a scale must fit the residuals' sizes better than none
-_LARGEST_SIZE = 8.0  # times the usual; so that no few residuals decide the scale
+_LARGEST_SIZE = 8.0  # a cap on a residual, in multiples of its bin's mean, so that outliers do not decide the scale
 
 
 def learn_spread(problem: Problem, held_out: Array) -> Spread | None:
-    """None for classes, or if too few rows were validated."""
+    """The residuals' quantiles in bins of the estimate, and a model of their scale if one helps.
+
+    None for classes, or if too few rows were validated.
+    """
     rows = np.flatnonzero(~np.isnan(held_out[:, 0]))
     if problem.classes or len(rows) < _FEWEST_ROWS:
         return None
@@ -45,7 +48,10 @@ def learn_spread(problem: Problem, held_out: Array) -> Spread | None:
 
 
 def _quantiles(values: Array, weights: Array) -> Array:
-    """At `NORMAL_SCORES`. The kth of n values has k / (n + 1) of new ones below it; beyond them, tails are normal."""
+    """Weighted quantiles at the probabilities of `NORMAL_SCORES`.
+
+    The kth of n values has k / (n + 1) of new ones below it. Beyond the extreme values, the tails are taken as normal.
+    """
     order = values.argsort()
     shares = (weights[order].cumsum() - weights[order] / 2) / weights.sum()
     scores = np.vectorize(NormalDist().inv_cdf)((len(values) * shares + 0.5) / (len(values) + 1))
@@ -62,12 +68,11 @@ def _learn_scale(problem: Problem, rows: Array, sizes: Array) -> tuple[LinearPre
     features = Features(choose_encoders(problem.summaries, Style()))
     if not 0 < features.n_terms <= _MOST_TERMS:
         return nothing
-    halves = np.random.default_rng(problem.options.seed).permutation(len(rows))
-    weights, halves = (halves < _MOST_FOR_SCALE).astype(np.float64), halves % 2
+    ranks = np.random.default_rng(problem.options.seed).permutation(len(rows))
+    weights, halves = (ranks < _MOST_FOR_SCALE).astype(np.float64), ranks % 2
     strengths = given_strengths(_SCALE_C).scaled(_LINES_FREER, ["linear"]).on_terms(features)
-    folds = Folds(
-        [GLM.of(features.matrix(problem.rows[rows], Notes()), sizes, weights, Poisson())] * 2, halves, _SCALE_TOL
-    )
+    glm = GLM.of(features.matrix(problem.rows[rows], Notes()), sizes, weights, Poisson())
+    folds = Folds([glm, glm], halves, _SCALE_TOL)
     with serial_blas():
         fits, found = folds.fit([Penalty(strengths, np.zeros_like(strengths))] * 2)
     scores = np.empty(len(rows))

@@ -73,10 +73,8 @@ def train_on(problem: Problem, *, stop_at_leaks: bool = True) -> Model:
     options = problem.options
     costs = cost_matrix(options.cost, problem.schema.label, problem.base_rates)
     with progress.stage("Checking the columns"):
-        warnings = [
-            *check_leaks(problem if stop_at_leaks else _with_declared_kinds(problem)),
-            *check_far_values(problem),
-        ]
+        warnings = check_leaks(problem if stop_at_leaks else _with_declared_kinds(problem))
+        warnings += check_far_values(problem)
     problem = with_meanings(problem)
     with progress.stage("Training"):
         trained = run_trainer(problem.trainer, problem)

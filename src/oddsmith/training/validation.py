@@ -35,7 +35,7 @@ class Calibrate(Enum):
 
 
 class Trial(NamedTuple, Generic[Setting]):
-    """What one setting came to."""
+    """One setting, and how it scored on the validation rows."""
 
     setting: Setting
     scores: Array  # of the validation rows, times `factor`, plus `shift`
@@ -66,7 +66,7 @@ class Validation:
         return cls(problem, problem.folds.max() + 1 if len(problem.folds) < most_rows else 1)
 
     def sampled(self, order: Array, most: int) -> "Validation":
-        """With no more than the first `most` rows of each fold, in this `order` of all rows."""
+        """A validation on only the first `most` rows of each fold, in this `order` of all rows."""
         if self.problem.options.held_out or all(len(held) <= most for held in self.held):
             return self
         folds = np.full_like(self.problem.folds, ALWAYS_TRAINS)
@@ -81,7 +81,7 @@ class Validation:
         return self.record(self.judge(setting, np.concatenate(list(each(score_fold, self.folds))), calibrate))
 
     def judge(self, setting: Setting, scores: Array, calibrate: Calibrate = Calibrate.NEVER) -> Trial[Setting]:
-        """`scores` are those of `rows`."""
+        """Calibrate these scores of `rows`, and measure their loss. The trial is not recorded."""
         factor, shift = self._calibration(scores, calibrate)
         scores = factor * scores + shift
         losses = self._row_losses(scores)
@@ -175,7 +175,7 @@ def best_of(trials: Sequence[Trial[Setting]]) -> Trial[Setting]:
 
 
 def _constant_scores(problem: Problem) -> Array:
-    """Those of the model that ignores every column."""
+    """The scores of the model that ignores every column."""
     if not problem.classes:
         return np.asarray(problem.family.link(problem.base_rates))
     logs = np.log(problem.base_rates)

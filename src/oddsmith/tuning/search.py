@@ -3,20 +3,20 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-Strengths = tuple[float, ...]
+GridPoint = tuple[float, ...]
 
 _FARTHEST = 25  # steps from the start; reached only if the loss falls for ever, as on separable data
-_UPSET = 10  # least gains; once the other strengths have gained as much, a settled one is tried again
+_GAINS_TO_REVISIT = 10  # a settled axis is walked again once the others have gained this many times `least_gain`
 
 
 class Search(NamedTuple):
-    best: Strengths
+    best: GridPoint
     loss: float
-    curve: list[tuple[Strengths, float]]  # every point tried, in order
+    curve: list[tuple[GridPoint, float]]  # every point tried, in order
 
 
 def search(
-    loss_at: Callable[[Strengths], float], start: Strengths, factor: float = 3.0, least_gain: float = 1e-4
+    loss_at: Callable[[GridPoint], float], start: GridPoint, factor: float = 3.0, least_gain: float = 1e-4
 ) -> Search:
     """Step each strength by `factor`, up or down, for as long as the loss falls by `least_gain` of itself.
 
@@ -24,7 +24,7 @@ def search(
     """
     tried: dict[tuple[int, ...], float] = {}
 
-    def strengths(steps: tuple[int, ...]) -> Strengths:
+    def strengths(steps: tuple[int, ...]) -> GridPoint:
         return tuple(first * factor**step for first, step in zip(start, steps, strict=True))
 
     def loss(steps: tuple[int, ...]) -> float:
@@ -48,5 +48,7 @@ def search(
         for axis in unsettled:
             best = walk(best, axis)
             settled_at[axis] = loss(best)
-        unsettled = [axis for axis, then in settled_at.items() if then * (1 - _UPSET * least_gain) > loss(best)]
+        unsettled = [
+            axis for axis, then in settled_at.items() if then * (1 - _GAINS_TO_REVISIT * least_gain) > loss(best)
+        ]
     return Search(strengths(best), loss(best), [(strengths(steps), value) for steps, value in tried.items()])

@@ -48,7 +48,7 @@ class Tuned(NamedTuple):
 
 @np.errstate(all="ignore")
 def tune_C(glm: GLM, l1_ratio: float, seed: int) -> Tuned:
-    """The rows must be in memory."""
+    """The C of least held-out loss, for rows that are in memory."""
     family, rows = glm.family, glm.rows
     if family.is_quadratic and not l1_ratio and (curve := ridge_leave_one_out(glm)):
         return Tuned(1 / float(curve.strengths[curve.errors.argmin()]), leave_one_out=curve)

@@ -209,7 +209,7 @@ def test_names_and_levels_stay_text(check):
         rows.with_columns(label=random.choice(HOSTILE, n)), "label", plain=True, C=1, category=names[1::2]
     )
     assert set(model.columns.values()) == {"number", "category"}
-    check(model, rows, table="Inputs")
+    check(model, rows, table="NetworkInputs")
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

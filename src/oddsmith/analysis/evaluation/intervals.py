@@ -37,7 +37,7 @@ class Sample:
         self._unit_shares = self._by_unit(self.shares)
         self._leverages = self._unit_shares / self._counts  # one draw's share of the weight
         self.count = float(self._counts.sum())
-        self.effective_count = 1 / float(np.sum(self._unit_shares * self._leverages))  # Kish's
+        self.effective_count = 1 / float(np.sum(self._unit_shares * self._leverages))  # Kish's effective sample size
         self.reach = _student_quantile(max(self.effective_count - 1, 1))  # standard errors to either end of an interval
         if crossed:
             self.reach *= 1 + _CROSS_WIDENING / math.sqrt(1 + self.effective_count / _CROSS_ROWS)
@@ -53,7 +53,10 @@ class Sample:
         return float(np.sum(self.shares * values))  # BLAS would wake its threads, and round by their number
 
     def std_error(self, values: Array) -> float:
-        """The jackknife's. A dominant draw always lies near the mean, so it is taken to vary as much as the others."""
+        """The jackknife standard error of the mean.
+
+        A dominant draw always lies near the mean, so it is taken to vary as much as the others.
+        """
         deviations = self._by_unit(self.shares * (values - self.mean(values)))
         left_out = deviations / np.maximum(1 - self._leverages, 1e-12)
         jackknife = np.sum(left_out**2 / self._counts) * (1 - 1 / self.count)
@@ -61,7 +64,7 @@ class Sample:
         return math.sqrt(max(jackknife, of_dominant))
 
     def interval(self, values: Array, floor: float = 0.0) -> Interval:
-        """Student's."""
+        """Student's interval for the mean, cut off below at `floor`."""
         mean, margin = self.mean(values), self.reach * self.std_error(values)
         return max(mean - margin, floor), mean + margin
 

@@ -153,30 +153,50 @@ class Outcomes(NamedTuple):
 
     @classmethod
     def of(cls, scores: Array, targets: Array, weights: Array, rates: Array, costs: Array | None = None) -> "Outcomes":
-        """Of independent rows. `rates` is as for `evaluate`, and a regression's `scores` are its estimates."""
-        alone = np.full(len(targets), ALONE, np.uint64), np.ones(len(targets))
+        """The outcomes of independent rows. `rates` is as for `evaluate`; a regression's `scores` are estimates."""
+        groups, counts = np.full(len(targets), ALONE, np.uint64), np.ones(len(targets))
+        unused = np.empty((len(targets), 0))  # takes no memory, yet can be indexed and joined by row
         if len(rates) == 1:
             estimates = scores[:, 0]
             squares = (estimates - targets) ** 2
             guesses, covered = np.full(len(targets), rates[0]), np.full(len(targets), np.nan)
-            beside = guesses, squares, (guesses - targets) ** 2, covered, np.empty((len(targets), 0))
-            return cls(targets, weights, estimates, squares, estimates, estimates, grades_of(scores), *alone, *beside)
+            return cls(
+                targets=targets,
+                weights=weights,
+                predicted=estimates,
+                losses=squares,
+                confidence=estimates,
+                likeliest=estimates,
+                grades=grades_of(scores),
+                groups=groups,
+                counts=counts,
+                guesses=guesses,
+                deviances=squares,
+                guess_deviances=(guesses - targets) ** 2,
+                covered=covered,
+                ranks=unused,
+            )
         classes, logs = targets.astype(np.intp), log_probabilities(scores)
-        losses = _log_losses(logs, classes)
+        losses = -np.take_along_axis(logs, classes[:, None], axis=1)[:, 0]
         confidence = scores[:, 0] if scores.shape[1] == 1 else np.exp(logs.max(axis=1))
         likeliest = decide(scores)
         chosen = likeliest if costs is None else decide(scores, costs)
         ranks = np.count_nonzero(logs >= -losses[:, None], axis=1) - 1
         return cls(
-            classes,
-            weights,
-            chosen,
-            losses,
-            confidence,
-            likeliest,
-            grades_of(logs),
-            *alone,
-            *(*np.empty((4, len(targets), 0)), ranks),
+            targets=classes,
+            weights=weights,
+            predicted=chosen,
+            losses=losses,
+            confidence=confidence,
+            likeliest=likeliest,
+            grades=grades_of(logs),
+            groups=groups,
+            counts=counts,
+            guesses=unused,
+            deviances=unused,
+            guess_deviances=unused,
+            covered=unused,
+            ranks=ranks,
         )
 
     def sample(self, *, crossed: bool = False) -> Sample:
@@ -190,13 +210,10 @@ class Outcomes(NamedTuple):
         return Outcomes(*(column[rows] for column in self))
 
 
-def _log_losses(logs: Array, targets: Array) -> Array:
-    return -np.take_along_axis(logs, targets.astype(np.intp)[:, None], axis=1)[:, 0]
-
-
 def evaluate(outcomes: Outcomes, rates: Array, costs: Array | None = None, *, crossed: bool = False) -> Evaluation:
-    """`rates` is all that the baseline knows: each class's share in training or, alone, a regression's mean label.
+    """Measure the outcomes, and those of a baseline.
 
+    `rates` is all that the baseline knows: each class's share in training or, alone, a regression's mean label.
     A target of -1 among classes is one that the model has never seen. It counts against the accuracies alone.
     `crossed` is as for `Sample`.
     """
@@ -245,7 +262,7 @@ def macro_f1_of(confusion: Array) -> float:
 def macro_f1_interval(
     sample: Sample, counts: tuple[Array, Array, Array], summed: Callable[[Array, Array], Array]
 ) -> Interval:
-    """By the delta method. `counts` are as for `macro_f1`.
+    """The interval of the macro F1, by the delta method. `counts` are as for `macro_f1`.
 
     Given what a hit of each class adds to the score and what each mention of it, as a label or as a prediction, takes
     away, `summed` gives each row's part.
@@ -336,10 +353,8 @@ def _evaluate_measurements(outcomes: Outcomes, sample: Sample) -> Evaluation:
     if truth.min() >= 0 and (observed := sample.mean(truth)) > 0:
         found["total_ratio"] = ratio = sample.mean(predicted) / observed
         margin = sample.reach * sample.std_error(predicted - ratio * truth) / observed
-        intervals["total_ratio"], baseline["total_ratio"] = (
-            (max(ratio - margin, 0.0), ratio + margin),
-            sample.mean(usual) / observed,
-        )
+        intervals["total_ratio"] = max(ratio - margin, 0.0), ratio + margin
+        baseline["total_ratio"] = sample.mean(usual) / observed
     if not np.isnan(outcomes.covered).any():
         found["coverage"], intervals["coverage"] = sample.share(outcomes.covered == 1)
     return Evaluation(

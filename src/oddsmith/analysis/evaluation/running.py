@@ -12,7 +12,7 @@ from oddsmith.support.types import Array
 MOST_ROWS = 2_000_000
 
 
-class Tally(Protocol):
+class OutcomeTally(Protocol):
     """Gathers the outcomes of one kind of label."""
 
     @property
@@ -24,7 +24,10 @@ class Tally(Protocol):
 
 
 class RunningOutcomes:
-    """Past `most_rows`, only a uniform sample is kept. Means and the confusion table still count every row."""
+    """Gathers outcomes, batch after batch.
+
+    Past `most_rows`, only a uniform sample is kept. Means and the confusion table still count every row.
+    """
 
     def __init__(self, rates: Array, costs: Array | None, most_rows: int | None = None) -> None:
         self._rates, self._costs, self._most_rows = rates, costs, most_rows or MOST_ROWS

@@ -45,7 +45,7 @@ class TagEvaluation(Evaluation):
 
     @property
     def by_tag(self) -> list[dict[str, Any]]:
-        """A share of no rows is None."""
+        """Each tag's measures. One whose denominator is 0 is None."""
         return [
             {
                 "tag": tag,
@@ -115,7 +115,7 @@ class TagOutcomes(NamedTuple):
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def take(self, rows: Array) -> "TagOutcomes":
-        """Without the bins, which are of all the rows."""
+        """The outcomes of some rows, without the calibration bins, which cannot be split by row."""
         ends, sizes = self.n_mentions.cumsum()[rows], self.n_mentions[rows]
         mentions = np.arange(sizes.sum()) + (ends - sizes.cumsum()).repeat(sizes)
         by_row, by_mention, bins = self[:6], self[6:9], self[9:]

@@ -76,7 +76,7 @@ class Profiles:
 
 
 def in_own_units(posterior: Posterior, shift: Array, scale: Array) -> Posterior:
-    """For the columns themselves, where the model's terms were (column − shift) / scale."""
+    """The posterior of the columns' own weights, where the model's terms were (column − shift) / scale."""
 
     def convert(array: Array, shift: Array) -> Array:
         weights = (array[:-1].T / scale).T
@@ -94,7 +94,10 @@ def tabulate(
     profiles: Profiles | None = None,
     link: str = "",
 ) -> Estimates:
-    """With no penalty and over two classes, each class is set against the first, as only differences are determined."""
+    """Each term's estimate, standard error, test and interval.
+
+    With no penalty and over two classes, each class is set against the first, as only differences are determined.
+    """
     outputs = list(classes[-posterior.coefficients.shape[1] :]) or [""]
     against = classes[0] if len(classes) == 2 or (classes and not posterior.penalised) else None
     if len(outputs) > 1 and against is not None:

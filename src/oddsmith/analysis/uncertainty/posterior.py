@@ -94,7 +94,7 @@ def posterior_of(
     groups: Array | None = None,
     class_factors: Array | None = None,
 ) -> Posterior:
-    """At a certified fit of any family, with no L1 penalty. `groups` has a code for each row.
+    """The posterior at a certified fit of any family, with no L1 penalty. `groups` has a code for each row.
 
     By default an unpenalised fit's `errors` are clustered if there are groups, robust if some weights are not whole
     numbers, and otherwise classical. A penalised fit's are classical, and widened if there are groups.
@@ -280,7 +280,10 @@ class Curvature(NamedTuple):
 
 
 def measure_curvature(glm: GLM, l2: Array, weights: Array, intercept: Array) -> Curvature:
-    """At a classifier's fit. An unpenalised fit is polished first, as its gap may allow most of a standard error."""
+    """The curvature at a classifier's fit.
+
+    An unpenalised fit is polished first, as its gap may leave a weight most of a standard error from the optimum.
+    """
     objective = Objective(glm, np.zeros_like(l2))
     with serial_blas():
         state = objective.at(objective.point_of(weights, intercept))
@@ -301,9 +304,9 @@ def _hessian(objective: Objective, state: State) -> Array:
 
 def _information(objective: Objective, state: State) -> Array:
     """Fisher's information. For classes it equals the Hessian."""
-    return (
-        _hessian(objective, state) if objective.family.has_classes else exact_hessian(objective, state, expected=True)
-    )
+    if objective.family.has_classes:
+        return _hessian(objective, state)
+    return exact_hessian(objective, state, expected=True)
 
 
 def _prior_precision(l2: Array, centring: Centring, n_free: int) -> Array:

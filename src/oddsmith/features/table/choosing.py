@@ -61,7 +61,7 @@ def sources_of(kinds: Mapping[str, str]) -> list[tuple[type[ColumnSummary], Sour
 
 
 def usable(summaries: Sequence[ColumnSummary], style: Style) -> list[ColumnSummary]:
-    """Those that get terms, less any far values."""
+    """The summaries of the sources that get terms, less any far values."""
     return [
         _near(summary, style) if isinstance(summary, NumberSummary) else summary
         for summary in summaries
@@ -78,13 +78,13 @@ def _near(summary: NumberSummary, style: Style) -> NumberSummary:
 
 
 def _is_used(summary: LevelSummary, style: Style) -> bool:
-    """An aspect of a date is used only if it varies, and the scores may go round with the calendar."""
+    """A month, weekday or hour is used only if it varies, and its date is not held monotone."""
     source = summary.source
     return not source.aspect or (source.column not in style.directions and (summary.levels != "").sum() > 1)
 
 
 def choose_encoders(summaries: Sequence[ColumnSummary], style: Style) -> tuple[Encoder, ...]:
-    """Lines come first, so that they form one dense block."""
+    """An encoder for each usable source. Lines come first, so that they form one dense block."""
     return encoders_of_usable(usable(summaries, style), style)
 
 

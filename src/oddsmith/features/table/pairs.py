@@ -187,6 +187,6 @@ class Pair(Encoder):
 
 
 def _mean(axis: Axis, effects: Effects) -> Array:
-    """Over the training rows."""
+    """The mean of each of the axis's columns over the training rows."""
     effect = effects[axis.source]
     return effect.counts @ axis.at_points(effect) / effect.counts.sum()

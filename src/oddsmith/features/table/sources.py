@@ -50,9 +50,8 @@ class Source:
             counted = hours.astype("datetime64[h]").astype("datetime64[M]").astype(np.int64)
         else:
             counted = hours if self.aspect == "hour" else hours // 24 + EPOCH_WEEKDAY
-        return pl.Series([*names, ""], dtype=pl.Enum([*names, ""])).gather(
-            np.where(np.isnan(days), len(names), counted % len(names))
-        )
+        places = np.where(np.isnan(days), len(names), counted % len(names))
+        return pl.Series([*names, ""], dtype=pl.Enum([*names, ""])).gather(places)
 
     def show(self, value: float) -> str:
         """A number as it appears in a term's name."""
@@ -96,6 +95,8 @@ def spans_of(known: Array) -> list[list[tuple[float, float]]]:
 
 @dataclass(frozen=True)
 class SourceEncoder(Encoder):
+    """An encoder of one source. By default it has a single term."""
+
     source: Source
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 
 from oddsmith.features.encoder import as_repeats
 from oddsmith.features.text.encoder import Mix, TextEncoder, term_counts
-from oddsmith.features.text.tally import Source
+from oddsmith.features.text.tally import Occurrences
 from oddsmith.features.text.tokens import END_NAME, START_NAME, Tokenized, Tokenizer, as_texts
 from oddsmith.features.text.vocabulary import Vocabulary
 from oddsmith.features.text.weighting import inverse_frequencies, text_frequencies
@@ -27,7 +27,7 @@ IDF_POWER = 1.5
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
-    """The columns are all the terms that any fold could keep. A fold gives the others a scale of 0."""
+    """Counts of every term that any fold could keep. A fold gives a scale of 0 to those that it drops."""
 
     words: Vocabulary
     characters: Vocabulary | None
@@ -56,7 +56,7 @@ class Corpus:
         listed = None if vocabulary is None else _distinct_terms(tokenizer, vocabulary)
         if listed and (ngrams or 1) == 1:
             words = Vocabulary.of_terms(tokenizer, listed)
-            return cls(words, None, term_counts([words.source(words.streams(texts))], plain), 0, plain, None)
+            return cls(words, None, term_counts([words.occurrences(words.streams(texts))], plain), 0, plain, None)
 
         tokenized, whole = tokenizer.cut(texts), whole_texts(weights)
         few = whole.sum() < FEW_TEXTS and np.sum(whole * tokenized.lengths()) < FEW_TOKENS
@@ -68,9 +68,9 @@ class Corpus:
         least_texts = 1 if plain or few else LEAST_TEXTS
         least = 1 if weights.max() >= least_texts else least_texts  # one heavy row stands for several texts
         while True:
-            words, characters, sources = _learn_terms(tokenized, spelt, longest, least, only, character_lengths)
-            if sum(source.n_terms for source in sources) * n_outputs <= most_weights:
-                return cls(words, characters, term_counts(sources, plain), least_texts, plain, only)
+            words, characters, occurrences = _learn_terms(tokenized, spelt, longest, least, only, character_lengths)
+            if sum(own.n_terms for own in occurrences) * n_outputs <= most_weights:
+                return cls(words, characters, term_counts(occurrences, plain), least_texts, plain, only)
             least *= 2
 
     @property
@@ -124,7 +124,7 @@ def _distinct_terms(tokenizer: Tokenizer, vocabulary: Sequence[str]) -> list[tup
 
 
 def whole_texts(weights: Array) -> Array:
-    """A light row still counts as one text when the rare terms are picked out."""
+    """The weights, raised to at least 1, so that a light row still counts as a text when rare terms are dropped."""
     return np.where(weights > 0, np.maximum(weights, 1), 0)
 
 
@@ -135,11 +135,11 @@ def _learn_terms(
     least: int,
     only: list[str] | None,
     lengths: tuple[int, int],
-) -> tuple[Vocabulary, Vocabulary | None, list[Source]]:
+) -> tuple[Vocabulary, Vocabulary | None, list[Occurrences]]:
     """The word n-grams and any character n-grams that occur `least` times or more, and the texts as those."""
     words, word_streams = Vocabulary.learn(tokenized, longest, least, alphabetical=False, only=only)
     if spelt is None:
-        return words, None, [words.source(word_streams)]
+        return words, None, [words.occurrences(word_streams)]
     tree, streams = Vocabulary.learn(spelt, lengths[1], least, alphabetical=False)
     characters = tree.from_length(lengths[0])
-    return words, characters, [words.source(word_streams), characters.source(streams)]
+    return words, characters, [words.occurrences(word_streams), characters.occurrences(streams)]

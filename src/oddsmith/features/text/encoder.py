@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from oddsmith.features.text.tally import Source, canonical_matrix, tally
+from oddsmith.features.text.tally import Occurrences, canonical_matrix, tally
 from oddsmith.features.text.tokens import ABSENT, Tokenizer, as_texts, words_as_written
 from oddsmith.features.text.vocabulary import Vocabulary
 from oddsmith.features.text.weighting import dampen, scale_rows
@@ -42,8 +42,8 @@ class TextEncoder:
 
     def transform(self, texts: Any) -> CSR:
         texts = as_texts(texts)
-        sources = [terms.source(terms.streams(texts)) for terms in self._vocabularies]
-        counts = term_counts(sources, plain=self.strengths is None)
+        occurrences = [terms.occurrences(terms.streams(texts)) for terms in self._vocabularies]
+        counts = term_counts(occurrences, plain=self.strengths is None)
         return self.weigh(counts, counts.data)
 
     def weigh(self, counts: CSR, out: Array) -> CSR:
@@ -91,9 +91,9 @@ class TextEncoder:
         return factors * self.strengths
 
 
-def term_counts(sources: list[Source], plain: bool) -> CSR:
+def term_counts(occurrences: list[Occurrences], plain: bool) -> CSR:
     """1 + ln of each term's count in each text or, if `plain`, the count itself."""
-    counts = tally(sources, np.float32)
+    counts = tally(occurrences, np.float32)
     if not plain:
         dampen(counts)
     return counts
@@ -109,11 +109,10 @@ def _coverage(terms: Vocabulary, text: str, words: list[str]) -> tuple[Array, Ar
     tokenizer = terms.tokenizer
     if tokenizer.analyzer == "word":
         return np.repeat(columns, lengths), covered - tokenizer.boundaries
-    inked = np.cumsum(
-        [character != " " for character in " ".join(["", *tokenizer.fold(tokenizer.visible(text)).split(), ""])]
-    )
+    spaced = " ".join(["", *tokenizer.fold(tokenizer.visible(text)).split(), ""])
+    n_letters = np.cumsum([character != " " for character in spaced])  # up to each place
     word_ends = np.cumsum([len(tokenizer.fold(word).replace(" ", "")) for word in words])
-    return np.repeat(columns, lengths), np.searchsorted(word_ends, inked)[covered]
+    return np.repeat(columns, lengths), np.searchsorted(word_ends, n_letters)[covered]
 
 
 def _with_gaps(text: str, tokenizer: Tokenizer, words: list[str], values: list[float]) -> list[tuple[str, float]]:

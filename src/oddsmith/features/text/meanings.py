@@ -16,7 +16,7 @@ _LEAST_SPREAD = 1e-3  # of unit vectors; less is rounding
 
 @dataclass(frozen=True, eq=False)
 class Meanings(Encoder):
-    """One serves all the text columns, so that a model holds its sentence encoder once.
+    """The embeddings of all the text columns, in one encoder so that a model stores its sentence encoder once.
 
     Some encoders put every text in one narrow cone. So vectors are measured from their mean, in units of their spread.
     """

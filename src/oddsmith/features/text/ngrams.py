@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from oddsmith.features.text.scanner import GOLDEN_RATIO
-from oddsmith.features.text.tokens import ABSENT, Stream
+from oddsmith.features.text.tokens import ABSENT, NodeStream
 from oddsmith.native.jit import kernel
 from oddsmith.support.threads import parallel_map, thread_count
 from oddsmith.support.types import Array
@@ -30,7 +30,7 @@ def split_keys(keys: Array) -> tuple[Array, Array]:
     return keys >> 32, keys & 0xFFFFFFFF
 
 
-def count_ngrams(streams: list[Stream], length: int, least: int) -> tuple[Array, Array]:
+def count_ngrams(streams: list[NodeStream], length: int, least: int) -> tuple[Array, Array]:
     """The sorted keys of the n-grams of `length` tokens that occur `least` times or more, and their counts.
 
     The streams must hold the n-grams that are one shorter. An n-gram with a rarer part than `least` is never listed.
@@ -52,11 +52,11 @@ def count_ngrams(streams: list[Stream], length: int, least: int) -> tuple[Array,
     return np.concatenate(keys), np.concatenate(counts)
 
 
-def _bits_for(streams: list[Stream], level: int) -> int:
+def _bits_for(streams: list[NodeStream], level: int) -> int:
     return max(int(stream.nodes[level].max(initial=0)) for stream in streams).bit_length()
 
 
-def _prefix_ranges(streams: list[Stream], length: int, places: int) -> list[tuple[int, int]]:
+def _prefix_ranges(streams: list[NodeStream], length: int, places: int) -> list[tuple[int, int]]:
     """Ranges of prefixes that hold about equally many keys."""
     sorters = min(thread_count(), _MOST_SORTERS) if places >= _LEAST_SHARED_PLACES else 1
     count = max(sorters, places // _MOST_SORTED_PLACES)
@@ -67,7 +67,7 @@ def _prefix_ranges(streams: list[Stream], length: int, places: int) -> list[tupl
     return list(pairwise([0, *cuts, 1 << 31]))
 
 
-class Index(NamedTuple):
+class NgramIndex(NamedTuple):
     """A hash table of the n-grams of one length, which are numbered from `first` in the order of `keys`."""
 
     length: int
@@ -83,7 +83,7 @@ class Index(NamedTuple):
         _fill_slots(keys, index.slots, index.shift)
         return index
 
-    def find(self, stream: Stream) -> None:
+    def find(self, stream: NodeStream) -> None:
         """Write this length's n-grams into a stream that holds the shorter ones."""
         found = stream.nodes[self.length - 1]
         found[:] = ABSENT

@@ -75,7 +75,7 @@ class Runner:
             self._tokenizer = self._tokenizer.compile()
 
     def vector(self, text: str) -> Array | None:
-        """Of unit length; None if the text has no tokens.
+        """The text's embedding, of unit length; None if it has no tokens.
 
         Texts run one at a time, because an 8-bit model rounds a whole batch on one scale, by which each text would
         change the others' vectors.
@@ -101,7 +101,7 @@ class _Memory:
 
 @dataclass(frozen=True, eq=False)
 class SentenceEncoder:
-    """It needs nothing but its fields. ONNX Runtime is loaded only when there is a text to embed."""
+    """A whole ONNX model and its tokenizer. ONNX Runtime is loaded only when there is a text to embed."""
 
     name: str
     graph: Array  # the bytes of the ONNX file

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from oddsmith.features.text.ngrams import count_runs
-from oddsmith.features.text.tokens import ABSENT, Stream
+from oddsmith.features.text.tokens import ABSENT, NodeStream
 from oddsmith.native.jit import kernel
 from oddsmith.support.threads import parallel_map, thread_count
 from oddsmith.support.types import CSR, Array
@@ -17,35 +17,35 @@ _TILE_NODES = 1 << 18
 _TILES_PER_THREAD = 4  # that are held at once
 
 
-class Source(NamedTuple):
-    """The texts as one vocabulary sees them."""
+class Occurrences(NamedTuple):
+    """Where one vocabulary's terms occur in some texts."""
 
-    streams: list[Stream]
+    streams: list[NodeStream]
     columns: Array | None  # each node's column or ABSENT; None means the node's number
     n_terms: int
 
 
 class _Counted(NamedTuple):
-    keys: Array  # in order: a column in the low bits, under its row's number in the tile
+    keys: Array  # sorted; each has its row's number in the tile in the high bits, and its column in the low
     counts: Array
     ends: Array  # of each row, in those
 
 
-def tally(sources: Sequence[Source], dtype: Any) -> CSR:
-    """The canonical matrix of counts, with the sources' terms side by side."""
-    *firsts, n_terms = accumulate((source.n_terms for source in sources), initial=0)
+def tally(occurrences: Sequence[Occurrences], dtype: Any) -> CSR:
+    """The canonical matrix of counts, with the vocabularies' terms side by side."""
+    *firsts, n_terms = accumulate((own.n_terms for own in occurrences), initial=0)
     bits = max(n_terms - 1, 1).bit_length()
-    parts = zip(*(source.streams for source in sources), strict=True)
+    parts = zip(*(own.streams for own in occurrences), strict=True)
     tiles = [tile for streams in parts for tile in _tiles(streams, most_rows=1 << (32 - bits))]
-    room = sum(stream.nodes.size for source in sources for stream in source.streams)
+    room = sum(stream.nodes.size for own in occurrences for stream in own.streams)
     indices, counts = np.empty(room, np.int32), np.empty(room, dtype)
     indptr = [np.zeros(1, np.int64)]  # and a piece for each tile
 
-    def count(tile: list[Stream]) -> _Counted:
+    def count(tile: list[NodeStream]) -> _Counted:
         """NumPy's vectorised sort, on many rows at a time, beats any sort of single rows."""
         keys, size = np.empty(_ends(tile)[-1] + 1, np.uint32), 0
-        for stream, source, first in zip(tile, sources, firsts, strict=True):
-            columns = np.empty(0, np.int32) if source.columns is None else source.columns
+        for stream, own, first in zip(tile, occurrences, firsts, strict=True):
+            columns = np.empty(0, np.int32) if own.columns is None else own.columns
             size += _list_occurrences(*stream, columns, first, bits, keys[size:])
         keys[:size].sort()
         runs = np.empty_like(keys)
@@ -79,16 +79,18 @@ def canonical_matrix(values: Array, indices: Array, indptr: Array, n_terms: int)
     return matrix
 
 
-def _ends(streams: Sequence[Stream]) -> Array:
+def _ends(streams: Sequence[NodeStream]) -> Array:
     """How many nodes these streams of the same texts hold, up to each text."""
     return np.sum([len(nodes) * (offsets - offsets[0]) for nodes, offsets in streams], axis=0)
 
 
-def _tiles(streams: Sequence[Stream], most_rows: int) -> list[list[Stream]]:
+def _tiles(streams: Sequence[NodeStream], most_rows: int) -> list[list[NodeStream]]:
     ends = _ends(streams)
     n_rows = len(ends) - 1
     cuts = sorted({*ends.searchsorted(range(0, ends[-1], _TILE_NODES)).tolist(), *range(0, n_rows, most_rows), n_rows})
-    return [[Stream(nodes, offsets[start : stop + 1]) for nodes, offsets in streams] for start, stop in pairwise(cuts)]
+    return [
+        [NodeStream(nodes, offsets[start : stop + 1]) for nodes, offsets in streams] for start, stop in pairwise(cuts)
+    ]
 
 
 @kernel

@@ -35,8 +35,11 @@ _STREAM_CHARACTERS = 9_000_000
 _LEAST_SHARED_CHARACTERS = 50_000
 
 
-class Stream(NamedTuple):
-    """Consecutive texts. `nodes[n, place]` numbers the n-gram of n + 1 tokens that starts there, or is ABSENT."""
+class NodeStream(NamedTuple):
+    """Consecutive texts, as nodes of a `Vocabulary`.
+
+    `nodes[n, place]` is the n-gram of n + 1 tokens that starts there, or ABSENT.
+    """
 
     nodes: Array
     offsets: Array  # where each text starts, and where the last one ends
@@ -114,7 +117,7 @@ class Tokenized(NamedTuple):
         """How many words each text has."""
         return np.concatenate([np.diff(found.offsets) for found in self.scans]) - 2
 
-    def streams(self, numbers: Array, longest: int) -> list[Stream]:
+    def streams(self, numbers: Array, longest: int) -> list[NodeStream]:
         """Give `tokens` these `numbers`. Leaves room for n-grams up to `longest`."""
         kept = self._kept()
         starts = np.cumsum(np.concatenate([[0, 1, 0, 0, 0], kept]))  # of the marks, only the fence is left
@@ -171,10 +174,10 @@ def _parts(texts: Texts) -> list[Texts]:
     return [texts[start:stop] for start, stop in pairwise(sorted(cuts))]
 
 
-def _expanded(found: Scan, values: Array, starts: Array, longest: int) -> Stream:
+def _expanded(found: Scan, values: Array, starts: Array, longest: int) -> NodeStream:
     """The texts of a scan, with `values[starts[n] : starts[n + 1]]` in place of each number n."""
     size = found.counts @ np.diff(starts[: len(found.counts) + 1])
-    stream = Stream(np.empty((longest, size), np.int32), np.zeros_like(found.offsets))
+    stream = NodeStream(np.empty((longest, size), np.int32), np.zeros_like(found.offsets))
     _expand(found.numbers, found.offsets, values, starts, stream.nodes[0], stream.offsets)
     return stream
 

@@ -9,9 +9,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from oddsmith.features.text.ngrams import Index, count_ngrams, join_keys, split_keys
-from oddsmith.features.text.tally import Source
-from oddsmith.features.text.tokens import ABSENT, Stream, Texts, Tokenized, Tokenizer
+from oddsmith.features.text.ngrams import NgramIndex, count_ngrams, join_keys, split_keys
+from oddsmith.features.text.tally import Occurrences
+from oddsmith.features.text.tokens import ABSENT, NodeStream, Texts, Tokenized, Tokenizer
 from oddsmith.support.threads import parallel_map
 from oddsmith.support.types import Array
 
@@ -38,7 +38,7 @@ class Vocabulary:
     @classmethod
     def learn(
         cls, tokenized: Tokenized, longest: int, least: int, *, alphabetical: bool, only: Sequence[str] | None = None
-    ) -> tuple[Self, list[Stream]]:
+    ) -> tuple[Self, list[NodeStream]]:
         """The n-grams of up to `longest` tokens that occur `least` times or more, and the texts as streams of them.
 
         Nodes of one length are alphabetical, or else commonest first. `only` limits the tokens.
@@ -49,7 +49,7 @@ class Vocabulary:
         for length in range(2, longest + 1):
             keys, counts = count_ngrams(streams, length, least)
             keys = keys if alphabetical else keys[_commonest_first(counts)]
-            parallel_map(Index.build(length, len(tokens) + sum(map(len, levels)), keys).find, streams)
+            parallel_map(NgramIndex.build(length, len(tokens) + sum(map(len, levels)), keys).find, streams)
             levels.append(keys)
         return cls(tokenized.tokenizer, "\n".join([*tokens, ""]), tuple(levels)), streams
 
@@ -139,7 +139,7 @@ class Vocabulary:
             names[tokens != ABSENT] += following[tokens[tokens != ABSENT]]
         return names.tolist()
 
-    def streams(self, texts: Texts) -> list[Stream]:
+    def streams(self, texts: Texts) -> list[NodeStream]:
         """New texts, as streams of this vocabulary's nodes."""
         tokenized, known = self.tokenizer.cut(texts), self.numbers
         numbers = np.fromiter(map(known.get, tokenized.tokens, repeat(ABSENT)), np.int32, len(tokenized.tokens))
@@ -148,10 +148,10 @@ class Vocabulary:
             parallel_map(index.find, streams)
         return streams
 
-    def source(self, streams: list[Stream]) -> Source:
+    def occurrences(self, streams: list[NodeStream]) -> Occurrences:
         """What `tally` needs to count the terms in these streams."""
-        long_enough = [Stream(nodes[self._shortest - 1 :], offsets) for nodes, offsets in streams]
-        return Source(long_enough, self.columns, self.n_terms)
+        long_enough = [NodeStream(nodes[self._shortest - 1 :], offsets) for nodes, offsets in streams]
+        return Occurrences(long_enough, self.columns, self.n_terms)
 
     def _table(self, nodes: Array) -> Array:
         """A row of token numbers for each node, padded with ABSENT."""
@@ -176,8 +176,10 @@ class Vocabulary:
         return dict(zip(self.tokens.split("\n"), range(self.firsts[1]), strict=False))
 
     @cached_property
-    def _indexes(self) -> list[Index]:
-        return parallel_map(lambda n: Index.build(n + 2, self.firsts[n + 1], self.levels[n]), range(len(self.levels)))
+    def _indexes(self) -> list[NgramIndex]:
+        return parallel_map(
+            lambda n: NgramIndex.build(n + 2, self.firsts[n + 1], self.levels[n]), range(len(self.levels))
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles leave the caches out."""

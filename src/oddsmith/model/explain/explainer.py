@@ -66,7 +66,7 @@ class Explainer:
         return ()
 
     def rows(self, heads: pl.DataFrame, rows: Any, scores: Array, costs: Array | None) -> ReasonBatch | NeighborBatch:
-        """If it `explains_rows`. `heads` has each row's number and prediction."""
+        """Explain each row; called only if `explains_rows`. `heads` has each row's number and prediction."""
         raise NotImplementedError
 
     def pushes(self, row: pl.DataFrame, towards: Array) -> tuple[dict[str, float], dict[str, Pieces]]:
@@ -78,7 +78,7 @@ class Explainer:
         return set(self.schema.names("date"))
 
     def shown(self, column: pl.Series) -> pl.Series:
-        """With dates as text, and null for gaps."""
+        """The column for display: with dates as text, and null for missing values."""
         if column.name in self._dates:
             days, places = np.unique(column.to_numpy(), return_inverse=True)
             dates = [None if np.isnan(day) else Source("", "day").show(day) for day in days]

@@ -32,10 +32,8 @@ class NeighborsExplainer(Explainer):
     def rows(self, heads: pl.DataFrame, rows: Any, scores: Array, costs: Array | None) -> NeighborBatch:
         predictor, classes = self.predictor, self.schema.label.values()
         distances, places = (part.ravel() for part in predictor.neighbors(rows, Notes()))
-        targets, positions = (
-            predictor.targets[places],
-            places if predictor.positions is None else predictor.positions[places],
-        )
+        targets = predictor.targets[places]
+        positions = places if predictor.positions is None else predictor.positions[places]
         labels = pl.Series(classes.tolist()).gather(targets.astype(np.intp)) if len(classes) else targets
         columns = predictor.examples.rows()[places] if self.schema.layout == "table" else ()
         return NeighborBatch(

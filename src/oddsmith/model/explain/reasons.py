@@ -241,7 +241,10 @@ def _shown(cells: pl.Series, digits: int = 7) -> pl.Series:
 
 
 def as_lines(columns: list[pl.Series], align: str) -> tuple[str, str]:
-    """The header and the lines of a batch's `cells`: like `aligned`, for many rows. > is for ASCII alone."""
+    """The header and the lines of a batch's `cells`: like `aligned`, but fast on many rows.
+
+    Right-aligned columns must be ASCII, since their width is counted in bytes.
+    """
     titles, cells = [], []
     for column, side in zip(columns[:-1], align, strict=False):
         if side == ">":

@@ -79,7 +79,7 @@ class BlendPredictor:
         return Explainer(self, schema, findings)
 
     def scores(self, rows: Any, notes: Notes) -> Array:
-        """The members would all say the same of the rows, so only the first is heard."""
+        """The members' notes on the rows would all be the same, so only the first one's are kept."""
         first, *others = self.members
         return self.mixture.scores([first.scores(rows, notes), *(member.scores(rows, Notes()) for member in others)])
 

@@ -73,7 +73,7 @@ Examples = TableExamples | DenseExamples | SparseExamples
 
 
 def keep(rows: Any) -> Examples:
-    """`rows` is a frame typed by the schema, or a matrix."""
+    """The stored form of a frame typed by the schema, or of a matrix."""
     if isinstance(rows, np.ndarray):
         return DenseExamples(_compact(rows))
     if not isinstance(rows, pl.DataFrame):

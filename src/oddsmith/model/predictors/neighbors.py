@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from oddsmith.model.export.onnx.tile import Tile
     from oddsmith.model.summary import Findings
 
+_MOST_SHOWN = 5  # neighbours, when a row is explained
 _REFUSAL = "k-NN, alone or in a blend,", "Train with --model linear or --model mlp"
 
 
@@ -35,7 +36,7 @@ class Vote:
 
     k: int
     sharpness: float  # the kth neighbour counts exp(-sharpness) times as much as one at distance 0
-    smoothing: float  # how many of the nearest neighbour the base rates count as
+    smoothing: float  # the weight of the base rates, as a prior, in units of the nearest neighbour's vote
     base_rates: Array  # each class's share; for a regression, the mean label alone
     temperature: float = 1.0
     noise: float = 0.0  # the share of labels that no neighbour foretells
@@ -117,6 +118,6 @@ class NeighborsPredictor:
     def traced(self, tile: "Tile") -> "Tensor":
         raise ExportError(*_REFUSAL)
 
-    def neighbors(self, rows: Any, notes: Notes, most: int = 5) -> tuple[Array, Array]:
+    def neighbors(self, rows: Any, notes: Notes) -> tuple[Array, Array]:
         """The distances to each row's nearest voters, and their positions in `examples.rows()` and `targets`."""
-        return self._index.nearest(self.features.explicit(rows, notes), min(most, self.vote.k))
+        return self._index.nearest(self.features.explicit(rows, notes), min(_MOST_SHOWN, self.vote.k))

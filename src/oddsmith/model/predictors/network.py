@@ -31,7 +31,7 @@ _REFUSAL = "As SQL, a network", "Export it to an .onnx file"
 
 
 @dataclass(frozen=True)
-class Inputs:
+class NetworkInputs:
     """Which terms a network sees, each as (term − shift) × factor. Sparse terms are not shifted."""
 
     terms: Array
@@ -68,11 +68,9 @@ class Inputs:
             return plain
         numbers = values[:, self.numbers.terms]
         encoded = self.numbers.of(numbers.toarray() if is_sparse(numbers) else numbers)
-        return (
-            sparse.hstack([plain, sparse.csr_array(encoded)], "csr")
-            if is_sparse(plain)
-            else np.hstack([plain, encoded])
-        )
+        if is_sparse(plain):
+            return sparse.hstack([plain, sparse.csr_array(encoded)], "csr")
+        return np.hstack([plain, encoded])
 
     def traced(self, tile: "Tile", features: Features, weights: Array) -> "Tensor":
         """The inputs times the first layer's `weights`, as nodes of an ONNX graph.
@@ -97,7 +95,7 @@ class Inputs:
 @dataclass(frozen=True)
 class NetworkPredictor:
     features: Features
-    inputs: Inputs
+    inputs: NetworkInputs
     network: Network
     scale: float  # the temperature, or a measurement's spread
     shift: float | Array  # kept apart from the weights, where float32 would round a large mean
@@ -144,7 +142,7 @@ def _traced_units(sums: "Tensor", activation: str) -> "Tensor":
 class EnsemblePredictor:
     """The mean score of several networks, each of which reads the rows through features of its own."""
 
-    features: Features  # of all the training rows, so only these can tell what is unusual in a new one
+    features: Features  # learnt from all the training rows, to note what is unusual in a new one
     networks: tuple[NetworkPredictor, ...]
 
     def __post_init__(self) -> None:
@@ -162,7 +160,7 @@ class EnsemblePredictor:
 
     def scores(self, rows: Any, notes: Notes) -> Array:
         for encoder in self.features.encoders:
-            encoder.encode(rows, notes)
+            encoder.encode(rows, notes)  # only for its notes
         tiles = [rows[start : start + _TILE_ROWS] for start in range(0, len(rows), _TILE_ROWS)]
         return np.concatenate([self._tile_scores(tile) for tile in tiles])
 

@@ -20,7 +20,7 @@ _MOST_CLASSES = 10  # each pair of them takes a pass, and more would leave each 
 
 
 def effect_errors(features: Features, posterior: Posterior) -> Array:
-    """At every point of every effect, one effect after another."""
+    """The standard error at every point of every effect, one effect after another."""
     errors = [
         posterior.of(e.centred(sparse.csr_array(e.design).toarray()), e.terms).std_errors for e in features.effects()
     ]
@@ -41,9 +41,8 @@ def approximate_effect_errors(features: Features, glm: GLM, l2: Array, fit: Fit)
         return None
     basis = sparse.eye_array(matrix.n_terms, format="csr") if matrix.basis is None else matrix.basis
     scores = rows.scores(fit.weights, fit.intercept)
-    masses = (rows.weights * curvature.diagonal(curvature.curvatures(family, scores, rows.targets)).mean(axis=1))[
-        :, None
-    ]
+    curvatures = curvature.diagonal(curvature.curvatures(family, scores, rows.targets))
+    masses = (rows.weights * curvatures.mean(axis=1))[:, None]
     evidence = basis.power(2).T @ matrix.column_sums(masses, squared=True)[:, 0]
     claims = evidence / l2
     claims[of_numbers] = np.inf
@@ -61,7 +60,7 @@ def approximate_effect_errors(features: Features, glm: GLM, l2: Array, fit: Fit)
         return errors
     pearson, n_rows = pearson_sums_at(rows, family, scores)
     count = rows.weights.sum() if family.is_quadratic else n_rows  # as in posterior.py
-    # Many terms fit some of the noise. What the penalty holds makes up for that.
+    # Residuals understate the noise where terms are many, so the penalty's value is added to their squares.
     return errors * np.sqrt((pearson + l2 @ np.square(fit.weights[:, 0])) / count)
 
 
@@ -78,7 +77,7 @@ def _only(matrix: Matrix, basis: CSR) -> Matrix:
 
 
 def _errors(effect: Effect, joint: Array, root: Array, variances: Array) -> Array:
-    """A category can have very many levels, so its design stays sparse and is centred inside the squares."""
+    """One effect's errors. A category can have very many levels, so the design stays sparse and is never centred."""
     is_joint, shares = np.isin(effect.terms, joint), effect.counts / effect.counts.sum()
     design, own = effect.design[:, is_joint], root[np.searchsorted(joint, effect.terms[is_joint])]
     covariances = own.transpose(1, 0, 2) @ own.transpose(1, 2, 0)
@@ -89,5 +88,6 @@ def _errors(effect: Effect, joint: Array, root: Array, variances: Array) -> Arra
 
 
 def _centred_squares(design: CSR, covariance: CSR, shares: Array) -> Array:
+    """(x − m)ᵀ Σ (x − m) for each row x of `design`, where m is their mean by `shares`."""
     mean, spread = design.T @ shares, design @ covariance
     return (spread * design).sum(axis=1) - 2 * spread @ mean + mean @ (covariance @ mean)

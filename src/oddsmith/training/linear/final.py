@@ -21,13 +21,16 @@ _FEW_ROWS = 0.02  # as a share of all
 
 
 def fit_all_rows(problem: Problem, encoded: Encoded, penalty: Penalty, start: Fit | None) -> Fit:
-    """A penalty is a prior, which more rows outweigh by themselves. So a sample's applies as it is."""
+    """The certified fit, resumed from any checkpoint.
+
+    A penalty that was tuned on a sample is not rescaled: it is a prior, which more rows outweigh by themselves.
+    """
     (features, glm), tol = encoded, problem.options.tol
     checkpoint = problem.population.checkpoint(features.n_terms, *(float(f"{part.sum():.6g}") for part in penalty[:2]))
     if (point := checkpoint.load()) is not None:
         start = Fit(*Objective(glm, penalty.l2).weights_of(point))
     elif start and not glm.shards.layout.in_memory:
-        start = start._replace(hessian=None)  # a sample's knows nothing of rare levels
+        start = start._replace(hessian=None)  # the sample's Hessian lacks the rare levels
     with progress.stage("Fitting all rows"), checkpoint.saving(attrgetter("point")):
         if problem.options.firth:
             rows = glm.rows

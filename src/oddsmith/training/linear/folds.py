@@ -14,7 +14,7 @@ from oddsmith.training.validation import Calibrate, Trial, Validation
 from oddsmith.tuning.held_out import Folds
 from oddsmith.tuning.splits import folds_needed
 
-# To validate on. Text and many classes make each fold cost far more.
+# How many rows or scores are enough to validate on. Text and many classes make each fold cost far more.
 ENOUGH_ROWS, ENOUGH_SCORES, ENOUGH_COSTLY_ROWS = 2000, 40_000, 1000
 TOL, TEXT_TOL = 1e-4, 1e-3
 
@@ -25,7 +25,7 @@ def count_folds(problem: Problem, has_text: bool) -> int:
 
 
 class FoldFits:
-    """Each fold's own encoding of all rows. Its fits share caches, so it suits one thread."""
+    """Fits each fold, on its own encoding of the rows. Its trials share caches, so run only one at a time."""
 
     def __init__(self, validation: Validation, encodings: list[Encoded], tol: float = TOL) -> None:
         self._validation, self.features = validation, [encoded.features for encoded in encodings]
@@ -34,7 +34,7 @@ class FoldFits:
         self._folds = Folds([encoded.glm for encoded in encodings], problem.folds, TEXT_TOL if has_text else tol)
 
     def trial(self, strengths: Strengths, starts: Sequence[Fit] = ()) -> Trial[Strengths]:
-        """Each fold's fit begins from its start, if any."""
+        """Fit and judge these strengths. `starts` has a warm start for each fold, if any."""
         penalties = [penalty_for(self._validation.problem, features, strengths) for features in self.features]
         fits, scores = self._folds.fit(penalties, starts)
         return self._validation.judge(strengths, scores, self._calibrate)._replace(fits=fits)

@@ -12,7 +12,7 @@ from oddsmith.features.features import Features
 from oddsmith.support.types import Array
 from oddsmith.training.problem import Problem
 
-# In the order of the search.
+# Each group's strength at C = 1, in the order in which the groups are tuned.
 AT_C_1 = {"linear": 1.0, "curve": 1.0, "pair": 1.0, "grid": 9.0, "text": 1.0, "meaning": 1.0}
 FIRST_TRIED = AT_C_1 | {"text": 1 / 27, "meaning": 1 / 27}
 
@@ -30,6 +30,7 @@ class Strengths(NamedTuple):
         return self.changed(groups, [factor * strength for strength in self.of(groups)])
 
     def on_terms(self, features: Features) -> Array:
+        """Each term's strength, which is the inverse of its prior variance, including any extra variance."""
         groups, lengths, relative, extra = features.penalty_shapes
         own = np.repeat(self.of(groups), np.array(lengths, np.intp)) * relative
         freed = extra > 0

@@ -11,7 +11,7 @@ import numpy as np
 from oddsmith.core.penalty import Penalty
 from oddsmith.features.features import Features
 from oddsmith.model.predictors.linear import LinearPredictor
-from oddsmith.model.summary import Curve, Findings, Fitting
+from oddsmith.model.summary import Findings, Fitting, TrainingCurve
 from oddsmith.optimize.solve import Fit
 from oddsmith.support import progress
 from oddsmith.support.errors import OptionError
@@ -30,7 +30,7 @@ from oddsmith.training.validation import Trial, Validation
 # Part of the rows can be separable where the whole is not, so an unpenalised model is validated at these values of C.
 ALMOST_UNPENALISED, LIKE_FIRTH = 1e5, 10.0
 MANY_WEIGHTS = 1 << 19  # a text model with more keeps them in float32, as its rows are, which halves its size
-_MUCH = 0.1  # of the loss
+_NOTABLE_GAIN = 0.1  # the share of the loss that pairs must take away for a note to suggest --model best
 _REGRESSIONS = {"normal": "linear regression", "poisson": "Poisson regression", "tweedie": "Tweedie regression"}
 
 Fitted = tuple[Encoded, Penalty, Fit]
@@ -79,7 +79,7 @@ def _validate_and_fit(design: Design, validation: Validation) -> tuple[Choice, T
     validate = partial(_validate, design, validation, stand_in)
     if design.corpora and not (options.is_plain or options.l1_ratio or problem.population.is_streamed):
         jobs: list[Callable[[], Any]] = [partial(_fit, design, choice), validate]
-        fitted, (trial, _) = parallel_map(call, jobs)  # dual ascent uses one thread, and no warm start
+        fitted, (trial, _) = parallel_map(call, jobs)  # side by side: dual ascent needs one thread and no start
     else:
         trial, features = validate()
         design.forget_folds()
@@ -88,7 +88,7 @@ def _validate_and_fit(design: Design, validation: Validation) -> tuple[Choice, T
 
 
 def _validate(design: Design, validation: Validation, strengths: Strengths) -> tuple[Trial[Strengths], Features]:
-    """Returns the first fold's features too."""
+    """The trial of these strengths, and the first fold's features, which its fit needs to serve as a warm start."""
     with progress.stage("Validating"):
         encodings = [
             design.encode(fold, Additions(named_pairs(design, fold)), design.words(fold)) for fold in validation.folds
@@ -126,11 +126,11 @@ def _settings(features: Features, choice: Choice, factor: float, fit: Fit) -> di
     return settings
 
 
-def _curve(trial_losses: Sequence[float], fit: Fit) -> Curve | None:
-    """That of the tuning or, if there was none, of the last fit."""
+def _curve(trial_losses: Sequence[float], fit: Fit) -> TrainingCurve | None:
+    """The losses of the tuning or, if there was none, of the last fit's steps."""
     names = ("trial", "validation loss") if trial_losses else ("step", "objective")
     losses = np.array(trial_losses or fit.curve)
-    return Curve(*names, np.arange(1.0, len(losses) + 1), losses) if len(losses) > 1 else None
+    return TrainingCurve(*names, np.arange(1.0, len(losses) + 1), losses) if len(losses) > 1 else None
 
 
 def _notes(problem: Problem, choice: Choice, fit: Fit) -> tuple[str, ...]:
@@ -139,7 +139,7 @@ def _notes(problem: Problem, choice: Choice, fit: Fit) -> tuple[str, ...]:
         notes.append(
             "Curves and pairs need a penalty, so the model has one straight-line term per column, as with --plain."
         )
-    if choice.gain_of_pairs >= _MUCH and problem.options.model == "linear":
+    if choice.gain_of_pairs >= _NOTABLE_GAIN and problem.options.model == "linear":
         notes.append(
             f"Pairs of columns lower the validation loss by {choice.gain_of_pairs:.0%}, so larger combinations may "
             "matter too. --model best may predict better, though it is harder to read."

@@ -44,7 +44,7 @@ class Choice(NamedTuple):
 
 
 class Tuner:
-    """Each stage goes on from the best trial of the last."""
+    """Tunes the table, then the words, then the embeddings. Each stage goes on from the best trial of the last."""
 
     def __init__(self, design: Design, validation: Validation) -> None:
         self._design, self._problem, self._validation = design, design.problem, validation
@@ -86,7 +86,7 @@ class Tuner:
             return self._search(folds, groups, tried, FOR_LINES)
 
     def _fold_fits(self, added: dict[int | None, Additions], tol: float) -> tuple[FoldFits, list[str]]:
-        """Returns the groups that have terms too."""
+        """The folds with these additions, and the groups of penalty that have terms in any of them."""
         encodings = self._design.each(lambda fold: self._design.encode(fold, added[fold]), self._validation.folds)
         groups = [group for group in AT_C_1 if any(group in groups_of(own.features) for own in encodings)]
         return FoldFits(self._validation, encodings, tol), groups

@@ -23,9 +23,10 @@ class Inferred(NamedTuple):
 
 
 def infer(problem: Problem, encoded: Encoded, penalty: Penalty, fit: Fit, factor: float) -> Inferred:
-    """`factor` is what the fit's scores will be multiplied by. Under a penalty, streamed rows get no errors.
+    """The standard errors of the weights and the effects. `factor` is what the scores will be multiplied by.
 
-    Nor does an unpenalised fit in which a monotone column's weight is held at 0, where the usual theory fails.
+    There are none under an L1 penalty, for a penalised fit on streamed rows, or for an unpenalised fit in which a
+    monotone column's weight is held at 0, where the usual theory fails.
     """
     penalised, l2 = penalty.l2.any(), penalty.l2_at(fit.weights)
     is_held = bool((l2 > penalty.l2).any())

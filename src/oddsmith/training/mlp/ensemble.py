@@ -8,7 +8,7 @@ import numpy as np
 from oddsmith.learners.mlp.batches import count_batches
 from oddsmith.learners.mlp.training import Limits, NetworkRun
 from oddsmith.model.predictors.network import EnsemblePredictor
-from oddsmith.model.summary import Curve, Fitting
+from oddsmith.model.summary import Fitting, TrainingCurve
 from oddsmith.optimize.descent.updates import blend
 from oddsmith.support import progress
 from oddsmith.support.threads import parallel_map
@@ -37,7 +37,7 @@ def _train(design: Design, by_fold: list[NetworkRows], plan: Plan) -> Trained:
     members = [_Member(rows, fold, plan) for fold, rows in enumerate(by_fold)]
     patience = _PATIENCE_STEPS / count_batches(members[0].n_rows, plan.batch_size)
     trials: list[Trial[int]] = []
-    for epochs in _checkpoints(plan.epochs):
+    for epochs in _epochs_to_validate(plan.epochs):
         with progress.stage(f"Training to {epochs} epochs"):
             parallel_map(partial(_Member.train_until, epochs=epochs), members)
         trial = validation.run(epochs, lambda fold: members[fold].held_out_scores(), Calibrate.SHARP_TEMPERATURE)
@@ -52,11 +52,11 @@ def _train(design: Design, by_fold: list[NetworkRows], plan: Plan) -> Trained:
     predictor = EnsemblePredictor(design.features(None), tuple(networks))
     lengths, losses = np.array([own.setting for own in trials]), np.array([own.loss for own in trials])
     settings = {"networks": len(networks)} | plan._replace(epochs=best.setting).described()
-    fitting = Fitting("neural network", settings, curve=Curve("epoch", "validation loss", lengths, losses))
+    fitting = Fitting("neural network", settings, curve=TrainingCurve("epoch", "validation loss", lengths, losses))
     return Trained(problem, predictor, validation.held_out(best), True, fitting)
 
 
-def _checkpoints(most: int) -> Iterator[int]:
+def _epochs_to_validate(most: int) -> Iterator[int]:
     epochs = 0
     while epochs < most:
         yield (epochs := min(int(_GROWTH * epochs) + 1, most))

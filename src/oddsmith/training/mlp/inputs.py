@@ -7,7 +7,7 @@ import numpy as np
 from oddsmith.features.features import Features
 from oddsmith.features.table.numbers import Line
 from oddsmith.features.table.summaries import NumberSummary
-from oddsmith.model.predictors.network import Inputs
+from oddsmith.model.predictors.network import NetworkInputs
 from oddsmith.model.predictors.numbers import NumberInputs
 from oddsmith.support.types import CSR, Array
 from oddsmith.training.mlp.plans import WIDE
@@ -25,7 +25,7 @@ def most_ramps(features: Features) -> int:
 
 
 def suits_table_inputs(problem: Problem, features: Features) -> bool:
-    """Ramps multiply the memory that rows take, so they are not for a stream."""
+    """Whether this is a table whose ramps fit in memory. They multiply its size, so streamed rows get none."""
     schema = problem.schema
     if schema.layout != "table" or schema.names("text") or problem.population.is_streamed:
         return False
@@ -33,8 +33,8 @@ def suits_table_inputs(problem: Problem, features: Features) -> bool:
     return features.n_terms <= WIDE and len(_lines(features)) <= MOST_NUMBERS and n_values <= MOST_VALUES
 
 
-def table_inputs(features: Features, terms: Array | CSR, weights: Array) -> Inputs:
-    """From the terms of the rows that the network will be trained on. Each input is 0 in most rows."""
+def table_inputs(features: Features, terms: Array | CSR, weights: Array) -> NetworkInputs:
+    """Learn the flags and ramps from the training rows' terms. Each is made to be 0 in most rows."""
     lines = _lines(features)
     flags = np.setdiff1d(np.arange(features.n_terms), list(lines))
     if isinstance(terms, np.ndarray):
@@ -42,24 +42,24 @@ def table_inputs(features: Features, terms: Array | CSR, weights: Array) -> Inpu
     else:
         numbers, usual = terms[:, list(lines)].toarray(), np.zeros(len(flags))
     if not lines:
-        return Inputs(flags, usual, np.ones(len(flags)))
+        return NetworkInputs(flags, usual, np.ones(len(flags)))
     ramps = [
         _ramps(NumberSummary.of_numbers(line.source, values, weights))
         for line, values in zip(lines.values(), numbers.T, strict=True)
     ]
     counts, (starts, ends) = np.array([own.shape[1] for own in ramps]), np.hstack(ramps)
-    return Inputs(
+    return NetworkInputs(
         flags, usual, np.ones(len(flags)), NumberInputs(np.array(list(lines)), counts, starts, ends, RAMP_HEIGHT)
     )
 
 
 def _lines(features: Features) -> dict[int, Line]:
-    """By their terms' places."""
+    """The numbers' encoders, by their terms' places."""
     return {span.start: encoder for encoder, span in features.parts() if isinstance(encoder, Line)}
 
 
 def _ramps(summary: NumberSummary) -> Array:
-    """Their starts, and their ends. With two values, a ramp would repeat the number."""
+    """(2, ramps): the starts and the ends. A number of two values gets none, since a ramp would repeat it."""
     if len(summary.values) < 3:
         return np.empty((2, 0))
     knots = summary.knots(RAMPS)

@@ -18,12 +18,13 @@ from oddsmith.training.options import Options
 
 Result = TypeVar("Result")
 
-HIDDEN, WIDE_HIDDEN, WIDE = (256, 128), (64,), 5000  # the second is for more terms than the third, as in text
+HIDDEN, WIDE_HIDDEN = (256, 128), (64,)
+WIDE = 5000  # with more terms than this, as in text, a network gets `WIDE_HIDDEN`
 BATCH, LEAST_BATCH, LEAST_BATCHES = 256, 16, 16
 DROPOUT = 0.2
 ENSEMBLE_HIDDEN, ENSEMBLE_BATCH = (128, 128), 128
 ENSEMBLE_DECAY, DECAY_STEPS = 0.4, 32  # an epoch of more steps decays the weights no more than one of this many
-ENSEMBLE_EPOCHS = 100  # are always allowed, if they are affordable
+ENSEMBLE_EPOCHS = 100  # the least limit on the epochs, if so many are affordable
 ENSEMBLE_DROPOUT = 0.15  # for classes only: its noise blurs the estimate of a measurement
 SHRINK = 1.5e-6  # the weight decay for each row seen, at the default rate
 SOLVERS = {  # each one's rule and default rate

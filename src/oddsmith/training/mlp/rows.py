@@ -12,7 +12,7 @@ from oddsmith.features.features import Features
 from oddsmith.learners.mlp.network import Network
 from oddsmith.learners.mlp.scaling import NetworkScaling
 from oddsmith.learners.mlp.training import Descent
-from oddsmith.model.predictors.network import Inputs, NetworkPredictor
+from oddsmith.model.predictors.network import NetworkInputs, NetworkPredictor
 from oddsmith.support.threads import parallel_map
 from oddsmith.support.types import Array
 from oddsmith.training.design import Design
@@ -27,8 +27,8 @@ class NetworkRows(NamedTuple):
 
     problem: Problem
     features: Features
-    dense: bool  # whether the features' terms were
-    inputs: Inputs
+    dense: bool  # whether the features' terms are an array, and not CSR
+    inputs: NetworkInputs
     scaling: NetworkScaling
     rows: WeightedRows
 
@@ -38,7 +38,7 @@ class NetworkRows(NamedTuple):
         targets, weights = as_rates(problem.family, problem.targets, problem.weights, problem.offsets)
         rows = WeightedRows(features.explicit(problem.rows, Notes()), targets, weights / weights.mean())
         if training is None:
-            inputs = Inputs.learn(rows.X)
+            inputs = NetworkInputs.learn(rows.X)
         else:
             inputs = table_inputs(features, rows.X[training], rows.weights[training])
         dense = isinstance(rows.X, np.ndarray)
@@ -47,7 +47,7 @@ class NetworkRows(NamedTuple):
         return cls(problem, features, dense, inputs, scaling, scaling.standardised(rows))
 
     def outside(self, fold: int) -> WeightedRows:
-        """The fold's own rows have no weight."""
+        """All the rows, with a weight of 0 on the fold's own."""
         return self.rows._replace(weights=self.rows.weights * (self.problem.folds != fold))
 
     def begin(self, plan: Plan, n_rows: int, seed: int) -> Descent:
@@ -55,7 +55,7 @@ class NetworkRows(NamedTuple):
         return Descent(network, plan.settings(self.problem.options.solver, self.problem.family, n_rows, seed))
 
     def scores(self, network: Network, held: Array) -> Array:
-        """In the label's units, and with any offsets."""
+        """The scores of the `held` rows, in the label's units and with any offsets."""
         scaling = self.scaling
         return scaling.scale * network.scores(self.rows.X[held]) + scaling.shift + self.problem.offsets_at(held)
 
@@ -66,7 +66,7 @@ class NetworkRows(NamedTuple):
 
 
 def rows_by_fold(design: Design, folds: Sequence[int | None]) -> list[NetworkRows]:
-    """Each is shaped only by the rows outside its fold, or by all rows for None."""
+    """The rows for each fold, with inputs that are learnt from the rows outside it or, for None, from all."""
     problem = design.problem
     if not suits_table_inputs(problem, design.features(None)):
         return design.for_each_fold(partial(NetworkRows.of, problem), folds)

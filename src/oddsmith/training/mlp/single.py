@@ -7,7 +7,7 @@ import numpy as np
 
 from oddsmith.core.inputs import WeightedRows
 from oddsmith.learners.mlp.training import Descent, Limits, NetworkRun
-from oddsmith.model.summary import Curve, Fitting
+from oddsmith.model.summary import Fitting, TrainingCurve
 from oddsmith.optimize.descent.curves import has_stalled
 from oddsmith.support import progress
 from oddsmith.support.threads import parallel_map
@@ -37,7 +37,7 @@ def train_single(design: Design) -> Trained:
     n_read, n_terms = len(whole.inputs.all_terms), whole.features.n_terms
     notes = (f"The network reads the {n_read:,} commonest of {n_terms:,} terms.",) if n_read < n_terms else ()
     losses = whole.scaling.scale**2 * np.array(descent.curve)
-    curve = Curve("epoch", "training loss", np.arange(len(losses)), losses)
+    curve = TrainingCurve("epoch", "training loss", np.arange(len(losses)), losses)
     fitting = Fitting("neural network", plan._replace(rate=descent.settings.schedule.rate).described(), curve=curve)
     predictor = whole.predictor(descent.network, factor, shift)
     return Trained(problem, predictor, validation.held_out(best), best is not None, fitting, notes)

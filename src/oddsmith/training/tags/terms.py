@@ -13,7 +13,7 @@ from oddsmith.support.threads import parallel_map
 from oddsmith.support.types import CSR, Array
 
 _ALWAYS_KEPT, _TELLING = 16_000, 12.0  # the most telling terms; beyond those, the G statistic that a term must reach
-_PRIOR_TEXTS = 3.0  # at the base rate, that are added to a term's own
+_PRIOR_TEXTS = 3.0  # pseudo-counts at the base rate, which smooth a term's counts
 _LEAST_CONTRAST, _CONTRAST_POWER = 0.1, 1.5
 
 
@@ -24,7 +24,7 @@ class TagTerms(NamedTuple):
 
 
 def learn_terms(corpus: Corpus, truth: Array, weights: Array, mix: Mix) -> TagTerms:
-    """Rows of weight 0 have no say.
+    """Choose a text's terms, and each tag's prior variance on them. Rows of weight 0 have no say.
 
     A word that marks one tag is noise to the others. So a tag's penalty on a term is the weaker, the further the term
     moves that tag's odds by itself, as in NBSVM (Wang and Manning, 2012). A large vocabulary loses the terms that
@@ -66,7 +66,7 @@ def _evidence(hits: Array, frequencies: Array, rate: float) -> Array:
 
 
 def _telling(evidence: Array, usable: Array) -> Array:
-    """The first term is always among them, so that the vocabulary of words is never empty."""
+    """The terms with enough evidence, and always the first, so that the vocabulary of words is never empty."""
     evidence = np.where(usable, evidence, -1.0)
     least = np.clip(np.partition(evidence, -_ALWAYS_KEPT)[-_ALWAYS_KEPT], 0.0, _TELLING)
     return np.union1d([0], np.flatnonzero(evidence >= least))
@@ -84,7 +84,7 @@ def _with_terms(corpus: Corpus, kept: Array) -> Corpus:
 
 
 def pruned(encoder: TextEncoder) -> TextEncoder:
-    """Without the n-grams that only lead to terms that were left out."""
+    """The encoder without the n-grams that only lead to terms that were left out."""
     if encoder.words.columns is None:
         return encoder
     return replace(encoder, words=encoder.words.pruned(), characters=encoder.characters and encoder.characters.pruned())

@@ -16,7 +16,7 @@ from oddsmith.features.features import Features
 from oddsmith.features.text.corpus import CHARACTER_LENGTHS, MIXES
 from oddsmith.features.words import Words
 from oddsmith.model.predictors.linear import LinearPredictor
-from oddsmith.model.summary import Curve, Fitting
+from oddsmith.model.summary import Fitting, TrainingCurve
 from oddsmith.optimize.one_vs_rest import OneVsRest
 from oddsmith.optimize.solve import Fit
 from oddsmith.support import progress
@@ -85,7 +85,9 @@ def train(problem: TagProblem) -> TrainedTags:
         _settings(features, strengths),
         max(fit.gap for fit in fits),
         all(fit.converged for fit in fits),
-        Curve("trial", "validation loss", np.arange(1.0, len(losses) + 1), np.array(losses)) if losses[1:] else None,
+        TrainingCurve("trial", "validation loss", np.arange(1.0, len(losses) + 1), np.array(losses))
+        if losses[1:]
+        else None,
     )
     return TrainedTags(
         problem,
