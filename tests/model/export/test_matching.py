@@ -189,6 +189,13 @@ def test_other_spellings_of_levels(check):
     check(model_of(levels(*KNOWN, baseline=True), some), rows_of(c=SPELLINGS))
 
 
+def test_a_level_may_be_broken_over_lines(check):
+    cells = ["1 High St\nLeeds", "1 High St\r\nLeeds", "1\xa0High St Leeds", "1\nHigh\nSt\nLeeds"]
+    model = model_of(levels("1 High St Leeds", "York"))
+    assert len(set(model.predict(rows_of(c=["1 High St Leeds", *cells])))) == 1
+    check(model, rows_of(c=cells))
+
+
 @pytest.mark.parametrize(
     "cells", [[12, 2139, 1, 0, 5, None], [12.0, 2.5, 0.1, math.nan, None], [True, False, None]], ids=str
 )

@@ -19,6 +19,7 @@ from oddsmith.model.export.spellings import Named, Spellings, with_named_levels
 from oddsmith.support.types import Array
 
 _UNSEEN, _NOT_LISTED = 0, -1  # among the codes of levels
+_OTHER_SPACES = ("  ", "\t", "\n", "\r\n", "\xa0", "\u3000")
 _LARGEST = float(np.finfo(float).max)
 _DAYS_IN_400_YEARS, _DAYS_IN_4_YEARS, _DAYS_IN_5_MONTHS, _DAYS_BEFORE_1970 = 146_097, 1461, 153, 719_468
 
@@ -200,12 +201,12 @@ def _asinh(values: Tensor) -> Tensor:
 
 
 def _spacings(spelling: str) -> list[str]:
-    """ONNX can only trim plain spaces, so other white space is listed."""
+    """ONNX can only trim plain spaces, so other white space is listed: between all the words, two of them, or last."""
     words = spelling.split(" ")
-    doubled = (" ".join([*words[:at], "", *words[at:]]) for at in range(1, len(words)))
+    halves = [(" ".join(words[:at]), " ".join(words[at:])) for at in range(1, len(words))]
     return [
-        *(space.join(words) for space in (" ", "  ", "\t", "\xa0", "\u3000")),
-        *doubled,
+        spelling,
+        *(space.join(parts) for space in _OTHER_SPACES for parts in (words, *halves)),
         *(spelling + end for end in "\t\r\n\xa0"),
     ]
 
