@@ -57,6 +57,34 @@ def test_levels_that_were_common_by_luck_raise_no_alarm():
     assert alarms(oddsmith.train(table(300, 0), plain=True, C=100, category="shop"), table, [5000]) == []
 
 
+def test_a_level_in_two_spellings_is_no_drift(model):
+    rows = table(500, 1)
+    shouted = rows.with_columns(
+        plan=pl.when(pl.col("weak") < 0).then("plan").otherwise(pl.col("plan").str.to_uppercase())
+    )
+    assert model.drift(shouted).to_dict() == model.drift(rows).to_dict()
+
+
+@pytest.mark.parametrize("n_levels", [5, 25, 150])
+def test_training_in_two_letter_cases_raises_no_alarm(n_levels):
+    def draw(n_rows, seed, shouted=0.3):
+        random = np.random.default_rng(seed)
+        codes = random.integers(n_levels, size=n_rows)
+        towns = np.array([f"Town{chr(97 + k % 26)}{chr(97 + k // 26)}" for k in range(n_levels)])[codes]
+        towns = np.where(random.random(n_rows) < shouted, np.char.upper(towns), towns)
+        return pl.DataFrame({"town": towns, "label": np.sin(codes) + random.normal(size=n_rows)})
+
+    model = oddsmith.train(draw(4000, 0), plain=True, C=1, category="town")
+    found = model.drift(draw(5000, 1))
+    assert found.drifted == [] and found.to_dict() == model.drift(draw(5000, 1, shouted=0)).to_dict()
+
+
+def test_values_that_gained_with_the_gaps_are_named_as_they_are():
+    rows = table(1000, 0).with_columns(idle=pl.when(pl.int_range(1000) % 50 > 0).then(pl.int_range(1000) % 10))
+    new = rows.with_columns(idle=pl.when(pl.int_range(1000) % 5 > 0).then(7 + pl.int_range(1000) % 3))
+    assert oddsmith.train(rows, plain=True, C=1, drop="shop").drift(new).columns[0].gained == "from 7, or (missing)"
+
+
 def test_float32_is_no_drift(model):
     narrowed = table(1000, 0).with_columns(pl.col("rate").cast(pl.Float32))
     assert model.drift(narrowed).drifted == []

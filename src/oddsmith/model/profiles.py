@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from oddsmith.data.cells.words import NULLS, LevelFinder, are_codes
+from oddsmith.data.cells.words import NULLS, LevelFinder, are_codes, level_key
 from oddsmith.features.table.sources import Source, count_reached
 from oddsmith.support.terminal import quoted
 from oddsmith.support.types import Array
@@ -79,12 +79,14 @@ class Profile:
         others = len(self.levels)
         known = cells.cast(pl.Enum(self.levels), strict=False).to_physical().cast(pl.Int32)
         places = known.fill_null(others).to_numpy(writable=True)
-        if known.has_nulls() and not np.bincount(places, minlength=others)[:others].all():
+        if known.has_nulls():
             # A level may have come in another spelling, such as 1 for true.
             finder = LevelFinder(self.levels, any_case=not are_codes(self.levels))
             strays = cells.filter(known.is_null())
-            common = strays.alias("level").value_counts().sort("count", "level").tail(_MOST_RESPELT)["level"]
-            if found := {level: place for level in common if (place := finder.place(level)) >= 0}:
+            ranked = strays.alias("level").value_counts().sort("count", "level")["level"]
+            recased = ranked.filter(ranked.str.to_lowercase().is_in([level.lower() for level in self.levels]))
+            tried = (*recased, *ranked.tail(_MOST_RESPELT))
+            if found := {level: place for level in tried if (place := finder.place(level)) >= 0}:
                 places[places == others] = strays.replace_strict(found, default=others).to_numpy()
         return places
 
@@ -147,7 +149,14 @@ def _limits(values: Array) -> tuple[float, tuple[float, float]]:
 
 
 def _level_histogram(column: pl.Series) -> tuple[Array, tuple[str, ...], Array]:
-    ranked = sorted(Counter(column.to_list()).items(), key=lambda pair: (-pair[1], pair[0]))
+    """A level counts under its commonest spelling, in whatever letter case the model takes for the same."""
+    counts = Counter(column.to_list())
+    if len(set(map(str.lower, counts))) < len(counts) and not are_codes(list(counts)):
+        commonest: dict[str, str] = {}
+        for level, _ in counts.most_common():
+            if (usual := commonest.setdefault(level_key(level), level)) != level:
+                counts[usual] += counts.pop(level)
+    ranked = sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
     listed = {level: count for level, count in ranked[:MAX_LEVELS] if count >= MIN_LEVEL_ROWS}
     return np.empty(0), tuple(listed), np.array([*listed.values(), len(column) - sum(listed.values())])
 

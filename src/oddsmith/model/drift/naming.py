@@ -39,18 +39,20 @@ class BinNames:
         return *(self._stretch(at, at) for at in range(len(self.edges) + 1)), MISSING
 
     def of(self, bins: Array, used: Array) -> str:
-        """A set of bins, as a mask: one bin or a stretch of them, or else all the `used` ones outside of that."""
+        """A set of bins, as a mask: one bin, a stretch with or without the gaps, or the `used` bins outside one."""
         inside, outside = np.flatnonzero(bins & used), np.flatnonzero(~bins & used)
         if len(inside) == 1 or not len(outside):
             return self.each()[inside[0]]
         if len(outside) == 1 and (self._profile.has_levels or outside[0] == len(bins) - 1):
             return f"not {self.each()[outside[0]]}"
-        if inside[-1] < len(bins) - 1 and not ((inside[0] < outside) & (outside < inside[-1])).any():
-            first, last = np.flatnonzero(used[:-1])[[0, -1]]
-            return self._stretch(
-                0 if inside[0] == first else inside[0], len(bins) - 2 if inside[-1] == last else inside[-1]
-            )
-        return f"not {self._stretch(outside[0], outside[-1])}"
+        present = inside[inside < len(bins) - 1]
+        if ((present[0] < outside) & (outside < present[-1])).any():
+            return f"not {self._stretch(outside[0], outside[-1])}"
+        first, last = np.flatnonzero(used[:-1])[[0, -1]]
+        stretch = self._stretch(
+            0 if present[0] == first else present[0], len(bins) - 2 if present[-1] == last else present[-1]
+        )
+        return stretch if len(present) == len(inside) else f"{stretch}, or {MISSING}"
 
     def _stretch(self, first: int, last: int) -> str:
         """The values in these bins and those between them."""
