@@ -57,6 +57,14 @@ def test_a_quantity_is_cut_into_bands_and_codes_are_not(two):
     assert list(model.test(rows, by="size").groups)[10:] == ["(missing)"]
 
 
+def test_a_band_ends_at_a_short_number_that_parts_the_same_rows(two):
+    model, rows = two
+    bands = model.test(rows.with_columns(share=pl.int_range(N) / 365), by="share").groups
+    assert list(bands)[:2] == ["up to 0.1617", "over 0.1617, up to 0.3261"]  # 59 and 119 days
+    close = model.test(rows.with_columns(share=1 + pl.int_range(N) / 3e9), by="share").groups
+    assert [band.rows for band in (*bands.values(), *close.values())] == [60] * 20
+
+
 def test_a_categorys_spellings_are_one_group_as_in_the_model(two):
     model, rows = two
     shouted = rows.with_columns(

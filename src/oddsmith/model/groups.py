@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from decimal import ROUND_CEILING, Context
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from oddsmith.support.types import Array
 MISSING, OTHERS = "(missing)", "(others)"
 MOST_GROUPS = 1000
 _MOST_NUMBERS, _BANDS = 31, 10  # a quantity of more values is cut into bands
+_FEWEST_DIGITS = 4  # to which a band's end is rounded
 _FEW_ROWS = 30
 _LEAST_KEPT = 5000  # rows of a group, however few it had when the groups were fixed
 _MOST_CONFUSED = 30  # classes, past which a confusion table for every group would fill memory
@@ -89,6 +91,8 @@ class GroupTally:
         found = numbers.to_numpy()
         cuts = np.unique(np.quantile(found, np.arange(1, _BANDS) / _BANDS, method="inverted_cdf"))
         cuts = cuts[cuts < found.max()] if cuts[0] < found.max() else np.unique(found)[-2:-1]
+        if self._kind != "date":
+            cuts = np.array([_rounded_up(cut, found[found > cut].min()) for cut in cuts.tolist()])
         shown = list(map(self._shown, cuts.tolist()))
         inner = (f"over {low}, up to {high}" for low, high in pairwise(shown))
         return _Bands(cuts, [f"up to {shown[0]}", *inner, f"over {shown[-1]}"])
@@ -143,6 +147,12 @@ class GroupTally:
             if found.confusion is None or len(found.confusion) <= _MOST_CONFUSED
             else replace(found, confusion=None)
         )
+
+
+def _rounded_up(value: float, limit: float) -> float:
+    """A number of few digits, from `value` to below `limit`."""
+    contexts = (Context(digits, ROUND_CEILING) for digits in range(_FEWEST_DIGITS, 17))
+    return next((own for context in contexts if (own := float(context.create_decimal(repr(value)))) < limit), value)
 
 
 def _without_marks(values: pl.Series) -> pl.Series:
