@@ -157,6 +157,17 @@ def test_many_classes_have_curves_and_an_unpenalised_fit_its_weights(report, tmp
     assert {f"{term.std_error:.7g}", f"{term.p_value:.4g}"} <= set(page.prose)
 
 
+def test_an_exposure_is_named_as_one_and_the_options_can_be_pasted(report):
+    rows = pl.DataFrame({"x": np.arange(60) % 7, "years held": 1 + np.arange(60) % 3, "claims": np.arange(60) % 4})
+    text = report(oddsmith.train(rows, "claims", exposure="years held", plain=True, C=1)).text
+    assert "years heldexposure" in text and "--exposure 'years held'" in text
+
+
+def test_long_names_may_break_after_an_underscore(report):
+    rows = pl.DataFrame({"x": np.arange(150) % 7, "label": [f"<b>card_{at % 15}" for at in range(150)]})
+    assert "&lt;b&gt;card_<wbr>14" in report(oddsmith.train(rows, "label", plain=True, C=1)).source
+
+
 def test_a_report_keeps_only_a_sample_of_many_rows_and_says_so(churn, examples, monkeypatch):
     whole = churn.test(examples / "new-customers.csv")
     monkeypatch.setattr("oddsmith.analysis.evaluation.running.MOST_ROWS", 100)

@@ -44,10 +44,15 @@ def _describe_classes(label: Label, shares: Array) -> str:
     return f"{len(classes):,} {noun}, from {classes[most]} {shares[most]:.1%} to {classes[least]} {shares[least]:.1%}"
 
 
+def roles_of(schema: Schema) -> dict[str, str]:
+    """The name of the column in each role that has one."""
+    return {role: own.name for role in _ROLES if (own := getattr(schema, role))}
+
+
 def _column_lines(schema: Schema) -> list[list[str]]:
     if schema.indices is not None:
         return [["number", f"{len(schema.indices):,} {schema.layout} columns"]]
-    roles = {role: own.name for role in _ROLES if (own := getattr(schema, role))}
+    roles = roles_of(schema)
     names = {kind: schema.names(kind) for kind in KINDS}
     names["ignored"] = [name for name in names["ignored"] if name not in roles.values()]
     lines = [["" if at else kind, line] for kind in KINDS for at, line in enumerate(_wrapped(names[kind]))]

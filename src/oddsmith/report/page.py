@@ -4,6 +4,7 @@ from typing import Any
 
 import jinja2
 import numpy as np
+from jinja2.filters import do_mark_safe
 
 from oddsmith import __version__
 from oddsmith.analysis.evaluation.decisions import threshold_for
@@ -42,6 +43,7 @@ def render(contents: Contents) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(column=formats.column, count=count, figure=figure, setting=setting, counted=counted)
+    environment.filters.update(breakable=_breakable)
     evaluation = contents.evaluation
     return environment.get_template("page.html").render(
         vars(contents),
@@ -57,6 +59,11 @@ def render(contents: Contents) -> str:
         effects=effects,
         version=__version__,
     )
+
+
+def _breakable(name: str) -> str:
+    """A browser would break a long name_like_this in the middle of a word."""
+    return do_mark_safe("_<wbr>").join(printable(name, keep_lines=True).split("_"))
 
 
 def _slider(evaluation: Evaluation) -> dict[str, Any] | None:

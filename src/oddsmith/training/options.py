@@ -4,6 +4,7 @@ import math
 import os
 import re
 import reprlib
+import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -254,6 +255,8 @@ class Options:
         value = getattr(self, name)
         if value is True or (name == "cluster" and not isinstance(value, str)):
             return flag(name)
+        if isinstance(value, str):
+            value = shlex.quote(value)
         if isinstance(value, tuple):
             value = ",".join(" ".join(each) if isinstance(each, tuple) else str(each) for each in value)
         return f"{flag(name)} {value:g}" if type(value) is float else f"{flag(name)} {value}"

@@ -8,6 +8,7 @@ from oddsmith.analysis.formats import figure
 from oddsmith.data.schema.schema import Column
 from oddsmith.model.drift.naming import BinNames
 from oddsmith.model.profiles import Profile
+from oddsmith.model.tables import roles_of
 from oddsmith.report import formats
 from oddsmith.report.contents import ColumnLine
 from oddsmith.support.terminal import counted
@@ -31,7 +32,12 @@ def describe_columns(model: "Model") -> list[ColumnLine]:
         span = f"{schema.indices[0]} to {schema.indices[-1]}"
         return [label, ColumnLine(span, "number", counted(len(schema.indices), f"{schema.layout} column"))]
     profiles = {profile.name: profile for profile in model.summary.profiles}
-    return [label, *(ColumnLine(c.name, c.kind, _describe(c, profiles.get(c.name))) for c in schema.columns)]
+    roles = {name: role for role, name in roles_of(schema).items() if name in schema.names("ignored")}
+    lines = (
+        ColumnLine(column.name, roles.get(column.name, column.kind), _describe(column, profiles.get(column.name)))
+        for column in schema.columns
+    )
+    return [label, *lines]
 
 
 def _commonest(names: list[str], shares: Array, *, exclusive: bool = True) -> str:
