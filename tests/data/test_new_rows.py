@@ -308,3 +308,13 @@ def test_a_level_in_another_spelling_is_neither_drift_nor_a_gap():
     assert [own.count(asked[own.name]).tolist() for own in profiles] == [[50, 50, 0], [50, 25, 25, 0]]
     (watch := ColumnWatch(profiles)).add(asked[:1])
     assert not list(watch.alarms())
+
+
+@pytest.mark.parametrize("n_rows", [1, 200])
+@pytest.mark.parametrize("column", ["x", "day"])
+def test_a_cell_of_invisible_characters_is_empty(column, n_rows):
+    rows = {"x": [str(k / 7) for k in range(200)], "day": [f"2024-03-{k % 28 + 1:02}" for k in range(200)]}
+    rows["label"] = [k % 3 == 0 for k in range(200)]
+    blank, invisible = (pl.DataFrame(rows | {column: [cell, *rows[column][1:]]}) for cell in ("", "\u200b"))
+    expected = oddsmith.train(blank, C=1).predict_proba(blank[:n_rows])
+    np.testing.assert_allclose(oddsmith.train(invisible, C=1).predict_proba(invisible[:n_rows]), expected)

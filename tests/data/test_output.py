@@ -132,3 +132,14 @@ def test_reading_a_table_needs_neither_numba_nor_scipy_nor_a_utf8_locale(saved):
     environment = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     run = subprocess.run([sys.executable, "-c", script, path], env=environment, capture_output=True)
     assert (run.stderr, run.stdout.decode()) == (b"", "città\n好\né\n")
+
+
+@pytest.mark.parametrize(("extension", "separator"), [("tab", "\t"), ("psv", "|")])
+def test_the_extension_names_the_separator(extension, separator, tmp_path):
+    write_twice(path := tmp_path / f"out.{extension}")
+    assert path.read_text().splitlines()[0] == f"'=name{separator}p"
+
+
+def test_a_format_with_its_own_compression_is_not_passed_off_as_gzip(tmp_path):
+    with pytest.raises(OptionError, match=r"Leave out \.gz"):
+        write_twice(tmp_path / "out.parquet.gz")

@@ -232,3 +232,8 @@ def test_a_tokenizer_of_format_1_keeps_its_soft_hyphens():
 def test_stop_words_may_be_an_array():
     bag = BagOfWords(stop_words=np.array(["a", "the"])).fit(["a cat", "the dog"])
     assert list(bag.vocabulary_) == ["cat", "dog"]
+
+
+def test_asking_for_idf_after_the_fit_asks_for_another_fit():
+    with pytest.raises(AttributeError, match="not fitted"):
+        BagOfWords().fit(["a b"]).set_params(use_idf=True).transform(["a"])

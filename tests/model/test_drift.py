@@ -227,3 +227,10 @@ def test_format_1_is_compared_by_what_it_holds():
     found = old.drift(rows.with_columns(pl.col("bill") + 20, plan=pl.lit("monthly")))
     assert set(found.drifted) == {"bill", "plan"}
     assert any("Train it again" in note for note in found.notes)
+
+
+def test_blank_rows_are_no_drift(model, tmp_path):
+    rows = table(200, 1)
+    (path := tmp_path / "padded.csv").write_text(rows.write_csv() + ",,,,,,\n" * 100)
+    assert model.drift(path).rows == 200
+    assert model.drift(path).drifted == []

@@ -100,3 +100,9 @@ def test_streamed_groups_count_every_row(two, tmp_path, monkeypatch):
     assert list(streamed) == list(whole)
     for own, truth in zip(streamed.values(), whole.values(), strict=True):
         assert (own.rows, own.accuracy, own.log_loss) == pytest.approx((truth.rows, truth.accuracy, truth.log_loss))
+
+
+def test_several_columns_are_refused_by_name():
+    model = oddsmith.train({"x": [1, 2, 3, 4] * 9, "label": [0, 1, 1] * 12}, C=1)
+    with pytest.raises(oddsmith.OptionError, match="one column"):
+        model.test({"x": [1], "label": [0]}, by=["x", "label"])

@@ -191,7 +191,7 @@ class _InOrderOfUse(click.Group):
 )
 @click.version_option(oddsmith.__version__, message="%(prog)s %(version)s")
 def command() -> None:
-    """Turn a labelled file into a tuned, calibrated, explainable classifier, certified to be at its optimum."""
+    """Turn a labelled file into a tuned, calibrated, explainable model, certified to be at its optimum."""
 
 
 def _source(paths: tuple[str, ...]) -> str | list[str] | None:

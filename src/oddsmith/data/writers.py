@@ -21,6 +21,7 @@ Write = Callable[[pl.DataFrame], None]
 
 _FORMULA = r"^(?:[\t\r]|\s*[-+=@＝＋－＠])"
 _NUMBER = r"^\s*[-+](?:[0-9]+[.,]?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?%?$|^[-+]$"
+_SEPARATORS = {".tsv": "\t", ".tab": "\t", ".psv": "|"}
 _SINKS: dict[str, Callable[..., object]] = {"parquet": pl.LazyFrame.sink_parquet, "feather": pl.LazyFrame.sink_ipc}
 
 
@@ -110,9 +111,15 @@ def _extension(path: PathLike) -> str:
     return Path(Path(path).name.lower().removesuffix(".gz")).suffix
 
 
+def _kind(path: PathLike) -> str:
+    return next((kind for kind, known in FORMATS.items() if _extension(path) in known.extensions), "csv")
+
+
 def require_table_name(path: PathLike) -> None:
     if _extension(path) in (*FORMATS["excel"].extensions, ".odds"):
         raise OptionError(f"Cannot write {path}: results are saved as .csv, .parquet or .jsonl. Use one of those.")
+    if _kind(path) in _SINKS and Path(path).suffix.lower() == ".gz":
+        raise OptionError(f"Cannot write {path}: that format has its own compression. Leave out .gz.")
 
 
 @contextmanager
@@ -125,8 +132,7 @@ def open_writer(path: PathLike | None, joiner: str = "") -> Iterator[Write]:
         yield _csv_writer(_print, ",", sys.stdout.isatty(), joiner)
         return
     require_table_name(path)
-    name, extension = Path(path).name.lower(), _extension(path)
-    kind = next((kind for kind, known in FORMATS.items() if extension in known.extensions), "csv")
+    name, kind = Path(path).name.lower(), _kind(path)
     with written_aside(path) as aside, ExitStack() as closing:
         if kind in _SINKS:
             yield closing.enter_context(_columnar_writer(aside, kind))
@@ -136,5 +142,5 @@ def open_writer(path: PathLike | None, joiner: str = "") -> Iterator[Write]:
         if kind == "jsonl":
             yield lambda frame: file.write(frame.write_ndjson().encode())
         else:
-            separator = "\t" if extension == ".tsv" else ","
+            separator = _SEPARATORS.get(_extension(path), ",")
             yield _csv_writer(lambda text: file.write(text.encode()), separator, file.isatty(), joiner)

@@ -150,6 +150,8 @@ class BagOfWords(Estimator):
             counts.data[:] = 1
         elif self.sublinear_tf:
             dampen(counts)
+        if self.use_idf and not hasattr(self, "idf_"):  # it was set after the fit
+            raise not_fitted(self)
         if self.use_idf or self.norm:
             scale_rows(counts, self.idf_ if self.use_idf else np.ones(counts.shape[1]), self.norm, counts.data)
         return counts

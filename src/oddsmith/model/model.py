@@ -213,6 +213,8 @@ class Model(Tabular):
 
         `by` names any column of `data`. The result's `groups` then has an evaluation for each of its values.
         """
+        if isinstance(by, list | tuple):
+            raise OptionError("`by` names one column. To group by several, join them into one first.")
         costs, notes, classes = self.costs_for(cost), Notes(), tuple(self.schema.label.classes)
         outcomes = self.running_outcomes(costs)
         groups = None if by is None else GroupTally(str(by), self.schema, partial(self.running_outcomes, costs))
@@ -332,19 +334,25 @@ class Model(Tabular):
         return with_dependence(found, self.schema, batch.table, batch.rows)
 
     def batches(
-        self, data: Any, notes: Notes, *, labelled: bool | None = False, label: str | None = None, **reading: Any
+        self,
+        data: Any,
+        notes: Notes,
+        *,
+        labelled: bool | None = False,
+        label: str | None = None,
+        keep_blanks: bool = True,
+        **reading: Any,
     ) -> Generator[Batch, None, None]:
         """Score `data` a piece at a time. What the user should hear about it is added to `notes` at the end.
 
-        With `labelled=None`, labels are read if there are any.
+        With `labelled=None`, labels are read if there are any. Blank rows are kept only where none are read.
         """
         schema = self.schema if label is None else self.schema.with_label(str(label))
         size = batch_bytes(schema) // math.ceil(self.predictor.n_outputs / _OUTPUTS_IN_A_FULL_BATCH)
         done, watch, lesser = 0, ColumnWatch(self.summary.profiles), Notes()
+        every_row = keep_blanks and labelled is False
         try:
-            for table in batches(
-                data, Reading(**reading), label=label, schema=schema, size=size, every_row=labelled is False
-            ):
+            for table in batches(data, Reading(**reading), label=label, schema=schema, size=size, every_row=every_row):
                 rows = schema.apply(table, labelled=schema.has_labels(table) if labelled is None else labelled)
                 lesser.update(rows.notes)
                 if labelled and schema.group and rows.groups is None:

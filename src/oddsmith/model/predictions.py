@@ -56,7 +56,7 @@ def explanation_frames(model: Model, data: Any, *, keep: Sequence[str] = (), **r
 
 def _kept(table: Table, keep: Sequence[str], output: pl.DataFrame) -> list[pl.Series]:
     kept = {column.name: column for column in map(table.column, keep)}
-    for name in kept.keys() & output.columns:
+    for name in sorted(kept.keys() & output.columns):
         raise OptionError(f"--keep {name} clashes with the output's own column {name!r}. Rename it in the data.")
     return list(kept.values())
 

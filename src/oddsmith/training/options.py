@@ -278,7 +278,7 @@ class Options:
             if name in given and self.trainer not in trainers:
                 solver_at_fault = self.model == "linear" and not {"linear", "descent"}.isdisjoint(trainers)
                 raise self._conflict(name, "solver" if solver_at_fault else "model", f"It is for {remedy}.")
-        for name in given.keys() & {"family", "exposure"}:
+        for name in sorted(given.keys() & {"family", "exposure"}):
             if self.task == "classify" or self.firth:
                 raise self._conflict(name, "firth" if self.firth else "task", "It is for a measurement.")
         if self.exposure and self.family in ("normal", "binomial"):
@@ -301,7 +301,7 @@ class Options:
             raise self._conflict("batch_size", "solver", "That solver fixes the batch; use --solver minibatch.")
 
     def _require_sensible_embedding(self) -> None:
-        for name in self.given.keys() & {"embed", "embed_model"}:
+        for name in sorted(self.given.keys() & {"embed", "embed_model"}):
             if self.cluster is not None:
                 raise self._conflict(name, "cluster", "Texts are embedded on one machine.")
             if self.is_unpenalised:
@@ -310,7 +310,7 @@ class Options:
     def _require_sensible_shape(self) -> None:
         if both := sorted(set(self.increasing) & set(self.decreasing)):
             raise OptionError(f"Column {both[0]!r} is named by both --increasing and --decreasing. Choose one.")
-        for name in self.given.keys() & {"increasing", "decreasing"}:
+        for name in sorted(self.given.keys() & {"increasing", "decreasing"}):
             if self.firth:
                 raise self._conflict(name, "firth", "Firth's method takes no constraints.")
         if self.firth and "tol" in self.given:

@@ -119,7 +119,7 @@ def _select(rows: TypedRows, classify: bool, keep_copies: bool) -> _Selection:
     n_distinct = int(np.count_nonzero(before == 0))
     counts = f"{n_distinct:,} of {n_rows:,} are distinct"
     if not repeats.are_copies:
-        note = f"Rows repeat ({counts}), but no more than coarse columns do by chance, so they count as independent."
+        note = f"Rows repeat ({counts}), but no more than they would by chance, so they count as independent."
         is_notable = n_distinct < (1 - _WORTH_A_NOTE) * n_rows
         return _written_out(every, repeats.counts)._replace(repeats_note=note if is_notable else "")
     groups = np.where(repeats.coincide | (np.bincount(codes)[codes] == 1), ALONE, firsts[codes] + 1)

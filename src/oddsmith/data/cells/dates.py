@@ -159,6 +159,7 @@ def _time_and_offset(parts: pl.DataFrame) -> tuple[Array, Array]:
 def read_both_ways(cells: pl.Series, missing: Collection[str], first_year: int) -> tuple[TwoReadings, Array]:
     """Text cells as local seconds with the day first and with the month first, and their offsets from UTC."""
     spelled = trimmed(cells).str.to_lowercase()
+    absent = missing_cells(cells, missing) | (spelled == "").to_numpy()
     spelled = spelled.str.replace_many({f" {name}": f" {hours:+03}" for name, hours in _ZONES.items()})
     for pattern, replacement in _RESPELLINGS:
         spelled = spelled.str.replace(pattern, replacement)
@@ -171,7 +172,6 @@ def read_both_ways(cells: pl.Series, missing: Collection[str], first_year: int) 
     day_first, month_first = calendar_days(year, b, a), calendar_days(year, a, b)
     cases = [year_first, a_named & b_named, a_named, b_named]
     days = [calendar_days(a, b, c), np.full(len(a), np.nan), month_first, day_first]
-    absent = missing_cells(cells, missing)
     time, offsets = _time_and_offset(parts)
     time[absent] = np.nan
     orders = {"dmy": day_first, "mdy": month_first}

@@ -44,14 +44,15 @@ def _with_mark(digits: pl.Series, decimal: str, thousands: str) -> Array:
 
 def read_both_ways(cells: pl.Series, missing: Collection[str]) -> TwoReadings:
     """Text cells as numbers with a decimal point and with a decimal comma. Currency signs go; 12% is 0.12."""
-    bare = trimmed(cells).str.strip_chars("'")
+    visible = trimmed(cells)
+    bare = visible.str.strip_chars("'")
     digits = (
         bare.str.replace("−", "-", literal=True)
         .str.replace(rf"^{CURRENCY}[{_SPACES}]*-$|^-[{_SPACES}]+{CURRENCY}$", "0")  # as in accounts
         .str.replace(rf"^([-+(]?){CURRENCY}[{_SPACES}]*|[{_SPACES}]?(?:%|{CURRENCY})(\)?)$", "$1$2")
         .str.replace(r"^\((.+)\)$|^([0-9][0-9.,]*)-$", "-$1$2")
     )
-    absent = missing_cells(cells, missing)
+    absent = missing_cells(cells, missing) | (visible == "").to_numpy()
     divisor = np.where(absent, np.nan, np.where(bare.str.contains("%", literal=True).to_numpy(), 100.0, 1.0))
     return TwoReadings({mark: _with_mark(digits, mark, other) / divisor for mark, other in (".,", ",.")}, absent)
 

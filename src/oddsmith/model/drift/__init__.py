@@ -22,7 +22,7 @@ def measure_drift(model: "Model", data: Any, **reading: Any) -> Drift:
             "This model keeps nothing of its training rows to compare with, as it was trained by Oddsmith 0.1.0. "
             "Train it again."
         )
-    for batch in model.batches(data, notes, **reading):
+    for batch in model.batches(data, notes, keep_blanks=False, **reading):  # training skips them too
         watch.add(batch)
     found = watch.drift()
     tell(told := (*found.notes, *notes))
