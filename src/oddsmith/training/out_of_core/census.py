@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from oddsmith.core.matrix.moments import column_moments
+from oddsmith.core.matrix.vectors import read_only
 from oddsmith.core.shards import add_up
 from oddsmith.data.repeats import hash_rows
 from oddsmith.data.schema.schema import Schema, TypedRows
@@ -18,6 +18,7 @@ from oddsmith.features.table.sources import Source
 from oddsmith.features.table.summaries import NumberSummary
 from oddsmith.model.outcomes import group_keys
 from oddsmith.model.predictors.predictor import inputs_of, labels_of
+from oddsmith.native.jit import kernel
 from oddsmith.support.store import Saved, Store
 from oddsmith.support.threads import pipelined
 from oddsmith.support.types import Array
@@ -47,13 +48,28 @@ class RunningMoments:
 
 
 def moments_of(values: Array, weights: Array) -> RunningMoments:
-    present = np.where(np.isnan(values), 0.0, weights)
-    weight, missing = float(present.sum()), float((weights - present).sum())
+    values, weights = (read_only(np.ascontiguousarray(array, np.float64)) for array in (values, weights))
+    low, high = (float(extreme.reduce(values, initial=np.nan)) for extreme in (np.fmin, np.fmax))
+    weight, missing, rough, _ = _sums_about(0.0, values, weights)
     if not weight:
         return RunningMoments(missing=missing)
-    found = column_moments([(np.ascontiguousarray(values)[:, None], present)])
-    span = np.fmin.reduce(values), np.fmax.reduce(values)
-    return RunningMoments(weight, found.mean[0], weight * found.variance[0], *span, missing)
+    origin = min(max(rough / weight, low), high)  # so that a large offset costs no digits
+    _, _, total, squares = _sums_about(origin, values, weights)
+    return RunningMoments(weight, origin + total / weight, max(squares - total * total / weight, 0), low, high, missing)
+
+
+@kernel(reorder=True)
+def _sums_about(origin: float, values: Array, weights: Array) -> tuple[float, float, float, float]:
+    """The weight of the values and of the gaps, and the weighted sums of the deviations and of their squares."""
+    weight = missing = total = squares = 0.0
+    for row in range(len(values)):
+        is_gap = np.isnan(values[row])
+        deviation = 0.0 if is_gap else values[row] - origin
+        weight += 0.0 if is_gap else weights[row]
+        missing += weights[row] if is_gap else 0.0
+        total += weights[row] * deviation
+        squares += weights[row] * deviation * deviation
+    return weight, missing, total, squares
 
 
 @dataclass(frozen=True)
