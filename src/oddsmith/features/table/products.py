@@ -16,6 +16,7 @@ from oddsmith.features.formulas import UNITY, Formula, Gap, Within
 from oddsmith.features.table.categories import LevelIndex, level_name
 from oddsmith.features.table.numbers import Line, require_ascending
 from oddsmith.features.table.sources import Source, find_values, spans_of
+from oddsmith.support.threads import parallel_map
 from oddsmith.support.types import Array
 
 ONE = -1  # the side that is 1 in every row
@@ -245,11 +246,16 @@ class Products(Encoder):
 
     def encode(self, rows: InputRows, notes: Notes) -> Array:
         block = np.empty((len(rows), self.n_terms), np.float32)
-        for span, values in self._tiles(rows):
-            block[span] = self._unsigned_terms(values, np.float32).T
+
+        def fill(tile: tuple[slice, list[Array]]) -> None:
+            span, values = tile
+            terms = self._unsigned_terms(values, np.float32)
             for _, beyond, trends in self._extensions(values):
-                block[span][beyond != 0] += np.outer(beyond[beyond != 0], trends)
-        block[:, self.signs < 0] *= -1
+                terms[:, beyond != 0] += np.outer(trends, beyond[beyond != 0])
+            terms[self.signs < 0] *= -1
+            block[span] = terms.T
+
+        parallel_map(fill, self._tiles(rows))
         return block
 
     def scores(self, rows: InputRows, notes: Notes, stored_weights: Array) -> Array:
