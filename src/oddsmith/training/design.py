@@ -1,9 +1,10 @@
 """From a problem's rows to features and their matrix."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple, TypeVar
@@ -20,7 +21,14 @@ from oddsmith.features.assembly import basis_of, encode_blocks
 from oddsmith.features.encoder import Encoder, InputRows, as_repeats
 from oddsmith.features.features import Features
 from oddsmith.features.matrices import Scaled
-from oddsmith.features.table.choosing import ROWS_FOR_THREADS, ColumnSummary, Style, encoders_of_usable, usable
+from oddsmith.features.table.choosing import (
+    MAX_CURVES,
+    ROWS_FOR_THREADS,
+    ColumnSummary,
+    Style,
+    encoders_of_usable,
+    usable,
+)
 from oddsmith.features.table.summaries import LevelSummary, NumberSummary
 from oddsmith.features.text.corpus import CHARACTER_LENGTHS, MIXES, Corpus
 from oddsmith.features.text.encoder import Mix
@@ -33,6 +41,8 @@ from oddsmith.training.problem import Problem
 
 Part = TypeVar("Part")
 Item = TypeVar("Item")
+
+_ROWS_FOR_STEADY_SCALES = 300
 
 
 class Encoded(NamedTuple):
@@ -74,7 +84,8 @@ class Design:
         self._tables: dict[int | None, tuple[Encoder, ...]] = {}
         self._summaries: dict[int | None, list[ColumnSummary]] = {}
         self._blocks: dict[int | None, list[Block]] = {}
-        self._has_numbers = any(isinstance(summary, NumberSummary) for summary in problem.summaries)
+        self._added_blocks: dict[tuple[int, ...], tuple[Sequence[Encoder], list[Block]]] = {}
+        self._scales_by_fold = _needs_scales_by_fold(problem)
         with progress.stage("Encoding columns"):
             self.rows = _with_coded_levels(problem)
             self.corpora = _count_texts(problem, word_counts, characters)
@@ -123,7 +134,7 @@ class Design:
 
     def table(self, fold: int | None) -> tuple[Encoder, ...]:
         """The encoders of all columns but the texts."""
-        fold = fold if self._has_numbers else None
+        fold = fold if self._scales_by_fold else None
         if fold not in self._tables:
             self._tables[fold] = _matrix_encoders(self.problem) or encoders_of_usable(self.summaries(fold), self.style)
         return self._tables[fold]
@@ -167,17 +178,25 @@ class Design:
         return Encoded(features, GLM(shards, problem.family, problem.n_outputs, not problem.options.no_intercept))
 
     def _shards(self, fold: int | None, features: Features, added: Additions) -> Shards:
-        problem, key = self.problem, fold if self._has_numbers else None
+        problem, key = self.problem, fold if self._scales_by_fold else None
         texts = [self.corpora[own.column].encode(own.text) for own in features.encoders if isinstance(own, Words)]
         if (table := self._blocks.get(key)) is None:
             table = self._blocks[key] = list(encode_blocks(self.table(fold), self.rows, Notes()))
-        blocks = [*table, *encode_blocks(added.encoders, self.rows, Notes()), *map(Sparse, texts)]
+        blocks = [*table, *self._blocks_of(added.encoders), *map(Sparse, texts)]
         blocks += self.meaning_blocks if texts else []
         matrix = Matrix(blocks, basis_of(features.encoders))
         return LocalShards(Shard(matrix, problem.targets, problem.weights, problem.offsets), problem.n_outputs)
 
+    def _blocks_of(self, added: Sequence[Encoder]) -> Iterator[Block]:
+        """Each run of like encoders is encoded once, though tuning tries the curves with and without the pairs."""
+        for _, (*run,) in groupby(added, lambda encoder: (type(encoder), encoder.groups()[0][0])):
+            if (key := tuple(map(id, run))) not in self._added_blocks:  # the run is kept, so its ids are not reused
+                self._added_blocks[key] = run, list(encode_blocks(run, self.rows, Notes()))
+            yield from self._added_blocks[key][1]
+
     def forget_folds(self) -> None:
         """Free the folds' matrices and summaries."""
+        self._added_blocks.clear()
         for fold in self._blocks.keys() - {None}:
             del self._blocks[fold]
         for fold in self._summaries.keys() - {None}:
@@ -189,7 +208,7 @@ class Design:
         def features(fold: int | None) -> Features:
             return self.features(fold, words=self.words(fold, labelled=False))
 
-        if self._has_numbers or self.corpora:
+        if self._scales_by_fold or self.corpora:
             return [prepare(features(fold)) for fold in folds]
         shared = prepare(features(None))
         return [shared for _ in folds]
@@ -207,6 +226,13 @@ def style_for(problem: Problem) -> Style:
         n_outputs=problem.n_outputs,
         directions=dict.fromkeys(options.increasing, 1) | dict.fromkeys(options.decreasing, -1),
     )
+
+
+def _needs_scales_by_fold(problem: Problem) -> bool:
+    """A wide table's folds share their scales, which would take most of the time, unless a fold could move them."""
+    n_numbers = sum(isinstance(summary, NumberSummary) for summary in problem.summaries)
+    are_steady = len(problem.targets) >= _ROWS_FOR_STEADY_SCALES and problem.options.time is None
+    return n_numbers > 0 and not (n_numbers > MAX_CURVES and are_steady)
 
 
 def _with_coded_levels(problem: Problem) -> InputRows:
