@@ -345,3 +345,17 @@ def test_a_few_very_long_texts_are_calibrated():
     model = oddsmith.train(rows[400:])
     assert model.predict_proba(rows[:400])[:, 1].mean() == pytest.approx(model.summary.base_rates[1], abs=0.06)
     assert model.test(rows[:400]).log_loss < 0.55
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_columns", "options", "is_shared"),
+    [(400, 120, {}, True), (400, 20, {}, False), (100, 120, {}, False), (400, 120, {"time": "column_0"}, False)],
+)
+def test_only_a_wide_table_of_many_rows_shares_its_scales_between_folds(n_rows, n_columns, options, is_shared):
+    random = np.random.default_rng(0)
+    frame = pl.DataFrame(random.normal(size=(n_rows, n_columns))).with_columns(label=random.normal(size=n_rows))
+    with ExitStack() as closing:
+        problem = read_problem(frame, Options(label="label", **options), Reading(), closing)
+    line = Design(problem, Style(curves=False)).table(0)[1]
+    seen = problem.rows["column_1"].filter(is_shared | (problem.folds != 0))
+    assert line.centre == pytest.approx(seen.mean())
