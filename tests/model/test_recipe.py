@@ -359,3 +359,13 @@ def test_only_a_wide_table_of_many_rows_shares_its_scales_between_folds(n_rows, 
     line = Design(problem, Style(curves=False)).table(0)[1]
     seen = problem.rows["column_1"].filter(is_shared | (problem.folds != 0))
     assert line.centre == pytest.approx(seen.mean())
+
+
+def test_many_classes_leave_room_for_new_pairs():
+    """Each class has a covariance of its own, so the true scores hold every one of the 66 pairs."""
+    random = np.random.default_rng(0)
+    classes = random.integers(20, size=5000)
+    noise = np.einsum("ij,ijk->ik", random.normal(size=(5000, 12)), random.normal(size=(20, 12, 12))[classes])
+    numbers = noise / math.sqrt(12) + 0.6 * random.normal(size=(20, 12))[classes]
+    model = oddsmith.train(pl.DataFrame(numbers).with_columns(label=classes), "label", task="classify")
+    assert model.summary.fit.settings["pairs"] >= 58

@@ -83,9 +83,10 @@ class Proposer:
         firsts, seconds = self._sources[terms].T
         is_open[firsts, seconds] = is_open[seconds, firsts] = is_open[-1] = True
         n_pairs = np.count_nonzero((is_open & ~self._is_named)[:-1, :-1]) // 2
-        prices = np.where(is_open[parent_sources, self._column_sources[:, None]], 1.0, _PRICE_OF_NEW_PAIR)
-        scores = scores / np.square(prices * (threshold * _PRICE_OF_PAIR * self._prices[parents]))
-        columns, lanes = np.nonzero((scores > 1) & (self._column_sources[:, None] != parent_sources))
+        scores = scores / np.square(threshold * _PRICE_OF_PAIR * self._prices[parents])
+        # A new pair has a higher bar, but no lower rank: else variants of the present terms would take all the room.
+        bars = np.where(is_open[parent_sources, self._column_sources[:, None]], 1.0, _PRICE_OF_NEW_PAIR**2)
+        columns, lanes = np.nonzero((scores > bars) & (self._column_sources[:, None] != parent_sources))
         order = np.argsort(-scores[columns, lanes], kind="stable")[:_MOST_CONSIDERED]
         offered = np.sort(np.stack([parents[lanes], sides[columns, lanes]], axis=1)[order], axis=1)
         taken = np.empty((len(terms) + room, 2), np.intp)
