@@ -234,3 +234,18 @@ def test_blank_rows_are_no_drift(model, tmp_path):
     (path := tmp_path / "padded.csv").write_text(rows.write_csv() + ",,,,,,\n" * 100)
     assert model.drift(path).rows == 200
     assert model.drift(path).drifted == []
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_an_exposure_is_compared_and_its_effect_is_for_one_unit(weighted):
+    def policies(n_rows, seed):
+        random = np.random.default_rng(seed)
+        days = np.minimum(random.integers(1, 700, n_rows), 365)
+        cells = {"x": random.normal(size=n_rows), "days": days, "label": random.poisson(0.01 * days)}
+        return pl.DataFrame(cells | {"w": random.uniform(1, 2, n_rows)} if weighted else cells)
+
+    model = oddsmith.train(policies(3000, 0), "label", exposure="days", weight="w" if weighted else None)
+    assert not alarms(model, policies)
+    drift = model.drift(policies(2000, 1).with_columns(pl.col("days") * 24))
+    assert list(drift.drifted) == ["days"]
+    assert drift.columns[0].effect == pytest.approx(0.01 * 23 / 24, rel=0.05)

@@ -68,4 +68,4 @@ class Summary:
     profiles: tuple[Profile, ...]
     findings: Findings
     notes: tuple[str, ...]
-    derived_profiles: tuple[Profile, ...] = ()  # of vocabularies, a matrix and the predictions, which format 1 lacks
+    derived_profiles: tuple[Profile, ...] = ()  # of vocabularies, a matrix, exposure and predictions; not in format 1

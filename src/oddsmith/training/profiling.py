@@ -13,7 +13,13 @@ import polars as pl
 
 from oddsmith.data.notes import Notes
 from oddsmith.data.repeats import hash_rows
-from oddsmith.model.drift.measures import VOCABULARIES, matrix_measures, prediction_measures, predictions
+from oddsmith.model.drift.measures import (
+    VOCABULARIES,
+    exposure_measure,
+    matrix_measures,
+    prediction_measures,
+    predictions,
+)
 from oddsmith.model.profiles import Profile, profile_columns, sampled_rows
 from oddsmith.support.types import Array
 from oddsmith.training.problem import Problem, Trained
@@ -31,6 +37,7 @@ def profile_rows(trained: Trained, importances: dict[str, float]) -> tuple[tuple
     if schema.indices is None:
         columns = rows.described(profile_columns(rows.inputs, schema.kinds()), rows.inputs, sampled_rows(rows.count))
         measures = [found for own in columns if (found := _vocabulary(own, rows))]
+        measures += _exposure_profiles(trained.problem, rows)
     else:
         columns, measures = [], _matrix_profiles(rows, schema.indices, importances)
     design_effect = max(own.design_effect for own in (*columns, *measures))
@@ -120,6 +127,15 @@ def _vocabulary(column: Profile, rows: _Rows) -> Profile | None:
     edges = np.array([100.0]) if kind == "levels" else np.unique(np.ceil(_quantiles(samples[0][0])).clip(1))
     found = _between(Profile(column.name, kind, edges, (), np.zeros(len(edges) + 2), familiar=familiar), samples, rows)
     return replace(found, design_effect=column.design_effect)
+
+
+def _exposure_profiles(problem: Problem, rows: _Rows) -> list[Profile]:
+    if problem.schema.exposure is None or problem.offsets is None:
+        return []
+    positions, firsts = np.unique(problem.positions, return_index=True)
+    name, chosen = problem.schema.exposure.name, sampled_rows(len(positions))
+    cells = exposure_measure(name, problem.offsets[firsts[chosen]]).to_frame()
+    return rows.described(profile_columns(cells, {name: "number"}), cells, positions[chosen])
 
 
 def _matrix_profiles(rows: _Rows, indices: Array, importances: dict[str, float]) -> list[Profile]:

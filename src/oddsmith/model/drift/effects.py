@@ -50,7 +50,11 @@ def effects_of(model: "Model", moved: list[Moved], frame: pl.DataFrame, scores: 
     if restorable := restorable[:_MOST_RESTORED]:
         rows = frame.head(max(budget // len(restorable), _FEWEST_ROWS))
         copies = [_with_column(rows, _restored(own, rows[own.profile.name], random)) for own in restorable]
-        rescored = np.split(model.predictor.scores(pl.concat(copies, rechunk=True), Notes()), len(copies))
+        restored = pl.concat(copies, rechunk=True)
+        rescored = model.predictor.scores(restored, Notes()).reshape(len(copies), len(rows), -1)
+        if exposure := model.schema.exposure:
+            offsets = [own[exposure.name].log().to_numpy().reshape(-1, len(rows), 1) for own in (restored, rows)]
+            rescored += offsets[0] - offsets[1]
         changed |= {own.profile.name: found for own, found in zip(restorable, rescored, strict=True)}
     label, response = model.schema.label, model.response
     now = predictions(scores, label, response)

@@ -32,6 +32,11 @@ def prediction_measures(predicted: Array, label: Label) -> dict[str, Array]:
     return {"class": likeliest, "confidence": predicted[np.arange(len(predicted)), likeliest]}
 
 
+def exposure_measure(name: str, offsets: Array) -> pl.Series:
+    """The exposures, rounded so that their way through a logarithm leaves no trace."""
+    return pl.Series(name, np.exp(offsets[:, 0])).cast(pl.Float32).cast(pl.Float64)
+
+
 def matrix_measures(matrix: Any, places: Array, indices: Array) -> dict[str, Array]:
     """The `ROW_TOTALS`, and the columns at some `places`, which are named by their `indices`."""
     chosen = matrix[:, places]

@@ -12,10 +12,17 @@ from oddsmith.analysis.drift import PREDICTIONS, Drift, Shift
 from oddsmith.analysis.histograms import Difference, Histogram, compare, merged, nearest_between, stability_index
 from oddsmith.data.cells.words import NULLS
 from oddsmith.model.drift.effects import Moved, effects_of
-from oddsmith.model.drift.measures import ROW_TOTALS, VOCABULARIES, matrix_measures, prediction_measures, predictions
+from oddsmith.model.drift.measures import (
+    ROW_TOTALS,
+    VOCABULARIES,
+    exposure_measure,
+    matrix_measures,
+    prediction_measures,
+    predictions,
+)
 from oddsmith.model.drift.naming import OTHERS, BinNames
 from oddsmith.model.drift.references import reference_profiles
-from oddsmith.model.predictors.predictor import inputs_of
+from oddsmith.model.predictors.predictor import inputs_of, offsets_of
 from oddsmith.model.profiles import MIN_LEVEL_ROWS, Profile
 from oddsmith.support.reservoir import Reservoir
 from oddsmith.support.terminal import quoted
@@ -81,14 +88,17 @@ class DriftWatch:
         chosen = self._random.choice(n_rows, min(n_rows, _COUNTED_ROWS), replace=False)
         predicted = predictions(batch.scores[chosen], model.schema.label, model.response)
         of_predictions = prediction_measures(predicted, model.schema.label)
-        cells = self._cells(inputs_of(batch.rows), chosen)
+        inputs = inputs_of(batch.rows)
+        if model.schema.exposure and (offsets := offsets_of(batch.rows)) is not None:
+            inputs = inputs.with_columns(exposure_measure(model.schema.exposure.name, offsets))
+        cells = self._cells(inputs, chosen)
         for tally in self._tallies:
             profile = tally.profile
             values: Any = of_predictions[profile.kind] if profile.is_of_predictions else cells[profile.name]
             if profile.familiar is not None:
                 values = VOCABULARIES[profile.kind](values.head(_COUNTED_WIDE_ROWS)).unfamiliar(profile.familiar)
             tally.add(values, n_rows)
-        self._keep(batch)
+        self._keep(batch, inputs)
         self._n_rows += n_rows
 
     def _cells(self, rows: Any, chosen: Array) -> Any:
@@ -100,11 +110,11 @@ class DriftWatch:
     def _matrix_columns(self) -> list[int]:
         return [int(own.name) for own in self.profiles if not own.is_of_predictions and own.name not in ROW_TOTALS]
 
-    def _keep(self, batch: "Batch") -> None:
+    def _keep(self, batch: "Batch", inputs: Any) -> None:
         added, kept = self._reservoir.admit(batch.rows.n_rows)
         self._scores = np.vstack([self._scores, batch.scores[added]])[kept]
-        if batch.rows.frame.width:
-            self._frame = self._frame.vstack(batch.rows.frame[added])[kept]
+        if isinstance(inputs, pl.DataFrame):
+            self._frame = self._frame.vstack(inputs[added])[kept]
 
     def drift(self) -> Drift:
         model, level = self._model, FALSE_ALARMS / max(len(self._tallies), 1)
