@@ -125,3 +125,11 @@ def test_each_of_many_classes_has_the_curves_of_scikit_learn():
         apart = np.hypot(false_rate[:, None] - alarms / alarms[-1], recall[:, None] - hits / hits[-1])
         assert apart.min(axis=0).max() < 1e-9
         assert np.diff(hits / hits[-1]).max() < 0.02
+
+
+@pytest.mark.parametrize("n_wrong", [0, 7, 40])
+def test_where_every_mistake_costs_the_same_the_cost_has_the_interval_of_the_error_rate(n_wrong):
+    found = measure(np.ones((40, 1)), np.arange(40) >= n_wrong, costs=np.array([[0.0, 3], [3, 0]]))
+    low, high = found.intervals["accuracy"]
+    assert found.intervals["cost"] == pytest.approx((3 * (1 - high), 3 * (1 - low)))
+    assert high - low > 0.05

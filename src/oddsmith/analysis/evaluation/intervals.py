@@ -63,10 +63,10 @@ class Sample:
         of_dominant = np.var(deviations / self._unit_shares) * self._leverages.max() ** 2
         return math.sqrt(max(jackknife, of_dominant))
 
-    def interval(self, values: Array, floor: float = 0.0) -> Interval:
-        """Student's interval for the mean, cut off below at `floor`."""
+    def interval(self, values: Array) -> Interval:
+        """Student's interval for the mean, cut off below at 0."""
         mean, margin = self.mean(values), self.reach * self.std_error(values)
-        return max(mean - margin, floor), mean + margin
+        return max(mean - margin, 0.0), mean + margin
 
     def loss_interval(self, losses: Array, worst: float = 0.0) -> Interval:
         """Student's, with room above for one more loss as large as the largest, or as `worst` (Fay and Feuer, 1997).
@@ -76,6 +76,12 @@ class Sample:
         mean, error = self.mean(losses), self.std_error(losses)
         unseen = (max(float(losses.max()), worst) - mean) / (self.effective_count + 1)
         return max(mean - self.reach * error, 0.0), mean + unseen + self.reach * math.hypot(error, unseen)
+
+    def bounded_interval(self, values: Array, least: float, most: float) -> Interval:
+        """Wilson's, for the mean of values within these bounds. It leaves room for those that the sample lacks."""
+        shares = (values - least) / (most - least or 1.0)
+        low, high = self.share_interval(self.mean(shares), shares, self.effective_count)
+        return float(least + low * (most - least)), float(least + high * (most - least))
 
     def share(self, happened: Array) -> tuple[float, Interval]:
         share = float(self.weights[happened].sum() / self.weights.sum())  # exact for whole weights, unlike `mean`

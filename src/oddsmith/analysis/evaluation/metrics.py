@@ -300,7 +300,7 @@ def _evaluate_classes(outcomes: Outcomes, sample: Sample, shares: Array, costs: 
             baseline["auc"] = 0.5
     if costs is not None:
         paid = costs[classes, predicted]
-        found["cost"], intervals["cost"] = sample.mean(paid), sample.interval(paid, floor=float(costs.min()))
+        found["cost"], intervals["cost"] = sample.mean(paid), sample.bounded_interval(paid, costs.min(), costs.max())
         baseline["cost"] = float(present @ costs[:, (shares @ costs).argmin()])
     return Evaluation(
         len(classes),
