@@ -369,3 +369,11 @@ def test_many_classes_leave_room_for_new_pairs():
     numbers = noise / math.sqrt(12) + 0.6 * random.normal(size=(20, 12))[classes]
     model = oddsmith.train(pl.DataFrame(numbers).with_columns(label=classes), "label", task="classify")
     assert model.summary.fit.settings["pairs"] >= 58
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "split"),
+    [(500, "5 stratified folds"), (4000, "3 of 5 stratified folds"), (12_000, "a random stratified 20%")],
+)
+def test_the_split_is_described_by_the_folds_that_validated(n_rows, split):
+    assert f"held-out rows: {split}\n" in repr(oddsmith.train(synthetic(0, n_rows)[0], "label", plain=True))

@@ -211,7 +211,7 @@ def _spelt(label: Any) -> str:
 
 def _label_of(names: list[str], positive: Any) -> Label:
     """In a file, `Yes` would be the class `yes`. That still holds for the model, unless y has both."""
-    label = Label("", "classify", names)
+    label = Label("y", "classify", names)
     if len(set(map(label.position, names))) < len(names):
         label = replace(label, match="exact")
     return label if positive is None else label.with_positive(str(positive))

@@ -198,11 +198,13 @@ def describe_split(problem: Problem, validated: Array) -> str:
             return f"no split by {limits} leaves enough on both sides"
         return f"too few {'different ' * has_copies}rows to hold any out"
     share, stratified = f"{validated.mean():.0%}", "stratified " * (problem.schema.label.task == "classify")
-    crossed = n_folds > max(problem.folds.max(), 1)
     if options.time:
         how = f"the latest {share} by {options.time!r}"
+    elif n_folds == 1:
+        how = f"a random {stratified}{share}"
     else:
-        how = f"{n_folds} {stratified}folds" if crossed else f"a random {stratified}{share}"
+        n_dealt = problem.folds.max() + 1
+        how = f"{n_folds} {f'of {n_dealt} ' * int(n_folds < n_dealt)}{stratified}folds"
     if options.group:
         return f"{how}, each {options.group!r} on one side"
     return f"{how}, duplicates on one side" if has_copies else how

@@ -108,7 +108,7 @@ class Levels(SourceEncoder):
         levels = self.source.levels(rows)
         columns = np.minimum(self._index(levels), len(self.levels))
         if (unseen := columns < 0).any():
-            examples = levels.filter(unseen).unique(maintain_order=True).head(3).to_list()
+            examples = [own or "(missing)" for own in levels.filter(unseen).unique(maintain_order=True).head(3)]
             message = f"Column {self.source.name!r} has levels not seen in training"
             notes.add(message, count=int(unseen.sum()), examples=examples)
             if self.baseline:
