@@ -22,11 +22,11 @@ from oddsmith.features.encoder import Encoder, InputRows, as_repeats
 from oddsmith.features.features import Features
 from oddsmith.features.matrices import Scaled
 from oddsmith.features.table.choosing import (
-    MAX_CURVES,
     ROWS_FOR_THREADS,
     ColumnSummary,
     Style,
     encoders_of_usable,
+    is_wide,
     usable,
 )
 from oddsmith.features.table.summaries import LevelSummary, NumberSummary
@@ -188,8 +188,9 @@ class Design:
         return LocalShards(Shard(matrix, problem.targets, problem.weights, problem.offsets), problem.n_outputs)
 
     def _blocks_of(self, added: Sequence[Encoder]) -> Iterator[Block]:
-        """Each run of like encoders is encoded once, though tuning tries the curves with and without the pairs."""
-        for _, (*run,) in groupby(added, lambda encoder: (type(encoder), encoder.groups()[0][0])):
+        """Each penalty group is encoded once, though tuning tries the curves with and without the pairs."""
+        for _, alike in groupby(added, lambda encoder: encoder.groups()[0][0]):
+            run = list(alike)
             if (key := tuple(map(id, run))) not in self._added_blocks:  # the run is kept, so its ids are not reused
                 self._added_blocks[key] = run, list(encode_blocks(run, self.rows, Notes()))
             yield from self._added_blocks[key][1]
@@ -230,9 +231,9 @@ def style_for(problem: Problem) -> Style:
 
 def _needs_scales_by_fold(problem: Problem) -> bool:
     """A wide table's folds share their scales, which would take most of the time, unless a fold could move them."""
-    n_numbers = sum(isinstance(summary, NumberSummary) for summary in problem.summaries)
+    has_numbers = any(isinstance(summary, NumberSummary) for summary in problem.summaries)
     are_steady = len(problem.targets) >= _ROWS_FOR_STEADY_SCALES and problem.options.time is None
-    return n_numbers > 0 and not (n_numbers > MAX_CURVES and are_steady)
+    return has_numbers and not (is_wide(problem.summaries) and are_steady)
 
 
 def _with_coded_levels(problem: Problem) -> InputRows:

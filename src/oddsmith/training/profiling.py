@@ -134,7 +134,7 @@ def _exposure_profiles(problem: Problem, rows: _Rows) -> list[Profile]:
         return []
     positions, firsts = np.unique(problem.positions, return_index=True)
     name, chosen = problem.schema.exposure.name, sampled_rows(len(positions))
-    cells = exposure_measure(name, problem.offsets[firsts[chosen]]).to_frame()
+    cells = exposure_measure(name, np.exp(problem.offsets[firsts[chosen], 0])).to_frame()
     return rows.described(profile_columns(cells, {name: "number"}), cells, positions[chosen])
 
 

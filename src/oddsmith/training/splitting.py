@@ -202,9 +202,10 @@ def describe_split(problem: Problem, validated: Array) -> str:
         how = f"the latest {share} by {options.time!r}"
     elif n_folds == 1:
         how = f"a random {stratified}{share}"
+    elif n_folds < (n_dealt := problem.folds.max() + 1):
+        how = f"{n_folds} of {n_dealt} {stratified}folds"
     else:
-        n_dealt = problem.folds.max() + 1
-        how = f"{n_folds} {f'of {n_dealt} ' * int(n_folds < n_dealt)}{stratified}folds"
+        how = f"{n_folds} {stratified}folds"
     if options.group:
         return f"{how}, each {options.group!r} on one side"
     return f"{how}, duplicates on one side" if has_copies else how

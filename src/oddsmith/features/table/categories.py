@@ -39,6 +39,10 @@ class LevelIndex:
         return [Formula.of(Level(source, self, place)) for place in range(len(self.known))]
 
 
+def shown_level(level: str) -> str:
+    return level or "(missing)"
+
+
 def level_name(source: Source, level: str) -> str:
     return f"{source.name}={level}" if level else f"{source.name} missing"
 
@@ -84,12 +88,12 @@ class Levels(SourceEncoder):
         return 0.0 if self.extras is None else self.extras
 
     def baselines(self) -> list[tuple[str, str]]:
-        return [(self.source.name, self.levels[0] or "(missing)")] if self.baseline else []
+        return [(self.source.name, shown_level(self.levels[0]))] if self.baseline else []
 
     def effect(self, terms: Array) -> Effect:
         from scipy import sparse  # here, since predicting needs none of SciPy
 
-        points = (*(level or "(missing)" for level in self.levels), "(rare)")[: len(self.counts)]
+        points = (*map(shown_level, self.levels), "(rare)")[: len(self.counts)]
         design = sparse.eye_array(len(points), len(terms), k=-self.baseline, format="csr")
         return Effect(self.source, points, self.counts, terms, design)
 
@@ -108,7 +112,7 @@ class Levels(SourceEncoder):
         levels = self.source.levels(rows)
         columns = np.minimum(self._index(levels), len(self.levels))
         if (unseen := columns < 0).any():
-            examples = [own or "(missing)" for own in levels.filter(unseen).unique(maintain_order=True).head(3)]
+            examples = map(shown_level, levels.filter(unseen).unique(maintain_order=True).head(3))
             message = f"Column {self.source.name!r} has levels not seen in training"
             notes.add(message, count=int(unseen.sum()), examples=examples)
             if self.baseline:

@@ -60,6 +60,11 @@ def sources_of(kinds: Mapping[str, str]) -> list[tuple[type[ColumnSummary], Sour
     return wanted
 
 
+def is_wide(summaries: Sequence[ColumnSummary]) -> bool:
+    """Whether the number columns are too many for curves."""
+    return sum(isinstance(summary, NumberSummary) for summary in summaries) > MAX_CURVES
+
+
 def usable(summaries: Sequence[ColumnSummary], style: Style) -> list[ColumnSummary]:
     """The summaries of the sources that get terms, less any far values."""
     return [
@@ -99,7 +104,7 @@ def encoders_of_usable(summaries: Sequence[ColumnSummary], style: Style) -> tupl
 
 
 def _number_encoders(numbers: list[NumberSummary], style: Style) -> list[Encoder]:
-    wide = len(numbers) > MAX_CURVES
+    wide = is_wide(numbers)
     curved = style.curves and not wide
     shared = _shared_range(numbers) if wide else None
     n_rows = numbers[0].counts.sum() + numbers[0].missing if numbers else 0.0

@@ -10,7 +10,7 @@ import numpy as np
 from oddsmith.data.notes import Notes
 from oddsmith.features.encoder import Effect, Effects, Encoder, Entries, InputRows, Joint
 from oddsmith.features.formulas import Formula, Gap, clipped
-from oddsmith.features.table.categories import LevelIndex, level_name
+from oddsmith.features.table.categories import LevelIndex, level_name, shown_level
 from oddsmith.features.table.numbers import Line, hats, hats_of, require_ascending
 from oddsmith.features.table.sources import Source
 from oddsmith.support.types import Array
@@ -85,7 +85,7 @@ class LevelAxis:
 
     def at_points(self, effect: Effect) -> Array:
         """(the effect's points, the axis's size)."""
-        levels = [level or "(missing)" for level in self.levels]
+        levels = [shown_level(level) for level in self.levels]
         return np.equal.outer(np.array(effect.points, object), np.array(levels, object)).astype(np.float64)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from oddsmith.data.notes import Notes
 from oddsmith.features.encoder import Effects, Encoder, InputRows, Joint
 from oddsmith.features.formulas import UNITY, Formula, Gap, Within
-from oddsmith.features.table.categories import LevelIndex, level_name
+from oddsmith.features.table.categories import LevelIndex, level_name, shown_level
 from oddsmith.features.table.numbers import Line, require_ascending
 from oddsmith.features.table.sources import Source, find_values, spans_of
 from oddsmith.support.threads import parallel_map
@@ -134,7 +134,7 @@ class LevelFactors:
         return self._index(self.source.levels(rows))
 
     def read_points(self, points: Array | tuple[str, ...]) -> Array:
-        places = {level or "(missing)": place for place, level in enumerate(self.levels)}
+        places = {shown_level(level): place for place, level in enumerate(self.levels)}
         return np.array([places.get(point, -1) for point in points])
 
     def write(self, places: Array, out: Array) -> None:

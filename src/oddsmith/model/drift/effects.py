@@ -53,8 +53,8 @@ def effects_of(model: "Model", moved: list[Moved], frame: pl.DataFrame, scores: 
         restored = pl.concat(copies, rechunk=True)
         rescored = model.predictor.scores(restored, Notes()).reshape(len(copies), len(rows), -1)
         if exposure := model.schema.exposure:
-            offsets = [own[exposure.name].log().to_numpy().reshape(-1, len(rows), 1) for own in (restored, rows)]
-            rescored += offsets[0] - offsets[1]
+            new, old = (own[exposure.name].log().to_numpy().reshape(-1, len(rows), 1) for own in (restored, rows))
+            rescored += new - old
         changed |= {own.profile.name: found for own, found in zip(restorable, rescored, strict=True)}
     label, response = model.schema.label, model.response
     now = predictions(scores, label, response)

@@ -32,9 +32,9 @@ def prediction_measures(predicted: Array, label: Label) -> dict[str, Array]:
     return {"class": likeliest, "confidence": predicted[np.arange(len(predicted)), likeliest]}
 
 
-def exposure_measure(name: str, offsets: Array) -> pl.Series:
-    """The exposures, rounded so that their way through a logarithm leaves no trace."""
-    return pl.Series(name, np.exp(offsets[:, 0])).cast(pl.Float32).cast(pl.Float64)
+def exposure_measure(name: str, exposures: Array) -> pl.Series:
+    """The exposures, rounded so that those which training recovers from their logarithms equal the new rows'."""
+    return pl.Series(name, exposures).cast(pl.Float32).cast(pl.Float64)
 
 
 def matrix_measures(matrix: Any, places: Array, indices: Array) -> dict[str, Array]:

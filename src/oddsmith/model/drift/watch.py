@@ -22,7 +22,7 @@ from oddsmith.model.drift.measures import (
 )
 from oddsmith.model.drift.naming import OTHERS, BinNames
 from oddsmith.model.drift.references import reference_profiles
-from oddsmith.model.predictors.predictor import inputs_of, offsets_of
+from oddsmith.model.predictors.predictor import inputs_of
 from oddsmith.model.profiles import MIN_LEVEL_ROWS, Profile
 from oddsmith.support.reservoir import Reservoir
 from oddsmith.support.terminal import quoted
@@ -89,8 +89,8 @@ class DriftWatch:
         predicted = predictions(batch.scores[chosen], model.schema.label, model.response)
         of_predictions = prediction_measures(predicted, model.schema.label)
         inputs = inputs_of(batch.rows)
-        if model.schema.exposure and (offsets := offsets_of(batch.rows)) is not None:
-            inputs = inputs.with_columns(exposure_measure(model.schema.exposure.name, offsets))
+        if model.schema.exposure and batch.rows.exposures is not None:
+            inputs = inputs.with_columns(exposure_measure(model.schema.exposure.name, batch.rows.exposures))
         cells = self._cells(inputs, chosen)
         for tally in self._tallies:
             profile = tally.profile

@@ -12,7 +12,7 @@ import polars as pl
 from oddsmith.features.encoder import Encoder, as_repeats
 from oddsmith.features.features import Features
 from oddsmith.features.table.categories import LevelIndex, Levels
-from oddsmith.features.table.choosing import MAX_CURVES, ColumnSummary
+from oddsmith.features.table.choosing import ColumnSummary, is_wide
 from oddsmith.features.table.numbers import Line, Missing
 from oddsmith.features.table.pairs import Pair
 from oddsmith.features.table.products import ONE, Factors, LevelFactors, NumberFactors, Products
@@ -70,8 +70,8 @@ class Found(NamedTuple):
 
 
 def suits_search(design: Design) -> bool:
-    n_numbers = sum(isinstance(summary, NumberSummary) for summary in design.problem.summaries)
-    return not design.problem.options.is_plain and bool(design.problem.summaries) and n_numbers <= MAX_CURVES
+    problem = design.problem
+    return not problem.options.is_plain and bool(problem.summaries) and not is_wide(problem.summaries)
 
 
 def find_terms(design: Design, validation: Validation) -> dict[int | None, Found]:
